@@ -1,0 +1,142 @@
+"""How to fit: small, frozen settings objects. The engines beside this module do the work."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import optax
+
+from ppl_inference.annealing import Annealing
+from ppl_inference.settings import check_choice, check_count, check_positive
+
+SAMPLERS = ("auto", "exact", "alias")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Method:
+    progress: bool | None = None  # None shows a bar in a terminal or notebook, and not in a log
+
+    def __repr__(self) -> str:
+        changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
+        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Minibatch(Method):
+    optimizer: optax.GradientTransformation | None = None
+    learning_rate: float = 0.03
+    batch_size: int | None = None
+    max_steps: int = 20_000
+    validation: float = 0.1
+    patience: int = 3
+    refit: bool = True
+
+    def __post_init__(self) -> None:
+        if self.optimizer is not None and not isinstance(self.optimizer, optax.GradientTransformation):
+            raise TypeError(f"`optimizer` must be made by optax, as `optax.adagrad(0.1)` is: {self.optimizer!r}.")
+        if self.optimizer is not None and self.learning_rate != Minibatch.learning_rate:
+            raise ValueError("`learning_rate` is for the default Adam. Give yours to the optimiser itself.")
+        check_positive("learning_rate", self.learning_rate)
+        check_count("max_steps", self.max_steps)
+        check_count("patience", self.patience)
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size)
+        if not 0 <= self.validation < 1:
+            raise ValueError(f"`validation` is a share of the rows, from 0 to below 1, not {self.validation!r}.")
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class MAP(Minibatch):
+    """The posterior's mode, by minibatch gradient steps with early stopping.
+
+    Args:
+        optimizer: any optax optimiser. The default is Adam.
+        learning_rate: Adam's. Whatever the optimiser, its steps shrink when the score levels off.
+        batch_size: rows in a batch. The default depends on the data's size.
+        max_steps: the most steps that may lead to the result.
+        validation: the share of rows held out to stop early and to choose prior scales.
+        patience: checks without progress after which the score counts as level.
+        refit: repeat the chosen steps on all rows, so that the validation rows train too.
+        progress: show a progress bar. By default, only in a terminal or notebook.
+    """
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class EM(Minibatch):
+    """The mode again, by steps on the expected complete log-likelihood. It takes the settings of `MAP`."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class SVI(Minibatch):
+    """Stochastic variational inference. It takes the settings of `MAP`, and:
+
+    Args:
+        guide: a NumPyro autoguide class, or a function like one: `guide(program, init_loc_fn=...)`.
+            The default is a mean-field normal.
+        draws: how many draws from the guide stand for the posterior.
+    """
+
+    guide: Callable[..., Any] | None = None
+    draws: int = 200
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("draws", self.draws)
+
+
+@dataclass(frozen=True, repr=False)
+class Sampler(Method):
+    warmup: int
+    draws: int
+    chains: int
+
+    def __post_init__(self) -> None:
+        check_count("warmup", self.warmup, least=0)
+        check_count("draws", self.draws)
+        check_count("chains", self.chains)
+
+
+@dataclass(frozen=True, repr=False)
+class NUTS(Sampler):
+    """The No-U-Turn sampler on the whole data, for small problems. Chains start around a MAP fit."""
+
+    warmup: int = 300
+    draws: int = 300
+    chains: int = 2
+    target_accept_prob: float = field(default=0.8, kw_only=True)
+    max_tree_depth: int = field(default=8, kw_only=True)
+
+
+@dataclass(frozen=True, repr=False)
+class Gibbs(Sampler):
+    """Collapsed Gibbs sampling of the topic model. Chains run on threads.
+
+    Args:
+        warmup: annealed sweeps over the corpus, which are discarded.
+        draws: sweeps at temperature 1.
+        chains: independent runs. Predictions average over them.
+        sampler: "exact" draws from the full conditional, "alias" is Metropolis-Hastings-Walker, and
+            "auto" picks by the number of topics.
+        annealing: the warm-up's temperatures.
+        proposals: for "alias", proposals per token in each sweep.
+        keep: how many of each chain's draws, evenly spaced, are kept for prediction. The default falls with the
+            corpus's size, from 1,000 to only the last.
+        progress: show a progress bar. By default, only in a terminal or notebook.
+    """
+
+    warmup: int = 8
+    draws: int = 4
+    chains: int = 4
+    sampler: str = "auto"
+    annealing: Annealing = field(default=Annealing(), kw_only=True)
+    proposals: int = field(default=2, kw_only=True)
+    keep: int | None = field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_choice("sampler", self.sampler, SAMPLERS)
+        check_count("proposals", self.proposals, least=2)
+        if not isinstance(self.annealing, Annealing):
+            raise TypeError(f"`annealing` must be an `Annealing(...)`, not {self.annealing!r}.")
+        if self.keep is not None:
+            check_count("keep", self.keep)

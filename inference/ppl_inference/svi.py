@@ -1,0 +1,139 @@
+"""NumPyro's SVI as compiled init/advance functions. With a point-mass guide it is MAP.
+
+A program here is a hashable callable `program(priors, batch=None)`. Without a batch it only samples its
+global latent sites, which is all that a guide has to see. Priors are arguments and not constants, so that
+another prior scale does not mean another compilation.
+"""
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import optax
+from numpyro.distributions import biject_to, constraints
+from numpyro.infer import Trace_ELBO, init_to_feasible
+from numpyro.infer.autoguide import AutoDelta, AutoNormal
+from numpyro.infer.svi import SVIState
+
+from ppl_inference.methods import SVI, Minibatch
+from ppl_inference.posterior import Posterior, Sites
+
+Program = Callable[..., None]
+MeanField = partial(AutoNormal, init_scale=0.03)
+_ADAM = optax.adam(1.0)
+_RUNAWAY = 1e4  # no parameter of a fit that is going anywhere gets this large
+
+
+class Start(NamedTuple):
+    """Where to begin: at `values` if the prior allows them, else at `noise` mapped to its support."""
+
+    values: Sites
+    noise: Sites
+
+
+class Info(NamedTuple):
+    mean: Sites  # the unconstrained parameters, averaged over the steps
+    loss: jax.Array  # (steps,)
+    healthy: Sites  # (steps,) for each parameter
+
+
+def init_to_start(site: dict[str, Any] | None = None, *, start: Start) -> Any:
+    """A NumPyro initialisation strategy."""
+    if site is None:
+        return partial(init_to_start, start=start)
+    if site["type"] != "sample" or site["is_observed"] or site["fn"].support.is_discrete:
+        return None
+    support, name = site["fn"].support, site["name"]
+    transform = biject_to(support)
+    shape = transform.inverse_shape(site["fn"].shape())
+    fallback = transform(jnp.resize(start.noise.get(name, jnp.zeros(())), shape))
+    if name not in start.values:
+        return fallback
+    return jnp.where(jnp.all(support(start.values[name])), start.values[name], fallback)
+
+
+class Engine:
+    """A program with a guide and an optimiser, compiled once."""
+
+    def __init__(self, program: Program, guide: Callable[..., Any], optimizer: Any) -> None:
+        self.program, self.guide, self.optimizer = program, guide, optimizer
+        self.init, self.advance = jax.jit(self._init), jax.jit(self._advance)
+        self.median = jax.jit(self._median)
+        self._sample = jax.jit(self._draws, static_argnames="draws")
+
+    def posterior(self, params: Sites, priors: Any, method: Minibatch, seed: int) -> Posterior:
+        point = jax.device_get(self.median(params, priors))
+        if not isinstance(method, SVI):
+            return Posterior(point)
+        draws, spread = jax.device_get(self._sample(params, priors, seed, draws=method.draws))
+        return Posterior(point, (1, method.draws), draws, spread, seed=seed)
+
+    def _build(
+        self, priors: Any, seed: Any = 0, rate: Any = 1.0, strategy: Any = init_to_feasible
+    ) -> tuple[numpyro.infer.SVI, Any, SVIState]:
+        """Guides keep what they see when first run, so each trace makes its own. XLA drops the unused work."""
+        model = partial(self.program, priors)
+        guide = self.guide(model, init_loc_fn=strategy)
+        optimizer = optax.chain(self.optimizer, optax.scale(rate))
+        svi = numpyro.infer.SVI(model, lambda batch=None: guide(), optimizer, Trace_ELBO())
+        return svi, guide, svi.init(jax.random.key(seed))
+
+    def _init(self, seed: int, priors: Any, start: Start) -> SVIState:
+        return self._build(priors, seed, strategy=init_to_start(start=start))[2]
+
+    def _advance(
+        self, state: SVIState, priors: Any, batches: Any, rate: float, steps: int
+    ) -> tuple[SVIState, Info]:
+        """Step through the first `steps` of the stacked batches."""
+        svi, _, _ = self._build(priors, rate=rate)
+
+        def step(i: int, carry: tuple[SVIState, Info]) -> tuple[SVIState, Info]:
+            state, info = carry
+            state, loss = svi.update(state, jax.tree.map(lambda x: x[i], batches))
+            params = svi.optim.get_params(state.optim_state)
+            return state, Info(
+                jax.tree.map(lambda mean, x: mean + x / steps, info.mean, params),
+                info.loss.at[i].set(loss),
+                jax.tree.map(lambda ok, x: ok.at[i].set(jnp.all(abs(x) < _RUNAWAY)), info.healthy, params),
+            )
+
+        params, size = svi.optim.get_params(state.optim_state), len(jax.tree.leaves(batches)[0])
+        healthy = {name: jnp.ones(size, bool) for name in params}
+        info = Info(jax.tree.map(jnp.zeros_like, params), jnp.zeros(size), healthy)
+        return jax.lax.fori_loop(0, steps, step, (state, info))
+
+    def _median(self, params: Sites, priors: Any) -> Sites:
+        svi, guide, _ = self._build(priors)
+        return guide.median(svi.constrain_fn(params))
+
+    def _draws(self, params: Sites, priors: Any, seed: int, draws: int) -> tuple[Sites, Sites]:
+        svi, guide, _ = self._build(priors)
+        params = svi.constrain_fn(params)
+        sampled = guide.sample_posterior(jax.random.key(seed), params, sample_shape=(1, draws))
+        normal = [
+            name
+            for name, site in guide.prototype_trace.items()
+            if self.guide is MeanField and site["type"] == "sample" and _is_real(site["fn"].support)
+        ]
+        kept = {name: value for name, value in sampled.items() if name not in normal}
+        return kept, {name: params[f"{name}_auto_scale"] for name in normal}
+
+
+def _is_real(support: Any) -> bool:
+    while isinstance(support, constraints.independent):
+        support = support.base_constraint
+    return support == constraints.real
+
+
+_cached = lru_cache(maxsize=8)(Engine)
+
+
+def engine_for(program: Program, method: Minibatch) -> tuple[Engine, float]:
+    """The compiled engine, and the factor on its optimiser's steps."""
+    guide = (method.guide or MeanField) if isinstance(method, SVI) else AutoDelta
+    if method.optimizer is None:
+        return _cached(program, guide, _ADAM), method.learning_rate
+    return _cached(program, guide, method.optimizer), 1.0

@@ -1,0 +1,83 @@
+"""Text as arrays: each token with the words on either side of it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from ppl_inference.native import jit
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """Tokens and their contexts. A window ends where its document does.
+
+    Attributes:
+        tokens: (n_tokens,) int32 word numbers, one document after another.
+        offsets: (n_documents + 1,) int64; document d is `tokens[offsets[d]:offsets[d + 1]]`.
+        radius: context words on each side.
+        n_words: size of the vocabulary.
+    """
+
+    tokens: np.ndarray
+    offsets: np.ndarray
+    radius: int
+    n_words: int
+
+    def documents(self, positions: np.ndarray) -> np.ndarray:
+        """The document that each position lies in."""
+        return np.searchsorted(self.offsets, positions, side="right") - 1
+
+    def contexts(self, positions: np.ndarray | None = None) -> np.ndarray:
+        """(n_positions, 2 * radius) context words, with -1 in the slots beyond the document."""
+        if positions is None:
+            positions = np.arange(len(self.tokens))
+        document = self.documents(positions)[:, None]
+        slots = positions[:, None] + np.r_[-self.radius : 0, 1 : self.radius + 1]
+        inside = (slots >= self.offsets[document]) & (slots < self.offsets[document + 1])
+        return np.where(inside, self.tokens.take(slots, mode="clip"), np.int32(-1))
+
+    def context_counts(self, groups: np.ndarray, n_groups: int) -> sparse.csr_array:
+        """(n_groups, n_words): how often each word is in the context of a token of each group."""
+        order, starts = group_by(groups, n_groups)
+        parts = _context_counts(self.tokens, self.offsets, self.radius, self.n_words, order, starts)
+        return sparse.csr_array(parts, shape=(n_groups, self.n_words))
+
+
+@jit
+def group_by(groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]:
+    """A counting sort: group g is at positions `order[starts[g]:starts[g + 1]]`."""
+    starts = np.zeros(n_groups + 1, np.int64)
+    for g in groups:
+        starts[g + 1] += 1
+    starts = np.cumsum(starts)
+    order, cursor = np.empty(len(groups), np.int32), starts.copy()
+    for i, g in enumerate(groups):
+        order[cursor[g]] = i
+        cursor[g] += 1
+    return order, starts
+
+
+@jit
+def _context_counts(
+    tokens: np.ndarray, offsets: np.ndarray, radius: int, n_words: int, order: np.ndarray, starts: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    n_groups = len(starts) - 1
+    room = min(len(tokens) * 2 * radius, n_groups * n_words)
+    counts, words = np.empty(room, np.float32), np.empty(room, np.int32)
+    indptr, tally = np.zeros(n_groups + 1, np.int64), np.zeros(n_words, np.int64)
+    end = 0
+    for g in range(n_groups):
+        for i in order[starts[g] : starts[g + 1]]:
+            d = np.searchsorted(offsets, i, side="right")
+            for j in range(max(offsets[d - 1], i - radius), min(offsets[d], i + radius + 1)):
+                if j != i:
+                    if tally[tokens[j]] == 0:
+                        words[end] = tokens[j]
+                        end += 1
+                    tally[tokens[j]] += 1
+        for slot in range(indptr[g], end):
+            counts[slot] = tally[words[slot]]
+            tally[words[slot]] = 0
+        indptr[g + 1] = end
+    return counts[:end].copy(), words[:end].copy(), indptr

@@ -1,0 +1,23 @@
+"""Embeddings from sparse counts or a small corpus, as NumPyro programs.
+
+The names in `__all__` are the public interface. The modules below this one are internal.
+"""
+
+from importlib.metadata import version
+
+from ppl_inference.annealing import Annealing
+from ppl_inference.gibbs import CollapsedGibbs
+from ppl_inference.methods import EM, MAP, NUTS, SVI, Gibbs
+from ppl_models.comparison import compare
+from ppl_models.data.corpus import Corpus
+from ppl_models.data.interactions import Interactions
+from ppl_models.errors import DataError, DataWarning
+from ppl_models.loading import load
+from ppl_models.mmsg.blend import Blend
+from ppl_models.mmsg.models import MMSG, MMSGTopicModel, SkipGram, SkipGramTopicModel
+from ppl_models.params import Param
+from ppl_models.zie.exposure import Always, Covariates, PerItem
+from ppl_models.zie.likelihoods import Bernoulli, Binomial, Multinomial, NegativeBinomial, Poisson
+from ppl_models.zie.model import ZIE
+
+__version__ = version("ppl-models")

@@ -1,0 +1,246 @@
+"""Documents as compact arrays of word numbers, with their text and metadata."""
+
+from array import array
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from itertools import accumulate, pairwise
+from typing import Any, NamedTuple, Self, TypeVar
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_inference.windows import Windows
+from ppl_models.data.interactions import Interactions
+from ppl_models.data.tables import join_table, split_positions
+from ppl_models.data.tokenize import spelling, tokenize
+from ppl_models.errors import DataError, report, some
+from ppl_models.labels import as_index, locate, unique_labels
+from ppl_models.storage import storable
+
+START_TAG = "<start>"
+C = TypeVar("C", bound="Corpus")
+
+
+class _Document(NamedTuple):
+    id: Hashable
+    words: Sequence[Hashable]
+    text: str
+    starts: Iterable[int]
+
+
+@storable
+class Corpus:
+    """Tokenised documents. Words that are dropped close up, and a window never crosses documents.
+
+    Args:
+        documents: lists of tokens, as a list, a generator, or a dict or Series of id -> tokens.
+        metadata: a DataFrame indexed by document id, or columns with one value for each document.
+        min_count: words seen fewer times than this are dropped.
+        tags: a tag, such as the part of speech, for each token, laid out as `documents` is. The tag of the
+            word before, taken before any word is dropped, becomes each token's covariate.
+    """
+
+    ids: pd.Index
+    vocabulary: pd.Index
+    metadata: pd.DataFrame
+    _tokens: np.ndarray  # positions in the vocabulary, one document after another
+    _offsets: np.ndarray  # document d is _tokens[_offsets[d]:_offsets[d + 1]]
+    _texts: list[str]
+    _starts: np.ndarray  # where each token begins in its document's text
+    _token_covariates: pd.DataFrame
+
+    def __init__(self, documents: Any, metadata: Any = None, min_count: int = 1, *, tags: Any = None) -> None:
+        self._read((_from_tokens(*pair) for pair in _by_id(documents)), metadata, min_count, (), tags)
+
+    @classmethod
+    def from_texts(
+        cls,
+        texts: Any,
+        metadata: Any = None,
+        min_count: int = 5,
+        stop_words: Iterable[str] | None = None,
+        tokenizer: Callable[[str], Iterable[str]] | None = None,
+    ) -> Self:
+        """Tokenise raw strings, given as a list, a generator, or a dict or Series of id -> text.
+
+        The default tokeniser lowers case and keeps "don't", "U.S." and "9/11" whole. Nothing is a stop word
+        unless it is listed.
+        """
+        if isinstance(stop_words, str):
+            raise DataError(f"`stop_words` must be a list of words, not the string {stop_words!r}.")
+        stop = list(() if stop_words is None else stop_words)
+
+        def document(name: Hashable, text: str) -> _Document:
+            if not isinstance(text, str):
+                raise DataError(
+                    f"Document {name!r} is {text!r:.40}, not a string. Use '' for a missing text, "
+                    "and `Corpus(...)` for lists of tokens."
+                )
+            if tokenizer is not None:
+                return _from_tokens(name, tokenizer(text))
+            words, starts = tokenize(text)
+            return _Document(name, words, text, starts)
+
+        corpus = cls.__new__(cls)
+        documents = (document(*pair) for pair in _by_id(texts))
+        corpus._read(documents, metadata, min_count, stop if tokenizer else map(spelling, stop), None)
+        return corpus
+
+    @property
+    def n_tokens(self) -> int:
+        return len(self._tokens)
+
+    @property
+    def counts(self) -> pd.Series:
+        """How often each word occurs."""
+        return pd.Series(np.bincount(self._tokens, minlength=len(self.vocabulary)), self.vocabulary, name="count")
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def __iter__(self) -> Iterator[list[Any]]:
+        """Each document's tokens."""
+        words = self.vocabulary.to_numpy()
+        return (words[self._tokens[start:stop]].tolist() for start, stop in pairwise(self._offsets))
+
+    def __repr__(self) -> str:
+        return f"Corpus({len(self):,} documents, {self.n_tokens:,} tokens, {len(self.vocabulary):,} words)"
+
+    def select(self, ids: Iterable[Hashable]) -> Self:
+        """The documents with these ids, and the words that occur in them."""
+        chosen = locate(self.ids, ids, "document")
+        lengths = np.diff(self._offsets)[chosen]
+        offsets = np.r_[0, np.cumsum(lengths)]
+        positions = np.arange(offsets[-1]) + np.repeat(self._offsets[chosen] - offsets[:-1], lengths)
+        part = self._at(positions, offsets)
+        part.ids, part.metadata = unique_labels(self.ids[chosen], "documents"), self.metadata.iloc[chosen]
+        part._texts = [self._texts[d] for d in chosen]
+        return restrict(part, part.vocabulary[part.counts.to_numpy() > 0])
+
+    def split(self, test: float = 0.1, seed: int = 0) -> tuple[Self, Self]:
+        """Hold out a random share of whole documents: (train, test)."""
+        train, held_out = split_positions(len(self), test, seed, "documents")
+        return self.select(self.ids[train]), self.select(self.ids[held_out])
+
+    def to_interactions(self) -> Interactions:
+        """The document-by-word counts, with the metadata as covariates."""
+        parts = np.ones(self.n_tokens), self._tokens.copy(), self._offsets.copy()
+        matrix = sparse.csr_array(parts, shape=(len(self), len(self.vocabulary)))
+        matrix.sum_duplicates()
+        return Interactions(matrix, self.ids, self.vocabulary, self.metadata)
+
+    def _at(self, positions: np.ndarray, offsets: np.ndarray) -> Self:
+        part = copy(self)
+        part._tokens, part._starts, part._offsets = self._tokens[positions], self._starts[positions], offsets
+        part._token_covariates = self._token_covariates.iloc[positions].reset_index(drop=True)
+        return part
+
+    def _read(
+        self, documents: Iterable[_Document], metadata: Any, min_count: int, stop: Iterable[str], tags: Any
+    ) -> None:
+        numbers: dict[Hashable, int] = {}
+        ids, self._texts, offsets, tokens, starts = [], [], [0], array("i"), array("i")
+        for document in documents:
+            ids.append(document.id)
+            self._texts.append(document.text)
+            tokens.extend(numbers.setdefault(word, len(numbers)) for word in document.words)
+            starts.extend(document.starts)
+            offsets.append(len(tokens))
+        self.ids = unique_labels(ids, "documents")
+        self.vocabulary = unique_labels(numbers, "words")
+        self.metadata = join_table(metadata, self.ids, "metadata")
+        self._tokens, self._starts, self._offsets = np.array(tokens), np.array(starts), np.array(offsets)
+        self._token_covariates = pd.DataFrame(index=pd.RangeIndex(len(tokens)))
+        if tags is not None:
+            self._token_covariates["previous_tag"] = _previous_tags(tags, self.ids, np.diff(offsets))
+
+        counts = self.counts
+        counts = counts[(counts >= min_count) & ~counts.index.isin(list(stop))]
+        if tokens and counts.empty:
+            raise DataError(f"No word is left with min_count={min_count}. Lower it, or add more text.")
+        vars(self).update(vars(restrict(self, counts.sort_values(ascending=False, kind="stable").index)))
+        if len(empty := self.ids[np.diff(self._offsets) == 0]):
+            report(f"These documents have no word left, and their results will be NaN: {some(empty)}.")
+
+
+def restrict(corpus: C, vocabulary: pd.Index) -> C:
+    """The same documents, numbered by `vocabulary` and without the words that it lacks."""
+    numbers = vocabulary.get_indexer(corpus.vocabulary).astype(np.int32)
+    positions = np.flatnonzero(numbers[corpus._tokens] >= 0)
+    part = corpus._at(positions, np.searchsorted(positions, corpus._offsets))
+    part._tokens, part.vocabulary = numbers[part._tokens], vocabulary
+    return part
+
+
+def known_words(corpus: Corpus, vocabulary: pd.Index) -> Corpus:
+    """New text in a fit's vocabulary. What is left out is reported."""
+    require_corpus(corpus)
+    known = restrict(corpus, vocabulary)
+    if lost := corpus.n_tokens - known.n_tokens:
+        words = corpus.vocabulary[~corpus.vocabulary.isin(vocabulary)]
+        report(f"{lost:,} of {corpus.n_tokens:,} tokens are unknown to the fit, and left out: {some(words)}.")
+    return known
+
+
+def require_corpus(corpus: object) -> None:
+    if not isinstance(corpus, Corpus):
+        raise DataError(
+            f"Expected a Corpus, not {type(corpus).__name__}. "
+            "Build one with `Corpus(token_lists)` or `Corpus.from_texts(texts)`."
+        )
+
+
+def windows(corpus: Corpus, radius: int) -> Windows:
+    """The corpus as the engines take it."""
+    return Windows(corpus._tokens, corpus._offsets, radius, len(corpus.vocabulary))
+
+
+def token_covariates(corpus: Corpus, metadata: Iterable[Hashable]) -> pd.DataFrame:
+    """A line for each token, indexed by its document: its own covariates and these metadata columns."""
+    documents = np.repeat(np.arange(len(corpus)), np.diff(corpus._offsets))
+    table = corpus.metadata[list(metadata)].iloc[documents]
+    return table.assign(**{name: column.array for name, column in corpus._token_covariates.items()})
+
+
+def passage(corpus: Corpus, position: int, radius: int) -> tuple[Hashable, str]:
+    """The document that a token is in, and the user's own text around it."""
+    d = int(np.searchsorted(corpus._offsets, position, side="right")) - 1
+    first, last = position - radius, position + radius + 1
+    start = corpus._starts[first] if first > corpus._offsets[d] else None
+    stop = corpus._starts[last] if last < corpus._offsets[d + 1] else None
+    return corpus.ids[d], " ".join(corpus._texts[d][start:stop].split())
+
+
+def _by_id(documents: Any) -> Iterable[tuple[Hashable, Any]]:
+    if isinstance(documents, str | bytes | pd.DataFrame) or not isinstance(documents, Iterable):
+        raise DataError(
+            f"Expected a collection of documents, not one {type(documents).__name__}. "
+            "For raw text, use `Corpus.from_texts([text, ...])`."
+        )
+    return documents.items() if isinstance(documents, Mapping | pd.Series) else enumerate(documents)
+
+
+def _from_tokens(name: Hashable, tokens: Any) -> _Document:
+    if isinstance(tokens, str | bytes | set | frozenset) or not isinstance(tokens, Iterable):
+        raise DataError(
+            f"Document {name!r} is {tokens!r:.40}, not a list of tokens. For raw text, use `Corpus.from_texts`."
+        )
+    words = list(tokens)
+    spelt = [str(word) for word in words]
+    starts = list(accumulate((len(word) + 1 for word in spelt), initial=0))[:-1]
+    return _Document(name, words, " ".join(spelt), starts)
+
+
+def _previous_tags(tags: Any, ids: pd.Index, lengths: np.ndarray) -> pd.Categorical:
+    given = {name: _from_tokens(name, sequence).words for name, sequence in _by_id(tags)}
+    keys = ids if isinstance(tags, Mapping | pd.Series) else range(len(ids))
+    if len(given) != len(ids):
+        raise DataError(f"`tags` has {len(given):,} documents, and the corpus {len(ids):,}. They must match.")
+    previous = []
+    for name, key, length in zip(ids, keys, lengths, strict=True):
+        sequence = given.get(key, ())
+        if len(sequence) != length:
+            raise DataError(f"Document {name!r} has {length} tokens but {len(sequence)} tags. Give one to each.")
+        previous += [START_TAG, *sequence][:-1]
+    return pd.Categorical(as_index(previous))

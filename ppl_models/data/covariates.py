@@ -1,0 +1,120 @@
+"""From a table of covariates to numbers, the same way for training rows and new ones."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.data.tables import require_columns
+from ppl_models.errors import DataError, report, show, some
+from ppl_models.labels import as_index, stable_order
+from ppl_models.storage import storable
+
+MAX_LEVELS = 1000
+
+
+@storable
+@dataclass(frozen=True)
+class Column:
+    """A number, standardised, or a category, with an indicator for each level."""
+
+    name: Hashable
+    levels: tuple[Hashable, ...] | None = None
+    mean: float = 0.0
+    scale: float = 1.0
+    has_gaps: bool = False  # adds an indicator for "missing"
+
+    @classmethod
+    def learn(cls, values: pd.Series) -> Self:
+        known, has_gaps = values.dropna(), bool(values.isna().any())
+        if not _is_quantity(values):
+            levels = stable_order(known.drop_duplicates().tolist())
+            if len(levels) > MAX_LEVELS:
+                raise DataError(
+                    f"Covariate {values.name!r} has {len(levels):,} levels, and each costs a weight for every "
+                    "item. Group them, or name the columns to use: `Covariates([...])`."
+                )
+            return cls(values.name, tuple(levels), has_gaps=has_gaps)
+        numbers = _quantity(known)
+        if not len(numbers) or numbers.min() == numbers.max():
+            report(f"Covariate {values.name!r} is constant, so its effect cannot be learnt.")
+            return cls(values.name, None, float(numbers[0]) if len(numbers) else 0.0, np.inf, has_gaps)
+        return cls(values.name, None, float(numbers.mean()), float(numbers.std()), has_gaps)
+
+    @property
+    def names(self) -> list[str]:
+        names = [str(self.name)] if self.levels is None else [f"{self.name}={x}" for x in self.levels]
+        return names + [f"{self.name} is missing"] * self.has_gaps
+
+    def encode(self, values: pd.Series) -> np.ndarray:
+        """(rows, len(names)). A gap is 0 throughout, which for a number is the training mean."""
+        gaps = values.isna().to_numpy()
+        if self.levels is None:
+            encoded = np.nan_to_num((_quantity(values) - self.mean) / self.scale)[:, None]
+        else:
+            codes = as_index(self.levels).get_indexer(values.astype(object))
+            if (unseen := (codes < 0) & ~gaps).any():
+                k = int(np.argmax(unseen))
+                raise DataError(
+                    f"Row {show(values.index[k])} has {self.name!r} = {show(values.iloc[k])}, which no training "
+                    f"row had. Recode it as one of {some(self.levels, 10)}, or leave the row out."
+                )
+            encoded = codes[:, None] == np.arange(len(self.levels))
+        return np.hstack([encoded, gaps[:, None]]) if self.has_gaps else encoded
+
+
+@storable
+@dataclass(frozen=True)
+class Encoding:
+    """The columns that a fit uses, with their training means, scales and levels."""
+
+    columns: tuple[Column, ...]
+    fill_gaps: bool
+
+    @classmethod
+    def learn(cls, table: pd.DataFrame, fill_gaps: bool) -> Self:
+        return cls(tuple(Column.learn(values) for _, values in table.items()), fill_gaps)
+
+    @property
+    def sources(self) -> list[Hashable]:
+        return [column.name for column in self.columns]
+
+    @property
+    def names(self) -> list[str]:
+        return [name for column in self.columns for name in column.names]
+
+    def encode(self, table: pd.DataFrame) -> np.ndarray:
+        """(rows, len(names)) float32."""
+        require_columns(table, self.sources, "the covariates")
+        for name in () if self.fill_gaps else self.sources:
+            if len(gaps := table.index[table[name].isna()].unique()):
+                raise DataError(
+                    f"Covariate {name!r} is missing for row {some(gaps)}. Fill it in, leave the column out, "
+                    "or fit with `Covariates(missing='indicator')`."
+                )
+        parts = [column.encode(table[column.name]) for column in self.columns]
+        return np.hstack([np.empty((len(table), 0)), *parts], dtype=np.float32)
+
+
+def _is_quantity(values: pd.Series) -> bool:
+    values = values.infer_objects()
+    return pd.api.types.is_numeric_dtype(values) or values.dtype.kind in "mM"
+
+
+def _quantity(values: pd.Series) -> np.ndarray:
+    """Float64 with NaN in the gaps. Dates and durations count in days."""
+    values = values.infer_objects()
+    if values.dtype.kind == "M":
+        values = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
+    if values.dtype.kind == "m":
+        values = values / pd.Timedelta(days=1)
+    numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
+    if (bad := ~np.isfinite(numbers) & values.notna().to_numpy()).any():
+        k = int(np.argmax(bad))
+        raise DataError(
+            f"Row {show(values.index[k])} has {values.name!r} = {show(values.iloc[k])}. "
+            "Replace it with a finite number."
+        )
+    return numbers

@@ -1,0 +1,239 @@
+"""A sparse, labelled matrix of counts."""
+
+from collections.abc import Hashable, Iterable, Mapping, Set
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_models.data.tables import check_overlap, join_table, require_columns, split_positions
+from ppl_models.errors import DataError, report, show, some
+from ppl_models.labels import as_index, locate, stable_order, unique_labels
+
+MAX_DENSE_CELLS = 100_000_000
+
+
+class Interactions:
+    """Rows (baskets, users, checklists) by items, kept sparse, with a table of covariates for the rows.
+
+    Args:
+        matrix: an array, a SciPy sparse matrix or a wide DataFrame of finite values of at least 0.
+        rows, items: labels. They default to a DataFrame's own, and otherwise to 0, 1, 2, ...
+        covariates: a DataFrame indexed by row label, or an array with one line for each row.
+        mask: true where a cell was unavailable or unrecorded, in any form that `matrix` can take.
+            Such a cell is not a zero: it is left out of fitting and scoring, and may hold NaN.
+    """
+
+    matrix: sparse.csr_array
+    mask: sparse.csr_array
+    rows: pd.Index
+    items: pd.Index
+    covariates: pd.DataFrame
+
+    def __init__(
+        self,
+        matrix: Any,
+        rows: Iterable[Hashable] | None = None,
+        items: Iterable[Hashable] | None = None,
+        covariates: Any = None,
+        *,
+        mask: Any = None,
+    ) -> None:
+        if isinstance(matrix, pd.DataFrame):
+            rows = matrix.index if rows is None else rows
+            items = matrix.columns if items is None else items
+        cells = _as_sparse(matrix)
+        self.rows = unique_labels(pd.RangeIndex(cells.shape[0]) if rows is None else rows, "rows")
+        self.items = unique_labels(pd.RangeIndex(cells.shape[1]) if items is None else items, "items")
+        if cells.shape != self.shape:
+            raise DataError(
+                f"The matrix has shape {cells.shape}, but the row and item labels call for {self.shape}. "
+                "Items go in the columns: does it need a transpose?"
+            )
+        self.mask = self._read_mask(mask)
+        keep = cells.data != 0
+        if self.mask.nnz:
+            hidden = np.isin(_cell_numbers(cells), _cell_numbers(self.mask.tocoo()))
+            if lost := np.count_nonzero(hidden & (cells.data > 0)):
+                report(f"The mask covers {lost:,} non-zero cells, whose values are left out.")
+            keep &= ~hidden
+        cells = sparse.coo_array((cells.data[keep], (cells.row[keep], cells.col[keep])), shape=self.shape)
+        self._refuse(
+            cells,
+            ~np.isfinite(cells.data) | (cells.data < 0),
+            "values must be finite and at least 0. Correct it, or mark an unrecorded cell with `mask=`",
+        )
+        self.matrix = cells.tocsr()
+        if repeats := cells.nnz - self.matrix.nnz:
+            report(f"{repeats:,} entries repeat an earlier (row, item) pair, and were summed.")
+        self.covariates = join_table(covariates, self.rows, "covariates")
+
+    @classmethod
+    def from_frame(
+        cls,
+        frame: pd.DataFrame,
+        row: Hashable,
+        item: Hashable,
+        value: Hashable | None = None,
+        covariates: pd.DataFrame | None = None,
+        *,
+        mask: pd.DataFrame | None = None,
+    ) -> Self:
+        """Build from a long table. Without `value`, each line counts 1.
+
+        A row that only `covariates` has becomes a row of zeros. `mask` is a long table too: its `row` and
+        `item` columns list the unrecorded cells.
+        """
+        require_columns(frame, [row, item] if value is None else [row, item, value], "the table")
+        pairs = frame[[row, item]]
+        if mask is not None:
+            require_columns(mask, [row, item], "`mask`")
+            pairs = pd.concat([pairs, mask[[row, item]]])
+        for column in (row, item):
+            if pairs[column].isna().any():
+                line = pairs.index[pairs[column].isna()][0]
+                raise DataError(f"Column {column!r} is empty at index {show(line)}. Fill or drop that line.")
+        (i, row_labels), (j, item_labels) = pd.factorize(pairs[row]), pd.factorize(pairs[item])
+        rows, items = as_index(row_labels), as_index(item_labels)
+        if isinstance(covariates, pd.DataFrame | pd.Series):
+            check_overlap(covariates.index, rows, "covariates")
+            extra = covariates.index[~covariates.index.isin(rows)].unique()
+            rows = rows.append(extra) if len(extra) else rows
+
+        n, shape = len(frame), (len(rows), len(items))
+        values = np.ones(n) if value is None else _numbers(frame[value], frame[row], frame[item])
+        matrix = sparse.coo_array((values, (i[:n], j[:n])), shape=shape)
+        hidden = sparse.coo_array((np.ones(len(i) - n), (i[n:], j[n:])), shape=shape)
+        return cls(matrix, rows.set_names([row]), items.set_names([item]), covariates, mask=hidden)
+
+    @classmethod
+    def from_baskets(cls, baskets: Iterable[Any] | Mapping[Hashable, Any], covariates: Any = None) -> Self:
+        """Build from a list of baskets, or a dict of id -> basket.
+
+        A basket is a collection of labels, each mention counting 1, or a dict of label -> count.
+        """
+        by_id = dict(baskets) if isinstance(baskets, Mapping) else dict(enumerate(baskets))
+        columns: dict[Hashable, int] = {}
+        i, j, values = [], [], []
+        for position, (row, basket) in enumerate(by_id.items()):
+            if isinstance(basket, str | bytes) or not isinstance(basket, Iterable):
+                raise DataError(f"Basket {row!r} is {basket!r}. Each basket must be a list of item labels.")
+            if isinstance(basket, Set):
+                basket = stable_order(basket)
+            for label, count in basket.items() if isinstance(basket, Mapping) else ((x, 1) for x in basket):
+                i.append(position)
+                j.append(columns.setdefault(label, len(columns)))
+                values.append(count)
+        matrix = sparse.csr_array((np.array(values, float), (i, j)), shape=(len(by_id), len(columns)))
+        return cls(matrix, by_id, columns, covariates)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.rows), len(self.items)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        return (
+            f"Interactions({len(self.rows):,} rows x {len(self.items):,} items, "
+            f"{self.matrix.nnz:,} non-zeros, {self.covariates.shape[1]} covariates)"
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """The wide table, with NaN in masked cells."""
+        check_dense(self.shape, "Take fewer rows with `select`, or use the sparse `.matrix`.")
+        values = self.matrix.toarray()
+        values[self.mask.nonzero()] = np.nan
+        return pd.DataFrame(values, self.rows, self.items)
+
+    def select(self, rows: Iterable[Hashable] | None = None, items: Iterable[Hashable] | None = None) -> Self:
+        """The rows and items with these labels, in this order."""
+        i = np.arange(len(self.rows)) if rows is None else locate(self.rows, rows, "row")
+        j = np.arange(len(self.items)) if items is None else locate(self.items, items, "item")
+        return type(self)(
+            self.matrix[i][:, j], self.rows[i], self.items[j], self.covariates.iloc[i], mask=self.mask[i][:, j]
+        )
+
+    def split(self, test: float = 0.1, seed: int = 0) -> tuple[Self, Self]:
+        """Hold out a random share of whole rows: (train, test). Both keep every item."""
+        train, held_out = split_positions(len(self), test, seed, "rows")
+        return self.select(self.rows[train]), self.select(self.rows[held_out])
+
+    def _read_mask(self, mask: Any) -> sparse.csr_array:
+        if mask is None:
+            return sparse.csr_array(self.shape, dtype=bool)
+        if isinstance(mask, pd.DataFrame):
+            i, j = locate(self.rows, mask.index, "row"), locate(self.items, mask.columns, "item")
+            cells = _as_sparse(mask)
+            cells = sparse.coo_array((cells.data, (i[cells.row], j[cells.col])), shape=self.shape)
+        else:
+            cells = _as_sparse(mask)
+        if cells.shape != self.shape:
+            raise DataError(f"The mask has shape {cells.shape}, and must have the matrix's: {self.shape}.")
+        self._refuse(cells, ~np.isin(cells.data, (0, 1)), "a mask holds only true and false")
+        return cells.tocsr() != 0
+
+    def _refuse(self, cells: sparse.coo_array, bad: np.ndarray, reason: str) -> None:
+        refuse_cells(cells, bad, self.rows, self.items, reason)
+
+
+def refuse_cells(cells: sparse.coo_array, bad: np.ndarray, rows: pd.Index, items: pd.Index, why: str) -> None:
+    """Raise an error that names the first of the stored cells for which `bad` is true."""
+    if bad.any():
+        k = int(np.argmax(bad))
+        others = f" {bad.sum() - 1:,} more cells have the same fault." if bad.sum() > 1 else ""
+        raise DataError(
+            f"Row {show(rows[cells.row[k]])}, item {show(items[cells.col[k]])} "
+            f"holds {cells.data[k]:.12g}: {why}.{others}"
+        )
+
+
+def check_dense(shape: tuple[int, int], advice: str) -> None:
+    if shape[0] * shape[1] > MAX_DENSE_CELLS:
+        gigabytes = shape[0] * shape[1] * 8 / 1e9
+        raise DataError(f"A table of {shape[0]:,} x {shape[1]:,} would take {gigabytes:.1f} GB. {advice}")
+
+
+def _cell_numbers(cells: sparse.coo_array) -> np.ndarray:
+    return cells.row.astype(np.int64) * cells.shape[1] + cells.col
+
+
+def _numbers(values: pd.Series, rows: pd.Series, items: pd.Series) -> np.ndarray:
+    numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
+    bad = np.isnan(numbers) & values.notna().to_numpy()
+    if bad.any():
+        k = int(np.argmax(bad))
+        raise DataError(
+            f"Row {show(rows.iloc[k])}, item {show(items.iloc[k])} holds {show(values.iloc[k])}, "
+            "which is not a number. Replace it with one, or list the cell in `mask=`."
+        )
+    return numbers
+
+
+def _as_sparse(matrix: Any) -> sparse.coo_array:
+    """A float64 copy that keeps repeated entries apart."""
+    if isinstance(matrix, pd.DataFrame):
+        text = [name for name, dtype in matrix.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
+        if text:
+            raise DataError(
+                f"The columns {some(text)} are not numeric. Move row ids to the index with `set_index`, "
+                "or use `Interactions.from_frame` for a long table."
+            )
+        if matrix.size and all(d == pd.SparseDtype(getattr(d, "subtype", float), 0) for d in matrix.dtypes):
+            matrix = matrix.sparse.to_coo()
+        else:
+            matrix = matrix.to_numpy(float, na_value=np.nan)
+    if not sparse.issparse(matrix):
+        try:
+            matrix = np.ma.asarray(matrix, dtype=float).filled(np.nan)
+        except (TypeError, ValueError) as error:
+            raise DataError(
+                f"The matrix is not a rectangle of numbers ({error}). "
+                "For lists of item labels, use `Interactions.from_baskets`."
+            ) from None
+    if matrix.ndim != 2:
+        raise DataError(f"The matrix must have two axes, rows by items, but has shape {matrix.shape}.")
+    cells = sparse.coo_array(matrix)
+    return sparse.coo_array((cells.data.astype(float), (cells.row, cells.col)), shape=cells.shape)

@@ -1,0 +1,32 @@
+"""The default tokeniser. It has no stop list."""
+
+import unicodedata
+
+import regex
+
+from ppl_models.errors import DataError
+
+_WORD = r"[\p{L}\p{N}][\p{L}\p{M}\p{N}\u200c\u200d]*"
+_TOKEN = regex.compile(
+    r"(?:\p{L}\.){2,}"  # initials: U.S.
+    rf"|{_WORD}(?:(?:['\u2019]|(?<=\d)[.,/:](?=\d)){_WORD})*"  # don't, 9/11, 3.5, 1,000
+)
+_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
+
+
+def spelling(word: str) -> str:
+    """One spelling for each word: lower case, composed accents, straight apostrophes."""
+    if word.isascii():
+        return word.lower()
+    return unicodedata.normalize("NFC", word.lower()).replace("\u2019", "'")
+
+
+def tokenize(text: str) -> tuple[list[str], list[int]]:
+    """The words of `text`, and the character at which each starts."""
+    if not text.isascii() and len(_UNSPACED.findall(text)) > len(text) / 2:
+        raise DataError(
+            f"The text {text[:20]!r} is in a script that puts no spaces between words. "
+            "Pass a function that splits it as `tokenizer=`."
+        )
+    matches = list(_TOKEN.finditer(text))
+    return [spelling(match[0]) for match in matches], [match.start() for match in matches]

@@ -1,0 +1,82 @@
+"""Fit input and output vectors to the context words of given topics."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from scipy import sparse
+
+from ppl_inference import nce
+from ppl_inference.methods import MAP
+from ppl_inference.posterior import Sites
+from ppl_inference.svi import Start
+from ppl_inference.training import Result, Task, train
+from ppl_inference.windows import Windows
+from ppl_models.mmsg.programs import TableProgram
+from ppl_models.mmsg.queries import hold_out
+from ppl_models.params import Prior, as_arguments
+
+SITES = ["input", "output", "bias"]
+OBJECTIVES = ("auto", "softmax", "nce")
+DEFAULT_METHOD = MAP(validation=0, learning_rate=0.05, patience=2)
+_SCALE = 0.3
+_VALIDATION_INPUTS = 1000
+
+
+def vector_priors(given: Mapping[str, Prior], scale: float = _SCALE) -> dict[str, Any]:
+    vectors = dist.Normal(0.0, scale)
+    return {"input": vectors, "output": vectors, "bias": dist.Normal(0.0, 10.0), **given}
+
+
+def fit_vectors(model: Any, text: Windows, topics: np.ndarray, n_topics: int, method: MAP, seed: int) -> Result:
+    """`topics` is (chains, n_tokens). The chains' topics are stacked as inputs, and share the outputs."""
+
+    def table(part: Windows, tokens: Any) -> sparse.csr_array:
+        return sparse.vstack([part.context_counts(z[tokens].astype(np.int32), n_topics) for z in topics], "csr")
+
+    rng, whole = np.random.default_rng(seed), table(text, slice(None))
+    exact = model.objective == "softmax" or (model.objective == "auto" and nce.softmax_is_cheaper(whole))
+
+    def batches(counts: sparse.csr_array) -> tuple[Iterator[Any], int]:
+        if exact:
+            return nce.row_batches(counts, method.batch_size, rng)
+        return nce.pair_batches(counts, method.batch_size, model.noise_words, rng)
+
+    training, validate = whole, None
+    if method.validation:
+        train_text, held_text, trains = hold_out(text, method.validation, rng)
+        kept, held = table(train_text, trains), table(held_text, ~trains)
+        if kept.nnz and held.nnz:
+            training, validate = kept, _validator(held, rng)
+
+    given, (stream, steps) = as_arguments(model.priors), batches(training)
+    free = not {"input", "output"} <= set(model.priors)
+    task = Task(
+        TableProgram(*whole.shape, model.dim, exact),
+        priors=lambda scales: as_arguments(vector_priors({}, scales.get("vectors", _SCALE))) | given,
+        start=Start(start := nce.spectral_start(training, model.dim, rng), start),
+        batches=stream,
+        steps_per_pass=steps,
+        validate=validate,
+        scales={"vectors": _SCALE} if free else {},
+        all_batches=batches(whole)[0] if validate and method.refit else None,
+        steps_per_call=int(np.clip(2**22 // (whole.shape[0] * whole.shape[1]), 1, 20)) if exact else 20,
+    )
+    return train(task, method, seed)
+
+
+def _validator(held: sparse.csr_array, rng: np.random.Generator) -> Any:
+    """The exact log-likelihood per held-out pair, on a sample of the inputs."""
+    seen = np.flatnonzero(np.diff(held.indptr))
+    inputs = rng.choice(seen, min(len(seen), _VALIDATION_INPUTS), replace=False)
+    batch = jax.device_put(nce.RowBatch(inputs, held[inputs].toarray() / held[inputs].sum()))
+
+    def validate(point: Sites) -> float:
+        return float(_softmax_objective(point, batch))
+
+    return validate
+
+
+_softmax_objective = jax.jit(nce.softmax_objective)

@@ -1,0 +1,143 @@
+"""The Dirichlet priors and the context weight: as the user gave them, or chosen on held-out text."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+
+from ppl_inference.annealing import Annealing
+from ppl_inference.chains import Target, run_chains
+from ppl_inference.counts import MAX_PRIOR, MIN_PRIOR
+from ppl_inference.methods import Gibbs
+from ppl_inference.windows import Windows
+from ppl_models.errors import DataError, some
+from ppl_models.mmsg.mixture import Mixture, TopicCounts
+from ppl_models.mmsg.queries import hold_out, sample_queries
+
+Concentration = Any  # a number, a vector, a dict by word, or a NumPyro Dirichlet
+
+_FEWEST_TOKENS = 2000  # with less, a held-out score is mostly noise
+_QUERIES = 4000
+_PILOT_SWEEPS = 6
+
+
+class Settings(NamedTuple):
+    membership_prior: Any
+    word_prior: Any
+    context_weight: Any
+
+    def or_first_guess(self) -> "Settings":
+        return Settings(*(guess if x is None else x for x, guess in zip(self, (0.1, 0.1, 1.0), strict=True)))
+
+
+_GRIDS = Settings(0.1 * 2.0 ** np.arange(-8, 6), 0.1 * 1.5 ** np.arange(-12, 9), np.arange(2, 11) / 10)
+
+
+def as_concentration(name: str, prior: Concentration) -> Concentration:
+    """Check a prior, and return it as None, a float, a read-only vector or a dict by word."""
+    if prior is None:
+        return None
+    if isinstance(prior, dist.Dirichlet):
+        prior = prior.concentration
+    if callable(prior):
+        raise TypeError(
+            f"`{name}` must be a Dirichlet or its concentration, not {type(prior).__name__}: the sampler "
+            "integrates the probabilities out, which only a Dirichlet allows."
+        )
+    labelled = dict(prior) if isinstance(prior, Mapping | pd.Series) and name == "word_prior" else None
+    values = np.array(prior if labelled is None else list(labelled.values()), float)
+    if values.ndim > 1 or not np.all((values >= MIN_PRIOR) & (values <= MAX_PRIOR)):
+        raise ValueError(f"`{name}` must be a number or a vector, from {MIN_PRIOR:g} to {MAX_PRIOR:g}.")
+    values.flags.writeable = False
+    return labelled or (values if values.ndim else float(values))
+
+
+def as_vector(name: str, prior: Concentration, labels: pd.Index) -> np.ndarray:
+    if isinstance(prior, dict):
+        if len(lacking := labels[~labels.isin(list(prior))]):
+            raise DataError(f"`{name}` has no value for {some(lacking)}. Give one for every word.")
+        prior = [prior[label] for label in labels]
+    if np.ndim(prior) and len(prior) != len(labels):
+        raise ValueError(f"`{name}` has {len(prior):,} values and needs {len(labels):,}, or a single number.")
+    return np.full(len(labels), prior, float)
+
+
+def choose_settings(
+    text: Windows, n_topics: int, given: Settings, method: Gibbs, seed: np.random.SeedSequence
+) -> Settings:
+    """Fill in the settings that are None.
+
+    A short pilot chain runs on nine tenths of the text. Its counts are then held fixed, while the settings
+    are searched for the best log-likelihood of context words in the other tenth.
+    """
+    first = given.or_first_guess()
+    if all(value is not None for value in given) or len(text.tokens) < _FEWEST_TOKENS:
+        return first
+    rng = np.random.default_rng(seed)
+    train, held_out, _ = hold_out(text, 0.1, rng)
+    queries, targets, _ = sample_queries(held_out, _QUERIES, rng)
+    if not len(queries) or not len(train.tokens):
+        return first
+    target = Target(train, np.full(n_topics, first.membership_prior), np.full(text.n_words, first.word_prior))
+    pilot = replace(method, warmup=_PILOT_SWEEPS - 1, draws=1, chains=1, annealing=Annealing())
+    assignments = run_chains(target, pilot, seed, "Choosing priors").assignments[0, -1]
+    counts = TopicCounts.of(train, assignments, n_topics)
+    grids = [grid if value is None else [value] for value, grid in zip(given, _GRIDS, strict=True)]
+
+    @lru_cache(maxsize=2)
+    def log_topics(position: int) -> np.ndarray:
+        return counts.log_topics(np.full(text.n_words, grids[1][position]))
+
+    def score(at: tuple[int, ...]) -> float:
+        mixture = Mixture(counts.inputs, np.full(n_topics, grids[0][at[0]]), log_topics(at[1]))
+        posterior = mixture.posterior(queries, grids[2][at[2]])
+        return float(np.log(np.sum(posterior * np.exp(mixture.log_topics[targets]), axis=1)).mean())
+
+    best = climb(score, [len(grid) for grid in grids])
+    return Settings(*(grid[i] if np.ndim(grid[i]) else float(grid[i]) for grid, i in zip(grids, best, strict=True)))
+
+
+def choose_smoothing(text: Windows, seed: int) -> np.ndarray:
+    """The per-word topic model's prior: word frequencies, at the strength that best predicts held-out text."""
+    frequencies = _frequencies(text)
+    if len(text.tokens) < _FEWEST_TOKENS:
+        return frequencies * 10
+    rng, grid = np.random.default_rng(seed), 2.0 ** np.arange(0, 14)
+    train, held_out, _ = hold_out(text, 0.1, rng)
+    queries, targets, _ = sample_queries(held_out, _QUERIES, rng)
+    if not len(queries):
+        return frequencies * 10
+    table = train.context_counts(train.tokens, text.n_words)
+    cues = queries.with_words().tocoo()
+    counts, totals = table[cues.col, targets[cues.row]], table.sum(axis=1)[cues.col]
+    base = _frequencies(train)[targets[cues.row]]
+
+    def score(at: tuple[int, ...]) -> float:
+        each = (counts + grid[at[0]] * base) / (totals + grid[at[0]])
+        return float(np.log(np.bincount(cues.row, cues.data * each)).mean())
+
+    return frequencies * grid[climb(score, [len(grid)])[0]]
+
+
+def _frequencies(text: Windows) -> np.ndarray:
+    counts = np.bincount(text.tokens, minlength=text.n_words) + 0.5
+    return counts / counts.sum()
+
+
+def climb(score: Callable[[tuple[int, ...]], float], sizes: list[int]) -> tuple[int, ...]:
+    """From the middle of a grid, step along one axis at a time for as long as the score rises."""
+    score, here, before = cache(score), tuple(size // 2 for size in sizes), None
+    while here != before:
+        before = here
+        for axis, size in enumerate(sizes):
+            for step in (1, -1):
+                while 0 <= here[axis] + step < size:
+                    there = (*here[:axis], here[axis] + step, *here[axis + 1 :])
+                    if score(there) <= score(here):
+                        break
+                    here = there
+    return here

@@ -1,0 +1,1 @@
+"""Zero-inflated embeddings: Liu and Blei, "Zero-Inflated Exponential Family Embeddings"."""

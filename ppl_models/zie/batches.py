@@ -1,0 +1,175 @@
+"""Rows as fixed-shape minibatches: a flat list of the non-zero cells, and rectangular blocks of zeros.
+
+A narrow matrix has one block with every item. A wide one has a block of its most frequent items, and a
+block of others that is drawn afresh for each batch and weighted up, so that the objective stays unbiased.
+The rows of a batch share those items, which keeps the work a matrix product.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from ppl_inference.windows import Windows
+
+_WIDE = 2000  # items beyond which zeros are sampled by default
+_SAMPLED = 512
+_DENSE = 0.01  # the share of non-zeros above which a dense context is the faster one
+
+
+class Entries(NamedTuple):
+    """Cells of a batch. The padding has value 0."""
+
+    row: Any
+    item: Any
+    value: Any
+
+
+class Block(NamedTuple):
+    items: Any  # (width,)
+    is_zero: Any  # (rows, width): false for non-zero, masked and padding cells
+    weight: Any  # how many zeros of the data each one stands for; None is 1
+
+
+class Batch(NamedTuple):
+    cells: Entries  # the non-zero cells
+    zeros: tuple[Block, ...]
+    context: Any  # Entries or a (rows, items) array. For a matrix, the same cells again.
+    covariates: Any  # (rows, covariates)
+    weight: Any  # how many cells of the data each non-zero one stands for; None is 1
+    rivals: Any = None  # (rows, r - 1) other words, for the multinomial
+
+
+@dataclass(frozen=True)
+class Rows:
+    """What is to be predicted. For text, a row is a position, and its one non-zero is the word there."""
+
+    values: sparse.csr_array
+    mask: sparse.csr_array
+    covariates: np.ndarray
+    windows: Windows | None = None
+
+    def __len__(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def sizes(self) -> np.ndarray:
+        return np.diff(self.values.indptr)
+
+
+@dataclass(frozen=True)
+class Batcher:
+    """Makes batches of one shape, so that they share one compilation."""
+
+    rows: Rows
+    height: int  # rows in a batch
+    capacity: int  # non-zero cells in a batch
+    head: np.ndarray  # items whose zeros are all used
+    tail: np.ndarray  # items whose zeros are sampled
+    n_sampled: int = 0
+    n_rivals: int = 0
+
+    @classmethod
+    def exact(cls, rows: Rows, height: int, capacity: int, n_rivals: int = 0) -> Self:
+        """With every zero."""
+        items = np.arange(rows.values.shape[1], dtype=np.int32)
+        return cls(rows, height, max(capacity, 1), items, items[:0], n_rivals=n_rivals)
+
+    @classmethod
+    def for_training(
+        cls, rows: Rows, n_training: int, height: int | None, zero_samples: int | None, n_rivals: int
+    ) -> Self:
+        """Room for any `n_training` of the rows, so that the shapes don't depend on the seed."""
+        n_rows, n_items = rows.values.shape
+        if height is None:
+            height = int(np.clip(n_rows // 8, 128, 512 if rows.windows is None else 4096))
+        height = math.ceil(n_rows / math.ceil(n_rows / height))
+        capacity = int(np.sort(rows.sizes)[:: -math.ceil(n_training / height)][:height].sum())
+        if zero_samples is None:
+            zero_samples = n_items if n_items <= _WIDE else _SAMPLED if rows.windows is None else _SAMPLED // 4
+        if zero_samples >= n_items or n_rivals:
+            return cls.exact(rows, height, capacity, n_rivals)
+        frequency = np.bincount(rows.values.indices, minlength=n_items)
+        head, tail = np.split(np.argsort(-frequency, kind="stable").astype(np.int32), [zero_samples // 2])
+        return cls(rows, height, capacity, head, tail, zero_samples - len(head))
+
+    def passes(self, chosen: np.ndarray, rng: np.random.Generator) -> Iterator[Batch]:
+        """Endless passes over the chosen rows. Each batch stands for all of them."""
+        while True:
+            hands = self.deal(chosen, rng)
+            for hand in hands:
+                yield self.build(hand, rng, weight=len(hands))
+
+    def deal(self, chosen: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
+        """Split rows into batches. They are dealt like cards in order of size, which evens the batches out."""
+        sizes, chosen = self.rows.sizes, rng.permutation(chosen)
+        chosen = chosen[np.argsort(-sizes[chosen], kind="stable")]
+        n_hands = math.ceil(len(chosen) / self.height)
+        while sizes[chosen[::n_hands]].sum() > self.capacity:
+            n_hands += 1
+        deck = np.pad(chosen, (0, -len(chosen) % n_hands), constant_values=-1).reshape(-1, n_hands)
+        return [hand[hand >= 0] for hand in rng.permuted(deck, axis=1).T]
+
+    def build(self, chosen: np.ndarray, rng: np.random.Generator, weight: float | None = None) -> Batch:
+        rows, n_items = self.rows, self.rows.values.shape[1]
+        found = _entries(rows.values, chosen)
+        hidden = _entries(rows.mask, chosen)
+
+        def block(items: np.ndarray, factor: float) -> Block:
+            column = np.full(n_items, len(items))  # one spare column takes the items that are not in the block
+            column[items] = np.arange(len(items))
+            is_zero = np.zeros((self.height, len(items) + 1), bool)
+            is_zero[: len(chosen)] = True
+            for row, item, _ in (found, hidden):
+                is_zero[row, column[item]] = False
+            return Block(items, is_zero[:, :-1], None if weight is None else np.float32(weight * factor))
+
+        cells = Entries(*(_pad(part, self.capacity) for part in found))
+        zeros, rivals = [], None
+        if self.n_rivals:
+            rivals = _rivals(cells.item, self.n_rivals, n_items, rng)
+        else:
+            if len(self.head):
+                zeros.append(block(self.head, 1))
+            if self.n_sampled:
+                sampled = rng.choice(self.tail, self.n_sampled, replace=False)
+                zeros.append(block(sampled, len(self.tail) / self.n_sampled))
+
+        context: Any = cells
+        if rows.windows is not None:
+            words = _pad(rows.windows.contexts(chosen), self.height, -1)
+            row = np.repeat(np.arange(self.height, dtype=np.int32), words.shape[1])
+            context = Entries(row, np.maximum(words, 0).ravel(), (words >= 0).ravel().astype(np.float32))
+        elif not self.n_sampled and rows.values.nnz > _DENSE * len(rows) * n_items:
+            context = np.zeros((self.height, n_items), np.float32)
+            context[found.row, found.item] = found.value
+        covariates = _pad(rows.covariates[chosen], self.height)
+        return Batch(cells, tuple(zeros), context, covariates, None if weight is None else np.float32(weight), rivals)
+
+
+def _entries(matrix: sparse.csr_array, chosen: np.ndarray) -> Entries:
+    starts = matrix.indptr[chosen]
+    sizes = matrix.indptr[chosen + 1] - starts
+    row = np.repeat(np.arange(len(chosen), dtype=np.int32), sizes)
+    at = np.arange(len(row)) + (starts - np.cumsum(sizes) + sizes)[row]
+    return Entries(row, matrix.indices[at].astype(np.int32), matrix.data[at].astype(np.float32))
+
+
+def _pad(values: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
+    padded = np.full((length, *values.shape[1:]), fill, values.dtype)
+    padded[: len(values)] = values
+    return padded
+
+
+def _rivals(words: np.ndarray, n: int, n_words: int, rng: np.random.Generator) -> np.ndarray:
+    """For each word, `n` distinct others, uniformly."""
+    taken = words[:, None]
+    for i in range(1, n + 1):
+        new = rng.integers(n_words - i, size=len(words), dtype=np.int32)
+        for earlier in np.sort(taken, axis=1).T:
+            new += new >= earlier
+        taken = np.column_stack([taken, new])
+    return taken[:, 1:]

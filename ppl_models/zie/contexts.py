@@ -1,0 +1,86 @@
+"""From a batch to each cell's inner product,
+
+    eta[i, j] = intercept[j] + embedding[j] . (sum over k != j of f(x[i, k]) context[k]) / n ** power,
+
+where n counts the row's other non-zero items. Nothing that describes a cell depends on the cell's own value.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ppl_models.zie.batches import Batch, Entries
+
+POOLING = {"sum": 0.0, "sqrt": 0.5, "mean": 1.0}
+
+
+class Cells(NamedTuple):
+    """A flat list or a block of cells, as the likelihood and the exposure model see them."""
+
+    eta: Array
+    item: Array
+    covariates: Array
+    value: Any
+    counts: Array  # false for padding and masked cells
+    weight: Any
+
+
+@dataclass(frozen=True)
+class Context:
+    power: float
+    log_counts: bool  # f(x) = log2(1 + x) in place of x
+    is_text: bool  # a window, unlike a matrix's row, does not hold the cell that it predicts
+    row_size: bool  # add log(1 + n), less `size_centre`, as the last covariate
+    size_centre: float
+
+    def cells(self, p: Mapping[str, Array], batch: Batch) -> list[Cells]:
+        """The non-zero cells, then each block of zeros."""
+        embedding, context = p["embedding"], p["context"]
+        total, size = self._sum(context, batch)
+        row, item, value = batch.cells
+
+        def describe(dots: Array, item: Array, size: Array, covariates: Array) -> tuple[Array, Array, Array]:
+            eta = dots * jnp.maximum(size, 1) ** -self.power
+            if self.row_size:
+                extra = jnp.log1p(size)[..., None] - self.size_centre
+                covariates = jnp.concatenate([covariates, extra], axis=-1)
+            return (eta + p["intercept"][item] if "intercept" in p else eta), item, covariates
+
+        products = [total @ embedding[block.items].T for block in batch.zeros]
+        if isinstance(batch.context, Entries):
+            dots = jnp.sum(total[row] * embedding[item], axis=-1)
+        else:  # a dense context comes with one block that has every item
+            dots = products[0][row, item]
+        others = size[row]
+        if not self.is_text:
+            dots -= self._weigh(value) * jnp.sum(embedding * context, axis=-1)[item]
+            others -= value > 0
+
+        groups = [Cells(*describe(dots, item, others, batch.covariates[row]), value, value > 0, batch.weight)]
+        for block, dots in zip(batch.zeros, products, strict=True):
+            described = describe(dots, block.items, size[:, None], batch.covariates[:, None])
+            groups.append(Cells(*described, 0, block.is_zero, block.weight))
+        return groups
+
+    def candidates(self, p: Mapping[str, Array], batch: Batch) -> Cells:
+        """For the multinomial, (positions, r): the true word, then its rivals."""
+        total, size = self._sum(p["context"], batch)
+        words = jnp.column_stack([batch.cells.item, batch.rivals])
+        eta = jnp.einsum("id,ird->ir", total, p["embedding"][words]) * jnp.maximum(size[:, None], 1) ** -self.power
+        eta = eta + p["intercept"][words] if "intercept" in p else eta
+        return Cells(eta, words, batch.covariates[:, None], 1, batch.cells.value > 0, batch.weight)
+
+    def _sum(self, context: Array, batch: Batch) -> tuple[Array, Array]:
+        """Each row's weighted sum of context vectors, and how many there are."""
+        if not isinstance(batch.context, Entries):
+            return self._weigh(batch.context) @ context, jnp.sum(batch.context > 0, axis=1, dtype=float)
+        (row, item, value), height = batch.context, len(batch.covariates)
+        total = jax.ops.segment_sum(self._weigh(value)[:, None] * context[item], row, height)
+        return total, jax.ops.segment_sum(jnp.asarray(value > 0, float), row, height)
+
+    def _weigh(self, value: Array) -> Array:
+        return jnp.log2(1 + value) if self.log_counts else value

@@ -1,0 +1,294 @@
+"""A fitted zero-inflated embedding."""
+
+import os
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.diagnostics import to_arviz
+from ppl_inference.methods import Method
+from ppl_inference.posterior import Posterior
+from ppl_models import storage
+from ppl_models.data.corpus import Corpus
+from ppl_models.data.interactions import Interactions, check_dense
+from ppl_models.data.tables import require_columns
+from ppl_models.labels import largest, locate
+from ppl_models.scores import Score, summarise
+from ppl_models.vectors import Vectors, similarity_draws
+from ppl_models.zie import predictive
+from ppl_models.zie.assembly import VECTORS, assemble, check_rows, sites
+from ppl_models.zie.batches import Rows
+from ppl_models.zie.likelihoods import Multinomial
+from ppl_models.zie.programs import Program
+from ppl_models.zie.schema import Schema
+
+if TYPE_CHECKING:
+    from ppl_models.zie.model import ZIE
+
+Data = Interactions | Corpus
+_PREDICTIVE_DRAWS = 32
+
+
+@storage.storable
+@dataclass(frozen=True, eq=False, repr=False)
+class ZIEFit:
+    """What `ZIE.fit` returns. After `SVI` or `NUTS`, probabilities are averaged over 32 draws.
+
+    Attributes:
+        history: the loss, and the validation log-likelihood per row, at each check.
+        stop_reason: why the fit ended. It starts with "converged", "max_steps" or "finished".
+        prior_scales: by site, the scales of the normal priors that were not given and had to be chosen.
+    """
+
+    model: "ZIE"
+    method: Method
+    seed: int
+    history: pd.DataFrame
+    stop_reason: str
+    prior_scales: dict[str, float]
+    _schema: Schema
+    _posterior: Posterior
+    _dims: dict[str, tuple[str, ...]]
+
+    def __repr__(self) -> str:
+        scales = ", ".join(f"{site} {scale:.2g}" for site, scale in self.prior_scales.items())
+        return (
+            f"ZIEFit({len(self.items):,} items, dim {self.model.dim}, {self.method!r}; {self.stop_reason}"
+            + (f"; prior scales: {scales})" if scales else ")")
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return storage.state(self)
+
+    @property
+    def items(self) -> pd.Index:
+        return self._schema.items
+
+    @property
+    def covariates(self) -> list[str]:
+        """The names of the exposure model's encoded covariates."""
+        return self._schema.covariates
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        """The items' context vectors, which the paper uses for similarity."""
+        return Vectors(self.items, self._posterior.point["context"])
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Each site's point estimate: a number, a labelled Series or DataFrame, or else an array."""
+        labelled: dict[str, Any] = {}
+        for site, value in self._posterior.point.items():
+            axes = [self._axes[dim] for dim in self._dims.get(site, ())]
+            kind = {1: pd.Series, 2: pd.DataFrame}.get(len(axes))
+            labelled[site] = kind(value, *axes, copy=True) if kind else value.copy() if value.ndim else float(value)
+        return labelled
+
+    def log_prob(self, data: Data) -> pd.DataFrame | pd.Series:
+        """log p(x | the row's other items, covariates) for each cell, NaN where it is masked.
+
+        For a corpus, a Series: each document's sum over its positions, with zeros weighted as in training.
+        """
+        if isinstance(data, Corpus):
+            return self.score(data).by_row["all"].rename("log_prob")
+        return self._frame(data, ("observed",), lambda observed: observed, hide_masked=True)
+
+    def predict(self, data: Data) -> pd.DataFrame:
+        """P(x > 0 | the row's other items, covariates) for each cell. A corpus has a row for each token."""
+        return self._frame(data, ("positive",), np.exp, hide_masked=False)
+
+    def exposure(self, data: Data) -> pd.DataFrame:
+        """P(exposed | x, the row's other items, covariates) for each cell. It is 1 where x > 0."""
+        return 1 - self._frame(data, ("unexposed_zero", "observed"), _hidden_share, hide_masked=True)
+
+    def why_zero(self, data: Interactions, row: Hashable) -> pd.DataFrame:
+        """For each item that `row` lacks: the probability that it was never exposed, and that it would
+        have been non-zero if it had been. Items that the row most likely missed by chance come first.
+        """
+        one = data.select([row])
+        rows = self._read(one)
+        _, (hidden, observed, positive) = next(self._evaluate(rows, ("hidden", "observed", "positive")))
+        if_exposed = np.exp(positive[0]) / np.maximum(-np.expm1(hidden[0]), 1e-37)
+        columns = {"never_exposed": _hidden_share(hidden, observed)[0], "nonzero_if_exposed": if_exposed.clip(0, 1)}
+        table = pd.DataFrame(columns, self.items)[(rows.values + rows.mask).toarray()[0] == 0]
+        return table.sort_values("nonzero_if_exposed", ascending=False, kind="stable")
+
+    def score(self, data: Data) -> Score:
+        """Mean held-out log-likelihoods with their standard errors. No dense table of the data is built."""
+        rows = self._read(data)
+        if isinstance(data, Corpus):
+            by_row, bound_holds = self._score_text(data, rows)
+            return _score(by_row, len(rows), data.n_tokens, bound_holds)
+        sums = np.zeros((2, len(rows)))
+        for part, (observed, positive) in self._evaluate(rows, ("observed", "positive")):
+            observed[rows.mask[part].nonzero()] = 0
+            i, j = rows.values[part].nonzero()
+            sums[0, part] = observed.sum(axis=1, dtype=float)
+            sums[1, part] = np.bincount(i, observed[i, j] - positive[i, j], len(observed))
+        n_cells = len(self.items) - np.diff(rows.mask.indptr)
+        by_row = pd.DataFrame({"all": sums[0], "n_all": n_cells, "nonzero": sums[1], "n_nonzero": rows.sizes}, data.rows)
+        return _score(by_row, rows.values.nnz, data.matrix.nnz, None)
+
+    def recommend(self, basket: Any, n: int = 10, covariates: Any = None) -> pd.Series:
+        """The `n` items that a basket lacks with the highest P(x > 0), and those probabilities.
+
+        Args:
+            basket: a list of labels, or a dict of label -> count. For many rows, a list of baskets or
+                `Interactions`; the result is then indexed by (row, item).
+            covariates: a dict for one basket, or a table for many. `Interactions` bring their own.
+                A covariate that is not given takes its training mean.
+        """
+        data, many = self._as_rows(basket, covariates)
+        rows = self._schema.align(data, self._schema.encode_partly(data.covariates))
+        found: list[tuple[np.ndarray, np.ndarray]] = []
+        for part, (positive,) in self._evaluate(rows, ("positive",)):
+            positive[rows.values[part].nonzero()] = -np.inf
+            found += [(best := largest(scores, n), np.exp(scores[best])) for scores in positive]
+        items, probabilities = (np.concatenate([np.empty(0, int), *(x[k] for x in found)]) for k in (0, 1))
+        index = self.items[items]
+        if many:
+            owners = data.rows.repeat([len(best) for best, _ in found])
+            index = pd.MultiIndex.from_arrays([owners, index], names=[owners.name or "row", index.name or "item"])
+        return pd.Series(probabilities, index, name="probability")
+
+    def exposure_effects(self, prob: float = 0.9) -> pd.DataFrame:
+        """By (item, covariate), the change in the log-odds of exposure for one standard deviation or level.
+
+        With draws there is also a central interval of probability `prob`. The objective is a
+        pseudo-likelihood, so it does not have the usual calibration.
+        """
+        if self._dims.get("exposure_weights") != ("item", "covariate"):
+            raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
+        index = pd.MultiIndex.from_product([self.items, self.covariates], names=["item", "covariate"])
+        table = pd.DataFrame({"effect": self._posterior.point["exposure_weights"].ravel()}, index)
+        if self._posterior.shape != (1, 1):
+            draws = self._posterior.stack("exposure_weights").reshape(-1, len(table))
+            table["lower"], table["upper"] = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+        return table
+
+    def exposure_by_item(self, data: Interactions) -> pd.DataFrame:
+        """Each item's share of non-zero rows in `data`, beside its mean prior probability of exposure."""
+        rows, total = self._read(data), np.zeros(len(self.items))
+        for _, (hidden,) in self._evaluate(rows, ("hidden",)):
+            total += -np.expm1(hidden).sum(axis=0, dtype=float)
+        recorded = len(rows) - np.bincount(rows.mask.indices, minlength=len(total))
+        frequency = np.bincount(rows.values.indices, minlength=len(total)) / np.maximum(recorded, 1)
+        return pd.DataFrame({"frequency": frequency, "exposure": total / len(rows)}, self.items)
+
+    def to_arviz(self, items: Iterable[Hashable] | None = None) -> Any:
+        """The draws of what a rotation of the vectors leaves alone. A point estimate is one draw.
+
+        That is every site but the vectors, and the `similarity` of each pair of `items`, which default to the
+        five most frequent. The objective is a pseudo-likelihood, so intervals lack their usual calibration.
+        """
+        posterior = self._posterior
+        chosen = largest(self._schema.frequency, 5) if items is None else locate(self.items, items, "item")
+        pairs, cosines = similarity_draws(posterior.values("context"), self.items, chosen)
+        variables = {site: posterior.stack(site) for site in posterior.point if site not in VECTORS}
+        variables = {site: value for site, value in variables.items() if value.size}
+        variables["similarity"] = np.reshape(cosines, (*posterior.shape, len(pairs)))
+        coords = {**self._axes, "pair": pairs}
+        dims = {site: list(dims) for site, dims in self._dims.items()} | {"similarity": ["pair"]}
+        groups = {"posterior": variables, "sample_stats": posterior.stats}
+        return to_arviz(groups, coords, dims, {"method": type(self.method).__name__})
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write one file that `ppl.load` opens. It holds labels and parameters, and none of the rows."""
+        storage.write(self, path)
+
+    def _check_parts(self) -> None:
+        """Parts that were handed back to a loaded fit must have the parameters that it was fitted with."""
+        dims = {site: param.dims for site, param in sites(self.model).items()}
+        if dims != self._dims:
+            raise ValueError(f"The fit has the sites {self._dims}, and these parts {dims}. Pass the ones it used.")
+
+    @cached_property
+    def _program(self) -> Program:
+        return assemble(self.model, self._schema)
+
+    @property
+    def _text_objective(self) -> Any:
+        """What, beside the vocabulary, decides the meaning of a score on text."""
+        if self._schema.window is None:
+            return None
+        return self.model.likelihood if isinstance(self.model.likelihood, Multinomial) else self._program.zero_weight
+
+    @property
+    def _axes(self) -> dict[str, pd.Index]:
+        return {"item": self.items, "covariate": pd.Index(self.covariates), "dim": pd.RangeIndex(self.model.dim)}
+
+    def _read(self, data: Data) -> Rows:
+        program, rows = self._program, self._schema.read(data)
+        if isinstance(data, Interactions):
+            check_rows(program, rows, data.rows, self.items)
+        return rows
+
+    def _evaluate(self, rows: Rows, names: tuple[str, ...] | None) -> Iterator[tuple[slice, list[np.ndarray]]]:
+        likelihood, n_rivals = self.model.likelihood, 0
+        if isinstance(likelihood, Multinomial):
+            if names is not None:
+                raise ValueError("`Multinomial()` gives a bound, and no probability for each word. Use `Bernoulli()`.")
+            n_rivals = likelihood.candidates - 1
+        draws = self._posterior.thinned(_PREDICTIVE_DRAWS)
+        return predictive.log_probabilities(self._program, draws, rows, names, n_rivals)
+
+    def _frame(self, data: Data, names: tuple[str, ...], combine: Any, hide_masked: bool) -> pd.DataFrame:
+        rows = self._read(data)
+        check_dense(rows.values.shape, "`score` and `recommend` work at any size; or pass fewer rows at a time.")
+        table = np.empty(rows.values.shape)
+        for part, quantities in self._evaluate(rows, names):
+            table[part] = combine(*quantities)
+        if hide_masked:
+            table[rows.mask.nonzero()] = np.nan
+        if rows.windows is None:
+            return pd.DataFrame(table, data.rows, self.items)  # type: ignore[union-attr]
+        owners = data.ids.repeat(np.diff(rows.windows.offsets))  # type: ignore[union-attr]
+        index = pd.MultiIndex.from_arrays([owners, self.items[rows.windows.tokens]], names=["document", "word"])
+        return pd.DataFrame(table, index, self.items)
+
+    def _score_text(self, corpus: Corpus, rows: Rows) -> tuple[pd.DataFrame, float | None]:
+        assert rows.windows is not None
+        total, own, holds = np.zeros((3, len(rows)))
+        is_bound = isinstance(self.model.likelihood, Multinomial)
+        for part, results in self._evaluate(rows, None if is_bound else ("observed",)):
+            if is_bound:
+                total[part], own[part], holds[part] = results[0], results[0], np.exp(results[1])
+            else:
+                own[part] = results[0][rows.values[part].nonzero()]
+                total[part] = own[part] + self._program.zero_weight * (results[0].sum(axis=1) - own[part])
+        lengths = np.diff(rows.windows.offsets)
+        document = np.repeat(np.arange(len(corpus)), lengths)
+        total, own = (np.where(lengths, np.bincount(document, x, len(corpus)), np.nan) for x in (total, own))
+        by_row = pd.DataFrame({"all": total, "n_all": lengths.clip(0, 1), "nonzero": own, "n_nonzero": lengths}, corpus.ids)
+        return by_row, float(holds.sum() / max(len(rows), 1)) if is_bound else None
+
+    def _as_rows(self, basket: Any, covariates: Any) -> tuple[Interactions, bool]:
+        if isinstance(basket, Interactions):
+            data, many = basket, True
+            if covariates is not None:
+                data = Interactions(data.matrix, data.rows, data.items, covariates, mask=data.mask)
+        else:
+            if isinstance(basket, str) or not isinstance(basket, Iterable):
+                raise TypeError(f"`basket` is a list of labels: write `[{basket!r}]`.")
+            basket = basket if isinstance(basket, Mapping | Set) else list(basket)
+            members = basket.values() if isinstance(basket, Mapping) else basket
+            many = any(isinstance(member, list | Set | Mapping | np.ndarray) for member in members)
+            if not many and covariates is not None:
+                covariates = covariates.reset_index(drop=True) if isinstance(covariates, pd.DataFrame) else pd.DataFrame([dict(covariates)])
+            data = Interactions.from_baskets(basket if many else [basket], covariates)
+            locate(self.items, data.items, "item")
+        if covariates is not None and not many:
+            require_columns(pd.DataFrame(columns=self._schema.encoding.sources), data.covariates, "the fit's covariates")
+        return data, many
+
+
+def _score(by_row: pd.DataFrame, scored: int, total: int, bound_holds: float | None) -> Score:
+    return Score(**summarise(by_row), n_scored=scored, n_unknown=total - scored, bound_holds=bound_holds, by_row=by_row)
+
+
+def _hidden_share(hidden: np.ndarray, observed: np.ndarray) -> np.ndarray:
+    return np.exp(np.minimum(hidden - observed, 0))

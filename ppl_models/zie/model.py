@@ -1,0 +1,142 @@
+"""The description of a zero-inflated embedding."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
+from typing import Any, Self
+
+import numpyro.distributions as dist
+import pandas as pd
+
+from ppl_inference.methods import EM, MAP, NUTS, SVI
+from ppl_inference.settings import check_choice, check_count, check_method, check_positive
+from ppl_models.data.corpus import Corpus
+from ppl_models.data.interactions import Interactions
+from ppl_models.errors import DataError
+from ppl_models.params import Prior, check_priors
+from ppl_models.storage import storable
+from ppl_models.zie import training
+from ppl_models.zie.assembly import assemble, check_rows, sites
+from ppl_models.zie.batches import Rows
+from ppl_models.zie.contexts import POOLING
+from ppl_models.zie.exposure import Always, Covariates, Exposure
+from ppl_models.zie.fit import ZIEFit
+from ppl_models.zie.likelihoods import Bernoulli, Likelihood, Multinomial, Poisson
+from ppl_models.zie.schema import Schema
+
+
+@storable
+@dataclass(frozen=True)
+class ZIE:
+    """A zero-inflated embedding: each item's value given the rest of its row, if it was exposed at all.
+
+        eta[i, j] = intercept[j] + embedding[j] . pool(context vectors of the row's other items)
+        exposed[i, j] ~ Bernoulli(exposure model)
+        x[i, j] ~ likelihood(eta[i, j]) if exposed[i, j], else 0
+
+    Args:
+        dim: length of the vectors.
+        likelihood: the default is `Poisson()` for a matrix and `Bernoulli()` for a corpus.
+        exposure: `Covariates()`, `PerItem()`, `Always()` or your own.
+        priors: by site name. The scales of "embedding", "context" and "exposure_weights" are chosen on
+            validation rows, unless their priors are given here.
+        zero_weight: the weight of a zero in training. The default is 1 for a matrix. For a corpus it is
+            5 / vocabulary size, and applies to the score as well.
+        pooling: the sum of context vectors is divided by 1 ("sum"), by their number ("mean"), or by its
+            square root ("sqrt").
+        log_counts: weigh a context item by log2(1 + x) and not by x.
+        intercept: give each item an intercept in eta.
+        window: for a corpus, the context words on each side.
+        zero_samples: how many items' zeros a training batch uses. The default is all of up to 2,000 items,
+            and otherwise 512 for a matrix and 128 for a corpus. The objective stays unbiased.
+    """
+
+    dim: int = 32
+    likelihood: Likelihood | Multinomial | None = None
+    exposure: Exposure | Always = field(default_factory=Covariates)
+    priors: Mapping[str, Prior] = field(default_factory=dict)
+    zero_weight: float | None = None
+    _: KW_ONLY
+    pooling: str = "sqrt"
+    log_counts: bool = True
+    intercept: bool = True
+    window: int = 2
+    zero_samples: int | None = None
+
+    def __post_init__(self) -> None:
+        check_count("dim", self.dim)
+        check_count("window", self.window)
+        check_choice("pooling", self.pooling, POOLING)
+        if self.zero_weight is not None:
+            check_positive("zero_weight", self.zero_weight)
+            if isinstance(self.likelihood, Multinomial):
+                raise ValueError("`Multinomial()` has no zeros to weigh. Leave `zero_weight` out.")
+        if self.zero_samples is not None:
+            check_count("zero_samples", self.zero_samples)
+        object.__setattr__(self, "priors", dict(self.priors or {}))
+        check_priors(self.priors, list(sites(self)))
+
+    @classmethod
+    def paper(cls, dim: int, likelihood: Any, exposure: Any, zero_weight: float | None = None) -> Self:
+        """Liu and Blei's settings: unit priors, mean pooling of raw counts, no intercept in eta, window 1."""
+        if isinstance(exposure, Covariates):
+            exposure = replace(exposure, row_size=False)
+        model = cls(dim, likelihood, exposure, {}, zero_weight, pooling="mean", log_counts=False, intercept=False)
+        free = [site for group in training.free_sites(model).values() for site in group]
+        return replace(model, priors=dict.fromkeys(free, dist.Normal(0.0, 1.0)), window=1)
+
+    def fit(
+        self,
+        data: Interactions | Corpus,
+        method: MAP | EM | SVI | NUTS | None = None,
+        seed: int = 0,
+        *,
+        init: ZIEFit | None = None,
+    ) -> ZIEFit:
+        """Fit by `method`, which defaults to `MAP()`.
+
+        `init` is an earlier fit to start from, whose prior scales are kept. It may have had other items,
+        covariates, likelihood or exposure.
+        """
+        method = MAP() if method is None else method
+        check_method(self, method, MAP, EM, SVI, NUTS)
+        check_count("seed", seed, least=0)
+        model, schema, rows = self._bind(data)
+        if isinstance(model.likelihood, Multinomial):
+            check_method(model.likelihood, method, MAP, SVI)
+        result = training.run(model, schema, rows, method, seed, init)
+        return ZIEFit(
+            model,
+            method,
+            int(seed),
+            pd.DataFrame(result.history),
+            result.stop_reason,
+            training.site_scales(model, result.scales),
+            schema,
+            result.posterior,
+            {site: param.dims for site, param in sites(model).items()},
+        )
+
+    def program(self, data: Interactions | Corpus) -> tuple[Callable[..., None], tuple[Any, ...]]:
+        """The plain NumPyro program with its enumerated indicator, and its arguments for all of `data`.
+
+        Called with no argument it samples only the parameters, which is what an autoguide should be built on.
+        Scales that `fit` would choose stay at their first guesses.
+        """
+        model, schema, rows = self._bind(data)
+        program = assemble(model, schema)
+        priors = training.priors_at(model, training.first_scales(model, program, schema))
+        return partial(program, priors), (training.whole_batch(program, rows),)
+
+    def _bind(self, data: Interactions | Corpus) -> tuple[Self, Schema, Rows]:
+        default = Bernoulli() if isinstance(data, Corpus) else Poisson()
+        model = replace(self, likelihood=self.likelihood or default)
+        schema = Schema.learn(data, model.exposure, model.window)
+        if isinstance(model.likelihood, Multinomial):
+            if not isinstance(data, Corpus):
+                raise DataError("`Multinomial()` is for a Corpus. For a matrix, use `Poisson()` or `Bernoulli()`.")
+            if model.likelihood.candidates > len(schema.items):
+                raise DataError(f"There are only {len(schema.items)} words. Lower `Multinomial(candidates=...)`.")
+        rows = schema.read(data)
+        check_rows(assemble(model, schema), rows, data.ids if isinstance(data, Corpus) else data.rows, schema.items)
+        return model, schema, rows

@@ -1,0 +1,91 @@
+"""What a fit remembers of its training data, so that new data is read in the same way."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_models.data.corpus import Corpus, known_words, token_covariates, windows
+from ppl_models.data.covariates import Encoding
+from ppl_models.data.interactions import Interactions
+from ppl_models.data.tables import require_columns
+from ppl_models.errors import DataError, report, some
+from ppl_models.storage import storable
+from ppl_models.zie.batches import Rows
+
+ROW_SIZE = "log row size"
+
+
+@storable
+@dataclass(frozen=True, eq=False)
+class Schema:
+    items: pd.Index
+    frequency: np.ndarray  # the share of training rows in which each item is non-zero
+    encoding: Encoding
+    typical: np.ndarray  # the training mean of the encoded covariates
+    mean_size: float  # items in a context, on average
+    size_centre: float | None  # the mean of log(1 + row size), where that is a covariate
+    window: int | None  # None for a matrix
+
+    @classmethod
+    def learn(cls, data: Interactions | Corpus, exposure: Any, window: int) -> Self:
+        columns = getattr(exposure, "columns", None)
+        if isinstance(data, Corpus):
+            table = token_covariates(data, [name for name in columns or () if name in data.metadata])
+            items, counts, n_rows = data.vocabulary, data.counts.to_numpy(), data.n_tokens
+            mean_size, centre = 2.0 * window, None
+        elif isinstance(data, Interactions):
+            table, items, sizes = data.covariates, data.items, np.diff(data.matrix.indptr)
+            counts = np.bincount(data.matrix.indices, minlength=len(items))
+            n_rows = np.maximum(len(data) - np.bincount(data.mask.indices, minlength=len(items)), 1)
+            mean_size = float(sizes.sum() / max(len(data), 1))
+            centre = float(np.log1p(sizes).sum() / max(len(data), 1)) if getattr(exposure, "row_size", 0) else None
+        else:
+            raise DataError(
+                f"Expected Interactions or a Corpus, not {type(data).__name__}. "
+                "Wrap a matrix or a wide table in `ppl.Interactions(...)`."
+            )
+        if np.count_nonzero(counts) < 2:
+            raise DataError("There is nothing to train on: at least two items need a non-zero value.")
+        if columns is not None:
+            require_columns(table, columns, "the covariates")
+            table = table[list(columns)]
+        encoding = Encoding.learn(table, fill_gaps=getattr(exposure, "missing", None) == "indicator")
+        typical = encoding.encode(table).mean(axis=0, dtype=float)
+        is_text = isinstance(data, Corpus)
+        return cls(items, counts / n_rows, encoding, typical, mean_size, centre, window if is_text else None)
+
+    @property
+    def covariates(self) -> list[str]:
+        return self.encoding.names + [ROW_SIZE] * (self.size_centre is not None)
+
+    def read(self, data: Interactions | Corpus) -> Rows:
+        """Number the data's items as the training data's were. Unknown ones are reported and left out."""
+        if self.window is None:
+            if not isinstance(data, Interactions):
+                raise DataError(f"This model was fitted to Interactions, and cannot read {type(data).__name__}.")
+            return self.align(data, self.encoding.encode(data.covariates))
+        corpus = known_words(data, self.items)  # type: ignore[arg-type]
+        text, shape = windows(corpus, self.window), (corpus.n_tokens, len(self.items))
+        one_hot = sparse.csr_array((np.ones(shape[0], np.float32), text.tokens, np.arange(shape[0] + 1)), shape)
+        table = token_covariates(corpus, [name for name in self.encoding.sources if name in corpus.metadata])
+        return Rows(one_hot, sparse.csr_array(shape), self.encoding.encode(table), text)
+
+    def align(self, data: Interactions, covariates: np.ndarray) -> Rows:
+        position = self.items.get_indexer(data.items)
+        known = np.flatnonzero(position >= 0)
+        if len(data.items) and not len(known):
+            raise DataError(f"None of the items {some(data.items)} is among the fit's: {some(self.items)}.")
+        if len(known) < len(position):
+            report(f"Items that the fit has not seen are left out: {some(data.items[position < 0])}.")
+        reorder = sparse.csr_array((np.ones(len(known)), (known, position[known])), (len(position), len(self.items)))
+        return Rows(data.matrix @ reorder, data.mask @ reorder, covariates)
+
+    def encode_partly(self, table: pd.DataFrame) -> np.ndarray:
+        """Encode the covariates that `table` has. The others take their training means."""
+        encoded, names = np.tile(self.typical, (len(table), 1)).astype(np.float32), pd.Index(self.encoding.names)
+        given = Encoding(tuple(c for c in self.encoding.columns if c.name in table), self.encoding.fill_gaps)
+        encoded[:, names.isin(given.names)] = given.encode(table)
+        return encoded
