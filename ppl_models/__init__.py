@@ -8,9 +8,13 @@ from importlib.metadata import version
 from ppl_inference.annealing import Annealing
 from ppl_inference.gibbs import CollapsedGibbs
 from ppl_inference.methods import EM, MAP, NUTS, SVI, Gibbs
+from ppl_models import plots
 from ppl_models.comparison import compare
+from ppl_models.data import datasets
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
+from ppl_models.data.readers import read_corpus, read_interactions
+from ppl_models.data.simulate import simulate_corpus, simulate_interactions
 from ppl_models.errors import DataError, DataWarning
 from ppl_models.loading import load
 from ppl_models.mmsg.blend import Blend
@@ -21,3 +25,40 @@ from ppl_models.zie.likelihoods import Bernoulli, Binomial, Multinomial, Negativ
 from ppl_models.zie.model import ZIE
 
 __version__ = version("ppl-models")
+
+__all__ = [
+    "EM",
+    "MAP",
+    "MMSG",
+    "NUTS",
+    "SVI",
+    "ZIE",
+    "Always",
+    "Annealing",
+    "Bernoulli",
+    "Binomial",
+    "Blend",
+    "CollapsedGibbs",
+    "Corpus",
+    "Covariates",
+    "DataError",
+    "DataWarning",
+    "Gibbs",
+    "Interactions",
+    "MMSGTopicModel",
+    "Multinomial",
+    "NegativeBinomial",
+    "Param",
+    "PerItem",
+    "Poisson",
+    "SkipGram",
+    "SkipGramTopicModel",
+    "compare",
+    "datasets",
+    "load",
+    "plots",
+    "read_corpus",
+    "read_interactions",
+    "simulate_corpus",
+    "simulate_interactions",
+]

@@ -6,16 +6,21 @@ from typing import Any
 import pandas as pd
 
 from ppl_models.errors import DataError
+from ppl_models.labels import as_index
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.scores import ratio, summarise
 from ppl_models.zie.fit import ZIEFit
 
 
-def compare(fits: Mapping[Hashable, Any], test: Any) -> pd.DataFrame:
+def compare(fits: Mapping[Hashable, Any], test: Any, *, baseline: bool = True, **options: Any) -> pd.DataFrame:
     """Each fit's `score` on `test`, best first.
 
     `difference` is the gap in log-likelihood to the best fit. Its standard error pairs the fits row by row,
     or document by document, so it is usually far smaller than that of either score.
+
+    Args:
+        baseline: add a row for predicting from training frequencies alone, named "popularity" or "frequency".
+        options: passed on to `score`.
     """
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("`fits` must be a dict of name -> fit, with at least one fit.")
@@ -25,8 +30,10 @@ def compare(fits: Mapping[Hashable, Any], test: Any) -> pd.DataFrame:
             "These fits do not score the same events. Compare fits of one family, trained on the same items "
             "or vocabulary. Skip-gram fits must share a window, and ZIE fits on text a zero weight."
         )
-    by_row = {name: fit.score(test).by_row for name, fit in fits.items()}
-    table = pd.DataFrame([summarise(rows) for rows in by_row.values()], pd.Index(by_row, tupleize_cols=False))
+    by_row = {name: fit.score(test, **options).by_row for name, fit in fits.items()}
+    if baseline:
+        by_row = next(iter(fits.values()))._baselines(test, **options) | by_row
+    table = pd.DataFrame([summarise(rows) for rows in by_row.values()], as_index(by_row))
     main = table.columns[0]
     table = table.sort_values(main, ascending=False, kind="stable")
     best = by_row[table.index[0]]

@@ -10,6 +10,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax.tree_util import Partial
 
+from ppl_inference.svi import Start
 from ppl_models.errors import some
 from ppl_models.storage import FAMILIES, Missing
 
@@ -67,6 +68,22 @@ def as_arguments(priors: Mapping[str, Prior]) -> dict[str, Any]:
         else Partial(lambda prior=prior: prior if isinstance(prior, dist.Distribution) else prior())
         for site, prior in priors.items()
     }
+
+
+def near_priors(start: Start, priors: Mapping[str, Prior]) -> Start:
+    """Move each starting value to within two standard deviations of its prior's mean, where those are known.
+
+    From further out, early stopping could end the fit before a firm prior had had its say.
+    """
+    values = dict(start.values)
+    for site, prior in priors.items():
+        if isinstance(prior, dist.Distribution) and type(prior) in FAMILIES.values() and not prior.event_shape:
+            mean, reach = np.asarray(prior.mean), 2 * np.sqrt(prior.variance)
+            _broadcast(site, prior, start.noise[site].shape)
+            if np.isfinite(mean + reach).all():
+                value = values.get(site, mean + start.noise[site])
+                values[site] = np.clip(value, mean - reach, mean + reach).astype(np.float32)
+    return start._replace(values=values)
 
 
 def sample_sites(priors: Mapping[str, Prior], shapes: Shapes) -> dict[str, jax.Array]:

@@ -85,8 +85,7 @@ def read(path: str | os.PathLike[str]) -> Any:
                 f"{path} is not a whole ppl-models fit ({error}). Copy it again, or save the fit anew."
             ) from error
     raise DataError(
-        f"{path} is in format version {header['version']}, and this release reads up to {VERSION}. "
-        "Upgrade ppl-models."
+        f"{path} is in format version {header['version']}, and this release reads up to {VERSION}. Upgrade ppl-models."
     )
 
 

@@ -97,9 +97,7 @@ class Vectors:
         return pd.Series(cosines[best], self.labels[best], name="cosine")
 
 
-def similarity_draws(
-    draws: Iterable[np.ndarray], labels: pd.Index, chosen: np.ndarray
-) -> tuple[list[str], np.ndarray]:
+def similarity_draws(draws: Iterable[np.ndarray], labels: pd.Index, chosen: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The name of each pair of the chosen positions, and its cosine in each draw: (draws, pairs)."""
     pairs = np.array(list(combinations(chosen, 2)), int).reshape(-1, 2)
     cosines = [unit(draw[pairs]).prod(axis=1).sum(axis=-1) for draw in draws]

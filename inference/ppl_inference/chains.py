@@ -80,7 +80,9 @@ class Chain:
         if experts is None:
             change, moves, accepted = exact_sweep(*shared)
         else:
-            change, moves, accepted = alias_sweep(*shared, experts, build_alias(target.alpha), target.by_word, proposals)
+            change, moves, accepted = alias_sweep(
+                *shared, experts, build_alias(target.alpha), target.by_word, proposals
+            )
         if self.counts.totals.max() >= MAX_COUNT and self.counts.contexts.max() >= MAX_COUNT:
             raise OverflowError(f"A word is in one topic {MAX_COUNT:,} times. Drop stop words, or add topics.")
         self.log_joint += change

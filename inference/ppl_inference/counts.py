@@ -70,9 +70,7 @@ def add_token(counts: Counts, word: int, words: np.ndarray, size: int, topic: in
 
 
 @inner
-def log_conditional(
-    counts: Counts, word: int, words: np.ndarray, pseudo: np.ndarray, size: int, topic: int
-) -> float:
+def log_conditional(counts: Counts, word: int, words: np.ndarray, pseudo: np.ndarray, size: int, topic: int) -> float:
     """The log of the module's formula for one topic, in float64."""
     result, product = 0.0, counts.inputs[word, topic] + counts.alpha[topic]
     for c in range(size):

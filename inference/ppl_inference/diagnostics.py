@@ -7,10 +7,7 @@ import numpy as np
 
 
 def to_arviz(
-    groups: dict[str, dict[str, np.ndarray]],
-    coords: dict[str, Any],
-    dims: dict[str, list[str]],
-    attrs: dict[str, str],
+    groups: dict[str, dict[str, np.ndarray]], coords: dict[str, Any], dims: dict[str, list[str]], attrs: dict[str, str]
 ) -> Any:
     """An `InferenceData` (ArviZ 0.23) or a `DataTree` (1.x) from (chain, draw, ...) arrays by group."""
     with warnings.catch_warnings():

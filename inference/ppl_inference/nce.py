@@ -16,7 +16,7 @@ from scipy import sparse
 
 _ROW_BATCH_CELLS = 2**23
 _PAIR_BATCH = 8192
-_NOISE_DRAWS = 128  # noise words that a batch's pairs share
+_GROUP = 64  # pairs that share their noise words, which makes the work a matrix product
 
 
 class RowBatch(NamedTuple):
@@ -25,12 +25,11 @@ class RowBatch(NamedTuple):
 
 
 class PairBatch(NamedTuple):
-    inputs: Any  # (pairs,)
-    words: Any  # (pairs,)
-    noise: Any  # (draws,)
+    inputs: Any  # (groups, pairs in a group)
+    words: Any  # likewise
+    noise: Any  # (groups, k)
     log_noise: Any  # (n_words,) log(k q(word)), for k noise words to each pair
     weight: Any  # pairs of the table that one of the batch stands for
-    noise_weight: Any  # k / draws
 
 
 def softmax_objective(p: Mapping[str, jax.Array], batch: RowBatch) -> jax.Array:
@@ -42,9 +41,9 @@ def nce_objective(p: Mapping[str, jax.Array], batch: PairBatch) -> jax.Array:
     """Tell each true word from k noise words. Subtracting log(k q) is what makes the scores probabilities."""
     vectors, shift = p["input"][batch.inputs], p["log_normaliser"][batch.inputs]
     offset = p["bias"] - batch.log_noise
-    true = jnp.sum(vectors * p["output"][batch.words], axis=1) + offset[batch.words] - shift
-    noise = vectors @ p["output"][batch.noise].T + offset[batch.noise] - shift[:, None]
-    return batch.weight * (log_sigmoid(true).sum() + batch.noise_weight * log_sigmoid(-noise).sum())
+    true = jnp.sum(vectors * p["output"][batch.words], axis=-1) + offset[batch.words] - shift
+    noise = vectors @ p["output"][batch.noise].mT + offset[batch.noise][:, None] - shift[..., None]
+    return batch.weight * (log_sigmoid(true).sum() + log_sigmoid(-noise).sum())
 
 
 def softmax_is_cheaper(table: sparse.csr_array) -> bool:
@@ -71,16 +70,18 @@ def pair_batches(
     table: sparse.csr_array, size: int | None, noise_words: int, rng: np.random.Generator
 ) -> tuple[Iterator[PairBatch], int]:
     """Endless (input, word) pairs drawn by their counts, and the number of batches in a pass."""
-    size, cumulative = size or _PAIR_BATCH, np.cumsum(table.data, dtype=float)
+    groups, cumulative = math.ceil((size or _PAIR_BATCH) / _GROUP), np.cumsum(table.data, dtype=float)
+    size = groups * _GROUP
     inputs = np.repeat(np.arange(table.shape[0], dtype=np.int32), np.diff(table.indptr))
     q = (table.sum(axis=0, dtype=float) + 1) ** 0.75
     q /= q.sum()
-    constants = np.log(noise_words * q), cumulative[-1] / size, noise_words / _NOISE_DRAWS
+    constants = np.log(noise_words * q), cumulative[-1] / size
 
     def batches() -> Iterator[PairBatch]:
         while True:
-            at = np.searchsorted(cumulative, _strata(size, rng) * cumulative[-1], side="right")
-            noise = np.searchsorted(np.cumsum(q)[:-1], _strata(_NOISE_DRAWS, rng), side="right")
+            at = np.searchsorted(cumulative, _strata(size, rng) * cumulative[-1], side="right").reshape(groups, -1)
+            noise = np.searchsorted(np.cumsum(q)[:-1], _strata(groups * noise_words, rng), side="right")
+            noise = rng.permutation(noise).reshape(groups, -1)
             words = table.indices[at].astype(np.int32)
             yield PairBatch(inputs[at], words, noise.astype(np.int32), *map(np.float32, constants))
 

@@ -24,7 +24,7 @@ def sample(
         num_warmup=method.warmup,
         num_samples=method.draws,
         num_chains=method.chains,
-        chain_method="sequential",
+        chain_method="vectorized",
         progress_bar=wanted(method.progress),
     )
 

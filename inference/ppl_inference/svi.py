@@ -84,9 +84,7 @@ class Engine:
     def _init(self, seed: int, priors: Any, start: Start) -> SVIState:
         return self._build(priors, seed, strategy=init_to_start(start=start))[2]
 
-    def _advance(
-        self, state: SVIState, priors: Any, batches: Any, rate: float, steps: int
-    ) -> tuple[SVIState, Info]:
+    def _advance(self, state: SVIState, priors: Any, batches: Any, rate: float, steps: int) -> tuple[SVIState, Info]:
         """Step through the first `steps` of the stacked batches."""
         svi, _, _ = self._build(priors, rate=rate)
 

@@ -125,9 +125,7 @@ def _maximum(scores: np.ndarray) -> np.int32:
 
 
 @vectorised
-def _envelope(
-    scores: np.ndarray, top: np.int32, power: np.float32, weights: np.ndarray, blocks: np.ndarray
-) -> float:
+def _envelope(scores: np.ndarray, top: np.int32, power: np.float32, weights: np.ndarray, blocks: np.ndarray) -> float:
     """Write the tempered weights and their sum in each block; return their total."""
     for k in range(len(scores)):
         weights[k] = rough_exp2(f32(i32(scores[k] - top)) * power)

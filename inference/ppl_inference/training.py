@@ -26,7 +26,7 @@ _LONGEST_CHECK = 200  # steps between checks, which otherwise come once in each 
 _TOLERANCE = 4e-4  # the relative gain that counts as progress
 _SCALE_STEP = 1.5
 _MOST_ROUNDS = 8
-_RACE = 3  # checks that a change of scale gets to prove itself
+_RACE = 60  # steps that a change of scale gets to prove itself
 _SLOWDOWN = 0.2
 
 
@@ -102,6 +102,8 @@ class _Run:
         self.origin = _Position(state, {}, task.scales, -math.inf, ())
         self.call = task.steps_per_call
         self.interval = min(self.call * math.ceil(task.steps_per_pass / self.call), _LONGEST_CHECK)
+        self.race_legs = math.ceil(_RACE / self.interval)
+        self.tolerance = _TOLERANCE * math.sqrt(max(self.interval / 20, 1))  # a long leg must earn more
         self.history: list[Check] = []
         self.step, self.cut_short = 0, False
 
@@ -111,7 +113,7 @@ class _Run:
         while stalls < self.method.patience and self._has_room(here, 1):
             owed = here.steps < self.task.steps_per_pass  # every row must have its turn
             here = self._step(here, here.scales, rate, phase)
-            stalls = 0 if owed or _gains(here, best) else stalls + 1
+            stalls = 0 if owed or _gains(here, best, self.tolerance) else stalls + 1
             if owed or here.score > best.score:
                 best = here
         return best
@@ -123,13 +125,13 @@ class _Run:
         factors = dict.fromkeys(here.scales, 1 / _SCALE_STEP)
         undecided = dict.fromkeys(here.scales, True)  # both directions are still open
         for _ in range(_MOST_ROUNDS):
-            if not factors or not self._has_room(here, _RACE * self.interval):
+            if not factors or not self._has_room(here, self.race_legs * self.interval):
                 break
             winner = control = self._race(here, here.scales)
             for name in list(factors):
                 for factor in (factors[name], 1 / factors[name])[: 1 + undecided[name]]:
                     trial = self._race(here, here.scales | {name: here.scales[name] * factor})
-                    if _gains(trial, control, _TOLERANCE / 2):
+                    if _gains(trial, control, self.tolerance / 2):
                         factors[name], winner = factor, max(winner, trial, key=lambda p: p.score)
                         break
                 else:
@@ -141,7 +143,7 @@ class _Run:
         return here
 
     def _race(self, here: _Position, scales: Scales) -> _Position:
-        for _ in range(_RACE):
+        for _ in range(self.race_legs):
             here = self._step(here, scales, 1.0, "choose scales")
         return here
 
@@ -204,7 +206,7 @@ class _Run:
         self.bar.set_postfix_str(f"{phase}, {score}", refresh=False)
 
 
-def _gains(new: _Position, old: _Position, tolerance: float = _TOLERANCE) -> bool:
+def _gains(new: _Position, old: _Position, tolerance: float) -> bool:
     return new.score > old.score + tolerance * abs(new.score)
 
 

@@ -37,6 +37,7 @@ class Corpus:
         documents: lists of tokens, as a list, a generator, or a dict or Series of id -> tokens.
         metadata: a DataFrame indexed by document id, or columns with one value for each document.
         min_count: words seen fewer times than this are dropped.
+        stop_words: words to drop.
         tags: a tag, such as the part of speech, for each token, laid out as `documents` is. The tag of the
             word before, taken before any word is dropped, becomes each token's covariate.
     """
@@ -50,8 +51,17 @@ class Corpus:
     _starts: np.ndarray  # where each token begins in its document's text
     _token_covariates: pd.DataFrame
 
-    def __init__(self, documents: Any, metadata: Any = None, min_count: int = 1, *, tags: Any = None) -> None:
-        self._read((_from_tokens(*pair) for pair in _by_id(documents)), metadata, min_count, (), tags)
+    def __init__(
+        self,
+        documents: Any,
+        metadata: Any = None,
+        min_count: int = 1,
+        *,
+        stop_words: Iterable[Hashable] | None = None,
+        tags: Any = None,
+    ) -> None:
+        documents = (_from_tokens(*pair) for pair in _by_id(documents))
+        self._read(documents, metadata, min_count, _word_list(stop_words), tags)
 
     @classmethod
     def from_texts(
@@ -67,9 +77,7 @@ class Corpus:
         The default tokeniser lowers case and keeps "don't", "U.S." and "9/11" whole. Nothing is a stop word
         unless it is listed.
         """
-        if isinstance(stop_words, str):
-            raise DataError(f"`stop_words` must be a list of words, not the string {stop_words!r}.")
-        stop = list(() if stop_words is None else stop_words)
+        stop = _word_list(stop_words)
 
         def document(name: Hashable, text: str) -> _Document:
             if not isinstance(text, str):
@@ -219,6 +227,12 @@ def _by_id(documents: Any) -> Iterable[tuple[Hashable, Any]]:
             "For raw text, use `Corpus.from_texts([text, ...])`."
         )
     return documents.items() if isinstance(documents, Mapping | pd.Series) else enumerate(documents)
+
+
+def _word_list(stop_words: Iterable[Any] | None) -> list[Any]:
+    if isinstance(stop_words, str):
+        raise DataError(f"`stop_words` must be a list of words, not the string {stop_words!r}.")
+    return [] if stop_words is None else list(stop_words)
 
 
 def _from_tokens(name: Hashable, tokens: Any) -> _Document:

@@ -37,8 +37,8 @@ class Blend(Predictor):
         return f"Blend({' + '.join(parts)})"
 
     @property
-    def vocabulary(self) -> pd.Index:
-        return self.fits[0].vocabulary
+    def _word_counts(self) -> pd.Series:
+        return self.fits[0]._word_counts
 
     @property
     def window(self) -> int:

@@ -16,12 +16,11 @@ from ppl_inference.training import Result, Task, train
 from ppl_inference.windows import Windows
 from ppl_models.mmsg.programs import TableProgram
 from ppl_models.mmsg.queries import hold_out
-from ppl_models.params import Prior, as_arguments
+from ppl_models.params import Prior, as_arguments, near_priors
 
 SITES = ["input", "output", "bias"]
 OBJECTIVES = ("auto", "softmax", "nce")
-DEFAULT_METHOD = MAP(validation=0, learning_rate=0.05, patience=2)
-_SCALE = 0.3
+_SCALE = 0.2
 _VALIDATION_INPUTS = 1000
 
 
@@ -30,7 +29,15 @@ def vector_priors(given: Mapping[str, Prior], scale: float = _SCALE) -> dict[str
     return {"input": vectors, "output": vectors, "bias": dist.Normal(0.0, 10.0), **given}
 
 
-def fit_vectors(model: Any, text: Windows, topics: np.ndarray, n_topics: int, method: MAP, seed: int) -> Result:
+def fit_vectors(
+    model: Any,
+    text: Windows,
+    topics: np.ndarray,
+    n_topics: int,
+    method: MAP | None,
+    seed: int,
+    progress: bool | None = None,
+) -> tuple[MAP, Result]:
     """`topics` is (chains, n_tokens). The chains' topics are stacked as inputs, and share the outputs."""
 
     def table(part: Windows, tokens: Any) -> sparse.csr_array:
@@ -38,6 +45,9 @@ def fit_vectors(model: Any, text: Windows, topics: np.ndarray, n_topics: int, me
 
     rng, whole = np.random.default_rng(seed), table(text, slice(None))
     exact = model.objective == "softmax" or (model.objective == "auto" and nce.softmax_is_cheaper(whole))
+
+    if method is None:  # NCE's gradients are far noisier, and need shorter steps
+        method = MAP(validation=0, learning_rate=0.05 if exact else 0.01, patience=2, progress=progress)
 
     def batches(counts: sparse.csr_array) -> tuple[Iterator[Any], int]:
         if exact:
@@ -56,7 +66,7 @@ def fit_vectors(model: Any, text: Windows, topics: np.ndarray, n_topics: int, me
     task = Task(
         TableProgram(*whole.shape, model.dim, exact),
         priors=lambda scales: as_arguments(vector_priors({}, scales.get("vectors", _SCALE))) | given,
-        start=Start(start := nce.spectral_start(training, model.dim, rng), start),
+        start=near_priors(Start(start := nce.spectral_start(training, model.dim, rng), start), model.priors),
         batches=stream,
         steps_per_pass=steps,
         validate=validate,
@@ -64,7 +74,7 @@ def fit_vectors(model: Any, text: Windows, topics: np.ndarray, n_topics: int, me
         all_batches=batches(whole)[0] if validate and method.refit else None,
         steps_per_call=int(np.clip(2**22 // (whole.shape[0] * whole.shape[1]), 1, 20)) if exact else 20,
     )
-    return train(task, method, seed)
+    return method, train(task, method, seed)
 
 
 def _validator(held: sparse.csr_array, rng: np.random.Generator) -> Any:

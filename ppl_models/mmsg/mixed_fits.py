@@ -48,9 +48,9 @@ class _MixedFit(Predictor):
     def _mixtures(self) -> Iterator[Mixture]:
         return map(self._mixture, range(self._topics.method.chains))
 
-    @property
-    def vocabulary(self) -> pd.Index:
-        return self._topics.corpus.vocabulary
+    @cached_property
+    def _word_counts(self) -> pd.Series:
+        return self._topics.corpus.counts
 
     @property
     def window(self) -> int:
@@ -60,11 +60,11 @@ class _MixedFit(Predictor):
         """A topic's top words, by "probability" or by "distinctiveness": p log(p / corpus frequency)."""
         (position,) = locate(self._topic_index, [topic], "topic")
         probabilities = np.exp(self._mixture(self._chain(chain)).log_topics[:, position])
-        return rank_words(probabilities, self._topics.corpus.counts, n, by)
+        return rank_words(probabilities, self._word_counts, n, by)
 
     def topics_of(self, word: Hashable, n: int = 5, *, context: Any = None, chain: int = 0) -> pd.DataFrame:
         """The word's `n` likeliest topics, given its context if there is one, and their top words."""
-        mixture, counts = self._mixture(self._chain(chain)), self._topics.corpus.counts
+        mixture, counts = self._mixture(self._chain(chain)), self._word_counts
         query = Queries.from_labels(self.vocabulary, [word], None if context is None else [context])
         posterior = mixture.posterior(query, self._weight(None))[0]
         best = largest(posterior, n)
@@ -73,7 +73,7 @@ class _MixedFit(Predictor):
 
     def token_topics(self, corpus: Corpus, *, context_weight: float | None = None, chain: int = 0) -> pd.DataFrame:
         """p(topic | word, context) for each token of new text, indexed by (document, word)."""
-        text, mixture = windows(known_words(corpus, self.vocabulary), self.window), self._mixture(self._chain(chain))
+        text, mixture = (windows(known_words(corpus, self.vocabulary), self.window), self._mixture(self._chain(chain)))
         check_dense((len(text.tokens), len(self._topic_index)), "Pass fewer documents, with `select`.")
         table = np.empty((len(text.tokens), len(self._topic_index)))
         for positions, queries in _token_queries(text):
@@ -293,7 +293,7 @@ class MMSGFit(_MixedFit):
 
         The words default to the five most frequent.
         """
-        chosen = largest(self.topic_fit.corpus.counts.to_numpy(), 5) if words is None else locate(self.vocabulary, words, "word")
+        chosen = largest(self._word_counts.to_numpy(), 5) if words is None else locate(self.vocabulary, words, "word")
         pairs, cosines = similarity_draws([self.vectors.values], self.vocabulary, chosen)
         groups = {"posterior": {"similarity": cosines[None]}, "sample_stats": self.topic_fit._groups()["sample_stats"]}
         return to_arviz(groups, {"pair": pairs}, {"similarity": ["pair"]}, {"method": "MAP"})

@@ -140,14 +140,17 @@ class MMSG:
         """
         if method is not None:
             check_method(self, method, *((Gibbs, MAP) if topic_fit is None else (MAP,)))
+        sampler, optimiser = (method, None) if isinstance(method, Gibbs) else (None, method)
         progress = None if method is None else method.progress
         if topic_fit is None:
-            topic_fit = self._topic_model.fit(corpus, method if isinstance(method, Gibbs) else Gibbs(progress=progress), seed)
+            topic_fit = self._topic_model.fit(corpus, sampler or Gibbs(progress=progress), seed)
         self._check_topic_fit(topic_fit, corpus)
-        method = method if isinstance(method, MAP) else replace(embedding.DEFAULT_METHOD, progress=progress)
-        model = replace(self, topics=topic_fit.model.topics, window=topic_fit.window)
-        text, last = _training_text(corpus, topic_fit.window, seed), topic_fit._assignments[:, -1]
-        result = embedding.fit_vectors(model, text, last, topic_fit.model.topics, method, seed)
+        n_topics, last = topic_fit.model.topics, topic_fit._assignments[:, -1]
+        model, text = (
+            replace(self, topics=n_topics, window=topic_fit.window),
+            _training_text(corpus, topic_fit.window, seed),
+        )
+        method, result = embedding.fit_vectors(model, text, last, n_topics, optimiser, seed, progress)
 
         # Moving the topics' mean into the bias changes no probability, and keeps it out of every cosine.
         p = result.posterior.point
@@ -202,10 +205,10 @@ class SkipGram:
         _check_vector_settings(self)
 
     def fit(self, corpus: Corpus, method: MAP | None = None, seed: int = 0) -> SkipGramFit:
-        method = embedding.DEFAULT_METHOD if method is None else method
-        check_method(self, method, MAP)
+        if method is not None:
+            check_method(self, method, MAP)
         text = _training_text(corpus, self.window, seed)
-        result = embedding.fit_vectors(self, text, text.tokens[None], text.n_words, method, seed)
+        method, result = embedding.fit_vectors(self, text, text.tokens[None], text.n_words, method, seed)
         params = {site: result.posterior.point[site] for site in embedding.SITES}
         words = corpus.vocabulary, corpus.counts.to_numpy(), self.window
         return SkipGramFit(*words, self, method, int(seed), pd.DataFrame(result.history), result.stop_reason, params)

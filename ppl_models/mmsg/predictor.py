@@ -19,8 +19,13 @@ from ppl_models.scores import WordScore, summarise
 
 class Predictor(ABC):
     @property
+    def vocabulary(self) -> pd.Index:
+        return self._word_counts.index
+
+    @property
     @abstractmethod
-    def vocabulary(self) -> pd.Index: ...
+    def _word_counts(self) -> pd.Series:
+        """How often each word occurs in the training text."""
 
     @property
     @abstractmethod
@@ -89,6 +94,28 @@ class Predictor(ABC):
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one file that `ppl.load` opens. A mixed membership fit holds the training text."""
         storage.write(self, path)
+
+    def _baselines(self, test: Any, **options: Any) -> dict[str, pd.DataFrame]:
+        return {"frequency": _Frequency(self).score(test, **options).by_row}
+
+
+class _Frequency(Predictor):
+    """Predicts every word at its training frequency, whatever the query."""
+
+    def __init__(self, fit: Predictor) -> None:
+        self._fit = fit
+
+    @property
+    def _word_counts(self) -> pd.Series:
+        return self._fit._word_counts
+
+    @property
+    def window(self) -> int:
+        return self._fit.window
+
+    def _predict(self, queries: Queries, context_weight: float | None) -> np.ndarray:
+        counts = self._word_counts.to_numpy()
+        return np.broadcast_to(counts / counts.sum(), (len(queries), len(counts)))
 
 
 def check_weight(context_weight: float | None) -> float | None:

@@ -23,6 +23,7 @@ Concentration = Any  # a number, a vector, a dict by word, or a NumPyro Dirichle
 _FEWEST_TOKENS = 2000  # with less, a held-out score is mostly noise
 _QUERIES = 4000
 _PILOT_SWEEPS = 6
+_LEAST_GAIN = 5e-4  # in log-likelihood per word. Without it, noise would walk a flat score to the grid's edge.
 
 
 class Settings(NamedTuple):
@@ -137,7 +138,7 @@ def climb(score: Callable[[tuple[int, ...]], float], sizes: list[int]) -> tuple[
             for step in (1, -1):
                 while 0 <= here[axis] + step < size:
                     there = (*here[:axis], here[axis] + step, *here[axis + 1 :])
-                    if score(there) <= score(here):
+                    if score(there) <= score(here) + _LEAST_GAIN:
                         break
                     here = there
     return here

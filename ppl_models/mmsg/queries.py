@@ -54,7 +54,7 @@ class Queries:
             )
         contexts = [list(context) for context in contexts]
         flat = as_index(word for context in contexts for word in context)
-        query, found = np.repeat(np.arange(len(known)), [len(c) for c in contexts]), vocabulary.get_indexer(flat)
+        query, found = (np.repeat(np.arange(len(known)), [len(c) for c in contexts]), vocabulary.get_indexer(flat))
         if (found < 0).any():
             report(f"Context words that the fit has not seen are left out: {some(flat[found < 0].unique())}.")
         return cls(known, _counts(query[found >= 0], found[found >= 0], (len(known), len(vocabulary))))

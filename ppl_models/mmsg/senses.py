@@ -1,6 +1,6 @@
 """A word's senses, and whether groups of documents use them differently."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -19,9 +19,9 @@ from ppl_models.mmsg.queries import Queries
 from ppl_models.vectors import unit
 
 _MOST_TOPICS = 300  # a word's rarer topics join the sense nearest to them
-_DUPLICATE = 0.7  # the cosine above which two senses are one
+_DUPLICATE = 0.6  # the cosine above which two senses are one
 _SMALLEST_SHARE = 0.02
-_RESAMPLES = 1999
+_RESAMPLES, _BLOCK = 2000, 200
 _PROB = 0.9
 
 
@@ -107,7 +107,7 @@ def group_topics(profiles: np.ndarray, sizes: np.ndarray, n: int) -> np.ndarray:
         for table in (gram, gram.T, means):
             table[a] += share * (table[b] - table[a])
         weights[a] += weights[b]
-        gram, means, weights = np.delete(np.delete(gram, b, 0), b, 1), np.delete(means, b, 0), np.delete(weights, b)
+        gram, means, weights = (np.delete(np.delete(gram, b, 0), b, 1), np.delete(means, b, 0), np.delete(weights, b))
     groups = np.argmax(profiles @ unit(means @ profiles[main]).T, axis=1)
     groups[main] = means.argmax(axis=0)
     return np.argsort(np.argsort(-np.bincount(groups, sizes), kind="stable"))[groups]
@@ -124,7 +124,10 @@ def compare(
     gaps = tokens.isna().any(axis=1).to_numpy()
     if gaps.any():
         report(f"Documents without a group or unit are left out: {some(tokens.index[gaps].unique())}.")
-    (group, groups), (member, members) = pd.factorize(tokens["group"][~gaps], sort=True), pd.factorize(tokens["unit"][~gaps])
+    (group, groups), (member, members) = (
+        pd.factorize(tokens["group"][~gaps], sort=True),
+        pd.factorize(tokens["unit"][~gaps]),
+    )
     if len(groups) < 2:
         raise DataError(f"The word occurs in {len(groups)} group of {labels.name!r}, and a comparison needs two.")
     group_of = np.zeros(len(members), int)
@@ -144,18 +147,23 @@ def shuffle_test(counts: np.ndarray, groups: np.ndarray, rng: np.random.Generato
     counts = counts[:, counts.any(axis=0)]
     overall = counts.sum(axis=0) / counts.sum()
 
-    def statistic(labels: np.ndarray) -> float:
-        table = np.column_stack([np.bincount(labels, column) for column in counts.T])
-        expected = np.outer(table.sum(axis=1), overall)
-        return float(np.sum((table - expected) ** 2 / expected))
+    def statistics(labels: np.ndarray) -> np.ndarray:
+        """One for each row of labels."""
+        table = np.stack([(labels == group) @ counts for group in np.unique(groups)], axis=1)
+        expected = table.sum(axis=2, keepdims=True) * overall
+        return np.sum((table - expected) ** 2 / expected, axis=(1, 2))
 
-    shuffled = np.array([statistic(rng.permutation(groups)) for _ in range(_RESAMPLES)])
-    return float((1 + np.sum(shuffled >= statistic(groups) - 1e-9)) / (1 + _RESAMPLES))
+    shuffled = _in_blocks(lambda size: statistics(rng.permuted(np.tile(groups, (size, 1)), axis=1)))
+    return float((1 + np.sum(shuffled >= statistics(groups[None]) - 1e-9)) / (1 + len(shuffled)))
+
+
+def _in_blocks(draw: Callable[[int], np.ndarray]) -> np.ndarray:
+    return np.concatenate([draw(_BLOCK) for _ in range(_RESAMPLES // _BLOCK)])
 
 
 def _shares(counts: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
     n = len(counts)
-    resampled = np.array([counts[rng.integers(n, size=n)].sum(axis=0) for _ in range(_RESAMPLES)])
+    resampled = _in_blocks(lambda size: rng.multinomial(n, np.full(n, 1 / n), size) @ counts)
     bounds = np.quantile(resampled / resampled.sum(axis=1, keepdims=True), [(1 - _PROB) / 2, (1 + _PROB) / 2], axis=0)
     lower, upper = bounds if n > 1 else (np.nan, np.nan)  # one unit says nothing of the spread
     totals = counts.sum(axis=0)

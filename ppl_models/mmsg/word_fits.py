@@ -29,12 +29,12 @@ _SPECTRAL_DIM = 128
 @dataclass(frozen=True, eq=False, repr=False)
 class _WordFit(Predictor):
     _vocabulary: pd.Index
-    _word_counts: np.ndarray
+    _counts: np.ndarray
     _window: int
 
     @property
-    def vocabulary(self) -> pd.Index:
-        return self._vocabulary
+    def _word_counts(self) -> pd.Series:
+        return pd.Series(self._counts, self._vocabulary)
 
     @property
     def window(self) -> int:
@@ -43,11 +43,11 @@ class _WordFit(Predictor):
     def top_words(self, word: Hashable, n: int = 10, by: str = "probability") -> pd.Series:
         """The top words of `word`'s own topic, by "probability" or by "distinctiveness"."""
         probabilities = self.predict([word]).to_numpy()[0]
-        return rank_words(probabilities, pd.Series(self._word_counts, self.vocabulary), n, by)
+        return rank_words(probabilities, self._word_counts, n, by)
 
     def to_arviz(self, words: Iterable[Hashable] | None = None) -> Any:
         """The `similarity` of pairs of `words`, by default the five most frequent, as a single draw."""
-        chosen = largest(self._word_counts, 5) if words is None else locate(self.vocabulary, words, "word")
+        chosen = largest(self._counts, 5) if words is None else locate(self.vocabulary, words, "word")
         pairs, cosines = similarity_draws([self.vectors.values], self.vocabulary, chosen)  # type: ignore[attr-defined]
         return to_arviz({"posterior": {"similarity": cosines[None]}}, {"pair": pairs}, {"similarity": ["pair"]}, {})
 

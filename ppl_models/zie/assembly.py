@@ -35,7 +35,7 @@ def check_part(role: str, part: Any, method: str, example: str) -> None:
         )
     if isinstance(part, type):
         raise TypeError(f"`{role}` takes an instance: write `{part.__name__}()`.")
-    complete = callable(getattr(part, method, None)) or isinstance(part, Always | Multinomial)
+    complete = callable(getattr(part, method, None)) or isinstance(part, Always if role == "exposure" else Multinomial)
     params = getattr(part, "params", None)
     if not complete or not hasattr(params, "values") or not all(isinstance(p, Param) for p in params.values()):  # type: ignore[union-attr]
         raise TypeError(
@@ -88,7 +88,7 @@ def check_rows(program: Program, rows: Rows, row_labels: pd.Index, items: pd.Ind
         raise ValueError(f"{name} gives no probability to 0. Use a distribution whose support starts at 0.")
     if not isinstance(program.exposure, Always):
         n_covariates = rows.covariates.shape[1] + program.context.row_size
-        logits = jax.eval_shape(program.exposure.logits, np.arange(len(items)), np.ones((2, 1, n_covariates)), p)
+        logits = jax.eval_shape(program.exposure.logits, np.arange(len(items))[None], np.ones((2, 1, n_covariates)), p)
         if logits.shape not in [(), (1,), (1, 1), (2, 1), shape, shape[1:], (1, len(items))]:
             raise TypeError(f"The exposure logits have shape {logits.shape} for cells of shape {shape}.")
 

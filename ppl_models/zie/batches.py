@@ -1,8 +1,9 @@
 """Rows as fixed-shape minibatches: a flat list of the non-zero cells, and rectangular blocks of zeros.
 
 A narrow matrix has one block with every item. A wide one has a block of its most frequent items, and a
-block of others that is drawn afresh for each batch and weighted up, so that the objective stays unbiased.
-The rows of a batch share those items, which keeps the work a matrix product.
+sampled block that is weighted up, so that the objective stays unbiased. For that one, the batch's rows are cut
+into groups, and the other items are dealt out among the groups. A group's rows share their items, which keeps
+the work a matrix product, and nearly every item meets some zeros in every step, which keeps Adam steady.
 """
 
 import math
@@ -29,8 +30,8 @@ class Entries(NamedTuple):
 
 
 class Block(NamedTuple):
-    items: Any  # (width,)
-    is_zero: Any  # (rows, width): false for non-zero, masked and padding cells
+    items: Any  # (width,) or (groups, width)
+    is_zero: Any  # (rows, width) or (groups, rows in a group, width): false for non-zero, masked and padding cells
     weight: Any  # how many zeros of the data each one stands for; None is 1
 
 
@@ -69,7 +70,8 @@ class Batcher:
     capacity: int  # non-zero cells in a batch
     head: np.ndarray  # items whose zeros are all used
     tail: np.ndarray  # items whose zeros are sampled
-    n_sampled: int = 0
+    n_sampled: int = 0  # for each group of rows
+    n_groups: int = 1
     n_rivals: int = 0
 
     @classmethod
@@ -88,13 +90,18 @@ class Batcher:
             height = int(np.clip(n_rows // 8, 128, 512 if rows.windows is None else 4096))
         height = math.ceil(n_rows / math.ceil(n_rows / height))
         capacity = int(np.sort(rows.sizes)[:: -math.ceil(n_training / height)][:height].sum())
+        grain = 1 << max(capacity.bit_length() - 4, 0)  # rounded up, so that like data sets share a shape
+        capacity = -(-capacity // grain) * grain
         if zero_samples is None:
             zero_samples = n_items if n_items <= _WIDE else _SAMPLED if rows.windows is None else _SAMPLED // 4
         if zero_samples >= n_items or n_rivals:
             return cls.exact(rows, height, capacity, n_rivals)
         frequency = np.bincount(rows.values.indices, minlength=n_items)
         head, tail = np.split(np.argsort(-frequency, kind="stable").astype(np.int32), [zero_samples // 2])
-        return cls(rows, height, capacity, head, tail, zero_samples - len(head))
+        n_sampled = zero_samples - len(head)
+        group_height = math.ceil(height / math.ceil(len(tail) / n_sampled))
+        n_groups = math.ceil(height / group_height)
+        return cls(rows, n_groups * group_height, capacity, head, tail, n_sampled, n_groups)
 
     def passes(self, chosen: np.ndarray, rng: np.random.Generator) -> Iterator[Batch]:
         """Endless passes over the chosen rows. Each batch stands for all of them."""
@@ -119,13 +126,17 @@ class Batcher:
         hidden = _entries(rows.mask, chosen)
 
         def block(items: np.ndarray, factor: float) -> Block:
-            column = np.full(n_items, len(items))  # one spare column takes the items that are not in the block
-            column[items] = np.arange(len(items))
-            is_zero = np.zeros((self.height, len(items) + 1), bool)
-            is_zero[: len(chosen)] = True
+            """`items` is (width,), or (groups, width). The number `n_items` is padding."""
+            width, grid = items.shape[-1], np.atleast_2d(items)
+            place, group_height = np.full(n_items + 1, -1), self.height // len(grid)
+            place[grid.ravel()] = np.arange(grid.size)
+            is_zero = np.repeat(grid < n_items, group_height, axis=0)
+            is_zero[len(chosen) :] = False
             for row, item, _ in (found, hidden):
-                is_zero[row, column[item]] = False
-            return Block(items, is_zero[:, :-1], None if weight is None else np.float32(weight * factor))
+                inside = place[item] // width == row // group_height
+                is_zero[row[inside], place[item[inside]] % width] = False
+            is_zero = is_zero.reshape(*items.shape[:-1], group_height, width)
+            return Block(items % n_items, is_zero, None if weight is None else np.float32(weight * factor))
 
         cells = Entries(*(_pad(part, self.capacity) for part in found))
         zeros, rivals = [], None
@@ -135,8 +146,9 @@ class Batcher:
             if len(self.head):
                 zeros.append(block(self.head, 1))
             if self.n_sampled:
-                sampled = rng.choice(self.tail, self.n_sampled, replace=False)
-                zeros.append(block(sampled, len(self.tail) / self.n_sampled))
+                slots = self.n_groups * self.n_sampled
+                deck = rng.permutation(_pad(self.tail, max(slots, len(self.tail)), n_items))
+                zeros.append(block(deck[:slots].reshape(self.n_groups, -1), len(deck) / self.n_sampled))
 
         context: Any = cells
         if rows.windows is not None:

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ppl_models.zie.batches import Batch, Entries
+from ppl_models.zie.batches import Batch, Block, Entries
 
 POOLING = {"sum": 0.0, "sqrt": 0.5, "mean": 1.0}
 
@@ -50,7 +50,7 @@ class Context:
                 covariates = jnp.concatenate([covariates, extra], axis=-1)
             return (eta + p["intercept"][item] if "intercept" in p else eta), item, covariates
 
-        products = [total @ embedding[block.items].T for block in batch.zeros]
+        products = [_grouped(total, block) @ embedding[block.items].mT for block in batch.zeros]
         if isinstance(batch.context, Entries):
             dots = jnp.sum(total[row] * embedding[item], axis=-1)
         else:  # a dense context comes with one block that has every item
@@ -62,7 +62,8 @@ class Context:
 
         groups = [Cells(*describe(dots, item, others, batch.covariates[row]), value, value > 0, batch.weight)]
         for block, dots in zip(batch.zeros, products, strict=True):
-            described = describe(dots, block.items, size[:, None], batch.covariates[:, None])
+            sizes, covariates = _grouped(size[:, None], block), _grouped(batch.covariates, block)[..., None, :]
+            described = describe(dots, block.items[..., None, :], sizes, covariates)
             groups.append(Cells(*described, 0, block.is_zero, block.weight))
         return groups
 
@@ -84,3 +85,8 @@ class Context:
 
     def _weigh(self, value: Array) -> Array:
         return jnp.log2(1 + value) if self.log_counts else value
+
+
+def _grouped(by_row: Array, block: Block) -> Array:
+    """From (rows, n) to the block's (groups, rows in a group, n), if it has groups."""
+    return by_row if block.items.ndim == 1 else by_row.reshape(*block.is_zero.shape[:2], by_row.shape[1])

@@ -70,10 +70,7 @@ class Covariates:
     row_size: bool = True
     missing: str = "error"
     params = MappingProxyType(
-        {
-            "exposure_intercept": _INTERCEPT,
-            "exposure_weights": Param(dist.Normal(0.0, 1.0), dims=("item", "covariate")),
-        }
+        {"exposure_intercept": _INTERCEPT, "exposure_weights": Param(dist.Normal(0.0, 1.0), dims=("item", "covariate"))}
     )
 
     def __post_init__(self) -> None:

@@ -19,12 +19,12 @@ from ppl_models.data.tables import require_columns
 from ppl_models.labels import largest, locate
 from ppl_models.scores import Score, summarise
 from ppl_models.vectors import Vectors, similarity_draws
-from ppl_models.zie import predictive
+from ppl_models.zie import baseline, predictive, thinning
 from ppl_models.zie.assembly import VECTORS, assemble, check_rows, sites
 from ppl_models.zie.batches import Rows
 from ppl_models.zie.likelihoods import Multinomial
 from ppl_models.zie.programs import Program
-from ppl_models.zie.schema import Schema
+from ppl_models.zie.schema import Schema, row_labels
 
 if TYPE_CHECKING:
     from ppl_models.zie.model import ZIE
@@ -56,9 +56,8 @@ class ZIEFit:
 
     def __repr__(self) -> str:
         scales = ", ".join(f"{site} {scale:.2g}" for site, scale in self.prior_scales.items())
-        return (
-            f"ZIEFit({len(self.items):,} items, dim {self.model.dim}, {self.method!r}; {self.stop_reason}"
-            + (f"; prior scales: {scales})" if scales else ")")
+        return f"ZIEFit({len(self.items):,} items, dim {self.model.dim}, {self.method!r}; {self.stop_reason}" + (
+            f"; prior scales: {scales})" if scales else ")"
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -119,19 +118,25 @@ class ZIEFit:
 
     def score(self, data: Data) -> Score:
         """Mean held-out log-likelihoods with their standard errors. No dense table of the data is built."""
-        rows = self._read(data)
-        if isinstance(data, Corpus):
-            by_row, bound_holds = self._score_text(data, rows)
-            return _score(by_row, len(rows), data.n_tokens, bound_holds)
-        sums = np.zeros((2, len(rows)))
-        for part, (observed, positive) in self._evaluate(rows, ("observed", "positive")):
-            observed[rows.mask[part].nonzero()] = 0
-            i, j = rows.values[part].nonzero()
-            sums[0, part] = observed.sum(axis=1, dtype=float)
-            sums[1, part] = np.bincount(i, observed[i, j] - positive[i, j], len(observed))
-        n_cells = len(self.items) - np.diff(rows.mask.indptr)
-        by_row = pd.DataFrame({"all": sums[0], "n_all": n_cells, "nonzero": sums[1], "n_nonzero": rows.sizes}, data.rows)
-        return _score(by_row, rows.values.nnz, data.matrix.nnz, None)
+        rows, is_bound = self._read(data), isinstance(self.model.likelihood, Multinomial)
+        total, nonzero, holds = np.zeros((3, len(rows)))
+        if is_bound:
+            for part, (bound, log_holds) in self._evaluate(rows, None):
+                total[part], nonzero[part], holds[part] = bound, bound, np.exp(log_holds)
+        elif rows.windows is not None:
+            for part, (observed,) in self._evaluate(rows, ("observed",)):
+                nonzero[part] = observed[rows.values[part].nonzero()]
+                total[part] = nonzero[part] + self._program.zero_weight * (observed.sum(axis=1) - nonzero[part])
+        else:
+            for part, (observed, positive) in self._evaluate(rows, ("observed", "positive")):
+                observed[rows.mask[part].nonzero()] = 0
+                i, j = rows.values[part].nonzero()
+                total[part] = observed.sum(axis=1, dtype=float)
+                nonzero[part] = np.bincount(i, observed[i, j] - positive[i, j], len(observed))
+        by_row, scored = _by_row(data, rows, total, nonzero), rows.values.nnz
+        unknown = (data.n_tokens if isinstance(data, Corpus) else data.matrix.nnz) - scored
+        share = float(holds.sum() / max(len(rows), 1)) if is_bound else None
+        return Score(**summarise(by_row), n_scored=scored, n_unknown=unknown, bound_holds=share, by_row=by_row)
 
     def recommend(self, basket: Any, n: int = 10, covariates: Any = None) -> pd.Series:
         """The `n` items that a basket lacks with the highest P(x > 0), and those probabilities.
@@ -178,6 +183,16 @@ class ZIEFit:
         recorded = len(rows) - np.bincount(rows.mask.indices, minlength=len(total))
         frequency = np.bincount(rows.values.indices, minlength=len(total)) / np.maximum(recorded, 1)
         return pd.DataFrame({"frequency": frequency, "exposure": total / len(rows)}, self.items)
+
+    def stability(
+        self, data: Interactions, item: Hashable, keep: Iterable[float] = (0.01, 0.1), seed: int = 0
+    ) -> pd.DataFrame:
+        """Refit on the training `data` with only a share of `item`'s non-zeros, for each share in `keep`.
+
+        The item's vector is judged by what it predicts of each other item: `presence_kl` is the mean
+        symmetric KL divergence of their presence, and `mean_change` the mean change in their expected count.
+        """
+        return thinning.stability(self, data, item, keep, seed)
 
     def to_arviz(self, items: Iterable[Hashable] | None = None) -> Any:
         """The draws of what a rotation of the vectors leaves alone. A point estimate is one draw.
@@ -245,26 +260,16 @@ class ZIEFit:
         if hide_masked:
             table[rows.mask.nonzero()] = np.nan
         if rows.windows is None:
-            return pd.DataFrame(table, data.rows, self.items)  # type: ignore[union-attr]
-        owners = data.ids.repeat(np.diff(rows.windows.offsets))  # type: ignore[union-attr]
+            return pd.DataFrame(table, row_labels(data), self.items)
+        owners = row_labels(data).repeat(np.diff(rows.windows.offsets))
         index = pd.MultiIndex.from_arrays([owners, self.items[rows.windows.tokens]], names=["document", "word"])
         return pd.DataFrame(table, index, self.items)
 
-    def _score_text(self, corpus: Corpus, rows: Rows) -> tuple[pd.DataFrame, float | None]:
-        assert rows.windows is not None
-        total, own, holds = np.zeros((3, len(rows)))
-        is_bound = isinstance(self.model.likelihood, Multinomial)
-        for part, results in self._evaluate(rows, None if is_bound else ("observed",)):
-            if is_bound:
-                total[part], own[part], holds[part] = results[0], results[0], np.exp(results[1])
-            else:
-                own[part] = results[0][rows.values[part].nonzero()]
-                total[part] = own[part] + self._program.zero_weight * (results[0].sum(axis=1) - own[part])
-        lengths = np.diff(rows.windows.offsets)
-        document = np.repeat(np.arange(len(corpus)), lengths)
-        total, own = (np.where(lengths, np.bincount(document, x, len(corpus)), np.nan) for x in (total, own))
-        by_row = pd.DataFrame({"all": total, "n_all": lengths.clip(0, 1), "nonzero": own, "n_nonzero": lengths}, corpus.ids)
-        return by_row, float(holds.sum() / max(len(rows), 1)) if is_bound else None
+    def _baselines(self, data: Data) -> dict[str, pd.DataFrame]:
+        if isinstance(self.model.likelihood, Multinomial):  # its score is a bound, which nothing else shares
+            return {}
+        rows, weight = self._read(data), self._text_objective or 1.0
+        return {"popularity": _by_row(data, rows, *baseline.popularity(self._schema, rows, weight))}
 
     def _as_rows(self, basket: Any, covariates: Any) -> tuple[Interactions, bool]:
         if isinstance(basket, Interactions):
@@ -278,16 +283,29 @@ class ZIEFit:
             members = basket.values() if isinstance(basket, Mapping) else basket
             many = any(isinstance(member, list | Set | Mapping | np.ndarray) for member in members)
             if not many and covariates is not None:
-                covariates = covariates.reset_index(drop=True) if isinstance(covariates, pd.DataFrame) else pd.DataFrame([dict(covariates)])
+                covariates = (
+                    covariates.reset_index(drop=True)
+                    if isinstance(covariates, pd.DataFrame)
+                    else pd.DataFrame([dict(covariates)])
+                )
             data = Interactions.from_baskets(basket if many else [basket], covariates)
             locate(self.items, data.items, "item")
         if covariates is not None and not many:
-            require_columns(pd.DataFrame(columns=self._schema.encoding.sources), data.covariates, "the fit's covariates")
+            require_columns(
+                pd.DataFrame(columns=self._schema.encoding.sources), data.covariates, "the fit's covariates"
+            )
         return data, many
 
 
-def _score(by_row: pd.DataFrame, scored: int, total: int, bound_holds: float | None) -> Score:
-    return Score(**summarise(by_row), n_scored=scored, n_unknown=total - scored, bound_holds=bound_holds, by_row=by_row)
+def _by_row(data: Data, rows: Rows, total: np.ndarray, nonzero: np.ndarray) -> pd.DataFrame:
+    """Sums and counts by the user's own unit: the row of a matrix, or the document."""
+    if rows.windows is None:
+        n_all, sizes = rows.values.shape[1] - np.diff(rows.mask.indptr), rows.sizes
+    else:
+        sizes = np.diff(rows.windows.offsets)
+        n_all, document = sizes.clip(0, 1), np.repeat(np.arange(len(sizes)), sizes)
+        total, nonzero = (np.where(sizes, np.bincount(document, x, len(sizes)), np.nan) for x in (total, nonzero))
+    return pd.DataFrame({"all": total, "n_all": n_all, "nonzero": nonzero, "n_nonzero": sizes}, row_labels(data))
 
 
 def _hidden_share(hidden: np.ndarray, observed: np.ndarray) -> np.ndarray:

@@ -22,7 +22,7 @@ from ppl_models.zie.contexts import POOLING
 from ppl_models.zie.exposure import Always, Covariates, Exposure
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.likelihoods import Bernoulli, Likelihood, Multinomial, Poisson
-from ppl_models.zie.schema import Schema
+from ppl_models.zie.schema import Schema, row_labels
 
 
 @storable
@@ -138,5 +138,5 @@ class ZIE:
             if model.likelihood.candidates > len(schema.items):
                 raise DataError(f"There are only {len(schema.items)} words. Lower `Multinomial(candidates=...)`.")
         rows = schema.read(data)
-        check_rows(assemble(model, schema), rows, data.ids if isinstance(data, Corpus) else data.rows, schema.items)
+        check_rows(assemble(model, schema), rows, row_labels(data), schema.items)
         return model, schema, rows

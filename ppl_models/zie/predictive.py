@@ -83,7 +83,7 @@ def log_probabilities(
         totals = function(draws[0], batch)
         for draw in draws[1:]:
             totals = list(map(jnp.logaddexp, totals, function(draw, batch)))
-        yield slice(start, start + len(chosen)), [np.asarray(t)[: len(chosen)] - math.log(len(draws)) for t in totals]
+        yield (slice(start, start + len(chosen)), [np.asarray(t)[: len(chosen)] - math.log(len(draws)) for t in totals])
 
 
 def _round_up(n: int) -> int:

@@ -132,7 +132,7 @@ class Program:
 def _plates(name: str, counts: Array, weight: Any) -> Iterator[None]:
     """Cells are independent given the parameters. Only some count, and each may stand for several."""
     with ExitStack() as stack:
-        for dim, axis in enumerate(("rows", "items") if counts.ndim == 2 else ("cells",), -counts.ndim):
+        for dim, axis in enumerate(("groups", "rows", "items")[-counts.ndim :], -counts.ndim):
             stack.enter_context(numpyro.plate(f"{name}_{axis}", counts.shape[dim], dim=dim))
         with handlers.mask(mask=counts), handlers.scale(scale=1.0 if weight is None else weight):
             yield

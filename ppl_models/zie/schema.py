@@ -23,10 +23,11 @@ ROW_SIZE = "log row size"
 class Schema:
     items: pd.Index
     frequency: np.ndarray  # the share of training rows in which each item is non-zero
+    value_counts: dict[float, int]  # how often each non-zero value occurs
     encoding: Encoding
     typical: np.ndarray  # the training mean of the encoded covariates
     mean_size: float  # items in a context, on average
-    size_centre: float | None  # the mean of log(1 + row size), where that is a covariate
+    size_centre: float | None  # a typical log(1 + row size), where that is a covariate
     window: int | None  # None for a matrix
 
     @classmethod
@@ -35,13 +36,15 @@ class Schema:
         if isinstance(data, Corpus):
             table = token_covariates(data, [name for name in columns or () if name in data.metadata])
             items, counts, n_rows = data.vocabulary, data.counts.to_numpy(), data.n_tokens
-            mean_size, centre = 2.0 * window, None
+            mean_size, centre, values = 2.0 * window, None, {1.0: data.n_tokens}
         elif isinstance(data, Interactions):
             table, items, sizes = data.covariates, data.items, np.diff(data.matrix.indptr)
             counts = np.bincount(data.matrix.indices, minlength=len(items))
             n_rows = np.maximum(len(data) - np.bincount(data.mask.indices, minlength=len(items)), 1)
+            values = pd.Series(data.matrix.data).value_counts().to_dict()
             mean_size = float(sizes.sum() / max(len(data), 1))
-            centre = float(np.log1p(sizes).sum() / max(len(data), 1)) if getattr(exposure, "row_size", 0) else None
+            # Rounded because it is compiled in: the folds of one data set should not each compile anew.
+            centre = round(2 * float(np.log1p(mean_size))) / 2 if getattr(exposure, "row_size", False) else None
         else:
             raise DataError(
                 f"Expected Interactions or a Corpus, not {type(data).__name__}. "
@@ -55,7 +58,7 @@ class Schema:
         encoding = Encoding.learn(table, fill_gaps=getattr(exposure, "missing", None) == "indicator")
         typical = encoding.encode(table).mean(axis=0, dtype=float)
         is_text = isinstance(data, Corpus)
-        return cls(items, counts / n_rows, encoding, typical, mean_size, centre, window if is_text else None)
+        return cls(items, counts / n_rows, values, encoding, typical, mean_size, centre, window if is_text else None)
 
     @property
     def covariates(self) -> list[str]:
@@ -85,7 +88,11 @@ class Schema:
 
     def encode_partly(self, table: pd.DataFrame) -> np.ndarray:
         """Encode the covariates that `table` has. The others take their training means."""
-        encoded, names = np.tile(self.typical, (len(table), 1)).astype(np.float32), pd.Index(self.encoding.names)
+        encoded, names = (np.tile(self.typical, (len(table), 1)).astype(np.float32), pd.Index(self.encoding.names))
         given = Encoding(tuple(c for c in self.encoding.columns if c.name in table), self.encoding.fill_gaps)
         encoded[:, names.isin(given.names)] = given.encode(table)
         return encoded
+
+
+def row_labels(data: Interactions | Corpus) -> pd.Index:
+    return data.ids if isinstance(data, Corpus) else data.rows

@@ -17,7 +17,7 @@ from ppl_inference.svi import Start
 from ppl_inference.training import Result, Scales, Task, train
 from ppl_models.data.interactions import check_dense
 from ppl_models.errors import DataError, report, some
-from ppl_models.params import as_arguments
+from ppl_models.params import as_arguments, near_priors
 from ppl_models.zie.assembly import VECTORS, assemble, sites
 from ppl_models.zie.batches import Batch, Batcher, Rows
 from ppl_models.zie.exposure import Always, Covariates
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _FEWEST_VALIDATION_ROWS = 10
 _MOST_VALIDATION_BATCHES = 20
 _MOST_NUTS_CELLS = 2_000_000
+_STARTED = (*VECTORS, "intercept", "exposure_intercept", "exposure_weights")
 _PASSAGE = 100  # text is held out in runs of up to this many tokens, as neighbours would give each other away
 
 
@@ -50,7 +51,7 @@ def site_scales(model: "ZIE", scales: Scales) -> Scales:
 
 def first_scales(model: "ZIE", program: Program, schema: Schema) -> Scales:
     """Where the search starts. A pooling that divides by more needs longer vectors for the same eta."""
-    guesses = {"vectors": 0.3 * max(schema.mean_size, 1) ** ((program.context.power - 0.5) / 2), "exposure": 0.3}
+    guesses = {"vectors": 0.3 * max(schema.mean_size, 1) ** ((program.context.power - 0.5) / 2), "exposure": 0.5}
     return {name: guesses[name] for name in free_sites(model) if name == "vectors" or schema.covariates}
 
 
@@ -70,9 +71,7 @@ def n_rivals(program: Program) -> int:
     return program.likelihood.candidates - 1 if isinstance(program.likelihood, Multinomial) else 0
 
 
-def run(
-    model: "ZIE", schema: Schema, rows: Rows, method: Minibatch | NUTS, seed: int, init: "ZIEFit | None"
-) -> Result:
+def run(model: "ZIE", schema: Schema, rows: Rows, method: Minibatch | NUTS, seed: int, init: "ZIEFit | None") -> Result:
     _report_outliers(rows, schema)
     program = replace(assemble(model, schema), observe=expected if isinstance(method, EM) else marginal)
     if isinstance(method, NUTS):
@@ -82,6 +81,7 @@ def run(
     training, held_out = _hold_out(rows, method.validation, split_rng)
     batcher = Batcher.for_training(rows, len(training), method.batch_size, model.zero_samples, n_rivals(program))
     scales, start = first_scales(model, program, schema), _cold_start(program, schema, start_rng)
+    start = near_priors(start, _firm_priors(model))
     kept: Scales = {}
     if init is not None:  # it has seen the validation rows, so they could not choose its scales fairly
         start = _warm_start(start, init, schema, model)
@@ -89,7 +89,9 @@ def run(
         kept = {name: init.prior_scales[groups[name][0]] for name in scales if groups[name][0] in init.prior_scales}
     fixed = as_arguments(priors_at(model, scales | kept))
 
-    held_batches = [batcher.build(hand, batch_rng, 1) for hand in batcher.deal(held_out, batch_rng)] if len(held_out) else []
+    held_batches = (
+        [batcher.build(hand, batch_rng, 1) for hand in batcher.deal(held_out, batch_rng)] if len(held_out) else []
+    )
     held_batches = jax.device_put(held_batches)
 
     def validate(point: Sites) -> float:
@@ -122,7 +124,9 @@ def _run_nuts(
 
     def scattered() -> Start:
         noise = {site: rng.normal(0, 0.1, value.shape).astype(np.float32) for site, value in point.items()}
-        return Start({site: point[site] * np.exp(noise[site]) + noise[site] * (site in VECTORS) for site in point}, noise)
+        return Start(
+            {site: point[site] * np.exp(noise[site]) + noise[site] * (site in VECTORS) for site in point}, noise
+        )
 
     density = partial(program, priors_at(model, mode.scales), whole_batch(program, rows))
     posterior = nuts.sample(density, method, [scattered() for _ in range(method.chains)], seed, VECTORS)
@@ -135,6 +139,12 @@ def _run_nuts(
 @lru_cache(maxsize=8)
 def _compiled(program: Program) -> Any:
     return jax.jit(program.log_likelihood)
+
+
+def _firm_priors(model: "ZIE") -> dict[str, Any]:
+    """Those of the parts' own parameters and those that were given. The others start from the data."""
+    own = {site: param.prior for site, param in sites(model).items() if site not in _STARTED}
+    return own | dict(model.priors)
 
 
 def _normals(scales: Scales) -> dict[str, dist.Normal]:
@@ -162,7 +172,9 @@ def _cold_start(program: Program, schema: Schema, rng: np.random.Generator) -> S
         share = np.maximum(share / (share + (1 - share) * program.zero_weight), 1e-4)
         part = share if isinstance(program.exposure, Always) else np.sqrt(share)
         values = {"intercept": logit(part), "exposure_intercept": logit(part)}
-    values = {site: x.astype(np.float32) for site, x in values.items() if site in noise and noise[site].shape == x.shape}
+    values = {
+        site: x.astype(np.float32) for site, x in values.items() if site in noise and noise[site].shape == x.shape
+    }
     return Start(values, noise)
 
 

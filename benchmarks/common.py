@@ -1,0 +1,42 @@
+"""What the benchmark scripts share. Each takes the folder of its data, and prints Markdown tables."""
+
+import argparse
+import time
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+import ppl_models as ppl
+
+
+def arguments(description: str | None, parts: tuple[str, ...] = ()) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("folder", type=Path, help="see docs/benchmarks.md for what it must hold")
+    if parts:
+        parser.add_argument("--only", nargs="+", choices=parts, default=parts, dest="parts")
+    warnings.filterwarnings("ignore", ".*(unknown to|not seen|no word left)", ppl.DataWarning)
+    return parser.parse_args()
+
+
+def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any, float]:
+    start = time.perf_counter()
+    return function(*args, **kwargs), time.perf_counter() - start
+
+
+def show(title: str, table: pd.DataFrame) -> None:
+    cells = table.reset_index().map(lambda x: f"{x:.4g}" if isinstance(x, float) else str(x))
+    lines = [map(str, cells.columns), ["---"] * cells.shape[1], *cells.to_numpy()]
+    print(f"\n### {title}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
+
+
+def four_models(make: Callable[..., ppl.ZIE], covariates: ppl.Covariates | None = None) -> dict[str, ppl.ZIE]:
+    """The paper's models, from `make(exposure=..., zero_weight=...)`."""
+    return {
+        "EFE": make(exposure=ppl.Always()),
+        "EFE-dz": make(exposure=ppl.Always(), zero_weight=0.1),
+        "ZIE-0": make(exposure=ppl.PerItem()),
+        "ZIE-cov": make(exposure=covariates or ppl.Covariates()),
+    }

@@ -1,0 +1,46 @@
+"""ZIE on MovieLens-100K: Table 4 of Liu and Blei, the defaults, and top-10 recommendation."""
+
+from functools import partial
+
+import numpy as np
+import optax
+import pandas as pd
+
+import ppl_models as ppl
+from common import arguments, four_models, show
+from ranking import Puzzles
+
+PAPER_METHOD = ppl.MAP(optimizer=optax.adagrad(0.1), refit=False)
+
+
+def cross_validate(model: ppl.ZIE, method: ppl.MAP, data: ppl.Interactions) -> dict[str, float]:
+    fold = np.random.default_rng(0).permutation(len(data)) % 10
+    scores = [
+        model.fit(data.select(data.rows[fold != k]), method).score(data.select(data.rows[fold == k])) for k in range(10)
+    ]
+    table = pd.DataFrame([(score.all, score.nonzero) for score in scores], columns=["all", "nonzero"])
+    return {**table.mean(), **table.sem().add_suffix(" se")}
+
+
+def recommend(data: ppl.Interactions, seed: int) -> dict[str, float]:
+    train, test = ppl.Interactions(data.matrix > 0, data.rows, data.items, data.covariates).split(1 / 3, seed)
+    puzzles, fit = Puzzles(test), ppl.ZIE(64, ppl.Bernoulli()).fit(train)
+    return {"ZIE": puzzles.hit_rate(fit.predict(puzzles.data).to_numpy()), **puzzles.peers(train, 64)}
+
+
+if __name__ == "__main__":
+    args = arguments(__doc__, ("paper", "defaults", "ranking"))
+    movies = ppl.datasets.movielens(args.folder)
+    if "paper" in args.parts:
+        rows = {
+            (dim, name): cross_validate(model, PAPER_METHOD, movies)
+            for dim in (8, 16, 32)
+            for name, model in four_models(partial(ppl.ZIE.paper, dim, ppl.Binomial(3))).items()
+        }
+        show("The paper's settings, 10 folds", pd.DataFrame(rows).T.rename_axis(["dim", "model"]))
+    if "defaults" in args.parts:
+        result = cross_validate(ppl.ZIE(16, ppl.Binomial(3)), ppl.MAP(), movies)
+        show("Defaults, 10 folds", pd.DataFrame([result], ["ZIE-cov"]))
+    if "ranking" in args.parts:
+        hits = pd.DataFrame([recommend(movies, seed) for seed in range(3)]).T
+        show("Hit@10 on three splits", hits.assign(mean=hits.mean(axis=1)))

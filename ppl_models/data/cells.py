@@ -1,0 +1,126 @@
+"""What the text in a table's cells means: labels, numbers, dates or categories."""
+
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.settings import check_choice
+from ppl_models.data.files import PathLike
+from ppl_models.errors import DataError, report
+
+_GAPS = {"", "na", "n/a", "#n/a", "nan", "null"}
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
+_GROUPING = " '\u00a0\u202f\u2019"
+
+
+def _pattern(point: str, other: str) -> re.Pattern[str]:
+    whole = rf"(\d*|[1-9]\d{{0,2}}([{other}{_GROUPING}]\d{{3}})+)"
+    return re.compile(rf"[-+\u2212]?(?=[{point}]?\d){whole}([{point}]\d*)?([eE][-+]?\d+)?")
+
+
+_NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
+
+
+def _number(cell: object, point: str) -> float:
+    """NaN for what is not a number."""
+    if not isinstance(cell, str):
+        return float(cell) if isinstance(cell, int | float | np.number | np.bool_) else np.nan
+    if not _NUMBER[point].fullmatch(cell):
+        return np.nan
+    grouping = _GROUPING + ("," if point == "." else ".")
+    return float(cell.translate({**dict.fromkeys(map(ord, grouping)), ord(point): ".", 0x2212: "-"}))
+
+
+def _is_gap(cell: object) -> bool:
+    return cell.lower() in _GAPS if isinstance(cell, str) else bool(pd.isna(cell))
+
+
+def _each(column: pd.Series, function: object) -> pd.Series:
+    """`column.map`, with one call for each distinct cell."""
+    codes, distinct = pd.factorize(column, use_na_sentinel=False)
+    return pd.Series([function(cell) for cell in distinct], dtype=object).iloc[codes].set_axis(column.index)  # type: ignore[operator]
+
+
+def decimal_mark(table: pd.DataFrame, path: PathLike, sep: str | None, given: str | None) -> str:
+    """ "." or ",", from the cells that can be read in only one way."""
+    if given is not None:
+        check_choice("decimal", given, (".", ","))
+        return given
+    votes, doubtful = {".": 0, ",": 0}, None
+    for _, column in table.items():
+        for line, cell in column.drop_duplicates().items():
+            if isinstance(cell, str) and ("," in cell or "." in cell):
+                valid = [point for point, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
+                if len(valid) == 1:
+                    votes[valid[0]] += 1
+                elif valid and ("," in cell or sep == ";"):
+                    doubtful = doubtful or (line, cell)
+    if doubtful and votes["."] == votes[","]:
+        raise DataError(
+            f"{path}, line {doubtful[0]}: {doubtful[1]!r} could have a decimal mark or a thousands separator. "
+            "Pass `decimal='.'` or `decimal=','`."
+        )
+    return "," if votes[","] > votes["."] else "."
+
+
+def numbers(column: pd.Series, path: PathLike, point: str, blank: float | None = None) -> pd.Series:
+    """Every cell must be a number, or be empty where `blank` gives that a value."""
+    values = _each(column, lambda cell: blank if blank is not None and cell == "" else _number(cell, point))
+    values = values.astype(float)
+    if values.isna().any():
+        line = values.index[values.isna()][0]
+        raise DataError(
+            f"{path}, line {line}: column {column.name!r} holds {column[line]!r}, which is not a number. "
+            "Correct or remove it, or pass the right `decimal=`."
+        )
+    return values
+
+
+def labels(column: pd.Series, path: PathLike) -> pd.Series:
+    """Ids as text. "NA" and "007" stay as they are."""
+
+    def text(cell: object) -> str:
+        whole = isinstance(cell, float) and cell.is_integer()
+        return "" if pd.isna(cell) else unicodedata.normalize("NFC", str(int(cell) if whole else cell))  # type: ignore[call-overload]
+
+    texts = _each(column, text)
+    if (texts == "").any():
+        line = texts.index[texts == ""][0]
+        raise DataError(f"{path}, line {line}: column {column.name!r} is empty. Fill it in, or remove the line.")
+    return texts
+
+
+def integers_if_all(*columns: pd.Series) -> list[pd.Series]:
+    """Ids that must match one another become integers if all are written as plain integers."""
+    if all(_INTEGER.fullmatch(cell) for column in columns for cell in column.unique()):
+        return [column.astype(np.int64) for column in columns]
+    return [column.infer_objects() for column in columns]
+
+
+def variables(table: pd.DataFrame, path: PathLike, decimal: str | None) -> pd.DataFrame:
+    """Covariates or metadata: each column as numbers, as dates, or else as categories."""
+    point = decimal_mark(table, path, table.attrs.get("sep"), decimal)
+    return pd.DataFrame({name: _variable(column, path, point) for name, column in table.items()}, table.index)
+
+
+def _variable(column: pd.Series, path: PathLike, point: str) -> pd.Series:
+    if not pd.api.types.is_string_dtype(column.dtype):  # Parquet's own types
+        return column
+    gaps = _each(column, _is_gap).astype(bool)
+    values = _each(column, lambda cell: _number(cell, point)).astype(float)
+    odd = values.isna() & ~gaps
+    if not odd.any():
+        return values if gaps.any() or (values % 1 != 0).any() or values.abs().max() > 2**53 else values.astype(int)
+    texts = _each(column, lambda cell: unicodedata.normalize("NFC", str(cell)))
+    if all(_ISO_DATE.fullmatch(cell) for cell in texts[~gaps].unique()):
+        return pd.to_datetime(texts.mask(gaps), format="ISO8601", errors="coerce")
+    if odd.sum() < values.notna().sum():
+        line = odd.index[odd][0]
+        report(
+            f"{path}, line {line}: {column[line]!r} is not a number, so column {column.name!r} was read as "
+            "categories. Empty the cell if it is a missing value."
+        )
+    return texts.mask(column.isna() | (texts == "")).infer_objects()  # among categories, "NA" may be one

@@ -1,0 +1,97 @@
+"""Data with a known truth, for trying a method before trusting it."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+
+from ppl_inference.settings import check_count
+from ppl_models.data.corpus import Corpus
+from ppl_models.data.interactions import Interactions
+from ppl_models.vectors import Vectors, unit
+
+__all__ = ["simulate_corpus", "simulate_interactions"]
+
+_SWEEPS = 40
+
+
+class SimulatedInteractions(NamedTuple):
+    data: Interactions
+    vectors: Vectors
+    exposure_effects: pd.DataFrame  # items by covariates, for one standard deviation
+    exposed: pd.DataFrame  # rows by items
+
+
+class SimulatedCorpus(NamedTuple):
+    corpus: Corpus
+    topics: pd.DataFrame  # topics by words
+
+
+def simulate_interactions(
+    rows: int = 2000, items: int = 40, *, groups: int = 4, covariates: int = 2, seed: int = 0
+) -> SimulatedInteractions:
+    """Poisson counts from the conditionals of `ZIE`'s default model, by Gibbs sweeps over each row's items.
+
+    Item j's vector lies near the centre of group j % `groups`, so a group's items go together. Whether a cell
+    is exposed follows a logistic regression on standard normal covariates x0, x1, ...
+    """
+    for name, value in (("rows", rows), ("items", items), ("groups", groups), ("covariates", covariates)):
+        check_count(name, value)
+    rng = np.random.default_rng(seed)
+    centres = np.eye(groups) - 1 / (groups + 1)
+    vectors = unit(centres[np.arange(items) % groups] + rng.normal(0, 0.15, (items, groups)))
+    vectors *= 2 / items**0.25
+    effects, x = rng.normal(0, 1, (items, covariates)), rng.standard_normal((rows, covariates))
+    chance, exposed = expit(rng.normal(0.5, 0.5, items) + x @ effects.T), np.zeros((rows, items), bool)
+
+    counts, total, size = np.zeros((rows, items)), np.zeros((rows, groups)), np.zeros(rows)
+
+    def add(j: int, sign: int) -> None:
+        total[:] += sign * np.outer(np.log2(1 + counts[:, j]), vectors[j])
+        size[:] += sign * (counts[:, j] > 0)
+
+    for j in np.tile(np.arange(items), _SWEEPS):
+        add(j, -1)
+        eta = total @ vectors[j] / np.sqrt(np.maximum(size, 1)) + 0.5
+        exposed[:, j] = rng.random(rows) < chance[:, j]
+        counts[:, j] = exposed[:, j] * rng.poisson(np.logaddexp(0, eta))
+        add(j, 1)
+
+    labels, names = pd.Index([f"item{j}" for j in range(items)]), [f"x{c}" for c in range(covariates)]
+    data = Interactions(counts, items=labels, covariates=pd.DataFrame(x, columns=names))
+    truth = pd.DataFrame(effects, labels, names), pd.DataFrame(exposed, columns=labels)
+    return SimulatedInteractions(data, Vectors(labels, vectors), *truth)
+
+
+def simulate_corpus(
+    documents: int = 200,
+    length: int = 100,
+    *,
+    topics: int = 5,
+    words_per_topic: int = 20,
+    shift: float = 0.0,
+    seed: int = 0,
+) -> SimulatedCorpus:
+    """Documents made of passages of 25 words, each passage from one topic.
+
+    Topic k has its own words, "t{k}w0", "t{k}w1", ... Topics 0 and 1 also share "bank", which so has two
+    senses. The metadata's "group" is "a" or "b". Group "a" favours topic 0 over topic 1 by `shift`, from 0 to
+    1, and "b" the reverse. Each document also has topic shares of its own, as real ones do.
+    """
+    check_count("topics", topics, least=2)
+    if not 0 <= shift < 1:
+        raise ValueError(f"`shift` must be at least 0 and below 1, not {shift!r}.")
+    rng = np.random.default_rng(seed)
+    words = np.array([f"t{k}w{w}" for k in range(topics) for w in range(words_per_topic)] + ["bank"])
+    own = np.kron(np.eye(topics), 1 / np.sqrt(np.arange(1, words_per_topic + 1)))
+    table = np.column_stack([own, (np.arange(topics) < 2) * 0.6])
+    table /= table.sum(axis=1, keepdims=True)
+
+    groups, texts = np.resize(["a", "b"], documents), []
+    for group in groups:
+        lean = shift if group == "a" else -shift
+        shares = rng.dirichlet(np.r_[1 + lean, 1 - lean, np.ones(topics - 2)])
+        passages = rng.choice(topics, -(-length // 25), p=shares)
+        texts.append(np.concatenate([rng.choice(words, 25, p=table[k]) for k in passages])[:length].tolist())
+    return SimulatedCorpus(Corpus(texts, {"group": groups}), pd.DataFrame(table, columns=words))

@@ -1,0 +1,67 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import ppl_models as ppl
+from ppl_models.cli import main
+
+
+def test_zie(survey, tmp_path, capsys):
+    survey.data.to_frame().to_csv(tmp_path / "counts.csv")
+    survey.data.covariates.to_csv(tmp_path / "rows.csv")
+    arguments = [
+        "zie",
+        tmp_path / "counts.csv",
+        "--covariates",
+        tmp_path / "rows.csv",
+        "--dim",
+        3,
+        "--out",
+        tmp_path / "f",
+    ]
+    assert main(list(map(str, arguments))) == 0
+    assert "3,000 rows x 24 items" in capsys.readouterr().out
+    assert ppl.load(tmp_path / "f").covariates == ["x0", "x1", "log row size"]
+
+
+def test_mmsg(text, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "docs.txt").write_text("\n".join(map(" ".join, text.corpus)))
+    assert main(["mmsg", "docs.txt", "--topics", "4", "--dim", "4"]) == 0
+    assert "sweeps" in capsys.readouterr().err
+    assert ppl.load("docs-fit.npz").vectors.most_similar("t3w0", 1).index[0].startswith("t3")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("zie absent.csv", "absent.csv"),
+        ("zie a.csv --row r --item species", "no column 'species'"),
+        ("zie a.csv --likelihood binomial", "--trials"),
+        ("mmsg a.csv --out nowhere/fit.npz", "folder that exists"),
+    ],
+)
+def test_bad_input_gets_one_line(tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text("r,i\n1,2\n")
+    assert main(arguments.split()) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_sets_give_one_fit_whatever_the_hash_seed(tmp_path):
+    code = (
+        "import sys, ppl_models as ppl; data = ppl.Interactions.from_baskets([set('abc'), set('cde'), set('ae')]);"
+        "ppl.ZIE(2).fit(data, ppl.SVI(max_steps=40)).save(sys.argv[1])"
+    )
+    runs = [
+        subprocess.Popen([sys.executable, "-c", code, tmp_path / seed], env=os.environ | {"PYTHONHASHSEED": seed})
+        for seed in "12"
+    ]
+    assert [run.wait() for run in runs] == [0, 0]
+    first, second = (ppl.load(tmp_path / seed).vectors for seed in "12")
+    assert list(first) == list(second)
+    np.testing.assert_array_equal(first.values, second.values)

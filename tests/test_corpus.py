@@ -1,0 +1,92 @@
+import unicodedata
+from collections import Counter
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import ppl_models as ppl
+from ppl_models.data.corpus import passage, token_covariates, windows
+from ppl_models.data.tokenize import tokenize
+
+DOCUMENTS = st.lists(st.lists(st.sampled_from("abcde"), min_size=1, max_size=9), min_size=2, max_size=5)
+
+
+@given(DOCUMENTS)
+def test_tokens_come_back_and_split_by_whole_documents(documents):
+    corpus = ppl.Corpus((d for d in documents), metadata={"length": [len(d) for d in documents]})
+    assert list(corpus) == documents
+    train, test = corpus.split(0.3)
+    assert sorted([*train.ids, *test.ids]) == list(range(len(documents)))
+    assert list(test) == [documents[i] for i in test.ids]
+    assert test.metadata["length"].tolist() == [len(d) for d in test]
+    assert set(train.vocabulary) == {word for d in train for word in d}
+    assert corpus.to_interactions().to_frame().sum().to_dict() == Counter(word for d in documents for word in d)
+
+
+@given(DOCUMENTS, st.integers(1, 4))
+def test_windows_end_with_their_document(documents, radius):
+    corpus = ppl.Corpus(documents)
+    text = windows(corpus, radius)
+    expected = [d[max(i - radius, 0) : i] + d[i + 1 : i + radius + 1] for d in documents for i in range(len(d))]
+    assert [list(corpus.vocabulary[slots[slots >= 0]]) for slots in text.contexts()] == expected
+    pairs = Counter((corpus.vocabulary[w], c) for w, near in zip(text.tokens, expected, strict=True) for c in near)
+    table = text.context_counts(text.tokens, text.n_words).toarray()
+    np.testing.assert_array_equal(table, [[pairs[w, c] for c in corpus.vocabulary] for w in corpus.vocabulary])
+
+
+def test_long_documents_are_whole():
+    assert ppl.Corpus([["a", "b"] * 6000 + ["y", "z"] * 20]).n_tokens == 12_040
+
+
+@pytest.mark.parametrize("documents", [["tax cut", "tax bill"], "tax cut"])
+def test_strings_are_never_read_as_letters(documents):
+    with pytest.raises(ppl.DataError, match="from_texts"):
+        ppl.Corpus(documents)
+
+
+def test_emptied_documents_keep_their_place():
+    with pytest.warns(ppl.DataWarning, match="'q', 'r'"):
+        corpus = ppl.Corpus({"p": ["a", "b"], "q": [], "r": ["rare"], "s": ["b", "a"]}, min_count=2)
+    assert dict(zip(corpus.ids, corpus, strict=True)) == {"p": ["a", "b"], "q": [], "r": [], "s": ["b", "a"]}
+
+
+def test_the_tag_before_is_taken_before_words_are_dropped():
+    corpus = ppl.Corpus([["a", "rare", "a"], ["a"]], min_count=2, tags=[["X", "Y", "Z"], ["W"]])
+    assert token_covariates(corpus, [])["previous_tag"].tolist() == ["<start>", "Y", "<start>"]
+    with pytest.raises(ppl.DataError, match="2 tokens but 1 tags"):
+        ppl.Corpus([["a", "b"]], tags=[["X"]])
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("Don\u2019t, don't!", ["don't", "don't"]),
+        ("The U.S. after 9/11, up 3.5%.", ["the", "u.s.", "after", "9/11", "up", "3.5"]),
+        ("cr\u00e8me cre\u0300me", ["crème", "crème"]),
+        ("Привет, мир", ["привет", "мир"]),
+        ("हिन्दी भाषा।", ["हिन्दी", "भाषा"]),
+    ],
+)
+def test_tokeniser(text, words):
+    assert tokenize(text)[0] == words
+
+
+@given(st.text(st.characters(max_codepoint=0x24F)))
+def test_tokens_have_one_spelling(text):
+    composed, decomposed = (tokenize(unicodedata.normalize(form, text))[0] for form in ("NFC", "NFD"))
+    assert composed == decomposed
+    assert all(word.split() == [word] for word in composed)
+
+
+def test_unspaced_scripts_need_a_tokeniser():
+    with pytest.raises(ppl.DataError, match="tokenizer="):
+        ppl.Corpus.from_texts(["我喜欢吃苹果"])
+    assert ppl.Corpus.from_texts(["我喜欢"], min_count=1, tokenizer=list).n_tokens == 3
+
+
+def test_passages_are_the_users_own_text():
+    corpus = ppl.Corpus.from_texts({"d": "One two. The River bank, flooded! Six"}, min_count=1, stop_words=["The"])
+    assert passage(corpus, 3, 1) == ("d", "River bank, flooded!")
+    assert passage(corpus, 2, 1) == ("d", "two. The River bank,")

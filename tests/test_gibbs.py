@@ -1,0 +1,199 @@
+"""The collapsed sampler against the Dirichlet program and against brute force."""
+
+import itertools
+from collections import Counter
+
+import jax
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpyro.infer import MCMC
+from numpyro.infer.util import log_density
+from scipy import stats
+from scipy.special import gammaln, softmax
+
+import ppl_models as ppl
+from ppl_inference import sweeps
+from ppl_inference.alias import build_alias, draw_expert, expert_weight
+from ppl_inference.chains import Chain, Target
+from ppl_inference.counts import MIN_PRIOR, read_context
+from ppl_inference.native import ONE
+from ppl_inference.windows import Windows
+
+TINY = ppl.Corpus([list("abaab"), list("cac")])  # contexts repeat words, and are cut short by both documents
+ALPHA, BETA = np.array([0.3, 0.5, 0.9]), np.array([0.4, 0.2, 0.7])
+MODEL = ppl.MMSGTopicModel(3, window=2, membership_prior=ALPHA, word_prior=BETA, context_weight=1)
+TEXT = MODEL.program(TINY)[1][0]
+
+
+def tables(text, z, n_topics):
+    n, m = np.zeros((2, text.n_words, n_topics))
+    for word, topic, slots in zip(text.tokens, z, text.contexts(), strict=True):
+        n[word, topic] += 1
+        np.add.at(m[:, topic], slots[slots >= 0], 1)
+    return n, m.T
+
+
+def log_joint(text, z, alpha=ALPHA, beta=BETA):
+    def evidence(counts, prior):
+        return np.sum(gammaln(counts + prior) - gammaln(prior)) + np.sum(
+            gammaln(prior.sum()) - gammaln(counts.sum(axis=1) + prior.sum())
+        )
+
+    return sum(map(evidence, tables(text, z, len(alpha)), (alpha, beta)))
+
+
+@pytest.fixture(scope="module")
+def posterior():
+    states = list(itertools.product(range(3), repeat=8))
+    values = np.array([log_joint(TEXT, z) for z in states])
+    return states, values, softmax(values)
+
+
+def cdf_gap(draws, posterior):
+    _, values, probabilities = posterior
+    edges = np.unique(values.round(3)) + 6e-4
+    exact = (values[:, None] <= edges).T @ probabilities
+    return np.abs(np.searchsorted(np.sort(np.ravel(draws)), edges) / np.size(draws) - exact).max()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_kernels_log_joint_is_the_programs_with_its_parameters_integrated_out(seed):
+    """p(z, w) = p(theta, phi, z, w) / p(theta, phi | z, w), at any theta and phi."""
+    program, args = MODEL.program(TINY)
+    kernel, rng = ppl.CollapsedGibbs(program), np.random.default_rng(seed)
+    state = kernel.sample(kernel.init(jax.random.key(seed), 0, None, args, {}), args, {})
+    theta, phi = rng.dirichlet(np.ones(3), (2, 3))
+    joint, _ = log_density(program, args, {}, {"membership": theta, "topic_words": phi, **state.z})
+    n, m = tables(TEXT, np.asarray(state.z["assignment"]), 3)
+    conditional = dist.Dirichlet(n + ALPHA).log_prob(theta).sum() + dist.Dirichlet(m + BETA).log_prob(phi).sum()
+    assert state.log_joint == pytest.approx(float(joint - conditional), abs=1e-3)
+
+
+@pytest.mark.parametrize("sampler", ["exact", "alias"])
+def test_fit_matches_the_enumerated_posterior(sampler, posterior):
+    fit = MODEL.fit(TINY, ppl.Gibbs(50, 20_000, 4, sampler, keep=500))
+    assert cdf_gap(fit.to_arviz()["sample_stats"]["log_joint"].values, posterior) < 0.025
+
+    expected = 0
+    for z, probability in zip(posterior[0], posterior[2], strict=True):
+        n, m = tables(TEXT, z, 3)
+        phi = (m + BETA) / (m + BETA).sum(axis=1, keepdims=True)
+        weights = (n[0] + ALPHA) * phi[:, 1]
+        expected += probability * weights @ phi / weights.sum()
+    # 2,000 draws of probabilities whose standard deviation is below 0.15
+    np.testing.assert_allclose(fit.predict(["a"], [[TINY.vocabulary[1]]]).iloc[0], expected, atol=0.015)
+
+
+@pytest.mark.parametrize("sampler", ["exact", "alias"])
+def test_the_kernel_under_mcmc_matches_the_enumerated_posterior(sampler, posterior):
+    program, args = MODEL.program(TINY)
+    mcmc = MCMC(
+        ppl.CollapsedGibbs(program, sampler, proposals=8), num_warmup=50, num_samples=20_000, progress_bar=False
+    )
+    mcmc.run(jax.random.key(0), *args)
+    values = mcmc.get_extra_fields()["log_joint"]
+    assert cdf_gap(values, posterior) < 0.025
+    assert values[-1] == pytest.approx(log_joint(TEXT, np.asarray(mcmc.get_samples()["assignment"][-1])), abs=1e-4)
+
+
+def test_chain_methods_agree_and_chains_differ():
+    program, args = MODEL.program(TINY)
+
+    def run(chain_method):
+        kernel = ppl.CollapsedGibbs(program, "alias")
+        mcmc = MCMC(kernel, num_warmup=3, num_samples=20, num_chains=2, chain_method=chain_method, progress_bar=False)
+        mcmc.run(jax.random.key(0), *args)
+        return np.asarray(mcmc.get_samples(group_by_chain=True)["assignment"])
+
+    draws = run("sequential")
+    np.testing.assert_array_equal(run("vectorized"), draws)
+    assert not np.array_equal(*draws)
+
+
+def test_the_kernel_refuses_another_prior():
+    def program(text):
+        numpyro.sample("membership", dist.Normal())
+
+    with pytest.raises(ValueError, match="Dirichlet"):
+        ppl.CollapsedGibbs(program).init(jax.random.key(0), 0, None, (TEXT,), {})
+
+
+@pytest.mark.parametrize("temperature", [0.2, 1, 3])
+def test_a_tempered_draw_follows_the_conditional(temperature):
+    """The first token's draw, from a fixed state, among more topics than one block holds."""
+    rng = np.random.default_rng(0)
+    text = Windows(rng.integers(4, size=30, dtype=np.int32), np.array([0, 30]), 7, 4)
+    target, z = Target(text, rng.uniform(0.5, 1, 40), np.full(4, 5.0)), rng.integers(40, size=30)
+    expected = softmax([log_joint(text, [k, *z[1:]], target.alpha, target.beta) / temperature for k in range(40)])
+    draws = Counter()
+    for _ in range(20_000):
+        chain = Chain(target, z)
+        chain.sweep(temperature, rng)
+        draws[chain.assignments[0]] += 1
+    found = np.array([draws[k] for k in range(40)])
+    assert (
+        np.minimum(stats.binom.cdf(found, 20_000, expected), stats.binom.sf(found - 1, 20_000, expected)) > 1e-5
+    ).all()
+
+
+@given(
+    st.integers(0, 99), st.sampled_from([1, 3, 20]), st.sampled_from([MIN_PRIOR, 0.1, 1e6]), st.sampled_from([1, 1e6])
+)
+def test_the_envelope_bounds_the_conditional_and_cannot_underflow(seed, radius, prior, scale):
+    rng = np.random.default_rng(seed)
+    tokens, alpha, beta = rng.integers(30, size=41, dtype=np.int32), np.full(9, prior), np.full(30, prior)
+    counts = Chain(Target(Windows(tokens, np.array([0, 41]), radius, 30), alpha, beta), np.zeros(41)).counts
+    counts.contexts[:] = rng.integers(16, size=(30, 9)) * (rng.random(9) < 0.7) * scale
+    counts.totals[:] = counts.contexts.sum(axis=0, dtype=float) + beta.sum()
+    words, pseudo, rising = (
+        np.empty(2 * radius, np.int32),
+        np.empty(2 * radius),
+        np.zeros((2 * radius + 1, 9), np.int32),
+    )
+    size, scores = read_context(tokens, 0, 41, 20, radius, beta, words, pseudo), np.empty(9, np.int32)
+    for k in range(9):
+        sweeps._update_rising(rising, k, counts.totals[k])
+    slack = sweeps._bound_scores(counts, alpha.astype(np.float32), rising, 0, words, pseudo, size, scores)
+    factors = (counts.contexts[words] + pseudo[:, None]) / (counts.totals + np.arange(size)[:, None])
+    exact = np.log2(counts.inputs[0] + alpha) + np.log2(factors).sum(axis=0)
+    assert ((scores / ONE >= exact) & (scores / ONE <= exact + (slack + 2) / ONE)).all()
+
+
+@given(st.integers(0, 99), st.integers(1, 6), st.integers(1, 70), st.sampled_from([1e-4, 1, 5]), st.booleans())
+def test_the_running_log_joint_stays_exact(seed, radius, n_topics, temperature, alias):
+    rng = np.random.default_rng(seed)
+    text = Windows(rng.integers(5, size=40, dtype=np.int32), np.array([0, 1, 1, 25, 40]), radius, 5)
+    target = Target(text, rng.uniform(0.01, 1, n_topics), rng.uniform(0.001, 1, 5))
+    chain = Chain(target, rng.integers(n_topics, size=40))
+    before = chain.assignments.copy()
+    info = chain.sweep(temperature, rng, chain.experts() if alias else None)
+    assert info.log_joint == pytest.approx(log_joint(text, chain.assignments, target.alpha, target.beta), abs=1e-6)
+    assert info.move_rate == np.mean(before != chain.assignments)
+
+
+@given(st.lists(st.floats(1e-6, 1e3), min_size=1, max_size=20))
+def test_an_alias_table_holds_its_weights(weights):
+    table = build_alias(np.array(weights))
+    mass = table.keep + np.bincount(table.other, 1 - table.keep, len(weights))
+    np.testing.assert_allclose(mass / len(weights), np.array(weights) / sum(weights), atol=1e-6)
+
+
+def test_an_expert_draws_by_the_weights_that_correct_for_it():
+    rng, z = np.random.default_rng(0), [0, 0, 1, 0, 1, 2, 2, 2]
+    experts, (_, m) = Chain(Target(TEXT, ALPHA, BETA), z).experts(), tables(TEXT, z, 3)
+    for word in range(3):
+        q = ALPHA * (m[:, word] + BETA[word]) / (m.sum(axis=1) + BETA.sum())
+        np.testing.assert_allclose([expert_weight(experts, word, BETA[word], k) for k in range(3)], q)
+        draws = np.bincount([draw_expert(experts, word, *rng.random(2)) for _ in range(20_000)])
+        assert stats.chisquare(draws, q / q.sum() * 20_000).pvalue > 1e-4
+
+
+def test_schedules():
+    np.testing.assert_allclose(ppl.Annealing(8).temperatures(3), [8, 4, 2])
+    np.testing.assert_allclose(ppl.Annealing.paper().temperatures(1000), 1e-4 + 10 * 0.99 ** np.arange(1000))
+    history = MODEL.fit(TINY, ppl.Gibbs(3, 2, 1, annealing=ppl.Annealing(8))).history
+    np.testing.assert_allclose(history["temperature"], [8, 4, 2, 1, 1])

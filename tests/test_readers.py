@@ -1,0 +1,131 @@
+import gzip
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import io, sparse
+
+import ppl_models as ppl
+from ppl_models.data.corpus import token_covariates
+
+COUNTS = "list,species,count\n1,hot dog,2\n1,NA,1\n2,007,1200\n2,crème,1\n3,=1+1,4\n3,41481282915,1\n"
+LISTS = "list,hour,cover\n3,7.25,wood\n1,6.5,field\n2,,NA\n"
+ITEMS = ["hot dog", "NA", "007", "crème", "=1+1", "41481282915"]
+
+
+def german(text):
+    return text.replace(",", ";").replace(".", ",")
+
+
+def read(folder, save, **options):
+    for name, text in (("counts", COUNTS), ("lists", LISTS)):
+        (folder / name).write_bytes(save(text))
+    return ppl.read_interactions(folder / "counts", "list", "species", "count", folder / "lists", **options)
+
+
+def assert_clean(data):
+    assert (list(data.rows), list(data.items)) == ([1, 2, 3], ITEMS)
+    assert data.matrix.toarray().tolist() == [[2, 1, 0, 0, 0, 0], [0, 0, 1200, 1, 0, 0], [0, 0, 0, 0, 4, 1]]
+    np.testing.assert_array_equal(data.covariates["hour"], [6.5, np.nan, 7.25])
+    assert data.covariates["cover"].tolist() == ["field", "NA", "wood"]
+
+
+@pytest.mark.filterwarnings("ignore:.*read as cp1252")
+@pytest.mark.parametrize(
+    "save",
+    [
+        str.encode,
+        lambda text: german(text).encode(),
+        lambda text: text.replace(",", "\t").encode("utf-16"),
+        lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
+        lambda text: german(text).encode("cp1252"),
+        lambda text: gzip.compress(text.encode()),
+        lambda text: ("Survey of 2024, final\n\n" + text.replace("\n2", "\n,,\n\n2")).encode(),
+        lambda text: text.replace("species", " Species ").replace("list", "LIST").replace(",", ", ").encode(),
+        lambda text: text.replace("\n", ",\n").replace("1200", "1 200").encode(),
+    ],
+)
+def test_a_file_as_people_save_it_reads_like_the_clean_one(tmp_path, save):
+    assert_clean(read(tmp_path, save))
+
+
+@pytest.mark.parametrize("kind", ["xlsx", "parquet"])
+def test_excel_and_parquet(tmp_path, kind):
+    counts = pd.DataFrame({"list": [1, 1, 2], "species": ["NA", "007", "NA"], "count": [2, 1, 3]})
+    path = tmp_path / f"counts.{kind}"
+    (counts.to_excel if kind == "xlsx" else counts.to_parquet)(path, index=False)
+    assert ppl.read_interactions(path, "list", "species", "count").to_frame().to_dict() == {
+        "NA": {1: 2, 2: 3},
+        "007": {1: 1, 2: 0},
+    }
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ('"1,200"', r"line 4: '1,200'.*decimal="),
+        ("X", "line 4: column 'count' holds 'X'"),
+        ("1,200", "line 4, has a value"),
+    ],
+)
+def test_a_doubtful_cell_names_its_line(tmp_path, cell, message):
+    with pytest.raises(ppl.DataError, match=message):
+        read(tmp_path, lambda text: text.replace("1200", cell).encode())
+
+
+def test_decimal_settles_the_doubt(tmp_path):
+    assert_clean(read(tmp_path, lambda text: text.replace("1200", '"1,200"').encode(), decimal="."))
+
+
+@given(
+    st.lists(st.text("abé,;\"' 0", min_size=1).map(lambda s: f"x{s}y"), min_size=2, max_size=4, unique=True),
+    st.sampled_from(",;\t|"),
+    st.integers(0, 9),
+)
+def test_wide_tables_round_trip(tmp_path_factory, items, sep, seed):
+    wide = pd.DataFrame(np.random.default_rng(seed).poisson(1, (3, len(items))), ["p", "q", "r"], items).astype(float)
+    wide.to_csv(path := tmp_path_factory.mktemp("wide") / "wide.csv", sep=sep)
+    pd.testing.assert_frame_equal(ppl.read_interactions(path).to_frame(), wide)
+
+
+def test_matrix_market(tmp_path):
+    io.mmwrite(tmp_path / "m.mtx", sparse.coo_array([[0, 2], [1, 0]]))
+    assert ppl.read_interactions(tmp_path / "m.mtx").matrix.toarray().tolist() == [[0, 2], [1, 0]]
+
+
+def test_every_layout_of_a_corpus(tmp_path):
+    table = pd.DataFrame({"Text": ["Tax, cut.", "tax bill"], "year": [1990, 2000]})
+    table.to_csv(tmp_path / "a.csv", index=False)
+    (tmp_path / "b.jsonl").write_text("".join(json.dumps(record) + "\n" for record in table.to_dict("records")))
+    (tmp_path / "c.txt.gz").write_bytes(gzip.compress(b"Tax, cut.\r\n\r\ntax bill\r\n"))
+    (tmp_path / "d").mkdir()
+    for i, text in enumerate(table["Text"]):
+        (tmp_path / "d" / f"{i}.txt").write_text(text)
+    for path in tmp_path.iterdir():
+        corpus = ppl.read_corpus(path, min_count=1)
+        assert list(corpus) == [["tax", "cut"], ["tax", "bill"]]
+        assert corpus.metadata.to_dict("list") == ({"year": [1990, 2000]} if path.stem in "ab" else {})
+    (tmp_path / "d" / "scan.pdf").write_bytes(b"%PDF")
+    with pytest.warns(ppl.DataWarning, match="scan.pdf"):
+        ppl.read_corpus(tmp_path / "d", min_count=1)
+
+
+def test_conllu_counts_only_real_words(tmp_path):
+    lines = ["1-2 Don't _ _", "1 Do do AUX", "2 n't not PART", "2.1 go go VERB", "3 , , PUNCT", "4 go go VERB"]
+    content = "# newdoc id = d\n" + "".join("\t".join(line.split() + ["_"] * 6) + "\n" for line in lines)
+    (tmp_path / "a.conllu").write_text(content)
+    corpus = ppl.read_corpus(tmp_path / "a.conllu", min_count=1)
+    assert (list(corpus.ids), list(corpus)) == (["d"], [["do", "n't", "go"]])
+    assert token_covariates(corpus, [])["previous_tag"].tolist() == ["<start>", "AUX", "PUNCT"]
+
+
+def test_movielens(tmp_path):
+    (tmp_path / "u.data").write_text("1\t1\t5\t0\n1\t2\t2\t0\n2\t2\t3\t0\n2\t3\t4\t0\n")
+    (tmp_path / "u.user").write_text("1|24|M|writer|85711\n2|53|F|other|94043\n3|9|F|none|0\n")
+    (tmp_path / "u.item").write_bytes("1|Café|x\n2|Twin|x\n3|Twin|x\n".encode("latin-1"))
+    data = ppl.datasets.movielens(tmp_path, min_count=1)
+    assert data.to_frame().to_dict("list") == {"Café": [3, 0, 0], "Twin #2": [0, 1, 0], "Twin #3": [0, 2, 0]}
+    assert data.covariates["age"].tolist() == [24, 53, 9]

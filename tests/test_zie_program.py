@@ -1,0 +1,167 @@
+"""The program against the paper's equations, written out cell by cell."""
+
+import itertools
+from dataclasses import replace
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax.scipy import stats
+from numpyro.infer import Trace_ELBO, TraceEnum_ELBO
+from scipy.special import expit, logsumexp
+
+import ppl_models as ppl
+from own_parts import Geometric, SharedEffort
+from ppl_models.zie import programs
+from ppl_models.zie.assembly import assemble
+from ppl_models.zie.batches import Batcher
+from ppl_models.zie.training import whole_batch
+
+X = np.array([[0, 0, 0, 0], [2, 0, 0, 0], [1, 3, 0, 1], [0, 1, 2, 0]])
+V = np.array([[1.0], [-1], [1], [-1]])  # already standardised
+LOG_PMF = {
+    ppl.Poisson(): lambda x, eta, r: stats.poisson.logpmf(x, jax.nn.softplus(eta)),
+    ppl.Binomial(3): lambda x, eta, r: stats.binom.logpmf(x, 3, jax.nn.sigmoid(eta)),
+    ppl.Bernoulli(): lambda x, eta, r: stats.bernoulli.logpmf(x, jax.nn.sigmoid(eta)),
+    ppl.NegativeBinomial(): lambda x, eta, r: stats.nbinom.logpmf(x, r, r / (r + jax.nn.softplus(eta))),
+}
+
+
+def bound(model, data):
+    model, schema, rows = model._bind(data)
+    return assemble(model, schema), rows
+
+
+def random_params(program, scale=0.5):
+    rng = np.random.default_rng(0)
+    p = {site: rng.normal(0, scale, shape).astype(np.float32) for site, shape in program.shapes}
+    return {site: jnp.exp(x) if site == "concentration" else jnp.asarray(x) for site, x in p.items()}
+
+
+def equation_13(p, x, model):
+    total, centre = 0.0, 1.0  # log(1 + mean row size), to the nearest half
+    for i, j in np.ndindex(x.shape):
+        others = np.where(np.arange(x.shape[1]) == j, 0, x[i])
+        n = np.count_nonzero(others)
+        pooled = (np.log2(1 + others) if model.log_counts else others) @ p["context"]
+        divisor = {"sum": 1, "sqrt": np.sqrt(max(n, 1)), "mean": max(n, 1)}[model.pooling]
+        eta = p["intercept"][j] + p["embedding"][j] @ pooled / divisor
+        u = jax.nn.sigmoid(p["exposure_intercept"][j] + p["exposure_weights"][j] @ np.r_[V[i], np.log1p(n) - centre])
+        base = jnp.exp(LOG_PMF[model.likelihood](x[i, j], eta, p.get("concentration", np.ones(4))[j]))
+        total += jnp.log(u * base) if x[i, j] else (model.zero_weight or 1) * jnp.log(u * base + 1 - u)
+    return total
+
+
+def through_numpyro(program, batch, observe):
+    """The log-likelihood as NumPyro's own ELBO sees it."""
+    elbo = TraceEnum_ELBO(max_plate_nesting=3) if observe is programs.enumerated else Trace_ELBO()
+
+    def log_likelihood(p):
+        model = replace(program, observe=observe).observe_batch
+        return -elbo.loss(jax.random.key(0), {}, lambda: model(p, batch), lambda: None)
+
+    return log_likelihood
+
+
+def assert_same_value_and_gradient(first, second, p):
+    results = [jax.jit(jax.value_and_grad(function))(p) for function in (first, second)]
+    for a, b in zip(*map(jax.tree.leaves, results), strict=True):
+        np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    ("likelihood", "settings"),
+    [
+        (ppl.Poisson(), {}),
+        (ppl.Binomial(3), {"pooling": "mean", "log_counts": False}),
+        (ppl.Bernoulli(), {"pooling": "sum", "zero_weight": 0.1}),
+        (ppl.NegativeBinomial(), {}),
+    ],
+)
+def test_every_form_of_the_program_is_equation_13(likelihood, settings):
+    x = X.clip(0, 1) if likelihood == ppl.Bernoulli() else X
+    model = ppl.ZIE(2, likelihood, **settings)
+    program, rows = bound(model, ppl.Interactions(x, covariates=V))
+    oracle = jax.jit(jax.value_and_grad(lambda p: equation_13(p, x, model)))
+    for observe in (programs.enumerated, programs.marginal, programs.expected):
+        ours = jax.jit(jax.value_and_grad(through_numpyro(program, whole_batch(program, rows), observe)))
+        for p in (random_params(program), random_params(program, scale=0)):  # then every logit is exactly 0
+            for a, b in zip(jax.tree.leaves(ours(p)), jax.tree.leaves(oracle(p)), strict=True):
+                np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-5, equal_nan=False)
+
+
+def test_enumeration_agrees_on_own_parts_masks_and_sampled_zeros():
+    data = ppl.Interactions(np.tile(X, 2), covariates=V, mask=np.eye(4, 8, 2) * (np.tile(X, 2) == 0))
+    program, rows = bound(ppl.ZIE(2, Geometric(), SharedEffort()), data)
+    batch = Batcher.for_training(rows, 4, 4, 4, 0).build(np.arange(3), np.random.default_rng(0), weight=2)
+    batch = jax.tree.map(lambda x: float(x) if np.ndim(x) == 0 else x, batch)  # enumeration needs plain floats
+    pair = (through_numpyro(program, batch, observe) for observe in (programs.enumerated, programs.marginal))
+    assert_same_value_and_gradient(*pair, random_params(program))
+
+
+def test_the_indicator_is_marked_for_enumeration_and_always_has_none():
+    def enumerated_sites(exposure):
+        program, args = ppl.ZIE(2, exposure=exposure).program(ppl.Interactions(X))
+        trace = numpyro.handlers.trace(numpyro.handlers.seed(program, 0)).get_trace(*args)
+        return [name for name, site in trace.items() if site.get("infer", {}).get("enumerate") == "parallel"]
+
+    assert enumerated_sites(ppl.PerItem()) == ["nonzero_exposed", "zero_exposed"]
+    assert enumerated_sites(ppl.Always()) == []
+
+
+@pytest.mark.parametrize("likelihood", list(LOG_PMF))
+def test_extreme_logits_stay_finite(likelihood):
+    def log_p(eta, logit, x):
+        return programs.log_marginal(likelihood.distribution(eta, 0, {"concentration": jnp.ones(1)}), logit, x)
+
+    grid = np.array(list(itertools.product([-200.0, 0, 200], [-200.0, 0, 200], [0, 1]))).T
+    assert np.isfinite(jax.tree.leaves(jax.jit(jax.vmap(jax.value_and_grad(log_p, (0, 1))))(*grid))).all()
+
+
+@pytest.mark.parametrize(("zero_samples", "height"), [(None, 3), (1, 3), (4, 7), (5, 2)])
+def test_batches_and_sampled_zeros_are_unbiased(zero_samples, height):
+    rng = np.random.default_rng(0)
+    counts = rng.poisson(0.4, (7, 11))
+    data = ppl.Interactions(
+        counts, covariates=rng.normal(size=(7, 1)), mask=(rng.random((7, 11)) < 0.2) & (counts == 0)
+    )
+    program, rows = bound(ppl.ZIE(2), data)
+    p, evaluate = random_params(program), jax.jit(program.log_likelihood)
+    stream = Batcher.for_training(rows, 7, height, zero_samples, 0).passes(np.arange(7), rng)
+    passes = np.reshape([evaluate(p, batch) for batch in itertools.islice(stream, 1200)], (-1, -(-7 // height)))
+    estimates = passes.mean(axis=1)
+    error = 4 * estimates.std() / np.sqrt(len(estimates)) + 1e-4
+    assert estimates.mean() == pytest.approx(float(evaluate(p, whole_batch(program, rows))), abs=error)
+
+
+@given(st.lists(st.integers(0, 6), min_size=3, max_size=30), st.integers(1, 40), st.integers(0, 5))
+def test_a_pass_deals_every_row_once(sizes, height, seed):
+    counts = np.arange(6) < np.array([2, *sizes])[:, None]
+    _, rows = bound(ppl.ZIE(2), ppl.Interactions(counts))
+    rng = np.random.default_rng(seed)
+    chosen = rng.permutation(len(rows))[2:]
+    batcher = Batcher.for_training(rows, len(chosen), height, None, 0)
+    hands = batcher.deal(chosen, rng)
+    assert sorted(np.concatenate(hands)) == sorted(chosen)
+    assert sum(batcher.build(hand, rng).cells.value.sum() for hand in hands) == counts[chosen].sum()
+
+
+def test_the_multinomial_bound_is_equation_20():
+    eta, logits = np.random.default_rng(0).normal(size=(2, 5))
+    terms = []
+    for b in map(np.array, itertools.product([0, 1], repeat=5)):
+        if b[0] and b.sum() >= 4:
+            terms.append(np.log(np.where(b, expit(logits), expit(-logits))).sum() + eta[0] - np.log(b @ np.exp(eta)))
+    assert programs.multinomial_bound(eta, logits, 100) == pytest.approx(np.log(5 / 100) + logsumexp(terms), rel=1e-5)
+    assert programs.multinomial_bound(eta, None, 5) == pytest.approx(eta[0] - logsumexp(eta), rel=1e-5)
+
+
+def test_rivals_are_distinct_and_uniform():
+    program, rows = bound(ppl.ZIE(2, ppl.Multinomial(3)), ppl.Corpus([["a"] * 4000 + list("bcde")]))
+    rivals = whole_batch(program, rows).rivals[:4000]
+    assert (rivals[:, 0] != rivals[:, 1]).all()
+    np.testing.assert_allclose(np.bincount(rivals.ravel()), [0, 2000, 2000, 2000, 2000], atol=4 * np.sqrt(1000))
