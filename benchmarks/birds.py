@@ -23,5 +23,5 @@ if __name__ == "__main__":
         hit_rates = pd.Series(hits | puzzles.peers(train, 32), name="hit@10")
         show("Birds, defaults, dim 32", pd.concat([ppl.compare(scored, test), hit_rates], axis=1))
     if "thinning" in args.parts:
-        tables = {name: fit.stability(train, "Turdus migratorius") for name, fit in fits.items()}
+        tables = {name: fit.stability("Turdus migratorius") for name, fit in fits.items()}
         show("Thinning the American Robin", pd.concat(tables, names=["model"]))

@@ -23,13 +23,14 @@ def table(train: ppl.Corpus, test: Any, topics: int) -> tuple[pd.DataFrame, Any]
     runs["MMSG"] = timed(ppl.MMSG().fit, train, topic_fit=topic_fit)
     runs["SkipGramTopicModel"] = timed(ppl.SkipGramTopicModel().fit, train)
     runs["SkipGram"] = timed(ppl.SkipGram().fit, train)
-    runs["Blend"] = timed(ppl.Blend, [topic_fit, runs["SkipGramTopicModel"][0]])
+    runs["SkipGramTopicModel(word_prior=0.001)"] = sharp = timed(ppl.SkipGramTopicModel(word_prior=0.001).fit, train)
+    runs["Blend of that and MMSGTopicModel"] = timed(ppl.Blend, [sharp[0], topic_fit])
     runs["gensim's skip-gram"] = timed(Word2Vec, train, skip_gram=True)
     runs["gensim's CBOW"] = timed(Word2Vec, train, skip_gram=False)
     fits = {name: fit for name, (fit, _) in runs.items()}
     near, alone = (ppl.compare(fits, test, context=context) for context in (True, False))
     columns = ["mrr", "mrr_se", "log_likelihood"]
-    result = near[columns].join(alone[columns[::2]], rsuffix=" alone").sort_values("mrr", ascending=False)
+    result = near[columns].join(alone[columns[::2]].add_suffix(" alone")).sort_values("mrr", ascending=False)
     return result.join(pd.Series({name: seconds for name, (_, seconds) in runs.items()}, name="seconds")), topic_fit
 
 

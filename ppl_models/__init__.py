@@ -9,7 +9,7 @@ from ppl_inference.annealing import Annealing
 from ppl_inference.gibbs import CollapsedGibbs
 from ppl_inference.methods import EM, MAP, NUTS, SVI, Gibbs
 from ppl_models import plots
-from ppl_models.comparison import compare
+from ppl_models.comparison import compare, cross_validate
 from ppl_models.data import datasets
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
@@ -54,6 +54,7 @@ __all__ = [
     "SkipGram",
     "SkipGramTopicModel",
     "compare",
+    "cross_validate",
     "datasets",
     "load",
     "plots",

@@ -1,18 +1,21 @@
 """Fits side by side on the same held-out data."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from ppl_models.errors import DataError
+from ppl_inference.settings import check_count
+from ppl_models.errors import DataError, quietly
 from ppl_models.labels import as_index
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.scores import ratio, summarise
 from ppl_models.zie.fit import ZIEFit
+from ppl_models.zie.schema import row_labels
 
 
-def compare(fits: Mapping[Hashable, Any], test: Any, *, baseline: bool = True, **options: Any) -> pd.DataFrame:
+def compare(fits: Mapping[Any, Any], test: Any, *, baseline: bool = True, **options: Any) -> pd.DataFrame:
     """Each fit's `score` on `test`, best first.
 
     `difference` is the gap in log-likelihood to the best fit. Its standard error pairs the fits row by row,
@@ -22,6 +25,33 @@ def compare(fits: Mapping[Hashable, Any], test: Any, *, baseline: bool = True, *
         baseline: add a row for predicting from training frequencies alone, named "popularity" or "frequency".
         options: passed on to `score`.
     """
+    return _table(_by_row(fits, test, baseline, options))
+
+
+def cross_validate(
+    models: Mapping[Any, Any], data: Any, folds: int = 5, *, method: Any = None, seed: int = 0, **options: Any
+) -> pd.DataFrame:
+    """The table of `compare`, with every row or document scored by fits that did not see it.
+
+    `method` is one for all the models, or a dict of name -> method. The standard errors treat rows as
+    independent, and leave out the variation between the folds' fits.
+    """
+    if not isinstance(models, Mapping) or not models:
+        raise TypeError("`models` must be a dict of name -> model, with at least one model.")
+    check_count("folds", folds, least=2)
+    if folds > len(data):
+        raise DataError(f"{folds} folds need as many rows or documents, and there are {len(data)}. Lower `folds`.")
+    methods = method if isinstance(method, Mapping) else dict.fromkeys(models, method)
+    labels, fold = row_labels(data), np.random.default_rng(seed).permutation(len(data)) % folds
+    parts = []
+    for k in range(folds):
+        train, test = data.select(labels[fold != k]), data.select(labels[fold == k])
+        fits = {name: model.fit(train, methods.get(name), seed) for name, model in models.items()}
+        parts.append(_by_row(fits, test, True, options))
+    return _table({name: pd.concat([part[name] for part in parts]) for name in parts[0]})
+
+
+def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, options: dict[str, Any]) -> dict[Any, pd.DataFrame]:
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("`fits` must be a dict of name -> fit, with at least one fit.")
     kinds = [_kind(fit) for fit in fits.values()]
@@ -32,7 +62,12 @@ def compare(fits: Mapping[Hashable, Any], test: Any, *, baseline: bool = True, *
         )
     by_row = {name: fit.score(test, **options).by_row for name, fit in fits.items()}
     if baseline:
-        by_row = next(iter(fits.values()))._baselines(test, **options) | by_row
+        with quietly():  # the fits have reported on this data already
+            by_row = next(iter(fits.values()))._baselines(test, **options) | by_row
+    return by_row
+
+
+def _table(by_row: dict[Any, pd.DataFrame]) -> pd.DataFrame:
     table = pd.DataFrame([summarise(rows) for rows in by_row.values()], as_index(by_row))
     main = table.columns[0]
     table = table.sort_values(main, ascending=False, kind="stable")

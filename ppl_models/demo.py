@@ -22,7 +22,8 @@ def run(out: Path, seed: int = 0, quick: bool = False) -> None:
         text_scores, senses = _mixed_membership(ppl.datasets.state_of_the_union(), out, seed, quick)
 
     figure = Figure(figsize=(10, 6.5), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=[1, 1.7])
+    rows = figure.add_gridspec(2, height_ratios=[1, 1.7])
+    top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
     left, right = top.subplots(1, 2)
     plots.comparison(count_scores, ax=left).set_title("Word counts in a paragraph")
     plots.comparison(text_scores, ax=right).set_title("Context words")

@@ -2,7 +2,9 @@
 
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from itertools import islice
 from pathlib import Path
 from types import FrameType
@@ -11,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 _PACKAGE = str(Path(__file__).parent)
+_quiet = ContextVar("quiet", default=False)
 
 
 class DataError(ValueError):
@@ -23,11 +26,23 @@ class DataWarning(UserWarning):
 
 def report(message: str) -> None:
     """Raise a `DataWarning` at the user's own line."""
+    if _quiet.get():
+        return
     frame: FrameType | None = sys._getframe()
     level = 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, DataWarning, stacklevel=level)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For refits, whose reports would repeat those of the first fit, or be about data that the user never saw."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
 
 
 def show(value: object) -> str:

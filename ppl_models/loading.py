@@ -6,7 +6,7 @@ from typing import Any
 
 from ppl_models import storage
 from ppl_models.errors import DataError
-from ppl_models.mmsg.predictor import Predictor
+from ppl_models.fits import Scorer
 from ppl_models.zie.fit import ZIEFit
 
 
@@ -24,7 +24,7 @@ def load(
     gives its vectors, and scoring needs only `likelihood` and `exposure`.
     """
     fit = storage.read(path)
-    if not isinstance(fit, ZIEFit | Predictor):
+    if not isinstance(fit, Scorer):
         raise DataError(f"{path} does not hold a fit. Save one with `fit.save(path)`.")
     model = getattr(fit, "model", None)
     # These objects are still private to this call, so they are completed in place.

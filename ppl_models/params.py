@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -12,9 +12,9 @@ from jax.tree_util import Partial
 
 from ppl_inference.svi import Start
 from ppl_models.errors import some
-from ppl_models.storage import FAMILIES, Missing
+from ppl_models.storage import FAMILIES, Missing, MissingPart
 
-Prior = dist.Distribution | Callable[[], dist.Distribution]
+Prior: TypeAlias = dist.Distribution | Callable[[], dist.Distribution]
 Shapes = Mapping[str, tuple[int, ...]]
 
 
@@ -39,7 +39,7 @@ class Param:
 
 def check_prior(site: str, prior: object) -> None:
     if isinstance(prior, Missing):
-        raise ValueError(f"The prior of {site} ({prior.name}) was not saved. Pass `priors=` to `load`.")
+        raise MissingPart(f"The prior of {site} ({prior.name}) was not saved. Pass `priors=` to `load`.")
     if isinstance(prior, type) or not callable(prior):
         raise TypeError(
             f"The prior of {site} must be a NumPyro distribution, such as `dist.Normal(0, 1)`, "

@@ -1,25 +1,118 @@
 """Plots. Each takes `ax`, returns it, and uses colours that colour-blind readers can tell apart."""
 
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from ppl_inference.settings import check_choice
+from ppl_models.labels import locate
 from ppl_models.mmsg.senses import SenseComparison
+from ppl_models.scores import central_interval
+from ppl_models.vectors import Vectors, unit
+from ppl_models.zie.checks import PredictiveCheck
+from ppl_models.zie.fit import ZIEFit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 # Okabe and Ito's palette. Series differ by marker too.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vPX"
+
+
+def trace(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """A sampler's log joint by sweep, with a line for each chain, or an optimiser's score by step."""
+    if not hasattr(fit, "history"):
+        raise TypeError(f"A {type(fit).__name__} has no run to trace.")
+    ax, history = _axes(ax), fit.history
+    is_nuts = isinstance(fit, ZIEFit) and "lp" in fit._posterior.stats
+    if is_nuts or "log_joint" in history:
+        chains = fit._posterior.stats["lp"] if is_nuts else history["log_joint"].unstack().to_numpy()
+        for chain, values in enumerate(chains):
+            ax.plot(values, label=f"chain {chain}", linewidth=1, markevery=max(len(values) // 12, 1), **_style(chain))
+        if not is_nuts and fit.method.warmup:
+            ax.axvspan(-0.5, fit.method.warmup - 0.5, color="0.93", label="warm-up", zorder=0)
+        ax.set(xlabel="draw" if is_nuts else "sweep", ylabel="log joint")
+    else:
+        column = "validation" if history["validation"].notna().any() else "loss"
+        for i, (phase, part) in enumerate(history.dropna(subset=column).groupby("phase", sort=False)):
+            ax.plot(part["step"], part[column], linestyle="none", label=phase, **_style(i))
+        ax.set(xlabel="step", ylabel="validation log-likelihood" if column == "validation" else "training loss")
+    return _legend(ax)
+
+
+def vector_map(vectors: Vectors, labels: Iterable[Hashable] | None = None, *, ax: "Axes | None" = None) -> "Axes":
+    """The labels, by default the first 30, on the two principal components of their directions."""
+    chosen = np.arange(min(len(vectors), 30)) if labels is None else locate(vectors.labels, labels, "label")
+    directions = unit(vectors.values[chosen])
+    left, sizes, _ = np.linalg.svd(directions - directions.mean(axis=0), full_matrices=False)
+    points = np.pad(left * sizes, ((0, 0), (0, 2)))[:, :2]
+    ax = _axes(ax, height=5.5)
+    ax.scatter(points[:, 0], points[:, 1], s=14, color=_COLOURS[0])
+    ax.set(xticks=[], yticks=[], xlabel="first principal component", ylabel="second principal component")
+    return _annotate(ax, points, vectors.labels[chosen])
+
+
+def exposure_frequency(fit: ZIEFit, n_labels: int = 6, *, ax: "Axes | None" = None) -> "Axes":
+    """Each item's mean exposure against how often it is seen. Those most often exposed in vain are labelled."""
+    ax, table = _axes(ax), fit.exposure_by_item().query("frequency > 0")
+    ax.scatter(table["frequency"], table["exposure"], s=12, color=_COLOURS[0], alpha=0.6, linewidths=0)
+    line = np.geomspace(table["frequency"].min(), table["frequency"].max())
+    ax.plot(line, line, color="0.5", linestyle="--", linewidth=1, label="seen whenever\nexposed")
+    ax.set(xscale="log", xlabel="share of rows that hold the item", ylabel="probability of exposure")
+    named = table.loc[(table["exposure"] / table["frequency"]).nlargest(n_labels).index]
+    return _annotate(_legend(ax), named.to_numpy(), named.index)
+
+
+def exposure_effects(fit: ZIEFit, covariate: str, n: int = 16, *, ax: "Axes | None" = None) -> "Axes":
+    """The `n` strongest effects of one covariate, with 90% intervals where the fit has draws."""
+    locate(pd.Index(fit.covariates), [covariate], "covariate")
+    table = fit.exposure_effects().xs(covariate, level="covariate")
+    table = table.loc[table["effect"].abs().nlargest(n).index].sort_values("effect")
+    ax, rows = _axes(ax, height=1 + 0.22 * len(table)), np.arange(len(table))
+    ax.axvline(0, color="0.8", linewidth=1)
+    if "lower" in table:
+        ax.hlines(rows, table["lower"], table["upper"], color=_COLOURS[0])
+    ax.plot(table["effect"], rows, linestyle="none", **_style(0))
+    ax.set_yticks(rows, map(_text, table.index))
+    ax.set_xlabel(f"effect of {_text(covariate)} on the log-odds of exposure")
+    return ax
+
+
+def predictive_check(check: PredictiveCheck, statistic: str = "zero_share", *, ax: "Axes | None" = None) -> "Axes":
+    """One statistic of a predictive check, observed and replicated."""
+    check_choice("statistic", statistic, check.observed)
+    ax, name = _axes(ax), statistic.replace("_", " ")
+    seen, drawn = check.observed[statistic], check.replicated[statistic]
+    if seen.ndim == 0:
+        ax.hist(drawn, color=_COLOURS[5], label="replicated")
+        ax.axvline(float(seen), color=_COLOURS[6], label="observed")
+        ax.set(xlabel=name, ylabel="replicates")
+    else:
+        ranks, bounds = np.arange(len(seen)), central_interval(np.sort(drawn, axis=1), 0.9)
+        ax.fill_between(ranks, bounds[0], bounds[1], color=_COLOURS[5], label="replicated, 90%")
+        ax.plot(ranks, np.sort(seen), color=_COLOURS[6], linewidth=1, label="observed")
+        ax.set(xlabel="rank", ylabel=name)
+    ax.set_title(f"{check.kind.capitalize()} predictive check (conditional)")
+    return _legend(ax)
+
+
+def senses(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
+    """The table from `fit.senses(word)`: each sense's share, beside its words."""
+    ax, rows = _axes(ax, height=1 + 0.45 * len(table)), np.arange(len(table))
+    ax.barh(rows, table["share"], height=0.6, color=[_style(i)["color"] for i in range(len(table))])
+    ax.set_yticks(rows, [_text(", ".join(map(str, words[:4]))) for words in table["words"]])
+    ax.set(xlabel="share of the word's tokens", ylim=(len(table) - 0.5, -0.5))
+    return ax
 
 
 def comparison(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """The table from `ppl.compare`: each fit's gap to the best, with two paired standard errors."""
-    ax, rows = _axes(ax), np.arange(len(table))
+    ax, rows = _axes(ax, height=1 + 0.4 * len(table)), np.arange(len(table))
     ax.axvline(0, color="0.8", linewidth=1)
-    ax.errorbar(table["difference"], rows, xerr=2 * table["difference_se"], fmt="o", color=COLOURS[0], capsize=3)
+    ax.errorbar(table["difference"], rows, xerr=2 * table["difference_se"], fmt="o", color=_COLOURS[0], capsize=3)
     ax.set_yticks(rows, map(_text, table.index))
     ax.set(xlabel="held-out log-likelihood, less the best", ylim=(len(table) - 0.5, -0.5))
     return ax
@@ -32,7 +125,7 @@ def sense_shares(result: SenseComparison, *, ax: "Axes | None" = None) -> "Axes"
     x = groups.to_numpy() if ordered else np.arange(len(groups))
     for sense, words in result.senses["words"].items():
         shares = result.shares.xs(sense, level="sense")
-        style = _style(sense) | {"label": _text(", ".join(map(str, words[:3])))}
+        style: dict[str, Any] = _style(sense) | {"label": _text(", ".join(map(str, words[:3])))}
         if ordered:
             ax.fill_between(x, shares["lower"], shares["upper"], color=style["color"], alpha=0.15, linewidth=0)
             ax.plot(x, shares["share"], **style)
@@ -43,21 +136,52 @@ def sense_shares(result: SenseComparison, *, ax: "Axes | None" = None) -> "Axes"
     if not ordered:
         ax.set_xticks(x, map(_text, groups), rotation=30 if len(x) > 3 else 0, ha="right" if len(x) > 3 else "center")
     ax.set(xlabel=_text(groups.name), ylabel="share of the word's tokens", ylim=(-0.02, 1.02))
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False, title="sense", alignment="left")
+    return _legend(ax)
+
+
+def _legend(ax: "Axes") -> "Axes":
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
 
 
-def _axes(ax: "Axes | None") -> "Axes":
+def _annotate(ax: "Axes", points: np.ndarray, labels: Iterable[Hashable]) -> "Axes":
+    """Put each label at the nearest place that is inside the axes and clear of other labels and their points."""
+    from matplotlib.transforms import Bbox
+
+    ax.margins(0.12)
+    ax.figure.canvas.draw()  # settles the layout, so that distances on the page are known
+    pixel = 72 / ax.figure.dpi  # in points
+    centres = ax.transData.transform(points)
+    taken = [Bbox([centre - 3, centre + 3]) for centre in centres]
+    spiral = [r * np.array([np.cos(a), np.sin(a)]) for r in range(0, 400, 8) for a in np.arange(12) * np.pi / 6]
+    for point, centre, label in zip(points, centres, labels, strict=True):
+        text = ax.annotate(_text(label), point, (0, 0), textcoords="offset points", ha="center", va="center", size=8)
+        box, offset = text.get_window_extent().padded(1.5), spiral[0]
+        for offset in spiral:
+            moved = box.translated(*offset)
+            if ax.bbox.contains(*moved.min) and ax.bbox.contains(*moved.max) and not moved.count_overlaps(taken):
+                break
+        text.set(position=offset * pixel, in_layout=False)
+        taken.append(moved)
+        edge = np.clip(centre, moved.min, moved.max)
+        if np.linalg.norm(edge - centre) > 8:
+            line = np.array([point, ax.transData.inverted().transform(edge)]).T
+            ax.plot(*line, color="0.75", linewidth=0.5, zorder=0, scalex=False, scaley=False)
+    ax.set_autoscale_on(False)
+    return ax
+
+
+def _axes(ax: "Axes | None", height: float = 4) -> "Axes":
     if ax is None:
         import matplotlib.pyplot as plt
 
-        _, ax = plt.subplots(figsize=(7.5, 4), layout="constrained")
+        _, ax = plt.subplots(figsize=(7.5, height), layout="constrained")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 
 
 def _style(i: int) -> dict[str, Any]:
-    return {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)], "markersize": 4}
+    return {"color": _COLOURS[i % len(_COLOURS)], "marker": _MARKERS[i % len(_MARKERS)], "markersize": 4}
 
 
 def _text(label: object) -> str:

@@ -17,6 +17,13 @@ def ratio(totals: Any, counts: Any) -> tuple[float, float]:
     return float(mean), float(np.std(totals - mean * counts, ddof=1) / counts.mean() / np.sqrt(len(counts)))
 
 
+def central_interval(draws: np.ndarray, prob: float) -> np.ndarray:
+    """(lower, upper) over the first axis."""
+    if not 0 < prob < 1:
+        raise ValueError(f"`prob` must lie between 0 and 1, not {prob!r}.")
+    return np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+
+
 @dataclass(frozen=True)
 class Score:
     """A zero-inflated embedding's mean log-likelihoods.

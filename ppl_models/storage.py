@@ -53,6 +53,15 @@ class Missing:
     name: str
 
 
+class MissingPart(ValueError):
+    """A loaded fit was asked for something that needs a part that was not handed back."""
+
+
+def require_whole(method: object) -> None:
+    if names := [name for name, value in vars(method).items() if isinstance(value, Missing)]:
+        raise MissingPart(f"The method's {' and '.join(names)} was not saved. Pass `method=` to `load`.")
+
+
 def write(fit: object, path: str | os.PathLike[str]) -> None:
     """Write to exactly `path`. An earlier file there stays whole until the new one is."""
     path, arrays = Path(path), dict[str, Any]()
@@ -136,7 +145,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
         case pd.Series():
             return {"column": [[_encode_label(item, arrays) for item in value], str(value.dtype)]}
         case _ if FAMILIES.get(cls.__name__) is cls:
-            arguments = {name: np.asarray(getattr(value, name)) for name in value.arg_constraints}
+            arguments = {name: np.asarray(getattr(value, name)) for name in FAMILIES[cls.__name__].arg_constraints}
             return {"prior": each([cls.__name__, arguments])}
         case _ if _CLASSES.get(cls.__name__) is cls:
             return {"object": [cls.__name__, {name: _encode(x, arrays) for name, x in state(value).items()}]}

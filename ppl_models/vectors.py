@@ -1,7 +1,7 @@
 """Labelled vectors: neighbours, analogies and export."""
 
 import os
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -11,6 +11,9 @@ import pandas as pd
 
 from ppl_models.errors import DataError, report, some
 from ppl_models.labels import largest, locate
+from ppl_models.scores import central_interval
+
+Replicas = Callable[[str, int], tuple[str, Iterator[np.ndarray]]]  # (source, refits) -> (source, sets of vectors)
 
 
 class Correlation(NamedTuple):
@@ -24,8 +27,8 @@ class Correlation(NamedTuple):
 class Vectors:
     """One vector for each label. Similarity is the cosine."""
 
-    def __init__(self, labels: pd.Index, values: np.ndarray) -> None:
-        self.labels, self.values = labels, np.asarray(values).view()
+    def __init__(self, labels: pd.Index, values: np.ndarray, replicas: Replicas | None = None) -> None:
+        self.labels, self.values, self._replicas = labels, np.asarray(values).view(), replicas
         self.values.flags.writeable = False
 
     def __len__(self) -> int:
@@ -50,9 +53,35 @@ class Vectors:
         first, second = self._unit[locate(self.labels, [a, b], "label")]
         return float(first @ second)
 
-    def most_similar(self, label: Hashable, n: int = 10) -> pd.Series:
-        """The cosines of the `n` nearest other labels, nearest first."""
-        return self._nearest([label], [1], n)
+    def most_similar(
+        self, label: Hashable, n: int = 10, *, uncertainty: bool | str = False, prob: float = 0.9, refits: int = 20
+    ) -> pd.Series | pd.DataFrame:
+        """The cosines of the `n` nearest other labels, nearest first.
+
+        With `uncertainty`, a table that adds a central interval of probability `prob`, the probability `p_top`
+        of being among the `n` nearest, and the `source` of both:
+
+        - "posterior": the fit's draws.
+        - "restarts": `refits` fits from other seeds. This shows only the optimiser's part of the doubt.
+        - "bootstrap": `refits` fits to resampled rows or documents.
+
+        True takes the posterior where there is one, and otherwise the bootstrap. Refits are remembered.
+        """
+        nearest = self._nearest([label], [1], n)
+        if not uncertainty:
+            return nearest
+        if self._replicas is None:
+            raise ValueError("These vectors have no fit to measure their uncertainty. Use `fit.vectors`.")
+        source, replicas = self._replicas("auto" if uncertainty is True else uncertainty, refits)
+        (query,), listed = locate(self.labels, [label], "label"), self.labels.get_indexer(nearest.index)
+        draws, hits = [], []
+        for values in map(unit, replicas):
+            cosines = values @ values[query]
+            cosines[query] = -np.inf
+            draws.append(cosines[listed])
+            hits.append(np.isin(listed, largest(cosines, n)))
+        lower, upper = central_interval(np.array(draws), prob)
+        return nearest.to_frame().assign(lower=lower, upper=upper, p_top=np.mean(hits, axis=0), source=source)
 
     def analogy(self, a: Hashable, b: Hashable, c: Hashable, n: int = 10) -> pd.Series:
         """`a` is to `b` as `c` is to what? The labels nearest to b - a + c, other than those three."""
@@ -95,6 +124,13 @@ class Vectors:
         cosines[given] = -np.inf
         best = largest(cosines, n)
         return pd.Series(cosines[best], self.labels[best], name="cosine")
+
+
+def chosen_positions(labels: pd.Index, frequency: np.ndarray, chosen: Iterable[Hashable] | None) -> np.ndarray:
+    """The labels to export, which default to the five most frequent."""
+    if isinstance(chosen, str):
+        raise TypeError(f"Expected a list of labels: write `[{chosen!r}]`.")
+    return largest(frequency, 5) if chosen is None else locate(labels, dict.fromkeys(chosen), "label")
 
 
 def similarity_draws(draws: Iterable[np.ndarray], labels: pd.Index, chosen: np.ndarray) -> tuple[list[str], np.ndarray]:

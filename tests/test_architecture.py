@@ -33,7 +33,7 @@ def imports(path):
         ("ppl_models/mmsg/*.py", ("ppl_models.zie", *TOP, *MODELS)),
         ("ppl_models/*/programs.py", FITS),
         ("ppl_models/data/*.py", (*FAMILIES, *TOP)),
-        *((f"ppl_models/{name}.py", (*FAMILIES, *TOP)) for name in ("params", "vectors", "storage", "scores")),
+        *((f"ppl_models/{name}.py", (*FAMILIES, *TOP)) for name in ("params", "vectors", "storage", "scores", "fits")),
         ("ppl_models/**/*.py", ("gensim", "tomotopy", "implicit", "pickle", "arviz")),
     ],
 )

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 from scipy.stats import special_ortho_group
 
-from ppl_inference.posterior import aligned_means
+from ppl_inference.posterior import align
 
 
 def test_a_point_estimate_is_one_labelled_draw(zie):
@@ -41,5 +41,5 @@ def test_every_fit_goes_through_netcdf(zie, zie_svi, grid, tmp_path):
 def test_rotated_draws_are_aligned_before_they_are_averaged():
     a, b = np.random.default_rng(0).normal(size=(2, 6, 3))
     rotations = special_ortho_group.rvs(3, size=8, random_state=0).reshape(2, 4, 3, 3)
-    means = aligned_means({"a": a @ rotations, "b": b @ rotations}, ("a", "b"))
+    means = {site: x.mean(axis=(0, 1)) for site, x in align({"a": a @ rotations, "b": b @ rotations}).items()}
     np.testing.assert_allclose(means["a"] @ means["b"].T, a @ b.T, atol=1e-9)

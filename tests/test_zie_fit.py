@@ -157,8 +157,8 @@ def test_a_warm_start_begins_where_the_earlier_fit_ended(zie, survey_split):
     assert warm.stop_reason.startswith("max_steps")
 
 
-def test_thinning_moves_a_vector_more_the_less_is_kept(zie, survey_split):
-    table = zie.stability(survey_split[0], "item0", keep=[1, 0.5, 0.01])
+def test_thinning_moves_a_vector_more_the_less_is_kept(zie):
+    table = zie.stability("item0", keep=[1, 0.5, 0.01])
     assert table.loc[1, "presence_kl"] == 0
     assert table["presence_kl"].is_monotonic_increasing
 

@@ -20,7 +20,7 @@ from ppl_inference.windows import Windows, group_by
 MAX_TOPICS = 2**16 - 1
 MAX_TABLE_CELLS = 1_000_000_000
 _MOST_EXACT_TOPICS = 5000  # an exact sweep is slower than an alias sweep, but achieves far more
-_KEPT_ASSIGNMENTS = 2_000_000
+_KEPT_ASSIGNMENTS = 25_000_000  # in each chain, by default
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,7 +86,7 @@ class Chain:
         if self.counts.totals.max() >= MAX_COUNT and self.counts.contexts.max() >= MAX_COUNT:
             raise OverflowError(f"A word is in one topic {MAX_COUNT:,} times. Drop stop words, or add topics.")
         self.log_joint += change
-        return SweepInfo(self.log_joint, accepted, moves / len(z), np.count_nonzero(np.bincount(z)))
+        return SweepInfo(self.log_joint, accepted, moves / len(z), int(np.count_nonzero(np.bincount(z))))
 
 
 class Samples(NamedTuple):
@@ -121,21 +121,29 @@ def _run_chain(
     target: Target, method: Gibbs, temperatures: np.ndarray, rng: np.random.Generator, carry_on: Callable[[], bool]
 ) -> tuple[list[np.ndarray], list[SweepInfo]]:
     n_tokens, n_topics = len(target.text.tokens), len(target.alpha)
-    cost = max(n_tokens, n_topics * len(target.beta) // 8)
-    keep = min(method.keep or int(np.clip(_KEPT_ASSIGNMENTS // cost, 1, 1000)), method.draws)
-    kept_sweeps = set((len(temperatures) - 1 - np.arange(keep) * method.draws // keep).tolist())
-
+    wanted = set(kept_sweeps(method, n_tokens).tolist())
     chain, experts, kept, infos = Chain(target, rng.integers(n_topics, size=n_tokens)), None, [], []
     for i, temperature in enumerate(temperatures):
         # Tables that followed the chain would bias it, correction or not, so they freeze with the first draw.
         if target.resolve(method.sampler) == "alias" and i <= method.warmup:
             experts = chain.experts()
         infos.append(chain.sweep(temperature, rng, experts, method.proposals))
-        if i in kept_sweeps:
+        if i in wanted:
             kept.append(chain.assignments.astype(np.uint16))
         if not carry_on():
             break
     return kept, infos
+
+
+def kept_sweeps(method: Gibbs, n_tokens: int) -> np.ndarray:
+    """The sweeps whose assignments are kept, counting from the first of the warm-up."""
+    return method.warmup + spaced(method.draws, method.keep or _KEPT_ASSIGNMENTS // n_tokens)
+
+
+def spaced(total: int, wanted: int) -> np.ndarray:
+    """Up to `wanted` of `range(total)`, evenly spaced, and always with the last."""
+    n = min(max(wanted, 1), total)
+    return (total - 1 - np.arange(n) * total // n)[::-1]
 
 
 def _usable_cores() -> int:

@@ -119,8 +119,8 @@ class Gibbs(Sampler):
             "auto" picks by the number of topics.
         annealing: the warm-up's temperatures.
         proposals: for "alias", proposals per token in each sweep.
-        keep: how many of each chain's draws, evenly spaced, are kept for prediction. The default falls with the
-            corpus's size, from 1,000 to only the last.
+        keep: how many of each chain's draws, evenly spaced, keep their assignments. The default is all of them,
+            up to 25 million assignments.
         progress: show a progress bar. By default, only in a terminal or notebook.
     """
 

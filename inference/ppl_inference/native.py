@@ -33,16 +33,19 @@ def vectorised(function: Callable[..., Any]) -> Any:
     return inner(function, fastmath=True)
 
 
+_intrinsic: Callable[..., Any] = intrinsic
+
+
 def _bitcast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     return builder.bitcast(args[0], context.get_value_type(signature.return_type))
 
 
-@intrinsic
+@_intrinsic
 def _bits(typing_context: Any, x: Any) -> Any:
     return types.int32(types.float32), _bitcast
 
 
-@intrinsic
+@_intrinsic
 def _from_bits(typing_context: Any, x: Any) -> Any:
     return types.float32(types.int32), _bitcast
 

@@ -7,7 +7,7 @@ import numpy as np
 import numpyro
 
 from ppl_inference.methods import NUTS
-from ppl_inference.posterior import Posterior, aligned_means
+from ppl_inference.posterior import Posterior, align
 from ppl_inference.progress import wanted
 from ppl_inference.svi import Start, init_to_start
 
@@ -35,10 +35,13 @@ def sample(
 
     positions = [unconstrained(start) for start in starts]
     init = jax.tree.map(lambda *x: np.stack(x), *positions) if len(starts) > 1 else positions[0]
-    names = {"diverging": "diverging", "energy": "energy", "accept_prob": "acceptance_rate", "num_steps": "n_steps"}
-    mcmc.run(jax.random.key(seed), init_params=init, extra_fields=tuple(names))
+    extra = "diverging", "energy", "potential_energy", "accept_prob", "num_steps"
+    names = {"accept_prob": "acceptance_rate", "num_steps": "n_steps"}  # as ArviZ knows them
+    mcmc.run(jax.random.key(seed), init_params=init, extra_fields=extra)
 
     draws = jax.device_get(mcmc.get_samples(group_by_chain=True))
-    stats = {names[key]: np.asarray(x) for key, x in mcmc.get_extra_fields(group_by_chain=True).items()}
-    point = {name: value.mean(axis=(0, 1)) for name, value in draws.items()} | aligned_means(draws, rotating)
+    stats = {names.get(key, key): np.asarray(x) for key, x in mcmc.get_extra_fields(group_by_chain=True).items()}
+    stats["lp"] = -stats.pop("potential_energy")
+    aligned = draws | align({site: draws[site] for site in rotating})
+    point = {site: value.mean(axis=(0, 1)) for site, value in aligned.items()}
     return Posterior(point, (method.chains, method.draws), draws, stats=stats)

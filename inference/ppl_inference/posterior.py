@@ -46,19 +46,20 @@ class Posterior:
         """(chains, draws, ...)"""
         return np.reshape(list(self.values(site)), self.shape + self.point[site].shape)
 
-    def thinned(self, at_most: int) -> list[Sites]:
+    def thinned(self, at_most: int | None = None) -> Iterator[Sites]:
         """Evenly spaced draws of all sites."""
         total = self.shape[0] * self.shape[1]
-        indices = np.linspace(0, total - 1, min(at_most, total)).astype(int).tolist()
-        return [{site: self.value(site, index) for site in self.point} for index in indices]
+        indices = np.linspace(0, total - 1, min(at_most or total, total)).round().astype(int).tolist()
+        return ({site: self.value(site, index) for site in self.point} for index in indices)
 
 
-def aligned_means(draws: Sites, sites: tuple[str, ...]) -> Sites:
-    """Means of (chains, draws, n, dim) vectors that are only defined up to a rotation that they share."""
-    joined = np.concatenate([draws[site] for site in sites], axis=2)
-    joined = joined.reshape(-1, *joined.shape[2:])
-    mean = joined[-1]
+def align(draws: Sites) -> Sites:
+    """Rotate each draw of (chains, draws, n, dim) vectors, all its sites as one, to match the others."""
+    joined = np.concatenate(list(draws.values()), axis=2)
+    flat = joined.reshape(-1, *joined.shape[2:])
+    target = flat[-1]
     for _ in range(3):
-        mean = np.mean([draw @ orthogonal_procrustes(draw, mean)[0] for draw in joined], axis=0)
-    ends = np.cumsum([draws[site].shape[2] for site in sites])
-    return dict(zip(sites, np.split(mean, ends[:-1]), strict=True))
+        flat = np.array([draw @ orthogonal_procrustes(draw, target)[0] for draw in flat])
+        target = flat.mean(axis=0)
+    ends = np.cumsum([value.shape[2] for value in draws.values()])
+    return dict(zip(draws, np.split(flat.reshape(joined.shape), ends[:-1], axis=2), strict=True))

@@ -37,7 +37,7 @@ class Start(NamedTuple):
 class Info(NamedTuple):
     mean: Sites  # the unconstrained parameters, averaged over the steps
     loss: jax.Array  # (steps,)
-    healthy: Sites  # (steps,) for each parameter
+    healthy: dict[str, Any]  # (steps,) for each parameter
 
 
 def init_to_start(site: dict[str, Any] | None = None, *, start: Start) -> Any:

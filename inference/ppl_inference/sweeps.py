@@ -95,7 +95,7 @@ def _bound_scores(
     pseudo: np.ndarray,
     size: int,
     scores: np.ndarray,
-) -> int:
+) -> np.int32:
     """Write an upper bound on ONE * log2 of each topic's conditional; return how loose it can be."""
     n, m, n_topics = counts.inputs, counts.contexts, len(alpha)
     grouped = size - size % _GROUP
@@ -135,7 +135,7 @@ def _envelope(scores: np.ndarray, top: np.int32, power: np.float32, weights: np.
         for k in range(_BLOCK):
             block += weights[np.uint64(b * _BLOCK + k)]
         blocks[b] = block
-        total += block
+        total += float(block)
     return total
 
 

@@ -176,7 +176,8 @@ class _Run:
         """Returns the new state, with the mean parameters and mean loss on the way to it."""
         priors, rate, steps = self.task.priors(leg.scales), leg.rate, leg.steps
         sizes = [min(self.call, steps - done) for done in range(0, steps, self.call)]
-        mean, loss, stacked = {}, 0.0, _stack(batches, sizes[0], self.call)
+        mean: Sites = {}
+        loss, stacked = 0.0, _stack(batches, sizes[0], self.call)
         for size, following in zip(sizes, [*sizes[1:], 0], strict=True):
             state, info = self.engine.advance(state, priors, stacked, np.float32(self.rate * rate), size)
             if following:  # built while the device works

@@ -28,14 +28,21 @@ class Windows:
         """The document that each position lies in."""
         return np.searchsorted(self.offsets, positions, side="right") - 1
 
-    def contexts(self, positions: np.ndarray | None = None) -> np.ndarray:
-        """(n_positions, 2 * radius) context words, with -1 in the slots beyond the document."""
-        if positions is None:
-            positions = np.arange(len(self.tokens))
+    def neighbours(self, positions: np.ndarray) -> np.ndarray:
+        """(n_positions, 2 * radius) positions of the context, with -1 in the slots beyond the document."""
         document = self.documents(positions)[:, None]
         slots = positions[:, None] + np.r_[-self.radius : 0, 1 : self.radius + 1]
-        inside = (slots >= self.offsets[document]) & (slots < self.offsets[document + 1])
-        return np.where(inside, self.tokens.take(slots, mode="clip"), np.int32(-1))
+        return np.where((slots >= self.offsets[document]) & (slots < self.offsets[document + 1]), slots, -1)
+
+    def contexts(self, positions: np.ndarray | None = None) -> np.ndarray:
+        """The words at `neighbours`, again with -1 where there is none."""
+        slots = self.neighbours(np.arange(len(self.tokens)) if positions is None else positions)
+        return np.where(slots >= 0, self.tokens[slots], np.int32(-1))
+
+    def context_sizes(self) -> np.ndarray:
+        lengths = np.diff(self.offsets)
+        before = np.arange(len(self.tokens)) - np.repeat(self.offsets[:-1], lengths)
+        return np.minimum(before, self.radius) + np.minimum(np.repeat(lengths, lengths) - 1 - before, self.radius)
 
     def context_counts(self, groups: np.ndarray, n_groups: int) -> sparse.csr_array:
         """(n_groups, n_words): how often each word is in the context of a token of each group."""

@@ -17,6 +17,7 @@ from ppl_models.data.tokenize import spelling, tokenize
 from ppl_models.errors import DataError, report, some
 from ppl_models.labels import as_index, locate, unique_labels
 from ppl_models.storage import storable
+from ppl_models.views import Viewable
 
 START_TAG = "<start>"
 C = TypeVar("C", bound="Corpus")
@@ -30,7 +31,7 @@ class _Document(NamedTuple):
 
 
 @storable
-class Corpus:
+class Corpus(Viewable):
     """Tokenised documents. Words that are dropped close up, and a window never crosses documents.
 
     Args:
@@ -48,6 +49,7 @@ class Corpus:
     _tokens: np.ndarray  # positions in the vocabulary, one document after another
     _offsets: np.ndarray  # document d is _tokens[_offsets[d]:_offsets[d + 1]]
     _texts: list[str]
+    _lengths_read: np.ndarray  # each document's tokens before any was dropped
     _starts: np.ndarray  # where each token begins in its document's text
     _token_covariates: pd.DataFrame
 
@@ -118,12 +120,7 @@ class Corpus:
     def select(self, ids: Iterable[Hashable]) -> Self:
         """The documents with these ids, and the words that occur in them."""
         chosen = locate(self.ids, ids, "document")
-        lengths = np.diff(self._offsets)[chosen]
-        offsets = np.r_[0, np.cumsum(lengths)]
-        positions = np.arange(offsets[-1]) + np.repeat(self._offsets[chosen] - offsets[:-1], lengths)
-        part = self._at(positions, offsets)
-        part.ids, part.metadata = unique_labels(self.ids[chosen], "documents"), self.metadata.iloc[chosen]
-        part._texts = [self._texts[d] for d in chosen]
+        part = self._take(chosen, unique_labels(self.ids[chosen], "documents"))
         return restrict(part, part.vocabulary[part.counts.to_numpy() > 0])
 
     def split(self, test: float = 0.1, seed: int = 0) -> tuple[Self, Self]:
@@ -137,6 +134,44 @@ class Corpus:
         matrix = sparse.csr_array(parts, shape=(len(self), len(self.vocabulary)))
         matrix.sum_duplicates()
         return Interactions(matrix, self.ids, self.vocabulary, self.metadata)
+
+    def summary(self) -> pd.Series:
+        """What to know before a fit."""
+        lengths, gaps = np.diff(self._offsets), self.metadata.isna().sum()
+        facts = {
+            "documents": len(self),
+            "tokens": self.n_tokens,
+            "words": len(self.vocabulary),
+            "tokens dropped": int(self._lengths_read.sum()) - self.n_tokens,
+            "empty documents": int(np.sum(lengths == 0)),
+            "one-word documents": int(np.sum(lengths == 1)),
+            "longest document": int(lengths.max(initial=0)),
+            "metadata": list(self.metadata),
+            "missing metadata": gaps[gaps > 0].to_dict(),
+        }
+        return pd.Series(facts, dtype=object)
+
+    def _facts(self) -> dict[str, object]:
+        return {**self.summary(), "most frequent": some(self.counts.nlargest(10).index, 10)}
+
+    def _split_keeping_items(self, test: float) -> tuple[Self, Self]:
+        train, held_out = split_positions(len(self), test, 0, "documents")
+        return self._take(train, self.ids[train]), self._take(held_out, self.ids[held_out])
+
+    def _resample(self, rng: np.random.Generator) -> Self:
+        """A bootstrap sample of the documents."""
+        if len(self) < 2:
+            raise DataError("A bootstrap resamples documents, and there is only one. Cut it into several.")
+        return self._take(rng.integers(len(self), size=len(self)), pd.RangeIndex(len(self)))
+
+    def _take(self, chosen: np.ndarray, ids: pd.Index) -> Self:
+        """These documents, under these ids, with the whole vocabulary."""
+        lengths = np.diff(self._offsets)[chosen]
+        offsets = np.r_[0, np.cumsum(lengths)]
+        part = self._at(np.arange(offsets[-1]) + np.repeat(self._offsets[chosen] - offsets[:-1], lengths), offsets)
+        part.ids, part.metadata = ids, self.metadata.iloc[chosen].set_axis(ids)
+        part._texts, part._lengths_read = [self._texts[d] for d in chosen], self._lengths_read[chosen]
+        return part
 
     def _at(self, positions: np.ndarray, offsets: np.ndarray) -> Self:
         part = copy(self)
@@ -159,9 +194,10 @@ class Corpus:
         self.vocabulary = unique_labels(numbers, "words")
         self.metadata = join_table(metadata, self.ids, "metadata")
         self._tokens, self._starts, self._offsets = np.array(tokens), np.array(starts), np.array(offsets)
+        self._lengths_read = np.diff(offsets)
         self._token_covariates = pd.DataFrame(index=pd.RangeIndex(len(tokens)))
         if tags is not None:
-            self._token_covariates["previous_tag"] = _previous_tags(tags, self.ids, np.diff(offsets))
+            self._token_covariates["previous_tag"] = _previous_tags(tags, self.ids, self._lengths_read)
 
         counts = self.counts
         counts = counts[(counts >= min_count) & ~counts.index.isin(list(stop))]

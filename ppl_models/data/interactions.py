@@ -10,11 +10,14 @@ from scipy import sparse
 from ppl_models.data.tables import check_overlap, join_table, require_columns, split_positions
 from ppl_models.errors import DataError, report, show, some
 from ppl_models.labels import as_index, locate, stable_order, unique_labels
+from ppl_models.storage import storable
+from ppl_models.views import Viewable
 
 MAX_DENSE_CELLS = 100_000_000
 
 
-class Interactions:
+@storable
+class Interactions(Viewable):
     """Rows (baskets, users, checklists) by items, kept sparse, with a table of covariates for the rows.
 
     Args:
@@ -161,6 +164,39 @@ class Interactions:
         train, held_out = split_positions(len(self), test, seed, "rows")
         return self.select(self.rows[train]), self.select(self.rows[held_out])
 
+    def summary(self) -> pd.Series:
+        """What to know before a fit."""
+        sizes, recorded = np.diff(self.matrix.indptr), self.shape[0] * self.shape[1] - self.mask.nnz
+        gaps = self.covariates.isna().sum()
+        facts = {
+            "rows": len(self.rows),
+            "items": len(self.items),
+            "non-zeros": self.matrix.nnz,
+            "share of zeros": round(1 - self.matrix.nnz / max(recorded, 1), 6),
+            "masked cells": self.mask.nnz,
+            "empty rows": int(np.sum(sizes == 0)),
+            "one-item rows": int(np.sum(sizes == 1)),
+            "items never seen": len(self.items) - len(np.unique(self.matrix.indices)),
+            "largest value": float(self.matrix.data.max(initial=0)),
+            "outlying items": self.items[outliers(self.matrix)].tolist(),
+            "covariates": list(self.covariates),
+            "missing covariates": gaps[gaps > 0].to_dict(),
+        }
+        return pd.Series(facts, dtype=object)
+
+    def _facts(self) -> dict[str, object]:
+        return {**self.summary(), "first items": some(self.items)}
+
+    def _split_keeping_items(self, test: float) -> tuple[Self, Self]:
+        return self.split(test)
+
+    def _resample(self, rng: np.random.Generator) -> Self:
+        """A bootstrap sample of the rows."""
+        i = rng.integers(len(self), size=len(self))
+        return type(self)(
+            self.matrix[i], None, self.items, self.covariates.iloc[i].reset_index(drop=True), mask=self.mask[i]
+        )
+
     def _read_mask(self, mask: Any) -> sparse.csr_array:
         if mask is None:
             return sparse.csr_array(self.shape, dtype=bool)
@@ -188,6 +224,13 @@ def refuse_cells(cells: sparse.coo_array, bad: np.ndarray, rows: pd.Index, items
             f"Row {show(rows[cells.row[k]])}, item {show(items[cells.col[k]])} "
             f"holds {cells.data[k]:.12g}: {why}.{others}"
         )
+
+
+def outliers(matrix: sparse.csr_array) -> np.ndarray:
+    """Which columns reach 1,000 times the typical column's largest value."""
+    peaks = np.zeros(matrix.shape[1])
+    np.maximum.at(peaks, matrix.indices, matrix.data)
+    return peaks > 1000 * (np.quantile(peaks[peaks > 0], 0.5, method="lower") if matrix.nnz else 1)
 
 
 def check_dense(shape: tuple[int, int], advice: str) -> None:

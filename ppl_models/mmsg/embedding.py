@@ -64,7 +64,7 @@ def fit_vectors(
     given, (stream, steps) = as_arguments(model.priors), batches(training)
     free = not {"input", "output"} <= set(model.priors)
     task = Task(
-        TableProgram(*whole.shape, model.dim, exact),
+        TableProgram(whole.shape[0], text.n_words, model.dim, exact),
         priors=lambda scales: as_arguments(vector_priors({}, scales.get("vectors", _SCALE))) | given,
         start=near_priors(Start(start := nce.spectral_start(training, model.dim, rng), start), model.priors),
         batches=stream,

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -11,28 +11,31 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import log_softmax
 
-from ppl_inference.diagnostics import to_arviz
+from ppl_inference.chains import kept_sweeps, spaced
 from ppl_inference.methods import MAP, Gibbs
 from ppl_inference.posterior import Sites
 from ppl_inference.windows import Windows
+from ppl_models import diagnosis
 from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.data.interactions import check_dense
+from ppl_models.diagnosis import Diagnosis
 from ppl_models.labels import largest, locate
-from ppl_models.mmsg import senses
+from ppl_models.mmsg import draws, senses
 from ppl_models.mmsg.mixture import Mixture, TopicCounts
-from ppl_models.mmsg.predictor import Predictor, check_weight, rank_words
-from ppl_models.mmsg.priors import as_vector
-from ppl_models.mmsg.queries import Queries
-from ppl_models.storage import storable
-from ppl_models.vectors import Vectors, similarity_draws, unit
+from ppl_models.mmsg.predictor import CorpusFit, check_weight, rank_words
+from ppl_models.mmsg.priors import Settings, as_vector
+from ppl_models.mmsg.queries import Queries, token_queries
+from ppl_models.storage import require_whole, storable
+from ppl_models.vectors import Vectors, unit
+from ppl_models.views import brief
 
 if TYPE_CHECKING:
     from ppl_models.mmsg.models import MMSG, MMSGTopicModel
 
-_TOKENS_AT_ONCE = 8192
+_PREDICTIVE_WORK = 2_000_000  # tokens, over a chain's draws, whose counts a prediction may take
 
 
-class _MixedFit(Predictor):
+class _MixedFit(CorpusFit):
     """Predictions average over all chains. Topic numbers only mean something within a chain, so whatever
     names a topic takes `chain`, and reads that chain's last draw.
     """
@@ -48,9 +51,9 @@ class _MixedFit(Predictor):
     def _mixtures(self) -> Iterator[Mixture]:
         return map(self._mixture, range(self._topics.method.chains))
 
-    @cached_property
-    def _word_counts(self) -> pd.Series:
-        return self._topics.corpus.counts
+    @property
+    def _training_data(self) -> Corpus:
+        return self._topics.corpus
 
     @property
     def window(self) -> int:
@@ -76,7 +79,7 @@ class _MixedFit(Predictor):
         text, mixture = (windows(known_words(corpus, self.vocabulary), self.window), self._mixture(self._chain(chain)))
         check_dense((len(text.tokens), len(self._topic_index)), "Pass fewer documents, with `select`.")
         table = np.empty((len(text.tokens), len(self._topic_index)))
-        for positions, queries in _token_queries(text):
+        for positions, queries in token_queries(text):
             table[positions] = mixture.posterior(queries, self._weight(check_weight(context_weight)))
         labels = [corpus.ids.repeat(np.diff(text.offsets)), self.vocabulary[text.tokens]]
         return pd.DataFrame(table, pd.MultiIndex.from_arrays(labels, names=["document", "word"]), self._topic_index)
@@ -138,7 +141,7 @@ class _MixedFit(Predictor):
         return total
 
     def _weight(self, context_weight: float | None) -> float:
-        return self.context_weight if context_weight is None else context_weight  # type: ignore[attr-defined]
+        return self._topics.context_weight if context_weight is None else context_weight
 
     def _chain(self, chain: int) -> int:
         return int(locate(pd.RangeIndex(self._topics.method.chains), [chain], "chain")[0])
@@ -154,6 +157,8 @@ class MMSGTopicModelFit(_MixedFit):
     """What `MMSGTopicModel.fit` returns.
 
     Attributes:
+        vectors: the square roots of each word's shares by topic, with the chains side by side. A cosine is then the
+            Bhattacharyya overlap of two words' topics, averaged over the chains.
         membership_prior, word_prior, context_weight: as they were given, or chosen.
     """
 
@@ -168,8 +173,7 @@ class MMSGTopicModelFit(_MixedFit):
     _trace: dict[str, np.ndarray]  # (chains, sweeps)
 
     def __repr__(self) -> str:
-        names = ("membership_prior", "word_prior", "context_weight")
-        chosen = "".join(f", {name} {value:.2g}" for name in names if isinstance(value := getattr(self, name), float))
+        chosen = "".join(f", {name} {brief(getattr(self, name))}" for name in Settings._fields)
         return f"MMSGTopicModelFit({self.model.topics:,} topics, {self.corpus!r}, {self.method!r}{chosen})"
 
     @property
@@ -182,26 +186,54 @@ class MMSGTopicModelFit(_MixedFit):
     def stop_reason(self) -> str:
         return f"finished: {self.method.chains} chains of {self.method.warmup} + {self.method.draws} sweeps"
 
-    @cached_property
-    def vectors(self) -> Vectors:
-        """The square roots of each word's shares by topic, with the chains side by side.
+    def diagnose(self) -> Diagnosis:
+        """Say in plain words whether the chains have mixed, and which results they agree on if not."""
+        return draws.diagnose(self)
 
-        A cosine is then the Bhattacharyya overlap of two words' topics, averaged over the chains.
+    def to_arviz(
+        self,
+        words: Iterable[Hashable] | None = None,
+        *,
+        log_likelihood: bool = False,
+        predictive: bool = False,
+        raw: bool = False,
+    ) -> Any:
+        """The kept draws of what renumbering the topics leaves alone, and the statistics of every sweep.
+
+        That is `log_joint`, `topics_in_use`, and the `probability` of each of `words` in the context of each.
+        They default to the five most frequent.
+
+        Args:
+            log_likelihood: add that of each training document, for `az.loo` and `az.compare`.
+            predictive: add how often each word is in a context, observed and replicated given the assignments.
+            raw: add `topic_share`, and the words' `membership` and `topic_words`, numbered as in chain 0.
         """
-        shares = sparse.hstack([self._counts(chain).inputs for chain in range(self.method.chains)])
-        return Vectors(self.vocabulary, unit(np.sqrt(shares.toarray())))
+        return draws.export(self, words, log_likelihood, predictive, raw)
 
-    def to_arviz(self) -> Any:
-        """Statistics that don't depend on how topics are numbered. Warm-up has groups of its own."""
-        return to_arviz(self._groups(), {}, {}, {"method": "Gibbs"})
+    def _facts(self) -> dict[str, object]:
+        return super()._facts() | {name: brief(getattr(self, name)) for name in Settings._fields}
 
-    def _groups(self) -> dict[str, dict[str, np.ndarray]]:
-        groups = {}
-        for prefix, part in (("", slice(self.method.warmup, None)), ("warmup_", slice(self.method.warmup))):
-            trace = {name: values[:, part].copy() for name, values in self._trace.items() if values[:, part].size}
-            groups[f"{prefix}posterior"] = {name: trace[name] for name in ("log_joint", "topics_in_use") if trace}
-            groups[f"{prefix}sample_stats"] = {name: x for name, x in trace.items() if name != "topics_in_use"}
-        return groups
+    def _shares(self, chain: int, draw: int = -1) -> sparse.csr_array:
+        return self._counts(chain, draw).inputs.sqrt()
+
+    def _point_vectors(self) -> tuple[pd.Index, np.ndarray]:
+        return self.vocabulary, unit(sparse.hstack(list(map(self._shares, range(self.method.chains)))).toarray())
+
+    def _vector_draws(self) -> Iterator[np.ndarray] | None:
+        indices = [(chain, i) for chain in range(self.method.chains) for i in spaced(self._assignments.shape[1], 10)]
+        return (self._shares(*index).toarray() for index in indices) if len(indices) > 1 else None
+
+    def _refit(self, data: Corpus, seed: int) -> "MMSGTopicModelFit":
+        model = replace(self.model, **{name: getattr(self, name) for name in Settings._fields})
+        return model.fit(data, self.method, seed)
+
+    @property
+    def _kept_sweeps(self) -> np.ndarray:
+        return kept_sweeps(replace(self.method, keep=self._assignments.shape[1]), self.corpus.n_tokens)
+
+    @cached_property
+    def _beta(self) -> np.ndarray:
+        return as_vector("word_prior", self.word_prior, self.vocabulary)
 
     @property
     def _topics(self) -> "MMSGTopicModelFit":
@@ -215,23 +247,21 @@ class MMSGTopicModelFit(_MixedFit):
     def _alpha(self) -> np.ndarray:
         return as_vector("membership_prior", self.membership_prior, self._topic_index)
 
-    @cached_property
-    def _counted(self) -> dict[tuple[int, int], TopicCounts]:
-        return {}
-
     def _counts(self, chain: int, draw: int = -1) -> TopicCounts:
-        key = chain, draw % self._assignments.shape[1]
-        if key not in self._counted:
-            self._counted[key] = TopicCounts.of(self._text, self._assignments[key], self.model.topics)
-        return self._counted[key]
+        index = chain, draw % self._assignments.shape[1]
+        if index not in self._memo:
+            self._memo[index] = TopicCounts.of(self._text, self._assignments[index], self.model.topics)
+        return self._memo[index]
 
     def _mixture(self, chain: int, draw: int = -1) -> Mixture:
         counts = self._counts(chain, draw)
-        beta = as_vector("word_prior", self.word_prior, self.vocabulary)
-        return Mixture(counts.inputs, self._alpha, counts.log_topics(beta))
+        return Mixture(counts.inputs, self._alpha, counts.log_topics(self._beta))
 
     def _mixtures(self) -> Iterator[Mixture]:
-        return (self._mixture(chain, draw) for chain, draw in np.ndindex(self._assignments.shape[:2]))
+        """Draws of one chain are much alike, so a large corpus makes do with a few."""
+        work = max(self.corpus.n_tokens, self.model.topics * len(self.vocabulary) // 8)
+        chosen = spaced(self._assignments.shape[1], min(_PREDICTIVE_WORK // work, 1000))
+        return (self._mixture(chain, draw) for chain in range(self.method.chains) for draw in chosen)
 
 
 @storable
@@ -240,6 +270,7 @@ class MMSGFit(_MixedFit):
     """What `MMSG.fit` returns. Every chain's topics have vectors, all in one space.
 
     Attributes:
+        vectors: each word's topic vectors, weighted by its membership and averaged over the chains.
         topic_fit: the topic model whose assignments the vectors were fitted to.
     """
 
@@ -258,15 +289,6 @@ class MMSGFit(_MixedFit):
     def context_weight(self) -> float:
         return self.topic_fit.context_weight if self.model.context_weight is None else self.model.context_weight
 
-    @cached_property
-    def vectors(self) -> Vectors:
-        """Each word's topic vectors, weighted by its membership and averaged over the chains."""
-        alpha, means = self.topic_fit._alpha, []
-        for chain, topics in enumerate(self._params["input"]):
-            counts = self.topic_fit._counts(chain).inputs
-            means.append((counts @ topics + alpha @ topics) / (counts.sum(axis=1) + alpha.sum())[:, None])
-        return Vectors(self.vocabulary, np.mean(means, axis=0).astype(np.float32))
-
     def topic_vectors(self, *, chain: int = 0) -> Vectors:
         return Vectors(self._topic_index, self._params["input"][self._chain(chain)])
 
@@ -282,21 +304,44 @@ class MMSGFit(_MixedFit):
         text = windows(known_words(corpus, self.vocabulary), self.window)
         sums = np.zeros((len(corpus), self.model.dim))
         for mixture, topics in zip(self._mixtures(), self._params["input"], strict=True):
-            for positions, queries in _token_queries(text):
+            for positions, queries in token_queries(text):
                 documents, starts = np.unique(text.documents(positions), return_index=True)
                 sums[documents] += np.add.reduceat(mixture.posterior(queries, self.context_weight), starts) @ topics
         sums[np.diff(text.offsets) == 0] = np.nan
         return pd.DataFrame(unit(sums), corpus.ids)
 
-    def to_arviz(self, words: Iterable[Hashable] | None = None) -> Any:
-        """The `similarity` of pairs of `words` as a single draw, and the topic model's sampler statistics.
+    def diagnose(self) -> Diagnosis:
+        """The topic model's diagnosis, with that of the vectors. Each chain's topics give a set of word vectors."""
+        runs, frequency = list(self._chain_vectors()), self._word_counts.to_numpy()
+        findings = {
+            "convergence": diagnosis.convergence(self.stop_reason),
+            "vectors": diagnosis.agreement(runs, frequency, "chains", "Run more `chains`, or use fewer dimensions."),
+        }
+        return Diagnosis(self.topic_fit.diagnose().findings | findings)
 
-        The words default to the five most frequent.
+    def to_arviz(self, words: Iterable[Hashable] | None = None) -> Any:
+        """The `similarity` of pairs of `words` as a single draw, and the sampler's statistics.
+
+        The words default to the five most frequent. For the sampler's draws, use `topic_fit.to_arviz()`.
         """
-        chosen = largest(self._word_counts.to_numpy(), 5) if words is None else locate(self.vocabulary, words, "word")
-        pairs, cosines = similarity_draws([self.vectors.values], self.vocabulary, chosen)
-        groups = {"posterior": {"similarity": cosines[None]}, "sample_stats": self.topic_fit._groups()["sample_stats"]}
-        return to_arviz(groups, {"pair": pairs}, {"similarity": ["pair"]}, {"method": "MAP"})
+        return self._similarity_export(words, **draws.sampler_groups(self.topic_fit))
+
+    def _chain_vectors(self) -> Iterator[np.ndarray]:
+        alpha = self.topic_fit._alpha
+        for chain, topics in enumerate(self._params["input"]):
+            counts = self.topic_fit._counts(chain).inputs
+            yield (counts @ topics + alpha @ topics) / (counts.sum(axis=1) + alpha.sum())[:, None]
+
+    def _point_vectors(self) -> tuple[pd.Index, np.ndarray]:
+        return self.vocabulary, np.mean(list(self._chain_vectors()), axis=0).astype(np.float32)
+
+    def _refit(self, data: Corpus, seed: int) -> "MMSGFit":
+        require_whole(self.method)
+        model = replace(self.model, membership_prior=None, word_prior=None)
+        return model.fit(data, self.method, seed, topic_fit=self.topic_fit._refit(data, seed))
+
+    def _weight(self, context_weight: float | None) -> float:
+        return self.context_weight if context_weight is None else context_weight
 
     @property
     def _topics(self) -> MMSGTopicModelFit:
@@ -305,9 +350,3 @@ class MMSGFit(_MixedFit):
     def _mixture(self, chain: int) -> Mixture:
         logits = self._params["output"] @ self._params["input"][chain].T + self._params["bias"][:, None]
         return Mixture(self.topic_fit._counts(chain).inputs, self.topic_fit._alpha, log_softmax(logits, axis=0))
-
-
-def _token_queries(text: Windows) -> Iterator[tuple[np.ndarray, Queries]]:
-    for start in range(0, len(text.tokens), _TOKENS_AT_ONCE):
-        positions = np.arange(start, min(start + _TOKENS_AT_ONCE, len(text.tokens)))
-        yield positions, Queries.from_slots(text.tokens[positions], text.contexts(positions), text.n_words)

@@ -34,14 +34,15 @@ from ppl_models.mmsg.priors import (
 from ppl_models.mmsg.word_fits import SkipGramFit, SkipGramTopicModelFit
 from ppl_models.params import Prior, check_priors
 from ppl_models.storage import storable
+from ppl_models.views import Model
 
 Program = tuple[Callable[..., None], tuple[Windows]]
 _WINDOW = 5
 
 
 @storable
-@dataclass(frozen=True)
-class MMSGTopicModel:
+@dataclass(frozen=True, repr=False)
+class MMSGTopicModel(Model):
     """Each token draws a topic from its word's membership, and the topic emits the words around it.
 
     Args:
@@ -97,8 +98,8 @@ class MMSGTopicModel:
 
 
 @storable
-@dataclass(frozen=True)
-class MMSG:
+@dataclass(frozen=True, repr=False)
+class MMSG(Model):
     """The mixed membership skip-gram: words share topics, and a topic is a softmax of vectors.
 
     Args:
@@ -186,8 +187,8 @@ _SHARED = ("topics", "window", "membership_prior", "word_prior", "context_weight
 
 
 @storable
-@dataclass(frozen=True)
-class SkipGram:
+@dataclass(frozen=True, repr=False)
+class SkipGram(Model):
     """word2vec's skip-gram as a probability model: each word's topic is a softmax of its own vector.
 
     See `MMSG` for the arguments. Here the "input" site holds the words' vectors.
@@ -210,8 +211,7 @@ class SkipGram:
         text = _training_text(corpus, self.window, seed)
         method, result = embedding.fit_vectors(self, text, text.tokens[None], text.n_words, method, seed)
         params = {site: result.posterior.point[site] for site in embedding.SITES}
-        words = corpus.vocabulary, corpus.counts.to_numpy(), self.window
-        return SkipGramFit(*words, self, method, int(seed), pd.DataFrame(result.history), result.stop_reason, params)
+        return SkipGramFit(self, int(seed), corpus, method, pd.DataFrame(result.history), result.stop_reason, params)
 
     def program(self, corpus: Corpus) -> Program:
         """The NumPyro program and its arguments."""
@@ -220,8 +220,8 @@ class SkipGram:
 
 
 @storable
-@dataclass(frozen=True)
-class SkipGramTopicModel:
+@dataclass(frozen=True, repr=False)
+class SkipGramTopicModel(Model):
     """Each word has its own Dirichlet-drawn topic, so fitting is counting.
 
     Args:
@@ -241,9 +241,7 @@ class SkipGramTopicModel:
         if method is not None:
             raise TypeError("SkipGramTopicModel has a closed form, and takes no method.")
         text = _training_text(corpus, self.window, seed)
-        words = corpus.vocabulary, corpus.counts.to_numpy(), self.window
-        table = text.context_counts(text.tokens, text.n_words)
-        return SkipGramTopicModelFit(*words, self, int(seed), self._beta(corpus, text, seed), table)
+        return SkipGramTopicModelFit(self, int(seed), corpus, self._beta(corpus, text, seed))
 
     def program(self, corpus: Corpus) -> Program:
         """The NumPyro program and its arguments."""

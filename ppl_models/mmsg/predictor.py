@@ -1,23 +1,25 @@
 """What the fits of all four models have in common: they predict a word's context."""
 
-import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Hashable, Iterable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ppl_inference.diagnostics import to_arviz
 from ppl_inference.settings import check_choice, check_count
-from ppl_models import storage
 from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.data.interactions import MAX_DENSE_CELLS, check_dense
+from ppl_models.fits import Fit, Scorer
 from ppl_models.labels import as_index, largest
 from ppl_models.mmsg.queries import Queries, read_queries, sample_queries
 from ppl_models.scores import WordScore, summarise
+from ppl_models.vectors import chosen_positions, similarity_draws
 
 
-class Predictor(ABC):
+class Predictor(Scorer):
     @property
     def vocabulary(self) -> pd.Index:
         return self._word_counts.index
@@ -34,9 +36,6 @@ class Predictor(ABC):
     @abstractmethod
     def _predict(self, queries: Queries, context_weight: float | None) -> np.ndarray:
         """(queries, vocabulary) probabilities."""
-
-    def __getstate__(self) -> dict[str, Any]:
-        return storage.state(self)
 
     def predict(
         self, words: Iterable[Hashable], contexts: Any = None, *, context_weight: float | None = None
@@ -91,12 +90,26 @@ class Predictor(ABC):
             by_row[f"n_{name}"] = counts
         return WordScore(**summarise(by_row), n_scored=len(queries), n_unknown=unknown, by_row=by_row)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file that `ppl.load` opens. A mixed membership fit holds the training text."""
-        storage.write(self, path)
-
     def _baselines(self, test: Any, **options: Any) -> dict[str, pd.DataFrame]:
         return {"frequency": _Frequency(self).score(test, **options).by_row}
+
+
+class CorpusFit(Predictor, Fit):
+    """A predictor that was fitted to a corpus, and keeps it."""
+
+    @cached_property
+    def _word_counts(self) -> pd.Series:
+        return self._training_data.counts
+
+    def _gains(self, data: Any, **options: Any) -> tuple[np.ndarray, np.ndarray] | None:
+        return super()._gains(data, context=False, n_queries=4000)  # adding up a context's vectors is no likelihood
+
+    def _similarity_export(self, words: Iterable[Hashable] | None, **groups: dict[str, np.ndarray]) -> Any:
+        chosen = chosen_positions(self.vocabulary, self._word_counts.to_numpy(), words)
+        pairs, cosines = similarity_draws([self.vectors.values], self.vocabulary, chosen)
+        return to_arviz(
+            {"posterior": {"similarity": cosines[None]}, **groups}, {"pair": pairs}, {"similarity": ["pair"]}, {}
+        )
 
 
 class _Frequency(Predictor):
@@ -129,6 +142,6 @@ def rank_words(probabilities: np.ndarray, counts: pd.Series, n: int, by: str) ->
     check_choice("by", by, ("probability", "distinctiveness"))
     scores = probabilities.astype(float)
     if by == "distinctiveness":
-        scores = scores * np.log(np.maximum(scores, 1e-300) * counts.sum() / counts.to_numpy())
+        scores = scores * np.log(np.maximum(scores, 1e-300) * counts.sum() / np.maximum(counts.to_numpy(), 1))
     best = largest(scores, n)
     return pd.Series(scores[best], counts.index[best], name=by)

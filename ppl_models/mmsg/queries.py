@@ -1,6 +1,6 @@
 """Questions of the form "given this word, and these around it, which other word is near?"."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,6 +15,7 @@ from ppl_models.labels import as_index, locate
 
 _FEWEST_DOCUMENTS = 30
 _PASSAGE = 200
+_TOKENS_AT_ONCE = 8192
 
 
 @dataclass(frozen=True)
@@ -100,3 +101,10 @@ def hold_out(text: Windows, share: float, rng: np.random.Generator) -> tuple[Win
         return Windows(tokens, np.r_[0, np.cumsum(lengths[chosen])], text.radius, text.n_words)
 
     return part(trains), part(~trains), np.repeat(trains, lengths)
+
+
+def token_queries(text: Windows) -> Iterator[tuple[np.ndarray, Queries]]:
+    """Every token with its whole context, some thousands at a time: (positions, queries)."""
+    for start in range(0, len(text.tokens), _TOKENS_AT_ONCE):
+        positions = np.arange(start, min(start + _TOKENS_AT_ONCE, len(text.tokens)))
+        yield positions, Queries.from_slots(text.tokens[positions], text.contexts(positions), text.n_words)

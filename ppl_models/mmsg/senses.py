@@ -16,6 +16,7 @@ from ppl_models.labels import largest
 from ppl_models.mmsg.mixture import TopicCounts
 from ppl_models.mmsg.predictor import rank_words
 from ppl_models.mmsg.queries import Queries
+from ppl_models.scores import central_interval
 from ppl_models.vectors import unit
 
 _MOST_TOPICS = 300  # a word's rarer topics join the sense nearest to them
@@ -164,7 +165,7 @@ def _in_blocks(draw: Callable[[int], np.ndarray]) -> np.ndarray:
 def _shares(counts: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
     n = len(counts)
     resampled = _in_blocks(lambda size: rng.multinomial(n, np.full(n, 1 / n), size) @ counts)
-    bounds = np.quantile(resampled / resampled.sum(axis=1, keepdims=True), [(1 - _PROB) / 2, (1 + _PROB) / 2], axis=0)
+    bounds = central_interval(resampled / resampled.sum(axis=1, keepdims=True), _PROB)
     lower, upper = bounds if n > 1 else (np.nan, np.nan)  # one unit says nothing of the spread
     totals = counts.sum(axis=0)
     return pd.DataFrame(

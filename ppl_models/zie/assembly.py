@@ -11,7 +11,7 @@ import pandas as pd
 
 from ppl_models.data.interactions import refuse_cells
 from ppl_models.params import Param
-from ppl_models.storage import Missing
+from ppl_models.storage import Missing, MissingPart
 from ppl_models.zie.batches import Rows
 from ppl_models.zie.contexts import POOLING, Context
 from ppl_models.zie.exposure import Always, Covariates, PerItem
@@ -29,7 +29,7 @@ _NEGATIVES = 5  # in text, all of a position's zeros together weigh as much as t
 
 def check_part(role: str, part: Any, method: str, example: str) -> None:
     if isinstance(part, Missing):
-        raise ValueError(
+        raise MissingPart(
             f"This fit used your own {role}, {part.name}, which a file does not hold. "
             f"Hand it back: `ppl.load(path, {role}={part.name}(...))`."
         )

@@ -1,26 +1,28 @@
 """A fitted zero-inflated embedding."""
 
-import os
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import cycle, islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 
-from ppl_inference.diagnostics import to_arviz
-from ppl_inference.methods import Method
-from ppl_inference.posterior import Posterior
-from ppl_models import storage
+from ppl_inference.methods import EM, MAP, NUTS, SVI
+from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.settings import check_count
+from ppl_models import diagnosis
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions, check_dense
-from ppl_models.data.tables import require_columns
-from ppl_models.labels import largest, locate
-from ppl_models.scores import Score, summarise
-from ppl_models.vectors import Vectors, similarity_draws
-from ppl_models.zie import baseline, predictive, thinning
-from ppl_models.zie.assembly import VECTORS, assemble, check_rows, sites
+from ppl_models.diagnosis import Diagnosis, Finding
+from ppl_models.fits import Fit
+from ppl_models.labels import largest
+from ppl_models.scores import Score, central_interval, summarise
+from ppl_models.storage import MissingPart, require_whole, storable
+from ppl_models.zie import baseline, checks, export, predictive, thinning
+from ppl_models.zie.assembly import assemble, check_rows, sites
 from ppl_models.zie.batches import Rows
 from ppl_models.zie.likelihoods import Multinomial
 from ppl_models.zie.programs import Program
@@ -33,20 +35,23 @@ Data = Interactions | Corpus
 _PREDICTIVE_DRAWS = 32
 
 
-@storage.storable
+@storable
 @dataclass(frozen=True, eq=False, repr=False)
-class ZIEFit:
+class ZIEFit(Fit):
     """What `ZIE.fit` returns. After `SVI` or `NUTS`, probabilities are averaged over 32 draws.
 
     Attributes:
+        vectors: the items' context vectors, which the paper uses for similarity.
+        data: the training data, with only the covariates that were used.
         history: the loss, and the validation log-likelihood per row, at each check.
         stop_reason: why the fit ended. It starts with "converged", "max_steps" or "finished".
         prior_scales: by site, the scales of the normal priors that were not given and had to be chosen.
     """
 
     model: "ZIE"
-    method: Method
+    method: MAP | EM | SVI | NUTS
     seed: int
+    data: Data
     history: pd.DataFrame
     stop_reason: str
     prior_scales: dict[str, float]
@@ -60,9 +65,6 @@ class ZIEFit:
             f"; prior scales: {scales})" if scales else ")"
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return storage.state(self)
-
     @property
     def items(self) -> pd.Index:
         return self._schema.items
@@ -71,11 +73,6 @@ class ZIEFit:
     def covariates(self) -> list[str]:
         """The names of the exposure model's encoded covariates."""
         return self._schema.covariates
-
-    @cached_property
-    def vectors(self) -> Vectors:
-        """The items' context vectors, which the paper uses for similarity."""
-        return Vectors(self.items, self._posterior.point["context"])
 
     @property
     def params(self) -> dict[str, Any]:
@@ -118,25 +115,10 @@ class ZIEFit:
 
     def score(self, data: Data) -> Score:
         """Mean held-out log-likelihoods with their standard errors. No dense table of the data is built."""
-        rows, is_bound = self._read(data), isinstance(self.model.likelihood, Multinomial)
-        total, nonzero, holds = np.zeros((3, len(rows)))
-        if is_bound:
-            for part, (bound, log_holds) in self._evaluate(rows, None):
-                total[part], nonzero[part], holds[part] = bound, bound, np.exp(log_holds)
-        elif rows.windows is not None:
-            for part, (observed,) in self._evaluate(rows, ("observed",)):
-                nonzero[part] = observed[rows.values[part].nonzero()]
-                total[part] = nonzero[part] + self._program.zero_weight * (observed.sum(axis=1) - nonzero[part])
-        else:
-            for part, (observed, positive) in self._evaluate(rows, ("observed", "positive")):
-                observed[rows.mask[part].nonzero()] = 0
-                i, j = rows.values[part].nonzero()
-                total[part] = observed.sum(axis=1, dtype=float)
-                nonzero[part] = np.bincount(i, observed[i, j] - positive[i, j], len(observed))
-        by_row, scored = _by_row(data, rows, total, nonzero), rows.values.nnz
-        unknown = (data.n_tokens if isinstance(data, Corpus) else data.matrix.nnz) - scored
-        share = float(holds.sum() / max(len(rows), 1)) if is_bound else None
-        return Score(**summarise(by_row), n_scored=scored, n_unknown=unknown, bound_holds=share, by_row=by_row)
+        rows = self._read(data)
+        by_row, share = self._by_row(data, rows)
+        unknown = (data.n_tokens if isinstance(data, Corpus) else data.matrix.nnz) - rows.values.nnz
+        return Score(**summarise(by_row), n_scored=rows.values.nnz, n_unknown=unknown, bound_holds=share, by_row=by_row)
 
     def recommend(self, basket: Any, n: int = 10, covariates: Any = None) -> pd.Series:
         """The `n` items that a basket lacks with the highest P(x > 0), and those probabilities.
@@ -147,7 +129,7 @@ class ZIEFit:
             covariates: a dict for one basket, or a table for many. `Interactions` bring their own.
                 A covariate that is not given takes its training mean.
         """
-        data, many = self._as_rows(basket, covariates)
+        data, many = self._schema.read_baskets(basket, covariates)
         rows = self._schema.align(data, self._schema.encode_partly(data.covariates))
         found: list[tuple[np.ndarray, np.ndarray]] = []
         for part, (positive,) in self._evaluate(rows, ("positive",)):
@@ -172,48 +154,94 @@ class ZIEFit:
         table = pd.DataFrame({"effect": self._posterior.point["exposure_weights"].ravel()}, index)
         if self._posterior.shape != (1, 1):
             draws = self._posterior.stack("exposure_weights").reshape(-1, len(table))
-            table["lower"], table["upper"] = np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+            table["lower"], table["upper"] = central_interval(draws, prob)
         return table
 
-    def exposure_by_item(self, data: Interactions) -> pd.DataFrame:
-        """Each item's share of non-zero rows in `data`, beside its mean prior probability of exposure."""
-        rows, total = self._read(data), np.zeros(len(self.items))
+    def exposure_by_item(self, data: Data | None = None) -> pd.DataFrame:
+        """Each item's share of non-zero rows and mean probability of exposure, by default in the training data."""
+        rows, total = self._read(self.data if data is None else data), np.zeros(len(self.items))
         for _, (hidden,) in self._evaluate(rows, ("hidden",)):
             total += -np.expm1(hidden).sum(axis=0, dtype=float)
         recorded = len(rows) - np.bincount(rows.mask.indices, minlength=len(total))
         frequency = np.bincount(rows.values.indices, minlength=len(total)) / np.maximum(recorded, 1)
         return pd.DataFrame({"frequency": frequency, "exposure": total / len(rows)}, self.items)
 
-    def stability(
-        self, data: Interactions, item: Hashable, keep: Iterable[float] = (0.01, 0.1), seed: int = 0
-    ) -> pd.DataFrame:
-        """Refit on the training `data` with only a share of `item`'s non-zeros, for each share in `keep`.
+    def stability(self, item: Hashable, keep: Iterable[float] = (0.01, 0.1), seed: int = 0) -> pd.DataFrame:
+        """Refit with only a share of `item`'s non-zeros, for each share in `keep`.
 
         The item's vector is judged by what it predicts of each other item: `presence_kl` is the mean
         symmetric KL divergence of their presence, and `mean_change` the mean change in their expected count.
         """
-        return thinning.stability(self, data, item, keep, seed)
+        return thinning.stability(self, item, keep, seed)
 
-    def to_arviz(self, items: Iterable[Hashable] | None = None) -> Any:
+    def predictive_check(
+        self, data: Interactions | None = None, replicates: int = 50, seed: int = 0
+    ) -> checks.PredictiveCheck:
+        """Compare the data with replicates, in which each cell is drawn given the observed rest of its row."""
+        check_count("replicates", replicates)
+        draws = islice(cycle(self._posterior.thinned(replicates)), replicates)
+        return checks.run("posterior", self._program, self._schema, self.data if data is None else data, draws, seed)  # type: ignore[arg-type]
+
+    def diagnose(self, restarts: int = 2) -> Diagnosis:
+        """Say in plain words whether to trust the fit, and what to do next.
+
+        Chains are judged by R-hat and effective sample size. Any other fit is judged by `restarts` refits on
+        four fifths of the data, which take about as long as the fit did; 0 skips them.
+        """
+        if isinstance(self.method, NUTS):
+            stats, advice = self._posterior.stats, "Raise `warmup` and `draws`, or use fewer dimensions."
+            diverged = int(stats["diverging"].sum())
+            remedy = " Raise `target_accept_prob`, or narrow the priors." * (diverged > 0)
+            findings = {
+                "mixing": diagnosis.chain_mixing(export.invariants(self, None)[0] | {"lp": stats["lp"]}, advice),
+                "divergences": Finding(diverged == 0, f"{diverged} draws diverged.{remedy}"),
+            }
+        else:
+            findings = self._diagnose_by_refits(restarts, self._schema.frequency)
+        if isinstance(self.data, Interactions):
+            try:
+                findings["likelihood"] = checks.likelihood_finding(self.predictive_check(replicates=20))
+            except (MissingPart, NotImplementedError) as error:
+                findings["likelihood"] = Finding(None, str(error) or "The likelihood has no `sample` method.")
+        return Diagnosis(findings)
+
+    def to_arviz(
+        self,
+        items: Iterable[Hashable] | None = None,
+        *,
+        log_likelihood: bool = False,
+        predictive: bool = False,
+        raw: bool = False,
+    ) -> Any:
         """The draws of what a rotation of the vectors leaves alone. A point estimate is one draw.
 
         That is every site but the vectors, and the `similarity` of each pair of `items`, which default to the
-        five most frequent. The objective is a pseudo-likelihood, so intervals lack their usual calibration.
-        """
-        posterior = self._posterior
-        chosen = largest(self._schema.frequency, 5) if items is None else locate(self.items, items, "item")
-        pairs, cosines = similarity_draws(posterior.values("context"), self.items, chosen)
-        variables = {site: posterior.stack(site) for site in posterior.point if site not in VECTORS}
-        variables = {site: value for site, value in variables.items() if value.size}
-        variables["similarity"] = np.reshape(cosines, (*posterior.shape, len(pairs)))
-        coords = {**self._axes, "pair": pairs}
-        dims = {site: list(dims) for site, dims in self._dims.items()} | {"similarity": ["pair"]}
-        groups = {"posterior": variables, "sample_stats": posterior.stats}
-        return to_arviz(groups, coords, dims, {"method": type(self.method).__name__})
+        five most frequent. The objective is a pseudo-likelihood, so intervals and LOO lack their usual calibration.
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file that `ppl.load` opens. It holds labels and parameters, and none of the rows."""
-        storage.write(self, path)
+        Args:
+            log_likelihood: add that of each training row or document, for `az.loo` and `az.compare`.
+            predictive: add the statistics of `predictive_check`, observed and for each draw.
+            raw: add the vectors, rotated to match across draws and chains.
+        """
+        return export.export(self, items, log_likelihood, predictive, raw)
+
+    @property
+    def _training_data(self) -> Data:
+        return self.data
+
+    def _facts(self) -> dict[str, object]:
+        return super()._facts() | {f"prior scale of {site}": f"{x:.2g}" for site, x in self.prior_scales.items()}
+
+    def _point_vectors(self) -> tuple[pd.Index, np.ndarray]:
+        return self.items, self._posterior.point["context"]
+
+    def _vector_draws(self) -> Iterator[np.ndarray] | None:
+        return None if self._posterior.shape == (1, 1) else self._posterior.values("context")
+
+    def _refit(self, data: Data, seed: int) -> "ZIEFit":
+        require_whole(self.method)
+        chosen = {site: dist.Normal(0.0, scale) for site, scale in self.prior_scales.items()}
+        return replace(self.model, priors={**self.model.priors, **chosen}).fit(data, self.method, seed)
 
     def _check_parts(self) -> None:
         """Parts that were handed back to a loaded fit must have the parameters that it was fitted with."""
@@ -242,13 +270,34 @@ class ZIEFit:
             check_rows(program, rows, data.rows, self.items)
         return rows
 
-    def _evaluate(self, rows: Rows, names: tuple[str, ...] | None) -> Iterator[tuple[slice, list[np.ndarray]]]:
+    def _by_row(self, data: Data, rows: Rows, draws: list[Sites] | None = None) -> tuple[pd.DataFrame, float | None]:
+        """`Score.by_row` and `Score.bound_holds`."""
+        total, nonzero, holds = np.zeros((3, len(rows)))
+        if isinstance(self.model.likelihood, Multinomial):
+            for part, (bound, log_holds) in self._evaluate(rows, None, draws):
+                total[part], holds[part] = bound, np.exp(log_holds)
+            return _tabulate(data, rows, total, total), float(holds.sum() / max(len(rows), 1))
+        if rows.windows is not None:
+            for part, (observed,) in self._evaluate(rows, ("observed",), draws):
+                nonzero[part] = observed[rows.values[part].nonzero()]
+                total[part] = nonzero[part] + self._program.zero_weight * (observed.sum(axis=1) - nonzero[part])
+        else:
+            for part, (observed, positive) in self._evaluate(rows, ("observed", "positive"), draws):
+                observed[rows.mask[part].nonzero()] = 0
+                i, j = rows.values[part].nonzero()
+                total[part] = observed.sum(axis=1, dtype=float)
+                nonzero[part] = np.bincount(i, observed[i, j] - positive[i, j], len(observed))
+        return _tabulate(data, rows, total, nonzero), None
+
+    def _evaluate(
+        self, rows: Rows, names: tuple[str, ...] | None, draws: list[Sites] | None = None
+    ) -> Iterator[tuple[slice, list[np.ndarray]]]:
         likelihood, n_rivals = self.model.likelihood, 0
         if isinstance(likelihood, Multinomial):
             if names is not None:
                 raise ValueError("`Multinomial()` gives a bound, and no probability for each word. Use `Bernoulli()`.")
             n_rivals = likelihood.candidates - 1
-        draws = self._posterior.thinned(_PREDICTIVE_DRAWS)
+        draws = draws or list(self._posterior.thinned(_PREDICTIVE_DRAWS))
         return predictive.log_probabilities(self._program, draws, rows, names, n_rivals)
 
     def _frame(self, data: Data, names: tuple[str, ...], combine: Any, hide_masked: bool) -> pd.DataFrame:
@@ -269,35 +318,10 @@ class ZIEFit:
         if isinstance(self.model.likelihood, Multinomial):  # its score is a bound, which nothing else shares
             return {}
         rows, weight = self._read(data), self._text_objective or 1.0
-        return {"popularity": _by_row(data, rows, *baseline.popularity(self._schema, rows, weight))}
-
-    def _as_rows(self, basket: Any, covariates: Any) -> tuple[Interactions, bool]:
-        if isinstance(basket, Interactions):
-            data, many = basket, True
-            if covariates is not None:
-                data = Interactions(data.matrix, data.rows, data.items, covariates, mask=data.mask)
-        else:
-            if isinstance(basket, str) or not isinstance(basket, Iterable):
-                raise TypeError(f"`basket` is a list of labels: write `[{basket!r}]`.")
-            basket = basket if isinstance(basket, Mapping | Set) else list(basket)
-            members = basket.values() if isinstance(basket, Mapping) else basket
-            many = any(isinstance(member, list | Set | Mapping | np.ndarray) for member in members)
-            if not many and covariates is not None:
-                covariates = (
-                    covariates.reset_index(drop=True)
-                    if isinstance(covariates, pd.DataFrame)
-                    else pd.DataFrame([dict(covariates)])
-                )
-            data = Interactions.from_baskets(basket if many else [basket], covariates)
-            locate(self.items, data.items, "item")
-        if covariates is not None and not many:
-            require_columns(
-                pd.DataFrame(columns=self._schema.encoding.sources), data.covariates, "the fit's covariates"
-            )
-        return data, many
+        return {"popularity": _tabulate(data, rows, *baseline.popularity(self._schema, rows, weight))}
 
 
-def _by_row(data: Data, rows: Rows, total: np.ndarray, nonzero: np.ndarray) -> pd.DataFrame:
+def _tabulate(data: Data, rows: Rows, total: np.ndarray, nonzero: np.ndarray) -> pd.DataFrame:
     """Sums and counts by the user's own unit: the row of a matrix, or the document."""
     if rows.windows is None:
         n_all, sizes = rows.values.shape[1] - np.diff(rows.mask.indptr), rows.sizes

@@ -1,21 +1,25 @@
 """The description of a zero-inflated embedding."""
 
 from collections.abc import Callable, Mapping
+from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any, Self
 
+import jax
 import numpyro.distributions as dist
 import pandas as pd
+from numpyro import handlers
 
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.settings import check_choice, check_count, check_method, check_positive
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
 from ppl_models.errors import DataError
-from ppl_models.params import Prior, check_priors
+from ppl_models.params import Prior, check_priors, sample_sites
 from ppl_models.storage import storable
-from ppl_models.zie import training
+from ppl_models.views import Model
+from ppl_models.zie import checks, training
 from ppl_models.zie.assembly import assemble, check_rows, sites
 from ppl_models.zie.batches import Rows
 from ppl_models.zie.contexts import POOLING
@@ -26,8 +30,8 @@ from ppl_models.zie.schema import Schema, row_labels
 
 
 @storable
-@dataclass(frozen=True)
-class ZIE:
+@dataclass(frozen=True, repr=False)
+class ZIE(Model):
     """A zero-inflated embedding: each item's value given the rest of its row, if it was exposed at all.
 
         eta[i, j] = intercept[j] + embedding[j] . pool(context vectors of the row's other items)
@@ -109,6 +113,7 @@ class ZIE:
             model,
             method,
             int(seed),
+            _without_unused_columns(data, schema),
             pd.DataFrame(result.history),
             result.stop_reason,
             training.site_scales(model, result.scales),
@@ -128,9 +133,19 @@ class ZIE:
         priors = training.priors_at(model, training.first_scales(model, program, schema))
         return partial(program, priors), (training.whole_batch(program, rows),)
 
+    def predictive_check(self, data: Interactions, replicates: int = 50, seed: int = 0) -> checks.PredictiveCheck:
+        """What the priors expect of `data`. Each cell is drawn given the observed rest of its row."""
+        check_count("replicates", replicates)
+        model, schema, _ = self._bind(data)
+        program = assemble(model, schema)
+        priors = training.priors_at(model, training.first_scales(model, program, schema))
+        sample = jax.jit(lambda key: handlers.seed(sample_sites, key)(priors, dict(program.shapes)))
+        draws = map(sample, jax.random.split(jax.random.key(seed), replicates))
+        return checks.run("prior", program, schema, data, draws, seed)
+
     def _bind(self, data: Interactions | Corpus) -> tuple[Self, Schema, Rows]:
         default = Bernoulli() if isinstance(data, Corpus) else Poisson()
-        model = replace(self, likelihood=self.likelihood or default)
+        model = replace(self, likelihood=copy(self.likelihood or default), exposure=copy(self.exposure))
         schema = Schema.learn(data, model.exposure, model.window)
         if isinstance(model.likelihood, Multinomial):
             if not isinstance(data, Corpus):
@@ -140,3 +155,11 @@ class ZIE:
         rows = schema.read(data)
         check_rows(assemble(model, schema), rows, row_labels(data), schema.items)
         return model, schema, rows
+
+
+def _without_unused_columns(data: Interactions | Corpus, schema: Schema) -> Interactions | Corpus:
+    """A fit keeps its data, and should not carry columns that the user chose to leave out."""
+    kept, name = copy(data), "metadata" if isinstance(data, Corpus) else "covariates"
+    table = getattr(data, name)
+    setattr(kept, name, table[[column for column in schema.encoding.sources if column in table]].copy())
+    return kept

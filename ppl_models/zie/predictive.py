@@ -1,7 +1,7 @@
 """Probabilities for every cell of new rows, a few rows at a time, averaged over the posterior's draws."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache, partial
 from typing import Any
 
@@ -41,14 +41,41 @@ _QUANTITIES = {
 
 
 def _tables(program: Program, names: tuple[str, ...], p: Params, batch: Batch) -> list[Array]:
+    return [_table(program, p, batch, _QUANTITIES[name]) for name in names]
+
+
+def _table(program: Program, p: Params, batch: Batch, quantity: Callable[..., Array]) -> Array:
+    """(rows, items) of `quantity(base, logits, value)`."""
     nonzero, zeros = program.context.cells(p, batch)
     row = jnp.where(nonzero.counts, batch.cells.row, len(batch.covariates))  # the padding falls off the end
 
-    def evaluate(name: str, cells: Cells) -> Array:
-        values = _QUANTITIES[name](program.base(p, cells), program.logits(p, cells), cells.value)
+    def evaluate(cells: Cells) -> Array:
+        values = quantity(program.base(p, cells), program.logits(p, cells), cells.value)
         return jnp.broadcast_to(values, cells.eta.shape)
 
-    return [evaluate(name, zeros).at[row, nonzero.item].set(evaluate(name, nonzero), mode="drop") for name in names]
+    return evaluate(zeros).at[row, nonzero.item].set(evaluate(nonzero), mode="drop")
+
+
+def _replicate(program: Program, p: Params, batch: Batch, seed: int) -> Array:
+    keys = iter(jax.random.split(jax.random.key(seed), 4))
+
+    def draw(base: Any, logits: Array | None, value: Any) -> Array:
+        values = base.sample(next(keys))
+        return values if logits is None else values * (jax.random.logistic(next(keys), values.shape) < logits)
+
+    return _table(program, p, batch, draw)
+
+
+@lru_cache(maxsize=4)
+def _compiled_replicate(program: Program) -> Any:
+    return jax.jit(partial(_replicate, program))
+
+
+def replicates(program: Program, draws: Iterable[Sites], rows: Rows, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """For each draw, a table with every cell drawn anew given the observed rest of its row."""
+    batch = jax.device_put(Batcher.exact(rows, len(rows), rows.values.nnz).build(np.arange(len(rows)), rng))
+    for draw in draws:
+        yield np.asarray(_compiled_replicate(program)(draw, batch, int(rng.integers(2**31))))
 
 
 def _bounds(program: Program, p: Params, batch: Batch) -> list[Array]:
@@ -73,8 +100,8 @@ def log_probabilities(
     For the multinomial, `names` is None, and the two results of `_bounds` take the place of the tables.
     """
     height = min(_round_up(len(rows)), _round_up(_CELLS // rows.values.shape[1]))
-    starts = np.arange(0, len(rows), height)
-    capacity = np.diff(rows.values.indptr[np.r_[starts, len(rows)]]).max(initial=1)
+    starts = list(range(0, len(rows), height))
+    capacity = np.diff(rows.values.indptr[[*starts, len(rows)]]).max(initial=1)
     batcher = Batcher.exact(rows, height, height if rows.windows else _round_up(capacity), n_rivals)
     function, rng, draws = _compiled(program, names), np.random.default_rng(0), jax.device_put(draws)
     for start in starts:

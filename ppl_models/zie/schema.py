@@ -1,5 +1,6 @@
 """What a fit remembers of its training data, so that new data is read in the same way."""
 
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from ppl_models.data.covariates import Encoding
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.tables import require_columns
 from ppl_models.errors import DataError, report, some
+from ppl_models.labels import locate
 from ppl_models.storage import storable
 from ppl_models.zie.batches import Rows
 
@@ -35,7 +37,7 @@ class Schema:
         columns = getattr(exposure, "columns", None)
         if isinstance(data, Corpus):
             table = token_covariates(data, [name for name in columns or () if name in data.metadata])
-            items, counts, n_rows = data.vocabulary, data.counts.to_numpy(), data.n_tokens
+            items, counts, n_rows = data.vocabulary, data.counts.to_numpy(), np.array(data.n_tokens)
             mean_size, centre, values = 2.0 * window, None, {1.0: data.n_tokens}
         elif isinstance(data, Interactions):
             table, items, sizes = data.covariates, data.items, np.diff(data.matrix.indptr)
@@ -75,6 +77,25 @@ class Schema:
         one_hot = sparse.csr_array((np.ones(shape[0], np.float32), text.tokens, np.arange(shape[0] + 1)), shape)
         table = token_covariates(corpus, [name for name in self.encoding.sources if name in corpus.metadata])
         return Rows(one_hot, sparse.csr_array(shape), self.encoding.encode(table), text)
+
+    def read_baskets(self, basket: Any, covariates: Any) -> tuple[Interactions, bool]:
+        """The arguments of `recommend` as rows, and whether they were given as many."""
+        if isinstance(basket, Interactions):
+            if covariates is not None:
+                basket = Interactions(basket.matrix, basket.rows, basket.items, covariates, mask=basket.mask)
+            return basket, True
+        if isinstance(basket, str | pd.DataFrame) or not isinstance(basket, Iterable):
+            raise TypeError(f"`basket` must be a list of labels, a list of such lists or Interactions: {basket!r:.40}.")
+        basket = basket if isinstance(basket, Mapping | Set) else list(basket)
+        members = basket.values() if isinstance(basket, Mapping) else basket
+        many = any(isinstance(member, list | Set | Mapping | np.ndarray) for member in members)
+        if not many and covariates is not None:
+            is_table = isinstance(covariates, pd.DataFrame)
+            covariates = covariates.reset_index(drop=True) if is_table else pd.DataFrame([dict(covariates)])
+            require_columns(pd.DataFrame(columns=self.encoding.sources), covariates, "the fit's covariates")
+        data = Interactions.from_baskets(basket if many else [basket], covariates)
+        locate(self.items, data.items, "item")
+        return data, many
 
     def align(self, data: Interactions, covariates: np.ndarray) -> Rows:
         position = self.items.get_indexer(data.items)

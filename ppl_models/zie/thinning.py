@@ -10,14 +10,16 @@ from scipy.special import logit
 
 from ppl_models.data.interactions import Interactions
 from ppl_models.labels import locate
+from ppl_models.storage import require_whole
 
 if TYPE_CHECKING:
     from ppl_models.zie.fit import ZIEFit
 
 
-def stability(fit: "ZIEFit", data: Interactions, item: Hashable, keep: Iterable[float], seed: int) -> pd.DataFrame:
-    if not isinstance(data, Interactions) or not data.items.equals(fit.items):
-        raise ValueError("`data` must be the Interactions that this fit was trained on.")
+def stability(fit: "ZIEFit", item: Hashable, keep: Iterable[float], seed: int) -> pd.DataFrame:
+    if not isinstance(data := fit.data, Interactions):
+        raise ValueError("Thinning is for a fit to a matrix, and this one is to a corpus.")
+    require_whole(fit.method)
     (j,) = locate(fit.items, [item], "item")
     cells = np.random.default_rng(seed).permutation(np.flatnonzero(data.matrix.indices == j))
     presence, mean = _induced(fit, j)
@@ -28,7 +30,7 @@ def stability(fit: "ZIEFit", data: Interactions, item: Hashable, keep: Iterable[
         matrix, n_kept = data.matrix.copy(), max(round(share * len(cells)), 1)
         matrix.data[cells[n_kept:]] = 0
         thinned = Interactions(matrix, data.rows, data.items, data.covariates, mask=data.mask)
-        new_presence, new_mean = _induced(fit.model.fit(thinned, fit.method, fit.seed), j)  # type: ignore[arg-type]
+        new_presence, new_mean = _induced(fit.model.fit(thinned, fit.method, fit.seed), j)
         divergence = (presence - new_presence) * (logit(presence) - logit(new_presence))
         results[share] = n_kept, divergence.mean(), np.abs(mean - new_mean).mean()
     table = pd.DataFrame.from_dict(results, orient="index", columns=["nonzeros", "presence_kl", "mean_change"])

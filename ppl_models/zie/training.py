@@ -15,7 +15,7 @@ from ppl_inference.methods import EM, MAP, NUTS, Minibatch
 from ppl_inference.posterior import Sites
 from ppl_inference.svi import Start
 from ppl_inference.training import Result, Scales, Task, train
-from ppl_models.data.interactions import check_dense
+from ppl_models.data.interactions import check_dense, outliers
 from ppl_models.errors import DataError, report, some
 from ppl_models.params import as_arguments, near_priors
 from ppl_models.zie.assembly import VECTORS, assemble, sites
@@ -202,10 +202,8 @@ def _find(names: list[str], name: str) -> int:
 
 
 def _report_outliers(rows: Rows, schema: Schema) -> None:
-    peaks = rows.values.max(axis=0).toarray().ravel()
-    typical = np.median(peaks[peaks > 0])
-    if (huge := peaks > 1000 * typical).any():
+    if (huge := outliers(rows.values)).any():
         report(
-            f"The counts of {some(schema.items[huge])} reach {peaks.max():,.0f}, where most items stay near "
-            f"{typical:g}. They will dominate the fit: cap them, or use `NegativeBinomial()`."
+            f"The counts of {some(schema.items[huge])} reach {rows.values.max():,.0f}, over 1,000 times those of most "
+            "items. They will dominate the fit: cap them, or use `NegativeBinomial()`."
         )

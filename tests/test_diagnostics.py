@@ -1,0 +1,198 @@
+"""Diagnostics must pass a healthy fit, and flag a sick one."""
+
+from dataclasses import replace
+
+import arviz as az
+import numpy as np
+import numpyro.distributions as dist
+import pandas as pd
+import pytest
+from scipy import stats
+
+import ppl_models as ppl
+
+FIRM = dict.fromkeys(["embedding", "context"], dist.Normal(0, 0.3))
+
+
+@pytest.fixture(scope="module")
+def chains():
+    """Topics so blurred that the chains do mix."""
+    corpus = ppl.simulate_corpus(12, 25, topics=2, words_per_topic=4).corpus
+    return ppl.MMSGTopicModel(2, 2, 1.0, 1.0, 1.0).fit(corpus, ppl.Gibbs(30, 400, 4))
+
+
+@pytest.fixture(scope="module")
+def nuts():
+    data = ppl.simulate_interactions(150, 5, groups=2, covariates=1).data
+    model = ppl.ZIE(2, exposure=ppl.Covariates(row_size=False), priors=FIRM | {"exposure_intercept": dist.Normal()})
+    return model.fit(data, ppl.NUTS(200, 300, 2, max_tree_depth=6))
+
+
+@pytest.mark.parametrize("name", ["zie", "zie_svi"])
+def test_a_healthy_optimiser_passes_and_shows_no_r_hat(name, request):
+    diagnosis = request.getfixturevalue(name).diagnose()
+    assert {name: finding.ok for name, finding in diagnosis.findings.items()} == dict.fromkeys(
+        ["convergence", "overfitting", "restarts", "likelihood"], True
+    )
+    assert "R-hat" not in repr(diagnosis)
+
+
+def test_a_run_cut_short_is_flagged(survey_split):
+    diagnosis = ppl.ZIE(4).fit(survey_split[0], ppl.MAP(max_steps=3)).diagnose()
+    assert {"convergence", "restarts"} <= set(diagnosis.flagged)
+    assert "raise `max_steps`" in repr(diagnosis)
+
+
+def test_a_wrong_likelihood_is_flagged_and_the_right_one_is_not():
+    rng = np.random.default_rng(0)
+    data = ppl.Interactions(rng.negative_binomial(0.5, 0.1, (400, 8)) * (rng.random((400, 8)) < 0.6))
+    wrong, right = (
+        ppl.ZIE(1, likelihood, ppl.PerItem(), FIRM).fit(data).diagnose(restarts=0)
+        for likelihood in (ppl.Poisson(), ppl.NegativeBinomial())
+    )
+    assert (wrong.flagged, right.flagged) == (["likelihood"], [])
+    assert "NegativeBinomial" in wrong.findings["likelihood"].message
+
+
+def test_overfitting_is_flagged():
+    noise = ppl.Interactions(np.random.default_rng(0).poisson(0.5, (60, 20)))
+    model = ppl.ZIE(20, exposure=ppl.Always(), priors=dict.fromkeys(FIRM, dist.Normal(0, 3)))
+    assert "overfitting" in model.fit(noise, ppl.MAP(validation=0)).diagnose(restarts=1).flagged
+
+
+def test_healthy_chains_pass(chains, nuts):
+    assert chains.diagnose().flagged == []
+    assert nuts.diagnose().flagged == []
+    assert "R-hat" in repr(nuts.diagnose())
+
+
+def test_a_stuck_chain_is_flagged(chains, nuts):
+    assignments, trace = chains._assignments.copy(), {name: x.copy() for name, x in chains._trace.items()}
+    assignments[1], trace["log_joint"][1], trace["move_rate"][1] = 0, trace["log_joint"][1, 0], 0
+    assert {"movement", "mixing"} <= set(replace(chains, _assignments=assignments, _trace=trace).diagnose().flagged)
+    frozen = {site: np.stack([x[0], np.broadcast_to(x[1, 0], x[1].shape)]) for site, x in nuts._posterior.draws.items()}
+    assert "mixing" in replace(nuts, _posterior=replace(nuts._posterior, draws=frozen)).diagnose().flagged
+
+
+def test_sampling_before_the_warm_up_is_over_is_flagged(text):
+    fit = ppl.MMSGTopicModel(10, 3, 0.1, 0.1, 1).fit(text.corpus, ppl.Gibbs(0, 8, 2))
+    assert "warm-up" in fit.diagnose().flagged
+    assert "mixing" in fit.model.fit(text.corpus, ppl.Gibbs(20, 8, 1)).diagnose().flagged  # one chain shows nothing
+
+
+def test_chains_in_different_modes_are_told_apart_from_what_they_agree_on(text):
+    diagnosis = ppl.MMSGTopicModel(12, 3, 0.1, 0.1, 1).fit(text.corpus, ppl.Gibbs(100, 30, 3)).diagnose()
+    assert "different modes" in diagnosis.findings["mixing"].message
+    assert diagnosis.findings["predictions"].ok
+    assert diagnosis.findings["similarities"].ok
+
+
+def largest_r_hat(data):
+    return max(float(values.max()) for values in az.rhat(data).data_vars.values() if np.isfinite(values).any())
+
+
+def test_renumbering_and_rotation_do_not_move_r_hat(chains, nuts):
+    z = chains._assignments[0]
+    renumbered = replace(chains, _assignments=np.stack([z, 1 - z, z, 1 - z]))
+    assert largest_r_hat(renumbered.to_arviz(raw=True)) < 1.05
+    rotation = stats.special_ortho_group.rvs(2, random_state=0)
+    draws = {site: np.stack([x[0], x[0] @ rotation if site in FIRM else x[0]]) for site, x in nuts._posterior.draws.items()}
+    data = replace(nuts, _posterior=replace(nuts._posterior, draws=draws)).to_arviz(raw=True)
+    np.testing.assert_allclose(*data["posterior"]["embedding"].values, atol=1e-3)
+    assert largest_r_hat(data) < 1.05
+
+
+def test_exported_probabilities_are_the_fits_predictions(chains):
+    words = ["bank", "t0w0"]
+    exported = chains.to_arviz(words)["posterior"]["probability"].mean(["chain", "draw"])
+    np.testing.assert_allclose(exported, chains.predict(words)[words], rtol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", ["nuts", "chains", "zie_svi"])
+def test_arviz_works_on_the_export(name, request, tmp_path):
+    fit = request.getfixturevalue(name)
+    if name == "chains":
+        fit = fit.model.fit(fit.corpus, ppl.Gibbs(30, 50, 2))
+    data = fit.to_arviz(log_likelihood=True, predictive=True)
+    shown, checked = ("log_joint", "context_count") if name == "chains" else ("similarity", "item_frequency")
+    assert np.isfinite(az.summary(data, var_names=[shown])["mean"].astype(float)).all()
+    az.plot_trace(data, var_names=[shown])
+    (az.plot_ppc if az.__version__.startswith("0.") else az.plot_ppc_dist)(data, var_names=[checked])
+    assert len(az.compare({"a": data, "b": data})) == 2
+    data.to_netcdf(str(tmp_path / "fit.nc"))
+    if name != "chains":  # LOO falls short of the in-sample score, by about the number of parameters
+        loo, inside = az.loo(data), fit.log_prob(fit.data).sum(axis=None)
+        assert inside * 1.1 < (loo.elpd_loo if hasattr(loo, "elpd_loo") else loo.elpd) < inside
+
+
+def test_the_topic_models_pointwise_likelihood_with_one_topic():
+    corpus = ppl.Corpus([list("aab") * 300, list("bba") * 100])
+    fit = ppl.MMSGTopicModel(1, 1, 1.0, 1.0, 1).fit(corpus, ppl.Gibbs(0, 50, 1))
+    counts = np.array([[1199, 599], [199, 399]])  # of a and b in each document's contexts
+    expected = counts @ np.log(counts.sum(axis=0) / counts.sum())
+    values = fit.to_arviz(log_likelihood=True)["log_likelihood"]["context_words"].values[0]
+    assert (abs(values.mean(axis=0) - expected) < 4 * stats.sem(values) + 0.5).all()
+
+
+def test_an_export_too_large_is_refused_before_it_is_built(zie_svi):
+    huge = replace(zie_svi, _posterior=replace(zie_svi._posterior, shape=(1, 10**6)))
+    with pytest.raises(ppl.DataError, match="GB"):
+        huge.to_arviz(log_likelihood=True)
+
+
+def test_replicates_follow_the_predicted_probabilities(zie, survey_split):
+    test = survey_split[1]
+    check, p = zie.predictive_check(test, replicates=100), zie.predict(test).to_numpy()
+    error = np.sqrt((p * (1 - p)).sum(axis=0) / 100) / len(p)
+    assert (abs(check.replicated["item_frequency"].mean(axis=0) - p.mean(axis=0)) < 4.5 * error).all()
+    np.testing.assert_array_equal(check.observed["row_total"], test.matrix.sum(axis=1))
+    assert "conditional" in repr(check)
+
+
+def test_the_prior_check_follows_the_prior(survey_split):
+    priors = {"intercept": dist.Normal(0, 1e-3), "embedding": dist.Normal(0, 1e-3)}
+    check = ppl.ZIE(2, exposure=ppl.Always(), priors=priors).predictive_check(survey_split[1], replicates=10)
+    assert check.replicated["zero_share"].mean() == pytest.approx(0.5, abs=0.01)  # exp(-softplus(0))
+
+
+def test_neighbours_come_with_their_uncertainty(zie, zie_svi, grid):
+    cases = [(zie_svi, True, "posterior"), (zie, True, "bootstrap"), (zie, "restarts", "restarts")]
+    tables = [fit.vectors.most_similar("item0", 7, uncertainty=asked, refits=4) for fit, asked, _ in cases]
+    for table, (fit, _, source) in zip(tables, cases, strict=True):
+        pd.testing.assert_series_equal(table["cosine"], fit.vectors.most_similar("item0", 7))
+        assert set(table["source"]) == {source}
+        assert (table["lower"] < table["upper"]).all()
+        assert table["p_top"].mean() > 0.8  # item0's group has seven other members
+    with pytest.raises(ValueError, match="point estimate"):
+        zie.vectors.most_similar("item0", uncertainty="posterior")
+    for fit in grid.values():
+        table = fit.vectors.most_similar("t2w0", 3, uncertainty=True, refits=3)
+        assert table["p_top"].mean() < 1  # its topic has eleven equally good neighbours
+        assert table["lower"].min() > 0.5
+
+
+def test_cross_validation_scores_each_document_once(text):
+    models = {"topics": ppl.MMSGTopicModel(4, 2, 0.1, 0.1, 1), "counts": ppl.SkipGramTopicModel(2, 0.1)}
+    table = ppl.cross_validate(models, text.corpus, 2, method={"topics": ppl.Gibbs(5, 1, 1)})
+    fold, ids = np.random.default_rng(0).permutation(200) % 2, text.corpus.ids
+    halves = [text.corpus.select(ids[fold == k]) for k in (0, 1)]
+    by_hand = np.mean([models["counts"].fit(a).score(b).log_likelihood for a, b in (halves, halves[::-1])])
+    assert table.loc["counts", "log_likelihood"] == pytest.approx(by_hand)
+    assert table.index[-1] == "frequency"
+
+
+def test_unlike_fits_are_not_compared(zie, topic_fit, survey_split):
+    with pytest.raises(ppl.DataError, match="same events"):
+        ppl.compare({"a": zie, "b": topic_fit}, survey_split[1])
+
+
+def test_html_views_keep_labels_as_text(zie, grid):
+    data = ppl.Interactions(np.eye(2), items=["<b>x", "=1+1"], covariates={"<i>": [1, 2]})
+    for thing in (data, ppl.Corpus([["<b>x"]]), ppl.ZIE(exposure=ppl.Covariates(["<b>x"]))):
+        assert "&lt;b&gt;x" in thing._repr_html_()
+        assert "<b>" not in thing._repr_html_()
+    for thing in (zie, zie.model, *grid.values(), *(fit.model for fit in grid.values())):
+        assert type(thing).__name__ in thing._repr_html_()
+        assert len(repr(thing)) < 400
+    assert repr(ppl.ZIE(8, priors={"context": dist.Laplace(0, 0.5)})) == "ZIE(dim=8, priors={'context': Laplace(0, 0.5)})"
