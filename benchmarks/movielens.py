@@ -23,7 +23,7 @@ def cross_validate(model: ppl.ZIE, method: ppl.MAP, data: ppl.Interactions) -> d
 
 
 def recommend(data: ppl.Interactions, seed: int) -> dict[str, float]:
-    train, test = ppl.Interactions(data.matrix > 0, data.rows, data.items, data.covariates).split(1 / 3, seed)
+    train, test = data.binarize().split(1 / 3, seed)
     puzzles, fit = Puzzles(test), ppl.ZIE(64, ppl.Bernoulli()).fit(train)
     return {"ZIE": puzzles.hit_rate(fit.predict(puzzles.data).to_numpy()), **puzzles.peers(train, 64)}
 

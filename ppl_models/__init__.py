@@ -8,10 +8,12 @@ from importlib.metadata import version
 from ppl_inference.annealing import Annealing
 from ppl_inference.gibbs import CollapsedGibbs
 from ppl_inference.methods import EM, MAP, NUTS, SVI, Gibbs
+from ppl_inference.resuming import Interrupted
 from ppl_models import plots
 from ppl_models.comparison import compare, cross_validate
 from ppl_models.data import datasets
 from ppl_models.data.corpus import Corpus
+from ppl_models.data.ebird import read_ebird
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.readers import read_corpus, read_interactions
 from ppl_models.data.simulate import simulate_corpus, simulate_interactions
@@ -45,6 +47,7 @@ __all__ = [
     "DataWarning",
     "Gibbs",
     "Interactions",
+    "Interrupted",
     "MMSGTopicModel",
     "Multinomial",
     "NegativeBinomial",
@@ -59,6 +62,7 @@ __all__ = [
     "load",
     "plots",
     "read_corpus",
+    "read_ebird",
     "read_interactions",
     "simulate_corpus",
     "simulate_interactions",

@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         except KeyboardInterrupt:
             print("ppl-models: interrupted", file=sys.stderr)
             return 130
-        except (ValueError, OSError, ImportError, ArithmeticError) as error:
+        except (ValueError, LookupError, OSError, ImportError, ArithmeticError) as error:
             print(f"ppl-models: {error}", file=sys.stderr)
             return 1
     return 0
@@ -49,17 +49,15 @@ def _zie(args: argparse.Namespace) -> None:
     }[args.exposure]
     model, out = ppl.ZIE(args.dim, likelihood, exposure), _output(args)
     data = ppl.read_interactions(args.path, args.row, args.item, args.value, args.covariates, **_file_options(args))
-    print(data)
     method = {"map": ppl.MAP, "svi": ppl.SVI}[args.method](progress=args.progress)
-    _finish(model.fit(data, method, args.seed), data.items[data.matrix.sum(axis=0).argmax()], out)
+    _fit(model, data, method, args, out)
 
 
 def _mmsg(args: argparse.Namespace) -> None:
     model, out = ppl.MMSG(args.topics, args.dim, args.window), _output(args)
     method = ppl.Gibbs(args.warmup, args.draws, args.chains, progress=args.progress)
     corpus = ppl.read_corpus(args.path, args.min_count, text=args.text, id=args.id, **_file_options(args))
-    print(corpus)
-    _finish(model.fit(corpus, method, args.seed), corpus.counts.idxmax(), out)
+    _fit(model, corpus, method, args, out)
 
 
 def _file_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -74,9 +72,18 @@ def _output(args: argparse.Namespace) -> Path:
     return out
 
 
-def _finish(fit: Any, commonest: Any, out: Path) -> None:
+def _fit(model: Any, data: Any, method: Any, args: argparse.Namespace, out: Path) -> None:
+    print(data, *(f"  {name}: {value}" for name, value in data.summary().items() if value), sep="\n", flush=True)
+    try:
+        fit = model.fit(data, method, args.seed, checkpoint=args.checkpoint)
+    except ppl.Interrupted as stop:
+        if stop.fit is not None:
+            stop.fit.save(partial := out.with_suffix(".partial.npz"))
+            print(f"Saved the work so far to {partial}.")
+        raise
     fit.save(out)
-    print(f"{fit}\nNearest to {commonest}: {', '.join(map(str, fit.vectors.most_similar(commonest, 5).index))}")
+    first = fit.vectors.labels[0]
+    print(f"{fit}\nNearest to {first}: {', '.join(map(str, fit.vectors.most_similar(first, 5).index))}")
     print(f"Saved to {out}. Open it with ppl_models.load({str(out)!r}).")
 
 
@@ -126,6 +133,7 @@ def _parser() -> argparse.ArgumentParser:
 
     for sub in (zie, mmsg):
         sub.add_argument("--out", type=Path, help="where to save the fit (default: NAME-fit.npz, here)")
+        sub.add_argument("--checkpoint", type=Path, metavar="FILE", help="keep the run here, and resume it from here")
         sub.add_argument("--quiet", dest="progress", action="store_false", help="show no progress on stderr")
         sub.add_argument("--sep", help="the table's separator (default: found from the file)")
         sub.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark (default: likewise)")

@@ -1,5 +1,6 @@
 """Named parameters, and priors that swap by site name."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -16,6 +17,7 @@ from ppl_models.storage import FAMILIES, Missing, MissingPart
 
 Prior: TypeAlias = dist.Distribution | Callable[[], dist.Distribution]
 Shapes = Mapping[str, tuple[int, ...]]
+MAX_PARAMETERS = 200_000_000
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,12 @@ def check_priors(priors: Mapping[str, Prior], sites: list[str]) -> None:
         if site not in sites:
             raise ValueError(f"This model has no site {site!r}. Its sites are {some(sites, len(sites))}.")
         check_prior(repr(site), prior)
+
+
+def check_parameters(shapes: Shapes, advice: str) -> None:
+    size = sum(math.prod(shape) for shape in shapes.values())
+    if size > MAX_PARAMETERS:  # with the optimiser's state, and the few copies that early stopping keeps
+        raise ValueError(f"{size:,} parameters would take about {size * 80 / 1e9:.0f} GB to fit. {advice}")
 
 
 def as_arguments(priors: Mapping[str, Prior]) -> dict[str, Any]:

@@ -6,12 +6,13 @@ Nothing is pickled, and nothing that a file names is imported. A file can only a
 """
 
 import datetime
+import hashlib
 import inspect
 import json
+import math
 import os
 import secrets
 import zipfile
-import zlib
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -21,6 +22,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
+from numpy.lib import format as npy
 from scipy import sparse
 
 from ppl_inference.annealing import Annealing
@@ -29,6 +31,7 @@ from ppl_inference.posterior import Posterior
 from ppl_models.errors import DataError
 
 FORMAT, VERSION = "ppl-models", 1
+MAX_BYTES = 32e9
 FAMILIES = {
     family.__name__: family
     for family in (
@@ -62,7 +65,7 @@ def require_whole(method: object) -> None:
         raise MissingPart(f"The method's {' and '.join(names)} was not saved. Pass `method=` to `load`.")
 
 
-def write(fit: object, path: str | os.PathLike[str]) -> None:
+def write(fit: object, path: str | os.PathLike[str], compress: bool = True) -> None:
     """Write to exactly `path`. An earlier file there stays whole until the new one is."""
     path, arrays = Path(path), dict[str, Any]()
     libraries = {name: metadata.version(name) for name in ("ppl-models", "numpyro", "jax", "numba", "numpy")}
@@ -72,7 +75,8 @@ def write(fit: object, path: str | os.PathLike[str]) -> None:
     partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
     try:
         with partial.open("wb") as file:
-            np.savez_compressed(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
+            save = np.savez_compressed if compress else np.savez
+            save(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
             file.flush()
             os.fsync(file.fileno())
         partial.replace(path)
@@ -84,18 +88,41 @@ def read(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:
         try:
             arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            _check_sizes(zipfile.ZipFile(file))
             header = json.loads(arrays["header"].tobytes())
             if header["format"] != FORMAT:
                 raise ValueError(f"its format is {header['format']!r}")
             if header["version"] <= VERSION:
                 return _decode(header["fit"], arrays)
-        except (ValueError, LookupError, TypeError, EOFError, OSError, zipfile.BadZipFile, zlib.error) as error:
+        except Exception as error:  # damage can surface in zipfile, zlib, json, NumPy or pandas, as almost any error
             raise DataError(
                 f"{path} is not a whole ppl-models fit ({error}). Copy it again, or save the fit anew."
             ) from error
     raise DataError(
         f"{path} is in format version {header['version']}, and this release reads up to {VERSION}. Upgrade ppl-models."
     )
+
+
+def _check_sizes(archive: zipfile.ZipFile) -> None:
+    """NumPy allocates whatever an array's header declares, so that must be what the archive says it holds."""
+    total = sum(member.file_size for member in archive.infolist())
+    if total > MAX_BYTES:
+        raise ValueError(f"it would unpack to {total / 1e9:.0f} GB, and the limit is {MAX_BYTES / 1e9:.0f}")
+    for member in archive.infolist():
+        with archive.open(member) as file:
+            formats = {(1, 0): npy.read_array_header_1_0, (2, 0): npy.read_array_header_2_0}
+            shape, _, dtype = formats[npy.read_magic(file)](file)
+            if math.prod(shape) * dtype.itemsize != member.file_size - file.tell():
+                raise ValueError(f"{member.filename} declares the shape {shape}, which is not what it holds")
+
+
+def fingerprint(value: object) -> str:
+    """A hash of all that `write` would store."""
+    arrays: dict[str, np.ndarray] = {}
+    digest = hashlib.sha256(json.dumps(_encode(value, arrays)).encode())
+    for array in arrays.values():
+        digest.update(f"{array.dtype}{array.shape}".encode() + array.tobytes())
+    return digest.hexdigest()
 
 
 def state(instance: object) -> dict[str, Any]:

@@ -52,6 +52,7 @@ def test_bad_input_gets_one_line(tmp_path, monkeypatch, capsys, arguments, messa
     assert message in line
 
 
+@pytest.mark.slow
 def test_sets_give_one_fit_whatever_the_hash_seed(tmp_path):
     code = (
         "import sys, ppl_models as ppl; data = ppl.Interactions.from_baskets([set('abc'), set('cde'), set('ae')]);"

@@ -50,6 +50,7 @@ def test_emptied_documents_keep_their_place():
     with pytest.warns(ppl.DataWarning, match="'q', 'r'"):
         corpus = ppl.Corpus({"p": ["a", "b"], "q": [], "r": ["rare"], "s": ["b", "a"]}, min_count=2)
     assert dict(zip(corpus.ids, corpus, strict=True)) == {"p": ["a", "b"], "q": [], "r": [], "s": ["b", "a"]}
+    assert corpus.summary()[["tokens", "tokens dropped", "empty documents"]].tolist() == [4, 1, 2]
 
 
 def test_the_tag_before_is_taken_before_words_are_dropped():

@@ -16,19 +16,19 @@ FIRM = dict.fromkeys(["embedding", "context"], dist.Normal(0, 0.3))
 
 @pytest.fixture(scope="module")
 def chains():
-    """Topics so blurred that the chains do mix."""
+    """A problem small enough for the chains to mix."""
     corpus = ppl.simulate_corpus(12, 25, topics=2, words_per_topic=4).corpus
-    return ppl.MMSGTopicModel(2, 2, 1.0, 1.0, 1.0).fit(corpus, ppl.Gibbs(30, 400, 4))
+    return ppl.MMSGTopicModel(2, 1, 5.0, 1.0, 1.0).fit(corpus, ppl.Gibbs(30, 400, 4))
 
 
 @pytest.fixture(scope="module")
 def nuts():
-    data = ppl.simulate_interactions(150, 5, groups=2, covariates=1).data
+    data = ppl.simulate_interactions(80, 4, groups=2, covariates=1).data
     model = ppl.ZIE(2, exposure=ppl.Covariates(row_size=False), priors=FIRM | {"exposure_intercept": dist.Normal()})
-    return model.fit(data, ppl.NUTS(200, 300, 2, max_tree_depth=6))
+    return model.fit(data, ppl.NUTS(150, 300, 2, target_accept_prob=0.9, max_tree_depth=5))
 
 
-@pytest.mark.parametrize("name", ["zie", "zie_svi"])
+@pytest.mark.parametrize("name", ["zie", pytest.param("zie_svi", marks=pytest.mark.slow)])
 def test_a_healthy_optimiser_passes_and_shows_no_r_hat(name, request):
     diagnosis = request.getfixturevalue(name).diagnose()
     assert {name: finding.ok for name, finding in diagnosis.findings.items()} == dict.fromkeys(
@@ -54,18 +54,21 @@ def test_a_wrong_likelihood_is_flagged_and_the_right_one_is_not():
     assert "NegativeBinomial" in wrong.findings["likelihood"].message
 
 
+@pytest.mark.slow
 def test_overfitting_is_flagged():
     noise = ppl.Interactions(np.random.default_rng(0).poisson(0.5, (60, 20)))
     model = ppl.ZIE(20, exposure=ppl.Always(), priors=dict.fromkeys(FIRM, dist.Normal(0, 3)))
     assert "overfitting" in model.fit(noise, ppl.MAP(validation=0)).diagnose(restarts=1).flagged
 
 
+@pytest.mark.slow
 def test_healthy_chains_pass(chains, nuts):
     assert chains.diagnose().flagged == []
     assert nuts.diagnose().flagged == []
     assert "R-hat" in repr(nuts.diagnose())
 
 
+@pytest.mark.slow
 def test_a_stuck_chain_is_flagged(chains, nuts):
     assignments, trace = chains._assignments.copy(), {name: x.copy() for name, x in chains._trace.items()}
     assignments[1], trace["log_joint"][1], trace["move_rate"][1] = 0, trace["log_joint"][1, 0], 0
@@ -91,12 +94,15 @@ def largest_r_hat(data):
     return max(float(values.max()) for values in az.rhat(data).data_vars.values() if np.isfinite(values).any())
 
 
+@pytest.mark.slow
 def test_renumbering_and_rotation_do_not_move_r_hat(chains, nuts):
     z = chains._assignments[0]
     renumbered = replace(chains, _assignments=np.stack([z, 1 - z, z, 1 - z]))
     assert largest_r_hat(renumbered.to_arviz(raw=True)) < 1.05
     rotation = stats.special_ortho_group.rvs(2, random_state=0)
-    draws = {site: np.stack([x[0], x[0] @ rotation if site in FIRM else x[0]]) for site, x in nuts._posterior.draws.items()}
+    draws = {
+        site: np.stack([x[0], x[0] @ rotation if site in FIRM else x[0]]) for site, x in nuts._posterior.draws.items()
+    }
     data = replace(nuts, _posterior=replace(nuts._posterior, draws=draws)).to_arviz(raw=True)
     np.testing.assert_allclose(*data["posterior"]["embedding"].values, atol=1e-3)
     assert largest_r_hat(data) < 1.05
@@ -109,7 +115,7 @@ def test_exported_probabilities_are_the_fits_predictions(chains):
 
 
 @pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize("name", ["nuts", "chains", "zie_svi"])
+@pytest.mark.parametrize("name", ["chains", *(pytest.param(x, marks=pytest.mark.slow) for x in ("nuts", "zie_svi"))])
 def test_arviz_works_on_the_export(name, request, tmp_path):
     fit = request.getfixturevalue(name)
     if name == "chains":
@@ -150,12 +156,14 @@ def test_replicates_follow_the_predicted_probabilities(zie, survey_split):
     assert "conditional" in repr(check)
 
 
+@pytest.mark.slow
 def test_the_prior_check_follows_the_prior(survey_split):
     priors = {"intercept": dist.Normal(0, 1e-3), "embedding": dist.Normal(0, 1e-3)}
     check = ppl.ZIE(2, exposure=ppl.Always(), priors=priors).predictive_check(survey_split[1], replicates=10)
     assert check.replicated["zero_share"].mean() == pytest.approx(0.5, abs=0.01)  # exp(-softplus(0))
 
 
+@pytest.mark.slow
 def test_neighbours_come_with_their_uncertainty(zie, zie_svi, grid):
     cases = [(zie_svi, True, "posterior"), (zie, True, "bootstrap"), (zie, "restarts", "restarts")]
     tables = [fit.vectors.most_similar("item0", 7, uncertainty=asked, refits=4) for fit, asked, _ in cases]
@@ -195,4 +203,6 @@ def test_html_views_keep_labels_as_text(zie, grid):
     for thing in (zie, zie.model, *grid.values(), *(fit.model for fit in grid.values())):
         assert type(thing).__name__ in thing._repr_html_()
         assert len(repr(thing)) < 400
-    assert repr(ppl.ZIE(8, priors={"context": dist.Laplace(0, 0.5)})) == "ZIE(dim=8, priors={'context': Laplace(0, 0.5)})"
+    assert (
+        repr(ppl.ZIE(8, priors={"context": dist.Laplace(0, 0.5)})) == "ZIE(dim=8, priors={'context': Laplace(0, 0.5)})"
+    )

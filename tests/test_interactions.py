@@ -1,5 +1,6 @@
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -107,3 +108,30 @@ def test_gaps_dates_and_constants():
         encoding = Encoding.learn(table, fill_gaps=True)
     z = np.sqrt(1.5)
     np.testing.assert_allclose(encoding.encode(table), [[-1, 0, -z, 0], [0, 1, 0, 0], [1, 0, z, 0]], rtol=1e-6)
+
+
+def test_what_users_already_hold():
+    wide, expected = {"a": [1, 0], "b": [2, 1]}, [[1, 2], [0, 1]]
+    long, side = (
+        pl.DataFrame({"r": [0, 0, 1], "i": ["a", "b", "b"], "x": [1, 2, 1]}),
+        pl.DataFrame({"r": [1, 0], "h": [6, 5]}),
+    )
+    baskets = [["a", "b", "b"], ["b"]]
+    from_polars = ppl.Interactions.from_frame(long, "r", "i", "x", side)
+    for data in (ppl.Interactions(pl.DataFrame(wide)), from_polars, *map(ppl.Interactions, (baskets, iter(baskets)))):
+        assert (list(data.items), data.matrix.toarray().tolist()) == (["a", "b"], expected)
+    assert from_polars.covariates["h"].tolist() == [5, 6]
+
+
+def test_cleaning_is_explicit_and_the_summary_tells_of_it():
+    counts = np.array([[90_000, 1, 0], [0, 2, 0], [0, 0, 0], [3, 1, 1]])
+    data = ppl.Interactions(counts, items=["fuel", "b", "c"], covariates={"h": [1, np.nan, 2, 3]})
+    summary = data.summary()
+    assert summary[["share of zeros", "empty rows", "one-item rows"]].tolist() == [0.5, 1, 1]
+    assert (summary["outlying items"], summary["missing covariates"]) == (["fuel"], {"h": 1})
+    clean = data.drop_rare(2).cap(2)
+    assert clean.matrix.toarray().tolist() == [[2, 1], [0, 2], [0, 0], [2, 1]]
+    assert clean.summary()["dropped or merged"] == ["1 items in under 2 rows dropped", "2 values capped at 2"]
+    np.testing.assert_array_equal(data.binarize().to_frame(), counts > 0)
+    np.testing.assert_array_equal(data.to_frame(), counts)
+    assert data.summary()["dropped or merged"] == []

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from scipy import io, sparse
 
 import ppl_models as ppl
+from ppl_models.data import files
 from ppl_models.data.corpus import token_covariates
 
 COUNTS = "list,species,count\n1,hot dog,2\n1,NA,1\n2,007,1200\n2,crème,1\n3,=1+1,4\n3,41481282915,1\n"
@@ -129,3 +130,45 @@ def test_movielens(tmp_path):
     data = ppl.datasets.movielens(tmp_path, min_count=1)
     assert data.to_frame().to_dict("list") == {"Café": [3, 0, 0], "Twin #2": [0, 1, 0], "Twin #3": [0, 2, 0]}
     assert data.covariates["age"].tolist() == [24, 53, 9]
+
+
+def test_a_file_that_unpacks_too_far_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 1000)
+    (tmp_path / "big.txt.gz").write_bytes(gzip.compress(b"a " * 1000))
+    with pytest.raises(ppl.DataError, match=r"big\.txt\.gz holds more than"):
+        ppl.read_corpus(tmp_path / "big.txt.gz")
+
+
+def test_a_long_document_in_a_cell_is_whole(tmp_path):
+    pd.DataFrame({"text": ["a, b. " * 50_000, "b"], "year": [1, 2]}).to_csv(tmp_path / "long.csv", index=False)
+    assert ppl.read_corpus(tmp_path / "long.csv").n_tokens == 100_001
+
+
+def test_ebird(tmp_path):
+    def write(name, *lines):
+        (tmp_path / name).write_text("".join(line.replace("|", "\t") + "\t\n" for line in lines))
+        return tmp_path / name
+
+    sampling = write(
+        "sampling.txt",
+        "SAMPLING EVENT IDENTIFIER|GROUP IDENTIFIER|ALL SPECIES REPORTED|OBSERVATION DATE|"
+        "TIME OBSERVATIONS STARTED|DURATION MINUTES|TRIP COMMENTS",
+        'S1||1|2020-02-01|06:30:00|20|"an open quote',
+        "S2||0|2020-02-02|07:00:00|5|",
+        "S3|G1|1|2020-02-03|08:00:00|60|",
+        "S4|G1|1|2020-02-03|08:00:00|60|",
+        "S5||1|2020-02-04|||",
+    )
+    observations = write(
+        "ebd.txt",
+        "SAMPLING EVENT IDENTIFIER|CATEGORY|COMMON NAME|OBSERVATION COUNT",
+        *("S1|issf|Junco|2", "S1|issf|Junco|3", "S1|species|Crow|X", "S1|spuh|gull sp.|9", "S2|species|Owl|1"),
+        *("S3|species|Crow|4", "S4|species|Crow|4", "S4|species|Junco|1"),
+    )
+    with pytest.warns(ppl.DataWarning, match="1 incomplete.*1 copies.*1 records.*1 counts of X"):
+        data = ppl.read_ebird(observations, sampling)
+    assert (list(data.rows), list(data.items)) == (["S1", "G1", "S5"], ["Junco", "Crow"])
+    np.testing.assert_array_equal(data.to_frame(), [[5, np.nan], [1, 4], [0, 0]])
+    np.testing.assert_array_equal(data.covariates[["hour", "day_of_year"]], [[6.5, 32], [8, 34], [np.nan, 35]])
+    with pytest.warns(ppl.DataWarning):
+        assert ppl.read_ebird(observations, sampling, uncounted="one").to_frame().loc["S1", "Crow"] == 1

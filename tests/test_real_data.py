@@ -1,12 +1,15 @@
 import pandas as pd
+import pytest
 
 import ppl_models as ppl
+
+pytestmark = pytest.mark.slow
 
 
 def test_zero_inflation_beats_the_plain_embedding_on_birds(real_data):
     birds = real_data / "birds"
     data = ppl.read_interactions(birds / "counts.csv", "checklist_id", "species", "count", birds / "checklists.csv")
-    train, test = data.select(items=data.items[(data.matrix > 0).sum(axis=0) >= 20]).split(1 / 3)
+    train, test = data.drop_rare(20).split(1 / 3)
     exposures = {"EFE": ppl.Always(), "ZIE-0": ppl.PerItem()}
     table = ppl.compare({name: ppl.ZIE(exposure=exposure).fit(train) for name, exposure in exposures.items()}, test)
     assert list(table.index) == ["ZIE-0", "EFE", "popularity"]

@@ -1,6 +1,8 @@
 import datetime
 import json
 import pickle
+import zipfile
+from pathlib import Path
 
 import numpy as np
 import numpyro.distributions as dist
@@ -11,6 +13,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppl_models as ppl
+from make_saved_fits import NAMES, answers
 from own_parts import Geometric, SharedEffort, shrinking
 from ppl_models import storage
 from ppl_models.labels import as_index
@@ -108,6 +111,11 @@ def test_prior_families(family, tmp_path):
     np.testing.assert_allclose(round_trip(prior, tmp_path).log_prob(value), prior.log_prob(value), equal_nan=False)
 
 
+def declare_a_huge_array(path):
+    with zipfile.ZipFile(path, "w") as archive, archive.open("header.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, {"descr": "|u1", "fortran_order": False, "shape": (10**14,)})
+
+
 def rewrite_header(path, change):
     arrays = dict(np.load(path))
     header = change(arrays["header"].tobytes().decode())
@@ -119,6 +127,7 @@ def rewrite_header(path, change):
     [
         (lambda path: path.write_bytes(path.read_bytes()[:-200]), "not a whole"),
         (lambda path: path.write_bytes(b""), "not a whole"),
+        (declare_a_huge_array, "declares the shape"),
         (lambda path: np.savez(path, x=np.ones(3)), "not a whole"),
         (
             lambda path: rewrite_header(path, lambda h: h.replace("SkipGramTopicModelFit", "collections.Counter")),
@@ -145,3 +154,14 @@ def test_a_failed_write_leaves_the_earlier_file(grid, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="No space"):
         grid["MMSG"].save(path)
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("version", range(1, storage.VERSION + 1))
+def test_fits_saved_by_earlier_releases_open_whole(version, name):
+    folder = Path(__file__).parent / "saved" / f"format-{version}"
+    expected = json.loads((folder / "answers.json").read_text(encoding="utf-8"))[name]
+    found = answers(ppl.load(folder / f"{name}.npz"))
+    assert found.pop("exact") == expected.pop("exact")
+    for question, values in expected.items():
+        np.testing.assert_allclose(found[question], values, rtol=1e-3, atol=1e-5)

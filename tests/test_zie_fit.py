@@ -157,6 +157,7 @@ def test_a_warm_start_begins_where_the_earlier_fit_ended(zie, survey_split):
     assert warm.stop_reason.startswith("max_steps")
 
 
+@pytest.mark.slow
 def test_thinning_moves_a_vector_more_the_less_is_kept(zie):
     table = zie.stability("item0", keep=[1, 0.5, 0.01])
     assert table.loc[1, "presence_kl"] == 0

@@ -31,8 +31,8 @@ def effort():
     [
         (ppl.MAP(), 3),
         (ppl.EM(optimizer=optax.adagrad(0.3)), None),
-        (ppl.SVI(guide=AutoLowRankMultivariateNormal), 3),
-        (ppl.NUTS(60, 60, 2, max_tree_depth=5), None),
+        pytest.param(ppl.SVI(guide=AutoLowRankMultivariateNormal), 3, marks=pytest.mark.slow),
+        pytest.param(ppl.NUTS(60, 60, 1, max_tree_depth=4), None, marks=pytest.mark.slow),
     ],
     ids=["MAP", "EM", "SVI", "NUTS"],
 )

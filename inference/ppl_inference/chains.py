@@ -1,26 +1,38 @@
 """Chains of the collapsed Gibbs sampler on the host: one transition, and a driver for several on threads."""
 
 import os
-import threading
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
+from tqdm import tqdm
 
 from ppl_inference.alias import Experts, build_alias, build_experts
 from ppl_inference.counts import MAX_COUNT, MAX_PRIOR, MIN_PRIOR, add_text, empty_counts
 from ppl_inference.methods import Gibbs
 from ppl_inference.progress import progress_bar
+from ppl_inference.resuming import Checkpoint
 from ppl_inference.sweeps import alias_sweep, exact_sweep
+from ppl_inference.training import INTERRUPTED
 from ppl_inference.windows import Windows, group_by
 
 MAX_TOPICS = 2**16 - 1
 MAX_TABLE_CELLS = 1_000_000_000
 _MOST_EXACT_TOPICS = 5000  # an exact sweep is slower than an alias sweep, but achieves far more
+_MOST_KEPT_BYTES = 8e9
 _KEPT_ASSIGNMENTS = 25_000_000  # in each chain, by default
+
+
+def check_size(n_words: int, n_topics: int) -> None:
+    if n_words * n_topics > MAX_TABLE_CELLS or n_topics > MAX_TOPICS:
+        raise ValueError(
+            f"{n_words:,} words by {n_topics:,} topics would take {n_words * n_topics * 8 / 1e9:.1f} GB for each "
+            f"running chain. The limits are {MAX_TABLE_CELLS * 8 / 1e9:g} GB and {MAX_TOPICS:,} topics: "
+            "lower `topics`, or raise the corpus's `min_count`."
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +47,7 @@ class Target:
         for prior in (self.alpha, self.beta):
             if not np.all((prior >= MIN_PRIOR) & (prior <= MAX_PRIOR)):
                 raise ValueError(f"Dirichlet concentrations must lie between {MIN_PRIOR:g} and {MAX_PRIOR:g}.")
-        cells = len(self.alpha) * len(self.beta)
-        if cells > MAX_TABLE_CELLS or len(self.alpha) > MAX_TOPICS:
-            raise ValueError(
-                f"{len(self.beta):,} words by {len(self.alpha):,} topics would take {cells * 8 / 1e9:.1f} GB for "
-                f"each running chain. The limits are {MAX_TABLE_CELLS * 8 / 1e9:g} GB and {MAX_TOPICS:,} topics: "
-                "lower `topics`, or raise the corpus's `min_count`."
-            )
+        check_size(len(self.beta), len(self.alpha))
 
     @cached_property
     def by_word(self) -> tuple[np.ndarray, np.ndarray]:
@@ -65,6 +71,7 @@ class Chain:
 
     def __init__(self, target: Target, assignments: np.ndarray) -> None:
         self.target, self.assignments = target, np.array(assignments, np.int32)
+        self.stop = np.zeros(1, np.uint8)
         self.counts, text = empty_counts(target.alpha, target.beta), target.text
         self.log_joint = add_text(self.counts, text.tokens, text.offsets, text.radius, self.assignments)
 
@@ -76,7 +83,7 @@ class Chain:
     ) -> SweepInfo:
         """Redraw every token: by Metropolis-Hastings-Walker if `experts` are given, else exactly."""
         target, text, z = self.target, self.target.text, self.assignments
-        shared = self.counts, text.tokens, text.offsets, text.radius, z, float(temperature), rng
+        shared = self.counts, text.tokens, text.offsets, text.radius, z, float(temperature), rng, self.stop
         if experts is None:
             change, moves, accepted = exact_sweep(*shared)
         else:
@@ -90,49 +97,104 @@ class Chain:
 
 
 class Samples(NamedTuple):
+    method: Gibbs  # as it was run, which after Ctrl-C is less than was asked for
+    stop_reason: str
     assignments: np.ndarray  # (chains, kept, n_tokens) uint16
     trace: dict[str, np.ndarray]  # (chains, warmup + draws): `SweepInfo`'s fields and the temperature
 
 
-def run_chains(target: Target, method: Gibbs, seed: np.random.SeedSequence, label: str = "Gibbs") -> Samples:
+def run_chains(
+    target: Target, method: Gibbs, seed: np.random.SeedSequence, checkpoint: Checkpoint, label: str = "Gibbs"
+) -> Samples:
     """The result does not depend on the number of threads: each chain has its own stream of numbers."""
-    temperatures = np.r_[method.annealing.temperatures(method.warmup), np.ones(method.draws)]
-    stop, lock = threading.Event(), threading.Lock()
-    with progress_bar(label, "sweeps", method.chains * len(temperatures), method.progress) as bar:
+    size = 2 * method.chains * len(kept_sweeps(method, len(target.text.tokens))) * len(target.text.tokens)
+    if size > _MOST_KEPT_BYTES:
+        raise ValueError(f"The kept draws would take {size / 1e9:.1f} GB. Lower `keep` or `chains`.")
+    stop, reason = np.zeros(1, np.uint8), f"finished: {method.chains} chains of {method.warmup} + {method.draws} sweeps"
+    runs = [
+        _Run(target, method, np.random.default_rng(stream), checkpoint, f"{label} {i}")
+        for i, stream in enumerate(seed.spawn(method.chains))
+    ]
+    bar = progress_bar(label, "sweeps", method.chains * (method.warmup + method.draws), method.progress)
+    with bar, ThreadPoolExecutor(min(method.chains, _usable_cores())) as pool:
+        try:
+            for future in [pool.submit(run.go, stop, bar) for run in runs]:
+                future.result()
+        except KeyboardInterrupt:
+            reason = INTERRUPTED
+        finally:
+            stop[0] = 1
 
-        def carry_on() -> bool:
-            with lock:
-                bar.update()
-            return not stop.is_set()
+    if whole := [run for run in runs if len(run.rows) == method.warmup + method.draws]:
+        method, kept, rows = (
+            replace(method, chains=len(whole)),
+            [run.kept for run in whole],
+            [run.rows for run in whole],
+        )
+    elif begun := [run for run in runs if run.rows]:  # each one's latest sweep stands as its only draw
+        sweeps = min(len(run.rows) for run in begun)
+        method = replace(method, chains=len(begun), warmup=sweeps - 1, draws=1)
+        kept, rows = [[run.latest] for run in begun], [run.rows[-sweeps:] for run in begun]
+    else:
+        raise KeyboardInterrupt
+    trace = dict(zip((*SweepInfo._fields, "temperature"), np.moveaxis(np.array(rows), -1, 0), strict=True))
+    return Samples(method, reason, np.array(kept), trace)
 
-        def run(stream: np.random.SeedSequence) -> tuple[list[np.ndarray], list[SweepInfo]]:
-            return _run_chain(target, method, temperatures, np.random.default_rng(stream), carry_on)
 
-        with ThreadPoolExecutor(min(method.chains, _usable_cores())) as pool:
-            try:
-                kept, infos = zip(*pool.map(run, seed.spawn(method.chains)), strict=True)
-            finally:
-                stop.set()
-    trace = dict(zip(SweepInfo._fields, np.moveaxis(np.array(infos), -1, 0), strict=True))
-    return Samples(np.array(kept), trace | {"temperature": np.tile(temperatures, (method.chains, 1))})
+class _Run:
+    """One chain's way through its sweeps, and what it has gathered."""
 
+    def __init__(
+        self, target: Target, method: Gibbs, rng: np.random.Generator, checkpoint: Checkpoint, name: str
+    ) -> None:
+        self.target, self.method, self.rng, self.checkpoint, self.name = target, method, rng, checkpoint, name
+        self.saved: dict[str, Any] = checkpoint.get(name) or {}
+        self.rows, self.kept = list(self.saved.get("rows", ())), list(self.saved.get("kept", ()))
+        self.latest = self.saved.get("latest")
 
-def _run_chain(
-    target: Target, method: Gibbs, temperatures: np.ndarray, rng: np.random.Generator, carry_on: Callable[[], bool]
-) -> tuple[list[np.ndarray], list[SweepInfo]]:
-    n_tokens, n_topics = len(target.text.tokens), len(target.alpha)
-    wanted = set(kept_sweeps(method, n_tokens).tolist())
-    chain, experts, kept, infos = Chain(target, rng.integers(n_topics, size=n_tokens)), None, [], []
-    for i, temperature in enumerate(temperatures):
-        # Tables that followed the chain would bias it, correction or not, so they freeze with the first draw.
-        if target.resolve(method.sampler) == "alias" and i <= method.warmup:
-            experts = chain.experts()
-        infos.append(chain.sweep(temperature, rng, experts, method.proposals))
-        if i in wanted:
-            kept.append(chain.assignments.astype(np.uint16))
-        if not carry_on():
-            break
-    return kept, infos
+    def go(self, stop: np.ndarray, bar: tqdm) -> None:
+        target, method = self.target, self.method
+        temperatures = np.r_[method.annealing.temperatures(method.warmup), np.ones(method.draws)]
+        wanted = set(kept_sweeps(method, len(target.text.tokens)).tolist())
+        bar.update(len(self.rows))
+        if stop[0] or len(self.rows) == len(temperatures):
+            return
+        chain, experts = self._restore()
+        chain.stop = stop
+        for i in range(len(self.rows), len(temperatures)):
+            # Tables that followed the chain would bias it, correction or not, so they freeze with the first draw.
+            if target.resolve(method.sampler) == "alias" and i <= method.warmup:
+                experts = chain.experts()
+            info = chain.sweep(temperatures[i], self.rng, experts, method.proposals)
+            if stop[0]:
+                return
+            self.rows.append((*info, temperatures[i]))
+            self.latest = chain.assignments.astype(np.uint16)
+            if i in wanted:
+                self.kept.append(self.latest)
+            if self.checkpoint.is_active:
+                self.checkpoint.put(self.name, self._snapshot(chain, experts))
+            bar.update()
+
+    def _snapshot(self, chain: Chain, experts: Experts | None) -> dict[str, Any]:
+        return {
+            "rows": np.array(self.rows),
+            "kept": list(self.kept),
+            "latest": self.latest,
+            "rng": self.rng.bit_generator.state,
+            "totals": chain.counts.totals.copy(),  # counted afresh, they would be rounded differently
+            "experts": jax.tree.leaves(experts),
+        }
+
+    def _restore(self) -> tuple[Chain, Experts | None]:
+        if not self.saved:
+            return Chain(
+                self.target, self.rng.integers(len(self.target.alpha), size=len(self.target.text.tokens))
+            ), None
+        chain, tables = Chain(self.target, self.saved["latest"]), self.saved["experts"]
+        self.rng.bit_generator.state, chain.counts.totals[:] = self.saved["rng"], self.saved["totals"]
+        chain.log_joint = float(self.rows[-1][0])
+        return chain, jax.tree.unflatten(jax.tree.structure(chain.experts()), tables) if tables else None
 
 
 def kept_sweeps(method: Gibbs, n_tokens: int) -> np.ndarray:

@@ -5,7 +5,7 @@ global latent sites, which is all that a guide has to see. Priors are arguments 
 another prior scale does not mean another compilation.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpyro
 import optax
+from jax.tree_util import Partial
 from numpyro.distributions import biject_to, constraints
 from numpyro.infer import Trace_ELBO, init_to_feasible
 from numpyro.infer.autoguide import AutoDelta, AutoNormal
@@ -79,7 +80,7 @@ class Engine:
         guide = self.guide(model, init_loc_fn=strategy)
         optimizer = optax.chain(self.optimizer, optax.scale(rate))
         svi = numpyro.infer.SVI(model, lambda batch=None: guide(), optimizer, Trace_ELBO())
-        return svi, guide, svi.init(jax.random.key(seed))
+        return svi, guide, svi.init(jax.random.PRNGKey(seed))  # a raw key, which a checkpoint can hold
 
     def _init(self, seed: int, priors: Any, start: Start) -> SVIState:
         return self._build(priors, seed, strategy=init_to_start(start=start))[2]
@@ -129,9 +130,11 @@ def _is_real(support: Any) -> bool:
 _cached = lru_cache(maxsize=8)(Engine)
 
 
-def engine_for(program: Program, method: Minibatch) -> tuple[Engine, float]:
+def engine_for(program: Program, method: Minibatch, priors: Mapping[str, Any]) -> tuple[Engine, float]:
     """The compiled engine, and the factor on its optimiser's steps."""
     guide = (method.guide or MeanField) if isinstance(method, SVI) else AutoDelta
+    # A prior that is compiled in is new for each fit, and would only pile up in a shared engine.
+    make = Engine if any(isinstance(prior, Partial) for prior in priors.values()) else _cached
     if method.optimizer is None:
-        return _cached(program, guide, _ADAM), method.learning_rate
-    return _cached(program, guide, method.optimizer), 1.0
+        return make(program, guide, _ADAM), method.learning_rate
+    return make(program, guide, method.optimizer), 1.0

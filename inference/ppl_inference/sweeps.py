@@ -1,7 +1,7 @@
 """One pass over the tokens, redrawing each topic from the conditional in `counts` raised to 1 / temperature.
 
 Both sweeps update `z` and the counts in place, and return the change in the log joint, the number of tokens
-that moved, and the share of proposals accepted.
+that moved, and the share of proposals accepted. Another thread can end one early by setting `stop[0]`.
 """
 
 import math
@@ -26,6 +26,7 @@ def exact_sweep(
     z: np.ndarray,
     temperature: float,
     rng: np.random.Generator,
+    stop: np.ndarray,
 ) -> tuple[float, int, float]:
     """Draw from the full conditional, by rejection from a tight envelope.
 
@@ -45,6 +46,8 @@ def exact_sweep(
     change, moves = 0.0, 0
     for d in range(len(offsets) - 1):
         for i in range(offsets[d], offsets[d + 1]):
+            if stop[0]:
+                return change, moves, 1.0
             word, old = tokens[i], z[i]
             size = read_context(tokens, offsets[d], offsets[d + 1], i, radius, counts.beta, words, pseudo)
             add_token(counts, word, words, size, old, -1)
@@ -162,6 +165,7 @@ def alias_sweep(
     z: np.ndarray,
     temperature: float,
     rng: np.random.Generator,
+    stop: np.ndarray,
     experts: Experts,
     prior: Alias,
     by_word: tuple[np.ndarray, np.ndarray],
@@ -179,6 +183,8 @@ def alias_sweep(
     change, moves, accepted = 0.0, 0, 0
     for d in range(len(offsets) - 1):
         for i in range(offsets[d], offsets[d + 1]):
+            if stop[0]:
+                return change, moves, accepted / (proposals * max(i, 1))
             word, topic = tokens[i], z[i]
             size = read_context(tokens, offsets[d], offsets[d + 1], i, radius, counts.beta, words, pseudo)
             add_token(counts, word, words, size, topic, -1)

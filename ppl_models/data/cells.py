@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,14 +40,14 @@ def _is_gap(cell: object) -> bool:
     return cell.lower() in _GAPS if isinstance(cell, str) else bool(pd.isna(cell))
 
 
-def _each(column: pd.Series, function: object) -> pd.Series:
+def _each(column: pd.Series, function: Callable[[Any], object]) -> pd.Series:
     """`column.map`, with one call for each distinct cell."""
     codes, distinct = pd.factorize(column, use_na_sentinel=False)
-    return pd.Series([function(cell) for cell in distinct], dtype=object).iloc[codes].set_axis(column.index)  # type: ignore[operator]
+    return pd.Series([function(cell) for cell in distinct], dtype=object).iloc[codes].set_axis(column.index)
 
 
 def decimal_mark(table: pd.DataFrame, path: PathLike, sep: str | None, given: str | None) -> str:
-    """ "." or ",", from the cells that can be read in only one way."""
+    """The point or the comma, from the cells that can be read in only one way."""
     if given is not None:
         check_choice("decimal", given, (".", ","))
         return given
@@ -82,9 +84,9 @@ def numbers(column: pd.Series, path: PathLike, point: str, blank: float | None =
 def labels(column: pd.Series, path: PathLike) -> pd.Series:
     """Ids as text. "NA" and "007" stay as they are."""
 
-    def text(cell: object) -> str:
+    def text(cell: Any) -> str:
         whole = isinstance(cell, float) and cell.is_integer()
-        return "" if pd.isna(cell) else unicodedata.normalize("NFC", str(int(cell) if whole else cell))  # type: ignore[call-overload]
+        return "" if pd.isna(cell) else unicodedata.normalize("NFC", str(int(cell) if whole else cell))
 
     texts = _each(column, text)
     if (texts == "").any():

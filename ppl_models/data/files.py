@@ -4,12 +4,16 @@ import csv
 import gzip
 import io
 import os
+import re
 import unicodedata
+import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import charset_normalizer
 import pandas as pd
@@ -19,7 +23,7 @@ from ppl_models.errors import DataError, report, some
 PathLike = str | os.PathLike[str]
 MAX_FILE_BYTES = 4 * 2**30
 _SEPARATORS = ("\t", ";", ",", "|")
-_SAMPLE_LINES = 100
+_SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 2**22
 
 
 def suffix(path: PathLike) -> str:
@@ -34,11 +38,15 @@ def read_bytes(path: PathLike) -> bytes:
         try:
             while chunk := stream.read(2**24):
                 chunks.append(chunk)
-                if (size := size + len(chunk)) > MAX_FILE_BYTES:
-                    raise DataError(f"{path} holds more than {MAX_FILE_BYTES / 2**30:g} GB unpacked. Split it.")
+                _check_size(size := size + len(chunk), path)
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise DataError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
     return b"".join(chunks)
+
+
+def _check_size(size: int, path: PathLike) -> None:
+    if size > MAX_FILE_BYTES:
+        raise DataError(f"{path} holds more than {MAX_FILE_BYTES / 2**30:g} GB unpacked, which is the limit. Split it.")
 
 
 def decode(raw: bytes, path: PathLike, encoding: str | None) -> str:
@@ -86,11 +94,18 @@ def key(name: object) -> str:
 
 
 def read_table(
-    path: PathLike, columns: Sequence[str] = (), *, sep: str | None = None, encoding: str | None = None
+    path: PathLike,
+    columns: Sequence[str] = (),
+    *,
+    sep: str | None = None,
+    encoding: str | None = None,
+    quoting: Any = csv.QUOTE_MINIMAL,
+    optional: Sequence[str] = (),
 ) -> pd.DataFrame:
     """Delimited text, Excel or Parquet, indexed by line number, without blank lines or any title.
 
-    The header is the first line that has all of `columns`, and those get the spelling that was asked for.
+    The header is the first line that has all of `columns`, and those and any `optional` ones get the spelling
+    that was asked for.
     Cells of text stay text, trimmed. `attrs["sep"]` is the separator, if there is one.
     """
     raw = read_bytes(path)
@@ -103,10 +118,10 @@ def read_table(
             cells = _read_workbook(raw, path)
         else:
             text = decode(raw, path, encoding)
-            sep = sep or _separator(text, columns)
-            cells = _read_delimited(text, sep, path)
+            sep = sep or _separator(text, columns, quoting)
+            cells = _read_delimited(text, sep, path, quoting)
         table = _under_header(cells, path, columns)
-    asked = {key(name): name for name in columns}
+    asked = {key(name): name for name in (*columns, *optional)}
     table = table.rename(columns=lambda name: asked.get(key(name), name))
     if missing := [name for name in columns if name not in table.columns]:
         raise DataError(f"{path} has no column {some(missing)}. Its columns are {some(table.columns, 20)}.")
@@ -116,9 +131,9 @@ def read_table(
     return table
 
 
-def _read_binary(reader: object, raw: bytes, path: PathLike, package: str, **options: object) -> pd.DataFrame:
+def _read_binary(reader: Any, raw: bytes, path: PathLike, package: str, **options: object) -> pd.DataFrame:
     try:
-        return reader(io.BytesIO(raw), **options)  # type: ignore[operator]
+        return reader(io.BytesIO(raw), **options)
     except ImportError as error:
         raise DataError(f"Reading {path} needs a further package: `pip install {package}`.") from error
     except Exception as error:  # each engine has its own error types
@@ -126,6 +141,8 @@ def _read_binary(reader: object, raw: bytes, path: PathLike, package: str, **opt
 
 
 def _read_workbook(raw: bytes, path: PathLike) -> pd.DataFrame:
+    with suppress(zipfile.BadZipFile):
+        _check_size(sum(member.file_size for member in zipfile.ZipFile(io.BytesIO(raw)).infolist()), path)
     package = "openpyxl" if raw.startswith(b"PK") else "xlrd"
     options = {"sheet_name": None, "header": None, "dtype": object, "na_filter": False}
     sheets = {name: x for name, x in _read_binary(pd.read_excel, raw, path, package, **options).items() if x.size}
@@ -137,16 +154,21 @@ def _read_workbook(raw: bytes, path: PathLike) -> pd.DataFrame:
     return sheets[first].map(lambda cell: cell.strip() if isinstance(cell, str) else cell)
 
 
-def _sample(text: str, sep: str) -> list[list[str]]:
-    csv.field_size_limit(max(csv.field_size_limit(), min(len(text), 2**31 - 1)))
-    return list(islice(csv.reader(io.StringIO(text), delimiter=sep, skipinitialspace=True), _SAMPLE_LINES))
+def _sample(text: str, sep: str, quoting: Any) -> list[list[str]]:
+    """The first lines' fields. Long stretches of plain text are cut out, to stay within `csv`'s limit."""
+    head = re.sub(rf'[^"\n{re.escape(sep)}]{{200,}}', "x", text[:_SAMPLE_CHARACTERS])
+    lines: list[list[str]] = []
+    with suppress(csv.Error):  # a field that is still too long: the lines before it will do
+        reader = csv.reader(io.StringIO(head), delimiter=sep, skipinitialspace=True, quoting=quoting)
+        lines.extend(islice(reader, _SAMPLE_LINES))
+    return lines
 
 
-def _separator(text: str, columns: Sequence[str]) -> str:
+def _separator(text: str, columns: Sequence[str], quoting: Any) -> str:
     """The one that shows the wanted columns, and splits the most lines into one number of fields."""
 
     def merit(sep: str) -> tuple[bool, bool, int]:
-        lines = [line for line in _sample(text, sep) if any(line)]
+        lines = [line for line in _sample(text, sep, quoting) if any(line)]
         width, agreeing = max(Counter(map(len, lines)).items(), key=lambda pair: pair[::-1], default=(0, 0))
         return bool(columns) and any(_names_all(line, columns) for line in lines), width > 1, agreeing
 
@@ -157,13 +179,15 @@ def _names_all(cells: Iterable[object], columns: Sequence[str]) -> bool:
     return set(map(key, columns)) <= set(map(key, cells))
 
 
-def _read_delimited(text: str, sep: str, path: PathLike) -> pd.DataFrame:
-    width = max(map(len, _sample(text, sep)), default=0)
+def _read_delimited(text: str, sep: str, path: PathLike, quoting: Any) -> pd.DataFrame:
+    width = max(map(len, _sample(text, sep, quoting)), default=0)
     if not text.strip():
         raise DataError(f"{path} is empty.")
     options = {"header": None, "dtype": str, "na_filter": False, "skip_blank_lines": False, "index_col": False}
     try:
-        cells = pd.read_csv(io.StringIO(text), sep=sep, names=range(width), skipinitialspace=True, **options)
+        cells = pd.read_csv(
+            io.StringIO(text), sep=sep, names=range(width), quoting=quoting, skipinitialspace=True, **options
+        )
     except pd.errors.ParserError as error:
         cause = str(error).strip().rpartition(": ")[2]
         raise DataError(f"{path}: {cause}. Mend the quotes on that line, or pass the right `sep=`.") from error

@@ -1,13 +1,15 @@
 """A sparse, labelled matrix of counts."""
 
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
+from copy import copy
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.data.tables import check_overlap, join_table, require_columns, split_positions
+from ppl_inference.settings import check_positive
+from ppl_models.data.tables import as_pandas, check_overlap, join_table, require_columns, split_positions
 from ppl_models.errors import DataError, report, show, some
 from ppl_models.labels import as_index, locate, stable_order, unique_labels
 from ppl_models.storage import storable
@@ -21,7 +23,8 @@ class Interactions(Viewable):
     """Rows (baskets, users, checklists) by items, kept sparse, with a table of covariates for the rows.
 
     Args:
-        matrix: an array, a SciPy sparse matrix or a wide DataFrame of finite values of at least 0.
+        matrix: an array, a SciPy sparse matrix or a wide pandas or Polars frame of finite values of at least 0.
+            Baskets of text labels are passed on to `from_baskets`.
         rows, items: labels. They default to a DataFrame's own, and otherwise to 0, 1, 2, ...
         covariates: a DataFrame indexed by row label, or an array with one line for each row.
         mask: true where a cell was unavailable or unrecorded, in any form that `matrix` can take.
@@ -33,6 +36,7 @@ class Interactions(Viewable):
     rows: pd.Index
     items: pd.Index
     covariates: pd.DataFrame
+    _notes: tuple[str, ...]  # what was dropped or merged on the way here
 
     def __init__(
         self,
@@ -43,6 +47,12 @@ class Interactions(Viewable):
         *,
         mask: Any = None,
     ) -> None:
+        self._notes, matrix, mask = (), as_pandas(matrix), as_pandas(mask)
+        if isinstance(matrix, Iterator):
+            matrix = list(matrix)
+        if items is None and _holds_baskets(matrix):
+            baskets = self.from_baskets(matrix)
+            matrix, rows, items = baskets.matrix, baskets.rows if rows is None else rows, baskets.items
         if isinstance(matrix, pd.DataFrame):
             rows = matrix.index if rows is None else rows
             items = matrix.columns if items is None else items
@@ -59,7 +69,7 @@ class Interactions(Viewable):
         if self.mask.nnz:
             hidden = np.isin(_cell_numbers(cells), _cell_numbers(self.mask.tocoo()))
             if lost := np.count_nonzero(hidden & (cells.data > 0)):
-                report(f"The mask covers {lost:,} non-zero cells, whose values are left out.")
+                self._report(f"The mask covers {lost:,} non-zero cells, whose values are left out.")
             keep &= ~hidden
         cells = sparse.coo_array((cells.data[keep], (cells.row[keep], cells.col[keep])), shape=self.shape)
         self._refuse(
@@ -69,7 +79,7 @@ class Interactions(Viewable):
         )
         self.matrix = cells.tocsr()
         if repeats := cells.nnz - self.matrix.nnz:
-            report(f"{repeats:,} entries repeat an earlier (row, item) pair, and were summed.")
+            self._report(f"{repeats:,} entries repeat an earlier (row, item) pair, and were summed.")
         self.covariates = join_table(covariates, self.rows, "covariates")
 
     @classmethod
@@ -85,9 +95,12 @@ class Interactions(Viewable):
     ) -> Self:
         """Build from a long table. Without `value`, each line counts 1.
 
-        A row that only `covariates` has becomes a row of zeros. `mask` is a long table too: its `row` and
-        `item` columns list the unrecorded cells.
+        `covariates` has the row ids as its index, or in the column `row`. A row that only it has becomes a row
+        of zeros. `mask` is a long table too: its `row` and `item` columns list the unrecorded cells.
         """
+        frame, mask, covariates = as_pandas(frame), as_pandas(mask), as_pandas(covariates)
+        if isinstance(covariates, pd.DataFrame) and row in covariates:
+            covariates = covariates.set_index(row)
         require_columns(frame, [row, item] if value is None else [row, item, value], "the table")
         pairs = frame[[row, item]]
         if mask is not None:
@@ -155,14 +168,28 @@ class Interactions(Viewable):
         """The rows and items with these labels, in this order."""
         i = np.arange(len(self.rows)) if rows is None else locate(self.rows, rows, "row")
         j = np.arange(len(self.items)) if items is None else locate(self.items, items, "item")
-        return type(self)(
-            self.matrix[i][:, j], self.rows[i], self.items[j], self.covariates.iloc[i], mask=self.mask[i][:, j]
-        )
+        matrix, mask = self.matrix[i][:, j], self.mask[i][:, j]
+        return type(self)(matrix, self.rows[i], self.items[j], self.covariates.iloc[i], mask=mask)._noting(*self._notes)
 
     def split(self, test: float = 0.1, seed: int = 0) -> tuple[Self, Self]:
         """Hold out a random share of whole rows: (train, test). Both keep every item."""
         train, held_out = split_positions(len(self), test, seed, "rows")
         return self.select(self.rows[train]), self.select(self.rows[held_out])
+
+    def drop_rare(self, min_rows: int) -> Self:
+        """Keep the items that are non-zero in at least `min_rows` rows. Every row stays."""
+        rare = np.bincount(self.matrix.indices, minlength=len(self.items)) < min_rows
+        return self.select(items=self.items[~rare])._noting(f"{rare.sum():,} items in under {min_rows} rows dropped")
+
+    def cap(self, most: float) -> Self:
+        """Lower every larger value to `most`."""
+        check_positive("most", most)
+        capped = self._with_values(np.minimum(self.matrix.data, most))
+        return capped._noting(f"{np.sum(self.matrix.data > most):,} values capped at {most:g}")
+
+    def binarize(self) -> Self:
+        """1 for every non-zero value."""
+        return self._with_values(np.ones(self.matrix.nnz))._noting("values made binary")
 
     def summary(self) -> pd.Series:
         """What to know before a fit."""
@@ -181,8 +208,23 @@ class Interactions(Viewable):
             "outlying items": self.items[outliers(self.matrix)].tolist(),
             "covariates": list(self.covariates),
             "missing covariates": gaps[gaps > 0].to_dict(),
+            "dropped or merged": list(self._notes),
         }
         return pd.Series(facts, dtype=object)
+
+    def _with_values(self, values: np.ndarray) -> Self:
+        changed = copy(self)
+        changed.matrix = sparse.csr_array((values, self.matrix.indices, self.matrix.indptr), self.shape)
+        return changed
+
+    def _noting(self, *notes: str) -> Self:
+        """Only for an object that the user has not been given yet."""
+        self._notes += notes
+        return self
+
+    def _report(self, message: str) -> None:
+        report(message)
+        self._noting(message)
 
     def _facts(self) -> dict[str, object]:
         return {**self.summary(), "first items": some(self.items)}
@@ -233,10 +275,21 @@ def outliers(matrix: sparse.csr_array) -> np.ndarray:
     return peaks > 1000 * (np.quantile(peaks[peaks > 0], 0.5, method="lower") if matrix.nnz else 1)
 
 
-def check_dense(shape: tuple[int, int], advice: str) -> None:
-    if shape[0] * shape[1] > MAX_DENSE_CELLS:
-        gigabytes = shape[0] * shape[1] * 8 / 1e9
+def check_dense(shape: tuple[int, int], advice: str, cell_bytes: int = 8, most: int = MAX_DENSE_CELLS) -> None:
+    if shape[0] * shape[1] > most:
+        gigabytes = shape[0] * shape[1] * cell_bytes / 1e9
         raise DataError(f"A table of {shape[0]:,} x {shape[1]:,} would take {gigabytes:.1f} GB. {advice}")
+
+
+def _holds_baskets(matrix: Any) -> bool:
+    """Lists of numbers are rows of a matrix. Sets, dicts and lists that hold text can only be baskets."""
+    if not isinstance(matrix, list | tuple | Mapping):
+        return False
+    rows = matrix.values() if isinstance(matrix, Mapping) else matrix
+    return any(
+        isinstance(row, Set | Mapping) or (isinstance(row, list | tuple) and any(isinstance(x, str) for x in row))
+        for row in rows
+    )
 
 
 def _cell_numbers(cells: sparse.coo_array) -> np.ndarray:

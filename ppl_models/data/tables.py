@@ -11,6 +11,13 @@ from ppl_models.errors import DataError, report, some
 from ppl_models.labels import unique_labels
 
 
+def as_pandas(table: Any) -> Any:
+    """A Polars frame as a pandas one, with no need for Polars or Arrow here. Anything else as it is."""
+    if type(table).__module__.startswith("polars.") and hasattr(table, "columns"):
+        return pd.DataFrame({name: table[name].to_numpy() for name in table.columns})
+    return table
+
+
 def join_table(table: Any, ids: pd.Index, name: str) -> pd.DataFrame:
     """One line of `table` for each id, NaN where it has none.
 
@@ -18,7 +25,7 @@ def join_table(table: Any, ids: pd.Index, name: str) -> pd.DataFrame:
     """
     if table is None:
         return pd.DataFrame(index=ids)
-    frame = pd.DataFrame(table).copy()
+    frame = pd.DataFrame(as_pandas(table)).copy()
     unique_labels(frame.columns, f"columns of `{name}`")
     if not isinstance(table, pd.DataFrame | pd.Series):
         if len(frame) != len(ids):

@@ -9,6 +9,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import log_softmax, logsumexp
 
 from ppl_inference.diagnostics import to_arviz
+from ppl_inference.training import INTERRUPTED
 from ppl_models import diagnosis
 from ppl_models.data.interactions import check_dense
 from ppl_models.diagnosis import Diagnosis, Finding
@@ -136,6 +137,8 @@ def diagnose(fit: "MMSGTopicModelFit") -> Diagnosis:
         findings["predictions"] = Finding(enough, figure if enough else f"{figure} Run more `chains`.")
         runs = [fit._shares(chain)[words].toarray() for chain in range(fit.method.chains)]
         findings["similarities"] = diagnosis.agreement(runs, frequency[words], "chains", "Run more `chains`.")
+    if fit.stop_reason == INTERRUPTED:
+        findings["convergence"] = diagnosis.convergence(fit.stop_reason)
     return Diagnosis(findings)
 
 

@@ -9,10 +9,12 @@ import numpyro.distributions as dist
 from scipy import sparse
 
 from ppl_inference import nce
+from ppl_inference.legs import Task
 from ppl_inference.methods import MAP
 from ppl_inference.posterior import Sites
+from ppl_inference.resuming import Checkpoint
 from ppl_inference.svi import Start
-from ppl_inference.training import Result, Task, train
+from ppl_inference.training import Result, train
 from ppl_inference.windows import Windows
 from ppl_models.mmsg.programs import TableProgram
 from ppl_models.mmsg.queries import hold_out
@@ -36,6 +38,7 @@ def fit_vectors(
     n_topics: int,
     method: MAP | None,
     seed: int,
+    checkpoint: Checkpoint,
     progress: bool | None = None,
 ) -> tuple[MAP, Result]:
     """`topics` is (chains, n_tokens). The chains' topics are stacked as inputs, and share the outputs."""
@@ -74,7 +77,7 @@ def fit_vectors(
         all_batches=batches(whole)[0] if validate and method.refit else None,
         steps_per_call=int(np.clip(2**22 // (whole.shape[0] * whole.shape[1]), 1, 20)) if exact else 20,
     )
-    return method, train(task, method, seed)
+    return method, train(task, method, seed, checkpoint)
 
 
 def _validator(held: sparse.csr_array, rng: np.random.Generator) -> Any:

@@ -163,12 +163,13 @@ class MMSGTopicModelFit(_MixedFit):
     """
 
     model: "MMSGTopicModel"
-    method: Gibbs
     seed: int
     corpus: Corpus
     membership_prior: Any
     word_prior: Any
     context_weight: float
+    method: Gibbs
+    stop_reason: str
     _assignments: np.ndarray  # (chains, kept draws, n_tokens)
     _trace: dict[str, np.ndarray]  # (chains, sweeps)
 
@@ -181,10 +182,6 @@ class MMSGTopicModelFit(_MixedFit):
         """Each chain's statistics after each sweep, warm-up included."""
         index = pd.MultiIndex.from_product(map(range, self._trace["log_joint"].shape), names=["chain", "sweep"])
         return pd.DataFrame({name: values.ravel() for name, values in self._trace.items()}, index, copy=True)
-
-    @property
-    def stop_reason(self) -> str:
-        return f"finished: {self.method.chains} chains of {self.method.warmup} + {self.method.draws} sweeps"
 
     def diagnose(self) -> Diagnosis:
         """Say in plain words whether the chains have mixed, and which results they agree on if not."""
@@ -217,6 +214,7 @@ class MMSGTopicModelFit(_MixedFit):
         return self._counts(chain, draw).inputs.sqrt()
 
     def _point_vectors(self) -> tuple[pd.Index, np.ndarray]:
+        check_dense((len(self.vocabulary), self.model.topics * self.method.chains), "Use `MMSG`.", 4, most=5 * 10**8)
         return self.vocabulary, unit(sparse.hstack(list(map(self._shares, range(self.method.chains)))).toarray())
 
     def _vector_draws(self) -> Iterator[np.ndarray] | None:

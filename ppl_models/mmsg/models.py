@@ -14,10 +14,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_inference.chains import Target, run_chains
+from ppl_inference.chains import Target, check_size, run_chains
 from ppl_inference.methods import MAP, Gibbs
+from ppl_inference.resuming import Checkpoint, Interrupted
 from ppl_inference.settings import check_choice, check_count, check_method
 from ppl_inference.windows import Windows
+from ppl_models.checkpoints import Where, finished, long_run
 from ppl_models.data.corpus import Corpus, require_corpus, windows
 from ppl_models.errors import DataError
 from ppl_models.mmsg import embedding, programs
@@ -32,7 +34,7 @@ from ppl_models.mmsg.priors import (
     choose_smoothing,
 )
 from ppl_models.mmsg.word_fits import SkipGramFit, SkipGramTopicModelFit
-from ppl_models.params import Prior, check_priors
+from ppl_models.params import Prior, check_parameters, check_priors
 from ppl_models.storage import storable
 from ppl_models.views import Model
 
@@ -70,10 +72,20 @@ class MMSGTopicModel(Model):
         for name in ("membership_prior", "word_prior"):
             object.__setattr__(self, name, as_concentration(name, getattr(self, name)))
 
-    def fit(self, corpus: Corpus, method: Gibbs | None = None, seed: int = 0) -> MMSGTopicModelFit:
-        """Fit by collapsed Gibbs sampling. `method` defaults to `Gibbs()`."""
+    def fit(
+        self, corpus: Corpus, method: Gibbs | None = None, seed: int = 0, *, checkpoint: Where = None
+    ) -> MMSGTopicModelFit:
+        """Fit by collapsed Gibbs sampling. `method` defaults to `Gibbs()`.
+
+        `checkpoint` is a file in which the run is kept as it goes: the same call then carries on from it, to the
+        same result.
+        """
         method = Gibbs() if method is None else method
         check_method(self, method, Gibbs)
+        with long_run(checkpoint, method, self, corpus, seed) as states:
+            return self._sample(corpus, method, seed, states)
+
+    def _sample(self, corpus: Corpus, method: Gibbs, seed: int, checkpoint: Checkpoint) -> MMSGTopicModelFit:
         text = _training_text(corpus, self.window, seed)
         pilot_seed, chain_seed = np.random.SeedSequence(seed).spawn(2)
         word_prior = self.word_prior
@@ -81,10 +93,11 @@ class MMSGTopicModel(Model):
             word_prior = as_vector("word_prior", word_prior, corpus.vocabulary)
         given = Settings(self.membership_prior, word_prior, self.context_weight)
         self._target(corpus, given)  # refuses bad sizes before the pilot chain runs
-        settings = choose_settings(text, self.topics, given, method, pilot_seed)
+        alpha, beta, weight = settings = choose_settings(text, self.topics, given, method, pilot_seed, checkpoint)
         target = self._target(corpus, settings)
         method = replace(method, sampler=target.resolve(method.sampler))
-        return MMSGTopicModelFit(self, method, int(seed), corpus, *settings, *run_chains(target, method, chain_seed))
+        samples = run_chains(target, method, chain_seed, checkpoint)
+        return finished(MMSGTopicModelFit(self, int(seed), corpus, alpha, beta, weight, *samples))
 
     def program(self, corpus: Corpus) -> Program:
         """The NumPyro program and its arguments. A prior that `fit` would choose is 0.1."""
@@ -93,6 +106,7 @@ class MMSGTopicModel(Model):
 
     def _target(self, corpus: Corpus, settings: Settings) -> Target:
         text, (alpha, beta, _) = _training_text(corpus, self.window), settings.or_first_guess()
+        check_size(text.n_words, self.topics)
         alpha = as_vector("membership_prior", alpha, pd.RangeIndex(self.topics))
         return Target(text, alpha, as_vector("word_prior", beta, corpus.vocabulary))
 
@@ -134,31 +148,40 @@ class MMSG(Model):
         seed: int = 0,
         *,
         topic_fit: MMSGTopicModelFit | None = None,
+        checkpoint: Where = None,
     ) -> MMSGFit:
         """Fit vectors to the topics of `topic_fit`, or of a topic model that is fitted first.
 
-        A `Gibbs` method is for that topic model, and a `MAP` method for the vectors.
+        A `Gibbs` method is for that topic model, and a `MAP` method for the vectors. For `checkpoint`, see
+        `MMSGTopicModel.fit`. If Ctrl-C comes before there are vectors, the work so far is the topic model's fit.
         """
         if method is not None:
             check_method(self, method, *((Gibbs, MAP) if topic_fit is None else (MAP,)))
         sampler, optimiser = (method, None) if isinstance(method, Gibbs) else (None, method)
         progress = None if method is None else method.progress
-        if topic_fit is None:
-            topic_fit = self._topic_model.fit(corpus, sampler or Gibbs(progress=progress), seed)
-        self._check_topic_fit(topic_fit, corpus)
-        n_topics, last = topic_fit.model.topics, topic_fit._assignments[:, -1]
-        model, text = (
-            replace(self, topics=n_topics, window=topic_fit.window),
-            _training_text(corpus, topic_fit.window, seed),
-        )
-        method, result = embedding.fit_vectors(model, text, last, n_topics, optimiser, seed, progress)
+        _check_size(self, corpus, self._topic_model.topics * (sampler or Gibbs).chains)
+        with long_run(checkpoint, method, self, corpus, seed, topic_fit) as states:
+            if topic_fit is None:
+                topic_fit = self._topic_model._sample(corpus, sampler or Gibbs(progress=progress), seed, states)
+            self._check_topic_fit(topic_fit, corpus)
+            n_topics, last = topic_fit.model.topics, topic_fit._assignments[:, -1]
+            model, text = (
+                replace(self, topics=n_topics, window=topic_fit.window),
+                _training_text(corpus, topic_fit.window, seed),
+            )
+            try:
+                method, result = embedding.fit_vectors(model, text, last, n_topics, optimiser, seed, states, progress)
+            except KeyboardInterrupt:
+                raise Interrupted(topic_fit) from None
 
         # Moving the topics' mean into the bias changes no probability, and keeps it out of every cosine.
         p = result.posterior.point
         centre = p["input"].mean(axis=0)
         inputs = (p["input"] - centre).reshape(len(last), -1, self.dim)
         params = {"input": inputs, "output": p["output"], "bias": p["bias"] + p["output"] @ centre}
-        return MMSGFit(model, method, int(seed), topic_fit, pd.DataFrame(result.history), result.stop_reason, params)
+        return finished(
+            MMSGFit(model, method, int(seed), topic_fit, pd.DataFrame(result.history), result.stop_reason, params)
+        )
 
     def program(self, corpus: Corpus) -> Program:
         """The NumPyro program and its arguments."""
@@ -205,13 +228,17 @@ class SkipGram(Model):
         check_count("window", self.window)
         _check_vector_settings(self)
 
-    def fit(self, corpus: Corpus, method: MAP | None = None, seed: int = 0) -> SkipGramFit:
+    def fit(self, corpus: Corpus, method: MAP | None = None, seed: int = 0, *, checkpoint: Where = None) -> SkipGramFit:
         if method is not None:
             check_method(self, method, MAP)
         text = _training_text(corpus, self.window, seed)
-        method, result = embedding.fit_vectors(self, text, text.tokens[None], text.n_words, method, seed)
+        _check_size(self, corpus, text.n_words)
+        with long_run(checkpoint, method, self, corpus, seed) as states:
+            method, result = embedding.fit_vectors(self, text, text.tokens[None], text.n_words, method, seed, states)
         params = {site: result.posterior.point[site] for site in embedding.SITES}
-        return SkipGramFit(self, int(seed), corpus, method, pd.DataFrame(result.history), result.stop_reason, params)
+        return finished(
+            SkipGramFit(self, int(seed), corpus, method, pd.DataFrame(result.history), result.stop_reason, params)
+        )
 
     def program(self, corpus: Corpus) -> Program:
         """The NumPyro program and its arguments."""
@@ -260,6 +287,12 @@ def _check_vector_settings(model: Any) -> None:
     check_choice("objective", model.objective, embedding.OBJECTIVES)
     object.__setattr__(model, "priors", dict(model.priors or {}))
     check_priors(model.priors, embedding.SITES)
+
+
+def _check_size(model: MMSG | SkipGram, corpus: Corpus, n_inputs: int) -> None:
+    require_corpus(corpus)
+    shapes = programs.vector_shapes(n_inputs, len(corpus.vocabulary), model.dim)
+    check_parameters(shapes, "Lower `dim`, or raise the corpus's `min_count`.")
 
 
 def _training_text(corpus: Corpus, window: int, seed: int = 0) -> Windows:

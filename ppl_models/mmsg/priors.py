@@ -13,6 +13,8 @@ from ppl_inference.annealing import Annealing
 from ppl_inference.chains import Target, run_chains
 from ppl_inference.counts import MAX_PRIOR, MIN_PRIOR
 from ppl_inference.methods import Gibbs
+from ppl_inference.resuming import Checkpoint
+from ppl_inference.training import INTERRUPTED
 from ppl_inference.windows import Windows
 from ppl_models.errors import DataError, some
 from ppl_models.mmsg.mixture import Mixture, TopicCounts
@@ -68,7 +70,7 @@ def as_vector(name: str, prior: Concentration, labels: pd.Index) -> np.ndarray:
 
 
 def choose_settings(
-    text: Windows, n_topics: int, given: Settings, method: Gibbs, seed: np.random.SeedSequence
+    text: Windows, n_topics: int, given: Settings, method: Gibbs, seed: np.random.SeedSequence, checkpoint: Checkpoint
 ) -> Settings:
     """Fill in the settings that are None.
 
@@ -85,8 +87,10 @@ def choose_settings(
         return first
     target = Target(train, np.full(n_topics, first.membership_prior), np.full(text.n_words, first.word_prior))
     pilot = replace(method, warmup=_PILOT_SWEEPS - 1, draws=1, chains=1, annealing=Annealing())
-    assignments = run_chains(target, pilot, seed, "Choosing priors").assignments[0, -1]
-    counts = TopicCounts.of(train, assignments, n_topics)
+    samples = run_chains(target, pilot, seed, checkpoint, "Choosing priors")
+    if samples.stop_reason == INTERRUPTED:
+        raise KeyboardInterrupt
+    counts = TopicCounts.of(train, samples.assignments[0, -1], n_topics)
     grids = [grid if value is None else [value] for value, grid in zip(given, _GRIDS, strict=True)]
 
     @lru_cache(maxsize=2)

@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from ppl_models.data.interactions import refuse_cells
-from ppl_models.params import Param
+from ppl_models.params import Param, check_parameters
 from ppl_models.storage import Missing, MissingPart
 from ppl_models.zie.batches import Rows
 from ppl_models.zie.contexts import POOLING, Context
@@ -61,6 +61,7 @@ def sites(model: "ZIE") -> dict[str, Param]:
 def assemble(model: "ZIE", schema: Schema) -> Program:
     sizes = {"item": len(schema.items), "dim": model.dim, "covariate": len(schema.covariates)}
     shapes = tuple((name, tuple(sizes[d] for d in param.dims)) for name, param in sites(model).items())
+    check_parameters(dict(shapes), "Lower `dim`, drop rare items, or use fewer covariates.")
     is_text, centre = schema.window is not None, schema.size_centre
     context = Context(POOLING[model.pooling], model.log_counts, is_text, centre is not None, centre or 0.0)
     zero_weight = model.zero_weight or (min(_NEGATIVES / sizes["item"], 1.0) if is_text else 1.0)

@@ -112,6 +112,8 @@ class Batcher:
 
     def deal(self, chosen: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         """Split rows into batches. They are dealt like cards in order of size, which evens the batches out."""
+        if not len(chosen):
+            return []
         sizes, chosen = self.rows.sizes, rng.permutation(chosen)
         chosen = chosen[np.argsort(-sizes[chosen], kind="stable")]
         n_hands = math.ceil(len(chosen) / self.height)

@@ -13,6 +13,7 @@ from numpyro import handlers
 
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.settings import check_choice, check_count, check_method, check_positive
+from ppl_models.checkpoints import Where, finished, long_run
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
 from ppl_models.errors import DataError
@@ -96,11 +97,13 @@ class ZIE(Model):
         seed: int = 0,
         *,
         init: ZIEFit | None = None,
+        checkpoint: Where = None,
     ) -> ZIEFit:
         """Fit by `method`, which defaults to `MAP()`.
 
         `init` is an earlier fit to start from, whose prior scales are kept. It may have had other items,
-        covariates, likelihood or exposure.
+        covariates, likelihood or exposure. `checkpoint` is a file in which the run is kept as it goes:
+        the same call then carries on from it, to the same result.
         """
         method = MAP() if method is None else method
         check_method(self, method, MAP, EM, SVI, NUTS)
@@ -108,12 +111,16 @@ class ZIE(Model):
         model, schema, rows = self._bind(data)
         if isinstance(model.likelihood, Multinomial):
             check_method(model.likelihood, method, MAP, SVI)
-        result = training.run(model, schema, rows, method, seed, init)
-        return ZIEFit(
+        if checkpoint is not None and isinstance(method, NUTS):
+            raise ValueError("NUTS is for small problems, and has no checkpoints. Leave `checkpoint` out.")
+        data = _without_unused_columns(data, schema)
+        with long_run(checkpoint, method, model, data, seed, init and init._posterior) as states:
+            result = training.run(model, schema, rows, method, seed, init, states)
+        fit = ZIEFit(
             model,
             method,
             int(seed),
-            _without_unused_columns(data, schema),
+            data,
             pd.DataFrame(result.history),
             result.stop_reason,
             training.site_scales(model, result.scales),
@@ -121,6 +128,7 @@ class ZIE(Model):
             result.posterior,
             {site: param.dims for site, param in sites(model).items()},
         )
+        return finished(fit)
 
     def program(self, data: Interactions | Corpus) -> tuple[Callable[..., None], tuple[Any, ...]]:
         """The plain NumPyro program with its enumerated indicator, and its arguments for all of `data`.

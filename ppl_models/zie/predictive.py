@@ -14,6 +14,7 @@ from jax.nn import log_sigmoid
 from ppl_inference.posterior import Sites
 from ppl_models.zie.batches import Batch, Batcher, Block, Rows
 from ppl_models.zie.contexts import Cells
+from ppl_models.zie.exposure import Always
 from ppl_models.zie.programs import Params, Program, log_marginal
 
 _CELLS = 2**20  # at a time
@@ -41,29 +42,29 @@ _QUANTITIES = {
 
 
 def _tables(program: Program, names: tuple[str, ...], p: Params, batch: Batch) -> list[Array]:
-    return [_table(program, p, batch, _QUANTITIES[name]) for name in names]
+    def table(quantity: Callable[..., Array]) -> Array:
+        return _table(program, p, batch, lambda c: quantity(program.base(p, c), program.logits(p, c), c.value))
+
+    return [table(_QUANTITIES[name]) for name in names]
 
 
-def _table(program: Program, p: Params, batch: Batch, quantity: Callable[..., Array]) -> Array:
-    """(rows, items) of `quantity(base, logits, value)`."""
+def _table(program: Program, p: Params, batch: Batch, of_cells: Callable[[Cells], Any]) -> Array:
+    """(rows, items): the block of zeros, with the non-zero cells written over it."""
     nonzero, zeros = program.context.cells(p, batch)
     row = jnp.where(nonzero.counts, batch.cells.row, len(batch.covariates))  # the padding falls off the end
-
-    def evaluate(cells: Cells) -> Array:
-        values = quantity(program.base(p, cells), program.logits(p, cells), cells.value)
-        return jnp.broadcast_to(values, cells.eta.shape)
-
-    return evaluate(zeros).at[row, nonzero.item].set(evaluate(nonzero), mode="drop")
+    block = jnp.broadcast_to(of_cells(zeros), zeros.eta.shape)
+    return block.at[row, nonzero.item].set(of_cells(nonzero), mode="drop")
 
 
 def _replicate(program: Program, p: Params, batch: Batch, seed: int) -> Array:
-    keys = iter(jax.random.split(jax.random.key(seed), 4))
-
-    def draw(base: Any, logits: Array | None, value: Any) -> Array:
-        values = base.sample(next(keys))
-        return values if logits is None else values * (jax.random.logistic(next(keys), values.shape) < logits)
-
-    return _table(program, p, batch, draw)
+    value_key, exposure_key = jax.random.split(jax.random.key(seed))
+    eta = _table(program, p, batch, lambda cells: cells.eta)
+    values = program.likelihood.distribution(eta, jnp.arange(eta.shape[1]), p).sample(value_key)
+    if isinstance(program.exposure, Always):
+        return values
+    return values * (
+        jax.random.logistic(exposure_key, eta.shape) < _table(program, p, batch, partial(program.logits, p))
+    )
 
 
 @lru_cache(maxsize=4)

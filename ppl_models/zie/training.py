@@ -11,10 +11,12 @@ import numpyro.distributions as dist
 from scipy.special import logit
 
 from ppl_inference import nuts
+from ppl_inference.legs import Scales, Task
 from ppl_inference.methods import EM, MAP, NUTS, Minibatch
 from ppl_inference.posterior import Sites
+from ppl_inference.resuming import Checkpoint
 from ppl_inference.svi import Start
-from ppl_inference.training import Result, Scales, Task, train
+from ppl_inference.training import INTERRUPTED, Result, train
 from ppl_models.data.interactions import check_dense, outliers
 from ppl_models.errors import DataError, report, some
 from ppl_models.params import as_arguments, near_priors
@@ -71,7 +73,15 @@ def n_rivals(program: Program) -> int:
     return program.likelihood.candidates - 1 if isinstance(program.likelihood, Multinomial) else 0
 
 
-def run(model: "ZIE", schema: Schema, rows: Rows, method: Minibatch | NUTS, seed: int, init: "ZIEFit | None") -> Result:
+def run(
+    model: "ZIE",
+    schema: Schema,
+    rows: Rows,
+    method: Minibatch | NUTS,
+    seed: int,
+    init: "ZIEFit | None",
+    checkpoint: Checkpoint,
+) -> Result:
     _report_outliers(rows, schema)
     program = replace(assemble(model, schema), observe=expected if isinstance(method, EM) else marginal)
     if isinstance(method, NUTS):
@@ -89,10 +99,7 @@ def run(model: "ZIE", schema: Schema, rows: Rows, method: Minibatch | NUTS, seed
         kept = {name: init.prior_scales[groups[name][0]] for name in scales if groups[name][0] in init.prior_scales}
     fixed = as_arguments(priors_at(model, scales | kept))
 
-    held_batches = (
-        [batcher.build(hand, batch_rng, 1) for hand in batcher.deal(held_out, batch_rng)] if len(held_out) else []
-    )
-    held_batches = jax.device_put(held_batches)
+    held_batches = jax.device_put([batcher.build(hand, batch_rng, 1) for hand in batcher.deal(held_out, batch_rng)])
 
     def validate(point: Sites) -> float:
         return float(sum(_compiled(program)(point, batch) for batch in held_batches)) / len(held_out)
@@ -107,7 +114,7 @@ def run(model: "ZIE", schema: Schema, rows: Rows, method: Minibatch | NUTS, seed
         scales={name: scale for name, scale in scales.items() if name not in kept},
         all_batches=batcher.passes(np.arange(len(rows)), batch_rng) if len(held_out) and method.refit else None,
     )
-    result = train(task, method, seed)
+    result = train(task, method, seed, checkpoint)
     return result._replace(scales=result.scales | kept)
 
 
@@ -119,7 +126,11 @@ def _run_nuts(
             f"NUTS reads all {len(rows):,} x {len(schema.items):,} cells for each gradient, and is limited to "
             f"{_MOST_NUTS_CELLS:,}. Use `SVI()`, or take fewer rows or items with `select`."
         )
-    mode = run(model, schema, rows, MAP(progress=method.progress), seed, init)
+    draws = method.chains * method.draws, sum(math.prod(shape) for _, shape in program.shapes)
+    check_dense(draws, "That is NUTS's draws by their parameters: lower `draws` or `dim`.")
+    mode = run(model, schema, rows, MAP(progress=method.progress), seed, init, Checkpoint())
+    if mode.stop_reason == INTERRUPTED:
+        raise KeyboardInterrupt
     rng, point = np.random.default_rng(seed), mode.posterior.point
 
     def scattered() -> Start:

@@ -1,0 +1,151 @@
+"""Ctrl-C, checkpoints, and the limits on size."""
+
+import gc
+import signal
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+
+import ppl_models as ppl
+from ppl_inference import chains, legs
+
+TOPICS = ppl.MMSGTopicModel(6, 3)
+
+
+def fail_after(monkeypatch, owner, name, calls, error):
+    """Let `calls` calls of a method through, then raise. Returns the list that counts them."""
+    original, made = getattr(owner, name), []
+
+    def counted(*args, **kwargs):
+        made.append(None)
+        if len(made) > calls:
+            raise error
+        return original(*args, **kwargs)
+
+    monkeypatch.setattr(owner, name, counted)
+    return made
+
+
+@pytest.mark.parametrize("share", [0.1, 0.45, 0.9])
+def test_svi_resumes_to_the_same_result(zie_svi, survey_split, tmp_path, monkeypatch, share):
+    """The three shares fall in the first descent, the choice of scales, and the refit."""
+    (train, test), total, path = survey_split, len(zie_svi.history), tmp_path / "run.npz"
+    with monkeypatch.context() as patch:
+        fail_after(patch, legs.Walker, "_advance", int(total * share), KeyboardInterrupt)
+        with pytest.raises(ppl.Interrupted) as stop:
+            ppl.ZIE(4).fit(train, ppl.SVI(), checkpoint=path)
+    assert stop.value.fit.stop_reason.startswith("interrupted")
+    assert stop.value.fit.score(test).all > 1.15 * zie_svi.score(test).all
+
+    made = fail_after(monkeypatch, legs.Walker, "_advance", total, AssertionError)
+    resumed = ppl.ZIE(4).fit(train, ppl.SVI(), checkpoint=path)
+    assert len(made) == total - int(total * share)
+    pd.testing.assert_frame_equal(resumed.history, zie_svi.history, check_exact=True)
+    pd.testing.assert_frame_equal(resumed.log_prob(test), zie_svi.log_prob(test), check_exact=True)
+
+
+@pytest.mark.parametrize("sampler", ["exact", "alias"])
+@pytest.mark.parametrize("sweeps", [3, 21])
+def test_gibbs_resumes_to_the_same_result(text, tmp_path, monkeypatch, sampler, sweeps):
+    method, path = ppl.Gibbs(4, 6, 3, sampler), tmp_path / "run.npz"
+    unbroken = TOPICS.fit(text.corpus, method)
+    with monkeypatch.context() as patch:
+        fail_after(patch, chains.Chain, "sweep", sweeps, MemoryError)
+        with pytest.raises(MemoryError):
+            TOPICS.fit(text.corpus, method, checkpoint=path)
+    made = fail_after(monkeypatch, chains.Chain, "sweep", 36, AssertionError)
+    resumed = TOPICS.fit(text.corpus, replace(method, progress=False), checkpoint=path)
+    assert len(made) <= 36 - sweeps + 2  # the pilot's 6 and the chains' 30; a sweep on each thread may be lost
+    pd.testing.assert_frame_equal(resumed.history, unbroken.history, check_exact=True)
+    np.testing.assert_array_equal(resumed._assignments, unbroken._assignments)
+
+
+def test_a_killed_process_resumes(text, tmp_path):
+    code = (
+        "import sys, ppl_models as ppl;"
+        "corpus = ppl.load(sys.argv[1]).corpus;"
+        "ppl.MMSGTopicModel(6, 3, 0.1, 0.1, 1).fit(corpus, ppl.Gibbs(150, 2, 1), checkpoint=sys.argv[2])"
+    )
+    model, method, path = ppl.MMSGTopicModel(6, 3, 0.1, 0.1, 1), ppl.Gibbs(150, 2, 1), tmp_path / "run.npz"
+    (unbroken := model.fit(text.corpus, method)).save(tmp_path / "fit.npz")
+    with subprocess.Popen([sys.executable, "-c", code, tmp_path / "fit.npz", path]) as child:
+        while child.poll() is None and (not path.exists() or path.stat().st_size < 10_000):
+            time.sleep(0.01)
+        child.kill()
+    assert path.stat().st_size > 10_000
+    np.testing.assert_array_equal(model.fit(text.corpus, method, checkpoint=path)._assignments, unbroken._assignments)
+
+
+def test_a_checkpoint_of_something_else_is_refused_and_left_alone(text, text_split, tmp_path):
+    method, path = ppl.Gibbs(1, 1, 1), tmp_path / "run.npz"
+    TOPICS.fit(text.corpus, method, checkpoint=path)
+    before = path.read_bytes()
+    for model, *arguments in [
+        (TOPICS, text_split[0], method),
+        (TOPICS, text.corpus, ppl.Gibbs(2, 1, 1)),
+        (TOPICS, text.corpus, method, 1),
+        (ppl.MMSGTopicModel(7, 3), text.corpus, method),
+    ]:
+        with pytest.raises(ppl.DataError, match=r"run\.npz is not a checkpoint of this"):
+            model.fit(*arguments, checkpoint=path)
+    assert path.read_bytes() == before
+    with pytest.raises(ppl.DataError, match="does not hold a fit"):
+        ppl.load(path)
+
+
+def test_ctrl_c_leaves_a_usable_topic_fit(text, monkeypatch, tmp_path):
+    original, made = chains.Chain.sweep, []
+
+    def sweep(*args):
+        made.append(threading.get_ident())
+        if made.count(made[0]) == 20 and made[-1] == made[0]:
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        return original(*args)
+
+    monkeypatch.setattr(chains.Chain, "sweep", sweep)
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(ppl.Interrupted, match="last_value") as stop:
+            ppl.MMSG(6, 4, membership_prior=0.1, word_prior=0.1, context_weight=1).fit(text.corpus, ppl.Gibbs(10**5))
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    stop.value.fit.save(tmp_path / "fit.npz")
+    fit = ppl.load(tmp_path / "fit.npz")
+    assert fit.predict(["t2w0"]).iloc[0].idxmax().startswith("t2")
+    assert "convergence" in fit.diagnose().flagged
+
+
+def test_a_sweep_hears_the_stop_flag(text):
+    chain = chains.Chain(chains.Target(TOPICS.program(text.corpus)[1][0], np.ones(6), np.ones(49)), np.zeros(20_000))
+    chain.stop[0] = 1
+    assert chain.sweep(5, np.random.default_rng(0)).move_rate == 0
+
+
+def test_no_cache_keeps_a_fit_or_its_tables_alive(survey_split, text):
+    fits = [ppl.ZIE(4).fit(survey_split[0], ppl.MAP(max_steps=20)), TOPICS.fit(text.corpus, ppl.Gibbs(1, 1, 1))]
+    fits[0].score(survey_split[1])
+    references = [weakref.ref(x) for x in (*fits, fits[0].vectors, fits[1]._assignments)]
+    del fits
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 4
+    assert not any(type(thing) in (chains.Chain, legs.Walker) for thing in gc.get_objects())
+
+
+def test_work_that_cannot_fit_is_refused_at_once(text):
+    wide = ppl.Interactions(sparse.eye_array(2, 500_000))
+    for model, data, method, setting in [
+        (ppl.ZIE(10**4), wide, None, "`dim`"),
+        (ppl.MMSG(10, 10**8), text.corpus, None, "`dim`"),
+        (ppl.SkipGram(10**8), text.corpus, None, "`dim`"),
+        (ppl.MMSGTopicModel(2, 2, 1, 1, 1), text.corpus, ppl.Gibbs(0, 10**6, keep=10**6), "`keep`"),
+    ]:
+        with pytest.raises(ValueError, match=f"GB.*{setting}"):
+            model.fit(data, method)
