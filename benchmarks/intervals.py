@@ -22,11 +22,10 @@ def measure(model: ppl.ZIE, method: ppl.SVI | ppl.NUTS, rows: int, seed: int) ->
 if __name__ == "__main__":
     true_prior = ppl.ZIE(3, priors={"exposure_weights": dist.Normal(0, 1)})
     cases = [
-        ("SVI", "chosen", 500, ppl.ZIE(3), ppl.SVI(), 20),
-        ("SVI", "N(0, 1)", 500, true_prior, ppl.SVI(), 20),
-        ("SVI", "chosen", 3000, ppl.ZIE(3), ppl.SVI(), 20),
-        ("SVI", "N(0, 1)", 3000, true_prior, ppl.SVI(), 20),
-        ("NUTS", "N(0, 1)", 500, true_prior, ppl.NUTS(150, 200, 1, max_tree_depth=6), 5),
+        ("SVI", "chosen", 500, ppl.ZIE(3), ppl.SVI(), 10),
+        ("SVI", "N(0, 1)", 500, true_prior, ppl.SVI(), 10),
+        ("SVI", "chosen", 3000, ppl.ZIE(3), ppl.SVI(), 10),
+        ("NUTS", "N(0, 1)", 500, true_prior, ppl.NUTS(150, 200, 1, max_tree_depth=6), 4),
     ]
     results = {}
     for name, prior, rows, model, method, n in cases:

@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -34,7 +35,7 @@ def assert_clean(data):
     assert data.covariates["cover"].tolist() == ["field", "NA", "wood"]
 
 
-@pytest.mark.filterwarnings("ignore:.*read as cp1252")
+@pytest.mark.filterwarnings("ignore:.*(read as cp1252|taken for a total)")
 @pytest.mark.parametrize(
     "save",
     [
@@ -46,6 +47,8 @@ def assert_clean(data):
         lambda text: gzip.compress(text.encode()),
         lambda text: ("Survey of 2024, final\n\n" + text.replace("\n2", "\n,,\n\n2")).encode(),
         lambda text: text.replace("species", " Species ").replace("list", "LIST").replace(",", ", ").encode(),
+        lambda text: re.sub(r"(?m)^(\d),", r"\1.0,", text).replace("t d", "t\u00a0d").encode(),
+        lambda text: (text + "Total,,1209\n").encode(),
         lambda text: text.replace("\n", ",\n").replace("1200", "1 200").encode(),
     ],
 )
@@ -172,3 +175,25 @@ def test_ebird(tmp_path):
     np.testing.assert_array_equal(data.covariates[["hour", "day_of_year"]], [[6.5, 32], [8, 34], [np.nan, 35]])
     with pytest.warns(ppl.DataWarning):
         assert ppl.read_ebird(observations, sampling, uncounted="one").to_frame().loc["S1", "Crow"] == 1
+
+
+def test_labels_that_look_alike_are_reported(tmp_path):
+    (tmp_path / "a.csv").write_text("r,i\n1,Crow\n2,CROW\n")
+    with pytest.warns(ppl.DataWarning, match="'Crow', 'CROW'"):
+        ppl.read_interactions(tmp_path / "a.csv", "r", "i")
+
+
+def test_dates_are_read_unless_they_are_in_doubt(tmp_path):
+    def dates(first, second):
+        (tmp_path / "a.csv").write_text(f"text,date\na,{first}\nb,{second}\n")
+        return ppl.read_corpus(tmp_path / "a.csv", 1).metadata["date"].astype(str).tolist()
+
+    for pair in [
+        ("1990-01-15", "2000-11-03"),
+        ("15.01.1990", "03.11.2000"),
+        ("1/15/1990", "11/3/2000"),
+        ("15 Jan 1990", "3 Nov 2000"),
+    ]:
+        assert dates(*pair) == ["1990-01-15", "2000-11-03"]
+    with pytest.warns(ppl.DataWarning, match="line 2.*day or its month first"):
+        assert dates("01/02/1990", "03/11/2000") == ["01/02/1990", "03/11/2000"]

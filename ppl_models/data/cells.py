@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from ppl_inference.settings import check_choice
-from ppl_models.data.files import PathLike
-from ppl_models.errors import DataError, report
+from ppl_models.data.files import PathLike, key
+from ppl_models.errors import DataError, report, some
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null"}
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
-_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d([ T]\d\d:\d\d(:\d\d(\.\d+)?)?)?")
+_DATE = re.compile(
+    r"\d{4}[-/]\d\d?[-/]\d\d?([ T].*)?|\d\d?[-/.]\d\d?[-/.]\d{4}( .*)?|\d\d? \w{3,9} \d{4}|\w{3,9} \d\d?, \d{4}"
+)
 _GROUPING = " '\u00a0\u202f\u2019"
 
 
@@ -30,7 +32,7 @@ def _number(cell: object, point: str) -> float:
     """NaN for what is not a number."""
     if not isinstance(cell, str):
         return float(cell) if isinstance(cell, int | float | np.number | np.bool_) else np.nan
-    if not _NUMBER[point].fullmatch(cell):
+    if not _NUMBER[point].fullmatch(cell := unicodedata.normalize("NFKC", cell)):
         return np.nan
     grouping = _GROUPING + ("," if point == "." else ".")
     return float(cell.translate({**dict.fromkeys(map(ord, grouping)), ord(point): ".", 0x2212: "-"}))
@@ -86,13 +88,25 @@ def labels(column: pd.Series, path: PathLike) -> pd.Series:
 
     def text(cell: Any) -> str:
         whole = isinstance(cell, float) and cell.is_integer()
-        return "" if pd.isna(cell) else unicodedata.normalize("NFC", str(int(cell) if whole else cell))
+        return "" if pd.isna(cell) else _tidy(int(cell) if whole else cell)
 
     texts = _each(column, text)
     if (texts == "").any():
         line = texts.index[texts == ""][0]
         raise DataError(f"{path}, line {line}: column {column.name!r} is empty. Fill it in, or remove the line.")
+    distinct = pd.Series(texts.unique())
+    if distinct.str.fullmatch(r"(0|[1-9]\d*)\.0+").all():  # whole numbers that went through a column of floats
+        return _each(texts, lambda cell: cell.partition(".")[0])
+    if len(alike := distinct[distinct.map(lambda cell: key(cell).rstrip(".")).duplicated(keep=False)]):
+        report(
+            f"{path}, column {column.name!r}: labels that differ only in case, spacing or a full stop are kept apart: "
+            f"{some(alike.tolist())}. If they mean the same, give them one spelling."
+        )
     return texts
+
+
+def _tidy(cell: object) -> str:
+    return unicodedata.normalize("NFC", str(cell)).replace("\u00a0", " ")
 
 
 def integers_if_all(*columns: pd.Series) -> list[pd.Series]:
@@ -116,9 +130,12 @@ def _variable(column: pd.Series, path: PathLike, point: str) -> pd.Series:
     odd = values.isna() & ~gaps
     if not odd.any():
         return values if gaps.any() or (values % 1 != 0).any() or values.abs().max() > 2**53 else values.astype(int)
-    texts = _each(column, lambda cell: unicodedata.normalize("NFC", str(cell)))
-    if all(_ISO_DATE.fullmatch(cell) for cell in texts[~gaps].unique()):
-        return pd.to_datetime(texts.mask(gaps), format="ISO8601", errors="coerce")
+    texts = _each(column, _tidy)
+    if (
+        all(_DATE.fullmatch(cell) for cell in texts[~gaps].unique())
+        and (dates := _dates(texts.mask(gaps), path)) is not None
+    ):
+        return dates
     if odd.sum() < values.notna().sum():
         line = odd.index[odd][0]
         report(
@@ -126,3 +143,21 @@ def _variable(column: pd.Series, path: PathLike, point: str) -> pd.Series:
             "categories. Empty the cell if it is a missing value."
         )
     return texts.mask(column.isna() | (texts == "")).infer_objects()  # among categories, "NA" may be one
+
+
+def _dates(texts: pd.Series, path: PathLike) -> pd.Series | None:
+    """None if the cells are not all dates, or if the order of day and month is in doubt."""
+    parts = texts.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.]").astype(float)
+    day_first, month_first = (parts > 12).any()
+    if day_first == month_first and (parts[0] - parts[1]).abs().max() > 0:
+        line = parts.dropna().index[0]
+        report(
+            f"{path}, line {line}: {texts[line]!r} could have its day or its month first, so the column was read as "
+            "categories. Write dates as 2024-01-31, or convert the column with `pd.to_datetime`."
+        )
+        return None
+    try:
+        return pd.to_datetime(texts, format="mixed", dayfirst=bool(day_first))
+    except ValueError as error:
+        report(f"{path}: a column that looks like dates was read as categories ({error}).")
+        return None

@@ -86,7 +86,7 @@ def _effort(lists: pd.DataFrame, path: PathLike) -> pd.DataFrame:
                     f"{path}, line {line}: {column} is {lists[column][line]!r}. Use the file as eBird wrote it."
                 )
             if column == _DATE:
-                table["year"], table["day_of_year"] = when.dt.year, when.dt.dayofyear
+                table["year"], table["day_of_year"] = when.dt.year, when.dt.day_of_year
             else:
                 table["hour"] = when.dt.hour + when.dt.minute / 60
     return table

@@ -22,6 +22,7 @@ from ppl_models.errors import DataError, report, some
 
 PathLike = str | os.PathLike[str]
 MAX_FILE_BYTES = 4 * 2**30
+_TOTALS = ("total", "totals", "grand total")
 _SEPARATORS = ("\t", ";", ",", "|")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 2**22
 
@@ -118,6 +119,7 @@ def read_table(
             cells = _read_workbook(raw, path)
         else:
             text = decode(raw, path, encoding)
+            quoting = csv.QUOTE_MINIMAL if text.startswith('"') else quoting  # a spreadsheet has saved it again
             sep = sep or _separator(text, columns, quoting)
             cells = _read_delimited(text, sep, path, quoting)
         table = _under_header(cells, path, columns)
@@ -217,4 +219,8 @@ def _under_header(cells: pd.DataFrame, path: PathLike, columns: Sequence[str]) -
     body = body.set_axis([unicodedata.normalize("NFC", x) if isinstance(x, str) else x for x in names], axis=1)
     body = body.loc[:, (names != "").to_numpy() | (body != "").any(axis=0).to_numpy()]
     repeats = (body == body.columns.to_numpy()).all(axis=1)  # the header again, where files were joined
-    return body[~repeats] if body.shape[1] > 1 else body
+    body = body[~repeats] if body.shape[1] > 1 else body
+    if len(body) > 1 and body.shape[1] > 1 and key(body.iloc[-1, 0]).rstrip(":") in _TOTALS:
+        report(f"{path}, line {body.index[-1]}, is taken for a total, and left out. Rename it if it is data.")
+        body = body.iloc[:-1]
+    return body
