@@ -8,11 +8,11 @@ import ppl_models as ppl
 from common import arguments, show, timed
 from word2vec import Word2Vec
 
-DIM = 64
+DIM = 32
 
 if __name__ == "__main__":
     folder = arguments(__doc__).folder
-    train, test = ppl.read_corpus(folder / "brown.conllu.gz", min_count=10).split(0.1)
+    train, test = ppl.read_corpus(folder / "brown.conllu.gz", min_count=20).split(0.1)
     ratings = {
         name: pd.read_csv(folder / "wordsim" / f"{name}.tsv", sep="\t").map(
             lambda x: x.lower() if isinstance(x, str) else x

@@ -93,8 +93,8 @@ def overfitting(trained: tuple[np.ndarray, np.ndarray], held_out: tuple[np.ndarr
     figures = f"gains {seen:.3g} over plain frequencies on its training data, and {unseen:.3g} on data held out from it"
     if np.isnan(error):
         return Finding(None, "Too little data could be held out.")
-    if unseen + 2 * error < seen / 2:
+    if seen > 0 and unseen + 2 * error < seen / 2:
         return Finding(False, f"A refit {figures}. Use a narrower prior, fewer dimensions, or `validation` above 0.")
     if unseen <= 0:
-        return Finding(False, f"A refit {figures}. It has learnt nothing that carries over: try another model.")
+        return Finding(False, f"A refit {figures}. That is no gain: mend any other problem, or change the model.")
     return Finding(True, f"A refit {figures}.")

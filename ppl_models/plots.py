@@ -61,7 +61,8 @@ def exposure_frequency(fit: ZIEFit, n_labels: int = 6, *, ax: "Axes | None" = No
     ax.scatter(table["frequency"], table["exposure"], s=12, color=_COLOURS[0], alpha=0.6, linewidths=0)
     line = np.geomspace(table["frequency"].min(), table["frequency"].max())
     ax.plot(line, line, color="0.5", linestyle="--", linewidth=1, label="seen whenever\nexposed")
-    ax.set(xscale="log", xlabel="share of rows that hold the item", ylabel="probability of exposure")
+    scale = "log" if line[-1] > 30 * line[0] else "linear"
+    ax.set(xscale=scale, xlabel="share of rows that hold the item", ylabel="probability of exposure")
     named = table.loc[(table["exposure"] / table["frequency"]).nlargest(n_labels).index]
     return _annotate(_legend(ax), named.to_numpy(), named.index)
 

@@ -150,7 +150,7 @@ def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
             return value
         case list():
             return each(value)
-        case tuple():
+        case tuple() if cls is tuple:  # an optax optimiser is a named tuple
             return {"tuple": each(value)}
         case dict():
             return {"dict": [each(pair) for pair in value.items()]}

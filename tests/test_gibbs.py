@@ -195,5 +195,6 @@ def test_an_expert_draws_by_the_weights_that_correct_for_it():
 def test_schedules():
     np.testing.assert_allclose(ppl.Annealing(8).temperatures(3), [8, 4, 2])
     np.testing.assert_allclose(ppl.Annealing.paper().temperatures(1000), 1e-4 + 10 * 0.99 ** np.arange(1000))
+    assert (ppl.Annealing().temperatures(200) > 1).tolist() == [True] * 100 + [False] * 100
     history = MODEL.fit(TINY, ppl.Gibbs(3, 2, 1, annealing=ppl.Annealing(8))).history
     np.testing.assert_allclose(history["temperature"], [8, 4, 2, 1, 1])

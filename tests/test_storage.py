@@ -72,6 +72,7 @@ def test_own_parts_are_handed_back(survey_split, tmp_path):
         ppl.load(path, likelihood=ppl.Poisson(), exposure=SharedEffort())
     with pytest.raises(ValueError, match="priors="):
         ppl.load(path, **parts).model.fit(train)
+    assert "method=" in ppl.load(path, **parts, priors=priors).diagnose().findings["restarts"].message
     whole = ppl.load(path, **parts, priors=priors, method=method)
     np.testing.assert_array_equal(whole.model.fit(train, whole.method).vectors.values, fit.vectors.values)
 

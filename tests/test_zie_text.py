@@ -42,7 +42,7 @@ def test_a_documents_log_prob_by_hand(fit):
     assert (score.all, score.n_scored, score.n_unknown) == (log_prob["d"], 3, 1)
 
 
-@pytest.mark.parametrize("method", [ppl.MAP(), ppl.SVI(draws=1)], ids=["MAP", "SVI"])
+@pytest.mark.parametrize("method", [ppl.MAP(batch_size=700), ppl.SVI(draws=1)], ids=["MAP", "SVI"])
 def test_the_multinomial_learns_the_topics(tagged, method):
     fit = ppl.ZIE(3, ppl.Multinomial(2), ppl.PerItem(), window=1).fit(tagged[0], method)
     assert all(int(word[1:]) < 8 for word in fit.vectors.most_similar("w0", 7).index)
@@ -56,3 +56,10 @@ def test_the_multinomial_learns_the_topics(tagged, method):
         assert fit.score(tagged[1]).bound_holds == pytest.approx(np.mean(holds), abs=0.005)
     with pytest.raises(ValueError, match="no probability for each word"):
         fit.predict(tagged[1])
+
+
+def test_a_corpus_without_tags_needs_no_settings(text_split):
+    fit = ppl.ZIE(4).fit(text_split[0], ppl.SVI(max_steps=100, draws=4))
+    assert fit.covariates == []
+    assert all(word.startswith("t2") for word in fit.vectors.most_similar("t2w0", 5).index)
+    assert set(fit.to_arviz()["posterior"].data_vars) == {"intercept", "exposure_intercept", "similarity"}

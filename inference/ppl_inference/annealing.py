@@ -7,13 +7,15 @@ import numpy as np
 
 from ppl_inference.settings import check_positive
 
+_LEAST_COOLING = 40
+
 
 @dataclass(frozen=True)
 class Annealing:
     """Warm-up sweep j runs at temperature `floor + start * decay ** j`.
 
-    Without `decay`, the temperature falls geometrically from `start` to 1 over the warm-up, whatever its
-    length. `Annealing(1)` is a warm-up without annealing.
+    Without `decay`, the temperature falls geometrically from `start` to 1 over the first half of the warm-up,
+    or its first 40 sweeps if that is longer. The rest lets the chain settle. `Annealing(1)` is a warm-up without annealing.
     """
 
     start: float = 3.0
@@ -34,7 +36,8 @@ class Annealing:
 
     def temperatures(self, sweeps: int) -> np.ndarray:
         if self.decay is None:
-            cooling = np.geomspace(self.start, 1, sweeps + 1)[:-1]
+            span = min(sweeps, max(sweeps // 2, _LEAST_COOLING))
+            cooling = np.r_[np.geomspace(self.start, 1, span + 1)[:-1], np.ones(sweeps - span)]
         else:
             cooling = self.start * self.decay ** np.arange(sweeps)
         return np.maximum(self.floor + cooling, 1e-4)  # the exact sweep's envelope needs some warmth

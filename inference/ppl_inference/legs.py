@@ -101,7 +101,7 @@ class Walker:
             self.best = there
         if not is_recorded:
             positions = {i: [jax.tree.leaves(p.state), p.params] for i, p in self._alive.items() if p.params}
-            self._checkpoint.put("legs", {"checks": list(self.history), "positions": positions})
+            self._checkpoint.put("legs", {"checks": list(map(tuple, self.history)), "positions": positions})
         return there
 
     def _recall(self, number: int, leg: Leg, batches: Iterator[Any]) -> tuple[Any, Sites, float, float]:

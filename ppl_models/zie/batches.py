@@ -78,7 +78,8 @@ class Batcher:
     def exact(cls, rows: Rows, height: int, capacity: int, n_rivals: int = 0) -> Self:
         """With every zero."""
         items = np.arange(rows.values.shape[1], dtype=np.int32)
-        return cls(rows, height, max(capacity, 1), items, items[:0], n_rivals=n_rivals)
+        capacity = max(capacity, 1) if rows.windows is None else height  # in text, cell i is row i's word
+        return cls(rows, height, capacity, items, items[:0], n_rivals=n_rivals)
 
     @classmethod
     def for_training(

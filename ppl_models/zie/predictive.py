@@ -103,7 +103,7 @@ def log_probabilities(
     height = min(_round_up(len(rows)), _round_up(_CELLS // rows.values.shape[1]))
     starts = list(range(0, len(rows), height))
     capacity = np.diff(rows.values.indptr[[*starts, len(rows)]]).max(initial=1)
-    batcher = Batcher.exact(rows, height, height if rows.windows else _round_up(capacity), n_rivals)
+    batcher = Batcher.exact(rows, height, _round_up(capacity), n_rivals)
     function, rng, draws = _compiled(program, names), np.random.default_rng(0), jax.device_put(draws)
     for start in starts:
         chosen = np.arange(start, min(start + height, len(rows)))
