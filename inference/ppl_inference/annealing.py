@@ -15,7 +15,7 @@ class Annealing:
     """Warm-up sweep j runs at temperature `floor + start * decay ** j`.
 
     Without `decay`, the temperature falls geometrically from `start` to 1 over the first half of the warm-up,
-    or its first 40 sweeps if that is longer. The rest lets the chain settle. `Annealing(1)` is a warm-up without annealing.
+    or its first 40 sweeps if that is longer. The rest lets the chain settle. `Annealing(1)` does not anneal.
     """
 
     start: float = 3.0

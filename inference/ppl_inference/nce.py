@@ -70,6 +70,7 @@ def pair_batches(
     table: sparse.csr_array, size: int | None, noise_words: int, rng: np.random.Generator
 ) -> tuple[Iterator[PairBatch], int]:
     """Endless (input, word) pairs drawn by their counts, and the number of batches in a pass."""
+    table = table.sorted_indices()  # or SciPy's `sum` may sort it in place, after the counts have been read
     groups, cumulative = math.ceil((size or _PAIR_BATCH) / _GROUP), np.cumsum(table.data, dtype=float)
     size = groups * _GROUP
     inputs = np.repeat(np.arange(table.shape[0], dtype=np.int32), np.diff(table.indptr))

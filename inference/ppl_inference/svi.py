@@ -111,13 +111,16 @@ class Engine:
     def _draws(self, params: Sites, priors: Any, seed: int, draws: int) -> tuple[Sites, Sites]:
         svi, guide, _ = self._build(priors)
         params = svi.constrain_fn(params)
-        sampled = guide.sample_posterior(jax.random.key(seed), params, sample_shape=(1, draws))
+        # `sample_shape` would do this, but fails on a site of size 0, such as the weights of no covariates.
+        sampled = jax.vmap(lambda key: guide.sample_posterior(key, params))(
+            jax.random.split(jax.random.key(seed), draws)
+        )
         normal = [
             name
             for name, site in guide.prototype_trace.items()
             if self.guide is MeanField and site["type"] == "sample" and _is_real(site["fn"].support)
         ]
-        kept = {name: value for name, value in sampled.items() if name not in normal}
+        kept = {name: value[None] for name, value in sampled.items() if name not in normal}
         return kept, {name: params[f"{name}_auto_scale"] for name in normal}
 
 

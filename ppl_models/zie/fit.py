@@ -152,7 +152,7 @@ class ZIEFit(Fit):
             raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
         index = pd.MultiIndex.from_product([self.items, self.covariates], names=["item", "covariate"])
         table = pd.DataFrame({"effect": self._posterior.point["exposure_weights"].ravel()}, index)
-        if self._posterior.shape != (1, 1):
+        if self._posterior.shape != (1, 1) and len(table):
             draws = self._posterior.stack("exposure_weights").reshape(-1, len(table))
             table["lower"], table["upper"] = central_interval(draws, prob)
         return table
