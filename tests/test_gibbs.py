@@ -16,11 +16,11 @@ from scipy import stats
 from scipy.special import gammaln, softmax
 
 import ppl_models as ppl
-from ppl_inference import sweeps
-from ppl_inference.alias import build_alias, draw_expert, expert_weight
+from ppl_inference import envelope
+from ppl_inference.alias import build_alias, draw_experts, expert_weight
 from ppl_inference.chains import Chain, Target
-from ppl_inference.counts import MIN_PRIOR, read_context
-from ppl_inference.native import ONE
+from ppl_inference.counts import MIN_PRIOR, empty_slots, read_context
+from ppl_inference.lanes import ONE
 from ppl_inference.windows import Windows
 
 TINY = ppl.Corpus([list("abaab"), list("cac")])  # contexts repeat words, and are cut short by both documents
@@ -122,19 +122,19 @@ def test_the_kernel_refuses_another_prior():
         ppl.CollapsedGibbs(program).init(jax.random.key(0), 0, None, (TEXT,), {})
 
 
-@pytest.mark.parametrize("temperature", [0.2, 1, 3])
+@pytest.mark.parametrize("temperature", [0.05, 0.2, 1, 3])
 def test_a_tempered_draw_follows_the_conditional(temperature):
-    """The first token's draw, from a fixed state, among more topics than one block holds."""
+    """The first token's draw, from a fixed state, among more topics than there are lanes."""
     rng = np.random.default_rng(0)
     text = Windows(rng.integers(4, size=30, dtype=np.int32), np.array([0, 30]), 7, 4)
-    target, z = Target(text, rng.uniform(0.5, 1, 40), np.full(4, 5.0)), rng.integers(40, size=30)
-    expected = softmax([log_joint(text, [k, *z[1:]], target.alpha, target.beta) / temperature for k in range(40)])
+    target, z = Target(text, rng.uniform(0.5, 1, 70), np.full(4, 5.0)), rng.integers(70, size=30)
+    expected = softmax([log_joint(text, [k, *z[1:]], target.alpha, target.beta) / temperature for k in range(70)])
     draws = Counter()
     for _ in range(20_000):
         chain = Chain(target, z)
         chain.sweep(temperature, rng)
         draws[chain.assignments[0]] += 1
-    found = np.array([draws[k] for k in range(40)])
+    found = np.array([draws[k] for k in range(70)])
     assert (
         np.minimum(stats.binom.cdf(found, 20_000, expected), stats.binom.sf(found - 1, 20_000, expected)) > 1e-5
     ).all()
@@ -147,23 +147,44 @@ def test_the_envelope_bounds_the_conditional_and_cannot_underflow(seed, radius, 
     rng = np.random.default_rng(seed)
     tokens, alpha, beta = rng.integers(30, size=41, dtype=np.int32), np.full(9, prior), np.full(30, prior)
     counts = Chain(Target(Windows(tokens, np.array([0, 41]), radius, 30), alpha, beta), np.zeros(41)).counts
-    counts.contexts[:] = rng.integers(16, size=(30, 9)) * (rng.random(9) < 0.7) * scale
-    counts.totals[:] = counts.contexts.sum(axis=0, dtype=float) + beta.sum()
-    words, pseudo, rising = (
-        np.empty(2 * radius, np.int32),
-        np.empty(2 * radius),
-        np.zeros((2 * radius + 1, 9), np.int32),
-    )
-    size, scores = read_context(tokens, 0, 41, 20, radius, beta, words, pseudo), np.empty(9, np.int32)
-    for k in range(9):
-        sweeps._update_rising(rising, k, counts.totals[k])
-    slack = sweeps._bound_scores(counts, alpha.astype(np.float32), rising, 0, words, pseudo, size, scores)
-    factors = (counts.contexts[words] + pseudo[:, None]) / (counts.totals + np.arange(size)[:, None])
-    exact = np.log2(counts.inputs[0] + alpha) + np.log2(factors).sum(axis=0)
-    assert ((scores / ONE >= exact) & (scores / ONE <= exact + (slack + 2) / ONE)).all()
+    n, m = counts.inputs[:, :9], counts.contexts[:, :9]
+    m[:] = rng.integers(16, size=(30, 9)) * (rng.random(9) < 0.7) * scale
+    counts.totals[:] = m.sum(axis=0, dtype=float)
+    bound, slots = envelope.envelope_for(counts, radius), empty_slots(counts, radius)
+    size = read_context(counts, tokens, 0, 41, 20, slots)
+    top, slack = envelope.score(bound, counts, 0, slots, size, 8, (0, 0))
+
+    words = np.delete(tokens[20 - radius : 21 + radius], radius)
+    repeats = np.tril(words[:, None] == words, -1).sum(axis=1, keepdims=True)
+    factors = (m[words].astype(float) + prior + repeats) / (counts.totals + beta.sum() + np.arange(size)[:, None])
+    exact, scores = (np.log2(n[0] + alpha) + np.log2(factors).sum(axis=0))[:8], bound.scores[:8]
+    assert ((scores / ONE >= exact) & (scores / ONE <= exact + slack / ONE)).all()
+    assert top == scores.max()
 
 
-@given(st.integers(0, 99), st.integers(1, 6), st.integers(1, 70), st.sampled_from([1e-4, 1, 5]), st.booleans())
+def test_a_kept_logarithm_is_never_too_low():
+    for x in np.r_[np.linspace(1, 2, 20_001), MIN_PRIOR, 2**24 + 1e6]:
+        assert 0 <= envelope._kept(x) / 64 - np.log2(x) < 2.05 / 64
+
+
+@given(st.integers(0, 99), st.integers(1, 14), st.integers(1, 70))
+def test_a_sweep_keeps_its_envelope_up_to_date(seed, radius, n_topics):
+    rng = np.random.default_rng(seed)
+    text = Windows(rng.integers(9, size=40, dtype=np.int32), np.array([0, 1, 25, 40]), radius, 9)
+    chain = Chain(Target(text, np.full(n_topics, 0.5), np.full(9, 0.5)), rng.integers(n_topics, size=40))
+    chain.sweep(2, rng)
+    np.testing.assert_equal(chain._envelope[:3], envelope.envelope_for(chain.counts, radius)[:3])
+
+
+def test_the_alias_sampler_handles_tokens_without_a_context():
+    model = ppl.MMSGTopicModel(3, window=2, membership_prior=ALPHA, word_prior=BETA, context_weight=1)
+    corpus = ppl.Corpus([["a"], list("abc"), ["a"], ["b"]])
+    values = np.array([log_joint(model.program(corpus)[1][0], z) for z in itertools.product(range(3), repeat=6)])
+    history = model.fit(corpus, ppl.Gibbs(20, 20_000, 1, "alias", proposals=4, keep=1)).history
+    assert cdf_gap(history["log_joint"], (None, values, softmax(values))) < 0.025
+
+
+@given(st.integers(0, 99), st.integers(1, 14), st.integers(1, 70), st.sampled_from([1e-4, 1, 5]), st.booleans())
 def test_the_running_log_joint_stays_exact(seed, radius, n_topics, temperature, alias):
     rng = np.random.default_rng(seed)
     text = Windows(rng.integers(5, size=40, dtype=np.int32), np.array([0, 1, 1, 25, 40]), radius, 5)
@@ -188,7 +209,7 @@ def test_an_expert_draws_by_the_weights_that_correct_for_it():
     for word in range(3):
         q = ALPHA * (m[:, word] + BETA[word]) / (m.sum(axis=1) + BETA.sum())
         np.testing.assert_allclose([expert_weight(experts, word, BETA[word], k) for k in range(3)], q)
-        draws = np.bincount([draw_expert(experts, word, *rng.random(2)) for _ in range(20_000)])
+        draws = np.bincount(draw_experts(experts, np.full(20_000, word), rng))
         assert stats.chisquare(draws, q / q.sum() * 20_000).pvalue > 1e-4
 
 

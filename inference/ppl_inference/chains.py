@@ -10,18 +10,21 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
-from ppl_inference.alias import Experts, build_alias, build_experts
+from ppl_inference.alias import Experts, build_experts
 from ppl_inference.counts import MAX_COUNT, MAX_PRIOR, MIN_PRIOR, add_text, empty_counts
+from ppl_inference.envelope import MAX_RADIUS, Envelope, envelope_for
 from ppl_inference.methods import Gibbs
 from ppl_inference.progress import progress_bar
+from ppl_inference.proposals import Proposer
 from ppl_inference.resuming import Checkpoint
-from ppl_inference.sweeps import alias_sweep, exact_sweep
+from ppl_inference.sweeps import exact_sweep, metropolis_sweep
 from ppl_inference.training import INTERRUPTED
-from ppl_inference.windows import Windows, group_by
+from ppl_inference.windows import Windows
 
 MAX_TOPICS = 2**16 - 1
 MAX_TABLE_CELLS = 1_000_000_000
 _MOST_EXACT_TOPICS = 5000  # an exact sweep is slower than an alias sweep, but achieves far more
+_PROPOSED_AT_ONCE = 8192  # tokens
 _MOST_KEPT_BYTES = 8e9
 _KEPT_ASSIGNMENTS = 25_000_000  # in each chain, by default
 
@@ -47,11 +50,13 @@ class Target:
         for prior in (self.alpha, self.beta):
             if not np.all((prior >= MIN_PRIOR) & (prior <= MAX_PRIOR)):
                 raise ValueError(f"Dirichlet concentrations must lie between {MIN_PRIOR:g} and {MAX_PRIOR:g}.")
+        if self.text.radius > MAX_RADIUS:
+            raise ValueError(f"The sampler takes a `window` of at most {MAX_RADIUS}, not {self.text.radius}. Lower it.")
         check_size(len(self.beta), len(self.alpha))
 
     @cached_property
-    def by_word(self) -> tuple[np.ndarray, np.ndarray]:
-        return group_by(self.text.tokens, self.text.n_words)
+    def proposer(self) -> Proposer:
+        return Proposer(self.text, self.alpha)
 
     def resolve(self, sampler: str) -> str:
         if sampler == "auto":
@@ -70,10 +75,11 @@ class Chain:
     """Topic assignments, and the count tables that follow from them."""
 
     def __init__(self, target: Target, assignments: np.ndarray) -> None:
-        self.target, self.assignments = target, np.array(assignments, np.int32)
+        self.target, self.assignments = target, np.array(assignments, np.uint32)
         self.stop = np.zeros(1, np.uint8)
+        self._envelope: Envelope | None = None
         self.counts, text = empty_counts(target.alpha, target.beta), target.text
-        self.log_joint = add_text(self.counts, text.tokens, text.offsets, text.radius, self.assignments)
+        self.log_joint = add_text(self.counts, text.tokens.view(np.uint32), text.offsets, text.radius, self.assignments)
 
     def experts(self) -> Experts:
         return build_experts(self.counts)
@@ -82,14 +88,21 @@ class Chain:
         self, temperature: float, rng: np.random.Generator, experts: Experts | None = None, proposals: int = 2
     ) -> SweepInfo:
         """Redraw every token: by Metropolis-Hastings-Walker if `experts` are given, else exactly."""
-        target, text, z = self.target, self.target.text, self.assignments
-        shared = self.counts, text.tokens, text.offsets, text.radius, z, float(temperature), rng, self.stop
+        text, z = self.target.text, self.assignments
+        shared = self.counts, text.tokens.view(np.uint32), text.offsets, text.radius, z, float(temperature), rng
         if experts is None:
-            change, moves, accepted = exact_sweep(*shared)
+            self._envelope = self._envelope or envelope_for(self.counts, text.radius)
+            (change, moves), accepted = exact_sweep(*shared, self.stop, self._envelope), 1.0
         else:
-            change, moves, accepted = alias_sweep(
-                *shared, experts, build_alias(target.alpha), target.by_word, proposals
-            )
+            self._envelope, tally = None, np.zeros(3)  # only the exact sweep keeps the envelope up to date
+            for start in range(0, len(z), _PROPOSED_AT_ONCE):
+                if self.stop[0]:
+                    break
+                plan = self.target.proposer(
+                    np.arange(start, min(start + _PROPOSED_AT_ONCE, len(z))), proposals, experts, rng
+                )
+                tally += metropolis_sweep(*shared, experts, start, *plan)
+            change, moves, accepted = tally / (1, 1, proposals * len(z))
         if self.counts.totals.max() >= MAX_COUNT and self.counts.contexts.max() >= MAX_COUNT:
             raise OverflowError(f"A word is in one topic {MAX_COUNT:,} times. Drop stop words, or add topics.")
         self.log_joint += change
@@ -182,7 +195,6 @@ class _Run:
             "kept": list(self.kept),
             "latest": self.latest,
             "rng": self.rng.bit_generator.state,
-            "totals": chain.counts.totals.copy(),  # counted afresh, they would be rounded differently
             "experts": jax.tree.leaves(experts),
         }
 
@@ -192,8 +204,7 @@ class _Run:
                 self.target, self.rng.integers(len(self.target.alpha), size=len(self.target.text.tokens))
             ), None
         chain, tables = Chain(self.target, self.saved["latest"]), self.saved["experts"]
-        self.rng.bit_generator.state, chain.counts.totals[:] = self.saved["rng"], self.saved["totals"]
-        chain.log_joint = float(self.rows[-1][0])
+        self.rng.bit_generator.state, chain.log_joint = self.saved["rng"], float(self.rows[-1][0])
         return chain, jax.tree.unflatten(jax.tree.structure(chain.experts()), tables) if tables else None
 
 

@@ -13,84 +13,109 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_inference.native import inner, jit
+from ppl_inference.lanes import padded_zeros
+from ppl_inference.native import inner, jit, prefetch
 
-# The tables are float32 so that a sweep can multiply them as they lie. These bounds keep every count exact,
-# and any product of five factors a normal float32.
+# These bounds keep every count exact in float32, and its logarithm within the 16 bits that `envelope` gives it.
 MAX_COUNT = 2**24
 MIN_PRIOR = 1e-7
 MAX_PRIOR = 1e6
+FACTORS = 12  # of the conditional, that float64 can then multiply without leaving its range
 
 
 class Counts(NamedTuple):
-    """Count tables, word-major so that a word's topics are contiguous, with their priors."""
+    """Count tables with their priors. A word's topics are contiguous, and padded with zeros for `lanes`."""
 
-    inputs: np.ndarray  # (n_words, n_topics) n
-    contexts: np.ndarray  # (n_words, n_topics) m
-    totals: np.ndarray  # (n_topics,) float64 sum_w m[w, k] + sum(beta)
+    inputs: np.ndarray  # (n_words, topics) n
+    contexts: np.ndarray  # (n_words, topics) m
+    totals: np.ndarray  # (n_topics,) float64 sum_w m[w, k]
     alpha: np.ndarray  # (n_topics,)
     beta: np.ndarray  # (n_words,)
+    alpha_sum: float
+    beta_sum: float
+
+
+class Slots(NamedTuple):
+    """Room for one token's context."""
+
+    words: np.ndarray
+    repeats: np.ndarray  # r
+    beta: np.ndarray
+    tally: np.ndarray  # (n_words,) zeros between uses
 
 
 def empty_counts(alpha: np.ndarray, beta: np.ndarray) -> Counts:
-    inputs, contexts = np.zeros((2, len(beta), len(alpha)), np.float32)
-    return Counts(inputs, contexts, np.full(len(alpha), beta.sum()), alpha, beta)
+    inputs, contexts = padded_zeros((2, len(beta), len(alpha)), np.float32)
+    return Counts(inputs, contexts, np.zeros(len(alpha)), alpha, beta, float(alpha.sum()), float(beta.sum()))
+
+
+@jit
+def empty_slots(counts: Counts, radius: int) -> Slots:
+    width = 2 * radius
+    return Slots(np.empty(width, np.uint32), np.empty(width), np.empty(width), np.zeros(len(counts.beta), np.int32))
 
 
 @inner
-def read_context(
-    tokens: np.ndarray,
-    first: int,
-    last: int,
-    i: int,
-    radius: int,
-    beta: np.ndarray,
-    words: np.ndarray,
-    pseudo: np.ndarray,
-) -> int:
-    """Write token i's context into `words` and each slot's beta + r into `pseudo`; return its length."""
-    size = 0
-    for j in range(max(first, i - radius), min(last, i + radius + 1)):
-        if j != i:
-            word, repeats = tokens[j], 0
-            for c in range(size):
-                repeats += words[c] == word
-            words[size], pseudo[size] = word, beta[word] + repeats
-            size += 1
+def read_context(counts: Counts, tokens: np.ndarray, first: int, last: int, i: int, slots: Slots) -> int:
+    """Write token i's context, within a document from `first` to `last`, into `slots`. Returns its size."""
+    radius = len(slots.words) // 2
+    start = max(first, i - radius)
+    size = min(last, i + radius + 1) - start - 1
+    for c in range(size):
+        word = np.uint32(tokens[np.uint64(start + c + (start + c >= i))])  # an unsigned index needs no check
+        slots.words[c], slots.repeats[c], slots.beta[c] = word, slots.tally[word], counts.beta[word]
+        slots.tally[word] += 1
+    for c in range(size):
+        slots.tally[slots.words[c]] = 0
     return size
 
 
 @inner
-def add_token(counts: Counts, word: int, words: np.ndarray, size: int, topic: int, sign: int) -> None:
+def fetch(counts: Counts, tokens: np.ndarray, i: int, radius: int, topic: int) -> None:
+    """Start to read the counts that token i's conditional in `topic` will need."""
+    prefetch(counts.inputs, (tokens[i], topic))
+    for j in range(np.uint32(max(i - radius, 0)), np.uint32(min(i + radius + 1, len(tokens)))):
+        prefetch(counts.contexts, (tokens[j], topic))
+
+
+@inner
+def add_token(counts: Counts, word: int, slots: Slots, size: int, topic: int, sign: int) -> None:
     """Put a token and its context into `topic` (sign 1), or take them out (sign -1)."""
     counts.inputs[word, topic] += sign
     counts.totals[topic] += sign * size
     for c in range(size):
-        counts.contexts[words[c], topic] += sign
+        counts.contexts[slots.words[c], topic] += np.float32(sign)
 
 
 @inner
-def log_conditional(counts: Counts, word: int, words: np.ndarray, pseudo: np.ndarray, size: int, topic: int) -> float:
-    """The log of the module's formula for one topic, in float64."""
-    result, product = 0.0, counts.inputs[word, topic] + counts.alpha[topic]
-    for c in range(size):
-        product *= (counts.contexts[words[c], topic] + pseudo[c]) / (counts.totals[topic] + c)
-        if product < 1e-250:
-            result, product = result + math.log(product), 1.0
-    return result + math.log(product)
+def log_conditional(counts: Counts, word: int, slots: Slots, size: int, topic: int, is_counted: bool) -> float:
+    """The log of the module's formula for one topic, in float64.
+
+    Most tokens stay where they are, so none is taken out to be weighed. In the topic where it `is_counted`,
+    the same factors run downwards from the counts that include it.
+    """
+    own, step = (1.0, -1.0) if is_counted else (0.0, 1.0)
+    result, above, total = 0.0, counts.inputs[word, topic] - own + counts.alpha[topic], counts.totals[topic] - own
+    for start in range(0, max(size, 1), FACTORS):
+        below = 1.0
+        for c in range(np.uint32(start), np.uint32(min(start + FACTORS, size))):
+            above *= counts.contexts[slots.words[c], topic] - own + step * slots.repeats[c] + slots.beta[c]
+            below *= total + counts.beta_sum
+            total += step
+        result, above = result + math.log(above / below), 1.0
+    return result
 
 
 @jit
 def add_text(counts: Counts, tokens: np.ndarray, offsets: np.ndarray, radius: int, z: np.ndarray) -> float:
     """Fill empty `counts` token by token. By the chain rule, returns log p(z, contexts | input words)."""
-    words, pseudo = np.empty(2 * radius, np.int32), np.empty(2 * radius)
-    seen = np.full(len(counts.beta), counts.alpha.sum())
+    slots, seen = empty_slots(counts, radius), np.full(len(counts.beta), counts.alpha_sum)
     log_joint = 0.0
     for d in range(len(offsets) - 1):
         for i in range(offsets[d], offsets[d + 1]):
-            word = tokens[i]
-            size = read_context(tokens, offsets[d], offsets[d + 1], i, radius, counts.beta, words, pseudo)
-            log_joint += log_conditional(counts, word, words, pseudo, size, z[i]) - math.log(seen[word])
-            add_token(counts, word, words, size, z[i], 1)
+            fetch(counts, tokens, min(i + 4, len(z) - 1), radius, z[min(i + 4, len(z) - 1)])
+            word, size = tokens[i], read_context(counts, tokens, offsets[d], offsets[d + 1], i, slots)
+            log_joint += log_conditional(counts, word, slots, size, z[i], False) - math.log(seen[word])
+            add_token(counts, word, slots, size, z[i], 1)
             seen[word] += 1
     return log_joint

@@ -102,7 +102,7 @@ def _sweep(target: Target, settings: Gibbs, temperatures: np.ndarray, *state: An
         experts = (chain if np.array_equal(z, anchor) else Chain(target, anchor)).experts()
     temperature = temperatures[i] if i < len(temperatures) else 1.0
     info = chain.sweep(temperature, np.random.default_rng(seed), experts, settings.proposals)
-    return chain.assignments, np.array(info[:3], np.float32)
+    return chain.assignments.astype(np.int32), np.array(info[:3], np.float32)
 
 
 class _Enough(Exception):

@@ -1,17 +1,15 @@
-"""Numba helpers: cached compilation without the GIL, and a logarithm made of integer instructions."""
+"""Numba helpers: cached compilation without the GIL, and two machine instructions that it does not offer."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numba
-import numpy as np
+import numba.extending
+from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
+from numba.core import cgutils
 
-f32, i32 = np.float32, np.int32
-
-ONE = 1 << 16  # the unit of the fixed-point logarithms
-ROUGH_ERROR = 0.0862  # the peak of log2(1 + t) - t on [0, 1], plus rounding
+intrinsic: Callable[..., Any] = numba.extending.intrinsic
 
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
@@ -23,43 +21,37 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
         return numba.njit(**options)(function)
 
 
-def inner(function: Callable[..., Any], **options: Any) -> Any:
+def inner(function: Callable[..., Any]) -> Any:
     """Like `jit`, for the body of a hot loop. It may not allocate, and so need not count references."""
-    return jit(function, _nrt=False, forceinline=True, **options)
+    return jit(function, _nrt=False, forceinline=True)
 
 
-def vectorised(function: Callable[..., Any]) -> Any:
-    """Like `inner`, for arithmetic on finite floats that may be reordered."""
-    return inner(function, fastmath=True)
+def address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """In an intrinsic whose arguments begin (array, tuple of indices), a pointer to that cell."""
+    array, kinds = context.make_array(signature.args[0])(context, builder, args[0]), signature.args[1]
+    pairs = zip(cgutils.unpack_tuple(builder, args[1]), kinds, strict=True)
+    index = [context.cast(builder, value, kind, types.intp) for value, kind in pairs]
+    return cgutils.get_item_pointer(context, builder, signature.args[0], array, index)
 
 
-_intrinsic: Callable[..., Any] = intrinsic
+def call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
+    """Call one of LLVM's built-in functions, which it has for every processor."""
+    function = cgutils.get_or_insert_function(builder.module, ir.FunctionType(result, [x.type for x in args]), name)
+    return builder.call(function, args, **options)
 
 
-def _bitcast(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    return builder.bitcast(args[0], context.get_value_type(signature.return_type))
+@intrinsic
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(address(context, builder, signature, args), cgutils.voidptr_t)
+        read, keep, data = map(cgutils.int32_t, (0, 3, 1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, keep, data)
+
+    return types.void(array, index), emit
 
 
-@_intrinsic
-def _bits(typing_context: Any, x: Any) -> Any:
-    return types.int32(types.float32), _bitcast
-
-
-@_intrinsic
-def _from_bits(typing_context: Any, x: Any) -> Any:
-    return types.float32(types.int32), _bitcast
-
-
-@vectorised
-def rough_log2(x: np.float32) -> np.int32:
-    """log2(x) * ONE, too low by at most ROUGH_ERROR, for a positive and normal x.
-
-    Read as an integer, a float's bits are its log2, interpolated linearly between powers of two.
-    """
-    return i32(i32(_bits(x) - i32(127 << 23)) >> i32(7))
-
-
-@vectorised
-def rough_exp2(x: np.float32) -> np.float32:
-    """2 ** (x / ONE) for x <= 0, never too low. It stops at 2 ** -100, clear of slow subnormals."""
-    return _from_bits(i32(i32(max(x, f32(-100 * ONE)) * f32(1 << 7)) + i32(127 << 23)))
+@intrinsic
+def count_ones(typing_context: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])
