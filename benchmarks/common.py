@@ -1,6 +1,7 @@
 """What the benchmark scripts share. Each takes the folder of its data, and prints Markdown tables."""
 
 import argparse
+import os
 import time
 import warnings
 from collections.abc import Callable
@@ -11,13 +12,15 @@ import pandas as pd
 
 import ppl_models as ppl
 
+QUICK = bool(os.environ.get("PPL_MODELS_SMALL"))  # just enough work to show that a script runs
+warnings.filterwarnings("ignore", ".*(unknown to|not seen|no word left)", ppl.DataWarning)
+
 
 def arguments(description: str | None, parts: tuple[str, ...] = ()) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("folder", type=Path, help="see docs/benchmarks.md for what it must hold")
     if parts:
         parser.add_argument("--only", nargs="+", choices=parts, default=parts, dest="parts")
-    warnings.filterwarnings("ignore", ".*(unknown to|not seen|no word left)", ppl.DataWarning)
     return parser.parse_args()
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 import ppl_models as ppl
-from common import arguments, show, timed
+from common import QUICK, arguments, show, timed
 from word2vec import Word2Vec
 
 
@@ -37,7 +37,7 @@ def table(train: ppl.Corpus, test: Any, topics: int) -> tuple[pd.DataFrame, Any]
 if __name__ == "__main__":
     args = arguments(__doc__, ("sotu", "shakespeare", "nips"))
     for part in args.parts:
-        results, fit = table(*load(args.folder, part), topics=2000 if part == "nips" else 500)
+        results, fit = table(*load(args.folder, part), topics=10 if QUICK else 2000 if part == "nips" else 500)
         show(f"{part}: {fit}", results)
         for word in ("bayesian", "svm") if part == "nips" else ():
             show(f"Senses of {word!r}", fit.senses(word)[["share", "tokens", "words"]])

@@ -5,7 +5,7 @@ import numpyro.distributions as dist
 import pandas as pd
 
 import ppl_models as ppl
-from common import show
+from common import QUICK, show
 
 
 def measure(model: ppl.ZIE, method: ppl.SVI | ppl.NUTS, rows: int, seed: int) -> dict[str, float]:
@@ -28,7 +28,7 @@ if __name__ == "__main__":
         ("NUTS", "N(0, 1)", 500, true_prior, ppl.NUTS(150, 200, 1, max_tree_depth=6), 4),
     ]
     results = {}
-    for name, prior, rows, model, method, n in cases:
+    for name, prior, rows, model, method, n in [(*cases[0][:-1], 2)] if QUICK else cases:
         table = pd.DataFrame([measure(model, method, rows, seed) for seed in range(n)])  # type: ignore[arg-type]
         results[name, prior, rows] = {**table.mean(), "coverage se": table["coverage"].sem(), "simulations": n}
     show("Coverage", pd.DataFrame(results).T.rename_axis(["method", "prior on the effects", "rows"]))

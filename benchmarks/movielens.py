@@ -7,16 +7,18 @@ import optax
 import pandas as pd
 
 import ppl_models as ppl
-from common import arguments, four_models, show
+from common import QUICK, arguments, four_models, show
 from ranking import Puzzles
 
+FOLDS, DIMS, SPLITS = (2, (8,), 1) if QUICK else (10, (8, 16, 32), 3)
 PAPER_METHOD = ppl.MAP(optimizer=optax.adagrad(0.1), refit=False)
 
 
 def cross_validate(model: ppl.ZIE, method: ppl.MAP, data: ppl.Interactions) -> dict[str, float]:
-    fold = np.random.default_rng(0).permutation(len(data)) % 10
+    fold = np.random.default_rng(0).permutation(len(data)) % FOLDS
     scores = [
-        model.fit(data.select(data.rows[fold != k]), method).score(data.select(data.rows[fold == k])) for k in range(10)
+        model.fit(data.select(data.rows[fold != k]), method).score(data.select(data.rows[fold == k]))
+        for k in range(FOLDS)
     ]
     table = pd.DataFrame([(score.all, score.nonzero) for score in scores], columns=["all", "nonzero"])
     return {**table.mean(), **table.sem().add_suffix(" se")}
@@ -30,17 +32,17 @@ def recommend(data: ppl.Interactions, seed: int) -> dict[str, float]:
 
 if __name__ == "__main__":
     args = arguments(__doc__, ("paper", "defaults", "ranking"))
-    movies = ppl.datasets.movielens(args.folder)
+    movies = ppl.datasets.movielens(args.folder / "ml-100k")
     if "paper" in args.parts:
         rows = {
             (dim, name): cross_validate(model, PAPER_METHOD, movies)
-            for dim in (8, 16, 32)
+            for dim in DIMS
             for name, model in four_models(partial(ppl.ZIE.paper, dim, ppl.Binomial(3))).items()
         }
-        show("The paper's settings, 10 folds", pd.DataFrame(rows).T.rename_axis(["dim", "model"]))
+        show(f"The paper's settings, {FOLDS} folds", pd.DataFrame(rows).T.rename_axis(["dim", "model"]))
     if "defaults" in args.parts:
         result = cross_validate(ppl.ZIE(16, ppl.Binomial(3)), ppl.MAP(), movies)
-        show("Defaults, 10 folds", pd.DataFrame([result], ["ZIE-cov"]))
+        show(f"Defaults, {FOLDS} folds", pd.DataFrame([result], ["ZIE-cov"]))
     if "ranking" in args.parts:
-        hits = pd.DataFrame([recommend(movies, seed) for seed in range(3)]).T
-        show("Hit@10 on three splits", hits.assign(mean=hits.mean(axis=1)))
+        hits = pd.DataFrame([recommend(movies, seed) for seed in range(SPLITS)]).T
+        show("Hit@10 on each split", hits.assign(mean=hits.mean(axis=1)))

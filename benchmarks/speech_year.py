@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 import ppl_models as ppl
-from common import show
+from common import QUICK, show
 from ppl_models.vectors import unit
 from word2vec import Word2Vec
 
@@ -19,9 +19,10 @@ def ridge(train: np.ndarray, years: np.ndarray, test: np.ndarray) -> np.ndarray:
 
 if __name__ == "__main__":
     corpus = ppl.datasets.state_of_the_union()
+    corpus = corpus.select(corpus.ids[:: 20 if QUICK else 1])
     counts, years = corpus.to_interactions().matrix.toarray(), corpus.metadata["year"].to_numpy(float)
     features = {
-        "MMSG": ppl.MMSG(500).fit(corpus).document_vectors(corpus).to_numpy(),
+        "MMSG": ppl.MMSG(10 if QUICK else 500).fit(corpus).document_vectors(corpus).to_numpy(),
         "tf-idf": unit(counts * np.log(len(counts) / (counts > 0).sum(axis=0))),
         "gensim's skip-gram": unit(counts @ Word2Vec(corpus, skip_gram=True).vectors.values),
     }

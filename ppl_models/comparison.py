@@ -1,13 +1,16 @@
 """Fits side by side on the same held-out data."""
 
 from collections.abc import Mapping
+from concurrent.futures import Executor
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ppl_inference.jobs import run_all
 from ppl_inference.settings import check_count
-from ppl_models.errors import DataError, quietly
+from ppl_models.errors import DataError, quietly, report
 from ppl_models.labels import as_index
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.scores import ratio, summarise
@@ -29,12 +32,19 @@ def compare(fits: Mapping[Any, Any], test: Any, *, baseline: bool = True, **opti
 
 
 def cross_validate(
-    models: Mapping[Any, Any], data: Any, folds: int = 5, *, method: Any = None, seed: int = 0, **options: Any
+    models: Mapping[Any, Any],
+    data: Any,
+    folds: int = 5,
+    *,
+    method: Any = None,
+    seed: int = 0,
+    executor: Executor | None = None,
+    **options: Any,
 ) -> pd.DataFrame:
     """The table of `compare`, with every row or document scored by fits that did not see it.
 
     `method` is one for all the models, or a dict of name -> method. The standard errors treat rows as
-    independent, and leave out the variation between the folds' fits.
+    independent, and leave out the variation between the folds' fits. `executor` runs the folds.
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("`models` must be a dict of name -> model, with at least one model.")
@@ -42,13 +52,25 @@ def cross_validate(
     if folds > len(data):
         raise DataError(f"{folds} folds need as many rows or documents, and there are {len(data)}. Lower `folds`.")
     methods = method if isinstance(method, Mapping) else dict.fromkeys(models, method)
-    labels, fold = row_labels(data), np.random.default_rng(seed).permutation(len(data)) % folds
-    parts = []
-    for k in range(folds):
-        train, test = data.select(labels[fold != k]), data.select(labels[fold == k])
+    fold = np.random.default_rng(seed).permutation(len(data)) % folds
+    results = run_all([partial(_fold, models, methods, seed, options, data, fold == k) for k in range(folds)], executor)
+    for message in dict.fromkeys(message for _, messages in results for message in messages):
+        report(message)
+    return _table({name: pd.concat([by_row[name] for by_row, _ in results]) for name in results[0][0]})
+
+
+def _fold(
+    models: Mapping[Any, Any],
+    methods: Mapping[Any, Any],
+    seed: int,
+    options: dict[str, Any],
+    data: Any,
+    held: np.ndarray,
+) -> tuple[dict[Any, pd.DataFrame], list[str]]:
+    with quietly() as messages:
+        train, test = (data.select(row_labels(data)[chosen]) for chosen in (~held, held))
         fits = {name: model.fit(train, methods.get(name), seed) for name, model in models.items()}
-        parts.append(_by_row(fits, test, True, options))
-    return _table({name: pd.concat([part[name] for part in parts]) for name in parts[0]})
+        return _by_row(fits, test, True, options), messages
 
 
 def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, options: dict[str, Any]) -> dict[Any, pd.DataFrame]:

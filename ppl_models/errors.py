@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 _PACKAGE = str(Path(__file__).parent)
-_quiet = ContextVar("quiet", default=False)
+_withheld: ContextVar[list[str] | None] = ContextVar("withheld", default=None)
 
 
 class DataError(ValueError):
@@ -26,7 +26,8 @@ class DataWarning(UserWarning):
 
 def report(message: str) -> None:
     """Raise a `DataWarning` at the user's own line."""
-    if _quiet.get():
+    if (withheld := _withheld.get()) is not None:
+        withheld.append(message)
         return
     frame: FrameType | None = sys._getframe()
     level = 1
@@ -36,13 +37,13 @@ def report(message: str) -> None:
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """For refits, whose reports would repeat those of the first fit, or be about data that the user never saw."""
-    token = _quiet.set(True)
+def quietly() -> Iterator[list[str]]:
+    """Collect the reports and raise none. A refit's would repeat the first fit's, and a worker's would go unseen."""
+    token = _withheld.set(messages := list[str]())
     try:
-        yield
+        yield messages
     finally:
-        _quiet.reset(token)
+        _withheld.reset(token)
 
 
 def show(value: object) -> str:

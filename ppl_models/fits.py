@@ -3,12 +3,14 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from functools import cached_property
+from concurrent.futures import Executor
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from ppl_inference.jobs import as_finished, run_all
 from ppl_inference.settings import check_choice, check_count
 from ppl_models import diagnosis, storage
 from ppl_models.diagnosis import Diagnosis, Finding
@@ -65,7 +67,7 @@ class Fit(Scorer, Viewable):
         facts = {name.replace("_", " "): getattr(self, name) for name in names if hasattr(self, name)}
         return facts | {"trained on": self._training_data}
 
-    def _replicas(self, source: str, n: int) -> tuple[str, Iterator[np.ndarray]]:
+    def _replicas(self, source: str, n: int, executor: Executor | None) -> tuple[str, Iterator[np.ndarray]]:
         check_choice("uncertainty", source, ("auto", "posterior", "restarts", "bootstrap"))
         check_count("refits", n, least=2)
         if source in ("auto", "posterior") and (draws := self._vector_draws()) is not None:
@@ -73,16 +75,19 @@ class Fit(Scorer, Viewable):
         if source == "posterior":
             raise ValueError("This fit is a point estimate, with no posterior. Ask for 'bootstrap' or 'restarts'.")
         source = "restarts" if source == "restarts" else "bootstrap"
-        return source, (self._replica(source, i) for i in range(n))
+        jobs = {(source, i): partial(self._replica, source, i) for i in range(n) if (source, i) not in self._memo}
+        self._memo.update(as_finished(jobs, executor))
+        return source, (self._memo[source, i] for i in range(n))
 
     def _replica(self, source: str, i: int) -> np.ndarray:
-        if (source, i) not in self._memo:
-            data, seed = self._training_data, self._new_seed(i)
-            if source == "bootstrap":
-                data = data._resample(np.random.default_rng(seed))
-            with quietly():
-                self._memo[source, i] = self._refit(data, seed).vectors.values
-        return self._memo[source, i]
+        data = self._training_data
+        if source == "bootstrap":
+            data = data._resample(np.random.default_rng(self._new_seed(i)))
+        return self._restart(data, i).vectors.values
+
+    def _restart(self, data: Any, i: int) -> "Fit":
+        with quietly():
+            return self._refit(data, self._new_seed(i))
 
     @cached_property
     def _memo(self) -> dict[Any, Any]:
@@ -91,7 +96,9 @@ class Fit(Scorer, Viewable):
     def _new_seed(self, i: int) -> int:
         return int(np.random.default_rng([vars(self)["seed"], i]).integers(2**31))
 
-    def _diagnose_by_refits(self, restarts: int, frequency: np.ndarray) -> dict[str, Finding]:
+    def _diagnose_by_refits(
+        self, restarts: int, frequency: np.ndarray, executor: Executor | None
+    ) -> dict[str, Finding]:
         """For an optimiser's result: refit on four fifths of the data, from `restarts` other seeds."""
         check_count("restarts", restarts, least=0)
         findings = {"convergence": diagnosis.convergence(vars(self)["stop_reason"])}
@@ -101,14 +108,14 @@ class Fit(Scorer, Viewable):
         if ("diagnosis", restarts) not in self._memo:
             try:
                 with quietly():
-                    self._memo["diagnosis", restarts] = self._check_refits(restarts, frequency)
+                    self._memo["diagnosis", restarts] = self._check_refits(restarts, frequency, executor)
             except (DataError, storage.MissingPart) as error:
                 return findings | dict.fromkeys(("overfitting", "restarts"), Finding(None, f"No refit: {error}"))
         return findings | self._memo["diagnosis", restarts]
 
-    def _check_refits(self, restarts: int, frequency: np.ndarray) -> dict[str, Finding]:
+    def _check_refits(self, restarts: int, frequency: np.ndarray, executor: Executor | None) -> dict[str, Finding]:
         train, test = self._training_data._split_keeping_items(0.2)
-        fits = [self._refit(train, self._new_seed(i)) for i in range(restarts)]
+        fits = run_all([partial(self._restart, train, i) for i in range(restarts)], executor)
         advice = "Use fewer dimensions or more data, and ask `most_similar` for its `uncertainty`."
         findings = {
             "restarts": diagnosis.agreement([fit.vectors.values for fit in fits], frequency, "restarts", advice)

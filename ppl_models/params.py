@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
@@ -101,6 +102,9 @@ def sample_sites(priors: Mapping[str, Prior], shapes: Shapes) -> dict[str, jax.A
     """
     values, shared = {}, dict[str, Any]()
     for site, shape in shapes.items():
+        if 0 in shape:  # NumPyro cannot sum the density of no numbers
+            values[site] = jnp.zeros(shape)
+            continue
         prior = priors[site]
         if not isinstance(prior, dist.Distribution):
             hidden = numpyro.handlers.block(hide=list(shared))

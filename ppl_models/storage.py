@@ -8,6 +8,7 @@ Nothing is pickled, and nothing that a file names is imported. A file can only a
 import datetime
 import hashlib
 import inspect
+import io
 import json
 import math
 import os
@@ -101,6 +102,18 @@ def read(path: str | os.PathLike[str]) -> Any:
     raise DataError(
         f"{path} is in format version {header['version']}, and this release reads up to {VERSION}. Upgrade ppl-models."
     )
+
+
+def to_bytes(value: object) -> bytes:
+    """For another process of this release."""
+    file, arrays = io.BytesIO(), dict[str, Any]()
+    np.savez(file, header=np.frombuffer(json.dumps(_encode(value, arrays)).encode(), np.uint8), **arrays)
+    return file.getvalue()
+
+
+def from_bytes(raw: bytes) -> Any:
+    arrays = np.load(io.BytesIO(raw), allow_pickle=False)
+    return _decode(json.loads(arrays["header"].tobytes()), arrays)
 
 
 def _check_sizes(archive: zipfile.ZipFile) -> None:

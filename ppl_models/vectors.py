@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Executor
 from functools import cached_property
 from itertools import combinations
 from typing import Any, NamedTuple
@@ -13,7 +14,7 @@ from ppl_models.errors import DataError, report, some
 from ppl_models.labels import largest, locate
 from ppl_models.scores import central_interval
 
-Replicas = Callable[[str, int], tuple[str, Iterator[np.ndarray]]]  # (source, refits) -> (source, sets of vectors)
+Replicas = Callable[[str, int, Executor | None], tuple[str, Iterator[np.ndarray]]]  # -> (source, sets of vectors)
 
 
 class Correlation(NamedTuple):
@@ -54,7 +55,14 @@ class Vectors:
         return float(first @ second)
 
     def most_similar(
-        self, label: Hashable, n: int = 10, *, uncertainty: bool | str = False, prob: float = 0.9, refits: int = 20
+        self,
+        label: Hashable,
+        n: int = 10,
+        *,
+        uncertainty: bool | str = False,
+        prob: float = 0.9,
+        refits: int = 20,
+        executor: Executor | None = None,
     ) -> pd.Series | pd.DataFrame:
         """The cosines of the `n` nearest other labels, nearest first.
 
@@ -65,14 +73,15 @@ class Vectors:
         - "restarts": `refits` fits from other seeds. This shows only the optimiser's part of the doubt.
         - "bootstrap": `refits` fits to resampled rows or documents.
 
-        True takes the posterior where there is one, and otherwise the bootstrap. Refits are remembered.
+        True takes the posterior where there is one, and otherwise the bootstrap. Refits run on `executor`,
+        if there is one, and are remembered.
         """
         nearest = self._nearest([label], [1], n)
         if not uncertainty:
             return nearest
         if self._replicas is None:
             raise ValueError("These vectors have no fit to measure their uncertainty. Use `fit.vectors`.")
-        source, replicas = self._replicas("auto" if uncertainty is True else uncertainty, refits)
+        source, replicas = self._replicas("auto" if uncertainty is True else uncertainty, refits, executor)
         (query,), listed = locate(self.labels, [label], "label"), self.labels.get_indexer(nearest.index)
         draws, hits = [], []
         for values in map(unit, replicas):

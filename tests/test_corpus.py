@@ -91,3 +91,9 @@ def test_passages_are_the_users_own_text():
     corpus = ppl.Corpus.from_texts({"d": "One two. The River bank, flooded! Six"}, min_count=1, stop_words=["The"])
     assert passage(corpus, 3, 1) == ("d", "River bank, flooded!")
     assert passage(corpus, 2, 1) == ("d", "two. The River bank,")
+
+
+@given(st.text("aB1.',/: -_\n", max_size=30))
+def test_ascii_text_is_tokenised_like_any_other(text):
+    words, starts = tokenize(f"{text} é")
+    assert tokenize(text) == (words[:-1], starts[:-1])

@@ -197,3 +197,14 @@ def test_dates_are_read_unless_they_are_in_doubt(tmp_path):
         assert dates(*pair) == ["1990-01-15", "2000-11-03"]
     with pytest.warns(ppl.DataWarning, match="line 2.*day or its month first"):
         assert dates("01/02/1990", "03/11/2000") == ["01/02/1990", "03/11/2000"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_lines_are_streamed_across_chunks(tmp_path, monkeypatch, encoding):
+    monkeypatch.setattr(files, "_CHUNK", 3)
+    (path := tmp_path / "lines.txt.gz").write_bytes(
+        gzip.compress("crème brûlée\r\n\r\nà\x85la\rcarte".encode(encoding))
+    )
+    monkeypatch.setattr(files, "read_text", None)
+    corpus = ppl.read_corpus(path, 1, encoding="utf-16" if encoding == "utf-16" else None)
+    assert list(corpus) == [["crème", "brûlée"], ["à", "la"], ["carte"]]

@@ -83,8 +83,8 @@ def test_the_same_seed_gives_the_same_fit_and_another_does_not_compile(zie, surv
     np.testing.assert_array_equal(ppl.ZIE(4).fit(survey_split[0]).vectors.values, zie.vectors.values)
     compilations = []
 
-    def listen(event, *_, **__):
-        compilations.extend([event] * ("backend_compile" in event))
+    def listen(event, *_, **details):
+        compilations.extend([details] * ("backend_compile" in event))
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
@@ -98,9 +98,10 @@ def test_the_same_seed_gives_the_same_fit_and_another_does_not_compile(zie, surv
 
 
 def test_chosen_scales_follow_the_data(zie, survey_split):
-    train = survey_split[0]
-    shuffled = ppl.Interactions(train.matrix, train.rows, train.items, train.covariates[::-1].set_axis(train.rows))
-    assert ppl.ZIE(4).fit(shuffled).prior_scales["exposure_weights"] < zie.prior_scales["exposure_weights"]
+    """The first guesses are 0.3 for the vectors, and 0.5 for the effects."""
+    train = survey_split[0].select(survey_split[0].rows[:500])
+    noise = ppl.Interactions(train.matrix, covariates=np.random.default_rng(0).normal(size=(500, 30)))
+    assert ppl.ZIE(4).fit(noise).prior_scales["exposure_weights"] < 0.3 < zie.prior_scales["context"]
 
 
 def test_items_are_aligned_by_name(zie, survey_split):

@@ -19,6 +19,8 @@ from own_parts import Geometric, SharedEffort
 from ppl_models.zie import programs
 from ppl_models.zie.assembly import assemble
 from ppl_models.zie.batches import Batcher
+from ppl_models.zie.contexts import _window_sum
+from ppl_models.zie.logistic import softplus
 from ppl_models.zie.training import whole_batch
 
 X = np.array([[0, 0, 0, 0], [2, 0, 0, 0], [1, 3, 0, 1], [0, 1, 2, 0]])
@@ -97,7 +99,9 @@ def test_every_form_of_the_program_is_equation_13(likelihood, settings):
 def test_enumeration_agrees_on_own_parts_masks_and_sampled_zeros():
     data = ppl.Interactions(np.tile(X, 2), covariates=V, mask=np.eye(4, 8, 2) * (np.tile(X, 2) == 0))
     program, rows = bound(ppl.ZIE(2, Geometric(), SharedEffort()), data)
-    batch = Batcher.for_training(rows, 4, 4, 4, 0).build(np.arange(3), np.random.default_rng(0), weight=2)
+    batch = Batcher.for_training(rows, [(np.arange(4), 4)], 4, 4, 0).build(
+        np.arange(3), np.random.default_rng(0), weight=2
+    )
     batch = jax.tree.map(lambda x: float(x) if np.ndim(x) == 0 else x, batch)  # enumeration needs plain floats
     pair = (through_numpyro(program, batch, observe) for observe in (programs.enumerated, programs.marginal))
     assert_same_value_and_gradient(*pair, random_params(program))
@@ -131,7 +135,7 @@ def test_batches_and_sampled_zeros_are_unbiased(zero_samples, height):
     )
     program, rows = bound(ppl.ZIE(2), data)
     p, evaluate = random_params(program), jax.jit(program.log_likelihood)
-    stream = Batcher.for_training(rows, 7, height, zero_samples, 0).passes(np.arange(7), rng)
+    stream = Batcher.for_training(rows, [(np.arange(7), 7)], height, zero_samples, 0).passes(np.arange(7), rng)
     passes = np.reshape([evaluate(p, batch) for batch in itertools.islice(stream, 1200)], (-1, -(-7 // height)))
     estimates = passes.mean(axis=1)
     error = 4 * estimates.std() / np.sqrt(len(estimates)) + 1e-4
@@ -144,7 +148,7 @@ def test_a_pass_deals_every_row_once(sizes, height, seed):
     _, rows = bound(ppl.ZIE(2), ppl.Interactions(counts))
     rng = np.random.default_rng(seed)
     chosen = rng.permutation(len(rows))[2:]
-    batcher = Batcher.for_training(rows, len(chosen), height, None, 0)
+    batcher = Batcher.for_training(rows, [(np.arange(len(rows)), len(chosen))], height, None, 0)
     hands = batcher.deal(chosen, rng)
     assert sorted(np.concatenate(hands)) == sorted(chosen)
     assert sum(batcher.build(hand, rng).cells.value.sum() for hand in hands) == counts[chosen].sum()
@@ -165,3 +169,20 @@ def test_rivals_are_distinct_and_uniform():
     rivals = whole_batch(program, rows).rivals[:4000]
     assert (rivals[:, 0] != rivals[:, 1]).all()
     np.testing.assert_allclose(np.bincount(rivals.ravel()), [0, 2000, 2000, 2000, 2000], atol=4 * np.sqrt(1000))
+
+
+def test_softplus_is_right_to_float32_in_value_and_slope():
+    x = np.r_[np.linspace(-80, 80, 2001), 0].astype(np.float32)
+    value, slope = jax.jit(jax.vmap(jax.value_and_grad(softplus)))(x)
+    np.testing.assert_allclose(value, np.logaddexp(0, x.astype(float)), rtol=1e-6)
+    np.testing.assert_allclose(slope, expit(x.astype(float)), rtol=1e-6)
+
+
+def test_a_windows_sum_has_the_gradient_of_a_plain_one():
+    rng = np.random.default_rng(0)
+    words, vectors = jnp.asarray(rng.integers(-1, 5, (4, 9))), rng.normal(size=(5, 3))
+    assert_same_value_and_gradient(
+        lambda v: jnp.sin(_window_sum(v, words)).sum(),
+        lambda v: jnp.sin(jax.nn.one_hot(words, 5).sum(axis=0) @ v).sum(),
+        vectors,
+    )

@@ -58,8 +58,9 @@ def test_the_multinomial_learns_the_topics(tagged, method):
         fit.predict(tagged[1])
 
 
-def test_a_corpus_without_tags_needs_no_settings(text_split):
-    fit = ppl.ZIE(4).fit(text_split[0], ppl.SVI(max_steps=100, draws=4))
+@pytest.mark.parametrize("method", [ppl.MAP(max_steps=100), ppl.SVI(max_steps=100, draws=4)], ids=["MAP", "SVI"])
+def test_a_corpus_without_tags_needs_no_settings(text_split, method):
+    fit = ppl.ZIE(4).fit(text_split[0], method)
     assert fit.covariates == []
     assert all(word.startswith("t2") for word in fit.vectors.most_similar("t2w0", 5).index)
     assert set(fit.to_arviz()["posterior"].data_vars) == {"intercept", "exposure_intercept", "similarity"}

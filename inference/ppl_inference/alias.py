@@ -86,7 +86,7 @@ def build_experts(counts: Counts) -> Experts:
         for block in range(width // 64):
             bits = 0
             for k in range(64):
-                bits |= np.int64(counts.contexts[w, 64 * block + k] > 0) << k
+                bits |= int(counts.contexts[w, 64 * block + k] > 0) << k
             held[w, 2 * block], held[w, 2 * block + 1] = bits, stop
             while bits:
                 topics[stop] = 64 * block + count_ones(~bits & (bits - 1))
@@ -109,7 +109,7 @@ def draw_experts(experts: Experts, words: np.ndarray, rng: np.random.Generator) 
 
 
 @inner
-def expert_slot(experts: Experts, word: int, topic: int) -> int:
+def expert_slot(experts: Experts, word: int, topic: int) -> np.uint64:
     """Where the topic is among the word's, or would be."""
     w, k = np.uint32(word), np.uint32(topic >> 6 << 1)
     return np.uint64(experts.held[w, k + 1] + count_ones(experts.held[w, k] & ~(-1 << (topic & 63))))

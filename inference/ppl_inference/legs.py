@@ -8,8 +8,10 @@ caught up, so whatever steers it needs no state of its own.
 import math
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from itertools import islice
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import chain, islice
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
@@ -20,6 +22,7 @@ from tqdm import tqdm
 from ppl_inference.methods import Minibatch
 from ppl_inference.posterior import Sites
 from ppl_inference.resuming import Checkpoint
+from ppl_inference.shards import ONE_SHARD, Shards
 from ppl_inference.svi import Info, Program, Start, engine_for
 
 Scales = dict[str, float]
@@ -38,6 +41,7 @@ class Task:
     scales: Scales = field(default_factory=dict)  # first guesses, which `validate` improves
     all_batches: Iterator[Any] | None = None  # for the refit, the validation rows included
     steps_per_call: int = 20  # batches stacked for one compiled call; Ctrl-C is heard between calls
+    shards: Shards = ONE_SHARD  # whose `join` has made the batches
 
 
 class Leg(NamedTuple):
@@ -70,8 +74,11 @@ class Walker:
     def __init__(self, task: Task, method: Minibatch, seed: int, bar: tqdm, checkpoint: Checkpoint) -> None:
         self.task, self._bar, self._checkpoint = task, bar, checkpoint
         priors = task.priors(task.scales)
-        self.engine, self._rate = engine_for(task.program, method, priors)
-        self.origin = Position(self.engine.init(seed, priors, task.start), {}, task.scales, -math.inf, ())
+        self.engine, self._rate = engine_for(task.program, method, priors, task.shards)
+        state, params = self.engine.init(seed, priors, task.start)
+        self.origin = Position(state, {}, task.scales, -math.inf, ())
+        if not task.shards.devices:  # collectives must come from one thread, in one order
+            self._compile(state, params, priors)
         self.history: list[Check] = []
         self.best = self.origin  # for a run that is interrupted
         self._alive: WeakValueDictionary[int, Position] = WeakValueDictionary()
@@ -104,6 +111,18 @@ class Walker:
             self._checkpoint.put("legs", {"checks": list(map(tuple, self.history)), "positions": positions})
         return there
 
+    def _compile(self, state: Any, params: Sites, priors: Any) -> None:
+        """Compile the steps on another thread. This one compiles the check meanwhile, and can hear Ctrl-C."""
+        task, first = self.task, next(self.task.batches)
+        self.task = replace(task, batches=chain([first], task.batches))
+        stacked, pool = _stack(iter([first]), 1, task.steps_per_call), ThreadPoolExecutor(1)
+        steps = pool.submit(self.engine.advance, stacked, state, priors, np.float32(0), 0)
+        pool.shutdown(wait=False)
+        point = self.engine.median(jax.device_get(params), priors)
+        if task.validate:
+            task.validate(point)
+        steps.result()
+
     def _recall(self, number: int, leg: Leg, batches: Iterator[Any]) -> tuple[Any, Sites, float, float]:
         deque(islice(batches, leg.steps), maxlen=0)
         self._bar.update(leg.steps)
@@ -120,11 +139,13 @@ class Walker:
         mean: Sites = {}
         loss, stacked = 0.0, _stack(batches, sizes[0], length)
         for size, following in zip(sizes, [*sizes[1:], 0], strict=True):
-            state, info = self.engine.advance(state, priors, stacked, np.float32(self._rate * leg.rate), size)
+            advance = partial(self.engine.advance, stacked, state, priors, np.float32(self._rate * leg.rate))
+            state, info = advance(size)
             if following:  # built while the device works
                 stacked = _stack(batches, following, length)
             info = jax.device_get(info)
-            _check_health(info, done)
+            if not _is_healthy(info):
+                raise _divergence(advance, size, done)
             mean = {name: mean.get(name, 0) + value * (size / leg.steps) for name, value in info.mean.items()}
             loss += float(info.loss.sum()) / leg.steps
             done += size
@@ -138,13 +159,18 @@ def _stack(batches: Iterator[Any], size: int, length: int) -> Any:
     return jax.tree.map(lambda *parts: np.stack(parts), *taken, *taken[-1:] * (length - size))
 
 
-def _check_health(info: Info, done: int) -> None:
-    healthy = np.array([np.isfinite(info.loss), *info.healthy.values()])
-    if not healthy.all():
-        step = int(np.argmin(healthy.all(axis=0)))
-        names = [repr(name.removesuffix("_auto_loc")) for name, ok in info.healthy.items() if not ok[step]]
-        raise FloatingPointError(
-            f"The fit diverged at step {done + step + 1}: {', '.join(names) or 'the loss'} became "
-            "huge or NaN. Lower `learning_rate`, and check that any likelihood, exposure model or prior "
-            "of your own has a finite value and gradient."
-        )
+def _is_healthy(info: Info) -> bool:
+    return bool(np.isfinite(info.loss).all()) and all(jax.tree.leaves(info.healthy))
+
+
+def _divergence(advance: Callable[[int], tuple[Any, Info]], size: int, done: int) -> FloatingPointError:
+    """Take the steps again to find the first bad one, before NaN has spread to every parameter."""
+    for steps in range(1, size + 1):
+        if not _is_healthy(info := jax.device_get(advance(steps)[1])):
+            break
+    names = [repr(name.removesuffix("_auto_loc")) for name, ok in info.healthy.items() if not ok]
+    return FloatingPointError(
+        f"The fit diverged at step {done + steps}: {', '.join(names) or 'the loss'} became "
+        "huge or NaN. Lower `learning_rate`, and check that any likelihood, exposure model or prior "
+        "of your own has a finite value and gradient."
+    )

@@ -14,6 +14,8 @@ import numpy as np
 from jax.nn import log_sigmoid
 from scipy import sparse
 
+from ppl_inference.shards import Shards
+
 _ROW_BATCH_CELLS = 2**23
 _PAIR_BATCH = 8192
 _GROUP = 64  # pairs that share their noise words, which makes the work a matrix product
@@ -51,7 +53,9 @@ def softmax_is_cheaper(table: sparse.csr_array) -> bool:
     return 30 * table.shape[0] * table.shape[1] < 2e6 * max(2 * table.sum() / _PAIR_BATCH, 1500)
 
 
-def row_batches(table: sparse.csr_array, size: int | None, rng: np.random.Generator) -> tuple[Iterator[RowBatch], int]:
+def row_batches(
+    table: sparse.csr_array, size: int | None, rng: np.random.Generator, multiple: int = 1
+) -> tuple[Iterator[RowBatch], int]:
     """Endless passes over the table's rows, and the number of batches in a pass."""
     n_rows, n_words = table.shape
     steps = math.ceil(n_rows / (size or max(_ROW_BATCH_CELLS // n_words, 1)))
@@ -59,7 +63,7 @@ def row_batches(table: sparse.csr_array, size: int | None, rng: np.random.Genera
 
     def batches() -> Iterator[RowBatch]:
         while True:
-            order = np.pad(rng.permutation(n_rows), (0, -n_rows % steps), constant_values=n_rows)
+            order = np.pad(rng.permutation(n_rows), (0, -n_rows % (steps * multiple)), constant_values=n_rows)
             for rows in order.reshape(-1, steps).T:  # the padding is the empty row added above
                 yield RowBatch((rows % n_rows).astype(np.int32), weighted[rows].toarray())
 
@@ -67,11 +71,14 @@ def row_batches(table: sparse.csr_array, size: int | None, rng: np.random.Genera
 
 
 def pair_batches(
-    table: sparse.csr_array, size: int | None, noise_words: int, rng: np.random.Generator
+    table: sparse.csr_array, size: int | None, noise_words: int, rng: np.random.Generator, multiple: int = 1
 ) -> tuple[Iterator[PairBatch], int]:
     """Endless (input, word) pairs drawn by their counts, and the number of batches in a pass."""
     table = table.sorted_indices()  # or SciPy's `sum` may sort it in place, after the counts have been read
-    groups, cumulative = math.ceil((size or _PAIR_BATCH) / _GROUP), np.cumsum(table.data, dtype=float)
+    groups, cumulative = (
+        math.ceil((size or _PAIR_BATCH) / _GROUP / multiple) * multiple,
+        np.cumsum(table.data, dtype=float),
+    )
     size = groups * _GROUP
     inputs = np.repeat(np.arange(table.shape[0], dtype=np.int32), np.diff(table.indptr))
     q = (table.sum(axis=0, dtype=float) + 1) ** 0.75
@@ -108,3 +115,14 @@ def spectral_start(table: sparse.csr_array, dim: int, rng: np.random.Generator) 
     outputs[:, :rank] += right[:dim].T * root
     start = {"input": inputs - inputs.mean(axis=0), "output": outputs, "bias": np.log(words / words.sum())}
     return {name: value.astype(np.float32) for name, value in start.items()}
+
+
+def own_parts(batch: RowBatch | PairBatch, shards: Shards) -> RowBatch | PairBatch:
+    """This host's shards of a batch whose length is a multiple of their number. Each stands for the whole table."""
+    n = len(shards)
+    if n == 1:
+        return shards.join([batch])
+    if isinstance(batch, RowBatch):
+        return shards.join([RowBatch(batch.inputs[i::n], batch.counts[i::n] * n) for i in shards.own])
+    inputs, words, noise, log_noise, weight = batch
+    return shards.join([PairBatch(inputs[i::n], words[i::n], noise[i::n], log_noise, weight * n) for i in shards.own])

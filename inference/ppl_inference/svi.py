@@ -15,16 +15,20 @@ import numpyro
 import optax
 from jax.tree_util import Partial
 from numpyro.distributions import biject_to, constraints
+from numpyro.handlers import mask
 from numpyro.infer import Trace_ELBO, init_to_feasible
 from numpyro.infer.autoguide import AutoDelta, AutoNormal
 from numpyro.infer.svi import SVIState
 
+from ppl_inference.jobs import alone
 from ppl_inference.methods import SVI, Minibatch
 from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.shards import Shards
 
 Program = Callable[..., None]
 MeanField = partial(AutoNormal, init_scale=0.03)
 _ADAM = optax.adam(1.0)
+_RUNS_ONCE = {"xla_backend_optimization_level": 0}  # optimising would take longer than it saves
 _RUNAWAY = 1e4  # no parameter of a fit that is going anywhere gets this large
 
 
@@ -38,7 +42,7 @@ class Start(NamedTuple):
 class Info(NamedTuple):
     mean: Sites  # the unconstrained parameters, averaged over the steps
     loss: jax.Array  # (steps,)
-    healthy: dict[str, Any]  # (steps,) for each parameter
+    healthy: dict[str, Any]  # whether each parameter ended finite and of a sane size
 
 
 def init_to_start(site: dict[str, Any] | None = None, *, start: Start) -> Any:
@@ -59,11 +63,12 @@ def init_to_start(site: dict[str, Any] | None = None, *, start: Start) -> Any:
 class Engine:
     """A program with a guide and an optimiser, compiled once."""
 
-    def __init__(self, program: Program, guide: Callable[..., Any], optimizer: Any) -> None:
-        self.program, self.guide, self.optimizer = program, guide, optimizer
-        self.init, self.advance = jax.jit(self._init), jax.jit(self._advance)
-        self.median = jax.jit(self._median)
-        self._sample = jax.jit(self._draws, static_argnames="draws")
+    def __init__(self, program: Program, guide: Callable[..., Any], optimizer: Any, shards: Shards) -> None:
+        self.program, self.guide, self.optimizer, self.shards = program, guide, optimizer, shards
+        self.advance = shards.compile(_traced(self._advance))
+        self.init = jax.jit(_traced(self._init), compiler_options=_RUNS_ONCE)
+        self.median = jax.jit(_traced(self._median), compiler_options=_RUNS_ONCE)
+        self._sample = jax.jit(_traced(self._draws), static_argnames="draws")
 
     def posterior(self, params: Sites, priors: Any, method: Minibatch, seed: int) -> Posterior:
         point = jax.device_get(self.median(params, priors))
@@ -78,31 +83,32 @@ class Engine:
         """Guides keep what they see when first run, so each trace makes its own. XLA drops the unused work."""
         model = partial(self.program, priors)
         guide = self.guide(model, init_loc_fn=strategy)
-        optimizer = optax.chain(self.optimizer, optax.scale(rate))
-        svi = numpyro.infer.SVI(model, lambda batch=None: guide(), optimizer, Trace_ELBO())
+        optimizer = optax.chain(optax.stateless(lambda g, _: self.shards.mean(g)), self.optimizer, optax.scale(rate))
+        proposal = mask(guide, False) if self.guide is AutoDelta else guide  # a point mass's density is a wasted pass
+        svi = numpyro.infer.SVI(model, lambda batch=None: proposal(), optimizer, Trace_ELBO())
         return svi, guide, svi.init(jax.random.PRNGKey(seed))  # a raw key, which a checkpoint can hold
 
-    def _init(self, seed: int, priors: Any, start: Start) -> SVIState:
-        return self._build(priors, seed, strategy=init_to_start(start=start))[2]
+    def _init(self, seed: int, priors: Any, start: Start) -> tuple[SVIState, Sites]:
+        svi, _, state = self._build(priors, seed, strategy=init_to_start(start=start))
+        return state, svi.optim.get_params(state.optim_state)
 
-    def _advance(self, state: SVIState, priors: Any, batches: Any, rate: float, steps: int) -> tuple[SVIState, Info]:
+    def _advance(self, batches: Any, state: SVIState, priors: Any, rate: float, steps: int) -> tuple[SVIState, Info]:
         """Step through the first `steps` of the stacked batches."""
         svi, _, _ = self._build(priors, rate=rate)
+        get = svi.optim.get_params
 
-        def step(i: int, carry: tuple[SVIState, Info]) -> tuple[SVIState, Info]:
-            state, info = carry
+        def step(i: int, carry: tuple[SVIState, Sites, jax.Array]) -> tuple[SVIState, Sites, jax.Array]:
+            state, total, losses = carry
             state, loss = svi.update(state, jax.tree.map(lambda x: x[i], batches))
-            params = svi.optim.get_params(state.optim_state)
-            return state, Info(
-                jax.tree.map(lambda mean, x: mean + x / steps, info.mean, params),
-                info.loss.at[i].set(loss),
-                jax.tree.map(lambda ok, x: ok.at[i].set(jnp.all(abs(x) < _RUNAWAY)), info.healthy, params),
-            )
+            return state, jax.tree.map(jnp.add, total, get(state.optim_state)), losses.at[i].set(loss)
 
-        params, size = svi.optim.get_params(state.optim_state), len(jax.tree.leaves(batches)[0])
-        healthy = {name: jnp.ones(size, bool) for name in params}
-        info = Info(jax.tree.map(jnp.zeros_like, params), jnp.zeros(size), healthy)
-        return jax.lax.fori_loop(0, steps, step, (state, info))
+        zeros, losses = (
+            jax.tree.map(jnp.zeros_like, get(state.optim_state)),
+            jnp.zeros(len(jax.tree.leaves(batches)[0])),
+        )
+        state, total, losses = jax.lax.fori_loop(0, steps, step, (state, zeros, losses))
+        healthy = jax.tree.map(lambda x: jnp.all(abs(x) < _RUNAWAY), get(state.optim_state))
+        return state, Info(jax.tree.map(lambda x: x / steps, total), self.shards.mean(losses), healthy)
 
     def _median(self, params: Sites, priors: Any) -> Sites:
         svi, guide, _ = self._build(priors)
@@ -111,10 +117,7 @@ class Engine:
     def _draws(self, params: Sites, priors: Any, seed: int, draws: int) -> tuple[Sites, Sites]:
         svi, guide, _ = self._build(priors)
         params = svi.constrain_fn(params)
-        # `sample_shape` would do this, but fails on a site of size 0, such as the weights of no covariates.
-        sampled = jax.vmap(lambda key: guide.sample_posterior(key, params))(
-            jax.random.split(jax.random.key(seed), draws)
-        )
+        sampled = guide.sample_posterior(jax.random.key(seed), params, sample_shape=(draws,))
         normal = [
             name
             for name, site in guide.prototype_trace.items()
@@ -122,6 +125,11 @@ class Engine:
         ]
         kept = {name: value[None] for name, value in sampled.items() if name not in normal}
         return kept, {name: params[f"{name}_auto_scale"] for name in normal}
+
+
+def _traced(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The guide keeps parameters in their supports, and the data was checked, so NumPyro need not at every step."""
+    return alone(numpyro.validation_enabled(False)(function))
 
 
 def _is_real(support: Any) -> bool:
@@ -133,11 +141,11 @@ def _is_real(support: Any) -> bool:
 _cached = lru_cache(maxsize=8)(Engine)
 
 
-def engine_for(program: Program, method: Minibatch, priors: Mapping[str, Any]) -> tuple[Engine, float]:
+def engine_for(program: Program, method: Minibatch, priors: Mapping[str, Any], shards: Shards) -> tuple[Engine, float]:
     """The compiled engine, and the factor on its optimiser's steps."""
     guide = (method.guide or MeanField) if isinstance(method, SVI) else AutoDelta
     # A prior that is compiled in is new for each fit, and would only pile up in a shared engine.
     make = Engine if any(isinstance(prior, Partial) for prior in priors.values()) else _cached
     if method.optimizer is None:
-        return make(program, guide, _ADAM), method.learning_rate
-    return make(program, guide, method.optimizer), 1.0
+        return make(program, guide, _ADAM, shards), method.learning_rate
+    return make(program, guide, method.optimizer, shards), 1.0

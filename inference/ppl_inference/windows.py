@@ -37,7 +37,7 @@ class Windows:
     def contexts(self, positions: np.ndarray | None = None) -> np.ndarray:
         """The words at `neighbours`, again with -1 where there is none."""
         slots = self.neighbours(np.arange(len(self.tokens)) if positions is None else positions)
-        return np.where(slots >= 0, self.tokens[slots], np.int32(-1))
+        return np.where(slots >= 0, self.tokens.take(slots), np.int32(-1))
 
     def context_sizes(self) -> np.ndarray:
         lengths = np.diff(self.offsets)

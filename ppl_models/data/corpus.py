@@ -1,9 +1,10 @@
 """Documents as compact arrays of word numbers, with their text and metadata."""
 
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from copy import copy
-from itertools import accumulate, pairwise
+from itertools import accumulate, count, pairwise
 from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
@@ -176,24 +177,25 @@ class Corpus(Viewable):
     def _at(self, positions: np.ndarray, offsets: np.ndarray) -> Self:
         part = copy(self)
         part._tokens, part._starts, part._offsets = self._tokens[positions], self._starts[positions], offsets
-        part._token_covariates = self._token_covariates.iloc[positions].reset_index(drop=True)
+        columns = {name: column.array[positions] for name, column in self._token_covariates.items()}
+        part._token_covariates = pd.DataFrame(columns, pd.RangeIndex(len(positions)))
         return part
 
     def _read(
         self, documents: Iterable[_Document], metadata: Any, min_count: int, stop: Iterable[str], tags: Any
     ) -> None:
-        numbers: dict[Hashable, int] = {}
+        numbers: dict[Hashable, int] = defaultdict(count().__next__)
         ids, self._texts, offsets, tokens, starts = [], [], [0], array("i"), array("i")
         for document in documents:
             ids.append(document.id)
             self._texts.append(document.text)
-            tokens.extend(numbers.setdefault(word, len(numbers)) for word in document.words)
+            tokens.extend(map(numbers.__getitem__, document.words))
             starts.extend(document.starts)
             offsets.append(len(tokens))
         self.ids = unique_labels(ids, "documents")
         self.vocabulary = unique_labels(numbers, "words")
         self.metadata = join_table(metadata, self.ids, "metadata")
-        self._tokens, self._starts, self._offsets = np.array(tokens), np.array(starts), np.array(offsets)
+        self._tokens, self._starts, self._offsets = np.asarray(tokens), np.asarray(starts), np.array(offsets)
         self._lengths_read = np.diff(offsets)
         self._token_covariates = pd.DataFrame(index=pd.RangeIndex(len(tokens)))
         if tags is not None:
@@ -211,7 +213,7 @@ class Corpus(Viewable):
 def restrict(corpus: C, vocabulary: pd.Index) -> C:
     """The same documents, numbered by `vocabulary` and without the words that it lacks."""
     numbers = vocabulary.get_indexer(corpus.vocabulary).astype(np.int32)
-    positions = np.flatnonzero(numbers[corpus._tokens] >= 0)
+    positions = np.flatnonzero((numbers >= 0)[corpus._tokens])
     part = corpus._at(positions, np.searchsorted(positions, corpus._offsets))
     part._tokens, part.vocabulary = numbers[part._tokens], vocabulary
     return part

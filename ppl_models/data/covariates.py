@@ -1,8 +1,9 @@
 """From a table of covariates to numbers, the same way for training rows and new ones."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Self
+from itertools import chain
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from ppl_models.labels import as_index, stable_order
 from ppl_models.storage import storable
 
 MAX_LEVELS = 1000
+Gather = Callable[[Any], list[Any]]  # from this host's summary of its rows to those of all hosts
 
 
 @storable
@@ -27,21 +29,27 @@ class Column:
     has_gaps: bool = False  # adds an indicator for "missing"
 
     @classmethod
-    def learn(cls, values: pd.Series) -> Self:
-        known, has_gaps = values.dropna(), bool(values.isna().any())
-        if not _is_quantity(values):
-            levels = stable_order(known.drop_duplicates().tolist())
+    def learn(cls, values: pd.Series, gather: Gather) -> Self:
+        known = values.dropna()
+        is_quantity, has_gaps = np.transpose(gather([_is_quantity(values), values.isna().any()]))
+        has_gaps = bool(has_gaps.any())
+        if not is_quantity.all():
+            levels = stable_order(list(dict.fromkeys(chain(*gather(known.drop_duplicates().tolist())))))
             if len(levels) > MAX_LEVELS:
                 raise DataError(
                     f"Covariate {values.name!r} has {len(levels):,} levels, and each costs a weight for every "
                     "item. Group them, or name the columns to use: `Covariates([...])`."
                 )
             return cls(values.name, tuple(levels), has_gaps=has_gaps)
-        numbers = _quantity(known)
-        if not len(numbers) or numbers.min() == numbers.max():
+        x = _quantity(known)
+        parts = gather([len(x), x.mean(), x.var(), x.min(), x.max()] if len(x) else [0, 0, 0, np.inf, -np.inf])
+        sizes, means, variances, lows, highs = np.transpose(parts)
+        if lows.min() >= highs.max():
             report(f"Covariate {values.name!r} is constant, so its effect cannot be learnt.")
-            return cls(values.name, None, float(numbers[0]) if len(numbers) else 0.0, np.inf, has_gaps)
-        return cls(values.name, None, float(numbers.mean()), float(numbers.std()), has_gaps)
+            return cls(values.name, None, float(lows.min()) if sizes.any() else 0.0, np.inf, has_gaps)
+        mean = np.average(means, weights=sizes)
+        variance = np.average(variances + (means - mean) ** 2, weights=sizes)
+        return cls(values.name, None, float(mean), float(np.sqrt(variance)), has_gaps)
 
     @property
     def names(self) -> list[str]:
@@ -74,8 +82,10 @@ class Encoding:
     fill_gaps: bool
 
     @classmethod
-    def learn(cls, table: pd.DataFrame, fill_gaps: bool) -> Self:
-        return cls(tuple(Column.learn(values) for _, values in table.items()), fill_gaps)
+    def learn(cls, table: pd.DataFrame, fill_gaps: bool, gather: Gather) -> Self:
+        if len(set(gather(tuple(table.columns)))) > 1:
+            raise DataError("The hosts have different covariates. Give each the same columns, in the same order.")
+        return cls(tuple(Column.learn(values, gather) for _, values in table.items()), fill_gaps)
 
     @property
     def sources(self) -> list[Hashable]:

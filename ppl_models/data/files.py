@@ -1,5 +1,6 @@
 """From a file as people really save it to text, or to a table whose cells are still text."""
 
+import codecs
 import csv
 import gzip
 import io
@@ -9,8 +10,8 @@ import unicodedata
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ from ppl_models.errors import DataError, report, some
 
 PathLike = str | os.PathLike[str]
 MAX_FILE_BYTES = 4 * 2**30
+_CHUNK = 2**22
 _TOTALS = ("total", "totals", "grand total")
 _SEPARATORS = ("\t", ";", ",", "|")
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 100, 2**22
@@ -33,16 +35,24 @@ def suffix(path: PathLike) -> str:
 
 
 def read_bytes(path: PathLike) -> bytes:
+    with _opened(path) as stream:
+        return b"".join(_chunks(stream, path))
+
+
+@contextmanager
+def _opened(path: PathLike) -> Iterator[Any]:
     with open(path, "rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-        chunks, size = [], 0
         try:
-            while chunk := stream.read(2**24):
-                chunks.append(chunk)
-                _check_size(size := size + len(chunk), path)
+            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
         except (EOFError, gzip.BadGzipFile, zlib.error) as error:
             raise DataError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
-    return b"".join(chunks)
+
+
+def _chunks(stream: Any, path: PathLike) -> Iterator[bytes]:
+    size = 0
+    while chunk := stream.read(_CHUNK):
+        _check_size(size := size + len(chunk), path)
+        yield chunk
 
 
 def _check_size(size: int, path: PathLike) -> None:
@@ -62,6 +72,26 @@ def decode(raw: bytes, path: PathLike, encoding: str | None) -> str:
 
 def read_text(path: PathLike, encoding: str | None = None) -> str:
     return decode(read_bytes(path), path, encoding)
+
+
+def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
+    """The lines of `read_text`. A file in UTF-8, or in the encoding given, is read as a stream."""
+    if not os.path.isfile(path) or not _decodes(path, encoding):  # a pipe cannot be read twice
+        yield from read_text(path, encoding).split("\n")
+        return
+    with _opened(path) as stream, io.TextIOWrapper(stream, encoding or "utf-8") as text:
+        yield from (line.lstrip("\ufeff").removesuffix("\n") for line in text)
+
+
+def _decodes(path: PathLike, encoding: str | None) -> bool:
+    decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
+    with _opened(path) as stream, suppress(UnicodeError):
+        for chunk in _chunks(stream, path):
+            if "\0" in decoder.decode(chunk):
+                return False
+        decoder.decode(b"", final=True)
+        return True
+    return False
 
 
 def _encoding(raw: bytes, path: PathLike) -> str:

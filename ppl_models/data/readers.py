@@ -2,7 +2,8 @@
 
 import io
 import json
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sized
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from scipy.io import mmread
 
 from ppl_models.data import cells
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.files import PathLike, key, read_bytes, read_table, read_text, suffix
+from ppl_models.data.files import PathLike, key, read_bytes, read_lines, read_table, read_text, suffix
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.tokenize import spelling
 from ppl_models.errors import DataError, report, some
@@ -132,8 +133,9 @@ def read_corpus(
         )
         texts, metadata = table[text].fillna("").map(str).set_axis(ids), metadata.set_axis(ids)
     else:
-        texts = [line for line in read_text(path, encoding).split("\n") if line.strip()]
-    if not len(texts):
+        lines = (line for line in read_lines(path, encoding) if line.strip())
+        texts = chain([first], lines) if (first := next(lines, None)) else []
+    if isinstance(texts, Sized) and not len(texts):
         raise DataError(f"{path} holds no document.")
     return Corpus.from_texts(texts, metadata, min_count, stop_words, tokenizer)
 
@@ -148,7 +150,7 @@ def _read_folder(folder: Path, encoding: str | None) -> dict[str, str]:
 
 def _read_json_lines(path: PathLike, columns: list[str], encoding: str | None) -> pd.DataFrame:
     records, asked = {}, {key(name): name for name in columns}
-    for number, line in enumerate(read_text(path, encoding).split("\n"), 1):
+    for number, line in enumerate(read_lines(path, encoding), 1):
         if not line.strip():
             continue
         try:

@@ -1,5 +1,6 @@
 """The default tokeniser. It has no stop list."""
 
+import re
 import unicodedata
 
 import regex
@@ -11,6 +12,7 @@ _TOKEN = regex.compile(
     r"(?:\p{L}\.){2,}"  # initials: U.S.
     rf"|{_WORD}(?:(?:['\u2019]|(?<=\d)[.,/:](?=\d)){_WORD})*"  # don't, 9/11, 3.5, 1,000
 )
+_ASCII_TOKEN = re.compile(r"(?:[a-z]\.){2,}|[a-z0-9]+(?:(?:'|(?<=\d)[.,/:](?=\d))[a-z0-9]+)*")
 _UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 
 
@@ -28,5 +30,8 @@ def tokenize(text: str) -> tuple[list[str], list[int]]:
             f"The text {text[:20]!r} is in a script that puts no spaces between words. "
             "Pass a function that splits it as `tokenizer=`."
         )
+    if text.isascii():  # the same rule, which the standard library runs faster
+        found = list(_ASCII_TOKEN.finditer(text.lower()))
+        return [match[0] for match in found], [match.start() for match in found]
     matches = list(_TOKEN.finditer(text))
     return [spelling(match[0]) for match in matches], [match.start() for match in matches]

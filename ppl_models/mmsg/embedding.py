@@ -1,6 +1,8 @@
 """Fit input and output vectors to the context words of given topics."""
 
-from collections.abc import Iterator, Mapping
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import jax
@@ -13,6 +15,7 @@ from ppl_inference.legs import Task
 from ppl_inference.methods import MAP
 from ppl_inference.posterior import Sites
 from ppl_inference.resuming import Checkpoint
+from ppl_inference.shards import Shards
 from ppl_inference.svi import Start
 from ppl_inference.training import Result, train
 from ppl_inference.windows import Windows
@@ -39,12 +42,18 @@ def fit_vectors(
     method: MAP | None,
     seed: int,
     checkpoint: Checkpoint,
+    shards: Shards,
     progress: bool | None = None,
+    pool: Callable[[Any], list[Any]] = lambda table: [table],
 ) -> tuple[MAP, Result]:
-    """`topics` is (chains, n_tokens). The chains' topics are stacked as inputs, and share the outputs."""
+    """`topics` is (chains, n_tokens). The chains' topics are stacked as inputs, and share the outputs.
+
+    Where each host has its own text, `pool` gathers their tables of counts.
+    """
 
     def table(part: Windows, tokens: Any) -> sparse.csr_array:
-        return sparse.vstack([part.context_counts(z[tokens].astype(np.int32), n_topics) for z in topics], "csr")
+        own = sparse.vstack([part.context_counts(z[tokens].astype(np.int32), n_topics) for z in topics], "csr")
+        return reduce(operator.add, pool(own))
 
     rng, whole = np.random.default_rng(seed), table(text, slice(None))
     exact = model.objective == "softmax" or (model.objective == "auto" and nce.softmax_is_cheaper(whole))
@@ -53,13 +62,16 @@ def fit_vectors(
         method = MAP(validation=0, learning_rate=0.05 if exact else 0.01, patience=2, progress=progress)
 
     def batches(counts: sparse.csr_array) -> tuple[Iterator[Any], int]:
+        stream: Iterator[Any]
         if exact:
-            return nce.row_batches(counts, method.batch_size, rng)
-        return nce.pair_batches(counts, method.batch_size, model.noise_words, rng)
+            stream, steps = nce.row_batches(counts, method.batch_size, rng, len(shards))
+        else:
+            stream, steps = nce.pair_batches(counts, method.batch_size, model.noise_words, rng, len(shards))
+        return (nce.own_parts(batch, shards) for batch in stream), steps
 
     training, validate = whole, None
     if method.validation:
-        train_text, held_text, trains = hold_out(text, method.validation, rng)
+        train_text, held_text, trains = hold_out(text, method.validation, rng.spawn(1)[0])
         kept, held = table(train_text, trains), table(held_text, ~trains)
         if kept.nnz and held.nnz:
             training, validate = kept, _validator(held, rng)
@@ -76,6 +88,7 @@ def fit_vectors(
         scales={"vectors": _SCALE} if free else {},
         all_batches=batches(whole)[0] if validate and method.refit else None,
         steps_per_call=int(np.clip(2**22 // (whole.shape[0] * whole.shape[1]), 1, 20)) if exact else 20,
+        shards=shards,
     )
     return method, train(task, method, seed, checkpoint)
 

@@ -11,9 +11,9 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import log_softmax
 
-from ppl_inference.chains import kept_sweeps, spaced
 from ppl_inference.methods import MAP, Gibbs
 from ppl_inference.posterior import Sites
+from ppl_inference.runs import kept_sweeps, spaced
 from ppl_inference.windows import Windows
 from ppl_models import diagnosis
 from ppl_models.data.corpus import Corpus, known_words, windows

@@ -7,6 +7,7 @@
 """
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -14,11 +15,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_inference.chains import Target, check_size, run_chains
+from ppl_inference.chains import Target, check_size
+from ppl_inference.jobs import check_executor
 from ppl_inference.methods import MAP, Gibbs
 from ppl_inference.resuming import Checkpoint, Interrupted
+from ppl_inference.runs import run_chains
 from ppl_inference.settings import check_choice, check_count, check_method
+from ppl_inference.shards import Devices
 from ppl_inference.windows import Windows
+from ppl_models import hosts
 from ppl_models.checkpoints import Where, finished, long_run
 from ppl_models.data.corpus import Corpus, require_corpus, windows
 from ppl_models.errors import DataError
@@ -73,19 +78,28 @@ class MMSGTopicModel(Model):
             object.__setattr__(self, name, as_concentration(name, getattr(self, name)))
 
     def fit(
-        self, corpus: Corpus, method: Gibbs | None = None, seed: int = 0, *, checkpoint: Where = None
+        self,
+        corpus: Corpus,
+        method: Gibbs | None = None,
+        seed: int = 0,
+        *,
+        checkpoint: Where = None,
+        executor: Executor | None = None,
     ) -> MMSGTopicModelFit:
         """Fit by collapsed Gibbs sampling. `method` defaults to `Gibbs()`.
 
         `checkpoint` is a file in which the run is kept as it goes: the same call then carries on from it, to the
-        same result.
+        same result. `executor` runs the chains, in place of this process's threads.
         """
         method = Gibbs() if method is None else method
         check_method(self, method, Gibbs)
         with long_run(checkpoint, method, self, corpus, seed) as states:
-            return self._sample(corpus, method, seed, states)
+            return self._sample(corpus, method, seed, states, executor)
 
-    def _sample(self, corpus: Corpus, method: Gibbs, seed: int, checkpoint: Checkpoint) -> MMSGTopicModelFit:
+    def _sample(
+        self, corpus: Corpus, method: Gibbs, seed: int, checkpoint: Checkpoint, executor: Executor | None
+    ) -> MMSGTopicModelFit:
+        check_executor(executor)
         text = _training_text(corpus, self.window, seed)
         pilot_seed, chain_seed = np.random.SeedSequence(seed).spawn(2)
         word_prior = self.word_prior
@@ -96,7 +110,7 @@ class MMSGTopicModel(Model):
         alpha, beta, weight = settings = choose_settings(text, self.topics, given, method, pilot_seed, checkpoint)
         target = self._target(corpus, settings)
         method = replace(method, sampler=target.resolve(method.sampler))
-        samples = run_chains(target, method, chain_seed, checkpoint)
+        samples = run_chains(target, method, chain_seed, checkpoint, executor)
         return finished(MMSGTopicModelFit(self, int(seed), corpus, alpha, beta, weight, *samples))
 
     def program(self, corpus: Corpus) -> Program:
@@ -149,20 +163,27 @@ class MMSG(Model):
         *,
         topic_fit: MMSGTopicModelFit | None = None,
         checkpoint: Where = None,
+        devices: Devices = None,
+        executor: Executor | None = None,
     ) -> MMSGFit:
         """Fit vectors to the topics of `topic_fit`, or of a topic model that is fitted first.
 
-        A `Gibbs` method is for that topic model, and a `MAP` method for the vectors. For `checkpoint`, see
-        `MMSGTopicModel.fit`. If Ctrl-C comes before there are vectors, the work so far is the topic model's fit.
+        A `Gibbs` method is for that topic model, and a `MAP` method for the vectors. For `checkpoint` and
+        `executor`, see `MMSGTopicModel.fit`. If Ctrl-C comes before there are vectors, the work so far is the topic
+        model's fit. `devices` share each batch of the vectors' fit. A chain needs the whole text, so if they are on
+        several hosts, each passes the same corpus.
         """
         if method is not None:
             check_method(self, method, *((Gibbs, MAP) if topic_fit is None else (MAP,)))
         sampler, optimiser = (method, None) if isinstance(method, Gibbs) else (None, method)
         progress = None if method is None else method.progress
         _check_size(self, corpus, self._topic_model.topics * (sampler or Gibbs).chains)
-        with long_run(checkpoint, method, self, corpus, seed, topic_fit) as states:
+        shards = hosts.agree(devices, checkpoint, method, model=self, corpus=corpus, seed=seed, topic_fit=topic_fit)
+        with long_run(checkpoint, method, self, corpus, seed, topic_fit, len(shards)) as states:
             if topic_fit is None:
-                topic_fit = self._topic_model._sample(corpus, sampler or Gibbs(progress=progress), seed, states)
+                topic_fit = self._topic_model._sample(
+                    corpus, sampler or Gibbs(progress=progress), seed, states, executor
+                )
             self._check_topic_fit(topic_fit, corpus)
             n_topics, last = topic_fit.model.topics, topic_fit._assignments[:, -1]
             model, text = (
@@ -170,7 +191,9 @@ class MMSG(Model):
                 _training_text(corpus, topic_fit.window, seed),
             )
             try:
-                method, result = embedding.fit_vectors(model, text, last, n_topics, optimiser, seed, states, progress)
+                method, result = embedding.fit_vectors(
+                    model, text, last, n_topics, optimiser, seed, states, shards, progress
+                )
             except KeyboardInterrupt:
                 raise Interrupted(topic_fit) from None
 
@@ -228,13 +251,26 @@ class SkipGram(Model):
         check_count("window", self.window)
         _check_vector_settings(self)
 
-    def fit(self, corpus: Corpus, method: MAP | None = None, seed: int = 0, *, checkpoint: Where = None) -> SkipGramFit:
+    def fit(
+        self,
+        corpus: Corpus,
+        method: MAP | None = None,
+        seed: int = 0,
+        *,
+        checkpoint: Where = None,
+        devices: Devices = None,
+    ) -> SkipGramFit:
+        """`devices` share each batch among them. If they are on several hosts, each passes only its own documents."""
         if method is not None:
             check_method(self, method, MAP)
+        shards = hosts.agree(devices, checkpoint, method, model=self, seed=seed)
+        corpus, pool = hosts.with_every_item(corpus, shards), partial(hosts.gather, shards)
         text = _training_text(corpus, self.window, seed)
         _check_size(self, corpus, text.n_words)
-        with long_run(checkpoint, method, self, corpus, seed) as states:
-            method, result = embedding.fit_vectors(self, text, text.tokens[None], text.n_words, method, seed, states)
+        with long_run(checkpoint, method, self, corpus, seed, len(shards)) as states:
+            method, result = embedding.fit_vectors(
+                self, text, text.tokens[None], text.n_words, method, seed, states, shards, pool=pool
+            )
         params = {site: result.posterior.point[site] for site in embedding.SITES}
         return finished(
             SkipGramFit(self, int(seed), corpus, method, pd.DataFrame(result.history), result.stop_reason, params)

@@ -10,10 +10,11 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from ppl_inference.annealing import Annealing
-from ppl_inference.chains import Target, run_chains
+from ppl_inference.chains import Target
 from ppl_inference.counts import MAX_PRIOR, MIN_PRIOR
 from ppl_inference.methods import Gibbs
 from ppl_inference.resuming import Checkpoint
+from ppl_inference.runs import run_chains
 from ppl_inference.training import INTERRUPTED
 from ppl_inference.windows import Windows
 from ppl_models.errors import DataError, some
@@ -87,7 +88,7 @@ def choose_settings(
         return first
     target = Target(train, np.full(n_topics, first.membership_prior), np.full(text.n_words, first.word_prior))
     pilot = replace(method, warmup=_PILOT_SWEEPS - 1, draws=1, chains=1, annealing=Annealing())
-    samples = run_chains(target, pilot, seed, checkpoint, "Choosing priors")
+    samples = run_chains(target, pilot, seed, checkpoint, label="Choosing priors")
     if samples.stop_reason == INTERRUPTED:
         raise KeyboardInterrupt
     counts = TopicCounts.of(train, samples.assignments[0, -1], n_topics)

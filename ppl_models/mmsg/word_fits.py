@@ -1,6 +1,7 @@
 """Fits of the two models that give each word one topic of its own."""
 
 from collections.abc import Hashable, Iterable
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -66,9 +67,9 @@ class SkipGramFit(_WordFit):
     def __repr__(self) -> str:
         return f"SkipGramFit({len(self.vocabulary):,} words, dim {self.model.dim}; {self.stop_reason})"
 
-    def diagnose(self, restarts: int = 2) -> Diagnosis:
+    def diagnose(self, restarts: int = 2, *, executor: Executor | None = None) -> Diagnosis:
         """Say in plain words whether to trust the fit, from `restarts` refits on four fifths of the documents."""
-        return Diagnosis(self._diagnose_by_refits(restarts, self._word_counts.to_numpy()))
+        return Diagnosis(self._diagnose_by_refits(restarts, self._word_counts.to_numpy(), executor))
 
     def _point_vectors(self) -> tuple[pd.Index, np.ndarray]:
         return self.vocabulary, self._params["input"]

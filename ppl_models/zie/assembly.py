@@ -4,7 +4,6 @@ from copy import copy
 from typing import TYPE_CHECKING, Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
@@ -76,8 +75,8 @@ def check_rows(program: Program, rows: Rows, row_labels: pd.Index, items: pd.Ind
     if isinstance(program.likelihood, Multinomial):
         return
     name, shape = type(program.likelihood).__name__, (2, len(items))
-    p = {site: jnp.ones(site_shape) for site, site_shape in program.shapes}
-    base = program.likelihood.distribution(jnp.ones(shape), jnp.arange(len(items)), p)
+    p = {site: jax.device_put(np.ones(site_shape)) for site, site_shape in program.shapes}
+    base = program.likelihood.distribution(*jax.device_put((np.ones(shape), np.arange(len(items)))), p)
     if not isinstance(base, dist.Distribution) or base.shape() != shape:
         raise TypeError(f"{name}.distribution must return a NumPyro distribution shaped like `eta`, not {base!r}.")
     if not base.support.is_discrete:

@@ -8,17 +8,26 @@ the work a matrix product, and nearly every item meets some zeros in every step,
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from scipy import sparse
 
+from ppl_inference.shards import ONE_SHARD, Shards
 from ppl_inference.windows import Windows
 
-_WIDE = 2000  # items beyond which zeros are sampled by default
-_SAMPLED = 512
 _DENSE = 0.01  # the share of non-zeros above which a dense context is the faster one
+
+
+class _Defaults(NamedTuple):
+    most_rows: int  # in a batch
+    wide: int  # items beyond which zeros are sampled
+    sampled: int
+
+
+_MATRIX, _TEXT = _Defaults(512, 2000, 512), _Defaults(8192, 128, 32)
 
 
 class Entries(NamedTuple):
@@ -38,7 +47,7 @@ class Block(NamedTuple):
 class Batch(NamedTuple):
     cells: Entries  # the non-zero cells
     zeros: tuple[Block, ...]
-    context: Any  # Entries or a (rows, items) array. For a matrix, the same cells again.
+    context: Any  # a matrix's cells again, as Entries or (rows, items); or text's (slots, rows) words, padded by -1
     covariates: Any  # (rows, covariates)
     weight: Any  # how many cells of the data each non-zero one stands for; None is 1
     rivals: Any = None  # (rows, r - 1) other words, for the multinomial
@@ -56,7 +65,7 @@ class Rows:
     def __len__(self) -> int:
         return self.values.shape[0]
 
-    @property
+    @cached_property
     def sizes(self) -> np.ndarray:
         return np.diff(self.values.indptr)
 
@@ -73,51 +82,66 @@ class Batcher:
     n_sampled: int = 0  # for each group of rows
     n_groups: int = 1
     n_rivals: int = 0
+    is_dense: bool = False  # whether the context is a (rows, items) array
 
     @classmethod
     def exact(cls, rows: Rows, height: int, capacity: int, n_rivals: int = 0) -> Self:
         """With every zero."""
         items = np.arange(rows.values.shape[1], dtype=np.int32)
         capacity = max(capacity, 1) if rows.windows is None else height  # in text, cell i is row i's word
-        return cls(rows, height, capacity, items, items[:0], n_rivals=n_rivals)
+        is_dense = rows.values.nnz > _DENSE * len(rows) * len(items)
+        return cls(rows, height, capacity, items, items[:0], n_rivals=n_rivals, is_dense=is_dense)
 
     @classmethod
     def for_training(
-        cls, rows: Rows, n_training: int, height: int | None, zero_samples: int | None, n_rivals: int
+        cls,
+        rows: Rows,
+        parts: list[tuple[np.ndarray, int]],
+        height: int | None,
+        zero_samples: int | None,
+        n_rivals: int,
+        shards: Shards = ONE_SHARD,
     ) -> Self:
-        """Room for any `n_training` of the rows, so that the shapes don't depend on the seed."""
-        n_rows, n_items = rows.values.shape
-        if height is None:
-            height = int(np.clip(n_rows // 8, 128, 512 if rows.windows is None else 4096))
-        height = math.ceil(n_rows / math.ceil(n_rows / height))
-        capacity = int(np.sort(rows.sizes)[:: -math.ceil(n_training / height)][:height].sum())
+        """`parts` has the rows of each of this host's shards, and how many of them train.
+
+        There is room for any that many, so that the shapes don't depend on the seed. All hosts get the same shapes.
+        """
+        n_rows, n_items = shards.gather(len(rows)).sum(), rows.values.shape[1]
+        defaults = _MATRIX if rows.windows is None else _TEXT
+        height = height or int(np.clip(n_rows // 8, 128, defaults.most_rows))
+        longest = shards.gather(max(len(part) for part, _ in parts)).max()
+        height = math.ceil(longest / math.ceil(longest / math.ceil(height / len(shards))))
+        loads = [np.sort(rows.sizes[part])[:: -math.ceil(n / height)][:height].sum() for part, n in parts]
+        capacity = int(shards.gather(max(loads)).max())
         grain = 1 << max(capacity.bit_length() - 4, 0)  # rounded up, so that like data sets share a shape
         capacity = -(-capacity // grain) * grain
-        if zero_samples is None:
-            zero_samples = n_items if n_items <= _WIDE else _SAMPLED if rows.windows is None else _SAMPLED // 4
+        frequency = shards.gather(np.bincount(rows.values.indices, minlength=n_items)).sum(axis=0)
+        zero_samples = zero_samples or (n_items if n_items <= defaults.wide else defaults.sampled)
         if zero_samples >= n_items or n_rivals:
-            return cls.exact(rows, height, capacity, n_rivals)
-        frequency = np.bincount(rows.values.indices, minlength=n_items)
+            is_dense = frequency.sum() > _DENSE * n_rows * n_items
+            return replace(cls.exact(rows, height, capacity, n_rivals), is_dense=is_dense)
         head, tail = np.split(np.argsort(-frequency, kind="stable").astype(np.int32), [zero_samples // 2])
         n_sampled = zero_samples - len(head)
         group_height = math.ceil(height / math.ceil(len(tail) / n_sampled))
         n_groups = math.ceil(height / group_height)
-        return cls(rows, n_groups * group_height, capacity, head, tail, n_sampled, n_groups)
+        height = n_groups * group_height
+        return cls(rows, height, capacity if rows.windows is None else height, head, tail, n_sampled, n_groups)
 
-    def passes(self, chosen: np.ndarray, rng: np.random.Generator) -> Iterator[Batch]:
-        """Endless passes over the chosen rows. Each batch stands for all of them."""
+    def passes(self, chosen: np.ndarray, rng: np.random.Generator, copies: int = 1) -> Iterator[Batch]:
+        """Endless passes over the chosen rows. Each batch stands for that many `copies` of them."""
         while True:
             hands = self.deal(chosen, rng)
             for hand in hands:
-                yield self.build(hand, rng, weight=len(hands))
+                yield self.build(hand, rng, weight=copies * len(hands))
 
     def deal(self, chosen: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
         """Split rows into batches. They are dealt like cards in order of size, which evens the batches out."""
         if not len(chosen):
             return []
-        sizes, chosen = self.rows.sizes, rng.permutation(chosen)
-        chosen = chosen[np.argsort(-sizes[chosen], kind="stable")]
-        n_hands = math.ceil(len(chosen) / self.height)
+        sizes, n_hands = self.rows.sizes, math.ceil(len(chosen) / self.height)
+        if self.rows.windows is None:  # text stays in order, so each batch is spread evenly over it
+            chosen = rng.permutation(chosen)
+            chosen = chosen[np.argsort(-sizes[chosen], kind="stable")]
         while sizes[chosen[::n_hands]].sum() > self.capacity:
             n_hands += 1
         deck = np.pad(chosen, (0, -len(chosen) % n_hands), constant_values=-1).reshape(-1, n_hands)
@@ -155,10 +179,8 @@ class Batcher:
 
         context: Any = cells
         if rows.windows is not None:
-            words = _pad(rows.windows.contexts(chosen), self.height, -1)
-            row = np.repeat(np.arange(self.height, dtype=np.int32), words.shape[1])
-            context = Entries(row, np.maximum(words, 0).ravel(), (words >= 0).ravel().astype(np.float32))
-        elif not self.n_sampled and rows.values.nnz > _DENSE * len(rows) * n_items:
+            context = _pad(rows.windows.contexts(chosen), self.height, -1).T
+        elif self.is_dense:
             context = np.zeros((self.height, n_items), np.float32)
             context[found.row, found.item] = found.value
         covariates = _pad(rows.covariates[chosen], self.height)
@@ -166,6 +188,7 @@ class Batcher:
 
 
 def _entries(matrix: sparse.csr_array, chosen: np.ndarray) -> Entries:
+    chosen = chosen if matrix.nnz else chosen[:0]
     starts = matrix.indptr[chosen]
     sizes = matrix.indptr[chosen + 1] - starts
     row = np.repeat(np.arange(len(chosen), dtype=np.int32), sizes)

@@ -7,6 +7,7 @@ where n counts the row's other non-zero items. Nothing that describes a cell dep
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -44,14 +45,16 @@ class Context:
         row, item, value = batch.cells
 
         def describe(dots: Array, item: Array, size: Array, covariates: Array) -> tuple[Array, Array, Array]:
-            eta = dots * jnp.maximum(size, 1) ** -self.power
+            eta = dots * self._share(size)
             if self.row_size:
                 extra = jnp.log1p(size)[..., None] - self.size_centre
                 covariates = jnp.concatenate([covariates, extra], axis=-1)
             return (eta + p["intercept"][item] if "intercept" in p else eta), item, covariates
 
         products = [_grouped(total, block) @ embedding[block.items].mT for block in batch.zeros]
-        if isinstance(batch.context, Entries):
+        if self.is_text:
+            dots = jnp.sum(total * embedding[item], axis=-1)
+        elif isinstance(batch.context, Entries):
             dots = jnp.sum(total[row] * embedding[item], axis=-1)
         else:  # a dense context comes with one block that has every item
             dots = products[0][row, item]
@@ -71,20 +74,41 @@ class Context:
         """For the multinomial, (positions, r): the true word, then its rivals."""
         total, size = self._sum(p["context"], batch)
         words = jnp.column_stack([batch.cells.item, batch.rivals])
-        eta = jnp.einsum("id,ird->ir", total, p["embedding"][words]) * jnp.maximum(size[:, None], 1) ** -self.power
+        eta = jnp.einsum("id,ird->ir", total, p["embedding"][words]) * self._share(size[:, None])
         eta = eta + p["intercept"][words] if "intercept" in p else eta
         return Cells(eta, words, batch.covariates[:, None], 1, batch.cells.value > 0, batch.weight)
 
     def _sum(self, context: Array, batch: Batch) -> tuple[Array, Array]:
         """Each row's weighted sum of context vectors, and how many there are."""
+        if self.is_text:
+            return _window_sum(context, batch.context), jnp.sum(batch.context >= 0, axis=0, dtype=float)
         if not isinstance(batch.context, Entries):
             return self._weigh(batch.context) @ context, jnp.sum(batch.context > 0, axis=1, dtype=float)
         (row, item, value), height = batch.context, len(batch.covariates)
         total = jax.ops.segment_sum(self._weigh(value)[:, None] * context[item], row, height)
         return total, jax.ops.segment_sum(jnp.asarray(value > 0, float), row, height)
 
+    def _share(self, size: Array) -> Array:
+        return jax.lax.rsqrt(jnp.maximum(size, 1)) ** round(2 * self.power)  # an integer power is far cheaper
+
     def _weigh(self, value: Array) -> Array:
         return jnp.log2(1 + value) if self.log_counts else value
+
+
+@jax.custom_vjp
+def _window_sum(vectors: Array, words: Array) -> Array:
+    """Left to itself, JAX would build a (slots, rows, dim) array on the way there, and another on the way back."""
+    return reduce(jnp.add, (jnp.where(slot[:, None] >= 0, vectors.at[slot].get(mode="clip"), 0) for slot in words))
+
+
+def _window_sum_back(saved: tuple[Array, Array], gradient: Array) -> tuple[Array, None]:
+    total, words = jnp.zeros_like(saved[0]), saved[1]
+    for slot in words:
+        total = total.at[slot].add(gradient, mode="drop", wrap_negative_indices=False)
+    return total, None
+
+
+_window_sum.defvjp(lambda vectors, words: (_window_sum(vectors, words), (vectors, words)), _window_sum_back)
 
 
 def _grouped(by_row: Array, block: Block) -> Array:

@@ -1,6 +1,7 @@
 """A fitted zero-inflated embedding."""
 
 from collections.abc import Hashable, Iterable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import cycle, islice
@@ -182,11 +183,11 @@ class ZIEFit(Fit):
         draws = islice(cycle(self._posterior.thinned(replicates)), replicates)
         return checks.run("posterior", self._program, self._schema, self.data if data is None else data, draws, seed)  # type: ignore[arg-type]
 
-    def diagnose(self, restarts: int = 2) -> Diagnosis:
+    def diagnose(self, restarts: int = 2, *, executor: Executor | None = None) -> Diagnosis:
         """Say in plain words whether to trust the fit, and what to do next.
 
         Chains are judged by R-hat and effective sample size. Any other fit is judged by `restarts` refits on
-        four fifths of the data, which take about as long as the fit did; 0 skips them.
+        four fifths of the data, which take about as long as the fit did; 0 skips them. `executor` runs them.
         """
         if isinstance(self.method, NUTS):
             stats, advice = self._posterior.stats, "Raise `warmup` and `draws`, or use fewer dimensions."
@@ -197,7 +198,7 @@ class ZIEFit(Fit):
                 "divergences": Finding(diverged == 0, f"{diverged} draws diverged.{remedy}"),
             }
         else:
-            findings = self._diagnose_by_refits(restarts, self._schema.frequency)
+            findings = self._diagnose_by_refits(restarts, self._schema.frequency, executor)
         if isinstance(self.data, Interactions):
             try:
                 findings["likelihood"] = checks.likelihood_finding(self.predictive_check(replicates=20))

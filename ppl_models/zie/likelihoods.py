@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, Protocol
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.special import gammaln
 
 from ppl_inference.settings import check_count
 from ppl_models.params import Param
 from ppl_models.storage import storable
+from ppl_models.zie.logistic import log_sigmoid, softplus
 
 
 class Likelihood(Protocol):
@@ -30,20 +30,20 @@ class SmoothBernoulli(dist.BernoulliLogits):
     """NumPyro's own `log_prob` has a wrong gradient at a logit of exactly 0."""
 
     def log_prob(self, value: Any) -> Array:
-        return jax.nn.log_sigmoid(jnp.where(value == 1, self.logits, -self.logits))
+        return log_sigmoid(jnp.where(value == 1, self.logits, -self.logits))
 
 
 class SmoothBinomial(dist.BinomialLogits):
-    """See `SmoothBernoulli`."""
+    """See `SmoothBernoulli`. The number of trials is a constant, so a table stands for three slow `gammaln`s."""
 
     def log_prob(self, value: Any) -> Array:
-        n, k = jnp.asarray(self.total_count, float), jnp.asarray(value, float)
-        ways = jnp.where(k == 0, 0, gammaln(n + 1) - gammaln(k + 1) - gammaln(n - k + 1))
-        return ways + k * self.logits - n * jax.nn.softplus(self.logits)
+        n, k = np.asarray(self.total_count).item(), jnp.asarray(value, float)
+        log_ways = np.r_[0, np.cumsum(np.log(np.arange(n, 0, -1) / np.arange(1, n + 1)))]
+        return jnp.asarray(log_ways, float)[k.astype(int)] + k * self.logits - n * softplus(self.logits)
 
 
 def _mean(eta: Array) -> Array:
-    return jax.nn.softplus(jnp.maximum(eta, -50))  # further down, float32 loses the log and its gradient
+    return softplus(jnp.maximum(eta, -50))  # further down, float32 loses the log and its gradient
 
 
 @storable
@@ -80,6 +80,8 @@ class Binomial:
 
     def __post_init__(self) -> None:
         check_count("trials", self.trials)
+        if self.trials > 2**24:
+            raise ValueError("float32 cannot count so many `trials`. Use `Poisson()`.")
 
     def distribution(self, eta: Array, item: Array, p: Mapping[str, Array]) -> dist.Distribution:
         return SmoothBinomial(eta, self.trials, validate_args=False)

@@ -1,6 +1,7 @@
 """The description of a zero-inflated embedding."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from copy import copy
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -11,8 +12,11 @@ import numpyro.distributions as dist
 import pandas as pd
 from numpyro import handlers
 
+from ppl_inference.jobs import check_executor
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.settings import check_choice, check_count, check_method, check_positive
+from ppl_inference.shards import ONE_SHARD, Devices, Shards
+from ppl_models import hosts
 from ppl_models.checkpoints import Where, finished, long_run
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
@@ -52,8 +56,8 @@ class ZIE(Model):
         log_counts: weigh a context item by log2(1 + x) and not by x.
         intercept: give each item an intercept in eta.
         window: for a corpus, the context words on each side.
-        zero_samples: how many items' zeros a training batch uses. The default is all of up to 2,000 items,
-            and otherwise 512 for a matrix and 128 for a corpus. The objective stays unbiased.
+        zero_samples: how many items' zeros a training batch uses. The default for a matrix is all of up to 2,000
+            items, or else 512, and for a corpus all of up to 128 words, or else 32. The objective stays unbiased.
     """
 
     dim: int = 32
@@ -98,24 +102,37 @@ class ZIE(Model):
         *,
         init: ZIEFit | None = None,
         checkpoint: Where = None,
+        devices: Devices = None,
+        executor: Executor | None = None,
     ) -> ZIEFit:
         """Fit by `method`, which defaults to `MAP()`.
 
         `init` is an earlier fit to start from, whose prior scales are kept. It may have had other items,
         covariates, likelihood or exposure. `checkpoint` is a file in which the run is kept as it goes:
         the same call then carries on from it, to the same result.
+
+        `devices` share each batch among them. If they are on several hosts, each passes only its own rows.
+        `executor` runs the chains of `NUTS`.
         """
         method = MAP() if method is None else method
         check_method(self, method, MAP, EM, SVI, NUTS)
         check_count("seed", seed, least=0)
-        model, schema, rows = self._bind(data)
+        check_executor(executor)
+        if not isinstance(method, NUTS) and executor is not None:
+            raise ValueError(f"{type(method).__name__} is a single job, so it takes `devices`, and no `executor`.")
+        if isinstance(method, NUTS) and (checkpoint is not None or devices is not None):
+            raise ValueError("NUTS is for small problems, and has no checkpoints or devices. Leave them out.")
+        shards = hosts.agree(devices, checkpoint, method, model=self, seed=seed, init=init and init._posterior)
+        data = hosts.with_every_item(data, shards)
+        model, schema, rows = self._bind(data, shards)
         if isinstance(model.likelihood, Multinomial):
             check_method(model.likelihood, method, MAP, SVI)
-        if checkpoint is not None and isinstance(method, NUTS):
-            raise ValueError("NUTS is for small problems, and has no checkpoints. Leave `checkpoint` out.")
         data = _without_unused_columns(data, schema)
-        with long_run(checkpoint, method, model, data, seed, init and init._posterior) as states:
-            result = training.run(model, schema, rows, method, seed, init, states)
+        with long_run(checkpoint, method, model, data, seed, init and init._posterior, len(shards)) as states:
+            if isinstance(method, NUTS):
+                result = training.sample(model, schema, rows, method, seed, init, executor)
+            else:
+                result = training.optimise(model, schema, rows, method, seed, init, states, shards)
         fit = ZIEFit(
             model,
             method,
@@ -151,10 +168,10 @@ class ZIE(Model):
         draws = map(sample, jax.random.split(jax.random.key(seed), replicates))
         return checks.run("prior", program, schema, data, draws, seed)
 
-    def _bind(self, data: Interactions | Corpus) -> tuple[Self, Schema, Rows]:
+    def _bind(self, data: Interactions | Corpus, shards: Shards = ONE_SHARD) -> tuple[Self, Schema, Rows]:
         default = Bernoulli() if isinstance(data, Corpus) else Poisson()
         model = replace(self, likelihood=copy(self.likelihood or default), exposure=copy(self.exposure))
-        schema = Schema.learn(data, model.exposure, model.window)
+        schema = Schema.learn(data, model.exposure, model.window, partial(hosts.gather, shards))
         if isinstance(model.likelihood, Multinomial):
             if not isinstance(data, Corpus):
                 raise DataError("`Multinomial()` is for a Corpus. For a matrix, use `Poisson()` or `Bernoulli()`.")

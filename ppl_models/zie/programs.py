@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
-from jax.nn import log_sigmoid
 from numpyro import handlers
 from numpyro.infer.util import log_density
 
@@ -24,6 +23,7 @@ from ppl_models.zie.batches import Batch
 from ppl_models.zie.contexts import Cells, Context
 from ppl_models.zie.exposure import Always
 from ppl_models.zie.likelihoods import Multinomial, SmoothBernoulli
+from ppl_models.zie.logistic import log_sigmoid, logaddexp, softplus
 
 Params = Mapping[str, Array]
 
@@ -60,14 +60,14 @@ def expected(name: str, base: dist.Distribution, logits: Array, value: Any) -> N
     log_p = base.log_prob(value)
     odds = jax.lax.stop_gradient(logits + log_p)
     mu = jnp.where(value == 0, jax.nn.sigmoid(odds), 1.0)
-    entropy = jnp.where(value == 0, jax.nn.softplus(odds) - mu * odds, 0.0)
+    entropy = jnp.where(value == 0, softplus(odds) - mu * odds, 0.0)
     numpyro.factor(name, mu * (log_sigmoid(logits) + log_p) + (1 - mu) * log_sigmoid(-logits) + entropy)
 
 
 def log_marginal(base: dist.Distribution, logits: Array, value: Any) -> Array:
     """Eq. 13, with u = sigmoid(logits) taken out of both of its cases."""
     log_p = base.log_prob(value)
-    return jnp.where(value == 0, jnp.logaddexp(log_p, -logits), log_p) + log_sigmoid(logits)
+    return jnp.where(value == 0, logaddexp(log_p, -logits), log_p) + log_sigmoid(logits)
 
 
 def multinomial_bound(eta: Array, logits: Array | None, n_words: int) -> Array:

@@ -1,5 +1,6 @@
 """What a fit remembers of its training data, so that new data is read in the same way."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any, Self
@@ -9,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from ppl_models.data.corpus import Corpus, known_words, token_covariates, windows
-from ppl_models.data.covariates import Encoding
+from ppl_models.data.covariates import Encoding, Gather
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.tables import require_columns
 from ppl_models.errors import DataError, report, some
@@ -33,18 +34,23 @@ class Schema:
     window: int | None  # None for a matrix
 
     @classmethod
-    def learn(cls, data: Interactions | Corpus, exposure: Any, window: int) -> Self:
+    def learn(cls, data: Interactions | Corpus, exposure: Any, window: int, gather: Gather) -> Self:
+        """From the rows of all hosts, which have the same items."""
+
+        def total(value: Any) -> Any:
+            return np.sum(gather(value), axis=0)
+
         columns = getattr(exposure, "columns", None)
         if isinstance(data, Corpus):
             table = token_covariates(data, [name for name in columns or () if name in data.metadata])
-            items, counts, n_rows = data.vocabulary, data.counts.to_numpy(), np.array(data.n_tokens)
-            mean_size, centre, values = 2.0 * window, None, {1.0: data.n_tokens}
+            items, counts, n_rows = data.vocabulary, total(data.counts.to_numpy()), total(data.n_tokens)
+            mean_size, centre, values = 2.0 * window, None, {1.0: int(n_rows)}
         elif isinstance(data, Interactions):
-            table, items, sizes = data.covariates, data.items, np.diff(data.matrix.indptr)
-            counts = np.bincount(data.matrix.indices, minlength=len(items))
-            n_rows = np.maximum(len(data) - np.bincount(data.mask.indices, minlength=len(items)), 1)
-            values = pd.Series(data.matrix.data).value_counts().to_dict()
-            mean_size = float(sizes.sum() / max(len(data), 1))
+            table, items = data.covariates, data.items
+            counts = total(np.bincount(data.matrix.indices, minlength=len(items)))
+            n_rows = np.maximum(total(len(data) - np.bincount(data.mask.indices, minlength=len(items))), 1)
+            values = dict(sum(map(Counter, gather(pd.Series(data.matrix.data).value_counts().to_dict())), Counter()))
+            mean_size = float(counts.sum() / max(total(len(data)), 1))
             # Rounded because it is compiled in: the folds of one data set should not each compile anew.
             centre = round(2 * float(np.log1p(mean_size))) / 2 if getattr(exposure, "row_size", False) else None
         else:
@@ -57,8 +63,8 @@ class Schema:
         if columns is not None:
             require_columns(table, columns, "the covariates")
             table = table[list(columns)]
-        encoding = Encoding.learn(table, fill_gaps=getattr(exposure, "missing", None) == "indicator")
-        typical = encoding.encode(table).mean(axis=0, dtype=float)
+        encoding = Encoding.learn(table, getattr(exposure, "missing", None) == "indicator", gather)
+        typical = total(encoding.encode(table).sum(axis=0, dtype=float)) / total(len(table))
         is_text = isinstance(data, Corpus)
         return cls(items, counts / n_rows, values, encoding, typical, mean_size, centre, window if is_text else None)
 

@@ -1,6 +1,7 @@
 """Turn a model and its data into a task for the engines, and run it."""
 
 import math
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING, Any
@@ -11,10 +12,11 @@ import numpyro.distributions as dist
 from scipy.special import logit
 
 from ppl_inference import nuts
+from ppl_inference.jobs import alone
 from ppl_inference.legs import Scales, Task
 from ppl_inference.methods import EM, MAP, NUTS, Minibatch
-from ppl_inference.posterior import Sites
 from ppl_inference.resuming import Checkpoint
+from ppl_inference.shards import ONE_SHARD, Shards
 from ppl_inference.svi import Start
 from ppl_inference.training import INTERRUPTED, Result, train
 from ppl_models.data.interactions import check_dense, outliers
@@ -23,6 +25,7 @@ from ppl_models.params import as_arguments, near_priors
 from ppl_models.zie.assembly import VECTORS, assemble, sites
 from ppl_models.zie.batches import Batch, Batcher, Rows
 from ppl_models.zie.exposure import Always, Covariates
+from ppl_models.zie.feed import Feed
 from ppl_models.zie.likelihoods import Multinomial
 from ppl_models.zie.programs import Program, expected, marginal
 from ppl_models.zie.schema import Schema
@@ -31,11 +34,8 @@ if TYPE_CHECKING:
     from ppl_models.zie.fit import ZIEFit
     from ppl_models.zie.model import ZIE
 
-_FEWEST_VALIDATION_ROWS = 10
-_MOST_VALIDATION_BATCHES = 20
 _MOST_NUTS_CELLS = 2_000_000
 _STARTED = (*VECTORS, "intercept", "exposure_intercept", "exposure_weights")
-_PASSAGE = 100  # text is held out in runs of up to this many tokens, as neighbours would give each other away
 
 
 def free_sites(model: "ZIE") -> dict[str, tuple[str, ...]]:
@@ -73,24 +73,19 @@ def n_rivals(program: Program) -> int:
     return program.likelihood.candidates - 1 if isinstance(program.likelihood, Multinomial) else 0
 
 
-def run(
+def optimise(
     model: "ZIE",
     schema: Schema,
     rows: Rows,
-    method: Minibatch | NUTS,
+    method: Minibatch,
     seed: int,
     init: "ZIEFit | None",
     checkpoint: Checkpoint,
+    shards: Shards = ONE_SHARD,
 ) -> Result:
     _report_outliers(rows, schema)
     program = replace(assemble(model, schema), observe=expected if isinstance(method, EM) else marginal)
-    if isinstance(method, NUTS):
-        return _run_nuts(model, schema, rows, program, method, seed, init)
-
-    split_rng, start_rng, batch_rng = np.random.default_rng(seed).spawn(3)
-    training, held_out = _hold_out(rows, method.validation, split_rng)
-    batcher = Batcher.for_training(rows, len(training), method.batch_size, model.zero_samples, n_rivals(program))
-    scales, start = first_scales(model, program, schema), _cold_start(program, schema, start_rng)
+    scales, start = first_scales(model, program, schema), _cold_start(program, schema, np.random.default_rng(seed))
     start = near_priors(start, _firm_priors(model))
     kept: Scales = {}
     if init is not None:  # it has seen the validation rows, so they could not choose its scales fairly
@@ -99,28 +94,26 @@ def run(
         kept = {name: init.prior_scales[groups[name][0]] for name in scales if groups[name][0] in init.prior_scales}
     fixed = as_arguments(priors_at(model, scales | kept))
 
-    held_batches = jax.device_put([batcher.build(hand, batch_rng, 1) for hand in batcher.deal(held_out, batch_rng)])
-
-    def validate(point: Sites) -> float:
-        return float(sum(_compiled(program)(point, batch) for batch in held_batches)) / len(held_out)
-
+    feed = Feed(rows, method, model.zero_samples, n_rivals(program), seed, shards)
     task = Task(
         program,
         priors=lambda scales: fixed | as_arguments(_normals(site_scales(model, scales))),
         start=start,
-        batches=batcher.passes(training, batch_rng),
-        steps_per_pass=math.ceil(len(rows) / batcher.height),
-        validate=validate if len(held_out) else None,
+        batches=feed.training(),
+        steps_per_pass=feed.steps_per_pass,
+        validate=partial(feed.validate, _compiled(program)) if feed.n_held_out else None,
         scales={name: scale for name, scale in scales.items() if name not in kept},
-        all_batches=batcher.passes(np.arange(len(rows)), batch_rng) if len(held_out) and method.refit else None,
+        all_batches=feed.everything() if feed.n_held_out and method.refit else None,
+        shards=shards,
     )
     result = train(task, method, seed, checkpoint)
-    return result._replace(scales=result.scales | kept)
+    return _with_empty_sites(result._replace(scales=result.scales | kept), program)
 
 
-def _run_nuts(
-    model: "ZIE", schema: Schema, rows: Rows, program: Program, method: NUTS, seed: int, init: "ZIEFit | None"
+def sample(
+    model: "ZIE", schema: Schema, rows: Rows, method: NUTS, seed: int, init: "ZIEFit | None", executor: Executor | None
 ) -> Result:
+    program = replace(assemble(model, schema), observe=marginal)
     if len(rows) * len(schema.items) > _MOST_NUTS_CELLS:
         raise DataError(
             f"NUTS reads all {len(rows):,} x {len(schema.items):,} cells for each gradient, and is limited to "
@@ -128,7 +121,7 @@ def _run_nuts(
         )
     draws = method.chains * method.draws, sum(math.prod(shape) for _, shape in program.shapes)
     check_dense(draws, "That is NUTS's draws by their parameters: lower `draws` or `dim`.")
-    mode = run(model, schema, rows, MAP(progress=method.progress), seed, init, Checkpoint())
+    mode = optimise(model, schema, rows, MAP(progress=method.progress), seed, init, Checkpoint())
     if mode.stop_reason == INTERRUPTED:
         raise KeyboardInterrupt
     rng, point = np.random.default_rng(seed), mode.posterior.point
@@ -140,16 +133,16 @@ def _run_nuts(
         )
 
     density = partial(program, priors_at(model, mode.scales), whole_batch(program, rows))
-    posterior = nuts.sample(density, method, [scattered() for _ in range(method.chains)], seed, VECTORS)
+    posterior = nuts.sample(density, method, [scattered() for _ in range(method.chains)], seed, VECTORS, executor)
     reason = f"finished: {method.chains} chains of {method.draws:,} draws"
     if divergences := posterior.stats["diverging"].sum():
         reason += f", of which {divergences:,} diverged; raise `target_accept_prob`"
-    return mode._replace(posterior=posterior, stop_reason=reason)
+    return _with_empty_sites(mode._replace(posterior=posterior, stop_reason=reason), program)
 
 
 @lru_cache(maxsize=8)
 def _compiled(program: Program) -> Any:
-    return jax.jit(program.log_likelihood)
+    return jax.jit(alone(program.log_likelihood))
 
 
 def _firm_priors(model: "ZIE") -> dict[str, Any]:
@@ -162,15 +155,10 @@ def _normals(scales: Scales) -> dict[str, dist.Normal]:
     return {site: dist.Normal(0.0, scale) for site, scale in scales.items()}
 
 
-def _hold_out(rows: Rows, share: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """(training, validation) rows. With too few for a score to mean anything, none is held out."""
-    n, is_text = len(rows), rows.windows is not None
-    size = min(round(n * share), n - 1, _MOST_VALIDATION_BATCHES * (4096 if is_text else 512))
-    if size < _FEWEST_VALIDATION_ROWS:
-        return np.arange(n), np.arange(0)
-    run_length = int(np.clip(size // 20, 1, _PASSAGE)) if is_text else 1
-    order = np.argsort(rng.random(n)[np.arange(n) // run_length], kind="stable")
-    return order[size:], order[:size]
+def _with_empty_sites(result: Result, program: Program) -> Result:
+    """The program does not sample a site of size 0, such as the weights of no covariates."""
+    empty = {site: np.zeros(shape, np.float32) for site, shape in program.shapes if 0 in shape}
+    return result._replace(posterior=replace(result.posterior, point=result.posterior.point | empty))
 
 
 def _cold_start(program: Program, schema: Schema, rng: np.random.Generator) -> Start:

@@ -1,0 +1,35 @@
+"""softplus and its relatives, which are most of the work in a block of zeros.
+
+JAX's own take a general `log1p`, and another `exp` for the gradient. Here value and gradient share one `exp`.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+
+@jax.custom_jvp
+def softplus(x: Any) -> Array:
+    """log(1 + exp(x)), through log(1 + t) = 2 artanh(t / (2 + t)). Seven terms of that series fill a float32."""
+    t = jnp.exp(-jnp.abs(x))
+    s, series = t / (2 + t), jnp.zeros_like(t)
+    for power in range(13, 0, -2):
+        series = series * (s * s) + 2 / power
+    return jnp.maximum(x, 0) + s * series
+
+
+@softplus.defjvp
+def _softplus_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
+    (x,), (dx,) = primals, tangents
+    t = jnp.exp(-jnp.abs(x))
+    return softplus(x), dx * (jnp.where(x >= 0, 1, t) / (1 + t))
+
+
+def log_sigmoid(x: Any) -> Array:
+    return -softplus(-x)
+
+
+def logaddexp(a: Array, b: Array) -> Array:
+    return jnp.where(a > b, a, b) + softplus(jnp.where(a > b, b - a, a - b))
