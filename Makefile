@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo notebooks test test-slow lint pytest
+.PHONY: demo notebooks test test-slow lint pytest bench
 
 demo: $(VENV)/.examples
 	$(BIN)/ppl-models demo
@@ -23,11 +23,15 @@ pytest: $(VENV)/.dev
 test-slow: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
+# With DATA=folder, every benchmark. Without, a quick run on simulated data.
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/run.py $(or $(DATA),--quick)
+
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.13")'
 	$(PYTHON) -m venv $(VENV)
 
 # An empty file records that an extra is installed.
-$(VENV)/.examples $(VENV)/.notebooks $(VENV)/.dev: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.examples $(VENV)/.notebooks $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@

@@ -7,8 +7,9 @@ import pandas as pd
 import ppl_models as ppl
 from common import arguments, four_models, show
 from ranking import Puzzles
+from stand_ins import BIRD_COVARIATES
 
-COVARIATES = ppl.Covariates(["day_of_year", "solar_hour", "n_points", "latitude", "longitude", "elevation_m"])
+COVARIATES = ppl.Covariates(BIRD_COVARIATES)
 
 if __name__ == "__main__":
     args = arguments(__doc__, ("scores", "thinning"))

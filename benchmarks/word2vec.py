@@ -14,11 +14,19 @@ from ppl_models.vectors import Vectors
 class Word2Vec(Predictor):
     """Negative sampling learns log P(word) less the log of its noise distribution, which is added back."""
 
-    def __init__(self, corpus: ppl.Corpus, skip_gram: bool, dim: int = 128, window: int = 5, epochs: int = 5) -> None:
+    def __init__(
+        self,
+        corpus: ppl.Corpus,
+        skip_gram: bool,
+        dim: int = 128,
+        window: int = 5,
+        epochs: int = 5,
+        sample: float = 1e-3,
+    ) -> None:
         longest = gensim.models.word2vec.MAX_WORDS_IN_BATCH  # gensim would drop the rest of a longer document
         pieces = [words[i : i + longest] for words in corpus for i in range(0, len(words), longest)]
         self.model = gensim.models.Word2Vec(
-            pieces, vector_size=dim, window=window, min_count=1, sg=skip_gram, epochs=epochs, workers=2
+            pieces, vector_size=dim, window=window, min_count=1, sg=skip_gram, epochs=epochs, workers=2, sample=sample
         )
         order = [self.model.wv.key_to_index[word] for word in corpus.vocabulary]
         self.vectors, self.outputs = Vectors(corpus.vocabulary, self.model.wv.vectors[order]), self.model.syn1neg[order]

@@ -85,8 +85,8 @@ def near_priors(start: Start, priors: Mapping[str, Prior]) -> Start:
     From further out, early stopping could end the fit before a firm prior had had its say.
     """
     values = dict(start.values)
-    for site, prior in priors.items():
-        if isinstance(prior, dist.Distribution) and type(prior) in FAMILIES.values() and not prior.event_shape:
+    for site, prior in as_arguments(priors).items():
+        if isinstance(prior, dist.Distribution) and not prior.event_shape:
             mean, reach = np.asarray(prior.mean), 2 * np.sqrt(prior.variance)
             _broadcast(site, prior, start.noise[site].shape)
             if np.isfinite(mean + reach).all():

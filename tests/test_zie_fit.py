@@ -98,10 +98,9 @@ def test_the_same_seed_gives_the_same_fit_and_another_does_not_compile(zie, surv
 
 
 def test_chosen_scales_follow_the_data(zie, survey_split):
-    """The first guesses are 0.3 for the vectors, and 0.5 for the effects."""
     train = survey_split[0].select(survey_split[0].rows[:500])
     noise = ppl.Interactions(train.matrix, covariates=np.random.default_rng(0).normal(size=(500, 30)))
-    assert ppl.ZIE(4).fit(noise).prior_scales["exposure_weights"] < 0.3 < zie.prior_scales["context"]
+    assert ppl.ZIE(4).fit(noise).prior_scales["exposure_weights"] < 0.3 < zie.prior_scales["exposure_weights"]
 
 
 def test_items_are_aligned_by_name(zie, survey_split):

@@ -82,7 +82,7 @@ class Encoding:
     fill_gaps: bool
 
     @classmethod
-    def learn(cls, table: pd.DataFrame, fill_gaps: bool, gather: Gather) -> Self:
+    def learn(cls, table: pd.DataFrame, fill_gaps: bool, gather: Gather = lambda value: [value]) -> Self:
         if len(set(gather(tuple(table.columns)))) > 1:
             raise DataError("The hosts have different covariates. Give each the same columns, in the same order.")
         return cls(tuple(Column.learn(values, gather) for _, values in table.items()), fill_gaps)

@@ -38,6 +38,10 @@ class Entries(NamedTuple):
     value: Any
 
 
+class Neighbours(NamedTuple):
+    words: Any  # (slots, rows), with -1 where there is none
+
+
 class Block(NamedTuple):
     items: Any  # (width,) or (groups, width)
     is_zero: Any  # (rows, width) or (groups, rows in a group, width): false for non-zero, masked and padding cells
@@ -47,7 +51,7 @@ class Block(NamedTuple):
 class Batch(NamedTuple):
     cells: Entries  # the non-zero cells
     zeros: tuple[Block, ...]
-    context: Any  # a matrix's cells again, as Entries or (rows, items); or text's (slots, rows) words, padded by -1
+    context: Any  # a matrix's cells again, as Entries or a (rows, items) array; or text's Neighbours
     covariates: Any  # (rows, covariates)
     weight: Any  # how many cells of the data each non-zero one stands for; None is 1
     rivals: Any = None  # (rows, r - 1) other words, for the multinomial
@@ -179,7 +183,7 @@ class Batcher:
 
         context: Any = cells
         if rows.windows is not None:
-            context = _pad(rows.windows.contexts(chosen), self.height, -1).T
+            context = Neighbours(_pad(rows.windows.contexts(chosen), self.height, -1).T)
         elif self.is_dense:
             context = np.zeros((self.height, n_items), np.float32)
             context[found.row, found.item] = found.value

@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ppl_models.zie.batches import Batch, Block, Entries
+from ppl_models.zie.batches import Batch, Block, Entries, Neighbours
 
 POOLING = {"sum": 0.0, "sqrt": 0.5, "mean": 1.0}
 
@@ -52,7 +52,7 @@ class Context:
             return (eta + p["intercept"][item] if "intercept" in p else eta), item, covariates
 
         products = [_grouped(total, block) @ embedding[block.items].mT for block in batch.zeros]
-        if self.is_text:
+        if isinstance(batch.context, Neighbours):  # cell i is row i's word
             dots = jnp.sum(total * embedding[item], axis=-1)
         elif isinstance(batch.context, Entries):
             dots = jnp.sum(total[row] * embedding[item], axis=-1)
@@ -80,8 +80,8 @@ class Context:
 
     def _sum(self, context: Array, batch: Batch) -> tuple[Array, Array]:
         """Each row's weighted sum of context vectors, and how many there are."""
-        if self.is_text:
-            return _window_sum(context, batch.context), jnp.sum(batch.context >= 0, axis=0, dtype=float)
+        if isinstance(batch.context, Neighbours):
+            return _window_sum(context, batch.context.words), jnp.sum(batch.context.words >= 0, axis=0, dtype=float)
         if not isinstance(batch.context, Entries):
             return self._weigh(batch.context) @ context, jnp.sum(batch.context > 0, axis=1, dtype=float)
         (row, item, value), height = batch.context, len(batch.covariates)

@@ -12,6 +12,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
@@ -125,7 +126,13 @@ class Program:
         return multinomial_bound(cells.eta, self.logits(p, cells), len(p["embedding"]))
 
     def log_likelihood(self, p: Params, batch: Batch) -> Array:
+        p = {**p, **jax.device_put(self.empty_sites)}
         return log_density(replace(self, observe=marginal).observe_batch, (p, batch), {}, {})[0]
+
+    @property
+    def empty_sites(self) -> dict[str, Any]:
+        """Those of size 0, such as the weights of no covariates. They are not sampled, so no guide has them."""
+        return {site: np.zeros(shape, np.float32) for site, shape in self.shapes if 0 in shape}
 
 
 @contextmanager

@@ -86,7 +86,7 @@ def optimise(
     _report_outliers(rows, schema)
     program = replace(assemble(model, schema), observe=expected if isinstance(method, EM) else marginal)
     scales, start = first_scales(model, program, schema), _cold_start(program, schema, np.random.default_rng(seed))
-    start = near_priors(start, _firm_priors(model))
+    start = near_priors(start, _normals(site_scales(model, scales)) | _firm_priors(model))
     kept: Scales = {}
     if init is not None:  # it has seen the validation rows, so they could not choose its scales fairly
         start = _warm_start(start, init, schema, model)
@@ -156,9 +156,7 @@ def _normals(scales: Scales) -> dict[str, dist.Normal]:
 
 
 def _with_empty_sites(result: Result, program: Program) -> Result:
-    """The program does not sample a site of size 0, such as the weights of no covariates."""
-    empty = {site: np.zeros(shape, np.float32) for site, shape in program.shapes if 0 in shape}
-    return result._replace(posterior=replace(result.posterior, point=result.posterior.point | empty))
+    return result._replace(posterior=replace(result.posterior, point=result.posterior.point | program.empty_sites))
 
 
 def _cold_start(program: Program, schema: Schema, rng: np.random.Generator) -> Start:

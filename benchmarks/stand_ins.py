@@ -1,0 +1,50 @@
+"""Small simulated files in the layout of the real data folder. Figures measured on them mean nothing."""
+
+import gzip
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import ppl_models as ppl
+
+BIRD_COVARIATES = ["day_of_year", "solar_hour", "n_points", "latitude", "longitude", "elevation_m"]
+
+
+def write(folder: Path) -> None:
+    for name in ("birds", "ml-100k", "sotu", "wordsim"):
+        (folder / name).mkdir()
+    _write_counts(folder)
+    _write_texts(folder)
+
+
+def _write_counts(folder: Path) -> None:
+    data = ppl.simulate_interactions(240, 16, covariates=len(BIRD_COVARIATES)).data
+    cells, names = data.matrix.tocoo(), np.array(["Turdus migratorius", *data.items[1:]])
+    counts = pd.DataFrame({"checklist_id": cells.row, "species": names[cells.col], "count": cells.data})
+    counts.to_csv(folder / "birds" / "counts.csv", index=False)
+    checklists = data.covariates.set_axis(BIRD_COVARIATES, axis=1)
+    checklists.to_csv(folder / "birds" / "checklists.csv", index_label="checklist_id")
+
+    ratings = counts.assign(species=cells.col, count=cells.data.clip(1, 3).astype(int) + 2)
+    users = pd.DataFrame({"age": data.rows % 50, "gender": data.rows % 2, "occupation": "other"})
+    ratings.to_csv(folder / "ml-100k" / "u.data", sep="\t", header=False, index=False)
+    users.to_csv(folder / "ml-100k" / "u.user", sep="|", header=False)
+    pd.Series(data.items).to_csv(folder / "ml-100k" / "u.item", sep="|", header=False)
+
+
+def _write_texts(folder: Path) -> None:
+    renamed = {"bank": "bayesian", "t0w0": "svm"}
+    documents = [[renamed.get(word, word) for word in words] for words in ppl.simulate_corpus(40).corpus]
+    lines = "".join(" ".join(words) + "\n" for words in documents)
+    conllu = "".join(
+        "# newdoc\n" + "".join(f"{i}\t{word}\t_\t{word[:2]}\n" for i, word in enumerate(words, 1))
+        for words in documents
+    )
+    texts = dict.fromkeys(("sotu/train.txt.gz", "nips.txt.gz", "shakespeare.txt.gz"), lines)
+    for name, text in (texts | {"brown.conllu.gz": conllu}).items():
+        (folder / name).write_bytes(gzip.compress(text.encode()))
+    queries = pd.DataFrame([(w[0], w[1], " ".join(w[2:6])) for w in documents], columns=["word", "target", "context"])
+    queries.to_csv(folder / "sotu" / "queries.tsv.gz", sep="\t", index=False)
+    for name in ("men", "wordsim353", "simlex999"):
+        queries.assign(context=queries.index).to_csv(folder / "wordsim" / f"{name}.tsv", sep="\t", index=False)
