@@ -121,7 +121,7 @@ def ratings(folder: Path) -> Iterator[Row]:
 
 def _text(folder: Path, dim: int, window: int, passes: int) -> float:
     corpus = load(folder, "sotu")[0]
-    size = min(8192, corpus.n_tokens // 8)  # the default
+    size = min(16_384, corpus.n_tokens // 8)  # the default at this vocabulary
     method = ppl.MAP(batch_size=size, max_steps=passes * math.ceil(corpus.n_tokens / size), validation=0, patience=99)
     return timed(ppl.ZIE(dim, window=window).fit, corpus, method)[1]
 

@@ -14,6 +14,7 @@ from ppl_inference.lanes import LINE, ONE, ROUGH_ERROR, WIDTH, full, larger, loa
 from ppl_inference.native import inner, jit, prefetch
 
 MAX_RADIUS = 100  # keeps every score within int32
+_RANGE = 100  # bits. Lower weights are raised to this floor, clear of slow subnormal numbers.
 _STEP = 1 << 10  # the kept logarithms count in 64ths of a bit
 _GROUP = 20  # of which this many can be added within int16, as none is beyond 25 bits; see `counts.MIN_PRIOR`
 _ROUGH, _FINE = int(ROUGH_ERROR * ONE), int(0.008 * ONE)  # the errors of `rough_log2` and `_kept`
@@ -118,11 +119,16 @@ def score(envelope: Envelope, counts: Counts, word: int, slots: Slots, size: int
 
 
 @inner
+def floor(top: int, power: float) -> int:
+    return top - int(min(_RANGE * ONE / power, _NEVER // 2))
+
+
+@inner
 def weigh(envelope: Envelope, top: int, power: float) -> float:
     """Turn the scores into weights of at most 1, raised to `power`, and return their sum."""
-    sums, floor = full(0.0), top - int(min(100 * ONE / power, _NEVER // 2))  # clear of slow subnormal numbers
+    sums, lowest = full(0.0), floor(top, power)
     for k in range(0, len(envelope.scores) // WIDTH * WIDTH, WIDTH):
-        weights = rough_exp2(larger(load(envelope.scores, (k,)), floor) - top, power)
+        weights = rough_exp2(larger(load(envelope.scores, (k,)), lowest) - top, power)
         store(envelope.weights, (k,), weights)
         sums = sums + weights
     store(envelope.sums, (0,), sums)

@@ -11,11 +11,12 @@ import numpy as np
 from ppl_inference import envelope as bound
 from ppl_inference.alias import Experts, expert_slot, expert_weight
 from ppl_inference.counts import Counts, Slots, add_token, empty_slots, fetch, log_conditional, read_context
-from ppl_inference.lanes import ONE
+from ppl_inference.lanes import ONE, ROUGH_ERROR
 from ppl_inference.native import inner, jit, prefetch
 
 _UNIT = math.log(2) / ONE  # from scores to natural logarithms
-_AHEAD = 3  # tokens between asking for a count and using it
+_WEIGHT_ERROR = math.log(2) * ROUGH_ERROR
+_AHEAD = 2  # tokens between asking for a count and using it
 
 
 @jit
@@ -55,13 +56,20 @@ def exact_sweep(
                 if mass >= leave:
                     break
                 new = np.uint32(bound.search(envelope, mass))
-                if new < n_topics and new != old:
+                if new >= n_topics or new == old:
+                    continue
+                fetch(counts, tokens, i, radius, new)
+                chance, sure = rng.random(), 1 - slack * _UNIT * power - _WEIGHT_ERROR
+                # Most draws are accepted whatever the bound's error, and need not wait for their counts.
+                if chance > sure or envelope.scores[new] < bound.floor(top, power):
                     log_new = log_conditional(counts, word, slots, size, new, False)
-                    if rng.random() * envelope.weights[new] < math.exp((log_new - top * _UNIT) * power):
-                        z[i], change, moves = new, change + log_new - log_old, moves + 1
-                        bound.move(envelope, counts, word, slots, size, old, -1)
-                        bound.move(envelope, counts, word, slots, size, new, 1)
-                        break
+                    if chance * envelope.weights[new] >= math.exp((log_new - top * _UNIT) * power):
+                        continue
+                bound.move(envelope, counts, word, slots, size, old, -1)
+                change += log_conditional(counts, word, slots, size, new, False) - log_old
+                bound.move(envelope, counts, word, slots, size, new, 1)
+                z[i], moves = new, moves + 1
+                break
     return change, moves
 
 
@@ -96,23 +104,23 @@ def metropolis_sweep(
     for t in range(n):
         i, near, far = start + t, min(t + _AHEAD, n - 1), min(t + 2 * _AHEAD, n - 1)
         fetch(counts, tokens, start + near, radius, z[start + near])
-        for step in range(n_steps):  # what is fetched for the far token gives the addresses for the near one
-            prefetch(z, (max(~proposals[step, far], 0),))
-            topic = _resolve(proposals[step, near], z)
-            fetch(counts, tokens, start + near, radius, topic)
-            if sources[step, near] >= 0:
-                for soon, later in (
-                    (topic, np.uint32(max(proposals[step, far], 0))),
-                    (z[start + near], z[start + far]),
-                ):
-                    prefetch(experts.held, (max(sources[step, far], 0), later // 64 * 2))
-                    prefetch(experts.counts, (expert_slot(experts, sources[step, near], soon),))
-
         while offsets[d] <= i:
             d += 1
         word, old, size = tokens[i], z[i], read_context(counts, tokens, offsets[d - 1], offsets[d], i, slots)
         topic, log_p = old, log_conditional(counts, word, slots, size, old, True)
         for step in range(n_steps):
+            # Requests are spread among the arithmetic: a processor drops those that it has no room for.
+            # What is fetched for the far token gives the addresses for the near one.
+            soon = _resolve(proposals[step, near], z)
+            fetch(counts, tokens, start + near, radius, soon)
+            if sources[step, near] >= 0:
+                prefetch(experts.counts, (expert_slot(experts, sources[step, near], soon),))
+                prefetch(experts.counts, (expert_slot(experts, sources[step, near], z[start + near]),))
+                prefetch(experts.held, (sources[step, far], proposals[step, far] >> 6 << 1))
+                prefetch(experts.held, (sources[step, far], z[start + far] >> 6 << 1))
+            else:
+                prefetch(z, (max(~proposals[step, far], 0),))
+
             expert, new = sources[step, t], _resolve(proposals[step, t], z)
             if new != topic:
                 if expert >= 0:

@@ -30,9 +30,7 @@ class Windows:
 
     def neighbours(self, positions: np.ndarray) -> np.ndarray:
         """(n_positions, 2 * radius) positions of the context, with -1 in the slots beyond the document."""
-        document = self.documents(positions)[:, None]
-        slots = positions[:, None] + np.r_[-self.radius : 0, 1 : self.radius + 1]
-        return np.where((slots >= self.offsets[document]) & (slots < self.offsets[document + 1]), slots, -1)
+        return _neighbours(self.offsets, self.radius, positions)
 
     def contexts(self, positions: np.ndarray | None = None) -> np.ndarray:
         """The words at `neighbours`, again with -1 where there is none."""
@@ -49,6 +47,18 @@ class Windows:
         order, starts = group_by(groups, n_groups)
         parts = _context_counts(self.tokens, self.offsets, self.radius, self.n_words, order, starts)
         return sparse.csr_array(parts, shape=(n_groups, self.n_words))
+
+
+@jit
+def _neighbours(offsets: np.ndarray, radius: int, positions: np.ndarray) -> np.ndarray:
+    slots, d = np.empty((len(positions), 2 * radius), np.int64), 1
+    for row, i in enumerate(positions):
+        if not offsets[d - 1] <= i < offsets[d]:
+            d = int(np.searchsorted(offsets, i, side="right"))
+        for c in range(2 * radius):
+            j = i - radius + c + (c >= radius)
+            slots[row, c] = j if offsets[d - 1] <= j < offsets[d] else -1
+    return slots
 
 
 @jit

@@ -22,7 +22,7 @@ _DENSE = 0.01  # the share of non-zeros above which a dense context is the faste
 
 
 class _Defaults(NamedTuple):
-    most_rows: int  # in a batch
+    most_rows: int  # in a batch. A larger vocabulary doubles it, as every step updates every word.
     wide: int  # items beyond which zeros are sampled
     sampled: int
 
@@ -112,7 +112,8 @@ class Batcher:
         """
         n_rows, n_items = shards.gather(len(rows)).sum(), rows.values.shape[1]
         defaults = _MATRIX if rows.windows is None else _TEXT
-        height = height or int(np.clip(n_rows // 8, 128, defaults.most_rows))
+        most_rows = defaults.most_rows * (2 if rows.windows and n_items > defaults.most_rows else 1)
+        height = height or int(np.clip(n_rows // 8, 128, most_rows))
         longest = shards.gather(max(len(part) for part, _ in parts)).max()
         height = math.ceil(longest / math.ceil(longest / math.ceil(height / len(shards))))
         loads = [np.sort(rows.sizes[part])[:: -math.ceil(n / height)][:height].sum() for part, n in parts]
@@ -153,7 +154,11 @@ class Batcher:
 
     def build(self, chosen: np.ndarray, rng: np.random.Generator, weight: float | None = None) -> Batch:
         rows, n_items = self.rows, self.rows.values.shape[1]
-        found = _entries(rows.values, chosen)
+        if rows.windows is None:
+            found = _entries(rows.values, chosen)
+        else:
+            places = np.arange(len(chosen), dtype=np.int32)
+            found = Entries(places, rows.windows.tokens.take(chosen), np.ones(len(chosen), np.float32))
         hidden = _entries(rows.mask, chosen)
 
         def block(items: np.ndarray, factor: float) -> Block:
