@@ -166,6 +166,20 @@ def reading(folder: Path) -> Iterator[Row]:
     yield "reading NIPS ten times over", seconds, "once", base, remark
 
 
+def _tagged(folder: Path, copies: int) -> tuple[float, float, int]:
+    brown = ppl.read_corpus(folder / "brown.conllu.gz", min_count=10)
+    documents, tags = list(brown) * copies, [str(tag) for tag in range(11)]
+    corpus = ppl.Corpus(documents, tags=((tags[len(word) % 11] for word in words) for words in documents))
+    return timed(ppl.ZIE().fit, corpus, ppl.MAP(max_steps=20))[1], peak(), corpus.n_tokens
+
+
+def tagged(folder: Path) -> Iterator[Row]:
+    """What a token costs in memory, from the corpus to the first steps. The 11 tags are made up."""
+    (base, low, few), (seconds, high, many) = (fresh(_tagged, folder, copies) for copies in (2, 12))
+    remark = f"{(high - low) * 1e9 / (many - few):.0f} bytes for each further token"
+    yield f"starting ZIE on {many:,} tagged tokens", seconds, f"{few:,} tokens", base, remark
+
+
 def _twenty() -> tuple[float, float, str]:
     data, corpus, times, peaks = ppl.simulate_interactions().data, ppl.simulate_corpus(500).corpus, [], []
     for seed in range(3 if QUICK else 20):
@@ -180,7 +194,7 @@ def twenty(folder: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    parts: dict[str, Any] = {f.__name__: f for f in (mmsg, nips, sweeps, ratings, text, rows, reading, twenty)}
+    parts: dict[str, Any] = {f.__name__: f for f in (mmsg, nips, sweeps, ratings, text, rows, reading, tagged, twenty)}
     args = arguments(__doc__, tuple(parts))
     results = [row for part in args.parts for row in parts[part](args.folder)]
     table = pd.DataFrame(results, columns=["work", "seconds", "against", "its seconds", "remark"]).set_index("work")
