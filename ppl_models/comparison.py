@@ -10,10 +10,11 @@ import pandas as pd
 
 from ppl_inference.jobs import run_all
 from ppl_inference.settings import check_count
-from ppl_models.errors import DataError, quietly, report
+from ppl_models.errors import DataError, quietly, report, some
 from ppl_models.labels import as_index
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.scores import ratio, summarise
+from ppl_models.views import Model
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.schema import row_labels
 
@@ -28,7 +29,7 @@ def compare(fits: Mapping[Any, Any], test: Any, *, baseline: bool = True, **opti
         baseline: add a row for predicting from training frequencies alone, named "popularity" or "frequency".
         options: passed on to `score`.
     """
-    return _table(_by_row(fits, test, baseline, options))
+    return _table(_by_row(fits, test, baseline, **options))
 
 
 def cross_validate(
@@ -38,6 +39,7 @@ def cross_validate(
     *,
     method: Any = None,
     seed: int = 0,
+    baseline: bool = True,
     executor: Executor | None = None,
     **options: Any,
 ) -> pd.DataFrame:
@@ -48,11 +50,15 @@ def cross_validate(
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("`models` must be a dict of name -> model, with at least one model.")
+    if wrong := [name for name, model in models.items() if not isinstance(model, Model)]:
+        raise TypeError(f"`models` must hold models such as `ZIE()`, and not classes or fits. See {some(wrong)}.")
+    if isinstance(method, Mapping) and (unknown := [name for name in method if name not in models]):
+        raise ValueError(f"`method` names {some(unknown)}, but the models are {some(list(models))}.")
     check_count("folds", folds, least=2)
     if folds > len(data):
         raise DataError(f"{folds} folds need as many rows or documents, and there are {len(data)}. Lower `folds`.")
     methods = method if isinstance(method, Mapping) else dict.fromkeys(models, method)
-    fold = np.random.default_rng(seed).permutation(len(data)) % folds
+    fold, options = np.random.default_rng(seed).permutation(len(data)) % folds, {**options, "baseline": baseline}
     results = run_all([partial(_fold, models, methods, seed, options, data, fold == k) for k in range(folds)], executor)
     for message in dict.fromkeys(message for _, messages in results for message in messages):
         report(message)
@@ -70,10 +76,13 @@ def _fold(
     with quietly() as messages:
         train, test = (data.select(row_labels(data)[chosen]) for chosen in (~held, held))
         fits = {name: model.fit(train, methods.get(name), seed) for name, model in models.items()}
-        return _by_row(fits, test, True, options), messages
+        try:
+            return _by_row(fits, test, **options), messages
+        except DataError as error:
+            raise DataError(f"In scoring one fold with fits to the others: {error}") from error
 
 
-def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, options: dict[str, Any]) -> dict[Any, pd.DataFrame]:
+def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, **options: Any) -> dict[Any, pd.DataFrame]:
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("`fits` must be a dict of name -> fit, with at least one fit.")
     kinds = [_kind(fit) for fit in fits.values()]
@@ -85,7 +94,10 @@ def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, options: dict[st
     by_row = {name: fit.score(test, **options).by_row for name, fit in fits.items()}
     if baseline:
         with quietly():  # the fits have reported on this data already
-            by_row = next(iter(fits.values()))._baselines(test, **options) | by_row
+            baselines = next(iter(fits.values()))._baselines(test, **options)
+        if taken := [name for name in baselines if name in fits]:
+            raise ValueError(f"{some(taken)} is the baseline's name. Rename that fit, or pass `baseline=False`.")
+        by_row = baselines | by_row
     return by_row
 
 

@@ -11,6 +11,7 @@ from ppl_inference.shards import Devices, Shards
 from ppl_models import storage
 from ppl_models.data.corpus import Corpus, restrict
 from ppl_models.data.interactions import Interactions
+from ppl_models.errors import DataError, some
 from ppl_models.labels import as_index
 
 D = TypeVar("D")
@@ -45,6 +46,8 @@ def with_every_item(data: D, shards: Shards) -> D:
         return data
     own = data.vocabulary if isinstance(data, Corpus) else data.items
     items = pd.Index(as_index(dict.fromkeys(x for labels in gather(shards, own) for x in labels)), name=own.name)
+    if len(twice := items[items.map(str).duplicated(keep=False)]):
+        raise DataError(f"The hosts hold {some(twice)} both as numbers and as text. Make every host's labels text.")
     if isinstance(data, Corpus):
         return restrict(data, items)
     spread = sparse.eye_array(len(items), format="csr")[items.get_indexer(own)]

@@ -102,6 +102,8 @@ def predictive_check(check: PredictiveCheck, statistic: str = "zero_share", *, a
 
 def senses(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """The table from `fit.senses(word)`: each sense's share, beside its words."""
+    if isinstance(table, SenseComparison):
+        raise TypeError("This compares groups, so plot it with `sense_shares`, or pass its `.senses`.")
     ax, rows = _axes(ax, height=1 + 0.45 * len(table)), np.arange(len(table))
     ax.barh(rows, table["share"], height=0.6, color=[_style(i)["color"] for i in range(len(table))])
     ax.set_yticks(rows, [_text(", ".join(map(str, words[:4]))) for words in table["words"]])
@@ -121,6 +123,8 @@ def comparison(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
 
 def sense_shares(result: SenseComparison, *, ax: "Axes | None" = None) -> "Axes":
     """`fit.senses(word, by=...)`: each sense's share by period or group, with its interval."""
+    if not isinstance(result, SenseComparison):
+        raise TypeError("`sense_shares` takes `fit.senses(word, by=...)`. Without `by`, plot it with `senses`.")
     ax, groups = _axes(ax), result.shares.index.unique(0)
     ordered = pd.api.types.is_numeric_dtype(groups)
     x = groups.to_numpy() if ordered else np.arange(len(groups))

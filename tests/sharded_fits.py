@@ -27,6 +27,8 @@ if host:
     own, documents = data.select(data.rows[300 * number :][:300]), corpus.select(corpus.ids[number::2])
     with pytest.raises(ValueError, match="hosts differ in `seed`"):
         ppl.ZIE(3).fit(own, seed=number, devices=devices)
+    with pytest.raises(ppl.DataError, match="as numbers and as text"):
+        ppl.ZIE(3).fit(ppl.Interactions(np.eye(2), items=[[1, 2], ["1", "a"]][number]), devices=devices)
     narrow = own.select(items=own.items[number : 6 + 6 * number])
     assert list(ppl.ZIE(2, exposure=ppl.Always()).fit(narrow, ppl.MAP(max_steps=1), devices=devices).items) == list(
         data.items

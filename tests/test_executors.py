@@ -115,3 +115,15 @@ def test_nuts_chains_on_dask(client):
     ours, theirs = (fit._posterior.draws for fit in (run(executor=client.get_executor()), run()))
     np.testing.assert_equal(ours, theirs)
     assert not np.array_equal(*ours["intercept"])
+
+
+def test_folds_refuse_what_they_would_ignore(text):
+    counts = ppl.SkipGramTopicModel(word_prior=0.1)
+    run = partial(ppl.cross_validate, data=text.corpus, folds=2)
+    assert list(run({"frequency": counts}, baseline=False).index) == ["frequency"]
+    with pytest.raises(ValueError, match="baseline's name"):
+        run({"frequency": counts})
+    with pytest.raises(ValueError, match="`method` names 'T'"):
+        run({"t": TOPICS}, method={"T": CHAINS})
+    with pytest.raises(TypeError, match="not classes"):
+        run({"t": ppl.MMSGTopicModel})

@@ -149,3 +149,8 @@ def test_work_that_cannot_fit_is_refused_at_once(text):
     ]:
         with pytest.raises(ValueError, match=f"GB.*{setting}"):
             model.fit(data, method)
+
+
+def test_a_count_beyond_float32_is_an_error_before_the_first_sweep():
+    with pytest.raises(OverflowError, match="stop words"):
+        ppl.MMSGTopicModel(1, 100, 0.1, 0.1, 1).fit(ppl.Corpus([["a"] * 90_000, ["b", "c"]]), ppl.Gibbs(1, 1, 1))

@@ -208,3 +208,16 @@ def test_lines_are_streamed_across_chunks(tmp_path, monkeypatch, encoding):
     monkeypatch.setattr(files, "read_text", None)
     corpus = ppl.read_corpus(path, 1, encoding="utf-16" if encoding == "utf-16" else None)
     assert list(corpus) == [["crème", "brûlée"], ["à", "la"], ["carte"]]
+
+
+def test_damaged_utf8_is_not_taken_for_another_encoding(tmp_path):
+    (path := tmp_path / "cut.txt").write_bytes("crème brûlée\nà la crêpe\ncaf".encode() + b"\xc3")
+    with pytest.raises(ppl.DataError, match="damaged on line 3"):
+        ppl.read_corpus(path, 1)
+    with pytest.raises(ppl.DataError, match="no encoding 'utf9'"):
+        ppl.read_corpus(path, 1, encoding="utf9")
+
+
+def test_lines_take_metadata(tmp_path):
+    (path := tmp_path / "lines.txt").write_text("a b\n\nc d\n")
+    assert ppl.read_corpus(path, 1, metadata={"year": [1, 2]}).metadata["year"].to_dict() == {0: 1, 1: 2}

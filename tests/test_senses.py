@@ -59,3 +59,10 @@ def test_periods_and_units(text):
         fit.senses("bank", by="year", period=5, unit="author")
     with pytest.raises(ppl.DataError, match="No column 'party'"):
         fit.senses("bank", by="party")
+
+
+def test_groups_and_units_may_be_lists_and_a_few_tokens_give_a_wide_interval(topic_fit):
+    n = len(topic_fit.corpus)
+    shares = topic_fit.senses("t2w0", by=["few"] * 12 + ["many"] * (n - 12), unit=np.arange(n) // 2, n=1).shares
+    tokens = shares.loc["few", 0]["tokens"]
+    assert shares.loc["few", 0]["lower"] == pytest.approx(stats.beta.ppf(0.05, tokens + 0.5, 0.5))

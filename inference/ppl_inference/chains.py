@@ -49,6 +49,10 @@ class Target:
     def proposer(self) -> Proposer:
         return Proposer(self.text, self.alpha)
 
+    @cached_property
+    def may_overflow(self) -> bool:
+        return bool(np.bincount(self.text.tokens).max() * 2 * self.text.radius >= MAX_COUNT)
+
     def resolve(self, sampler: str) -> str:
         if sampler == "auto":
             return "exact" if len(self.alpha) <= _MOST_EXACT_TOPICS else "alias"
@@ -71,6 +75,7 @@ class Chain:
         self._envelope: Envelope | None = None
         self.counts, text = empty_counts(target.alpha, target.beta), target.text
         self.log_joint = add_text(self.counts, text.tokens.view(np.uint32), text.offsets, text.radius, self.assignments)
+        self._check_counts()
 
     def experts(self) -> Experts:
         return build_experts(self.counts)
@@ -94,7 +99,13 @@ class Chain:
                 )
                 tally += metropolis_sweep(*shared, experts, start, *plan)
             change, moves, accepted = tally / (1, 1, proposals * len(z))
-        if self.counts.totals.max() >= MAX_COUNT and self.counts.contexts.max() >= MAX_COUNT:
-            raise OverflowError(f"A word is in one topic {MAX_COUNT:,} times. Drop stop words, or add topics.")
+        self._check_counts()
         self.log_joint += change
         return SweepInfo(self.log_joint, accepted, moves / len(z), int(np.count_nonzero(np.bincount(z))))
+
+    def _check_counts(self) -> None:
+        """float32 stops counting at MAX_COUNT. A count that did so and fell back no longer adds up to its total."""
+        if self.target.may_overflow:
+            n, m, totals = self.counts[:3]
+            if max(n.max(), m.max()) >= MAX_COUNT or (m.sum(axis=0, dtype=float)[: len(totals)] != totals).any():
+                raise OverflowError(f"A word is in one topic {MAX_COUNT:,} times. Drop stop words, or add topics.")

@@ -106,6 +106,12 @@ class NUTS(Sampler):
     target_accept_prob: float = field(default=0.8, kw_only=True)
     max_tree_depth: int = field(default=8, kw_only=True)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        check_count("max_tree_depth", self.max_tree_depth)
+        if not 0 < self.target_accept_prob < 1:
+            raise ValueError(f"`target_accept_prob` must lie between 0 and 1, not {self.target_accept_prob!r}.")
+
 
 @dataclass(frozen=True, repr=False)
 class Gibbs(Sampler):

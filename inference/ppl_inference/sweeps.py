@@ -53,7 +53,7 @@ def exact_sweep(
 
             while True:
                 mass = rng.random() * (stay + leave)
-                if mass >= leave:
+                if not mass < leave:  # true of NaN too, which counts that have overflowed can give
                     break
                 new = np.uint32(bound.search(envelope, mass))
                 if new >= n_topics or new == old:

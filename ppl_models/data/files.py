@@ -62,11 +62,12 @@ def _check_size(size: int, path: PathLike) -> None:
 
 def decode(raw: bytes, path: PathLike, encoding: str | None) -> str:
     """Text with "\\n" line ends. An encoding that has to be guessed is reported."""
+    _check_encoding(encoding)
     try:
         text = raw.decode(encoding or _encoding(raw, path))
     except UnicodeDecodeError as error:
-        line = raw.count(b"\n", 0, error.start) + 1
-        raise DataError(f"{path}, line {line}, is not valid {error.encoding}. Pass the right `encoding=`.") from error
+        line, advice = raw.count(b"\n", 0, error.start) + 1, "Mend it, or pass the right `encoding=`."
+        raise DataError(f"{path}, line {line}, is not valid {error.encoding}. {advice}") from error
     return text.lstrip("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
 
@@ -84,6 +85,7 @@ def read_lines(path: PathLike, encoding: str | None = None) -> Iterator[str]:
 
 
 def _decodes(path: PathLike, encoding: str | None) -> bool:
+    _check_encoding(encoding)
     decoder = codecs.getincrementaldecoder(encoding or "utf-8")()
     with _opened(path) as stream, suppress(UnicodeError):
         for chunk in _chunks(stream, path):
@@ -94,13 +96,23 @@ def _decodes(path: PathLike, encoding: str | None) -> bool:
     return False
 
 
+def _check_encoding(encoding: str | None) -> None:
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except LookupError:
+        raise DataError(f"There is no encoding {encoding!r}. Common ones are 'utf-8' and 'cp1252'.") from None
+
+
 def _encoding(raw: bytes, path: PathLike) -> str:
     if b"\0" not in raw:
         try:
             raw.decode("utf-8")
             return "utf-8"
-        except UnicodeDecodeError:
-            pass
+        except UnicodeDecodeError as error:
+            text = raw.decode("utf-8", errors="replace")
+            if len(text) - len(text.encode("ascii", errors="ignore")) > 4 * text.count("\ufffd"):
+                line = raw.count(b"\n", 0, error.start) + 1
+                raise DataError(f"{path} is UTF-8, but damaged on line {line}. Mend that line.") from error
     matches = charset_normalizer.from_bytes(raw)
     if (best := matches.best()) is None:
         raise DataError(f"{path} does not look like text. If it is, pass its `encoding=`.")

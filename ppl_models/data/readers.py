@@ -98,6 +98,7 @@ def read_corpus(
     *,
     text: str = "text",
     id: str | None = None,
+    metadata: Any = None,
     stop_words: Iterable[str] | None = None,
     tokenizer: Callable[[str], Iterable[str]] | None = None,
     sep: str | None = None,
@@ -110,17 +111,21 @@ def read_corpus(
     - .csv, .tsv, .xlsx, .parquet, .jsonl: the column `text` holds the documents, and the column `id`, if it is
       given, their ids. The other columns are the metadata.
     - .conllu: the treebank's own words, in lower case and without punctuation, with their parts of speech.
-    - Anything else: each line that is not blank is a document.
+    - Anything else: each line that is not blank is a document. Those lines are numbered from 0.
+
+    `metadata` is as for `Corpus`, and is for the layouts that have none of their own.
     """
-    kind, metadata = suffix(path), None
+    kind = suffix(path)
     texts: Any
     if Path(path).is_dir():
         texts = _read_folder(Path(path), encoding)
     elif kind == ".conllu":
         if tokenizer is not None:
             raise ValueError("A CoNLL-U file is tokenised already. Leave `tokenizer` out.")
-        return _read_conllu(path, min_count, stop_words or (), encoding)
+        return _read_conllu(path, metadata, min_count, stop_words or (), encoding)
     elif kind in (*_TABLES, ".jsonl", ".ndjson"):
+        if metadata is not None:
+            raise ValueError(f"The other columns of {path} are its metadata. Leave `metadata` out.")
         columns = [text] if id is None else [text, id]
         if kind in _TABLES:
             table = read_table(path, columns, sep=sep, encoding=encoding)
@@ -165,7 +170,9 @@ def _read_json_lines(path: PathLike, columns: list[str], encoding: str | None) -
     return pd.DataFrame(list(records.values()), list(records), None if records else columns)
 
 
-def _read_conllu(path: PathLike, min_count: int, stop_words: Iterable[str], encoding: str | None) -> Corpus:
+def _read_conllu(
+    path: PathLike, metadata: Any, min_count: int, stop_words: Iterable[str], encoding: str | None
+) -> Corpus:
     """Documents begin at "# newdoc". In a file that has none, each sentence is one."""
     content = read_text(path, encoding)
     by_sentence = "# newdoc" not in content
@@ -192,4 +199,4 @@ def _read_conllu(path: PathLike, min_count: int, stop_words: Iterable[str], enco
                     punctuation.add(word)
     if not words:
         raise DataError(f"{path} holds no word.")
-    return Corpus(words, min_count=min_count, tags=tags, stop_words=punctuation | set(map(spelling, stop_words)))
+    return Corpus(words, metadata, min_count, tags=tags, stop_words=punctuation | set(map(spelling, stop_words)))

@@ -151,7 +151,11 @@ def _warm_up(log_joint: np.ndarray) -> Finding:
     late = steps[:, steps.shape[1] // 2 :]
     noise = np.maximum(1.5 * np.median(np.abs(late - np.median(late, axis=1, keepdims=True)), axis=1), 1)
     if np.median(rise / noise) > 3:
-        return Finding(False, f"The log joint rose by {np.median(rise):,.0f} during the draws. Raise `warmup`.")
+        return Finding(
+            False,
+            f"The log joint rose by {np.median(rise):,.0f} during the draws. Raise `warmup`, to hundreds on real text, "
+            "before reading them as a posterior. Predictions need far less, and the default is meant for those.",
+        )
     return Finding(True, "The log joint has no upward trend over the draws.")
 
 

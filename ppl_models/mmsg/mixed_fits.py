@@ -109,7 +109,7 @@ class _MixedFit(CorpusFit):
         *,
         n: int = 5,
         period: int | None = None,
-        unit: Hashable | None = None,
+        unit: Any = None,
         chain: int = 0,
         seed: int = 0,
     ) -> pd.DataFrame | senses.SenseComparison:
@@ -118,9 +118,9 @@ class _MixedFit(CorpusFit):
         Without `by`, a table of each sense's share, tokens, words, example passages and topics.
 
         Args:
-            by: a metadata column, or a Series by document id. Returns a `SenseComparison` of its groups.
-            period: bin a numeric `by`, or the years of a date, into periods of this length.
-            unit: a metadata column, such as the author, whose documents are resampled and shuffled together.
+            by: a metadata column, a Series by document id, or a list in order. Returns a `SenseComparison`.
+            period: bin a numeric `by`, or the years of a date, into periods that begin at multiples of this.
+            unit: given like `by`. Something, such as the author, whose documents are resampled and shuffled together.
             seed: for the resampling and the shuffles.
         """
         fit, chain = self._topics, self._chain(chain)

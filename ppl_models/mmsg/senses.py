@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import betaincinv
 
 from ppl_inference.settings import check_count, check_positive
 from ppl_inference.windows import Windows
@@ -49,6 +50,7 @@ class SenseComparison:
 
     def __repr__(self) -> str:
         wide = self.shares["share"].unstack().round(2)
+        wide["tokens"] = self.shares["tokens"].groupby(level=0, observed=True).sum()
         return f"{self.senses[['share', 'words']]}\n\n{wide}\n\nLabel-shuffle p-value: {self.p_value:.3g}"
 
 
@@ -65,12 +67,13 @@ def find(corpus: Corpus, text: Windows, word: int, assignments: np.ndarray, coun
     senses, documents = sense_of_topic[topic_of_token], text.documents(positions)
 
     contexts = Queries.from_slots(text.tokens[positions], text.contexts(positions), text.n_words).contexts
-    rows = []
+    rows, around = [], contexts.sum(axis=0, dtype=float)
     for sense in range(senses.max() + 1):
         tokens, members = np.flatnonzero(senses == sense), np.flatnonzero(sense_of_topic == sense)
         near = contexts[tokens].sum(axis=0, dtype=float)
-        near[word] = 0
-        words = rank_words(near / max(near.sum(), 1), frequencies, 8, "distinctiveness")
+        others = around - near  # a word that every sense has nearby does not tell them apart
+        near[word], usual = 0, frequencies + others * frequencies.sum() / max(others.sum(), 1)
+        words = rank_words(near / max(near.sum(), 1), usual, 8, "distinctiveness")
         typical = (contexts[tokens] > 0) @ np.log1p(near / frequencies.to_numpy() * np.sqrt(near))
         ranked = tokens[largest(typical, len(tokens))]
         examples = ranked[np.sort(np.unique(documents[ranked], return_index=True)[1])[:3]]  # one to a document
@@ -115,12 +118,10 @@ def group_topics(profiles: np.ndarray, sizes: np.ndarray, n: int) -> np.ndarray:
 
 
 def compare(
-    found: Senses, corpus: Corpus, by: Any, period: int | None, unit: Hashable | None, rng: np.random.Generator
+    found: Senses, corpus: Corpus, by: Any, period: int | None, unit: Any, rng: np.random.Generator
 ) -> SenseComparison:
     labels, n_senses = _group_labels(corpus, by, period), len(found.table)
-    if unit is not None:
-        require_columns(corpus.metadata, [unit], "the metadata")
-    units = pd.Series(corpus.ids, corpus.ids) if unit is None else corpus.metadata[unit]
+    units = pd.Series(corpus.ids, corpus.ids) if unit is None else _by_document(corpus, unit, "unit")
     tokens = pd.DataFrame({"group": labels.iloc[found.documents], "unit": units.iloc[found.documents]})
     gaps = tokens.isna().any(axis=1).to_numpy()
     if gaps.any():
@@ -166,19 +167,28 @@ def _shares(counts: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
     n = len(counts)
     resampled = _in_blocks(lambda size: rng.multinomial(n, np.full(n, 1 / n), size) @ counts)
     bounds = central_interval(resampled / resampled.sum(axis=1, keepdims=True), _PROB)
-    lower, upper = bounds if n > 1 else (np.nan, np.nan)  # one unit says nothing of the spread
     totals = counts.sum(axis=0)
+    # A few units can agree by chance, so the interval is at least Jeffreys's for independent tokens.
+    least = betaincinv(totals + 0.5, totals.sum() - totals + 0.5, [[(1 - _PROB) / 2], [(1 + _PROB) / 2]])
+    lower, upper = np.minimum(bounds[0], least[0]), np.maximum(bounds[1], least[1])
+    if n == 1:  # one unit says nothing of the spread
+        lower = upper = np.nan
     return pd.DataFrame(
         {"share": totals / totals.sum(), "lower": lower, "upper": upper, "tokens": totals.astype(int), "units": n}
     )
 
 
+def _by_document(corpus: Corpus, given: Any, argument: str) -> pd.Series:
+    if isinstance(given, pd.DataFrame | dict):
+        raise TypeError(f"`{argument}` must be a metadata column's name, a Series by id, or a list in order.")
+    if not isinstance(given, Hashable):
+        return join_table(given, corpus.ids, argument).iloc[:, 0].rename(getattr(given, "name", None) or "group")
+    require_columns(corpus.metadata, [given], "the metadata")
+    return corpus.metadata[given]
+
+
 def _group_labels(corpus: Corpus, by: Any, period: int | None) -> pd.Series:
-    if isinstance(by, pd.Series):
-        labels = join_table(by, corpus.ids, "by").iloc[:, 0].rename(by.name or "group")
-    else:
-        require_columns(corpus.metadata, [by], "the metadata")
-        labels = corpus.metadata[by]
+    labels = _by_document(corpus, by, "by")
     if period is None:
         return labels
     check_positive("period", period)
