@@ -140,7 +140,7 @@ def _baskets(n_rows: int) -> tuple[float, str]:
     rng, weights = np.random.default_rng(0), 1 / np.arange(10, 8010)
     ranks, shifts = rng.choice(8000, (n_rows, 8), p=weights / weights.sum()), 80 * rng.integers(100, size=(n_rows, 1))
     cells = np.ones(8 * n_rows), (np.arange(8 * n_rows) // 8, ((ranks + shifts) % 8000).ravel())
-    fit, seconds = timed(ppl.ZIE().fit, ppl.Interactions(sparse.coo_array(cells, (n_rows, 8000))))
+    fit, seconds = timed(ppl.ZIE().fit, ppl.Interactions(sparse.csr_array(cells, (n_rows, 8000))))
     return seconds, f"{peak():.1f} GB; {fit.history['step'].iloc[-1]:,} steps"
 
 

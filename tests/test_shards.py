@@ -30,7 +30,7 @@ def folder(tmp_path_factory):
 def two_hosts(folder):
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, LOOPBACK], capture_output=True).returncode:
         pytest.skip("needs `unshare` and `ip`, and leave to make a network namespace")
-    command = shlex.join(["timeout", "-s", "KILL", "900", *SCRIPT, os.fspath(folder), "127.0.0.1:4711"])
+    command = shlex.join(["timeout", "-s", "KILL", "600", *SCRIPT, os.fspath(folder), "127.0.0.1:4711"])
     first, second = (f"PYTHONHASHSEED={1 + i} {command} {i}" for i in (0, 1))  # real hosts hash in their own ways
     subprocess.run([*ISOLATED, f"{LOOPBACK} && {{ {first} & {second} && wait $!; }}"], check=True)
 

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +17,7 @@ from scipy.special import expit, logsumexp
 
 import ppl_models as ppl
 from own_parts import Geometric, SharedEffort
+from ppl_inference.svi import _OrderedELBO
 from ppl_models.zie import programs
 from ppl_models.zie.assembly import assemble
 from ppl_models.zie.batches import Batcher
@@ -186,3 +188,13 @@ def test_a_windows_sum_has_the_gradient_of_a_plain_one():
         lambda v: jnp.sin(jax.nn.one_hot(words, 5).sum(axis=0) @ v).sum(),
         vectors,
     )
+
+
+def test_the_engines_elbo_is_numpyros():
+    program, args = ppl.ZIE(2, exposure=ppl.Always()).program(ppl.Interactions(X))
+    guide = numpyro.infer.autoguide.AutoNormal(program)
+    numpyro.handlers.seed(guide, 0)()
+    losses = (
+        partial(elbo.loss, jax.random.key(1), {}, program, lambda _: guide()) for elbo in (_OrderedELBO(), Trace_ELBO())
+    )
+    np.testing.assert_allclose(*(jax.jit(loss)(*args) for loss in losses), rtol=1e-5)

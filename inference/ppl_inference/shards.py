@@ -1,7 +1,7 @@
 """Data parallelism: each device takes its own part of every batch, and all take the mean of their gradients.
 
-That mean is a single collective operation on one flat vector. Hosts therefore cannot disagree on the order of
-their collectives, however NumPyro happens to order the sites.
+That mean is a single collective operation on one flat vector. Every host must trace the very same program, as XLA
+pairs collectives by their places in it.
 """
 
 from collections.abc import Callable, Sequence

@@ -14,11 +14,12 @@ import jax.numpy as jnp
 import numpyro
 import optax
 from jax.tree_util import Partial
+from numpyro import handlers
 from numpyro.distributions import biject_to, constraints
-from numpyro.handlers import mask
 from numpyro.infer import Trace_ELBO, init_to_feasible
 from numpyro.infer.autoguide import AutoDelta, AutoNormal
 from numpyro.infer.svi import SVIState
+from numpyro.infer.util import log_density
 
 from ppl_inference.jobs import alone
 from ppl_inference.methods import SVI, Minibatch
@@ -60,6 +61,16 @@ def init_to_start(site: dict[str, Any] | None = None, *, start: Start) -> Any:
     return jnp.where(jnp.all(support(start.values[name])), start.values[name], fallback)
 
 
+class _OrderedELBO(Trace_ELBO):
+    """`Trace_ELBO` adds its sites in a set's order, which varies by process. Hosts whose programs differ can hang."""
+
+    def loss(self, rng_key: Any, param_map: Any, model: Any, guide: Any, *args: Any, **kwargs: Any) -> Any:
+        model_key, guide_key = jax.random.split(rng_key)
+        log_q, trace = log_density(handlers.seed(guide, guide_key), args, kwargs, param_map)
+        log_p, _ = log_density(handlers.replay(handlers.seed(model, model_key), trace), args, kwargs, param_map)
+        return log_q - log_p
+
+
 class Engine:
     """A program with a guide and an optimiser, compiled once."""
 
@@ -84,8 +95,8 @@ class Engine:
         model = partial(self.program, priors)
         guide = self.guide(model, init_loc_fn=strategy)
         optimizer = optax.chain(optax.stateless(lambda g, _: self.shards.mean(g)), self.optimizer, optax.scale(rate))
-        proposal = mask(guide, False) if self.guide is AutoDelta else guide  # a point mass's density is a wasted pass
-        svi = numpyro.infer.SVI(model, lambda batch=None: proposal(), optimizer, Trace_ELBO())
+        proposal = handlers.mask(guide, False) if self.guide is AutoDelta else guide  # a point's density is wasted work
+        svi = numpyro.infer.SVI(model, lambda batch=None: proposal(), optimizer, _OrderedELBO())
         return svi, guide, svi.init(jax.random.PRNGKey(seed))  # a raw key, which a checkpoint can hold
 
     def _init(self, seed: int, priors: Any, start: Start) -> tuple[SVIState, Sites]:
