@@ -6,7 +6,8 @@ from tqdm import tqdm
 
 
 def _in_notebook() -> bool:
-    return "ipykernel" in sys.modules
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 def wanted(show: bool | None) -> bool:
