@@ -76,10 +76,8 @@ def build_experts(counts: Counts) -> Experts:
     dense_weights = counts.alpha / (counts.totals + counts.beta_sum)
     dense_mass, size = dense_weights.sum(), np.count_nonzero(counts.contexts) + n_topics
     topics, values = np.zeros(size, np.uint16), np.zeros(size, np.float32)
-    tables, held = (
-        Alias(np.empty(size, np.float32), np.empty(size, np.int32)),
-        np.empty((n_words, width // 64 * 2), np.int64),
-    )
+    tables = Alias(np.empty(size, np.float32), np.empty(size, np.int32))
+    held = np.empty((n_words, width // 64 * 2), np.int64)
     starts, share = np.zeros(n_words + 2, np.int64), np.zeros(n_words)
     for w in range(n_words):
         start = stop = starts[w]

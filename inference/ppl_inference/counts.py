@@ -31,7 +31,6 @@ class Counts(NamedTuple):
     totals: np.ndarray  # (n_topics,) float64 sum_w m[w, k]
     alpha: np.ndarray  # (n_topics,)
     beta: np.ndarray  # (n_words,)
-    alpha_sum: float
     beta_sum: float
 
 
@@ -46,7 +45,7 @@ class Slots(NamedTuple):
 
 def empty_counts(alpha: np.ndarray, beta: np.ndarray) -> Counts:
     inputs, contexts = padded_zeros((2, len(beta), len(alpha)), np.float32)
-    return Counts(inputs, contexts, np.zeros(len(alpha)), alpha, beta, float(alpha.sum()), float(beta.sum()))
+    return Counts(inputs, contexts, np.zeros(len(alpha)), alpha, beta, float(beta.sum()))
 
 
 @jit
@@ -109,7 +108,7 @@ def log_conditional(counts: Counts, word: int, slots: Slots, size: int, topic: i
 @jit
 def add_text(counts: Counts, tokens: np.ndarray, offsets: np.ndarray, radius: int, z: np.ndarray) -> float:
     """Fill empty `counts` token by token. By the chain rule, returns log p(z, contexts | input words)."""
-    slots, seen = empty_slots(counts, radius), np.full(len(counts.beta), counts.alpha_sum)
+    slots, seen = empty_slots(counts, radius), np.full(len(counts.beta), counts.alpha.sum())
     log_joint = 0.0
     for d in range(len(offsets) - 1):
         for i in range(offsets[d], offsets[d + 1]):

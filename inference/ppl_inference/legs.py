@@ -22,7 +22,7 @@ from tqdm import tqdm
 from ppl_inference.methods import Minibatch
 from ppl_inference.posterior import Sites
 from ppl_inference.resuming import Checkpoint
-from ppl_inference.shards import ONE_SHARD, Shards
+from ppl_inference.shards import ONE_SHARD, Shards, stack
 from ppl_inference.svi import Info, Program, Start, engine_for
 
 Scales = dict[str, float]
@@ -156,7 +156,7 @@ class Walker:
 def _stack(batches: Iterator[Any], size: int, length: int) -> Any:
     """The next `size` batches, padded to the one length that was compiled."""
     taken = list(islice(batches, size))
-    return jax.tree.map(lambda *parts: np.stack(parts), *taken, *taken[-1:] * (length - size))
+    return stack(taken + taken[-1:] * (length - size))
 
 
 def _is_healthy(info: Info) -> bool:

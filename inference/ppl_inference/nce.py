@@ -75,10 +75,8 @@ def pair_batches(
 ) -> tuple[Iterator[PairBatch], int]:
     """Endless (input, word) pairs drawn by their counts, and the number of batches in a pass."""
     table = table.sorted_indices()  # or SciPy's `sum` may sort it in place, after the counts have been read
-    groups, cumulative = (
-        math.ceil((size or _PAIR_BATCH) / _GROUP / multiple) * multiple,
-        np.cumsum(table.data, dtype=float),
-    )
+    cumulative = np.cumsum(table.data, dtype=float)
+    groups = math.ceil((size or _PAIR_BATCH) / _GROUP / multiple) * multiple
     size = groups * _GROUP
     inputs = np.repeat(np.arange(table.shape[0], dtype=np.int32), np.diff(table.indptr))
     q = (table.sum(axis=0, dtype=float) + 1) ** 0.75

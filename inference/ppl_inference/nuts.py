@@ -15,6 +15,7 @@ from ppl_inference.jobs import alone, as_finished
 from ppl_inference.methods import NUTS
 from ppl_inference.posterior import Posterior, Sites, align
 from ppl_inference.progress import progress_bar
+from ppl_inference.shards import stack
 from ppl_inference.svi import Start, init_to_start
 
 Model = Callable[[], None]
@@ -32,7 +33,7 @@ def sample(
         for i, chain in as_finished(jobs, executor):
             chains[i] = chain
             bar.update(length if executor else 0)
-    draws, stats = _stack([chains[i] for i in jobs])
+    draws, stats = stack([chains[i] for i in jobs])
     aligned = draws | align({site: draws[site] for site in rotating})
     point = {site: value.mean(axis=(0, 1)) for site, value in aligned.items()}
     return Posterior(point, (method.chains, method.draws), draws, stats=stats)
@@ -62,7 +63,7 @@ class _Sampler:
                 kept.append(jax.device_get(draw))
             if bar is not None:
                 bar.update()
-        return _stack(kept)
+        return stack(kept)
 
     def _position(self, start: Start) -> Sites:
         return initialize_model(jax.random.key(0), self.model, init_strategy=init_to_start(start=start)).param_info.z
@@ -77,7 +78,3 @@ class _Sampler:
             "n_steps": state.num_steps,
         }
         return state, (constrain_fn(self.model, (), {}, state.z), stats)
-
-
-def _stack(trees: list[Any]) -> Any:
-    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)

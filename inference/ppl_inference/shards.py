@@ -19,6 +19,11 @@ Devices = Sequence[Any] | None
 _AXIS = "shard"
 
 
+def stack(trees: Sequence[Any]) -> Any:
+    """Trees of one structure as a single one, with a new first axis on every leaf."""
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
 @dataclass(frozen=True)
 class Shards:
     """One shard for each device. Without any, there is one shard, on JAX's default device."""
@@ -58,7 +63,7 @@ class Shards:
 
     def join(self, batches: Sequence[Any]) -> Any:
         """A batch for each of this host's shards, as one."""
-        return jax.tree.map(lambda *parts: np.stack(parts), *batches) if self.devices else batches[0]
+        return stack(batches) if self.devices else batches[0]
 
     def mean(self, tree: Any) -> Any:
         """Within `compile`, the mean over all shards."""

@@ -113,10 +113,8 @@ class Engine:
             state, loss = svi.update(state, jax.tree.map(lambda x: x[i], batches))
             return state, jax.tree.map(jnp.add, total, get(state.optim_state)), losses.at[i].set(loss)
 
-        zeros, losses = (
-            jax.tree.map(jnp.zeros_like, get(state.optim_state)),
-            jnp.zeros(len(jax.tree.leaves(batches)[0])),
-        )
+        zeros = jax.tree.map(jnp.zeros_like, get(state.optim_state))
+        losses = jnp.zeros(len(jax.tree.leaves(batches)[0]))
         state, total, losses = jax.lax.fori_loop(0, steps, step, (state, zeros, losses))
         healthy = jax.tree.map(lambda x: jnp.all(abs(x) < _RUNAWAY), get(state.optim_state))
         return state, Info(jax.tree.map(lambda x: x / steps, total), self.shards.mean(losses), healthy)
