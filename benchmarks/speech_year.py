@@ -5,7 +5,7 @@ import pandas as pd
 
 import ppl_models as ppl
 from common import QUICK, show
-from ppl_models.vectors import unit
+from ppl_models.core.vectors import unit_length
 from word2vec import Word2Vec
 
 
@@ -23,8 +23,8 @@ if __name__ == "__main__":
     counts, years = corpus.to_interactions().matrix.toarray(), corpus.metadata["year"].to_numpy(float)
     features = {
         "MMSG": ppl.MMSG(10 if QUICK else 500).fit(corpus).document_vectors(corpus).to_numpy(),
-        "tf-idf": unit(counts * np.log(len(counts) / (counts > 0).sum(axis=0))),
-        "gensim's skip-gram": unit(counts @ Word2Vec(corpus, skip_gram=True).vectors.values),
+        "tf-idf": unit_length(counts * np.log(len(counts) / (counts > 0).sum(axis=0))),
+        "gensim's skip-gram": unit_length(counts @ Word2Vec(corpus, skip_gram=True).vectors.values),
     }
     fold, errors = np.random.default_rng(0).permutation(len(corpus)) % 10, pd.DataFrame(index=range(len(corpus)))
     for name, x in features.items():

@@ -23,7 +23,7 @@ import bare_loop
 import ppl_models as ppl
 from common import QUICK, arguments, show, timed
 from context_words import load
-from ppl_inference.chains import Chain, Target
+from ppl_inference.gibbs.chain import Chain, Target
 from ppl_models.data.corpus import windows
 from word2vec import Word2Vec
 

@@ -2,13 +2,13 @@
 
 import gensim
 import numpy as np
-import pandas as pd
 
 import ppl_models as ppl
-from ppl_models.mmsg.mixture import normalise
+from ppl_models.core.vectors import Vectors
+from ppl_models.mmsg.evaluate import WordEvaluator
+from ppl_models.mmsg.mixture import softmax_in_place
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.mmsg.queries import Queries
-from ppl_models.vectors import Vectors
 
 
 class Word2Vec(Predictor):
@@ -33,14 +33,11 @@ class Word2Vec(Predictor):
         self.counts = corpus.counts
 
     @property
-    def _word_counts(self) -> pd.Series:
-        return self.counts
+    def evaluator(self) -> WordEvaluator:
+        return WordEvaluator(self.counts, int(self.model.window), self._probabilities)
 
-    @property
-    def window(self) -> int:
-        return int(self.model.window)
-
-    def _predict(self, queries: Queries, context_weight: float | None) -> np.ndarray:
-        cues = queries.with_words()
+    def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
+        cues = queries.cues()
         pooled = cues @ self.vectors.values / (1 if self.model.sg else cues.sum(axis=1)[:, None])
-        return normalise(pooled @ self.outputs.T + self.model.ns_exponent * np.log(self.counts.to_numpy(np.float32)))
+        log_noise = self.model.ns_exponent * np.log(self.counts.to_numpy(np.float32))
+        return softmax_in_place(pooled @ self.outputs.T + log_noise)

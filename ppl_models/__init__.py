@@ -6,25 +6,27 @@ The names in `__all__` are the public interface. The modules below this one are 
 from importlib.metadata import version
 
 from ppl_inference.annealing import Annealing
-from ppl_inference.gibbs import CollapsedGibbs
+from ppl_inference.gibbs.kernel import CollapsedGibbs
 from ppl_inference.methods import EM, MAP, NUTS, SVI, Gibbs
-from ppl_inference.resuming import Interrupted
-from ppl_models import plots
-from ppl_models.comparison import compare, cross_validate
+from ppl_inference.runtime.checkpoints import Interrupted
+from ppl_models.core.errors import DataError, DataWarning
+from ppl_models.core.priors import Param
 from ppl_models.data import datasets
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.ebird import read_ebird
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.readers import read_corpus, read_interactions
+from ppl_models.data.readers.corpus import read_corpus
+from ppl_models.data.readers.ebird import read_ebird
+from ppl_models.data.readers.interactions import read_interactions
 from ppl_models.data.simulate import simulate_corpus, simulate_interactions
-from ppl_models.errors import DataError, DataWarning
 from ppl_models.loading import load
 from ppl_models.mmsg.blend import Blend
-from ppl_models.mmsg.models import MMSG, MMSGTopicModel, SkipGram, SkipGramTopicModel
-from ppl_models.params import Param
-from ppl_models.zie.exposure import Always, Covariates, PerItem
-from ppl_models.zie.likelihoods import Bernoulli, Binomial, Multinomial, NegativeBinomial, Poisson
+from ppl_models.mmsg.mixed_models import MMSG, MMSGTopicModel
+from ppl_models.mmsg.word_models import SkipGram, SkipGramTopicModel
+from ppl_models.reports import plots
+from ppl_models.reports.comparison import compare, cross_validate
 from ppl_models.zie.model import ZIE
+from ppl_models.zie.parts.exposure import Always, Covariates, PerItem
+from ppl_models.zie.parts.likelihoods import Bernoulli, Binomial, Multinomial, NegativeBinomial, Poisson
 
 __version__ = version("ppl-models")
 

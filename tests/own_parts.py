@@ -27,3 +27,31 @@ class SharedEffort:
 
 def shrinking():
     return dist.Normal(0, numpyro.sample("scale", dist.HalfNormal(1)))
+
+
+def horseshoe(shape):
+    overall = numpyro.sample("overall", dist.HalfCauchy(0.1))
+    local = numpyro.sample("local", dist.HalfCauchy(1).expand(shape))
+    return dist.Normal(0, overall * local)
+
+
+class Trend:
+    params: ClassVar = {"trend": ppl.Param(dist.Normal(0, 1), dims=("item",))}
+    columns: ClassVar = ["year"]
+
+    def eta(self, item, covariates, p):
+        return p["trend"][item] * covariates[..., 0]
+
+
+class ByGroup:
+    """One of the two sets of vectors, or both, differs by group."""
+
+    by = "group"
+
+    def __init__(self, *varying):
+        self.varying = varying or ("context",)
+        self.params = {site: ppl.Param(dims=("item", "dim")) for site in ("embedding", "context")}
+        self.params |= {f"{site}_shift": ppl.Param(dims=("group", "item", "dim")) for site in self.varying}
+
+    def vectors(self, p):
+        return tuple(p[site] + p.get(f"{site}_shift", 0) for site in ("embedding", "context"))

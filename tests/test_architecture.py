@@ -1,23 +1,37 @@
+"""The shape of the code. The order of the layers is in pyproject.toml, where import-linter holds it."""
+
 import ast
+import doctest
+import inspect
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
 
 import ppl_models as ppl
+from ppl_models.core.diagnosis import Diagnosis
+from ppl_models.core.vectors import Vectors
+from ppl_models.mmsg.mmsg_fit import MMSGFit
+from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
+from ppl_models.mmsg.word_fits import SkipGramFit, SkipGramTopicModelFit
+from ppl_models.zie.fit import ZIEFit
+from ppl_models.zie.replicates import PredictiveCheck
 
 ROOT = Path(__file__).parents[1]
-FAMILIES = ("ppl_models.zie", "ppl_models.mmsg")
-TOP = ("ppl_models.cli", "ppl_models.demo", "ppl_models.plots", "ppl_models.comparison", "ppl_models.loading")
-MODELS = ("ppl_models.zie.model", "ppl_models.mmsg.models")
-FITS = ("ppl_models.zie.fit", "ppl_models.mmsg.mixed_fits", "ppl_models.mmsg.word_fits")
+MODULES = {
+    ".".join(path.relative_to(base).with_suffix("").parts).removesuffix(".__init__"): ast.parse(path.read_bytes())
+    for base, package in ((ROOT, "ppl_models"), (ROOT / "inference", "ppl_inference"))
+    for path in (base / package).rglob("*.py")
+}
+RESULTS = [ZIEFit, MMSGFit, MMSGTopicModelFit, SkipGramFit, SkipGramTopicModelFit, Vectors, Diagnosis, PredictiveCheck]
+NAMED_TUPLE = {"_replace", "_fields", "_asdict", "_getframe"}
 
 
-def imports(path):
-    """Modules imported at run time, inside functions too."""
-    tree = ast.parse(path.read_text(encoding="utf-8"))
-    tree.body = [node for node in tree.body if "TYPE_CHECKING" not in ast.unparse(getattr(node, "test", ast.Pass()))]
+def imported(tree):
+    """Every dotted name that a module imports: inside functions, and for types only, too."""
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
@@ -25,22 +39,60 @@ def imports(path):
             yield from (f"{node.module}.{alias.name}" for alias in node.names)
 
 
+def test_no_import_cycle_even_for_types():
+    graph = {
+        module: {name if name in MODULES else name.rpartition(".")[0] for name in imported(tree)} & set(MODULES)
+        for module, tree in MODULES.items()
+    }
+    order = list(TopologicalSorter(graph).static_order())  # raises on a cycle
+    assert order.index("ppl_models.zie.program") < order.index("ppl_models.zie.fit") < order.index("ppl_models")
+
+
+def foreign_private_names(tree):
+    nodes = list(ast.walk(tree))
+    attributes = [node for node in nodes if isinstance(node, ast.Attribute)]
+    defined = {node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)}
+    defined |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+    defined |= {x.attr for x in attributes if isinstance(x.ctx, ast.Store) and ast.unparse(x.value) == "self"}
+    used = {node.attr for node in attributes} | {name.rpartition(".")[2] for name in imported(tree)}
+    return {name for name in used - defined - NAMED_TUPLE if re.fullmatch(r"_[a-zA-Z]\w*", name)}
+
+
+def test_no_module_reads_anothers_private_names():
+    assert foreign_private_names(ast.parse("from a import _b\nfit._c\nself._d = self._d")) == {"_b", "_c"}
+    assert {module: names for module, tree in MODULES.items() if (names := foreign_private_names(tree))} == {}
+
+
+def public_calls():
+    """(name, function or class) of everything that a user calls."""
+    for module in (ppl, ppl.plots, ppl.datasets):
+        yield from ((name, getattr(module, name)) for name in module.__all__ if callable(getattr(module, name)))
+    for cls in [*RESULTS, *filter(inspect.isclass, (getattr(ppl, name) for name in ppl.__all__))]:
+        for name, member in inspect.getmembers(cls, inspect.isroutine):
+            if not name.startswith("_") and (getattr(member, "__module__", None) or "").startswith("ppl_"):
+                yield f"{cls.__name__}.{name}", member
+
+
+@pytest.mark.parametrize(("name", "call"), list(public_calls()), ids=lambda x: x if isinstance(x, str) else "")
+def test_help_explains_every_argument_and_the_result(name, call):
+    text = inspect.getdoc(call)
+    assert text
+    if name in ("DataError", "DataWarning"):
+        return
+    signature = inspect.signature(call)
+    explained = {x for names in re.findall(r"^    ([\w, ]+): ", text, re.MULTILINE) for x in names.split(", ")}
+    assert set(signature.parameters) - {"self"} <= explained
+    if not inspect.isclass(call) and signature.return_annotation is not None:
+        assert "Returns:" in text
+
+
 @pytest.mark.parametrize(
-    ("files", "forbidden"),
-    [
-        ("inference/**/*.py", ("ppl_models",)),
-        ("ppl_models/zie/*.py", ("ppl_models.mmsg", *TOP, *MODELS)),
-        ("ppl_models/mmsg/*.py", ("ppl_models.zie", *TOP, *MODELS)),
-        ("ppl_models/*/programs.py", FITS),
-        ("ppl_models/data/*.py", (*FAMILIES, *TOP)),
-        *((f"ppl_models/{name}.py", (*FAMILIES, *TOP)) for name in ("params", "vectors", "storage", "scores", "fits")),
-        ("ppl_models/**/*.py", ("gensim", "tomotopy", "implicit", "pickle", "arviz")),
-    ],
+    "call", [call for _, call in public_calls() if ">>>" in inspect.getdoc(call)], ids=lambda call: call.__qualname__
 )
-def test_imports_run_one_way(files, forbidden):
-    paths = list(ROOT.glob(files))
-    assert paths
-    assert [(path.name, name) for path in paths for name in imports(path) if name.startswith(forbidden)] == []
+def test_the_examples_in_help_give_what_they_show(call, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = doctest.DocTestParser().get_doctest(inspect.getdoc(call), {"ppl": ppl}, call.__qualname__, None, None)
+    assert doctest.DocTestRunner().run(example).failed == 0
 
 
 def test_inference_is_only_a_source_folder():

@@ -3,7 +3,8 @@ import numpy as np
 import pytest
 from scipy.stats import special_ortho_group
 
-from ppl_inference.posterior import align
+import ppl_models as ppl
+from ppl_inference.posterior import aligning_rotations
 
 
 def test_a_point_estimate_is_one_labelled_draw(zie):
@@ -40,6 +41,29 @@ def test_every_fit_goes_through_netcdf(zie, zie_svi, grid, tmp_path):
 
 def test_rotated_draws_are_aligned_before_they_are_averaged():
     a, b = np.random.default_rng(0).normal(size=(2, 6, 3))
-    rotations = special_ortho_group.rvs(3, size=8, random_state=0).reshape(2, 4, 3, 3)
-    means = {site: x.mean(axis=(0, 1)) for site, x in align({"a": a @ rotations, "b": b @ rotations}).items()}
-    np.testing.assert_allclose(means["a"] @ means["b"].T, a @ b.T, atol=1e-9)
+    rotations = special_ortho_group.rvs(3, size=8, random_state=0)
+    draws = np.vstack([a, b]) @ rotations
+    mean = (draws @ aligning_rotations(draws)).mean(axis=0)
+    np.testing.assert_allclose(mean[:6] @ mean[6:].T, a @ b.T, atol=1e-9)
+
+
+def test_a_draw_is_the_same_sweep_in_every_group(text):
+    fit = ppl.MMSGTopicModel(4, 2, 0.1, 0.1, 1).fit(text.corpus.select(range(20)), ppl.Gibbs(draws=40, keep=10))
+    data = fit.to_arviz(log_likelihood=True, predictive=True)
+    stats = data["sample_stats"]
+    assert {data[group].sizes["draw"] for group in ("posterior", "sample_stats", "log_likelihood")} == {10}
+    np.testing.assert_array_equal(stats["lp"], data["posterior"]["log_joint"])
+    np.testing.assert_array_equal(stats["lp"], fit.history["log_joint"].unstack()[stats["sweep"].values[0]])
+
+
+@pytest.mark.filterwarnings("ignore:.*Pareto")
+@pytest.mark.parametrize("method", [ppl.Gibbs(draws=40, keep=10), ppl.Gibbs(draws=25, chains=1)], ids=repr)
+def test_loo_and_compare_work_on_few_draws(text, method):
+    corpus = text.corpus.select(range(20))
+    fits = {k: ppl.MMSGTopicModel(k, 2, 0.1, 0.1, 1).fit(corpus, method) for k in (1, 4)}
+    assert list(az.compare({str(k): fit.to_arviz(log_likelihood=True) for k, fit in fits.items()}).index) == ["4", "1"]
+
+
+def test_too_few_draws_for_loo_are_named(topic_fit):
+    with pytest.warns(UserWarning, match="at least 25 draws, and this fit has 12. Raise `draws`"):
+        topic_fit.to_arviz(log_likelihood=True)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ppl_models as ppl
-from ppl_models.cli import main
+from ppl_models.cli.commands import main
 
 
 def test_zie(survey, tmp_path, capsys):

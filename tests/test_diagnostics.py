@@ -14,6 +14,10 @@ import ppl_models as ppl
 FIRM = dict.fromkeys(["embedding", "context"], dist.Normal(0, 0.3))
 
 
+def with_posterior(fit, **changes):
+    return replace(fit, estimate=replace(fit.estimate, posterior=replace(fit.estimate.posterior, **changes)))
+
+
 @pytest.fixture(scope="module")
 def chains():
     """A problem small enough for the chains to mix."""
@@ -73,8 +77,11 @@ def test_a_stuck_chain_is_flagged(chains, nuts):
     assignments, trace = chains._assignments.copy(), {name: x.copy() for name, x in chains._trace.items()}
     assignments[1], trace["log_joint"][1], trace["move_rate"][1] = 0, trace["log_joint"][1, 0], 0
     assert {"movement", "mixing"} <= set(replace(chains, _assignments=assignments, _trace=trace).diagnose().flagged)
-    frozen = {site: np.stack([x[0], np.broadcast_to(x[1, 0], x[1].shape)]) for site, x in nuts._posterior.draws.items()}
-    assert "mixing" in replace(nuts, _posterior=replace(nuts._posterior, draws=frozen)).diagnose().flagged
+    frozen = {
+        site: np.stack([x[0], np.broadcast_to(x[1, 0], x[1].shape)])
+        for site, x in nuts.estimate.posterior.draws.items()
+    }
+    assert "mixing" in with_posterior(nuts, draws=frozen).diagnose().flagged
 
 
 def test_sampling_before_the_warm_up_is_over_is_flagged(text):
@@ -101,9 +108,10 @@ def test_renumbering_and_rotation_do_not_move_r_hat(chains, nuts):
     assert largest_r_hat(renumbered.to_arviz(raw=True)) < 1.05
     rotation = stats.special_ortho_group.rvs(2, random_state=0)
     draws = {
-        site: np.stack([x[0], x[0] @ rotation if site in FIRM else x[0]]) for site, x in nuts._posterior.draws.items()
+        site: np.stack([x[0], x[0] @ rotation if site in FIRM else x[0]])
+        for site, x in nuts.estimate.posterior.draws.items()
     }
-    data = replace(nuts, _posterior=replace(nuts._posterior, draws=draws)).to_arviz(raw=True)
+    data = with_posterior(nuts, draws=draws).to_arviz(raw=True)
     np.testing.assert_allclose(*data["posterior"]["embedding"].values, atol=1e-3)
     assert largest_r_hat(data) < 1.05
 
@@ -125,7 +133,10 @@ def test_arviz_works_on_the_export(name, request, tmp_path):
     assert np.isfinite(az.summary(data, var_names=[shown])["mean"].astype(float)).all()
     az.plot_trace(data, var_names=[shown])
     (az.plot_ppc if az.__version__.startswith("0.") else az.plot_ppc_dist)(data, var_names=[checked])
-    assert len(az.compare({"a": data, "b": data})) == 2
+    worse = data.copy()
+    (variable,) = data["log_likelihood"].data_vars
+    worse["log_likelihood"][variable] = data["log_likelihood"][variable] - 1
+    assert list(az.compare({"worse": worse, "fit": data}).index) == ["fit", "worse"]
     data.to_netcdf(str(tmp_path / "fit.nc"))
     if name != "chains":  # LOO falls short of the in-sample score, by about the number of parameters
         loo, inside = az.loo(data), fit.log_prob(fit.data).sum(axis=None)
@@ -142,7 +153,7 @@ def test_the_topic_models_pointwise_likelihood_with_one_topic():
 
 
 def test_an_export_too_large_is_refused_before_it_is_built(zie_svi):
-    huge = replace(zie_svi, _posterior=replace(zie_svi._posterior, shape=(1, 10**6)))
+    huge = with_posterior(zie_svi, shape=(1, 10**6))
     with pytest.raises(ppl.DataError, match="GB"):
         huge.to_arviz(log_likelihood=True)
 

@@ -4,6 +4,7 @@ import multiprocessing
 import os
 import signal
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from copy import copy
 from functools import partial
 
 import numpy as np
@@ -24,12 +25,12 @@ class Counting(ThreadPoolExecutor):
 
 
 def assert_same_chains(ours, theirs):
-    np.testing.assert_array_equal(ours._assignments, theirs._assignments)
+    np.testing.assert_array_equal(ours.chains.assignments, theirs.chains.assignments)
     pd.testing.assert_frame_equal(ours.history, theirs.history, check_exact=True)
 
 
 def refits(fit, executor):
-    fit._memo.clear()
+    fit = copy(fit)  # without the refits that it remembers
     table = fit.vectors.most_similar("item0", uncertainty=True, refits=2, executor=executor)
     return table, fit.diagnose(executor=executor)
 
@@ -80,7 +81,7 @@ def test_a_killed_dask_worker_loses_nothing(client, text, tmp_path):
 
     def arm():
         """The first worker to be five sweeps into its work dies there."""
-        from ppl_inference.chains import Chain
+        from ppl_inference.gibbs.chain import Chain
 
         original, made = Chain.sweep, []
 
@@ -112,7 +113,7 @@ def test_refits_and_folds_on_dask(client, zie, text):
 def test_nuts_chains_on_dask(client):
     data = ppl.simulate_interactions(40, 6, groups=2, covariates=1).data
     run = partial(ppl.ZIE(2).fit, data, ppl.NUTS(10, 5, 2, max_tree_depth=3))
-    ours, theirs = (fit._posterior.draws for fit in (run(executor=client.get_executor()), run()))
+    ours, theirs = (fit.estimate.posterior.draws for fit in (run(executor=client.get_executor()), run()))
     np.testing.assert_equal(ours, theirs)
     assert not np.array_equal(*ours["intercept"])
 

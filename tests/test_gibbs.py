@@ -3,6 +3,7 @@
 import itertools
 from collections import Counter
 
+import arviz as az
 import jax
 import numpy as np
 import numpyro
@@ -16,11 +17,11 @@ from scipy import stats
 from scipy.special import gammaln, softmax
 
 import ppl_models as ppl
-from ppl_inference import envelope
-from ppl_inference.alias import build_alias, draw_experts, expert_weight
-from ppl_inference.chains import Chain, Target
-from ppl_inference.counts import MIN_PRIOR, empty_slots, read_context
-from ppl_inference.lanes import ONE
+from ppl_inference.gibbs import envelope
+from ppl_inference.gibbs.alias import build_alias, draw_experts, expert_weight
+from ppl_inference.gibbs.chain import Chain, Target
+from ppl_inference.gibbs.counts import MIN_PRIOR, empty_slots, read_context
+from ppl_inference.gibbs.lanes import ONE
 from ppl_inference.windows import Windows
 
 TINY = ppl.Corpus([list("abaab"), list("cac")])  # contexts repeat words, and are cut short by both documents
@@ -76,7 +77,7 @@ def test_the_kernels_log_joint_is_the_programs_with_its_parameters_integrated_ou
 @pytest.mark.parametrize("sampler", ["exact", "alias"])
 def test_fit_matches_the_enumerated_posterior(sampler, posterior):
     fit = MODEL.fit(TINY, ppl.Gibbs(50, 20_000, 4, sampler, keep=500))
-    assert cdf_gap(fit.to_arviz()["sample_stats"]["log_joint"].values, posterior) < 0.025
+    assert cdf_gap(fit.history["log_joint"].unstack().to_numpy()[:, 50:], posterior) < 0.025
 
     expected = 0
     for z, probability in zip(posterior[0], posterior[2], strict=True):
@@ -164,7 +165,7 @@ def test_the_envelope_bounds_the_conditional_and_cannot_underflow(seed, radius, 
 
 def test_a_kept_logarithm_is_never_too_low():
     for x in np.r_[np.linspace(1, 2, 20_001), MIN_PRIOR, 2**24 + 1e6]:
-        assert 0 <= envelope._kept(x) / 64 - np.log2(x) < 2.05 / 64
+        assert 0 <= envelope.short_log2(x) / 64 - np.log2(x) < 2.05 / 64
 
 
 @given(st.integers(0, 99), st.integers(1, 14), st.integers(1, 70))
@@ -173,7 +174,7 @@ def test_a_sweep_keeps_its_envelope_up_to_date(seed, radius, n_topics):
     text = Windows(rng.integers(9, size=40, dtype=np.int32), np.array([0, 1, 25, 40]), radius, 9)
     chain = Chain(Target(text, np.full(n_topics, 0.5), np.full(9, 0.5)), rng.integers(n_topics, size=40))
     chain.sweep(2, rng)
-    np.testing.assert_equal(chain._envelope[:3], envelope.envelope_for(chain.counts, radius)[:3])
+    np.testing.assert_equal(chain.envelope[:3], envelope.envelope_for(chain.counts, radius)[:3])
 
 
 def test_the_alias_sampler_handles_tokens_without_a_context():
@@ -219,3 +220,34 @@ def test_schedules():
     assert (ppl.Annealing().temperatures(200) > 1).tolist() == [True] * 100 + [False] * 100
     history = MODEL.fit(TINY, ppl.Gibbs(3, 2, 1, annealing=ppl.Annealing(8))).history
     np.testing.assert_allclose(history["temperature"], [8, 4, 2, 1, 1])
+
+
+def test_a_fits_log_joint_is_that_of_its_programs_priors():
+    fit = MODEL.fit(TINY, ppl.Gibbs(3, 4, 2))
+    expected = [[log_joint(TEXT, z) for z in chain] for chain in fit.chains.assignments]
+    np.testing.assert_allclose(fit.history["log_joint"].unstack().iloc[:, 3:], expected)
+
+
+def test_enumerating_the_program_sums_over_every_assignment():
+    program, args = MODEL.program(TINY)
+    theta, phi = np.random.default_rng(0).dirichlet(np.ones(3), (2, 3))
+    by_topic = np.where(TEXT.contexts() >= 0, phi[:, TEXT.contexts()], 1).prod(axis=-1)
+    expected = np.log((theta[TEXT.tokens] * by_topic.T).sum(axis=1)).sum()
+    expected += dist.Dirichlet(ALPHA).log_prob(theta).sum() + dist.Dirichlet(BETA).log_prob(phi).sum()
+    given = numpyro.handlers.condition(program, {"membership": theta, "topic_words": phi})
+    loss = numpyro.infer.TraceEnum_ELBO(max_plate_nesting=2).loss(jax.random.key(0), {}, given, lambda _: None, *args)
+    assert -loss == pytest.approx(float(expected), rel=1e-5)
+
+
+def test_arviz_reads_the_kernels_draws_and_each_contexts_likelihood_given_the_rest():
+    program, args = MODEL.program(TINY)
+    mcmc = MCMC(ppl.CollapsedGibbs(program), num_warmup=2, num_samples=5, progress_bar=False)
+    mcmc.run(jax.random.key(0), *args)
+    data = az.from_numpyro(mcmc, log_likelihood=True)
+    z = data["posterior"]["assignment"].isel(chain=0, draw=-1).values
+    _, m = tables(TEXT, z, 3)
+    for token, (topic, words) in enumerate(zip(z, TEXT.contexts(), strict=True)):
+        own = np.bincount(words[words >= 0], minlength=3)
+        orders = gammaln(own.sum() + 1) - gammaln(own + 1).sum()
+        expected = stats.dirichlet_multinomial.logpmf(own, m[topic] - own + BETA, own.sum()) - orders
+        assert data["log_likelihood"]["context"][0, -1, token] == pytest.approx(expected, abs=1e-4)

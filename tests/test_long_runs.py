@@ -15,7 +15,8 @@ import pytest
 from scipy import sparse
 
 import ppl_models as ppl
-from ppl_inference import chains, legs
+from ppl_inference.gibbs.chain import Chain, Target
+from ppl_inference.svi.loop import Trainer
 
 TOPICS = ppl.MMSGTopicModel(6, 3)
 
@@ -39,13 +40,13 @@ def test_svi_resumes_to_the_same_result(zie_svi, survey_split, tmp_path, monkeyp
     """The three shares fall in the first descent, the choice of scales, and the refit."""
     (train, test), total, path = survey_split, len(zie_svi.history), tmp_path / "run.npz"
     with monkeypatch.context() as patch:
-        fail_after(patch, legs.Walker, "_advance", int(total * share), KeyboardInterrupt)
+        fail_after(patch, Trainer, "_train", int(total * share), KeyboardInterrupt)
         with pytest.raises(ppl.Interrupted) as stop:
             ppl.ZIE(4).fit(train, ppl.SVI(), checkpoint=path)
     assert stop.value.fit.stop_reason.startswith("interrupted")
     assert stop.value.fit.score(test).all > 1.15 * zie_svi.score(test).all
 
-    made = fail_after(monkeypatch, legs.Walker, "_advance", total, AssertionError)
+    made = fail_after(monkeypatch, Trainer, "_train", total, AssertionError)
     resumed = ppl.ZIE(4).fit(train, ppl.SVI(), checkpoint=path)
     assert len(made) == total - int(total * share)
     pd.testing.assert_frame_equal(resumed.history, zie_svi.history, check_exact=True)
@@ -58,14 +59,14 @@ def test_gibbs_resumes_to_the_same_result(text, tmp_path, monkeypatch, sampler, 
     method, path = ppl.Gibbs(4, 6, 3, sampler), tmp_path / "run.npz"
     unbroken = TOPICS.fit(text.corpus, method)
     with monkeypatch.context() as patch:
-        fail_after(patch, chains.Chain, "sweep", sweeps, MemoryError)
+        fail_after(patch, Chain, "sweep", sweeps, MemoryError)
         with pytest.raises(MemoryError):
             TOPICS.fit(text.corpus, method, checkpoint=path)
-    made = fail_after(monkeypatch, chains.Chain, "sweep", 36, AssertionError)
+    made = fail_after(monkeypatch, Chain, "sweep", 36, AssertionError)
     resumed = TOPICS.fit(text.corpus, replace(method, progress=False), checkpoint=path)
     assert len(made) <= 36 - sweeps + 2  # the pilot's 6 and the chains' 30; a sweep on each thread may be lost
     pd.testing.assert_frame_equal(resumed.history, unbroken.history, check_exact=True)
-    np.testing.assert_array_equal(resumed._assignments, unbroken._assignments)
+    np.testing.assert_array_equal(resumed.chains.assignments, unbroken.chains.assignments)
 
 
 def test_a_killed_process_resumes(text, tmp_path):
@@ -81,7 +82,9 @@ def test_a_killed_process_resumes(text, tmp_path):
             time.sleep(0.01)
         child.kill()
     assert path.stat().st_size > 10_000
-    np.testing.assert_array_equal(model.fit(text.corpus, method, checkpoint=path)._assignments, unbroken._assignments)
+    np.testing.assert_array_equal(
+        model.fit(text.corpus, method, checkpoint=path).chains.assignments, unbroken.chains.assignments
+    )
 
 
 def test_a_checkpoint_of_something_else_is_refused_and_left_alone(text, text_split, tmp_path):
@@ -102,7 +105,7 @@ def test_a_checkpoint_of_something_else_is_refused_and_left_alone(text, text_spl
 
 
 def test_ctrl_c_leaves_a_usable_topic_fit(text, monkeypatch, tmp_path):
-    original, made = chains.Chain.sweep, []
+    original, made = Chain.sweep, []
 
     def sweep(*args):
         made.append(threading.get_ident())
@@ -110,7 +113,7 @@ def test_ctrl_c_leaves_a_usable_topic_fit(text, monkeypatch, tmp_path):
             signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
         return original(*args)
 
-    monkeypatch.setattr(chains.Chain, "sweep", sweep)
+    monkeypatch.setattr(Chain, "sweep", sweep)
     previous = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         with pytest.raises(ppl.Interrupted, match="last_value") as stop:
@@ -124,7 +127,7 @@ def test_ctrl_c_leaves_a_usable_topic_fit(text, monkeypatch, tmp_path):
 
 
 def test_a_sweep_hears_the_stop_flag(text):
-    chain = chains.Chain(chains.Target(TOPICS.program(text.corpus)[1][0], np.ones(6), np.ones(49)), np.zeros(20_000))
+    chain = Chain(Target(TOPICS.program(text.corpus)[1][0], np.ones(6), np.ones(49)), np.zeros(20_000))
     chain.stop[0] = 1
     assert chain.sweep(5, np.random.default_rng(0)).move_rate == 0
 
@@ -132,11 +135,11 @@ def test_a_sweep_hears_the_stop_flag(text):
 def test_no_cache_keeps_a_fit_or_its_tables_alive(survey_split, text):
     fits = [ppl.ZIE(4).fit(survey_split[0], ppl.MAP(max_steps=20)), TOPICS.fit(text.corpus, ppl.Gibbs(1, 1, 1))]
     fits[0].score(survey_split[1])
-    references = [weakref.ref(x) for x in (*fits, fits[0].vectors, fits[1]._assignments)]
+    references = [weakref.ref(x) for x in (*fits, fits[0].vectors, fits[1].chains.assignments)]
     del fits
     gc.collect()
     assert [reference() for reference in references] == [None] * 4
-    assert not any(type(thing) in (chains.Chain, legs.Walker) for thing in gc.get_objects())
+    assert not any(type(thing) in (Chain, Trainer) for thing in gc.get_objects())
 
 
 def test_work_that_cannot_fit_is_refused_at_once(text):

@@ -1,14 +1,18 @@
 import itertools
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.flatten_util import ravel_pytree
+from numpyro.infer import Predictive
 from numpyro.infer.util import log_density
 from scipy import sparse
 
 import ppl_models as ppl
-from ppl_inference import nce
-from ppl_models.mmsg.embedding import vector_priors
+from ppl_inference.softmax import nce
+from ppl_inference.softmax.exact import row_batches
+from ppl_models.mmsg.estimate_vectors import vector_priors
 from ppl_models.mmsg.programs import TableProgram
 
 CORPUS = ppl.Corpus([list("abaabd"), list("cac")])
@@ -20,7 +24,7 @@ def test_the_table_objective_is_the_program_given_its_topics(model):
     rng, mixed = np.random.default_rng(0), isinstance(model, ppl.MMSG)
     n, z = (3, rng.integers(3, size=9, dtype=np.int32)) if mixed else (4, text.tokens)
     p = {"input": rng.normal(size=(n, 2)), "output": rng.normal(size=(4, 2)), "bias": rng.normal(size=4)}
-    batch = next(nce.row_batches(text.context_counts(z, n), None, rng)[0])
+    batch = next(row_batches(text.context_counts(z, n), None, rng)[0])
 
     def whole(p):
         _, trace = log_density(program, (text,), {}, {**p, "assignment": z, "membership": np.full((4, 3), 1 / 3)})
@@ -36,11 +40,52 @@ def test_the_table_objective_is_the_program_given_its_topics(model):
 
 def test_row_batches_cover_the_table_once():
     table = np.arange(1, 22, dtype=np.float32).reshape(7, 3)
-    batches, steps = nce.row_batches(sparse.csr_array(table), 3, np.random.default_rng(0))
+    batches, steps = row_batches(sparse.csr_array(table), 3, np.random.default_rng(0))
     total = np.zeros_like(table)
     for batch in itertools.islice(batches, steps):
         np.add.at(total, batch.inputs, batch.counts / steps)
     np.testing.assert_allclose(total, table)
+
+
+TABLE = np.array([[5, 0, 2, 1], [0, 9, 3, 0], [1, 1, 0, 14]], np.float32)
+NOISE_WORDS = 3
+
+
+def nce_by_definition(p):
+    """Gutmann and Hyvärinen's objective for the whole table, with the noise words summed out."""
+    q = (TABLE.sum(axis=0) + 1) ** 0.75
+    noise = NOISE_WORDS * q / q.sum()
+    model = jnp.exp(p["input"] @ p["output"].T + p["bias"] - p["log_normaliser"][:, None])
+    is_true = model / (model + noise)
+    return jnp.sum(TABLE * jnp.log(is_true) + TABLE.sum(axis=1, keepdims=True) * noise * jnp.log(1 - is_true))
+
+
+def test_nce_batches_give_the_definitions_value_and_gradient_on_average():
+    rng = np.random.default_rng(0)
+    shapes = {"input": (3, 2), "output": (4, 2), "bias": (4,), "log_normaliser": (3,)}
+    p = {site: rng.normal(size=shape).astype(np.float32) for site, shape in shapes.items()}
+    batches, _ = nce.pair_batches(sparse.csr_array(TABLE), 256, NOISE_WORDS, rng)
+    of_batch = jax.jit(lambda batch: ravel_pytree(jax.value_and_grad(batch.objective)(p))[0])
+    estimates = np.array([of_batch(batch) for batch in itertools.islice(batches, 2000)])
+    expected, _ = ravel_pytree(jax.value_and_grad(nce_by_definition)(p))
+    error = estimates.std(axis=0) / np.sqrt(len(estimates))
+    assert (abs(estimates.mean(axis=0) - expected) < 4.5 * error + 1e-4).all()
+    assert error.max() < 0.02 * abs(expected[1:]).max()
+
+
+def test_nce_is_level_exactly_at_the_tables_own_probabilities():
+    shares = np.maximum(TABLE / TABLE.sum(axis=1, keepdims=True), 1e-12)
+    p = {"input": np.eye(3), "output": np.log(shares).T, "bias": np.zeros(4), "log_normaliser": np.zeros(3)}
+    np.testing.assert_allclose(ravel_pytree(jax.grad(nce_by_definition)(p))[0], 0, atol=1e-4)
+
+
+def test_the_programs_draw_contexts_under_predictive():
+    corpus = ppl.Corpus([list("abc") * 500])
+    program, args = ppl.SkipGramTopicModel(1, 1.0).program(corpus)
+    topics = np.array([[0.2, 0.3, 0.5], [0, 1, 0], [0.9, 0, 0.1]])
+    drawn = Predictive(program, {"topic_words": topics[None]})(jax.random.key(0), *args)["context"][0]
+    shares = [np.bincount(drawn[:, word::3].ravel(), minlength=3) / 1000 for word in range(3)]
+    np.testing.assert_allclose(shares, topics, atol=4 * np.sqrt(0.25 / 1000))
 
 
 def test_nce_finds_the_probabilities_that_the_softmax_does(text_split, grid):

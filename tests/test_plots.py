@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import ppl_models as ppl
-from ppl_models.vectors import Vectors
+from ppl_models.core.vectors import Vectors
 
 
 @pytest.fixture(autouse=True)

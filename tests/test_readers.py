@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import io, sparse
 
 import ppl_models as ppl
-from ppl_models.data import files
 from ppl_models.data.corpus import token_covariates
+from ppl_models.data.readers import files
 
 COUNTS = "list,species,count\n1,hot dog,2\n1,NA,1\n2,007,1200\n2,crème,1\n3,=1+1,4\n3,41481282915,1\n"
 LISTS = "list,hour,cover\n3,7.25,wood\n1,6.5,field\n2,,NA\n"

@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 
 import ppl_models as ppl
-from ppl_models.mmsg.senses import group_topics, shuffle_test
+from ppl_models.meaning.senses import group_topics, shuffle_test
 
 
 def test_duplicate_topics_make_one_sense(topic_fit):

@@ -5,7 +5,7 @@ from gensim.models import KeyedVectors
 from scipy import stats
 
 import ppl_models as ppl
-from ppl_models.vectors import Vectors
+from ppl_models.core.vectors import Vectors
 
 LABELS = pd.Index(["hot dog", "NA", "007", "crème", "=1+1", 41481282915])
 VECTORS = Vectors(LABELS, np.random.default_rng(0).normal(size=(6, 4)).astype(np.float32))

@@ -122,7 +122,11 @@ def test_recommend(zie, survey_split):
     )
     assert list(zie.recommend(list(zie.items[1:])).index) == ["item0"]
     assert len(zie.recommend([], 4)) == 4
-    assert len(zie.recommend(survey_split[1], 2)) <= 2 * len(survey_split[1])
+    test = survey_split[1]
+    lacking = zie.predict(test).where(test.to_frame() == 0).stack().dropna()
+    best_two = lacking.groupby(level=0, group_keys=False).nlargest(2)
+    assert len(best_two) == 2 * len(test)
+    pd.testing.assert_series_equal(zie.recommend(test, 2), best_two, check_names=False)
     with pytest.raises(KeyError, match="Did you mean 'item0'"):
         zie.recommend(["Item0"])
     with pytest.raises(ppl.DataError, match="'x2'"):

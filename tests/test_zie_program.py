@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -17,13 +18,12 @@ from scipy.special import expit, logsumexp
 
 import ppl_models as ppl
 from own_parts import Geometric, SharedEffort
-from ppl_inference.svi import _OrderedELBO
-from ppl_models.zie import programs
-from ppl_models.zie.assembly import assemble
-from ppl_models.zie.batches import Batcher
-from ppl_models.zie.contexts import _window_sum
-from ppl_models.zie.logistic import softplus
-from ppl_models.zie.training import whole_batch
+from ppl_inference.svi.step import negative_elbo
+from ppl_models.zie.distribution import ZeroInflated, observe_enumerated, observe_expected, observe_marginal
+from ppl_models.zie.layouts.batches import Batcher, whole_batch
+from ppl_models.zie.layouts.text import window_sum
+from ppl_models.zie.multinomial import multinomial_bound
+from ppl_models.zie.parts.logistic import logaddexp, softplus
 
 X = np.array([[0, 0, 0, 0], [2, 0, 0, 0], [1, 3, 0, 1], [0, 1, 2, 0]])
 V = np.array([[1.0], [-1], [1], [-1]])  # already standardised
@@ -36,8 +36,12 @@ LOG_PMF = {
 
 
 def bound(model, data):
-    model, schema, rows = model._bind(data)
-    return assemble(model, schema), rows
+    _, assembly = model._assemble(data)
+    return assembly.program, assembly.evaluator.read(data)
+
+
+def batcher_for(program, rows, n_training, height, zero_samples):
+    return Batcher.for_training(rows, program.zero_sampler, [(np.arange(len(rows)), n_training)], height, zero_samples)
 
 
 def random_params(program, scale=0.5):
@@ -62,7 +66,7 @@ def equation_13(p, x, model):
 
 def through_numpyro(program, batch, observe):
     """The log-likelihood as NumPyro's own ELBO sees it."""
-    elbo = TraceEnum_ELBO(max_plate_nesting=3) if observe is programs.enumerated else Trace_ELBO()
+    elbo = TraceEnum_ELBO(max_plate_nesting=3) if observe is observe_enumerated else Trace_ELBO()
 
     def log_likelihood(p):
         model = replace(program, observe=observe).observe_batch
@@ -91,8 +95,8 @@ def test_every_form_of_the_program_is_equation_13(likelihood, settings):
     model = ppl.ZIE(2, likelihood, **settings)
     program, rows = bound(model, ppl.Interactions(x, covariates=V))
     oracle = jax.jit(jax.value_and_grad(lambda p: equation_13(p, x, model)))
-    for observe in (programs.enumerated, programs.marginal, programs.expected):
-        ours = jax.jit(jax.value_and_grad(through_numpyro(program, whole_batch(program, rows), observe)))
+    for observe in (observe_enumerated, observe_marginal, observe_expected):
+        ours = jax.jit(jax.value_and_grad(through_numpyro(program, whole_batch(rows, program.zero_sampler), observe)))
         for p in (random_params(program), random_params(program, scale=0)):  # then every logit is exactly 0
             for a, b in zip(jax.tree.leaves(ours(p)), jax.tree.leaves(oracle(p)), strict=True):
                 np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-5, equal_nan=False)
@@ -101,11 +105,9 @@ def test_every_form_of_the_program_is_equation_13(likelihood, settings):
 def test_enumeration_agrees_on_own_parts_masks_and_sampled_zeros():
     data = ppl.Interactions(np.tile(X, 2), covariates=V, mask=np.eye(4, 8, 2) * (np.tile(X, 2) == 0))
     program, rows = bound(ppl.ZIE(2, Geometric(), SharedEffort()), data)
-    batch = Batcher.for_training(rows, [(np.arange(4), 4)], 4, 4, 0).build(
-        np.arange(3), np.random.default_rng(0), weight=2
-    )
+    batch = batcher_for(program, rows, 4, 4, 4).build(np.arange(3), np.random.default_rng(0), weight=2)
     batch = jax.tree.map(lambda x: float(x) if np.ndim(x) == 0 else x, batch)  # enumeration needs plain floats
-    pair = (through_numpyro(program, batch, observe) for observe in (programs.enumerated, programs.marginal))
+    pair = (through_numpyro(program, batch, observe) for observe in (observe_enumerated, observe_marginal))
     assert_same_value_and_gradient(*pair, random_params(program))
 
 
@@ -122,7 +124,7 @@ def test_the_indicator_is_marked_for_enumeration_and_always_has_none():
 @pytest.mark.parametrize("likelihood", list(LOG_PMF))
 def test_extreme_logits_stay_finite(likelihood):
     def log_p(eta, logit, x):
-        return programs.log_marginal(likelihood.distribution(eta, 0, {"concentration": jnp.ones(1)}), logit, x)
+        return ZeroInflated(likelihood.distribution(eta, 0, {"concentration": jnp.ones(1)}), logit).log_prob(x)
 
     grid = np.array(list(itertools.product([-200.0, 0, 200], [-200.0, 0, 200], [0, 1]))).T
     assert np.isfinite(jax.tree.leaves(jax.jit(jax.vmap(jax.value_and_grad(log_p, (0, 1))))(*grid))).all()
@@ -137,23 +139,23 @@ def test_batches_and_sampled_zeros_are_unbiased(zero_samples, height):
     )
     program, rows = bound(ppl.ZIE(2), data)
     p, evaluate = random_params(program), jax.jit(program.log_likelihood)
-    stream = Batcher.for_training(rows, [(np.arange(7), 7)], height, zero_samples, 0).passes(np.arange(7), rng)
+    stream = batcher_for(program, rows, 7, height, zero_samples).passes(np.arange(7), rng)
     passes = np.reshape([evaluate(p, batch) for batch in itertools.islice(stream, 1200)], (-1, -(-7 // height)))
     estimates = passes.mean(axis=1)
     error = 4 * estimates.std() / np.sqrt(len(estimates)) + 1e-4
-    assert estimates.mean() == pytest.approx(float(evaluate(p, whole_batch(program, rows))), abs=error)
+    assert estimates.mean() == pytest.approx(float(evaluate(p, whole_batch(rows, program.zero_sampler))), abs=error)
 
 
 @given(st.lists(st.integers(0, 6), min_size=3, max_size=30), st.integers(1, 40), st.integers(0, 5))
 def test_a_pass_deals_every_row_once(sizes, height, seed):
     counts = np.arange(6) < np.array([2, *sizes])[:, None]
-    _, rows = bound(ppl.ZIE(2), ppl.Interactions(counts))
+    program, rows = bound(ppl.ZIE(2), ppl.Interactions(counts))
     rng = np.random.default_rng(seed)
     chosen = rng.permutation(len(rows))[2:]
-    batcher = Batcher.for_training(rows, [(np.arange(len(rows)), len(chosen))], height, None, 0)
-    hands = batcher.deal(chosen, rng)
+    batcher = batcher_for(program, rows, len(chosen), height, None)
+    hands = batcher.split(chosen, rng)
     assert sorted(np.concatenate(hands)) == sorted(chosen)
-    assert sum(batcher.build(hand, rng).cells.value.sum() for hand in hands) == counts[chosen].sum()
+    assert sum(batcher.build(hand, rng).nonzero.value.sum() for hand in hands) == counts[chosen].sum()
 
 
 def test_the_multinomial_bound_is_equation_20():
@@ -162,15 +164,15 @@ def test_the_multinomial_bound_is_equation_20():
     for b in map(np.array, itertools.product([0, 1], repeat=5)):
         if b[0] and b.sum() >= 4:
             terms.append(np.log(np.where(b, expit(logits), expit(-logits))).sum() + eta[0] - np.log(b @ np.exp(eta)))
-    assert programs.multinomial_bound(eta, logits, 100) == pytest.approx(np.log(5 / 100) + logsumexp(terms), rel=1e-5)
-    assert programs.multinomial_bound(eta, None, 5) == pytest.approx(eta[0] - logsumexp(eta), rel=1e-5)
+    assert multinomial_bound(eta, logits, 100) == pytest.approx(np.log(5 / 100) + logsumexp(terms), rel=1e-5)
+    assert multinomial_bound(eta, None, 5) == pytest.approx(eta[0] - logsumexp(eta), rel=1e-5)
 
 
-def test_rivals_are_distinct_and_uniform():
+def test_negatives_are_distinct_and_uniform():
     program, rows = bound(ppl.ZIE(2, ppl.Multinomial(3)), ppl.Corpus([["a"] * 4000 + list("bcde")]))
-    rivals = whole_batch(program, rows).rivals[:4000]
-    assert (rivals[:, 0] != rivals[:, 1]).all()
-    np.testing.assert_allclose(np.bincount(rivals.ravel()), [0, 2000, 2000, 2000, 2000], atol=4 * np.sqrt(1000))
+    negatives = whole_batch(rows, program.zero_sampler).zeros[:4000]
+    assert (negatives[:, 0] != negatives[:, 1]).all()
+    np.testing.assert_allclose(np.bincount(negatives.ravel()), [0, 2000, 2000, 2000, 2000], atol=4 * np.sqrt(1000))
 
 
 def test_softplus_is_right_to_float32_in_value_and_slope():
@@ -184,7 +186,7 @@ def test_a_windows_sum_has_the_gradient_of_a_plain_one():
     rng = np.random.default_rng(0)
     words, vectors = jnp.asarray(rng.integers(-1, 5, (4, 9))), rng.normal(size=(5, 3))
     assert_same_value_and_gradient(
-        lambda v: jnp.sin(_window_sum(v, words)).sum(),
+        lambda v: jnp.sin(window_sum(v, words)).sum(),
         lambda v: jnp.sin(jax.nn.one_hot(words, 5).sum(axis=0) @ v).sum(),
         vectors,
     )
@@ -194,7 +196,59 @@ def test_the_engines_elbo_is_numpyros():
     program, args = ppl.ZIE(2, exposure=ppl.Always()).program(ppl.Interactions(X))
     guide = numpyro.infer.autoguide.AutoNormal(program)
     numpyro.handlers.seed(guide, 0)()
-    losses = (
-        partial(elbo.loss, jax.random.key(1), {}, program, lambda _: guide()) for elbo in (_OrderedELBO(), Trace_ELBO())
-    )
-    np.testing.assert_allclose(*(jax.jit(loss)(*args) for loss in losses), rtol=1e-5)
+    ours = jax.jit(lambda batch: negative_elbo(jax.random.key(1), {}, partial(program, batch), guide))
+    numpyros = jax.jit(partial(Trace_ELBO().loss, jax.random.key(1), {}, program, lambda _: guide()))
+    np.testing.assert_allclose(ours(*args), numpyros(*args), rtol=1e-5)
+
+
+def test_logaddexp_is_numpys_at_ties_and_infinities():
+    a, b = np.array(list(itertools.product([-np.inf, -200, -1.5, 0, 3], repeat=2)), np.float32).T
+    np.testing.assert_allclose(logaddexp(a, b), np.logaddexp(a, b), rtol=1e-6, equal_nan=False)
+    assert np.isfinite(jax.vmap(jax.grad(logaddexp, (0, 1)))(a, b)).all()
+
+
+@pytest.mark.parametrize("likelihood", list(LOG_PMF))
+def test_a_built_in_likelihood_is_exact_for_the_rarest_items(likelihood):
+    eta = np.array([-200, -60, -25, -16, -14, -5, 0, 4], np.float32)
+    mean = np.logaddexp(0, eta.astype(float))
+    log_zero = {ppl.Poisson: -mean, ppl.Bernoulli: -mean, ppl.Binomial: -3 * mean}.get(type(likelihood))
+    if log_zero is None:
+        log_zero = -0.3 * np.log1p(mean / 0.3)
+    cell = ZeroInflated(likelihood.distribution(jnp.asarray(eta), 0, {"concentration": jnp.array([0.3])}), None)
+    np.testing.assert_allclose(cell.log_prob_nonzero(), np.log(-np.expm1(log_zero)), rtol=1e-5, atol=1e-6)
+
+
+@pytest.mark.parametrize("make", [dist.Poisson, lambda mean: dist.NegativeBinomial2(mean, 2.0)])
+def test_a_users_likelihood_has_no_floor_either(make):
+    mean = np.exp([-40.0, -20, -14, -8, -6, -3, 0])
+    cell = ZeroInflated(make(jnp.asarray(mean)), None)
+    log_zero = -mean if make is dist.Poisson else -2 * np.log1p(mean / 2)
+    np.testing.assert_allclose(cell.log_prob_nonzero(), np.log(-np.expm1(log_zero)), atol=2e-3)
+
+
+def test_predictive_draws_replicates_from_the_fits_conditionals(zie, survey_split):
+    train, n = survey_split[0], 40
+    program, args = zie.model.program(train)
+    draws = {site: np.repeat(np.asarray(value)[None], n, axis=0) for site, value in zie.params.items()}
+    drawn = numpyro.infer.Predictive(program, draws)(jax.random.key(0), *args)
+    is_nonzero, p = np.asarray(drawn["replicate"]) > 0, zie.predict(train).to_numpy()
+    for cells in (train.matrix.toarray() > 0, train.matrix.toarray() == 0):
+        error = np.sqrt((p * (1 - p))[cells].sum() / n) / cells.sum()
+        assert is_nonzero[:, cells].mean() == pytest.approx(p[cells].mean(), abs=4 * error)
+    assert np.corrcoef(is_nonzero.mean(axis=0).ravel(), p.ravel())[0, 1] > 0.9
+    assert (drawn["nonzero"] == 0).any()
+
+
+def test_predictive_can_still_infer_the_indicator():
+    program, args = ppl.ZIE(1, exposure=ppl.PerItem()).program(ppl.Interactions(X))
+    draws = numpyro.infer.Predictive(program, num_samples=2)(jax.random.key(0))
+    drawn = numpyro.infer.Predictive(program, draws, infer_discrete=True)(jax.random.key(1), *args)
+    assert drawn["nonzero_exposed"].all()
+
+
+def test_predictive_draws_one_word_for_each_position_of_the_multinomial():
+    program, args = ppl.ZIE(2, ppl.Multinomial(2), ppl.PerItem()).program(ppl.Corpus([list("abc") * 400]))
+    p = {"embedding": np.zeros((3, 2)), "context": np.zeros((3, 2)), "intercept": np.log([1.0, 3, 5])}
+    p["exposure_intercept"] = np.array([30.0, 30, -30])
+    drawn = numpyro.infer.Predictive(program, {site: x[None] for site, x in p.items()})(jax.random.key(0), *args)
+    np.testing.assert_allclose(drawn["replicate"][0].mean(axis=0), [0.25, 0.75, 0], atol=4 * np.sqrt(3 / 16 / 1200))

@@ -5,17 +5,21 @@ from typing import Self
 
 import numpy as np
 
-from ppl_inference.settings import check_positive
+from ppl_inference.arguments import check_positive
 
-_LEAST_COOLING = 40
+_FEWEST_COOLING_SWEEPS = 40
+_COLDEST = 1e-4  # the exact sweep divides by the temperature, in integers of limited range
 
 
 @dataclass(frozen=True)
 class Annealing:
-    """Warm-up sweep j runs at temperature `floor + start * decay ** j`.
+    """The temperatures of the Gibbs sampler's warm-up. Sweep j runs at `floor + start * decay ** j`.
 
-    Without `decay`, the temperature falls geometrically from `start` to 1 over the first half of the warm-up,
-    or its first 40 sweeps if that is longer. The rest lets the chain settle. `Annealing(1)` does not anneal.
+    Args:
+        start: the first temperature. `Annealing(1)` does not anneal.
+        decay: the factor from one sweep to the next. Without it, the temperature falls geometrically to 1 over the
+            first half of the warm-up, or its first 40 sweeps if that is longer. The rest lets the chain settle.
+        floor: added to every temperature.
     """
 
     start: float = 3.0
@@ -31,13 +35,26 @@ class Annealing:
 
     @classmethod
     def paper(cls) -> Self:
-        """Foulds's schedule, meant for 1,000 sweeps. It ends near temperature 0."""
+        """Foulds's schedule, meant for 1,000 sweeps.
+
+        Returns:
+            The schedule 0.0001 + 10 * 0.99 ** j, which ends near temperature 0.
+        """
         return cls(start=10.0, decay=0.99, floor=1e-4)
 
     def temperatures(self, sweeps: int) -> np.ndarray:
+        """The schedule for one warm-up.
+
+        Args:
+            sweeps: the length of the warm-up.
+
+        Returns:
+            The temperature of each sweep.
+        """
         if self.decay is None:
-            span = min(sweeps, max(sweeps // 2, _LEAST_COOLING))
-            cooling = np.r_[np.geomspace(self.start, 1, span + 1)[:-1], np.ones(sweeps - span)]
+            n_cooling = min(sweeps, max(sweeps // 2, _FEWEST_COOLING_SWEEPS))
+            cooling = np.geomspace(self.start, 1, n_cooling + 1)[:-1]
+            schedule = np.concatenate([cooling, np.ones(sweeps - n_cooling)])
         else:
-            cooling = self.start * self.decay ** np.arange(sweeps)
-        return np.maximum(self.floor + cooling, 1e-4)  # the exact sweep's envelope needs some warmth
+            schedule = self.start * self.decay ** np.arange(sweeps)
+        return np.maximum(self.floor + schedule, _COLDEST)

@@ -4,26 +4,29 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-import optax
-
 from ppl_inference.annealing import Annealing
-from ppl_inference.settings import check_choice, check_count, check_positive
+from ppl_inference.arguments import check_choice, check_count, check_positive, check_probability
 
 SAMPLERS = ("auto", "exact", "alias")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Method:
-    progress: bool | None = None  # None shows a bar in a terminal or notebook, and not in a log
+    """What every method has. Its `repr` leaves out the defaults."""
+
+    progress: bool | None = None
 
     def __repr__(self) -> str:
-        changed = (f.name for f in fields(self) if getattr(self, f.name) != f.default)
-        return f"{type(self).__name__}({', '.join(f'{name}={getattr(self, name)!r}' for name in changed)})"
+        changed = [setting.name for setting in fields(self) if getattr(self, setting.name) != setting.default]
+        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in changed)
+        return f"{type(self).__name__}({arguments})"
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Minibatch(Method):
-    optimizer: optax.GradientTransformation | None = None
+    """The settings that `MAP`, `EM` and `SVI` share."""
+
+    optimizer: Any = None
     learning_rate: float = 0.03
     batch_size: int | None = None
     max_steps: int = 20_000
@@ -32,10 +35,13 @@ class Minibatch(Method):
     refit: bool = True
 
     def __post_init__(self) -> None:
-        if self.optimizer is not None and not isinstance(self.optimizer, optax.GradientTransformation):
-            raise TypeError(f"`optimizer` must be made by optax, as `optax.adagrad(0.1)` is: {self.optimizer!r}.")
-        if self.optimizer is not None and self.learning_rate != Minibatch.learning_rate:
-            raise ValueError("`learning_rate` is for the default Adam. Give yours to the optimiser itself.")
+        if self.optimizer is not None:
+            has_methods = hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")
+            from_numpyro = type(self.optimizer).__module__.startswith("numpyro")
+            if not has_methods or from_numpyro:
+                raise TypeError(f"`optimizer` must be made by optax, as `optax.adagrad(0.1)` is: {self.optimizer!r}.")
+            if self.learning_rate != Minibatch.learning_rate:
+                raise ValueError("`learning_rate` is for the default Adam. Give yours to the optimiser itself.")
         check_positive("learning_rate", self.learning_rate)
         check_count("max_steps", self.max_steps)
         check_count("patience", self.patience)
@@ -50,12 +56,12 @@ class MAP(Minibatch):
     """The posterior's mode, by minibatch gradient steps with early stopping.
 
     Args:
-        optimizer: any optax optimiser. The default is Adam.
-        learning_rate: Adam's. Whatever the optimiser, its steps shrink when the score levels off.
+        optimizer: an optax optimiser. The default is Adam. Its steps are shortened once the score levels off.
+        learning_rate: that of the default Adam.
         batch_size: rows in a batch. The default depends on the data's size.
         max_steps: the most steps that may lead to the result.
         validation: the share of rows held out to stop early and to choose prior scales.
-        patience: checks without progress after which the score counts as level.
+        patience: epochs without progress after which the score counts as level.
         refit: repeat the chosen steps on all rows, so that the validation rows train too.
         progress: show a progress bar. By default, only in a terminal or notebook.
     """
@@ -63,17 +69,22 @@ class MAP(Minibatch):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class EM(Minibatch):
-    """The mode again, by steps on the expected complete log-likelihood. It takes the settings of `MAP`."""
+    """The posterior's mode, by gradient steps on the expected complete log-likelihood.
+
+    Args:
+        optimizer, learning_rate, batch_size, max_steps, validation, patience, refit, progress: as for `MAP`.
+    """
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class SVI(Minibatch):
-    """Stochastic variational inference. It takes the settings of `MAP`, and:
+    """Stochastic variational inference.
 
     Args:
         guide: a NumPyro autoguide class, or a function like one: `guide(program, init_loc_fn=...)`.
             The default is a mean-field normal.
         draws: how many draws from the guide stand for the posterior.
+        optimizer, learning_rate, batch_size, max_steps, validation, patience, refit, progress: as for `MAP`.
     """
 
     guide: Callable[..., Any] | None = None
@@ -82,10 +93,14 @@ class SVI(Minibatch):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("draws", self.draws)
+        if self.guide is not None and not callable(self.guide):
+            raise TypeError(f"`guide` must be a NumPyro autoguide class, such as `AutoNormal`, not {self.guide!r}.")
 
 
 @dataclass(frozen=True, repr=False)
 class Sampler(Method):
+    """The settings that `NUTS` and `Gibbs` share."""
+
     warmup: int
     draws: int
     chains: int
@@ -98,7 +113,16 @@ class Sampler(Method):
 
 @dataclass(frozen=True, repr=False)
 class NUTS(Sampler):
-    """The No-U-Turn sampler on the whole data, for small problems. Chains start around a MAP fit."""
+    """The No-U-Turn sampler on the whole data, for small problems. Chains start around a MAP fit.
+
+    Args:
+        warmup: draws that tune the sampler, and are discarded.
+        draws: draws that each chain keeps.
+        chains: independent runs.
+        target_accept_prob: higher values take shorter steps, which diverge less often.
+        max_tree_depth: a draw takes at most 2 ** this many gradients.
+        progress: show a progress bar. By default, only in a terminal or notebook.
+    """
 
     warmup: int = 300
     draws: int = 300
@@ -109,8 +133,7 @@ class NUTS(Sampler):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("max_tree_depth", self.max_tree_depth)
-        if not 0 < self.target_accept_prob < 1:
-            raise ValueError(f"`target_accept_prob` must lie between 0 and 1, not {self.target_accept_prob!r}.")
+        check_probability("target_accept_prob", self.target_accept_prob)
 
 
 @dataclass(frozen=True, repr=False)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy.linalg import orthogonal_procrustes
 
 Sites = dict[str, np.ndarray]
+_ALIGNMENT_ROUNDS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,36 +31,38 @@ class Posterior:
     stats: Sites = field(default_factory=dict)
     seed: int = 0
 
+    @property
+    def n_draws(self) -> int:
+        """Over all chains."""
+        return self.shape[0] * self.shape[1]
+
     def value(self, site: str, index: int) -> np.ndarray:
         """One draw of one site, counting through the chains in turn."""
         if site in self.draws:
-            return self.draws[site][divmod(index, self.shape[1])]
+            chain, draw = divmod(index, self.shape[1])
+            return self.draws[site][chain, draw]
         if site in self.spread:
             rng = np.random.default_rng([self.seed, index, zlib.crc32(site.encode())])
-            return self.point[site] + self.spread[site] * rng.standard_normal(self.point[site].shape, np.float32)
+            noise = rng.standard_normal(self.point[site].shape, np.float32)
+            return self.point[site] + self.spread[site] * noise
         return self.point[site]
 
-    def values(self, site: str) -> Iterator[np.ndarray]:
-        return (self.value(site, index) for index in range(self.shape[0] * self.shape[1]))
-
     def stack(self, site: str) -> np.ndarray:
-        """(chains, draws, ...)"""
-        return np.reshape(list(self.values(site)), self.shape + self.point[site].shape)
+        """All draws of one site: (chains, draws, ...)."""
+        values = [self.value(site, index) for index in range(self.n_draws)]
+        return np.reshape(values, self.shape + self.point[site].shape)
 
     def thinned(self, at_most: int | None = None) -> Iterator[Sites]:
         """Evenly spaced draws of all sites."""
-        total = self.shape[0] * self.shape[1]
-        indices = np.linspace(0, total - 1, min(at_most or total, total)).round().astype(int).tolist()
-        return ({site: self.value(site, index) for site in self.point} for index in indices)
+        n = min(at_most or self.n_draws, self.n_draws)
+        for index in np.linspace(0, self.n_draws - 1, n).round().astype(int).tolist():
+            yield {site: self.value(site, index) for site in self.point}
 
 
-def align(draws: Sites) -> Sites:
-    """Rotate each draw of (chains, draws, n, dim) vectors, all its sites as one, to match the others."""
-    joined = np.concatenate(list(draws.values()), axis=2)
-    flat = joined.reshape(-1, *joined.shape[2:])
-    target = flat[-1]
-    for _ in range(3):
-        flat = np.array([draw @ orthogonal_procrustes(draw, target)[0] for draw in flat])
-        target = flat.mean(axis=0)
-    ends = np.cumsum([value.shape[2] for value in draws.values()])
-    return dict(zip(draws, np.split(flat.reshape(joined.shape), ends[:-1], axis=2), strict=True))
+def aligning_rotations(vectors: np.ndarray) -> np.ndarray:
+    """For (draws, n, dim) vectors, the (draws, dim, dim) rotations that bring the draws closest together."""
+    target = vectors[-1]
+    for _ in range(_ALIGNMENT_ROUNDS):
+        rotations = np.array([orthogonal_procrustes(draw, target)[0] for draw in vectors])
+        target = (vectors @ rotations).mean(axis=0)
+    return rotations

@@ -1,13 +1,15 @@
 """Text as arrays: each token with the words on either side of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+import jax
 import numpy as np
 from scipy import sparse
 
-from ppl_inference.native import jit
+from ppl_inference.runtime.native import jit
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Windows:
     """Tokens and their contexts. A window ends where its document does.
@@ -21,8 +23,8 @@ class Windows:
 
     tokens: np.ndarray
     offsets: np.ndarray
-    radius: int
-    n_words: int
+    radius: int = field(metadata={"static": True})
+    n_words: int = field(metadata={"static": True})
 
     def documents(self, positions: np.ndarray) -> np.ndarray:
         """The document that each position lies in."""
@@ -34,13 +36,17 @@ class Windows:
 
     def contexts(self, positions: np.ndarray | None = None) -> np.ndarray:
         """The words at `neighbours`, again with -1 where there is none."""
-        slots = self.neighbours(np.arange(len(self.tokens)) if positions is None else positions)
+        if positions is None:
+            positions = np.arange(len(self.tokens))
+        slots = self.neighbours(positions)
         return np.where(slots >= 0, self.tokens.take(slots), np.int32(-1))
 
     def context_sizes(self) -> np.ndarray:
+        """How many words each token's context has."""
         lengths = np.diff(self.offsets)
-        before = np.arange(len(self.tokens)) - np.repeat(self.offsets[:-1], lengths)
-        return np.minimum(before, self.radius) + np.minimum(np.repeat(lengths, lengths) - 1 - before, self.radius)
+        n_before = np.arange(len(self.tokens)) - np.repeat(self.offsets[:-1], lengths)
+        n_after = np.repeat(lengths, lengths) - 1 - n_before
+        return np.minimum(n_before, self.radius) + np.minimum(n_after, self.radius)
 
     def context_counts(self, groups: np.ndarray, n_groups: int) -> sparse.csr_array:
         """(n_groups, n_words): how often each word is in the context of a token of each group."""
@@ -51,7 +57,8 @@ class Windows:
 
 @jit
 def _neighbours(offsets: np.ndarray, radius: int, positions: np.ndarray) -> np.ndarray:
-    slots, d = np.empty((len(positions), 2 * radius), np.int64), 1
+    slots = np.empty((len(positions), 2 * radius), np.int64)
+    d = 1  # the current document ends at offsets[d]
     for row, i in enumerate(positions):
         if not offsets[d - 1] <= i < offsets[d]:
             d = int(np.searchsorted(offsets, i, side="right"))
@@ -68,7 +75,8 @@ def group_by(groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]
     for g in groups:
         starts[g + 1] += 1
     starts = np.cumsum(starts)
-    order, cursor = np.empty(len(groups), np.int32), starts.copy()
+    order = np.empty(len(groups), np.int32)
+    cursor = starts.copy()
     for i, g in enumerate(groups):
         order[cursor[g]] = i
         cursor[g] += 1
@@ -79,10 +87,13 @@ def group_by(groups: np.ndarray, n_groups: int) -> tuple[np.ndarray, np.ndarray]
 def _context_counts(
     tokens: np.ndarray, offsets: np.ndarray, radius: int, n_words: int, order: np.ndarray, starts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The data, indices and index pointers of a sparse matrix. Each row is counted in a dense `tally` first."""
     n_groups = len(starts) - 1
     room = min(len(tokens) * 2 * radius, n_groups * n_words)
-    counts, words = np.empty(room, np.float32), np.empty(room, np.int32)
-    indptr, tally = np.zeros(n_groups + 1, np.int64), np.zeros(n_words, np.int64)
+    counts = np.empty(room, np.float32)
+    words = np.empty(room, np.int32)
+    indptr = np.zeros(n_groups + 1, np.int64)
+    tally = np.zeros(n_words, np.int64)
     end = 0
     for g in range(n_groups):
         for i in order[starts[g] : starts[g + 1]]:

@@ -12,13 +12,13 @@ import pandas as pd
 from scipy import sparse
 
 from ppl_inference.windows import Windows
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.labels import as_index, locate, unique_labels
+from ppl_models.core.views import Viewable
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.tables import join_table, split_positions
 from ppl_models.data.tokenize import spelling, tokenize
-from ppl_models.errors import DataError, report, some
-from ppl_models.labels import as_index, locate, unique_labels
-from ppl_models.storage import storable
-from ppl_models.views import Viewable
+from ppl_models.storage.records import saved_as
 
 START_TAG = "<start>"
 C = TypeVar("C", bound="Corpus")
@@ -31,7 +31,15 @@ class _Document(NamedTuple):
     starts: Iterable[int]
 
 
-@storable
+@saved_as(
+    "corpus",
+    tokens="_tokens",
+    offsets="_offsets",
+    texts="_texts",
+    lengths_read="_lengths_read",
+    starts="_starts",
+    token_covariates="_token_covariates",
+)
 class Corpus(Viewable):
     """Tokenised documents. Words that are dropped close up, and a window never crosses documents.
 
@@ -42,6 +50,10 @@ class Corpus(Viewable):
         stop_words: words to drop.
         tags: a tag, such as the part of speech, for each token, laid out as `documents` is. The tag of the
             word before, taken before any word is dropped, becomes each token's covariate.
+
+    Example:
+        >>> ppl.Corpus({"a": ["tax", "tea"], "b": ["tea"]}, metadata={"year": [1790, 1800]})
+        Corpus(2 documents, 3 tokens, 2 words)
     """
 
     ids: pd.Index
@@ -75,10 +87,21 @@ class Corpus(Viewable):
         stop_words: Iterable[str] | None = None,
         tokenizer: Callable[[str], Iterable[str]] | None = None,
     ) -> Self:
-        """Tokenise raw strings, given as a list, a generator, or a dict or Series of id -> text.
+        """Tokenise raw text.
 
-        The default tokeniser lowers case and keeps "don't", "U.S." and "9/11" whole. Nothing is a stop word
-        unless it is listed.
+        Args:
+            texts: strings, as a list, a generator, or a dict or Series of id -> text.
+            metadata, min_count: as for `Corpus`.
+            stop_words: words to drop. Nothing is a stop word unless it is listed.
+            tokenizer: a function from a text to its words. The default lowers case, and keeps "don't", "U.S." and
+                "9/11" whole.
+
+        Returns:
+            A document for each text.
+
+        Example:
+            >>> list(ppl.Corpus.from_texts(["The U.S. doesn't tax tea."], min_count=1, stop_words=["the"]))
+            [['u.s.', "doesn't", 'tax', 'tea']]
         """
         stop = _word_list(stop_words)
 
@@ -100,6 +123,7 @@ class Corpus(Viewable):
 
     @property
     def n_tokens(self) -> int:
+        """The length of all the documents together."""
         return len(self._tokens)
 
     @property
@@ -119,26 +143,50 @@ class Corpus(Viewable):
         return f"Corpus({len(self):,} documents, {self.n_tokens:,} tokens, {len(self.vocabulary):,} words)"
 
     def select(self, ids: Iterable[Hashable]) -> Self:
-        """The documents with these ids, and the words that occur in them."""
+        """Take some documents.
+
+        Args:
+            ids: their ids, in the order wanted.
+
+        Returns:
+            A corpus of those documents, and of the words that occur in them.
+        """
         chosen = locate(self.ids, ids, "document")
-        part = self._take(chosen, unique_labels(self.ids[chosen], "documents"))
+        part = take_documents(self, chosen, unique_labels(self.ids[chosen], "documents"))
         return restrict(part, part.vocabulary[part.counts.to_numpy() > 0])
 
     def split(self, test: float = 0.1, seed: int = 0) -> tuple[Self, Self]:
-        """Hold out a random share of whole documents: (train, test)."""
+        """Split the documents at random into training and test text.
+
+        Args:
+            test: the share of documents to hold out.
+            seed: the same seed gives the same split.
+
+        Returns:
+            The training corpus and the test corpus.
+        """
         train, held_out = split_positions(len(self), test, seed, "documents")
         return self.select(self.ids[train]), self.select(self.ids[held_out])
 
     def to_interactions(self) -> Interactions:
-        """The document-by-word counts, with the metadata as covariates."""
+        """Count each word in each document.
+
+        Returns:
+            A row for each document and an item for each word, with the metadata as covariates.
+        """
         parts = np.ones(self.n_tokens), self._tokens.copy(), self._offsets.copy()
         matrix = sparse.csr_array(parts, shape=(len(self), len(self.vocabulary)))
         matrix.sum_duplicates()
         return Interactions(matrix, self.ids, self.vocabulary, self.metadata)
 
     def summary(self) -> pd.Series:
-        """What to know before a fit."""
-        lengths, gaps = np.diff(self._offsets), self.metadata.isna().sum()
+        """What to know before a fit.
+
+        Returns:
+            The corpus's size, how many tokens were dropped, its odd documents, and its metadata.
+        """
+        lengths = np.diff(self._offsets)
+        gaps = self.metadata.isna().sum()
         facts = {
             "documents": len(self),
             "tokens": self.n_tokens,
@@ -153,39 +201,15 @@ class Corpus(Viewable):
         return pd.Series(facts, dtype=object)
 
     def _facts(self) -> dict[str, object]:
-        return {**self.summary(), "most frequent": some(self.counts.nlargest(10).index, 10)}
-
-    def _split_keeping_items(self, test: float) -> tuple[Self, Self]:
-        train, held_out = split_positions(len(self), test, 0, "documents")
-        return self._take(train, self.ids[train]), self._take(held_out, self.ids[held_out])
-
-    def _resample(self, rng: np.random.Generator) -> Self:
-        """A bootstrap sample of the documents."""
-        if len(self) < 2:
-            raise DataError("A bootstrap resamples documents, and there is only one. Cut it into several.")
-        return self._take(rng.integers(len(self), size=len(self)), pd.RangeIndex(len(self)))
-
-    def _take(self, chosen: np.ndarray, ids: pd.Index) -> Self:
-        """These documents, under these ids, with the whole vocabulary."""
-        lengths = np.diff(self._offsets)[chosen]
-        offsets = np.r_[0, np.cumsum(lengths)]
-        part = self._at(np.arange(offsets[-1]) + np.repeat(self._offsets[chosen] - offsets[:-1], lengths), offsets)
-        part.ids, part.metadata = ids, self.metadata.iloc[chosen].set_axis(ids)
-        part._texts, part._lengths_read = [self._texts[d] for d in chosen], self._lengths_read[chosen]
-        return part
-
-    def _at(self, positions: np.ndarray, offsets: np.ndarray) -> Self:
-        part = copy(self)
-        part._tokens, part._starts, part._offsets = self._tokens[positions], self._starts[positions], offsets
-        columns = {name: column.array[positions] for name, column in self._token_covariates.items()}
-        part._token_covariates = pd.DataFrame(columns, pd.RangeIndex(len(positions)))
-        return part
+        return {**self.summary(), "most frequent": preview(self.counts.nlargest(10).index, 10)}
 
     def _read(
         self, documents: Iterable[_Document], metadata: Any, min_count: int, stop: Iterable[str], tags: Any
     ) -> None:
         numbers: dict[Hashable, int] = defaultdict(count().__next__)
-        ids, self._texts, offsets, tokens, starts = [], [], [0], array("i"), array("i")
+        ids, offsets = [], [0]
+        tokens, starts = array("i"), array("i")  # four bytes for each number, where a list takes eight or more
+        self._texts = []
         for document in documents:
             ids.append(document.id)
             self._texts.append(document.text)
@@ -205,17 +229,43 @@ class Corpus(Viewable):
         counts = counts[(counts >= min_count) & ~counts.index.isin(list(stop))]
         if tokens and counts.empty:
             raise DataError(f"No word is left with min_count={min_count}. Lower it, or add more text.")
-        vars(self).update(vars(restrict(self, counts.sort_values(ascending=False, kind="stable").index)))
-        if len(empty := self.ids[np.diff(self._offsets) == 0]):
-            report(f"These documents have no word left, and their results will be NaN: {some(empty)}.")
+        most_frequent_first = counts.sort_values(ascending=False, kind="stable").index
+        vars(self).update(vars(restrict(self, most_frequent_first)))
+        empty = self.ids[np.diff(self._offsets) == 0]
+        if len(empty):
+            report(f"These documents have no word left, and their results will be NaN: {preview(empty)}.")
 
 
 def restrict(corpus: C, vocabulary: pd.Index) -> C:
     """The same documents, numbered by `vocabulary` and without the words that it lacks."""
     numbers = vocabulary.get_indexer(corpus.vocabulary).astype(np.int32)
     positions = np.flatnonzero((numbers >= 0)[corpus._tokens])
-    part = corpus._at(positions, np.searchsorted(positions, corpus._offsets))
-    part._tokens, part.vocabulary = numbers[part._tokens], vocabulary
+    part = _take_tokens(corpus, positions, np.searchsorted(positions, corpus._offsets))
+    part._tokens = numbers[part._tokens]
+    part.vocabulary = vocabulary
+    return part
+
+
+def take_documents(corpus: C, chosen: np.ndarray, ids: pd.Index) -> C:
+    """The documents at these positions, which may repeat, under new ids and with the whole vocabulary."""
+    lengths = np.diff(corpus._offsets)[chosen]
+    offsets = np.r_[0, np.cumsum(lengths)]
+    shifts = corpus._offsets[chosen] - offsets[:-1]  # from a document's new place to its old one
+    part = _take_tokens(corpus, np.arange(offsets[-1]) + np.repeat(shifts, lengths), offsets)
+    part.ids = ids
+    part.metadata = corpus.metadata.iloc[chosen].set_axis(ids)
+    part._texts = [corpus._texts[d] for d in chosen]
+    part._lengths_read = corpus._lengths_read[chosen]
+    return part
+
+
+def _take_tokens(corpus: C, positions: np.ndarray, offsets: np.ndarray) -> C:
+    part = copy(corpus)
+    part._tokens = corpus._tokens[positions]
+    part._starts = corpus._starts[positions]
+    part._offsets = offsets
+    columns = {name: column.array[positions] for name, column in corpus._token_covariates.items()}
+    part._token_covariates = pd.DataFrame(columns, pd.RangeIndex(len(positions)))
     return part
 
 
@@ -225,7 +275,7 @@ def known_words(corpus: Corpus, vocabulary: pd.Index) -> Corpus:
     known = restrict(corpus, vocabulary)
     if lost := corpus.n_tokens - known.n_tokens:
         words = corpus.vocabulary[~corpus.vocabulary.isin(vocabulary)]
-        report(f"{lost:,} of {corpus.n_tokens:,} tokens are unknown to the fit, and left out: {some(words)}.")
+        report(f"{lost:,} of {corpus.n_tokens:,} tokens are unknown to the fit, and left out: {preview(words)}.")
     return known
 
 

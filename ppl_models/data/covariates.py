@@ -1,6 +1,6 @@
 """From a table of covariates to numbers, the same way for training rows and new ones."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any, Self
@@ -8,16 +8,21 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ppl_models.core.errors import DataError, preview, report, show
+from ppl_models.core.labels import as_index, stable_order
 from ppl_models.data.tables import require_columns
-from ppl_models.errors import DataError, report, show, some
-from ppl_models.labels import as_index, stable_order
-from ppl_models.storage import storable
+from ppl_models.storage.records import saved_as
 
 MAX_LEVELS = 1000
 Gather = Callable[[Any], list[Any]]  # from this host's summary of its rows to those of all hosts
 
 
-@storable
+def one_host(value: Any) -> list[Any]:
+    """The `Gather` of a fit on one machine."""
+    return [value]
+
+
+@saved_as("covariate")
 @dataclass(frozen=True)
 class Column:
     """A number, standardised, or a category, with an indicator for each level."""
@@ -29,32 +34,25 @@ class Column:
     has_gaps: bool = False  # adds an indicator for "missing"
 
     @classmethod
-    def learn(cls, values: pd.Series, gather: Gather) -> Self:
-        known = values.dropna()
-        is_quantity, has_gaps = np.transpose(gather([_is_quantity(values), values.isna().any()]))
-        has_gaps = bool(has_gaps.any())
-        if not is_quantity.all():
-            levels = stable_order(list(dict.fromkeys(chain(*gather(known.drop_duplicates().tolist())))))
-            if len(levels) > MAX_LEVELS:
-                raise DataError(
-                    f"Covariate {values.name!r} has {len(levels):,} levels, and each costs a weight for every "
-                    "item. Group them, or name the columns to use: `Covariates([...])`."
-                )
-            return cls(values.name, tuple(levels), has_gaps=has_gaps)
-        x = _quantity(known)
-        parts = gather([len(x), x.mean(), x.var(), x.min(), x.max()] if len(x) else [0, 0, 0, np.inf, -np.inf])
-        sizes, means, variances, lows, highs = np.transpose(parts)
-        if lows.min() >= highs.max():
-            report(f"Covariate {values.name!r} is constant, so its effect cannot be learnt.")
-            return cls(values.name, None, float(lows.min()) if sizes.any() else 0.0, np.inf, has_gaps)
-        mean = np.average(means, weights=sizes)
-        variance = np.average(variances + (means - mean) ** 2, weights=sizes)
-        return cls(values.name, None, float(mean), float(np.sqrt(variance)), has_gaps)
+    def learn(cls, values: pd.Series, gather: Gather, standardize: bool) -> Self:
+        has_gaps = any(gather(bool(values.isna().any())))
+        if all(gather(_is_quantity(values))):
+            mean, scale = _mean_and_scale(values, gather) if standardize else (0.0, 1.0)
+            return cls(values.name, None, mean, scale, has_gaps)
+        levels = stable_order(distinct_values(values, gather))
+        if len(levels) > MAX_LEVELS:
+            raise DataError(
+                f"Covariate {values.name!r} has {len(levels):,} levels, and each costs a weight for every "
+                "item. Group them, or name the columns to use: `Covariates([...])`."
+            )
+        return cls(values.name, tuple(levels), has_gaps=has_gaps)
 
     @property
     def names(self) -> list[str]:
-        names = [str(self.name)] if self.levels is None else [f"{self.name}={x}" for x in self.levels]
-        return names + [f"{self.name} is missing"] * self.has_gaps
+        names = [str(self.name)] if self.levels is None else [f"{self.name}={level}" for level in self.levels]
+        if self.has_gaps:
+            names.append(f"{self.name} is missing")
+        return names
 
     def encode(self, values: pd.Series) -> np.ndarray:
         """(rows, len(names)). A gap is 0 throughout, which for a number is the training mean."""
@@ -62,18 +60,12 @@ class Column:
         if self.levels is None:
             encoded = np.nan_to_num((_quantity(values) - self.mean) / self.scale)[:, None]
         else:
-            codes = as_index(self.levels).get_indexer(values.astype(object))
-            if (unseen := (codes < 0) & ~gaps).any():
-                k = int(np.argmax(unseen))
-                raise DataError(
-                    f"Row {show(values.index[k])} has {self.name!r} = {show(values.iloc[k])}, which no training "
-                    f"row had. Recode it as one of {some(self.levels, 10)}, or leave the row out."
-                )
+            codes = level_codes(values, self.levels)
             encoded = codes[:, None] == np.arange(len(self.levels))
         return np.hstack([encoded, gaps[:, None]]) if self.has_gaps else encoded
 
 
-@storable
+@saved_as("encoding")
 @dataclass(frozen=True)
 class Encoding:
     """The columns that a fit uses, with their training means, scales and levels."""
@@ -82,10 +74,10 @@ class Encoding:
     fill_gaps: bool
 
     @classmethod
-    def learn(cls, table: pd.DataFrame, fill_gaps: bool, gather: Gather = lambda value: [value]) -> Self:
+    def learn(cls, table: pd.DataFrame, fill_gaps: bool, gather: Gather = one_host, standardize: bool = True) -> Self:
         if len(set(gather(tuple(table.columns)))) > 1:
             raise DataError("The hosts have different covariates. Give each the same columns, in the same order.")
-        return cls(tuple(Column.learn(values, gather) for _, values in table.items()), fill_gaps)
+        return cls(tuple(Column.learn(values, gather, standardize) for _, values in table.items()), fill_gaps)
 
     @property
     def sources(self) -> list[Hashable]:
@@ -98,14 +90,48 @@ class Encoding:
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """(rows, len(names)) float32."""
         require_columns(table, self.sources, "the covariates")
-        for name in () if self.fill_gaps else self.sources:
-            if len(gaps := table.index[table[name].isna()].unique()):
+        for name in self.sources:
+            gaps = table.index[table[name].isna()].unique()
+            if len(gaps) and not self.fill_gaps:
                 raise DataError(
-                    f"Covariate {name!r} is missing for row {some(gaps)}. Fill it in, leave the column out, "
-                    "or fit with `Covariates(missing='indicator')`."
+                    f"Covariate {name!r} is missing for row {preview(gaps)}. Fill it in, leave the column out, "
+                    "or fit with `missing='indicator'`, as in `Covariates(missing='indicator')`."
                 )
         parts = [column.encode(table[column.name]) for column in self.columns]
         return np.hstack([np.empty((len(table), 0)), *parts], dtype=np.float32)
+
+
+def distinct_values(values: pd.Series, gather: Gather) -> list[Hashable]:
+    """Those of all hosts, without the gaps."""
+    own = values.dropna().drop_duplicates().tolist()
+    return list(dict.fromkeys(chain.from_iterable(gather(own))))
+
+
+def level_codes(values: pd.Series, levels: Iterable[Hashable]) -> np.ndarray:
+    """Each value's position among the levels, and -1 for a gap. A value that is no level is an error."""
+    index = as_index(levels)
+    codes = index.get_indexer(values.astype(object))
+    is_unseen = (codes < 0) & values.notna().to_numpy()
+    if is_unseen.any():
+        k = int(np.argmax(is_unseen))
+        raise DataError(
+            f"Row {show(values.index[k])} has {values.name!r} = {show(values.iloc[k])}, which no training "
+            f"row had. Recode it as one of {preview(index, 10)}, or leave the row out."
+        )
+    return codes
+
+
+def _mean_and_scale(values: pd.Series, gather: Gather) -> tuple[float, float]:
+    """Over all hosts. A constant's scale is infinite, so that it is encoded as 0."""
+    x = _quantity(values.dropna())
+    own = [len(x), x.mean(), x.var(), x.min(), x.max()] if len(x) else [0, 0, 0, np.inf, -np.inf]
+    sizes, means, variances, lows, highs = np.transpose(gather(own))
+    if lows.min() >= highs.max():
+        report(f"Covariate {values.name!r} is constant, so its effect cannot be learnt.")
+        return (float(lows.min()) if sizes.any() else 0.0), np.inf
+    mean = np.average(means, weights=sizes)
+    variance = np.average(variances + (means - mean) ** 2, weights=sizes)
+    return float(mean), float(np.sqrt(variance))
 
 
 def _is_quantity(values: pd.Series) -> bool:
@@ -121,7 +147,8 @@ def _quantity(values: pd.Series) -> np.ndarray:
     if values.dtype.kind == "m":
         values = values / pd.Timedelta(days=1)
     numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
-    if (bad := ~np.isfinite(numbers) & values.notna().to_numpy()).any():
+    bad = ~np.isfinite(numbers) & values.notna().to_numpy()
+    if bad.any():
         k = int(np.argmax(bad))
         raise DataError(
             f"Row {show(values.index[k])} has {values.name!r} = {show(values.iloc[k])}. "

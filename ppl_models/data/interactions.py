@@ -2,23 +2,24 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from copy import copy
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_inference.settings import check_positive
+from ppl_inference.arguments import check_positive
+from ppl_models.core.errors import DataError, preview, report, show
+from ppl_models.core.labels import as_index, locate, stable_order, unique_labels
+from ppl_models.core.limits import check_dense
+from ppl_models.core.views import Viewable
 from ppl_models.data.tables import as_pandas, check_overlap, join_table, require_columns, split_positions
-from ppl_models.errors import DataError, report, show, some
-from ppl_models.labels import as_index, locate, stable_order, unique_labels
-from ppl_models.storage import storable
-from ppl_models.views import Viewable
+from ppl_models.storage.records import saved_as
 
-MAX_DENSE_CELLS = 100_000_000
+D = TypeVar("D", bound="Interactions")
 
 
-@storable
+@saved_as("interactions", notes="_notes")
 class Interactions(Viewable):
     """Rows (baskets, users, checklists) by items, kept sparse, with a table of covariates for the rows.
 
@@ -29,6 +30,10 @@ class Interactions(Viewable):
         covariates: a DataFrame indexed by row label, or an array with one line for each row.
         mask: true where a cell was unavailable or unrecorded, in any form that `matrix` can take.
             Such a cell is not a zero: it is left out of fitting and scoring, and may hold NaN.
+
+    Example:
+        >>> ppl.Interactions([[2, 0], [1, 1], [0, 3]], items=["wren", "crow"], covariates={"hour": [6, 9, 7]})
+        Interactions(3 rows x 2 items, 4 non-zeros, 1 covariates)
     """
 
     matrix: sparse.csr_array
@@ -47,12 +52,14 @@ class Interactions(Viewable):
         *,
         mask: Any = None,
     ) -> None:
-        self._notes, matrix, mask = (), as_pandas(matrix), as_pandas(mask)
+        self._notes = ()
+        matrix, mask = as_pandas(matrix), as_pandas(mask)
         if isinstance(matrix, Iterator):
             matrix = list(matrix)
         if items is None and _holds_baskets(matrix):
             baskets = self.from_baskets(matrix)
-            matrix, rows, items = baskets.matrix, baskets.rows if rows is None else rows, baskets.items
+            matrix, items = baskets.matrix, baskets.items
+            rows = baskets.rows if rows is None else rows
         if isinstance(matrix, pd.DataFrame):
             rows = matrix.index if rows is None else rows
             items = matrix.columns if items is None else items
@@ -93,10 +100,18 @@ class Interactions(Viewable):
         *,
         mask: pd.DataFrame | None = None,
     ) -> Self:
-        """Build from a long table. Without `value`, each line counts 1.
+        """Build from a long table, which has a line for each non-zero cell.
 
-        `covariates` has the row ids as its index, or in the column `row`. A row that only it has becomes a row
-        of zeros. `mask` is a long table too: its `row` and `item` columns list the unrecorded cells.
+        Args:
+            frame: a pandas or Polars frame.
+            row, item: its columns of row ids and of items.
+            value: its column of counts. Without it, each line counts 1.
+            covariates: a table with the row ids as its index, or in the column `row`. A row that only it has
+                becomes a row of zeros.
+            mask: a long table too, whose `row` and `item` columns list the unrecorded cells.
+
+        Returns:
+            The counts, with repeated (row, item) pairs summed.
         """
         frame, mask, covariates = as_pandas(frame), as_pandas(mask), as_pandas(covariates)
         if isinstance(covariates, pd.DataFrame) and row in covariates:
@@ -110,14 +125,16 @@ class Interactions(Viewable):
             if pairs[column].isna().any():
                 line = pairs.index[pairs[column].isna()][0]
                 raise DataError(f"Column {column!r} is empty at index {show(line)}. Fill or drop that line.")
-        (i, row_labels), (j, item_labels) = pd.factorize(pairs[row]), pd.factorize(pairs[item])
+        i, row_labels = pd.factorize(pairs[row])
+        j, item_labels = pd.factorize(pairs[item])
         rows, items = as_index(row_labels), as_index(item_labels)
         if isinstance(covariates, pd.DataFrame | pd.Series):
             check_overlap(covariates.index, rows, "covariates")
             extra = covariates.index[~covariates.index.isin(rows)].unique()
             rows = rows.append(extra) if len(extra) else rows
 
-        n, shape = len(frame), (len(rows), len(items))
+        n = len(frame)  # the mask's pairs come after these
+        shape = len(rows), len(items)
         values = np.ones(n) if value is None else _numbers(frame[value], frame[row], frame[item])
         matrix = sparse.coo_array((values, (i[:n], j[:n])), shape=shape)
         hidden = sparse.coo_array((np.ones(len(i) - n), (i[n:], j[n:])), shape=shape)
@@ -125,9 +142,14 @@ class Interactions(Viewable):
 
     @classmethod
     def from_baskets(cls, baskets: Iterable[Any] | Mapping[Hashable, Any], covariates: Any = None) -> Self:
-        """Build from a list of baskets, or a dict of id -> basket.
+        """Build from baskets. A basket is a collection of labels, each counting 1, or a dict of label -> count.
 
-        A basket is a collection of labels, each mention counting 1, or a dict of label -> count.
+        Args:
+            baskets: a list of them, or a dict of id -> basket.
+            covariates: as for `Interactions`.
+
+        Returns:
+            A row for each basket.
         """
         by_id = dict(baskets) if isinstance(baskets, Mapping) else dict(enumerate(baskets))
         columns: dict[Hashable, int] = {}
@@ -137,7 +159,8 @@ class Interactions(Viewable):
                 raise DataError(f"Basket {row!r} is {basket!r}. Each basket must be a list of item labels.")
             if isinstance(basket, Set):
                 basket = stable_order(basket)
-            for label, count in basket.items() if isinstance(basket, Mapping) else ((x, 1) for x in basket):
+            counted = basket.items() if isinstance(basket, Mapping) else ((label, 1) for label in basket)
+            for label, count in counted:
                 i.append(position)
                 j.append(columns.setdefault(label, len(columns)))
                 values.append(count)
@@ -146,6 +169,7 @@ class Interactions(Viewable):
 
     @property
     def shape(self) -> tuple[int, int]:
+        """The numbers of rows and items."""
         return len(self.rows), len(self.items)
 
     def __len__(self) -> int:
@@ -158,42 +182,91 @@ class Interactions(Viewable):
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """The wide table, with NaN in masked cells."""
+        """Make the counts dense.
+
+        Returns:
+            A table of rows by items, with NaN in masked cells.
+        """
         check_dense(self.shape, "Take fewer rows with `select`, or use the sparse `.matrix`.")
         values = self.matrix.toarray()
         values[self.mask.nonzero()] = np.nan
         return pd.DataFrame(values, self.rows, self.items)
 
     def select(self, rows: Iterable[Hashable] | None = None, items: Iterable[Hashable] | None = None) -> Self:
-        """The rows and items with these labels, in this order."""
+        """Take some rows or items.
+
+        Args:
+            rows, items: labels, in the order wanted. The default is all.
+
+        Returns:
+            New data with only those.
+        """
         i = np.arange(len(self.rows)) if rows is None else locate(self.rows, rows, "row")
         j = np.arange(len(self.items)) if items is None else locate(self.items, items, "item")
         matrix, mask = self.matrix[i][:, j], self.mask[i][:, j]
-        return type(self)(matrix, self.rows[i], self.items[j], self.covariates.iloc[i], mask=mask)._noting(*self._notes)
+        selected = type(self)(matrix, self.rows[i], self.items[j], self.covariates.iloc[i], mask=mask)
+        return with_notes(selected, *self._notes)
 
     def split(self, test: float = 0.1, seed: int = 0) -> tuple[Self, Self]:
-        """Hold out a random share of whole rows: (train, test). Both keep every item."""
+        """Split the rows at random into training and test data.
+
+        Args:
+            test: the share of rows to hold out.
+            seed: the same seed gives the same split.
+
+        Returns:
+            The training data and the test data, each with all the items.
+
+        Example:
+            >>> train, test = ppl.simulate_interactions(100).data.split(test=0.2)
+            >>> len(train), len(test)
+            (80, 20)
+        """
         train, held_out = split_positions(len(self), test, seed, "rows")
         return self.select(self.rows[train]), self.select(self.rows[held_out])
 
     def drop_rare(self, min_rows: int) -> Self:
-        """Keep the items that are non-zero in at least `min_rows` rows. Every row stays."""
+        """Leave out rare items. Every row stays.
+
+        Args:
+            min_rows: an item is kept if it is non-zero in at least this many rows.
+
+        Returns:
+            New data, whose `summary` says how many items were dropped.
+        """
         rare = np.bincount(self.matrix.indices, minlength=len(self.items)) < min_rows
-        return self.select(items=self.items[~rare])._noting(f"{rare.sum():,} items in under {min_rows} rows dropped")
+        kept = self.select(items=self.items[~rare])
+        return with_notes(kept, f"{rare.sum():,} items in under {min_rows} rows dropped")
 
     def cap(self, most: float) -> Self:
-        """Lower every larger value to `most`."""
+        """Put a ceiling on the values.
+
+        Args:
+            most: every larger value is lowered to this.
+
+        Returns:
+            New data, whose `summary` says how many values were capped.
+        """
         check_positive("most", most)
         capped = self._with_values(np.minimum(self.matrix.data, most))
-        return capped._noting(f"{np.sum(self.matrix.data > most):,} values capped at {most:g}")
+        return with_notes(capped, f"{np.sum(self.matrix.data > most):,} values capped at {most:g}")
 
     def binarize(self) -> Self:
-        """1 for every non-zero value."""
-        return self._with_values(np.ones(self.matrix.nnz))._noting("values made binary")
+        """Keep only whether each item is present.
+
+        Returns:
+            New data with 1 for every non-zero value.
+        """
+        return with_notes(self._with_values(np.ones(self.matrix.nnz)), "values made binary")
 
     def summary(self) -> pd.Series:
-        """What to know before a fit."""
-        sizes, recorded = np.diff(self.matrix.indptr), self.shape[0] * self.shape[1] - self.mask.nnz
+        """What to know before a fit.
+
+        Returns:
+            The data's size and sparsity, its odd rows and items, its covariates, and what was dropped or merged.
+        """
+        sizes = np.diff(self.matrix.indptr)
+        recorded = self.shape[0] * self.shape[1] - self.mask.nnz
         gaps = self.covariates.isna().sum()
         facts = {
             "rows": len(self.rows),
@@ -217,27 +290,12 @@ class Interactions(Viewable):
         changed.matrix = sparse.csr_array((values, self.matrix.indices, self.matrix.indptr), self.shape)
         return changed
 
-    def _noting(self, *notes: str) -> Self:
-        """Only for an object that the user has not been given yet."""
-        self._notes += notes
-        return self
-
     def _report(self, message: str) -> None:
         report(message)
-        self._noting(message)
+        self._notes += (message,)
 
     def _facts(self) -> dict[str, object]:
-        return {**self.summary(), "first items": some(self.items)}
-
-    def _split_keeping_items(self, test: float) -> tuple[Self, Self]:
-        return self.split(test)
-
-    def _resample(self, rng: np.random.Generator) -> Self:
-        """A bootstrap sample of the rows."""
-        i = rng.integers(len(self), size=len(self))
-        return type(self)(
-            self.matrix[i], None, self.items, self.covariates.iloc[i].reset_index(drop=True), mask=self.mask[i]
-        )
+        return {**self.summary(), "first items": preview(self.items)}
 
     def _read_mask(self, mask: Any) -> sparse.csr_array:
         if mask is None:
@@ -257,6 +315,19 @@ class Interactions(Viewable):
         refuse_cells(cells, bad, self.rows, self.items, reason)
 
 
+def with_notes(data: D, *notes: str) -> D:
+    """A copy whose `summary` also lists these changes."""
+    noted = copy(data)
+    noted._notes += notes
+    return noted
+
+
+def take_rows(data: Interactions, positions: np.ndarray, labels: pd.Index) -> Interactions:
+    """The rows at these positions, which may repeat, under new labels."""
+    covariates = data.covariates.iloc[positions].set_axis(labels)
+    return Interactions(data.matrix[positions], labels, data.items, covariates, mask=data.mask[positions])
+
+
 def refuse_cells(cells: sparse.coo_array, bad: np.ndarray, rows: pd.Index, items: pd.Index, why: str) -> None:
     """Raise an error that names the first of the stored cells for which `bad` is true."""
     if bad.any():
@@ -272,13 +343,8 @@ def outliers(matrix: sparse.csr_array) -> np.ndarray:
     """Which columns reach 1,000 times the typical column's largest value."""
     peaks = np.zeros(matrix.shape[1])
     np.maximum.at(peaks, matrix.indices, matrix.data)
-    return peaks > 1000 * (np.quantile(peaks[peaks > 0], 0.5, method="lower") if matrix.nnz else 1)
-
-
-def check_dense(shape: tuple[int, int], advice: str, cell_bytes: int = 8, most: int = MAX_DENSE_CELLS) -> None:
-    if shape[0] * shape[1] > most:
-        gigabytes = shape[0] * shape[1] * cell_bytes / 1e9
-        raise DataError(f"A table of {shape[0]:,} x {shape[1]:,} would take {gigabytes:.1f} GB. {advice}")
+    typical = np.quantile(peaks[peaks > 0], 0.5, method="lower") if matrix.nnz else 1
+    return peaks > 1000 * typical
 
 
 def _holds_baskets(matrix: Any) -> bool:
@@ -314,7 +380,7 @@ def _as_sparse(matrix: Any) -> sparse.coo_array:
         text = [name for name, dtype in matrix.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
         if text:
             raise DataError(
-                f"The columns {some(text)} are not numeric. Move row ids to the index with `set_index`, "
+                f"The columns {preview(text)} are not numeric. Move row ids to the index with `set_index`, "
                 "or use `Interactions.from_frame` for a long table."
             )
         if matrix.size and all(d == pd.SparseDtype(getattr(d, "subtype", float), 0) for d in matrix.dtypes):

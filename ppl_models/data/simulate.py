@@ -1,19 +1,21 @@
 """Data with a known truth, for trying a method before trusting it."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from ppl_inference.settings import check_count
+from ppl_inference.arguments import check_count
+from ppl_models.core.vectors import Vectors, unit_length
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
-from ppl_models.vectors import Vectors, unit
 
 __all__ = ["simulate_corpus", "simulate_interactions"]
 
 _SWEEPS = 40
+_PASSAGE = 25
 
 
 class SimulatedInteractions(NamedTuple):
@@ -35,19 +37,32 @@ def simulate_interactions(
 
     Item j's vector lies near the centre of group j % `groups`, so a group's items go together. Whether a cell
     is exposed follows a logistic regression on standard normal covariates x0, x1, ...
+
+    Args:
+        rows, items: the matrix's size.
+        groups: how many groups of items there are, which is also the length of the true vectors.
+        covariates: how many the rows have.
+        seed: the same seed gives the same data.
+
+    Returns:
+        The `data`, with its true `vectors`, `exposure_effects`, and which cells were `exposed`.
     """
     for name, value in (("rows", rows), ("items", items), ("groups", groups), ("covariates", covariates)):
         check_count(name, value)
     rng = np.random.default_rng(seed)
     centres = np.eye(groups) - 1 / (groups + 1)
-    vectors = unit(centres[np.arange(items) % groups] + rng.normal(0, 0.15, (items, groups)))
+    vectors = unit_length(centres[np.arange(items) % groups] + rng.normal(0, 0.15, (items, groups)))
     vectors *= 2 / items**0.25
     effects, x = rng.normal(0, 1, (items, covariates)), rng.standard_normal((rows, covariates))
-    chance, exposed = expit(rng.normal(0.5, 0.5, items) + x @ effects.T), np.zeros((rows, items), bool)
+    chance = expit(rng.normal(0.5, 0.5, items) + x @ effects.T)
 
-    counts, total, size = np.zeros((rows, items)), np.zeros((rows, groups)), np.zeros(rows)
+    counts = np.zeros((rows, items))
+    exposed = np.zeros((rows, items), bool)
+    total = np.zeros((rows, groups))  # each row's sum of context vectors
+    size = np.zeros(rows)  # and how many there are
 
     def add(j: int, sign: int) -> None:
+        """Put item j into every row's context, or take it out."""
         total[:] += sign * np.outer(np.log2(1 + counts[:, j]), vectors[j])
         size[:] += sign * (counts[:, j] > 0)
 
@@ -76,8 +91,18 @@ def simulate_corpus(
     """Documents made of passages of 25 words, each passage from one topic.
 
     Topic k has its own words, "t{k}w0", "t{k}w1", ... Topics 0 and 1 also share "bank", which so has two
-    senses. The metadata's "group" is "a" or "b". Group "a" favours topic 0 over topic 1 by `shift`, from 0 to
-    1, and "b" the reverse. Each document also has topic shares of its own, as real ones do.
+    senses. The metadata's "group" is "a" or "b". Each document also has topic shares of its own, as real ones do.
+
+    Args:
+        documents: how many.
+        length: tokens in each.
+        topics: how many.
+        words_per_topic: how many words only that topic has.
+        shift: from 0 to below 1, how far group "a" favours topic 0 over topic 1, and "b" the reverse.
+        seed: the same seed gives the same text.
+
+    Returns:
+        The `corpus`, and the true `topics` as a table of topics by words.
     """
     check_count("topics", topics, least=2)
     if not 0 <= shift < 1:
@@ -92,6 +117,7 @@ def simulate_corpus(
     for group in groups:
         lean = shift if group == "a" else -shift
         shares = rng.dirichlet(np.r_[1 + lean, 1 - lean, np.ones(topics - 2)])
-        passages = rng.choice(topics, -(-length // 25), p=shares)
-        texts.append(np.concatenate([rng.choice(words, 25, p=table[k]) for k in passages])[:length].tolist())
+        passage_topics = rng.choice(topics, math.ceil(length / _PASSAGE), p=shares)
+        passages = [rng.choice(words, _PASSAGE, p=table[k]) for k in passage_topics]
+        texts.append(np.concatenate(passages)[:length].tolist())
     return SimulatedCorpus(Corpus(texts, {"group": groups}), pd.DataFrame(table, columns=words))

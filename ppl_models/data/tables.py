@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_models.errors import DataError, report, some
-from ppl_models.labels import unique_labels
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.labels import unique_labels
 
 
 def as_pandas(table: Any) -> Any:
@@ -35,23 +35,23 @@ def join_table(table: Any, ids: pd.Index, name: str) -> pd.DataFrame:
     check_overlap(frame.index, ids, name)
     extra = frame.index[~frame.index.isin(ids)]
     if len(extra):
-        report(f"`{name}` has ids that the data lacks, which are left out: {some(extra)}.")
+        report(f"`{name}` has ids that the data lacks, which are left out: {preview(extra)}.")
     return frame.reindex(ids)
 
 
 def check_overlap(table_ids: pd.Index, ids: pd.Index, name: str) -> None:
     if len(ids) and not table_ids.isin(ids).any():
         raise DataError(
-            f"`{name}` is joined by its index ({some(table_ids, 3)}), which shares no id with the data "
-            f"({some(ids, 3)}). Use `set_index` with the id column."
+            f"`{name}` is joined by its index ({preview(table_ids, 3)}), which shares no id with the data "
+            f"({preview(ids, 3)}). Use `set_index` with the id column."
         )
 
 
 def require_columns(table: pd.DataFrame, columns: Iterable[Hashable], name: str) -> None:
     missing = [column for column in columns if column not in table.columns]
     if missing:
-        present = some(table.columns, 20) or "no columns"
-        raise DataError(f"No column {some(missing)} in {name}, which has {present}.")
+        present = preview(table.columns, 20) or "no columns"
+        raise DataError(f"No column {preview(missing)} in {name}, which has {present}.")
 
 
 def split_positions(n: int, test: float, seed: int, what: str) -> tuple[np.ndarray, np.ndarray]:

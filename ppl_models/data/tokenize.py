@@ -5,7 +5,7 @@ import unicodedata
 
 import regex
 
-from ppl_models.errors import DataError
+from ppl_models.core.errors import DataError
 
 _WORD = r"[\p{L}\p{N}][\p{L}\p{M}\p{N}\u200c\u200d]*"
 _TOKEN = regex.compile(

@@ -1,21 +1,29 @@
 """An average of several fits' predictions."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-import pandas as pd
 
+from ppl_models.fitting.base import Saveable
+from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.mmsg.queries import Queries
-from ppl_models.storage import storable
+from ppl_models.storage.records import saved_as
 
 
-@storable
-class Blend(Predictor):
-    """The weighted mean of the predictions of skip-gram fits on one corpus. It has `predict` and `score`.
+@saved_as("blend")
+@dataclass(init=False, eq=False, repr=False)
+class Blend(Predictor, Saveable):
+    """The weighted mean of the predictions of skip-gram fits. It has `predict`, `score` and `save`.
 
     A mixed membership fit generalises and `SkipGramTopicModel` remembers, so the two together predict better
-    than either. The weights default to equal.
+    than either.
+
+    Args:
+        fits: fits to one corpus.
+        weights: a number above 0 for each. The default is equal weights.
     """
 
     fits: tuple[Predictor, ...]
@@ -33,19 +41,16 @@ class Blend(Predictor):
         self.weights = tuple((shares / shares.sum()).tolist())
 
     def __repr__(self) -> str:
-        parts = (f"{w:.2g} x {type(fit).__name__}" for w, fit in zip(self.weights, self.fits, strict=True))
+        parts = (f"{weight:.2g} x {type(fit).__name__}" for weight, fit in zip(self.weights, self.fits, strict=True))
         return f"Blend({' + '.join(parts)})"
 
-    @property
-    def _word_counts(self) -> pd.Series:
-        return self.fits[0]._word_counts
+    @cached_property
+    def evaluator(self) -> WordEvaluator:
+        """Internal: makes the predictions and scores them."""
+        return replace(self.fits[0].evaluator, probabilities=self._probabilities)
 
-    @property
-    def window(self) -> int:
-        return self.fits[0].window
-
-    def _predict(self, queries: Queries, context_weight: float | None) -> np.ndarray:
-        total = np.zeros((len(queries), len(self.vocabulary)), np.float32)
+    def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
+        total = np.zeros(queries.contexts.shape, np.float32)
         for weight, fit in zip(self.weights, self.fits, strict=True):
-            total += weight * fit._predict(queries, context_weight)
+            total += weight * fit.evaluator.probabilities(queries, context_weight)
         return total

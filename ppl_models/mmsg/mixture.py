@@ -1,5 +1,6 @@
 """One draw of a mixed membership model, and what it predicts."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
@@ -19,7 +20,8 @@ class TopicCounts:
 
     @classmethod
     def of(cls, text: Windows, assignments: np.ndarray, n_topics: int) -> Self:
-        ones, topics = np.ones(len(assignments), np.float32), assignments.astype(np.int32)
+        topics = assignments.astype(np.int32)
+        ones = np.ones(len(topics), np.float32)
         inputs = sparse.csr_array((ones, (text.tokens, topics)), shape=(text.n_words, n_topics))
         return cls(inputs, text.context_counts(topics, n_topics))
 
@@ -33,21 +35,34 @@ class TopicCounts:
 
 @dataclass(frozen=True)
 class Mixture:
+    """Each word's membership, which is its `inputs` plus `alpha`, and the topics that it mixes."""
+
     inputs: sparse.csr_array  # (n_words, n_topics)
     alpha: np.ndarray
     log_topics: np.ndarray  # (n_words, n_topics)
 
     def posterior(self, queries: Queries, context_weight: float) -> np.ndarray:
         """(queries, n_topics): p(topic | word, context), the context's likelihood raised to its weight."""
-        prior = np.log(self.inputs[queries.words].toarray() + self.alpha.astype(np.float32))
-        return normalise(prior + np.float32(context_weight) * (queries.contexts @ self.log_topics))
+        log_prior = np.log(self.inputs[queries.words].toarray() + self.alpha.astype(np.float32))
+        return softmax_in_place(log_prior + np.float32(context_weight) * (queries.contexts @ self.log_topics))
 
     def predict(self, queries: Queries, context_weight: float) -> np.ndarray:
         return self.posterior(queries, context_weight) @ np.exp(self.log_topics).T
 
 
-def normalise(logits: np.ndarray) -> np.ndarray:
-    """A softmax of the rows, in place. It stops short of subnormal numbers, which slow products down."""
+def mean_prediction(mixtures: Iterable[Mixture], queries: Queries, context_weight: float) -> np.ndarray:
+    """(queries, n_words). Predictions are averaged, and never topics, whose numbers differ between chains."""
+    total = np.zeros(queries.contexts.shape, np.float32)
+    n_mixtures = 0
+    for mixture in mixtures:
+        total += mixture.predict(queries, context_weight)
+        n_mixtures += 1
+    total /= n_mixtures
+    return total
+
+
+def softmax_in_place(logits: np.ndarray) -> np.ndarray:
+    """Over each row. It stops short of subnormal numbers, which slow products down."""
     logits -= logits.max(axis=1, keepdims=True)
     weights = np.exp(np.maximum(logits, -60, out=logits), out=logits)
     weights /= weights.sum(axis=1, keepdims=True)

@@ -10,14 +10,13 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from ppl_inference.annealing import Annealing
-from ppl_inference.chains import Target
-from ppl_inference.counts import MAX_PRIOR, MIN_PRIOR
+from ppl_inference.gibbs.chain import Target
+from ppl_inference.gibbs.counts import MAX_PRIOR, MIN_PRIOR
+from ppl_inference.gibbs.run import run_chains
 from ppl_inference.methods import Gibbs
-from ppl_inference.resuming import Checkpoint
-from ppl_inference.runs import run_chains
-from ppl_inference.training import INTERRUPTED
+from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.windows import Windows
-from ppl_models.errors import DataError, some
+from ppl_models.core.errors import DataError, preview
 from ppl_models.mmsg.mixture import Mixture, TopicCounts
 from ppl_models.mmsg.queries import hold_out, sample_queries
 
@@ -29,16 +28,20 @@ _PILOT_SWEEPS = 6
 _LEAST_GAIN = 5e-4  # in log-likelihood per word. Without it, noise would walk a flat score to the grid's edge.
 
 
-class Settings(NamedTuple):
+class TopicSettings(NamedTuple):
+    """The topic model's settings that can be chosen from the text. One that is still to be chosen is None."""
+
     membership_prior: Any
     word_prior: Any
     context_weight: Any
 
-    def or_first_guess(self) -> "Settings":
-        return Settings(*(guess if x is None else x for x, guess in zip(self, (0.1, 0.1, 1.0), strict=True)))
+    def or_first_guess(self) -> "TopicSettings":
+        return TopicSettings(*(guess if x is None else x for x, guess in zip(self, _FIRST_GUESS, strict=True)))
 
 
-_GRIDS = Settings(0.1 * 2.0 ** np.arange(-8, 6), 0.1 * 1.5 ** np.arange(-12, 9), np.arange(2, 11) / 10)
+_FIRST_GUESS = TopicSettings(0.1, 0.1, 1.0)
+_GRIDS = TopicSettings(0.1 * 2.0 ** np.arange(-8, 6), 0.1 * 1.5 ** np.arange(-12, 9), np.arange(2, 11) / 10)
+_FIRST_STRENGTH, _STRENGTHS = 10, 2.0 ** np.arange(14)  # of the counting model's prior
 
 
 def as_concentration(name: str, prior: Concentration) -> Concentration:
@@ -52,18 +55,19 @@ def as_concentration(name: str, prior: Concentration) -> Concentration:
             f"`{name}` must be a Dirichlet or its concentration, not {type(prior).__name__}: the sampler "
             "integrates the probabilities out, which only a Dirichlet allows."
         )
-    labelled = dict(prior) if isinstance(prior, Mapping | pd.Series) and name == "word_prior" else None
-    values = np.array(prior if labelled is None else list(labelled.values()), float)
+    by_word = dict(prior) if isinstance(prior, Mapping | pd.Series) and name == "word_prior" else None
+    values = np.array(prior if by_word is None else list(by_word.values()), float)
     if values.ndim > 1 or not np.all((values >= MIN_PRIOR) & (values <= MAX_PRIOR)):
         raise ValueError(f"`{name}` must be a number or a vector, from {MIN_PRIOR:g} to {MAX_PRIOR:g}.")
     values.flags.writeable = False
-    return labelled or (values if values.ndim else float(values))
+    return by_word or (values if values.ndim else float(values))
 
 
 def as_vector(name: str, prior: Concentration, labels: pd.Index) -> np.ndarray:
     if isinstance(prior, dict):
-        if len(lacking := labels[~labels.isin(list(prior))]):
-            raise DataError(f"`{name}` has no value for {some(lacking)}. Give one for every word.")
+        lacking = labels[~labels.isin(list(prior))]
+        if len(lacking):
+            raise DataError(f"`{name}` has no value for {preview(lacking)}. Give one for every word.")
         prior = [prior[label] for label in labels]
     if np.ndim(prior) and len(prior) != len(labels):
         raise ValueError(f"`{name}` has {len(prior):,} values and needs {len(labels):,}, or a single number.")
@@ -71,8 +75,13 @@ def as_vector(name: str, prior: Concentration, labels: pd.Index) -> np.ndarray:
 
 
 def choose_settings(
-    text: Windows, n_topics: int, given: Settings, method: Gibbs, seed: np.random.SeedSequence, checkpoint: Checkpoint
-) -> Settings:
+    text: Windows,
+    n_topics: int,
+    given: TopicSettings,
+    method: Gibbs,
+    seed: np.random.SeedSequence,
+    checkpoint: Checkpoint,
+) -> TopicSettings:
     """Fill in the settings that are None.
 
     A short pilot chain runs on nine tenths of the text. Its counts are then held fixed, while the settings
@@ -92,41 +101,46 @@ def choose_settings(
     if samples.stop_reason == INTERRUPTED:
         raise KeyboardInterrupt
     counts = TopicCounts.of(train, samples.assignments[0, -1], n_topics)
-    grids = [grid if value is None else [value] for value, grid in zip(given, _GRIDS, strict=True)]
+    grids = TopicSettings(*(grid if value is None else [value] for value, grid in zip(given, _GRIDS, strict=True)))
 
     @lru_cache(maxsize=2)
     def log_topics(position: int) -> np.ndarray:
-        return counts.log_topics(np.full(text.n_words, grids[1][position]))
+        return counts.log_topics(np.full(text.n_words, grids.word_prior[position]))
 
     def score(at: tuple[int, ...]) -> float:
-        mixture = Mixture(counts.inputs, np.full(n_topics, grids[0][at[0]]), log_topics(at[1]))
-        posterior = mixture.posterior(queries, grids[2][at[2]])
+        membership_at, word_at, weight_at = at
+        mixture = Mixture(counts.inputs, np.full(n_topics, grids.membership_prior[membership_at]), log_topics(word_at))
+        posterior = mixture.posterior(queries, grids.context_weight[weight_at])
         return float(np.log(np.sum(posterior * np.exp(mixture.log_topics[targets]), axis=1)).mean())
 
     best = climb(score, [len(grid) for grid in grids])
-    return Settings(*(grid[i] if np.ndim(grid[i]) else float(grid[i]) for grid, i in zip(grids, best, strict=True)))
+    chosen = [grid[i] for grid, i in zip(grids, best, strict=True)]
+    return TopicSettings(*(value if np.ndim(value) else float(value) for value in chosen))
 
 
 def choose_smoothing(text: Windows, seed: int) -> np.ndarray:
     """The per-word topic model's prior: word frequencies, at the strength that best predicts held-out text."""
     frequencies = _frequencies(text)
     if len(text.tokens) < _FEWEST_TOKENS:
-        return frequencies * 10
-    rng, grid = np.random.default_rng(seed), 2.0 ** np.arange(0, 14)
+        return frequencies * _FIRST_STRENGTH
+    rng = np.random.default_rng(seed)
     train, held_out, _ = hold_out(text, 0.1, rng)
     queries, targets, _ = sample_queries(held_out, _QUERIES, rng)
     if not len(queries):
-        return frequencies * 10
+        return frequencies * _FIRST_STRENGTH
     table = train.context_counts(train.tokens, text.n_words)
-    cues = queries.with_words().tocoo()
-    counts, totals = table[cues.col, targets[cues.row]], table.sum(axis=1)[cues.col]
+    cues = queries.cues().tocoo()
+    counts = table[cues.col, targets[cues.row]]
+    totals = table.sum(axis=1)[cues.col]
     base = _frequencies(train)[targets[cues.row]]
 
     def score(at: tuple[int, ...]) -> float:
-        each = (counts + grid[at[0]] * base) / (totals + grid[at[0]])
-        return float(np.log(np.bincount(cues.row, cues.data * each)).mean())
+        strength = _STRENGTHS[at[0]]
+        by_cue = (counts + strength * base) / (totals + strength)
+        return float(np.log(np.bincount(cues.row, cues.data * by_cue)).mean())
 
-    return frequencies * grid[climb(score, [len(grid)])[0]]
+    (best,) = climb(score, [len(_STRENGTHS)])
+    return frequencies * _STRENGTHS[best]
 
 
 def _frequencies(text: Windows) -> np.ndarray:
@@ -136,7 +150,9 @@ def _frequencies(text: Windows) -> np.ndarray:
 
 def climb(score: Callable[[tuple[int, ...]], float], sizes: list[int]) -> tuple[int, ...]:
     """From the middle of a grid, step along one axis at a time for as long as the score rises."""
-    score, here, before = cache(score), tuple(size // 2 for size in sizes), None
+    score = cache(score)
+    here = tuple(size // 2 for size in sizes)
+    before = None
     while here != before:
         before = here
         for axis, size in enumerate(sizes):

@@ -1,23 +1,26 @@
 """The grid of four models as NumPyro programs.
 
-Each token picks a topic, which emits the words around it. The topic is either the token's own word or a
-draw from the word's membership, and it is either a Dirichlet draw or a softmax of vectors.
+Each token picks a topic, which emits the words around it. The topic is either the token's own word or a draw from
+the word's membership, and it is either a Dirichlet draw or a softmax of vectors.
+
+`fit` runs faster forms: the collapsed sampler, counting, and `TableProgram`. Tests hold each equal to its program.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
-from numpyro.ops.indexing import Vindex
 
-from ppl_inference.nce import PairBatch, RowBatch, nce_objective, softmax_objective
+from ppl_inference.softmax.exact import RowBatch
+from ppl_inference.softmax.nce import PairBatch
 from ppl_inference.windows import Windows
-from ppl_models.params import Prior, sample_sites
+from ppl_models.core.priors import Prior, sample_sites
 
 
 def mmsg_topic_model(text: Windows, *, alpha: np.ndarray, beta: np.ndarray) -> None:
@@ -36,12 +39,12 @@ def skip_gram_topic_model(text: Windows, *, beta: np.ndarray) -> None:
 def mmsg(text: Windows, *, alpha: np.ndarray, dim: int, priors: Mapping[str, Prior]) -> None:
     membership = _membership(text, alpha)
     p = sample_sites(priors, vector_shapes(len(alpha), text.n_words, dim))
-    _emit(text, p["input"] @ p["output"].T + p["bias"], membership)
+    _emit(text, jax.nn.log_softmax(p["input"] @ p["output"].T + p["bias"]), membership)
 
 
 def skip_gram(text: Windows, *, dim: int, priors: Mapping[str, Prior]) -> None:
     p = sample_sites(priors, vector_shapes(text.n_words, text.n_words, dim))
-    _emit(text, p["input"] @ p["output"].T + p["bias"])
+    _emit(text, jax.nn.log_softmax(p["input"] @ p["output"].T + p["bias"]))
 
 
 def vector_shapes(n_inputs: int, n_words: int, dim: int) -> dict[str, tuple[int, ...]]:
@@ -53,15 +56,53 @@ def _membership(text: Windows, alpha: np.ndarray) -> Array:
         return numpyro.sample("membership", dist.Dirichlet(alpha))
 
 
-def _emit(text: Windows, logits: Array, membership: Array | None = None) -> None:
+def _emit(text: Windows, log_topic_words: Array, membership: Array | None = None) -> None:
+    """Each token's topic, and the words in its context's slots. Under `Predictive`, those words are drawn."""
     contexts = text.contexts().T
+    observed = None if numpyro.get_mask() is False else contexts.clip(0)
     with numpyro.plate("token", len(text.tokens), dim=-1):
-        topic = text.tokens
+        topic: Any = text.tokens
         if membership is not None:
-            prior = dist.Categorical(membership[text.tokens])
-            topic = numpyro.sample("assignment", prior, infer={"enumerate": "parallel"})
+            own_topics = CategoricalRow(jnp.log(membership), text.tokens)
+            topic = numpyro.sample("assignment", own_topics, infer={"enumerate": "parallel"})
         with numpyro.plate("slot", len(contexts), dim=-2), numpyro.handlers.mask(mask=contexts >= 0):
-            numpyro.sample("context", dist.Categorical(logits=Vindex(logits)[topic, :]), obs=contexts.clip(0))
+            numpyro.sample("context", CategoricalRow(log_topic_words, topic), obs=observed)
+
+
+class CategoricalRow(dist.Distribution):
+    """`Categorical(logits=log_probs[row])`, without a copy of the row for each token."""
+
+    has_enumerate_support = True
+    has_rsample = False  # or `TraceEnum_ELBO` would not track what depends on it
+    pytree_data_fields = ("log_probs", "row")
+
+    def __init__(self, log_probs: Array, row: Any) -> None:
+        self.log_probs = log_probs
+        self.row = row
+        super().__init__(jnp.shape(row), validate_args=False)
+
+    @property
+    def support(self) -> Any:
+        return dist.constraints.integer_interval(0, self.log_probs.shape[-1] - 1)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        return jnp.asarray(self.log_probs)[self.row, value]
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Inverts the row's cumulative probabilities, by bisection."""
+        cumulative = jnp.cumsum(jnp.exp(self.log_probs), axis=-1)
+        target = jax.random.uniform(key, sample_shape + self.batch_shape) * cumulative[self.row, -1]
+        last = cumulative.shape[-1] - 1
+        low, high = jnp.zeros(target.shape, int), jnp.full(target.shape, last)
+        for _ in range(last.bit_length()):
+            middle = (low + high) // 2
+            is_beyond = cumulative[self.row, middle] <= target
+            low, high = jnp.where(is_beyond, middle + 1, low), jnp.where(is_beyond, high, middle)
+        return jnp.minimum(low, last)
+
+    def enumerate_support(self, expand: bool = True) -> Array:
+        values = jnp.arange(self.log_probs.shape[-1]).reshape((-1,) + (1,) * len(self.batch_shape))
+        return jnp.broadcast_to(values, values.shape[:1] + self.batch_shape) if expand else values
 
 
 @dataclass(frozen=True)
@@ -71,13 +112,11 @@ class TableProgram:
     n_inputs: int
     n_words: int
     dim: int
-    exact: bool
+    exact: bool  # or else NCE, which learns the softmax's normalisers
 
     def __call__(self, priors: Mapping[str, Prior], batch: RowBatch | PairBatch | None = None) -> None:
-        p: dict[str, Any] = sample_sites(priors, vector_shapes(self.n_inputs, self.n_words, self.dim))
+        p = sample_sites(priors, vector_shapes(self.n_inputs, self.n_words, self.dim))
         if not self.exact:
             p |= sample_sites({"log_normaliser": dist.Normal(0.0, 10.0)}, {"log_normaliser": (self.n_inputs,)})
-        if isinstance(batch, RowBatch):
-            numpyro.factor("context", softmax_objective(p, batch))
-        elif isinstance(batch, PairBatch):
-            numpyro.factor("context", nce_objective(p, batch))
+        if batch is not None:
+            numpyro.factor("context", batch.objective(p))

@@ -9,9 +9,9 @@ import pandas as pd
 from scipy import sparse
 
 from ppl_inference.windows import Windows
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.labels import as_index, locate
 from ppl_models.data.tables import require_columns
-from ppl_models.errors import DataError, report, some
-from ppl_models.labels import as_index, locate
 
 _FEWEST_DOCUMENTS = 30
 _PASSAGE = 200
@@ -32,10 +32,10 @@ class Queries:
     def without_context(self) -> Self:
         return type(self)(self.words, sparse.csr_array(self.contexts.shape, dtype=np.float32))
 
-    def with_words(self, context_weight: float = 1.0) -> sparse.csr_array:
-        """(n, n_words): 1 for the input word, plus `context_weight` for each context word."""
+    def cues(self, context_weight: float | None = None) -> sparse.csr_array:
+        """(n, n_words): 1 for the input word, plus `context_weight`, by default 1, for each context word."""
         own = _counts(np.arange(len(self)), self.words, self.contexts.shape)
-        return own + np.float32(context_weight) * self.contexts
+        return own + np.float32(1 if context_weight is None else context_weight) * self.contexts
 
     @classmethod
     def from_slots(cls, words: np.ndarray, slots: np.ndarray, n_words: int) -> Self:
@@ -55,9 +55,10 @@ class Queries:
             )
         contexts = [list(context) for context in contexts]
         flat = as_index(word for context in contexts for word in context)
-        query, found = (np.repeat(np.arange(len(known)), [len(c) for c in contexts]), vocabulary.get_indexer(flat))
+        query = np.repeat(np.arange(len(known)), [len(context) for context in contexts])
+        found = vocabulary.get_indexer(flat)
         if (found < 0).any():
-            report(f"Context words that the fit has not seen are left out: {some(flat[found < 0].unique())}.")
+            report(f"Context words that the fit has not seen are left out: {preview(flat[found < 0].unique())}.")
         return cls(known, _counts(query[found >= 0], found[found >= 0], (len(known), len(vocabulary))))
 
 
@@ -70,8 +71,9 @@ def sample_queries(text: Windows, n: int, rng: np.random.Generator) -> tuple[Que
     lengths = np.diff(text.offsets)
     positions = np.flatnonzero(np.repeat(lengths > 1, lengths))
     positions = np.sort(rng.choice(positions, min(n, len(positions)), replace=False))
-    slots, queries = text.contexts(positions), np.arange(len(positions))
-    hidden = np.argmax(np.where(slots >= 0, rng.random(slots.shape), -1), axis=1)
+    slots = text.contexts(positions)
+    queries = np.arange(len(positions))
+    hidden = np.argmax(np.where(slots >= 0, rng.random(slots.shape), -1), axis=1)  # a random slot that has a word
     targets = slots[queries, hidden]
     slots[queries, hidden] = -1
     return Queries.from_slots(text.tokens[positions], slots, text.n_words), targets, text.documents(positions)
@@ -94,13 +96,13 @@ def hold_out(text: Windows, share: float, rng: np.random.Generator) -> tuple[Win
     if len(offsets) <= _FEWEST_DOCUMENTS:
         offsets = np.union1d(offsets, np.arange(0, offsets[-1], _PASSAGE))
     lengths = np.diff(offsets)
-    trains = rng.permutation(len(lengths)) >= max(round(share * len(lengths)), 1)
+    is_training = rng.permutation(len(lengths)) >= max(round(share * len(lengths)), 1)
 
     def part(chosen: np.ndarray) -> Windows:
         tokens = text.tokens[np.repeat(chosen, lengths)]
         return Windows(tokens, np.r_[0, np.cumsum(lengths[chosen])], text.radius, text.n_words)
 
-    return part(trains), part(~trains), np.repeat(trains, lengths)
+    return part(is_training), part(~is_training), np.repeat(is_training, lengths)
 
 
 def token_queries(text: Windows) -> Iterator[tuple[np.ndarray, Queries]]:

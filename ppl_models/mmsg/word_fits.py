@@ -1,64 +1,110 @@
 """Fits of the two models that give each word one topic of its own."""
 
+from abc import abstractmethod
 from collections.abc import Hashable, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from ppl_inference.methods import MAP
-from ppl_inference.nce import spectral_start
 from ppl_inference.posterior import Sites
+from ppl_inference.softmax.spectral import spectral_start
+from ppl_models.core import diagnosis
+from ppl_models.core.diagnosis import Diagnosis, Finding
+from ppl_models.core.missing import require_whole
+from ppl_models.core.vectors import Vectors
 from ppl_models.data.corpus import Corpus, windows
-from ppl_models.diagnosis import Diagnosis, Finding
-from ppl_models.mmsg.mixture import normalise
-from ppl_models.mmsg.predictor import CorpusFit, rank_words
+from ppl_models.fitting.base import Fit, run_facts, with_settings
+from ppl_models.fitting.refits import Refit, Refits
+from ppl_models.meaning.words import rank_words
+from ppl_models.mmsg import export
+from ppl_models.mmsg.evaluate import WordEvaluator
+from ppl_models.mmsg.mixture import softmax_in_place
+from ppl_models.mmsg.predictor import Predictor
 from ppl_models.mmsg.queries import Queries
-from ppl_models.storage import require_whole, storable
-
-if TYPE_CHECKING:
-    from ppl_models.mmsg.models import SkipGram, SkipGramTopicModel
+from ppl_models.storage.records import saved_as
 
 _SPECTRAL_DIM = 128
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class _WordFit(CorpusFit):
+class _WordFit(Predictor, Fit):
     model: Any
     seed: int
     corpus: Corpus
 
-    @property
-    def window(self) -> int:
-        return self.model.window
+    @cached_property
+    def evaluator(self) -> WordEvaluator:
+        """Internal: makes the predictions and scores them."""
+        return WordEvaluator(self.corpus.counts, self.model.window, self._probabilities)
 
-    @property
-    def _training_data(self) -> Corpus:
-        return self.corpus
+    @cached_property
+    def vectors(self) -> Vectors:
+        """One vector for each word."""
+        return Vectors(self.vocabulary, self._word_vectors(), self._refits.vector_replicates)
 
     def top_words(self, word: Hashable, n: int = 10, by: str = "probability") -> pd.Series:
-        """The top words of `word`'s own topic, by "probability" or by "distinctiveness"."""
+        """The words that are likeliest in a word's context.
+
+        Args:
+            word: one of the vocabulary.
+            n: how many words.
+            by: "probability", or "distinctiveness", which is p log(p / the word's frequency in the corpus).
+
+        Returns:
+            That measure by word, highest first.
+        """
         probabilities = self.predict([word]).to_numpy()[0]
-        return rank_words(probabilities, self._word_counts, n, by)
+        return rank_words(probabilities, self.evaluator.word_counts, n, by)
 
     def to_arviz(self, words: Iterable[Hashable] | None = None) -> Any:
-        """The `similarity` of pairs of `words`, by default the five most frequent, as a single draw."""
-        return self._similarity_export(words)
+        """The `similarity` of pairs of words, as a single draw.
+
+        Args:
+            words: the default is the five most frequent.
+
+        Returns:
+            An `InferenceData` on ArviZ 0.23, and a `DataTree` on 1.x.
+        """
+        return export.similarities(self.vectors.values, self.evaluator.word_counts, words).to_arviz()
+
+    def _facts(self) -> dict[str, object]:
+        return run_facts(self) | {"trained on": self.corpus}
+
+    @cached_property
+    def _refits(self) -> Refits:
+        return Refits(self._refit, self.corpus, self.seed)
+
+    def _refit(self, corpus: Corpus, seed: int) -> Refit:
+        fit = self._fit_again(corpus, seed)
+        return Refit(fit.vectors.values, fit.evaluator.gains)
+
+    @abstractmethod
+    def _fit_again(self, corpus: Corpus, seed: int) -> "_WordFit": ...
+
+    @abstractmethod
+    def _word_vectors(self) -> np.ndarray: ...
+
+    @abstractmethod
+    def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray: ...
 
 
-@storable
+@saved_as("skip-gram fit", params="_params")
 @dataclass(frozen=True, eq=False, repr=False)
 class SkipGramFit(_WordFit):
-    """What `SkipGram.fit` returns. With a context, it adds the input vectors of all the words.
+    """What `SkipGram.fit` returns. Its `vectors` are the input vectors, and a context adds up those of all its words.
 
-    Those are its `vectors` too.
+    Attributes:
+        model, method, seed, corpus: what it was fitted with.
+        history: the loss after each epoch.
+        stop_reason: why the run ended.
     """
 
-    model: "SkipGram"
     method: MAP
     history: pd.DataFrame
     stop_reason: str
@@ -68,30 +114,41 @@ class SkipGramFit(_WordFit):
         return f"SkipGramFit({len(self.vocabulary):,} words, dim {self.model.dim}; {self.stop_reason})"
 
     def diagnose(self, restarts: int = 2, *, executor: Executor | None = None) -> Diagnosis:
-        """Say in plain words whether to trust the fit, from `restarts` refits on four fifths of the documents."""
-        return Diagnosis(self._diagnose_by_refits(restarts, self._word_counts.to_numpy(), executor))
+        """Say in plain words whether to trust the fit, from refits on four fifths of the documents.
 
-    def _point_vectors(self) -> tuple[pd.Index, np.ndarray]:
-        return self.vocabulary, self._params["input"]
+        Args:
+            restarts: how many refits. Each takes about as long as the fit did, and 0 skips them.
+            executor: runs the refits.
 
-    def _refit(self, data: Corpus, seed: int) -> "SkipGramFit":
+        Returns:
+            The finding of each check.
+        """
+        by_refits = self._refits.findings(restarts, self.evaluator.word_counts.to_numpy(), executor)
+        return Diagnosis({"convergence": diagnosis.convergence(self.stop_reason)} | by_refits)
+
+    def _word_vectors(self) -> np.ndarray:
+        return self._params["input"]
+
+    def _fit_again(self, corpus: Corpus, seed: int) -> _WordFit:
         require_whole(self.method)
-        return replace(self.model).fit(data, self.method, seed)  # `replace` checks that no prior is missing
+        return with_settings(self.model).fit(corpus, self.method, seed)  # the copy checks that no prior is missing
 
-    def _predict(self, queries: Queries, context_weight: float | None) -> np.ndarray:
-        pooled = queries.with_words(1.0 if context_weight is None else context_weight) @ self._params["input"]
-        return normalise(pooled @ self._params["output"].T + self._params["bias"])
+    def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
+        pooled = queries.cues(context_weight) @ self._params["input"]
+        return softmax_in_place(pooled @ self._params["output"].T + self._params["bias"])
 
 
-@storable
+@saved_as("skip-gram topic model fit", beta="_beta")
 @dataclass(frozen=True, eq=False, repr=False)
 class SkipGramTopicModelFit(_WordFit):
     """What `SkipGramTopicModel.fit` returns. With a context, it averages the topics of all the words.
 
     The model has no vectors of its own: `vectors` are a 128-dimensional SVD of its table of counts.
+
+    Attributes:
+        model, seed, corpus: what it was fitted with.
     """
 
-    model: "SkipGramTopicModel"
     _beta: np.ndarray
 
     def __repr__(self) -> str:
@@ -103,6 +160,11 @@ class SkipGramTopicModelFit(_WordFit):
         return pd.Series(self._beta, self.vocabulary, name="word_prior", copy=True)
 
     def diagnose(self) -> Diagnosis:
+        """Say in plain words whether to trust the fit.
+
+        Returns:
+            One finding, as counting has no run that could go wrong.
+        """
         return Diagnosis({"convergence": Finding(True, "The posterior has a closed form, so no run can go wrong.")})
 
     @cached_property
@@ -111,14 +173,15 @@ class SkipGramTopicModelFit(_WordFit):
         text = windows(self.corpus, self.window)
         return text.context_counts(text.tokens, text.n_words)
 
-    def _point_vectors(self) -> tuple[pd.Index, np.ndarray]:
-        return self.vocabulary, spectral_start(self._table, _SPECTRAL_DIM, np.random.default_rng(self.seed))["input"]
+    def _word_vectors(self) -> np.ndarray:
+        return spectral_start(self._table, _SPECTRAL_DIM, np.random.default_rng(self.seed))["input"]
 
-    def _refit(self, data: Corpus, seed: int) -> "SkipGramTopicModelFit":
-        return replace(self, corpus=data, seed=seed)
+    def _fit_again(self, corpus: Corpus, seed: int) -> _WordFit:
+        return replace(self, corpus=corpus, seed=seed)
 
-    def _predict(self, queries: Queries, context_weight: float | None) -> np.ndarray:
-        cues = queries.with_words(1.0 if context_weight is None else context_weight)
+    def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
+        cues = queries.cues(context_weight)
+        cue_shares = sparse.diags_array(1 / cues.sum(axis=1)) @ cues
         totals = (self._table.sum(axis=1, dtype=float) + self._beta.sum()).astype(np.float32)
-        weights = sparse.diags_array(1 / cues.sum(axis=1)) @ cues @ sparse.diags_array(1 / totals)
+        weights = cue_shares @ sparse.diags_array(1 / totals)
         return (weights @ self._table).toarray() + np.outer(weights.sum(axis=1), self._beta.astype(np.float32))

@@ -1,109 +1,107 @@
-"""A model and a schema put together: the program, its sites and priors, and the checks on both."""
+"""A model's settings and a schema put together: the program, with the labels of its sites."""
 
-from copy import copy
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, field
+from functools import cached_property
+from typing import Any
 
 import jax
 import numpy as np
-import numpyro.distributions as dist
-import pandas as pd
 
-from ppl_models.data.interactions import refuse_cells
-from ppl_models.params import Param, check_parameters
-from ppl_models.storage import Missing, MissingPart
-from ppl_models.zie.batches import Rows
-from ppl_models.zie.contexts import POOLING, Context
-from ppl_models.zie.exposure import Always, Covariates, PerItem
-from ppl_models.zie.likelihoods import Bernoulli, Binomial, Multinomial, NegativeBinomial, Poisson
-from ppl_models.zie.programs import Program
+from ppl_inference.svi.loop import Scales
+from ppl_models.core.limits import check_parameters
+from ppl_models.core.priors import Prior
+from ppl_models.zie.evaluate import Evaluator
+from ppl_models.zie.layouts.cells import POOLING_POWERS, Pooling
+from ppl_models.zie.multinomial import MultinomialEvaluator, MultinomialProgram
+from ppl_models.zie.parts.contracts import Exposure, Likelihood, Parts, Structure, Term
+from ppl_models.zie.parts.exposure import Covariates
+from ppl_models.zie.parts.likelihoods import Multinomial, Poisson
+from ppl_models.zie.parts.probes import Probe
+from ppl_models.zie.program import Program
 from ppl_models.zie.schema import Schema
+from ppl_models.zie.sites import Priors, declared_sites, label_sites
 
-if TYPE_CHECKING:
-    from ppl_models.zie.model import ZIE
-
-VECTORS = ("embedding", "context")
-_BUILT_IN = (Poisson, NegativeBinomial, Binomial, Bernoulli, Multinomial, Always, PerItem, Covariates)
-_NEGATIVES = 5  # in text, all of a position's zeros together weigh as much as this many words
+_FIRST_VECTOR_SCALE, _FIRST_SCALE = 0.3, 0.5
 
 
-def check_part(role: str, part: Any, method: str, example: str) -> None:
-    if isinstance(part, Missing):
-        raise MissingPart(
-            f"This fit used your own {role}, {part.name}, which a file does not hold. "
-            f"Hand it back: `ppl.load(path, {role}={part.name}(...))`."
-        )
-    if isinstance(part, type):
-        raise TypeError(f"`{role}` takes an instance: write `{part.__name__}()`.")
-    complete = callable(getattr(part, method, None)) or isinstance(part, Always if role == "exposure" else Multinomial)
-    params = getattr(part, "params", None)
-    if not complete or not hasattr(params, "values") or not all(isinstance(p, Param) for p in params.values()):  # type: ignore[union-attr]
-        raise TypeError(
-            f"`{role}` must be a part like `ppl.{example}`, or your own object with a `{method}` method and "
-            f"`params`, a dict of `ppl.Param`. Got {part!r}."
-        )
+@dataclass(frozen=True, repr=False)
+class Settings:
+    """The fields of `ZIE`, which documents them. The code under the model takes these."""
+
+    dim: int = 32
+    likelihood: Likelihood | Multinomial | None = None
+    exposure: Exposure = field(default_factory=Covariates)
+    priors: Mapping[str, Prior] = field(default_factory=dict)
+    zero_weight: float | None = None
+    _: KW_ONLY
+    terms: Sequence[Term] = ()
+    structure: Structure | None = None
+    pooling: str = "sqrt"
+    log_counts: bool = True
+    intercept: bool = True
+    window: int = 2
+    zero_samples: int | None = None
 
 
-def sites(model: "ZIE") -> dict[str, Param]:
-    """Every site, with its default prior."""
-    found = dict.fromkeys(VECTORS, Param(dist.Normal(0.0, 1.0), ("item", "dim")))
-    if model.intercept:
-        found["intercept"] = Param(dist.Normal(0.0, 3.0), ("item",))
-    for role, part in (("likelihood", model.likelihood or Poisson()), ("exposure", model.exposure)):
-        check_part(role, part, *(("distribution", "Poisson()") if role == "likelihood" else ("logits", "PerItem()")))
-        for name, param in part.params.items():
-            if name in found or name == "intercept":
-                raise ValueError(f"The {role}'s parameter {name!r} has the name of another site. Rename it.")
-            found[name] = param
-    return found
+def parts_of(settings: Settings) -> Parts:
+    """Until there is data to decide the default likelihood, Poisson stands in for it."""
+    likelihood = Poisson() if settings.likelihood is None else settings.likelihood
+    return Parts(tuple(settings.terms), settings.structure, likelihood, settings.exposure)
 
 
-def assemble(model: "ZIE", schema: Schema) -> Program:
-    sizes = {"item": len(schema.items), "dim": model.dim, "covariate": len(schema.covariates)}
-    shapes = tuple((name, tuple(sizes[d] for d in param.dims)) for name, param in sites(model).items())
-    check_parameters(dict(shapes), "Lower `dim`, drop rare items, or use fewer covariates.")
-    is_text, centre = schema.window is not None, schema.size_centre
-    context = Context(POOLING[model.pooling], model.log_counts, is_text, centre is not None, centre or 0.0)
-    zero_weight = model.zero_weight or (min(_NEGATIVES / sizes["item"], 1.0) if is_text else 1.0)
-    parts = copy(model.likelihood), copy(model.exposure)
-    # A user's part may have changed since it was last compiled, so it never equals an earlier one.
-    key = parts if all(type(part) in _BUILT_IN for part in parts) else object()
-    return Program(*parts, key, context, shapes, float(zero_weight))
+def probe_for(schema: Schema, dim: int) -> Probe:
+    n_groups = None if schema.groups is None else len(schema.groups.levels)
+    n_covariates = {role: len(covariates.names) for role, covariates in schema.covariates.items()}
+    return Probe(len(schema.items), dim, n_groups, n_covariates)
 
 
-def check_rows(program: Program, rows: Rows, row_labels: pd.Index, items: pd.Index) -> None:
-    """Check the parts against their contract and the values against the likelihood, before JAX sees them."""
-    if isinstance(program.likelihood, Multinomial):
-        return
-    name, shape = type(program.likelihood).__name__, (2, len(items))
-    p = {site: jax.device_put(np.ones(site_shape)) for site, site_shape in program.shapes}
-    base = program.likelihood.distribution(*jax.device_put((np.ones(shape), np.arange(len(items)))), p)
-    if not isinstance(base, dist.Distribution) or base.shape() != shape:
-        raise TypeError(f"{name}.distribution must return a NumPyro distribution shaped like `eta`, not {base!r}.")
-    if not base.support.is_discrete:
-        raise ValueError(
-            f"{name} is continuous, and cannot be zero-inflated: it has a density and no mass at 0, so every "
-            "zero would count as unexposed. Use a discrete distribution, and round or bin the values."
-        )
-    if not np.all(base.support(0)):
-        raise ValueError(f"{name} gives no probability to 0. Use a distribution whose support starts at 0.")
-    if not isinstance(program.exposure, Always):
-        n_covariates = rows.covariates.shape[1] + program.context.row_size
-        logits = jax.eval_shape(program.exposure.logits, np.arange(len(items))[None], np.ones((2, 1, n_covariates)), p)
-        if logits.shape not in [(), (1,), (1, 1), (2, 1), shape, shape[1:], (1, len(items))]:
-            raise TypeError(f"The exposure logits have shape {logits.shape} for cells of shape {shape}.")
+class Assembly:
+    """A model on one schema.
 
-    cells = rows.values.tocoo()
-    highest = np.broadcast_to(getattr(base.support, "upper_bound", 1 if _is_boolean(base) else np.inf), shape)[0]
-    limit = "" if np.isinf(highest).all() else f" up to {highest.max():g}"
-    refuse_cells(
-        cells,
-        (cells.data % 1 != 0) | (cells.data > highest[cells.col]),
-        row_labels,
-        items,
-        f"{name} takes whole numbers{limit}. Recode the values, or choose another likelihood",
-    )
-    refuse_cells(cells, cells.data > 2**24, row_labels, items, "float32 cannot count that far. Cap the counts")
+    Attributes:
+        sites, dims, coords: what the parts declare, and its labels. Hyperparameters are not among them.
+        evaluator: the kind that suits the program.
+    """
 
+    def __init__(self, settings: Settings, schema: Schema) -> None:
+        self.settings = settings
+        self.schema = schema
+        self.parts = parts_of(settings)
+        self.sites = declared_sites(self.parts, settings.intercept)
+        self.dims, self.coords = label_sites(self.sites, self.parts, schema, settings.dim)
+        self.shapes = {site: tuple(len(self.coords[axis]) for axis in dims) for site, dims in self.dims.items()}
+        check_parameters(self.shapes, "Lower `dim`, drop rare items, or use fewer covariates or groups.")
+        self.priors = Priors({name: settings.priors.get(name, site.param.prior) for name, site in self.sites.items()})
 
-def _is_boolean(base: dist.Distribution) -> bool:
-    return bool(base.support == dist.constraints.boolean)
+        centres = {role: x.size_centre for role, x in schema.covariates.items() if x.size_centre is not None}
+        pooling = Pooling(POOLING_POWERS[settings.pooling], settings.log_counts, tuple(centres.items()))
+        zero_weight = float(settings.zero_weight or schema.layout.default_zero_weight(len(schema.items)))
+        # The one place that asks whether cells are predicted one by one, or a word is picked from many.
+        is_multinomial = isinstance(self.parts.likelihood, Multinomial)
+        program, evaluator = (MultinomialProgram, MultinomialEvaluator) if is_multinomial else (Program, Evaluator)
+        self.program = program(self.parts, pooling, tuple(self.shapes.items()), zero_weight)
+        self.evaluator = evaluator(self.program, schema)
+
+    @cached_property
+    def first_scales(self) -> Scales:
+        """Where the search for prior scales starts."""
+        # A pooling that divides by more than the square root needs longer vectors for the same eta.
+        stretch = max(self.schema.counts.mean_size, 1) ** ((self.program.pooling.power - 0.5) / 2)
+        scales = {}
+        for site, name in self.priors.scale_names.items():
+            if 0 not in self.shapes[site]:
+                scales[name] = _FIRST_VECTOR_SCALE * stretch if "dim" in self.dims[site] else _FIRST_SCALE
+        return scales
+
+    def check_own_parts(self) -> None:
+        p = {site: jax.device_put(np.ones(shape, np.float32)) for site, shape in self.shapes.items()}
+        for role, part in self.parts.own.items():
+            if not isinstance(part, Multinomial):
+                probe_for(self.schema, self.settings.dim).check(role, part, p)
+
+    def signatures(self, point: Mapping[str, Any]) -> dict[str, Any]:
+        """By role, what the user's own parts compute at this point."""
+        probe = probe_for(self.schema, self.settings.dim)
+        own = {role: part for role, part in self.parts.own.items() if not isinstance(part, Multinomial)}
+        return {role: probe.signature(role, part, point) for role, part in own.items()}

@@ -3,24 +3,32 @@
 import numpy as np
 import pandas as pd
 
-from ppl_models.zie.batches import Rows
+from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.schema import Schema
 
 
 def popularity(schema: Schema, rows: Rows, zero_weight: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's sum for `Score.all`, and for `Score.nonzero`.
+    """Each row's sum for `Score.all`, and for `Score.nonzero`."""
+    share = _nonzero_shares(schema.counts.frequency, zero_weight)
+    log_zero = zero_weight * np.log1p(-share)
+    cells = rows.values.tocoo()
+    log_value = _log_value_shares(schema.counts.value_counts, cells.data)
+    log_nonzero = np.log(share[cells.col]) + log_value
 
-    A non-zero value follows the training data's pooled histogram, with one more observation spread over all
-    values as 1 / (x (x + 1)). Where zeros are down-weighted, the frequencies are those that then score best.
-    """
-    floor = 0.5 * schema.frequency[schema.frequency > 0].min()
-    share = schema.frequency.clip(floor, 1 - min(floor, 1e-3))
-    share = share / (share + zero_weight * (1 - share))
-    log_zero, cells = zero_weight * np.log1p(-share), rows.values.tocoo()
-
-    histogram = pd.Series(schema.value_counts).reindex(cells.data, fill_value=0).to_numpy()
-    value = np.log((histogram + 1 / (cells.data * (cells.data + 1))) / (sum(schema.value_counts.values()) + 1))
-    positive = np.log(share[cells.col]) + value
-    total = np.bincount(cells.row, positive - log_zero[cells.col], len(rows)) + log_zero.sum() - rows.mask @ log_zero
-    nonzero = np.bincount(cells.row, value if rows.windows is None else positive, len(rows))
+    if_all_zero = log_zero.sum() - rows.mask @ log_zero
+    total = if_all_zero + np.bincount(cells.row, log_nonzero - log_zero[cells.col], len(rows))
+    nonzero = np.bincount(cells.row, log_value if schema.layout.zeros_are_data else log_nonzero, len(rows))
     return total, nonzero
+
+
+def _nonzero_shares(frequency: np.ndarray, zero_weight: float) -> np.ndarray:
+    """Each item's P(x > 0), kept off 0 and 1. Where zeros are down-weighted, it is the one that then scores best."""
+    floor = 0.5 * frequency[frequency > 0].min()
+    share = frequency.clip(floor, 1 - min(floor, 1e-3))
+    return share / (share + zero_weight * (1 - share))
+
+
+def _log_value_shares(value_counts: dict[float, int], values: np.ndarray) -> np.ndarray:
+    """The training data's histogram of non-zero values, with one more observation spread as 1 / (x (x + 1))."""
+    seen = pd.Series(value_counts).reindex(values, fill_value=0).to_numpy()
+    return np.log((seen + 1 / (values * (values + 1))) / (sum(value_counts.values()) + 1))

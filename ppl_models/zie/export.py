@@ -1,60 +1,65 @@
 """A zero-inflated embedding's draws, as ArviZ groups."""
 
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ppl_inference.diagnostics import to_arviz
-from ppl_inference.posterior import align
-from ppl_models.data.interactions import check_dense
-from ppl_models.vectors import chosen_positions, similarity_draws
-from ppl_models.zie import checks
-from ppl_models.zie.assembly import VECTORS
-
-if TYPE_CHECKING:
-    from ppl_models.zie.fit import ZIEFit
-
-
-def invariants(fit: "ZIEFit", items: Iterable[Hashable] | None) -> tuple[dict[str, np.ndarray], list[str]]:
-    """(chains, draws, ...) of all that a rotation leaves alone, and the names of the pairs in "similarity"."""
-    posterior = fit._posterior
-    sites = [site for site, value in posterior.point.items() if site not in VECTORS and value.size]
-    _check_size(fit, sum(posterior.point[site].size for site in sites))
-    chosen = chosen_positions(fit.items, fit._schema.frequency, items)
-    pairs, cosines = similarity_draws(posterior.values("context"), fit.items, chosen)
-    variables = {site: posterior.stack(site) for site in sites}
-    return variables | {"similarity": cosines.reshape(*posterior.shape, len(pairs))}, pairs
+from ppl_inference.arviz import Export
+from ppl_inference.posterior import Sites
+from ppl_models.core.limits import check_dense
+from ppl_models.core.vectors import chosen_positions, similarity_draws
+from ppl_models.zie.evaluate import Evaluator
+from ppl_models.zie.parts.contracts import Structure
+from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites
+from ppl_models.zie.replicates import PredictiveCheck
 
 
-def export(fit: "ZIEFit", items: Iterable[Hashable] | None, log_likelihood: bool, predictive: bool, raw: bool) -> Any:
-    posterior = fit._posterior
-    _check_size(fit, log_likelihood * len(fit.data) + raw * 2 * posterior.point["context"].size)
-    variables, pairs = invariants(fit, items)
-    groups = {"posterior": variables, "sample_stats": posterior.stats}
-    coords: dict[str, Any] = {**fit._axes, "pair": pairs}
-    dims = {site: list(dims) for site, dims in fit._dims.items()} | {"similarity": ["pair"]}
-    if raw:
-        variables |= align({site: posterior.stack(site) for site in VECTORS})
-    if log_likelihood:
-        rows = fit._read(fit.data)
-        tables = [fit._by_row(fit.data, rows, [draw])[0] for draw in posterior.thinned()]
-        scored = tables[0]["n_all"].to_numpy() > 0  # an empty row would be a constant, which `loo` refuses
-        values = np.array([table["all"].to_numpy()[scored] for table in tables])
-        groups["log_likelihood"] = {"row_values": values.reshape(*posterior.shape, -1)}
-        coords["row"], dims["row_values"] = tables[0].index[scored], ["row"]
-    if predictive:
-        check = checks.run("posterior", fit._program, fit._schema, fit.data, posterior.thinned(), fit.seed)  # type: ignore[arg-type]
-        groups["posterior_predictive"] = {
-            name: values.reshape(posterior.shape + values.shape[1:]) for name, values in check.replicated.items()
-        }
-        groups["observed_data"] = check.observed
-        coords["checked_row"] = check.rows
-        dims |= {"item_frequency": ["item"], "row_total": ["checked_row"]}
-    notes = {"method": type(fit.method).__name__, "note": "pseudo-likelihood; replicates are conditional"}
-    return to_arviz(groups, coords, dims, notes)
+def check_size(estimate: Estimate, values_per_draw: int) -> None:
+    advice = "Fit with fewer `draws`, or leave out `raw` and `log_likelihood`."
+    check_dense((estimate.posterior.n_draws, values_per_draw), advice)
 
 
-def _check_size(fit: "ZIEFit", values: int) -> None:
-    chains, draws = fit._posterior.shape
-    check_dense((chains * draws, values), "Fit with fewer `draws`, or leave out `raw` and `log_likelihood`.")
+def invariants(estimate: Estimate, structure: Structure, items: Iterable[Hashable] | None) -> Export:
+    """Every site but the vectors, the similarity of each pair of items, and the sampler's statistics."""
+    posterior, schema = estimate.posterior, estimate.schema
+    sites = [site for site, value in posterior.point.items() if site not in rotating_sites(structure) and value.size]
+    check_size(estimate, sum(posterior.point[site].size for site in sites))
+    export = Export({"sample_stats": posterior.stats}, dict(estimate.coords))
+    _add_sites(export, estimate, {site: posterior.stack(site) for site in sites})
+
+    chosen = chosen_positions(schema.items, schema.counts.frequency, items)
+    pairs, cosines = similarity_draws(estimate.context_draws(structure), schema.items, chosen)
+    export.add("posterior", "similarity", cosines.reshape(*posterior.shape, len(pairs)), pair=pairs)
+    return export
+
+
+def add_vectors(export: Export, estimate: Estimate, structure: Structure) -> None:
+    check_size(estimate, sum(estimate.vector_tables[name].size for name in ("embedding", "context")))
+    _, sites = aligned_draws(structure, estimate.posterior)
+    _add_sites(export, estimate, sites)
+
+
+def add_log_likelihood(export: Export, estimate: Estimate, evaluator: Evaluator, data: Any) -> None:
+    rows = evaluator.read(data)
+    tables = [evaluator.score([draw], rows).by_row for draw in estimate.posterior.thinned()]
+    is_scored = tables[0]["n_all"].to_numpy() > 0  # an empty row would be a constant, which `loo` refuses
+    values = np.array([table["all"].to_numpy()[is_scored] for table in tables])
+    values = values.reshape(*estimate.posterior.shape, -1)
+    export.add("log_likelihood", "row_values", values, row=rows.labels[is_scored])
+
+
+def add_replicates(export: Export, estimate: Estimate, check: PredictiveCheck) -> None:
+    axes = {"item_frequency": {"item": check.items}, "row_total": {"checked_row": check.rows}}
+    for name, values in check.replicated.items():
+        values = values.reshape(estimate.posterior.shape + values.shape[1:])
+        export.add("posterior_predictive", name, values, **axes.get(name, {}))
+        export.add("observed_data", name, check.observed[name], **axes.get(name, {}))
+
+
+def _add_sites(export: Export, estimate: Estimate, draws: Sites) -> None:
+    for site, values in draws.items():
+        if site in estimate.dims:
+            export.dims[site] = list(estimate.dims[site])
+            values = values.reshape(*values.shape[:2], *(len(estimate.coords[axis]) for axis in estimate.dims[site]))
+        export.groups.setdefault("posterior", {})[site] = values

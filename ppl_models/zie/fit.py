@@ -2,206 +2,274 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
+from functools import cached_property, partial
 from itertools import cycle, islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
+from ppl_inference.arguments import check_choice, check_count
 from ppl_inference.methods import EM, MAP, NUTS, SVI
-from ppl_inference.posterior import Posterior, Sites
-from ppl_inference.settings import check_count
-from ppl_models import diagnosis
+from ppl_inference.posterior import Sites
+from ppl_models.core import diagnosis
+from ppl_models.core.diagnosis import Diagnosis, Finding, Gains
+from ppl_models.core.labels import locate
+from ppl_models.core.missing import MissingPart, require_whole
+from ppl_models.core.scores import Score
+from ppl_models.core.vectors import Vectors
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.interactions import Interactions, check_dense
-from ppl_models.diagnosis import Diagnosis, Finding
-from ppl_models.fits import Fit
-from ppl_models.labels import largest
-from ppl_models.scores import Score, central_interval, summarise
-from ppl_models.storage import MissingPart, require_whole, storable
-from ppl_models.zie import baseline, checks, export, predictive, thinning
-from ppl_models.zie.assembly import assemble, check_rows, sites
-from ppl_models.zie.batches import Rows
-from ppl_models.zie.likelihoods import Multinomial
-from ppl_models.zie.programs import Program
-from ppl_models.zie.schema import Schema, row_labels
-
-if TYPE_CHECKING:
-    from ppl_models.zie.model import ZIE
+from ppl_models.data.interactions import Interactions
+from ppl_models.fitting.base import Fit, run_facts, with_settings
+from ppl_models.fitting.refits import Refit, Refits
+from ppl_models.storage.records import saved_as
+from ppl_models.zie import export, exposure_tables, replicates, thinning
+from ppl_models.zie.assembly import Assembly
+from ppl_models.zie.evaluate import Evaluator, log_nonzero, log_observed
+from ppl_models.zie.parts.contracts import Structure, check_part
+from ppl_models.zie.parts.structures import FreeVectors
+from ppl_models.zie.posterior import Estimate
+from ppl_models.zie.recommend import recommend
+from ppl_models.zie.replicates import PredictiveCheck, predictive_check
 
 Data = Interactions | Corpus
 _PREDICTIVE_DRAWS = 32
 
 
-@storable
+@saved_as("zie fit")
 @dataclass(frozen=True, eq=False, repr=False)
 class ZIEFit(Fit):
     """What `ZIE.fit` returns. After `SVI` or `NUTS`, probabilities are averaged over 32 draws.
 
     Attributes:
-        vectors: the items' context vectors, which the paper uses for similarity.
+        model, method, seed: what it was fitted with. `model.fit` is how it refits.
         data: the training data, with only the covariates that were used.
-        history: the loss, and the validation log-likelihood per row, at each check.
+        history: the loss, and the validation log-likelihood per row, after each epoch.
         stop_reason: why the fit ended. It starts with "converged", "max_steps" or "finished".
         prior_scales: by site, the scales of the normal priors that were not given and had to be chosen.
+        estimate: internal. The values that the methods here read.
     """
 
-    model: "ZIE"
+    model: Any
     method: MAP | EM | SVI | NUTS
     seed: int
     data: Data
     history: pd.DataFrame
     stop_reason: str
     prior_scales: dict[str, float]
-    _schema: Schema
-    _posterior: Posterior
-    _dims: dict[str, tuple[str, ...]]
+    estimate: Estimate
 
     def __repr__(self) -> str:
-        scales = ", ".join(f"{site} {scale:.2g}" for site, scale in self.prior_scales.items())
-        return f"ZIEFit({len(self.items):,} items, dim {self.model.dim}, {self.method!r}; {self.stop_reason}" + (
-            f"; prior scales: {scales})" if scales else ")"
-        )
+        facts = [f"{len(self.items):,} items, dim {self.model.dim}, {self.method!r}", self.stop_reason]
+        if self.prior_scales:
+            facts.append("prior scales: " + ", ".join(f"{site} {x:.2g}" for site, x in self.prior_scales.items()))
+        return f"ZIEFit({'; '.join(facts)})"
 
     @property
     def items(self) -> pd.Index:
-        return self._schema.items
+        """The labels of the training data's items or words."""
+        return self.estimate.schema.items
 
     @property
     def covariates(self) -> list[str]:
         """The names of the exposure model's encoded covariates."""
-        return self._schema.covariates
+        return self.estimate.schema.covariates["exposure"].names
 
     @property
     def params(self) -> dict[str, Any]:
-        """Each site's point estimate: a number, a labelled Series or DataFrame, or else an array."""
-        labelled: dict[str, Any] = {}
-        for site, value in self._posterior.point.items():
-            axes = [self._axes[dim] for dim in self._dims.get(site, ())]
-            kind = {1: pd.Series, 2: pd.DataFrame}.get(len(axes))
-            labelled[site] = kind(value, *axes, copy=True) if kind else value.copy() if value.ndim else float(value)
-        return labelled
+        """Each site's point estimate, with its labels: a number, a Series, a DataFrame, or an xarray `DataArray`."""
+        return {site: self.estimate.labelled(site) for site in self.estimate.posterior.point}
 
-    def log_prob(self, data: Data) -> pd.DataFrame | pd.Series:
-        """log p(x | the row's other items, covariates) for each cell, NaN where it is masked.
+    @cached_property
+    def vectors(self) -> Vectors:
+        """The items' context vectors, which the paper uses for similarity. With groups, their mean."""
+        values = self.estimate.over_groups(self.estimate.vector_tables["context"])
+        return Vectors(self.items, values, self._refits.vector_replicates)
 
-        For a corpus, a Series: each document's sum over its positions, with zeros weighted as in training.
-        """
-        if isinstance(data, Corpus):
-            return self.score(data).by_row["all"].rename("log_prob")
-        return self._frame(data, ("observed",), lambda observed: observed, hide_masked=True)
+    @cached_property
+    def evaluator(self) -> Evaluator:
+        """Internal: reads new data, and evaluates the program on it."""
+        return Assembly(self.model, self.estimate.schema).evaluator
 
-    def predict(self, data: Data) -> pd.DataFrame:
-        """P(x > 0 | the row's other items, covariates) for each cell. A corpus has a row for each token."""
-        return self._frame(data, ("positive",), np.exp, hide_masked=False)
-
-    def exposure(self, data: Data) -> pd.DataFrame:
-        """P(exposed | x, the row's other items, covariates) for each cell. It is 1 where x > 0."""
-        return 1 - self._frame(data, ("unexposed_zero", "observed"), _hidden_share, hide_masked=True)
-
-    def why_zero(self, data: Interactions, row: Hashable) -> pd.DataFrame:
-        """For each item that `row` lacks: the probability that it was never exposed, and that it would
-        have been non-zero if it had been. Items that the row most likely missed by chance come first.
-        """
-        one = data.select([row])
-        rows = self._read(one)
-        _, (hidden, observed, positive) = next(self._evaluate(rows, ("hidden", "observed", "positive")))
-        if_exposed = np.exp(positive[0]) / np.maximum(-np.expm1(hidden[0]), 1e-37)
-        columns = {"never_exposed": _hidden_share(hidden, observed)[0], "nonzero_if_exposed": if_exposed.clip(0, 1)}
-        table = pd.DataFrame(columns, self.items)[(rows.values + rows.mask).toarray()[0] == 0]
-        return table.sort_values("nonzero_if_exposed", ascending=False, kind="stable")
-
-    def score(self, data: Data) -> Score:
-        """Mean held-out log-likelihoods with their standard errors. No dense table of the data is built."""
-        rows = self._read(data)
-        by_row, share = self._by_row(data, rows)
-        unknown = (data.n_tokens if isinstance(data, Corpus) else data.matrix.nnz) - rows.values.nnz
-        return Score(**summarise(by_row), n_scored=rows.values.nnz, n_unknown=unknown, bound_holds=share, by_row=by_row)
-
-    def recommend(self, basket: Any, n: int = 10, covariates: Any = None) -> pd.Series:
-        """The `n` items that a basket lacks with the highest P(x > 0), and those probabilities.
+    def group_vectors(self, group: Hashable, which: str | None = None) -> Vectors:
+        """The items' vectors in one group, for a structure that has `by`.
 
         Args:
-            basket: a list of labels, or a dict of label -> count. For many rows, a list of baskets or
-                `Interactions`; the result is then indexed by (row, item).
+            group: a value of the column that `by` names.
+            which: "context" or "embedding". The default is the context vectors, unless only the embeddings differ.
+
+        Returns:
+            Vectors in the space that all groups share, so one group's can be compared with another's.
+        """
+        groups, tables = self.estimate.schema.groups, self.estimate.vector_tables
+        if groups is None:
+            raise ValueError("This fit's vectors are the same in every row: use `vectors`, or a structure with `by`.")
+        if which is None:
+            which = "embedding" if tables["embedding"].ndim > tables["context"].ndim else "context"
+        check_choice("which", which, ("context", "embedding"))
+        (position,) = locate(groups.levels, [group], "group")
+        return Vectors(self.items, tables[which][position] if tables[which].ndim == 3 else tables[which])
+
+    def log_prob(self, data: Data) -> pd.DataFrame | pd.Series:
+        """log p(x | the row's other items, covariates) for each cell.
+
+        Args:
+            data: rows or documents, whose items are matched with the fit's by label.
+
+        Returns:
+            For a matrix, a table of rows by items, with NaN where a cell is masked. For a corpus, each document's sum
+            over its positions, with zeros weighted as in training.
+        """
+        if not self.estimate.schema.layout.zeros_are_data:
+            return self.score(data).by_row["all"].rename("log_prob")
+        rows = self.evaluator.read(data)
+        return self.evaluator.frame(self._draws, rows, (log_observed,), np.asarray).mask(rows.mask.toarray() != 0)
+
+    def predict(self, data: Data) -> pd.DataFrame:
+        """P(x > 0 | the row's other items, covariates) for each cell.
+
+        Args:
+            data: rows or documents, whose items are matched with the fit's by label.
+
+        Returns:
+            A table of rows by items. A corpus has a row for each token.
+        """
+        return self.evaluator.frame(self._draws, self.evaluator.read(data), (log_nonzero,), np.exp)
+
+    def score(self, data: Data) -> Score:
+        """How well the fit predicts each cell from the rest of its row. No dense table of the data is built.
+
+        Args:
+            data: held-out rows or documents.
+
+        Returns:
+            Mean log-likelihoods with their standard errors.
+        """
+        return self.evaluator.score(self._draws, self.evaluator.read(data))
+
+    def recommend(self, basket: Any, n: int = 10, covariates: Any = None) -> pd.Series:
+        """The items that a basket lacks with the highest P(x > 0).
+
+        Args:
+            basket: a list of labels, or a dict of label -> count. For many rows, a list of baskets or `Interactions`.
+            n: how many items to give for each basket.
             covariates: a dict for one basket, or a table for many. `Interactions` bring their own.
                 A covariate that is not given takes its training mean.
+
+        Returns:
+            The probabilities, highest first. For many baskets they are indexed by (row, item).
         """
-        data, many = self._schema.read_baskets(basket, covariates)
-        rows = self._schema.align(data, self._schema.encode_partly(data.covariates))
-        found: list[tuple[np.ndarray, np.ndarray]] = []
-        for part, (positive,) in self._evaluate(rows, ("positive",)):
-            positive[rows.values[part].nonzero()] = -np.inf
-            found += [(best := largest(scores, n), np.exp(scores[best])) for scores in positive]
-        items, probabilities = (np.concatenate([np.empty(0, int), *(x[k] for x in found)]) for k in (0, 1))
-        index = self.items[items]
-        if many:
-            owners = data.rows.repeat([len(best) for best, _ in found])
-            index = pd.MultiIndex.from_arrays([owners, index], names=[owners.name or "row", index.name or "item"])
-        return pd.Series(probabilities, index, name="probability")
+        return recommend(self.evaluator, self._draws, basket, n, covariates)
+
+    def exposure(self, data: Data) -> pd.DataFrame:
+        """P(exposed | x, the row's other items, covariates) for each cell.
+
+        Args:
+            data: rows or documents, whose items are matched with the fit's by label.
+
+        Returns:
+            A table of rows by items. It is 1 where x > 0, and NaN where a cell is masked.
+        """
+        return exposure_tables.by_cell(self.evaluator, self._draws, data)
+
+    def why_zero(self, data: Interactions, row: Hashable) -> pd.DataFrame:
+        """Explain one row's zeros.
+
+        Args:
+            data: a matrix that has the row.
+            row: its label.
+
+        Returns:
+            For each item that the row lacks: the probability that it was `never_exposed`, and that it would have been
+            `nonzero_if_exposed`. The table is sorted by the second, highest first.
+        """
+        return exposure_tables.why_zero(self.evaluator, self._draws, data.select([row]))
 
     def exposure_effects(self, prob: float = 0.9) -> pd.DataFrame:
-        """By (item, covariate), the change in the log-odds of exposure for one standard deviation or level.
+        """How each covariate changes each item's log-odds of exposure, for one standard deviation or level.
 
-        With draws there is also a central interval of probability `prob`. The objective is a
-        pseudo-likelihood, so it does not have the usual calibration.
+        Args:
+            prob: the probability of the central interval, which a fit with draws gives. The objective is a
+                pseudo-likelihood, so it does not have the usual calibration.
+
+        Returns:
+            By (item, covariate): the `effect`, and with draws, `lower` and `upper`.
         """
-        if self._dims.get("exposure_weights") != ("item", "covariate"):
-            raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
-        index = pd.MultiIndex.from_product([self.items, self.covariates], names=["item", "covariate"])
-        table = pd.DataFrame({"effect": self._posterior.point["exposure_weights"].ravel()}, index)
-        if self._posterior.shape != (1, 1) and len(table):
-            draws = self._posterior.stack("exposure_weights").reshape(-1, len(table))
-            table["lower"], table["upper"] = central_interval(draws, prob)
-        return table
+        return exposure_tables.effects(self.estimate, prob)
 
     def exposure_by_item(self, data: Data | None = None) -> pd.DataFrame:
-        """Each item's share of non-zero rows and mean probability of exposure, by default in the training data."""
-        rows, total = self._read(self.data if data is None else data), np.zeros(len(self.items))
-        for _, (hidden,) in self._evaluate(rows, ("hidden",)):
-            total += -np.expm1(hidden).sum(axis=0, dtype=float)
-        recorded = len(rows) - np.bincount(rows.mask.indices, minlength=len(total))
-        frequency = np.bincount(rows.values.indices, minlength=len(total)) / np.maximum(recorded, 1)
-        return pd.DataFrame({"frequency": frequency, "exposure": total / len(rows)}, self.items)
+        """How often each item is seen, and how often it is exposed.
+
+        Args:
+            data: the rows to average over. The default is the training data.
+
+        Returns:
+            By item: its `frequency`, the share of rows that hold it, and its mean probability of `exposure`.
+        """
+        return exposure_tables.by_item(self.evaluator, self._draws, self.data if data is None else data)
 
     def stability(self, item: Hashable, keep: Iterable[float] = (0.01, 0.1), seed: int = 0) -> pd.DataFrame:
-        """Refit with only a share of `item`'s non-zeros, for each share in `keep`.
+        """Refit with most of one item's non-zeros removed, and see how far its vector moves.
 
-        The item's vector is judged by what it predicts of each other item: `presence_kl` is the mean
-        symmetric KL divergence of their presence, and `mean_change` the mean change in their expected count.
+        The vector is judged by what it predicts of each other item.
+
+        Args:
+            item: its label.
+            keep: the shares of its non-zeros to keep, with one refit for each.
+            seed: decides which are kept.
+
+        Returns:
+            By share: the `nonzeros` kept, the mean symmetric KL divergence of the other items' presence
+            (`presence_kl`), and the `mean_change` in their expected counts.
         """
-        return thinning.stability(self, item, keep, seed)
+        self.estimate.schema.require_matrix("Thinning")
+        require_whole(self.method)
+
+        def refitted(data: Interactions) -> thinning.Companions:
+            return self.model.fit(data, self.method, self.seed)._companions(item)
+
+        return thinning.stability(self.data, item, keep, seed, partial(self._companions, item), refitted)  # type: ignore[arg-type]
 
     def predictive_check(
         self, data: Interactions | None = None, replicates: int = 50, seed: int = 0
-    ) -> checks.PredictiveCheck:
-        """Compare the data with replicates, in which each cell is drawn given the observed rest of its row."""
+    ) -> PredictiveCheck:
+        """Compare the data with replicates, in which each cell is drawn given the observed rest of its row.
+
+        Args:
+            data: the default is the training data.
+            replicates: how many to draw.
+            seed: the same seed gives the same replicates.
+
+        Returns:
+            Statistics of the data and of each replicate. `plots.predictive_check` draws them.
+        """
         check_count("replicates", replicates)
-        draws = islice(cycle(self._posterior.thinned(replicates)), replicates)
-        return checks.run("posterior", self._program, self._schema, self.data if data is None else data, draws, seed)  # type: ignore[arg-type]
+        draws = islice(cycle(self.estimate.posterior.thinned(replicates)), replicates)
+        checked: Any = self.data if data is None else data
+        return predictive_check("posterior", self.evaluator, checked, draws, seed)
 
     def diagnose(self, restarts: int = 2, *, executor: Executor | None = None) -> Diagnosis:
         """Say in plain words whether to trust the fit, and what to do next.
 
-        Chains are judged by R-hat and effective sample size. Any other fit is judged by `restarts` refits on
-        four fifths of the data, which take about as long as the fit did; 0 skips them. `executor` runs them.
+        Chains are judged by R-hat and effective sample size, and any other fit by refits on four fifths of the data.
+
+        Args:
+            restarts: how many refits. Each takes about as long as the fit did, and 0 skips them.
+            executor: runs the refits.
+
+        Returns:
+            The finding of each check.
         """
         if isinstance(self.method, NUTS):
-            stats, advice = self._posterior.stats, "Raise `warmup` and `draws`, or use fewer dimensions."
-            diverged = int(stats["diverging"].sum())
-            remedy = " Raise `target_accept_prob`, or narrow the priors." * (diverged > 0)
-            findings = {
-                "mixing": diagnosis.chain_mixing(export.invariants(self, None)[0] | {"lp": stats["lp"]}, advice),
-                "divergences": Finding(diverged == 0, f"{diverged} draws diverged.{remedy}"),
-            }
+            findings = self._sampler_findings()
         else:
-            findings = self._diagnose_by_refits(restarts, self._schema.frequency, executor)
-        if isinstance(self.data, Interactions):
+            findings = {"convergence": diagnosis.convergence(self.stop_reason)}
+            findings |= self._refits.findings(restarts, self.estimate.schema.counts.frequency, executor)
+        if self.estimate.schema.layout.zeros_are_data:
             try:
-                findings["likelihood"] = checks.likelihood_finding(self.predictive_check(replicates=20))
+                findings["likelihood"] = replicates.likelihood_finding(self.predictive_check(replicates=20))
             except (MissingPart, NotImplementedError) as error:
                 findings["likelihood"] = Finding(None, str(error) or "The likelihood has no `sample` method.")
         return Diagnosis(findings)
@@ -214,124 +282,77 @@ class ZIEFit(Fit):
         predictive: bool = False,
         raw: bool = False,
     ) -> Any:
-        """The draws of what a rotation of the vectors leaves alone. A point estimate is one draw.
+        """The draws of what a rotation of the vectors leaves alone: every other site, and the items' `similarity`.
 
-        That is every site but the vectors, and the `similarity` of each pair of `items`, which default to the
-        five most frequent. The objective is a pseudo-likelihood, so intervals and LOO lack their usual calibration.
+        The objective is a pseudo-likelihood, so intervals and LOO lack their usual calibration.
 
         Args:
+            items: those whose pairs get a similarity. The default is the five most frequent.
             log_likelihood: add that of each training row or document, for `az.loo` and `az.compare`.
             predictive: add the statistics of `predictive_check`, observed and for each draw.
             raw: add the vectors, rotated to match across draws and chains.
-        """
-        return export.export(self, items, log_likelihood, predictive, raw)
 
-    @property
-    def _training_data(self) -> Data:
-        return self.data
+        Returns:
+            An `InferenceData` on ArviZ 0.23, and a `DataTree` on 1.x. A point estimate is one draw.
+        """
+        estimate = self.estimate
+        export.check_size(estimate, log_likelihood * len(self.data))
+        exported = export.invariants(estimate, self._structure, items)
+        if raw:
+            export.add_vectors(exported, estimate, self._structure)
+        if log_likelihood:
+            export.add_log_likelihood(exported, estimate, self.evaluator, self.data)
+        if predictive:
+            check = self.predictive_check(replicates=estimate.posterior.n_draws, seed=self.seed)
+            export.add_replicates(exported, estimate, check)
+        note = "pseudo-likelihood; replicates are conditional"
+        return exported.to_arviz(method=type(self.method).__name__, note=note)
 
     def _facts(self) -> dict[str, object]:
-        return super()._facts() | {f"prior scale of {site}": f"{x:.2g}" for site, x in self.prior_scales.items()}
+        scales = {f"prior scale of {site}": f"{scale:.2g}" for site, scale in self.prior_scales.items()}
+        return run_facts(self) | {"trained on": self.data} | scales
 
-    def _point_vectors(self) -> tuple[pd.Index, np.ndarray]:
-        return self.items, self._posterior.point["context"]
+    @property
+    def _draws(self) -> list[Sites]:
+        return list(self.estimate.posterior.thinned(_PREDICTIVE_DRAWS))
 
-    def _vector_draws(self) -> Iterator[np.ndarray] | None:
-        return None if self._posterior.shape == (1, 1) else self._posterior.values("context")
-
-    def _refit(self, data: Data, seed: int) -> "ZIEFit":
-        require_whole(self.method)
-        chosen = {site: dist.Normal(0.0, scale) for site, scale in self.prior_scales.items()}
-        return replace(self.model, priors={**self.model.priors, **chosen}).fit(data, self.method, seed)
-
-    def _check_parts(self) -> None:
-        """Parts that were handed back to a loaded fit must have the parameters that it was fitted with."""
-        dims = {site: param.dims for site, param in sites(self.model).items()}
-        if dims != self._dims:
-            raise ValueError(f"The fit has the sites {self._dims}, and these parts {dims}. Pass the ones it used.")
+    @property
+    def _structure(self) -> Structure:
+        """Of all the user's parts, the draws of the vectors need only this one."""
+        if self.model.structure is None:
+            return FreeVectors()
+        check_part("structure", self.model.structure)
+        return self.model.structure
 
     @cached_property
-    def _program(self) -> Program:
-        return assemble(self.model, self._schema)
+    def _refits(self) -> Refits:
+        return Refits(self._refit, self.data, self.seed, self._vector_draws)
 
-    @property
-    def _text_objective(self) -> Any:
-        """What, beside the vocabulary, decides the meaning of a score on text."""
-        if self._schema.window is None:
-            return None
-        return self.model.likelihood if isinstance(self.model.likelihood, Multinomial) else self._program.zero_weight
+    def _vector_draws(self) -> Iterator[np.ndarray] | None:
+        return None if self.estimate.posterior.n_draws == 1 else self.estimate.context_draws(self._structure)
 
-    @property
-    def _axes(self) -> dict[str, pd.Index]:
-        return {"item": self.items, "covariate": pd.Index(self.covariates), "dim": pd.RangeIndex(self.model.dim)}
+    def _refit(self, data: Data, seed: int) -> Refit:
+        require_whole(self.method)
+        chosen = {site: dist.Normal(0.0, scale) for site, scale in self.prior_scales.items()}
+        fit = with_settings(self.model, priors={**self.model.priors, **chosen}).fit(data, self.method, seed)
+        return Refit(fit.vectors.values, fit._gains)
 
-    def _read(self, data: Data) -> Rows:
-        program, rows = self._program, self._schema.read(data)
-        if isinstance(data, Interactions):
-            check_rows(program, rows, data.rows, self.items)
-        return rows
+    def _gains(self, data: Data) -> Gains | None:
+        baseline = self.evaluator.baselines(data).get("popularity")
+        return None if baseline is None else Gains.between(self.score(data).by_row, baseline)
 
-    def _by_row(self, data: Data, rows: Rows, draws: list[Sites] | None = None) -> tuple[pd.DataFrame, float | None]:
-        """`Score.by_row` and `Score.bound_holds`."""
-        total, nonzero, holds = np.zeros((3, len(rows)))
-        if isinstance(self.model.likelihood, Multinomial):
-            for part, (bound, log_holds) in self._evaluate(rows, None, draws):
-                total[part], holds[part] = bound, np.exp(log_holds)
-            return _tabulate(data, rows, total, total), float(holds.sum() / max(len(rows), 1))
-        if rows.windows is not None:
-            for part, (observed,) in self._evaluate(rows, ("observed",), draws):
-                nonzero[part] = observed[rows.values[part].nonzero()]
-                total[part] = nonzero[part] + self._program.zero_weight * (observed.sum(axis=1) - nonzero[part])
-        else:
-            for part, (observed, positive) in self._evaluate(rows, ("observed", "positive"), draws):
-                observed[rows.mask[part].nonzero()] = 0
-                i, j = rows.values[part].nonzero()
-                total[part] = observed.sum(axis=1, dtype=float)
-                nonzero[part] = np.bincount(i, observed[i, j] - positive[i, j], len(observed))
-        return _tabulate(data, rows, total, nonzero), None
+    def _companions(self, item: Hashable) -> thinning.Companions:
+        return thinning.companions(self.evaluator, self.estimate.posterior.point, item)
 
-    def _evaluate(
-        self, rows: Rows, names: tuple[str, ...] | None, draws: list[Sites] | None = None
-    ) -> Iterator[tuple[slice, list[np.ndarray]]]:
-        likelihood, n_rivals = self.model.likelihood, 0
-        if isinstance(likelihood, Multinomial):
-            if names is not None:
-                raise ValueError("`Multinomial()` gives a bound, and no probability for each word. Use `Bernoulli()`.")
-            n_rivals = likelihood.candidates - 1
-        draws = draws or list(self._posterior.thinned(_PREDICTIVE_DRAWS))
-        return predictive.log_probabilities(self._program, draws, rows, names, n_rivals)
-
-    def _frame(self, data: Data, names: tuple[str, ...], combine: Any, hide_masked: bool) -> pd.DataFrame:
-        rows = self._read(data)
-        check_dense(rows.values.shape, "`score` and `recommend` work at any size; or pass fewer rows at a time.")
-        table = np.empty(rows.values.shape)
-        for part, quantities in self._evaluate(rows, names):
-            table[part] = combine(*quantities)
-        if hide_masked:
-            table[rows.mask.nonzero()] = np.nan
-        if rows.windows is None:
-            return pd.DataFrame(table, row_labels(data), self.items)
-        owners = row_labels(data).repeat(np.diff(rows.windows.offsets))
-        index = pd.MultiIndex.from_arrays([owners, self.items[rows.windows.tokens]], names=["document", "word"])
-        return pd.DataFrame(table, index, self.items)
-
-    def _baselines(self, data: Data) -> dict[str, pd.DataFrame]:
-        if isinstance(self.model.likelihood, Multinomial):  # its score is a bound, which nothing else shares
-            return {}
-        rows, weight = self._read(data), self._text_objective or 1.0
-        return {"popularity": _tabulate(data, rows, *baseline.popularity(self._schema, rows, weight))}
-
-
-def _tabulate(data: Data, rows: Rows, total: np.ndarray, nonzero: np.ndarray) -> pd.DataFrame:
-    """Sums and counts by the user's own unit: the row of a matrix, or the document."""
-    if rows.windows is None:
-        n_all, sizes = rows.values.shape[1] - np.diff(rows.mask.indptr), rows.sizes
-    else:
-        sizes = np.diff(rows.windows.offsets)
-        n_all, document = sizes.clip(0, 1), np.repeat(np.arange(len(sizes)), sizes)
-        total, nonzero = (np.where(sizes, np.bincount(document, x, len(sizes)), np.nan) for x in (total, nonzero))
-    return pd.DataFrame({"all": total, "n_all": n_all, "nonzero": nonzero, "n_nonzero": sizes}, row_labels(data))
-
-
-def _hidden_share(hidden: np.ndarray, observed: np.ndarray) -> np.ndarray:
-    return np.exp(np.minimum(hidden - observed, 0))
+    def _sampler_findings(self) -> dict[str, Finding]:
+        exported = export.invariants(self.estimate, self._structure, None)
+        stats = exported.groups["sample_stats"]
+        # Dimensions can trade places between chains, and with them any hyperparameter that runs along them.
+        draws = {
+            name: x for name, x in exported.groups["posterior"].items() if "dim" not in exported.dims.get(name, ())
+        }
+        advice = "Raise `warmup` and `draws`, or use fewer dimensions."
+        return {
+            "mixing": diagnosis.chain_mixing(draws | {"lp": stats["lp"]}, advice),
+            "divergences": diagnosis.divergences(int(stats["diverging"].sum())),
+        }

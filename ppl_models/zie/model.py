@@ -1,9 +1,9 @@
 """The description of a zero-inflated embedding."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Executor
 from copy import copy
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
@@ -12,45 +12,51 @@ import numpyro.distributions as dist
 import pandas as pd
 from numpyro import handlers
 
-from ppl_inference.jobs import check_executor
+from ppl_inference.arguments import check_choice, check_count, check_method, check_positive
 from ppl_inference.methods import EM, MAP, NUTS, SVI
-from ppl_inference.settings import check_choice, check_count, check_method, check_positive
-from ppl_inference.shards import ONE_SHARD, Devices, Shards
-from ppl_models import hosts
-from ppl_models.checkpoints import Where, finished, long_run
+from ppl_inference.runtime.executors import check_executor, thread_safe
+from ppl_inference.runtime.shards import ONE_SHARD, Devices, Shards
+from ppl_models.core.errors import report
+from ppl_models.core.priors import check_priors, is_same_prior, sample_sites
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
-from ppl_models.errors import DataError
-from ppl_models.params import Prior, check_priors, sample_sites
-from ppl_models.storage import storable
-from ppl_models.views import Model
-from ppl_models.zie import checks, training
-from ppl_models.zie.assembly import assemble, check_rows, sites
-from ppl_models.zie.batches import Rows
-from ppl_models.zie.contexts import POOLING
-from ppl_models.zie.exposure import Always, Covariates, Exposure
+from ppl_models.fitting import hosts
+from ppl_models.fitting.base import Model, with_settings
+from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
+from ppl_models.storage.records import saved_as
+from ppl_models.zie import estimate
+from ppl_models.zie.assembly import Assembly, Settings, parts_of
 from ppl_models.zie.fit import ZIEFit
-from ppl_models.zie.likelihoods import Bernoulli, Likelihood, Multinomial, Poisson
-from ppl_models.zie.schema import Schema, row_labels
+from ppl_models.zie.layouts.cells import POOLING_POWERS
+from ppl_models.zie.parts.exposure import Covariates
+from ppl_models.zie.parts.likelihoods import Multinomial
+from ppl_models.zie.replicates import PredictiveCheck, predictive_check
+from ppl_models.zie.schema import Schema, layout_for
+from ppl_models.zie.sites import declared_sites
+from ppl_models.zie.start import EarlierFit
 
 
-@storable
+@saved_as("zie")
 @dataclass(frozen=True, repr=False)
-class ZIE(Model):
+class ZIE(Settings, Model):
     """A zero-inflated embedding: each item's value given the rest of its row, if it was exposed at all.
 
-        eta[i, j] = intercept[j] + embedding[j] . pool(context vectors of the row's other items)
+        eta[i, j] = intercept[j] + terms + embedding[j] . pool(context vectors of the row's other items)
         exposed[i, j] ~ Bernoulli(exposure model)
         x[i, j] ~ likelihood(eta[i, j]) if exposed[i, j], else 0
+
+    The terms, the structure, the likelihood and the exposure model can each be your own: see docs/extending.md.
 
     Args:
         dim: length of the vectors.
         likelihood: the default is `Poisson()` for a matrix and `Bernoulli()` for a corpus.
-        exposure: `Covariates()`, `PerItem()`, `Always()` or your own.
+        exposure: `Covariates()`, `PerItem()` or `Always()`.
         priors: by site name. The scales of "embedding", "context" and "exposure_weights" are chosen on
             validation rows, unless their priors are given here.
         zero_weight: the weight of a zero in training. The default is 1 for a matrix. For a corpus it is
             5 / vocabulary size, and applies to the score as well.
+        terms: a list of parts that each add something to eta, such as a trend.
+        structure: a part that says where the vectors come from. By default each item has its own two.
         pooling: the sum of context vectors is divided by 1 ("sum"), by their number ("mean"), or by its
             square root ("sqrt").
         log_counts: weigh a context item by log2(1 + x) and not by x.
@@ -60,39 +66,41 @@ class ZIE(Model):
             items, or else 512, and for a corpus all of up to 128 words, or else 32. The objective stays unbiased.
     """
 
-    dim: int = 32
-    likelihood: Likelihood | Multinomial | None = None
-    exposure: Exposure | Always = field(default_factory=Covariates)
-    priors: Mapping[str, Prior] = field(default_factory=dict)
-    zero_weight: float | None = None
-    _: KW_ONLY
-    pooling: str = "sqrt"
-    log_counts: bool = True
-    intercept: bool = True
-    window: int = 2
-    zero_samples: int | None = None
-
     def __post_init__(self) -> None:
         check_count("dim", self.dim)
         check_count("window", self.window)
-        check_choice("pooling", self.pooling, POOLING)
+        check_choice("pooling", self.pooling, POOLING_POWERS)
         if self.zero_weight is not None:
             check_positive("zero_weight", self.zero_weight)
-            if isinstance(self.likelihood, Multinomial):
-                raise ValueError("`Multinomial()` has no zeros to weigh. Leave `zero_weight` out.")
         if self.zero_samples is not None:
             check_count("zero_samples", self.zero_samples)
+        if isinstance(self.likelihood, Multinomial):
+            if self.zero_weight is not None:
+                raise ValueError("`Multinomial()` has no zeros to weigh. Leave `zero_weight` out.")
+            if self.zero_samples is not None:
+                report("`zero_samples` has no effect on `Multinomial()`. Set its `candidates` instead.")
+        if self.terms is not None and (isinstance(self.terms, str | Mapping) or not isinstance(self.terms, Iterable)):
+            raise TypeError(f"`terms` must be a list of terms, as in `terms=[Trend()]`, not {self.terms!r}.")
+        object.__setattr__(self, "terms", tuple(self.terms or ()))
         object.__setattr__(self, "priors", dict(self.priors or {}))
-        check_priors(self.priors, list(sites(self)))
+        check_priors(self.priors, list(declared_sites(parts_of(self), self.intercept)))
 
     @classmethod
     def paper(cls, dim: int, likelihood: Any, exposure: Any, zero_weight: float | None = None) -> Self:
-        """Liu and Blei's settings: unit priors, mean pooling of raw counts, no intercept in eta, window 1."""
+        """Liu and Blei's settings.
+
+        Args:
+            dim, likelihood, exposure, zero_weight: as for `ZIE`.
+
+        Returns:
+            A model with unit priors, mean pooling of raw counts, no intercept in eta, and a window of 1.
+        """
         if isinstance(exposure, Covariates):
             exposure = replace(exposure, row_size=False)
         model = cls(dim, likelihood, exposure, {}, zero_weight, pooling="mean", log_counts=False, intercept=False)
-        free = [site for group in training.free_sites(model).values() for site in group]
-        return replace(model, priors=dict.fromkeys(free, dist.Normal(0.0, 1.0)), window=1)
+        sites = declared_sites(parts_of(model), model.intercept)
+        priors = {name: dist.Normal(0.0, 1.0) for name, site in sites.items() if site.param.prior is None}
+        return with_settings(model, priors=priors, window=1)
 
     def fit(
         self,
@@ -101,90 +109,135 @@ class ZIE(Model):
         seed: int = 0,
         *,
         init: ZIEFit | None = None,
-        checkpoint: Where = None,
+        checkpoint: CheckpointPath = None,
         devices: Devices = None,
         executor: Executor | None = None,
     ) -> ZIEFit:
-        """Fit by `method`, which defaults to `MAP()`.
+        """Learn the parameters.
 
-        `init` is an earlier fit to start from, whose prior scales are kept. It may have had other items,
-        covariates, likelihood or exposure. `checkpoint` is a file in which the run is kept as it goes:
-        the same call then carries on from it, to the same result.
+        Args:
+            data: a matrix of counts, or a corpus.
+            method: `MAP()`, which is the default, `EM()`, `SVI()` or `NUTS()`.
+            seed: on one machine, the same seed gives the same fit.
+            init: an earlier fit to start from, whose prior scales are kept. It may have had other items, covariates
+                or parts.
+            checkpoint: a file in which the run is kept as it goes. The same call then carries on from it, to the
+                same result.
+            devices: JAX devices that share each batch. If they are on several hosts, each passes only its own rows.
+            executor: runs the chains of `NUTS`.
 
-        `devices` share each batch among them. If they are on several hosts, each passes only its own rows.
-        `executor` runs the chains of `NUTS`.
+        Returns:
+            The fit.
+
+        Example:
+            >>> train, test = ppl.simulate_interactions(500, 12, groups=2).data.split(test=0.2)
+            >>> fit = ppl.ZIE(dim=2).fit(train)
+            >>> list(ppl.compare({"ZIE": fit}, test).index)
+            ['ZIE', 'popularity']
         """
         method = MAP() if method is None else method
-        check_method(self, method, MAP, EM, SVI, NUTS)
-        check_count("seed", seed, least=0)
-        check_executor(executor)
-        if not isinstance(method, NUTS) and executor is not None:
-            raise ValueError(f"{type(method).__name__} is a single job, so it takes `devices`, and no `executor`.")
-        if isinstance(method, NUTS) and (checkpoint is not None or devices is not None):
-            raise ValueError("NUTS is for small problems, and has no checkpoints or devices. Leave them out.")
-        shards = hosts.agree(devices, checkpoint, method, model=self, seed=seed, init=init and init._posterior)
+        _check_fit_arguments(self, method, seed, init, checkpoint, devices, executor)
+        earlier_values = None if init is None else init.estimate.posterior
+        shards = Shards.over(devices)
+        hosts.require_same_call(shards, checkpoint, method, model=self, seed=seed, init=earlier_values)
+
+        layout = layout_for(data, self.window)
         data = hosts.with_every_item(data, shards)
-        model, schema, rows = self._bind(data, shards)
-        if isinstance(model.likelihood, Multinomial):
-            check_method(model.likelihood, method, MAP, SVI)
-        data = _without_unused_columns(data, schema)
-        with long_run(checkpoint, method, model, data, seed, init and init._posterior, len(shards)) as states:
+        model, assembly = self._assemble(data, shards)
+        check_method(model.likelihood, method, *assembly.evaluator.methods)
+        rows = assembly.evaluator.read(data)
+        data = layout.keep_columns(data, assembly.schema.columns)  # a fit should not carry what the user left out
+        earlier = None if init is None else _earlier_fit(init, assembly)
+
+        with long_run(checkpoint, method, model, data, seed, earlier_values, len(shards)) as states:
             if isinstance(method, NUTS):
-                result = training.sample(model, schema, rows, method, seed, init, executor)
+                values, run = estimate.sample(assembly, rows, method, seed, earlier, executor)
             else:
-                result = training.optimise(model, schema, rows, method, seed, init, states, shards)
-        fit = ZIEFit(
-            model,
-            method,
-            int(seed),
-            data,
-            pd.DataFrame(result.history),
-            result.stop_reason,
-            training.site_scales(model, result.scales),
-            schema,
-            result.posterior,
-            {site: param.dims for site, param in sites(model).items()},
-        )
-        return finished(fit)
+                values, run = estimate.optimise(assembly, rows, method, seed, earlier, states, shards)
+        scales = assembly.priors.site_scales(run.scales)
+        fit = ZIEFit(model, method, int(seed), data, pd.DataFrame(run.history), run.stop_reason, scales, values)
+        return unless_interrupted(fit)
 
     def program(self, data: Interactions | Corpus) -> tuple[Callable[..., None], tuple[Any, ...]]:
-        """The plain NumPyro program with its enumerated indicator, and its arguments for all of `data`.
+        """The plain NumPyro program, with its enumerated indicator. Scales that `fit` would choose are first guesses.
 
         Called with no argument it samples only the parameters, which is what an autoguide should be built on.
-        Scales that `fit` would choose stay at their first guesses.
+        Under `numpyro.infer.Predictive` it draws the site "replicate": a table of rows by items, in which each cell
+        is drawn given the observed rest of its row.
+
+        Args:
+            data: a matrix of counts, or a corpus.
+
+        Returns:
+            The program, and its arguments for all of `data`.
+
+        Example:
+            >>> import jax, numpyro
+            >>> program, args = ppl.ZIE(dim=2).program(ppl.simulate_interactions(30, 6).data)
+            >>> numpyro.infer.Predictive(program, num_samples=4)(jax.random.key(0), *args)["replicate"].shape
+            (4, 30, 6)
         """
-        model, schema, rows = self._bind(data)
-        program = assemble(model, schema)
-        priors = training.priors_at(model, training.first_scales(model, program, schema))
-        return partial(program, priors), (training.whole_batch(program, rows),)
+        _, assembly = self._assemble(data)
+        batch = assembly.evaluator.whole_batch(assembly.evaluator.read(data))
+        return partial(assembly.program, assembly.priors.at(assembly.first_scales)), (batch,)
 
-    def predictive_check(self, data: Interactions, replicates: int = 50, seed: int = 0) -> checks.PredictiveCheck:
-        """What the priors expect of `data`. Each cell is drawn given the observed rest of its row."""
+    def predictive_check(self, data: Interactions, replicates: int = 50, seed: int = 0) -> PredictiveCheck:
+        """What the priors expect of the data. Each cell is drawn given the observed rest of its row.
+
+        Args:
+            data: a matrix of counts.
+            replicates: how many to draw, each from its own draw of the parameters.
+            seed: the same seed gives the same replicates.
+
+        Returns:
+            Statistics of the data and of each replicate. `plots.predictive_check` draws them.
+        """
         check_count("replicates", replicates)
-        model, schema, _ = self._bind(data)
-        program = assemble(model, schema)
-        priors = training.priors_at(model, training.first_scales(model, program, schema))
-        sample = jax.jit(lambda key: handlers.seed(sample_sites, key)(priors, dict(program.shapes)))
-        draws = map(sample, jax.random.split(jax.random.key(seed), replicates))
-        return checks.run("prior", program, schema, data, draws, seed)
+        _, assembly = self._assemble(data)
+        priors = assembly.priors.at(assembly.first_scales)
+        draw = jax.jit(thread_safe(lambda key: handlers.seed(sample_sites, key)(priors, assembly.shapes)))
+        draws = map(draw, jax.random.split(jax.random.key(seed), replicates))
+        return predictive_check("prior", assembly.evaluator, data, draws, seed)
 
-    def _bind(self, data: Interactions | Corpus, shards: Shards = ONE_SHARD) -> tuple[Self, Schema, Rows]:
-        default = Bernoulli() if isinstance(data, Corpus) else Poisson()
-        model = replace(self, likelihood=copy(self.likelihood or default), exposure=copy(self.exposure))
-        schema = Schema.learn(data, model.exposure, model.window, partial(hosts.gather, shards))
-        if isinstance(model.likelihood, Multinomial):
-            if not isinstance(data, Corpus):
-                raise DataError("`Multinomial()` is for a Corpus. For a matrix, use `Poisson()` or `Bernoulli()`.")
-            if model.likelihood.candidates > len(schema.items):
-                raise DataError(f"There are only {len(schema.items)} words. Lower `Multinomial(candidates=...)`.")
-        rows = schema.read(data)
-        check_rows(assemble(model, schema), rows, row_labels(data), schema.items)
-        return model, schema, rows
+    def _assemble(self, data: Interactions | Corpus, shards: Shards = ONE_SHARD) -> tuple[Self, Assembly]:
+        """The model as a fit keeps it, with its likelihood decided and its parts copied, and its assembly."""
+        layout = layout_for(data, self.window)
+        model = with_settings(
+            self,
+            likelihood=layout.default_likelihood() if self.likelihood is None else copy(self.likelihood),
+            exposure=copy(self.exposure),
+            terms=[copy(term) for term in self.terms],
+            structure=copy(self.structure),
+        )
+        assembly = Assembly(model, Schema.learn(data, layout, parts_of(model), partial(hosts.gather, shards)))
+        assembly.check_own_parts()
+        return model, assembly
 
 
-def _without_unused_columns(data: Interactions | Corpus, schema: Schema) -> Interactions | Corpus:
-    """A fit keeps its data, and should not carry columns that the user chose to leave out."""
-    kept, name = copy(data), "metadata" if isinstance(data, Corpus) else "covariates"
-    table = getattr(data, name)
-    setattr(kept, name, table[[column for column in schema.encoding.sources if column in table]].copy())
-    return kept
+def _check_fit_arguments(
+    model: ZIE, method: object, seed: int, init: object, checkpoint: object, devices: object, executor: object
+) -> None:
+    check_method(model, method, MAP, EM, SVI, NUTS)
+    check_count("seed", seed, least=0)
+    check_executor(executor)
+    if not isinstance(method, NUTS) and executor is not None:
+        raise ValueError(f"{type(method).__name__} is a single job, so it takes `devices`, and no `executor`.")
+    if isinstance(method, NUTS) and (checkpoint is not None or devices is not None):
+        raise ValueError("NUTS is for small problems, and has no checkpoints or devices. Leave them out.")
+    if init is None:
+        return
+    if not isinstance(init, ZIEFit):
+        raise TypeError(f"`init` must be a fit of `ZIE`, not {init!r:.40}. Open a file with `ppl.load` first.")
+    if init.model.dim != model.dim:
+        raise ValueError(f"`init` has dim {init.model.dim}, and this model has {model.dim}. They must be equal.")
+
+
+def _earlier_fit(init: ZIEFit, assembly: Assembly) -> EarlierFit:
+    old = init.model
+    old_priors: dict[str, Any] = {}
+    for part in (old.structure, old.likelihood, old.exposure, *old.terms):
+        old_priors |= {site: param.prior for site, param in getattr(part, "params", {}).items()}
+    old_priors |= old.priors
+    new_priors = assembly.priors.by_site
+    same = [site for site, prior in new_priors.items() if prior is None or is_same_prior(prior, old_priors.get(site))]
+    return EarlierFit(init.estimate, init.prior_scales, same)

@@ -1,0 +1,1 @@
+"""The collapsed Gibbs sampler of the mixed membership topic model."""

@@ -1,0 +1,155 @@
+"""Walker's alias tables, and the sparse "experts" that propose topics from them.
+
+Context word w's expert is q_w(k) ~ alpha[k] (m[w, k] + beta[w]) / (totals[k] + sum(beta)), at the counts it
+was built from. That splits into a sparse part, over the topics that hold w, and beta[w] times a dense part
+that all words share. So a zero count takes two bits, and a draw and its probability take constant time.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_inference.gibbs.counts import Counts
+from ppl_inference.runtime.native import count_ones, inner, jit, prefetch
+
+
+class Alias(NamedTuple):
+    """To draw, pick a slot i uniformly. It gives i with probability `keep[i]`, and otherwise `other[i]`."""
+
+    keep: np.ndarray
+    other: np.ndarray
+
+
+class Experts(NamedTuple):
+    starts: np.ndarray  # word w's sparse part is at starts[w]:starts[w + 1]. The dense part comes after the last.
+    topics: np.ndarray  # the topics that hold the word, ascending
+    counts: np.ndarray  # m[w, k] for those topics
+    held: np.ndarray  # two numbers for each word and block of 64 topics; see `_block`
+    tables: Alias
+    sparse_share: np.ndarray  # (n_words,) probability of drawing from the sparse part
+    dense_weights: np.ndarray  # (n_topics,)
+
+
+@jit
+def _fill(weights: np.ndarray, keep: np.ndarray, other: np.ndarray) -> None:
+    """Write the alias table of `weights`. Each slot with too little mass is topped up from one with too much."""
+    n = len(weights)
+    mass = weights * (n / weights.sum())
+    stack = np.empty(n, np.int32)  # the light slots are stack[:light], and the heavy ones stack[heavy:]
+    light, heavy = 0, n
+    for i in range(n):
+        keep[i], other[i] = 1.0, i
+        if mass[i] < 1:
+            stack[light] = i
+            light += 1
+        else:
+            heavy -= 1
+            stack[heavy] = i
+    while light > 0 and heavy < n:
+        small, large = stack[light - 1], stack[heavy]
+        keep[small], other[small] = mass[small], large
+        mass[large] -= 1 - mass[small]
+        if mass[large] < 1:
+            stack[light - 1] = large
+            heavy += 1
+        else:
+            light -= 1
+
+
+@jit
+def build_alias(weights: np.ndarray) -> Alias:
+    table = Alias(np.empty(len(weights), np.float32), np.empty(len(weights), np.int32))
+    _fill(weights, table.keep, table.other)
+    return table
+
+
+def draw_alias(table: Alias, starts: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A slot from each of the tables that lie at starts:starts + sizes."""
+    scaled = rng.random(len(starts)) * sizes
+    picks = scaled.astype(np.int64)
+    slots = starts + picks
+    is_kept = scaled - picks < table.keep.take(slots)  # the fraction is a second uniform number
+    return np.where(is_kept, slots, starts + table.other.take(slots))
+
+
+@jit
+def build_experts(counts: Counts) -> Experts:
+    n_words, width = counts.contexts.shape
+    n_topics, n_blocks = len(counts.alpha), width // 64
+    dense_weights = counts.alpha / (counts.totals + counts.beta_sum)
+    dense_mass = dense_weights.sum()
+
+    size = np.count_nonzero(counts.contexts) + n_topics
+    topics = np.zeros(size, np.uint16)
+    values = np.zeros(size, np.float32)
+    tables = Alias(np.empty(size, np.float32), np.empty(size, np.int32))
+    held = np.empty((n_words, 2 * n_blocks), np.int64)
+    starts = np.zeros(n_words + 2, np.int64)
+    sparse_share = np.zeros(n_words)
+
+    for w in range(n_words):
+        start = stop = starts[w]
+        for block in range(n_blocks):
+            bits = np.int64(0)
+            for k in range(64):
+                bits |= np.int64(counts.contexts[w, 64 * block + k] > 0) << k
+            held[w, 2 * block] = bits
+            held[w, 2 * block + 1] = stop
+            for _ in range(count_ones(bits)):
+                lowest_bit = count_ones(~bits & (bits - 1))
+                bits &= bits - 1  # clears that bit
+                topics[stop] = 64 * block + lowest_bit
+                values[stop] = counts.contexts[w, topics[stop]]
+                stop += 1
+        starts[w + 1] = stop
+        if stop > start:
+            weights = values[start:stop] * dense_weights[topics[start:stop]]
+            _fill(weights, tables.keep[start:stop], tables.other[start:stop])
+            sparse_share[w] = weights.sum() / (weights.sum() + counts.beta[w] * dense_mass)
+
+    starts[-1] = size
+    topics[-n_topics:] = np.arange(n_topics)
+    _fill(dense_weights, tables.keep[-n_topics:], tables.other[-n_topics:])
+    return Experts(starts, topics, values, held, tables, sparse_share, dense_weights)
+
+
+def draw_experts(experts: Experts, words: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A topic from each word's expert."""
+    dense_part = len(experts.sparse_share)
+    is_sparse = rng.random(len(words)) < experts.sparse_share.take(words)
+    parts = np.where(is_sparse, words, dense_part)
+    starts = experts.starts.take(parts)
+    sizes = experts.starts.take(parts + 1) - starts
+    return experts.topics.take(draw_alias(experts.tables, starts, sizes, rng))
+
+
+@inner
+def _block(topic: int) -> np.uint32:
+    """The column of `Experts.held` for this topic's block.
+
+    It has a bit for each of the block's topics that holds the word. The next column has the slot of the first.
+    """
+    return np.uint32(2 * (topic >> 6))
+
+
+@inner
+def prefetch_block(experts: Experts, word: int, topic: int) -> None:
+    """Start to read what `expert_slot` will need."""
+    prefetch(experts.held, (word, _block(topic)))
+
+
+@inner
+def expert_slot(experts: Experts, word: int, topic: int) -> np.uint64:
+    """Where the topic is among the word's, or would be."""
+    row, column = np.uint32(word), _block(topic)
+    earlier_topics = ~(-1 << np.int64(topic & 63))
+    n_earlier = count_ones(experts.held[row, column] & earlier_topics)
+    return np.uint64(experts.held[row, column + 1] + n_earlier)
+
+
+@inner
+def expert_weight(experts: Experts, word: int, beta: float, topic: int) -> float:
+    """q_word(topic) up to a constant, as it was when the tables were built."""
+    is_held = (experts.held[np.uint32(word), _block(topic)] >> (topic & 63)) & 1
+    count = is_held * experts.counts[expert_slot(experts, word, topic)]
+    return (count + beta) * experts.dense_weights[topic]

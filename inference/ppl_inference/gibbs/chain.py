@@ -1,0 +1,134 @@
+"""One chain of the collapsed Gibbs sampler, on the host: its target, its tables and its transition."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from ppl_inference.gibbs.alias import Experts, build_experts
+from ppl_inference.gibbs.counts import MAX_COUNT, MAX_PRIOR, MIN_PRIOR, Counts, add_text, empty_counts
+from ppl_inference.gibbs.envelope import MAX_RADIUS, Envelope, envelope_for
+from ppl_inference.gibbs.proposals import Proposer
+from ppl_inference.gibbs.sweeps import exact_sweep, metropolis_sweep
+from ppl_inference.windows import Windows
+
+MAX_TOPICS = 2**16 - 1
+MAX_TABLE_CELLS = 1_000_000_000
+_CELL_GB = 12e-9  # two counts and their logarithms
+_MOST_EXACT_TOPICS = 5000  # an exact sweep is slower than an alias sweep, but achieves far more
+_PROPOSED_AT_ONCE = 8192  # tokens
+
+
+def check_size(n_words: int, n_topics: int) -> None:
+    if n_words * n_topics > MAX_TABLE_CELLS or n_topics > MAX_TOPICS:
+        raise ValueError(
+            f"{n_words:,} words by {n_topics:,} topics would take {n_words * n_topics * _CELL_GB:.1f} GB for each "
+            f"running chain. The limits are {MAX_TABLE_CELLS * _CELL_GB:g} GB and {MAX_TOPICS:,} topics: "
+            "lower `topics`, or raise the corpus's `min_count`."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Target:
+    """The posterior to sample: a text, with Dirichlet priors on memberships (alpha) and topics (beta)."""
+
+    text: Windows
+    alpha: np.ndarray  # (n_topics,)
+    beta: np.ndarray  # (n_words,)
+
+    def __post_init__(self) -> None:
+        for prior in (self.alpha, self.beta):
+            if not np.all((prior >= MIN_PRIOR) & (prior <= MAX_PRIOR)):
+                raise ValueError(f"Dirichlet concentrations must lie between {MIN_PRIOR:g} and {MAX_PRIOR:g}.")
+        if self.text.radius > MAX_RADIUS:
+            raise ValueError(f"The sampler takes a `window` of at most {MAX_RADIUS}, not {self.text.radius}. Lower it.")
+        check_size(len(self.beta), len(self.alpha))
+
+    @cached_property
+    def proposer(self) -> Proposer:
+        return Proposer(self.text, self.alpha)
+
+    @cached_property
+    def may_overflow(self) -> bool:
+        """Whether the most frequent word's contexts could reach `MAX_COUNT`, if they were all in one topic."""
+        return bool(np.bincount(self.text.tokens).max() * 2 * self.text.radius >= MAX_COUNT)
+
+    def resolve(self, sampler: str) -> str:
+        """Either "exact" or "alias"."""
+        if sampler == "auto":
+            return "exact" if len(self.alpha) <= _MOST_EXACT_TOPICS else "alias"
+        return sampler
+
+
+class SweepInfo(NamedTuple):
+    log_joint: float  # log p(assignments, context words | input words), with theta and phi integrated out
+    acceptance_rate: float
+    move_rate: float
+    topics_in_use: int
+
+
+class Chain:
+    """Topic assignments, and the count tables that follow from them."""
+
+    def __init__(self, target: Target, assignments: np.ndarray) -> None:
+        self.target = target
+        self.assignments = np.array(assignments, np.uint32)
+        self.stop = np.zeros(1, np.uint8)  # another thread sets this to end a sweep early
+        self.envelope: Envelope | None = None
+        self.counts = empty_counts(target.alpha, target.beta)
+        self.log_joint = add_text(*self._tables_and_text())
+        self._check_counts()
+
+    def experts(self) -> Experts:
+        """Alias tables of the counts as they are now."""
+        return build_experts(self.counts)
+
+    def sweep(
+        self, temperature: float, rng: np.random.Generator, experts: Experts | None = None, proposals: int = 2
+    ) -> SweepInfo:
+        """Redraw every token: by Metropolis-Hastings-Walker if `experts` are given, else exactly."""
+        if experts is None:
+            change, moves = self._exact_sweep(float(temperature), rng)
+            acceptance_rate = 1.0
+        else:
+            change, moves, acceptance_rate = self._alias_sweep(float(temperature), rng, experts, proposals)
+        self._check_counts()
+        self.log_joint += change
+        topics_in_use = int(np.count_nonzero(np.bincount(self.assignments)))
+        return SweepInfo(self.log_joint, acceptance_rate, moves / len(self.assignments), topics_in_use)
+
+    def _exact_sweep(self, temperature: float, rng: np.random.Generator) -> tuple[float, int]:
+        if self.envelope is None:
+            self.envelope = envelope_for(self.counts, self.target.text.radius)
+        return exact_sweep(*self._tables_and_text(), temperature, rng, self.stop, self.envelope)
+
+    def _alias_sweep(
+        self, temperature: float, rng: np.random.Generator, experts: Experts, proposals: int
+    ) -> tuple[float, int, float]:
+        self.envelope = None  # only the exact sweep keeps it up to date
+        n_tokens = len(self.assignments)
+        totals = np.zeros(3)
+        for start in range(0, n_tokens, _PROPOSED_AT_ONCE):
+            if self.stop[0]:
+                break
+            positions = np.arange(start, min(start + _PROPOSED_AT_ONCE, n_tokens))
+            sources, proposed = self.target.proposer(positions, proposals, experts, rng)
+            totals += metropolis_sweep(*self._tables_and_text(), temperature, rng, experts, start, sources, proposed)
+        change, moves, accepted = totals
+        return change, int(moves), accepted / (proposals * n_tokens)
+
+    def _tables_and_text(self) -> tuple[Counts, np.ndarray, np.ndarray, int, np.ndarray]:
+        """The first arguments of every compiled pass over the text."""
+        text = self.target.text
+        return self.counts, text.tokens.view(np.uint32), text.offsets, text.radius, self.assignments
+
+    def _check_counts(self) -> None:
+        """float32 stops counting at MAX_COUNT. A count that did so and fell back no longer adds up to its total."""
+        if not self.target.may_overflow:
+            return
+        inputs, contexts, totals = self.counts.inputs, self.counts.contexts, self.counts.totals
+        is_at_limit = max(inputs.max(), contexts.max()) >= MAX_COUNT
+        has_lost_counts = (contexts.sum(axis=0, dtype=float)[: len(totals)] != totals).any()
+        if is_at_limit or has_lost_counts:
+            raise OverflowError(f"A word is in one topic {MAX_COUNT:,} times. Drop stop words, or add topics.")

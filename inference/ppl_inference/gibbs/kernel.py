@@ -1,0 +1,163 @@
+"""The collapsed Gibbs sampler as a NumPyro `MCMCKernel`."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.mcmc import MCMCKernel
+
+from ppl_inference.annealing import Annealing
+from ppl_inference.gibbs.chain import Chain, Target
+from ppl_inference.gibbs.pointwise import contexts_given_assignments
+from ppl_inference.gibbs.target import find_text, read_target
+from ppl_inference.methods import Gibbs
+from ppl_inference.windows import Windows
+
+
+class GibbsState(NamedTuple):
+    i: jax.Array  # sweeps so far
+    z: dict[str, jax.Array]
+    table_assignments: jax.Array  # those that the alias tables are built from
+    alpha: jax.Array
+    beta: jax.Array
+    log_joint: jax.Array
+    acceptance_rate: jax.Array
+    move_rate: jax.Array
+    rng_key: jax.Array
+
+
+class CollapsedGibbs(MCMCKernel):
+    """Samples the topic model's "assignment" site, with its two Dirichlet sites integrated out.
+
+    The priors are read from the program. A program that differs from the topic model in any other way is refused.
+
+    The state holds all that a sweep needs, so any `chain_method` works, and no table outlives a step. The price is
+    counting the tables again for each sweep, which `MMSGTopicModel.fit` avoids.
+
+    Args:
+        model: the program from `MMSGTopicModel.program`.
+        sampler, annealing, proposals: as for `Gibbs`.
+
+    Example:
+        >>> import jax, numpyro
+        >>> program, args = ppl.MMSGTopicModel(topics=5).program(ppl.simulate_corpus(10).corpus)
+        >>> mcmc = numpyro.infer.MCMC(ppl.CollapsedGibbs(program), num_warmup=5, num_samples=3, progress_bar=False)
+        >>> mcmc.run(jax.random.key(0), *args)
+        >>> mcmc.get_samples()["assignment"].shape
+        (3, 1000)
+    """
+
+    sample_field = "z"
+    default_fields = ("z", "log_joint", "acceptance_rate", "move_rate")
+
+    def __init__(
+        self,
+        model: Callable[..., None],
+        sampler: str = "auto",
+        annealing: Annealing = Gibbs.annealing,
+        proposals: int = Gibbs.proposals,
+    ) -> None:
+        self._program = model
+        self._settings = Gibbs(sampler=sampler, annealing=annealing, proposals=proposals)
+
+    @property
+    def model(self) -> Callable[..., None]:
+        """What `arviz.from_numpyro` reads: each token's context, given the assignments and the other contexts."""
+        return lambda *args, **kwargs: contexts_given_assignments(self._target)
+
+    def init(
+        self, rng_key: jax.Array, num_warmup: int, init_params: Any, model_args: Any, model_kwargs: Any
+    ) -> GibbsState:
+        """Check the program, and begin a chain. `numpyro.infer.MCMC` calls this.
+
+        Args:
+            rng_key: a key, or one for each vectorised chain.
+            num_warmup: how many sweeps are annealed.
+            init_params: `{"assignment": topics}`, or None for random topics.
+            model_args, model_kwargs: the program's arguments.
+
+        Returns:
+            The state before the first sweep.
+        """
+        self._target = target = read_target(self._program, model_args, model_kwargs)
+        self._temperatures = self._settings.annealing.temperatures(num_warmup)
+        n_tokens, n_topics = len(target.text.tokens), len(target.alpha)
+
+        def one_chain(key: jax.Array, given: Any) -> GibbsState:
+            key, subkey = jax.random.split(key)
+            z = jax.random.randint(subkey, (n_tokens,), 0, n_topics) if given is None else given["assignment"]
+            z = jnp.asarray(z, jnp.int32)
+            alpha, beta = jnp.asarray(target.alpha), jnp.asarray(target.beta)
+            zero = jnp.zeros((), jnp.float32)
+            return GibbsState(jnp.zeros((), jnp.int32), {"assignment": z}, z, alpha, beta, zero, zero, zero, key)
+
+        is_typed = jnp.issubdtype(rng_key.dtype, jax.dtypes.prng_key)
+        is_vectorised = rng_key.ndim > (0 if is_typed else 1)
+        return (jax.vmap(one_chain) if is_vectorised else one_chain)(rng_key, init_params)
+
+    def sample(self, state: GibbsState, model_args: Any, model_kwargs: Any) -> GibbsState:
+        """Redraw every token's topic once.
+
+        Args:
+            state: from `init`, or from the sweep before.
+            model_args, model_kwargs: the program's arguments.
+
+        Returns:
+            The state after the sweep.
+        """
+        if state.i.ndim:
+            return jax.vmap(partial(self.sample, model_args=model_args, model_kwargs=model_kwargs))(state)
+        key, subkey = jax.random.split(state.rng_key)
+        z = state.z["assignment"]
+        # Tables that followed the chain would bias it, correction or not, so they freeze with the first draw.
+        table_assignments = jnp.where(state.i <= len(self._temperatures), z, state.table_assignments)
+        z, (log_joint, acceptance_rate, move_rate) = jax.pure_callback(
+            partial(_sweep_on_host, self._settings, self._temperatures),
+            (jax.ShapeDtypeStruct(z.shape, jnp.int32), jax.ShapeDtypeStruct((3,), jnp.float32)),
+            state._replace(table_assignments=table_assignments, rng_key=jax.random.bits(subkey, (4,), jnp.uint32)),
+            find_text(model_args, model_kwargs),
+            vmap_method="sequential",
+        )
+        return state._replace(
+            i=state.i + 1,
+            z={"assignment": z},
+            table_assignments=table_assignments,
+            log_joint=log_joint,
+            acceptance_rate=acceptance_rate,
+            move_rate=move_rate,
+            rng_key=key,
+        )
+
+    def get_diagnostics_str(self, state: GibbsState) -> str:
+        """The text beside NumPyro's progress bar.
+
+        Args:
+            state: the latest one.
+
+        Returns:
+            Its log joint and move rate.
+        """
+        return f"log joint {state.log_joint:.6g}, {state.move_rate:.1%} of tokens moved"
+
+
+def _sweep_on_host(settings: Gibbs, temperatures: np.ndarray, state: Any, text: Windows) -> tuple[Any, Any]:
+    """The new assignments, with the log joint, acceptance rate and move rate. `rng_key` holds a seed for NumPy."""
+    state = jax.tree.map(np.asarray, state)
+    text = Windows(np.array(text.tokens, np.int32), np.array(text.offsets, np.int64), text.radius, text.n_words)
+    target = Target(text, state.alpha.astype(float), state.beta.astype(float))
+    z, n_topics = state.z["assignment"], len(target.alpha)
+    if z.shape != text.tokens.shape or z.min() < 0 or z.max() >= n_topics:
+        raise ValueError(f"'assignment' needs a topic from 0 to {n_topics - 1} for each token.")
+
+    chain = Chain(target, z)
+    experts = None
+    if target.resolve(settings.sampler) == "alias":
+        is_current = np.array_equal(z, state.table_assignments)
+        experts = (chain if is_current else Chain(target, state.table_assignments)).experts()
+    temperature = temperatures[state.i] if state.i < len(temperatures) else 1.0
+    info = chain.sweep(temperature, np.random.default_rng(state.rng_key), experts, settings.proposals)
+    statistics = np.array([info.log_joint, info.acceptance_rate, info.move_rate], np.float32)
+    return chain.assignments.astype(np.int32), statistics

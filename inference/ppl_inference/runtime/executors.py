@@ -1,0 +1,55 @@
+"""Independent jobs, run here or on any `concurrent.futures.Executor`."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, as_completed
+from functools import wraps
+from typing import Any, TypeVar
+
+K = TypeVar("K")
+T = TypeVar("T")
+_HANDLER_STACK_LOCK = threading.RLock()
+
+
+def check_executor(executor: object) -> None:
+    if executor is not None and not isinstance(executor, Executor):
+        raise TypeError(
+            f"`executor` must be a concurrent.futures.Executor, not a {type(executor).__name__}. "
+            "For Dask, pass `client.get_executor()`."
+        )
+
+
+def as_finished(jobs: Mapping[K, Callable[[], T]], executor: Executor | None) -> Iterator[tuple[K, T]]:
+    """Each job's key and result. A job depends only on what it holds, so it can be run anywhere, or run again."""
+    check_executor(executor)
+    if executor is None:
+        for key, job in jobs.items():
+            yield key, job()
+        return
+    futures = {executor.submit(job): key for key, job in jobs.items()}
+    try:
+        for future in as_completed(futures):
+            yield futures[future], future.result()
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def run_all(jobs: Sequence[Callable[[], T]], executor: Executor | None) -> list[T]:
+    """The jobs' results, in order."""
+    results = dict(as_finished(dict(enumerate(jobs)), executor))
+    return [results[i] for i in range(len(jobs))]
+
+
+def thread_safe(function: Callable[..., T]) -> Callable[..., T]:
+    """Make threads take turns in a function that runs a NumPyro program, as they all share one stack of handlers.
+
+    Under `jax.jit` they wait only while it is traced. The compiled code runs side by side.
+    """
+
+    @wraps(function)
+    def in_turn(*args: Any, **kwargs: Any) -> T:
+        with _HANDLER_STACK_LOCK:
+            return function(*args, **kwargs)
+
+    return in_turn

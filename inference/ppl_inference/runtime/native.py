@@ -1,0 +1,70 @@
+"""Numba helpers: cached compilation without the GIL, and two machine instructions that it does not offer."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numba
+import numba.extending
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+
+
+def intrinsic(in_python: Callable[..., Any]) -> Callable[..., Any]:
+    """Define a function by the LLVM code that it emits.
+
+    `in_python` says what that code does, and runs in its place under `NUMBA_DISABLE_JIT=1`.
+    """
+
+    def decorate(definition: Callable[..., Any]) -> Any:
+        return in_python if getattr(numba.config, "DISABLE_JIT", False) else numba.extending.intrinsic(definition)
+
+    return decorate
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """Compile `function`, with a disk cache wherever one can be written."""
+    options = {"nogil": True, "error_model": "numpy", **options}
+    try:
+        return numba.njit(cache=True, **options)(function)
+    except RuntimeError:  # neither the package's folder nor the home folder is writable
+        return numba.njit(**options)(function)
+
+
+def inner(function: Callable[..., Any]) -> Any:
+    """Like `jit`, for the body of a hot loop. It may not allocate, and so need not count references."""
+    return jit(function, _nrt=False, forceinline=True)
+
+
+def address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """In an intrinsic whose arguments begin (array, tuple of indices), a pointer to that cell."""
+    array_type, index_types = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, args[0])
+    typed_indices = zip(cgutils.unpack_tuple(builder, args[1]), index_types, strict=True)
+    index = [context.cast(builder, value, index_type, types.intp) for value, index_type in typed_indices]
+    return cgutils.get_item_pointer(context, builder, array_type, array, index)
+
+
+def call(builder: Any, name: str, result: Any, *args: Any, **options: Any) -> Any:
+    """Call one of LLVM's built-in functions, which it has for every processor."""
+    signature = ir.FunctionType(result, [argument.type for argument in args])
+    function = cgutils.get_or_insert_function(builder.module, signature, name)
+    return builder.call(function, args, **options)
+
+
+@intrinsic(in_python=lambda array, index: None)
+def prefetch(typing_context: Any, array: Any, index: Any) -> Any:
+    """Start to bring `array[index]` into the cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        pointer = builder.bitcast(address(context, builder, signature, args), cgutils.voidptr_t)
+        for_reading, in_every_cache, is_data = map(cgutils.int32_t, (0, 3, 1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, for_reading, in_every_cache, is_data)
+
+    return types.void(array, index), emit
+
+
+@intrinsic(in_python=lambda bits: (int(bits) % 2**64).bit_count())
+def count_ones(typing_context: Any, bits: Any) -> Any:
+    """How many of an int64's bits are set."""
+    return types.int64(types.int64), lambda context, builder, signature, args: builder.ctpop(args[0])

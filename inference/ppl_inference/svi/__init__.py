@@ -1,0 +1,1 @@
+"""Minibatch optimisation: the compiled step, the loop over epochs, and the schedule that steers it."""

@@ -1,0 +1,132 @@
+"""Steer a minibatch run: early stopping, the choice of prior scales, and the refit on all rows.
+
+Epochs that do not lead to the best validation score are dropped, and the refit repeats those that do.
+"""
+
+import math
+from typing import NamedTuple
+
+from ppl_inference.methods import Minibatch
+from ppl_inference.posterior import Posterior
+from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
+from ppl_inference.runtime.progress import progress_bar
+from ppl_inference.svi.loop import REFIT, Epoch, HistoryRow, Problem, Scales, Snapshot, Trainer
+
+_LONGEST_EPOCH = 200  # steps; otherwise an epoch is one pass over the data
+_TOLERANCE = 4e-4  # the relative gain that counts as progress, in an epoch of 20 steps
+_SCALE_FACTOR = 1.5
+_MOST_SCALE_ROUNDS = 8
+_TRIAL_STEPS = 60  # that a change of scale gets to prove itself
+_SETTLING_SLOWDOWN = 0.2
+
+
+class TrainingResult(NamedTuple):
+    posterior: Posterior
+    scales: Scales
+    history: list[HistoryRow]
+    stop_reason: str
+
+
+def train(problem: Problem, method: Minibatch, seed: int, checkpoint: Checkpoint) -> TrainingResult:
+    """After Ctrl-C, the result is the best snapshot so far, and its stop reason is `INTERRUPTED`."""
+    with progress_bar(type(method).__name__, "steps", None, method.progress) as bar:
+        trainer = Trainer(problem, method, seed, bar, checkpoint)
+        try:
+            end, reason = _Schedule(trainer, method).run()
+        except KeyboardInterrupt:
+            if trainer.best is trainer.origin:
+                raise
+            end, reason = trainer.best, INTERRUPTED
+    return TrainingResult(trainer.posterior(end), end.scales, trainer.history, reason)
+
+
+class _Schedule:
+    def __init__(self, trainer: Trainer, method: Minibatch) -> None:
+        self.trainer = trainer
+        self.problem = trainer.problem
+        self.method = method
+        calls_per_pass = math.ceil(self.problem.steps_per_pass / self.problem.steps_per_call)
+        self.epoch_steps = min(calls_per_pass * self.problem.steps_per_call, _LONGEST_EPOCH)
+        self.trial_epochs = math.ceil(_TRIAL_STEPS / self.epoch_steps)
+        self.tolerance = _TOLERANCE * math.sqrt(max(self.epoch_steps / 20, 1))
+        self.ran_out_of_steps = False
+
+    def run(self) -> tuple[Snapshot, str]:
+        """The last snapshot, and why the run ended."""
+        best = self.until_level(self.trainer.origin, 1.0, "fit")
+        if self.problem.validate and self.problem.scales:
+            best = self.choose_scales(best)
+            best = self.until_level(best, 1.0, "fit")
+        best = self.until_level(best, _SETTLING_SLOWDOWN, "settle")
+        if self.problem.refit_batches is not None:
+            best = self.refit(best.epochs)
+
+        watched = "validation score" if self.problem.validate else "training loss"
+        if self.ran_out_of_steps:
+            limit = self.method.max_steps
+            return best, f"max_steps: reached {limit:,} steps before the {watched} levelled off; raise `max_steps`"
+        return best, f"converged: the {watched} stopped improving after {best.steps:,} steps"
+
+    def until_level(self, current: Snapshot, slowdown: float, phase: str) -> Snapshot:
+        """Train until the score levels off. Returns the best snapshot seen, which may be the one given."""
+        best = current
+        epochs_without_gain = 0
+        while epochs_without_gain < self.method.patience and self._has_room(current, 1):
+            in_first_pass = current.steps < self.problem.steps_per_pass  # some rows have not yet been seen
+            current = self._epoch(current, current.scales, slowdown, phase)
+            if in_first_pass or _improves_on(current, best, self.tolerance):
+                epochs_without_gain = 0
+            else:
+                epochs_without_gain += 1
+            if in_first_pass or current.score > best.score:
+                best = current
+        return best
+
+    def choose_scales(self, current: Snapshot) -> Snapshot:
+        """A coordinate search over the prior scales.
+
+        More training alone would raise the score too. So each change of scale is compared with a control, which
+        trains for as many steps from the same snapshot at the unchanged scales.
+        """
+        to_try: dict[str, tuple[float, ...]] = dict.fromkeys(current.scales, (1 / _SCALE_FACTOR, _SCALE_FACTOR))
+        for _ in range(_MOST_SCALE_ROUNDS):
+            if not any(to_try.values()) or not self._has_room(current, self.trial_epochs * self.epoch_steps):
+                break
+            winner = control = self._trial(current, current.scales)
+            for name, factors in to_try.items():
+                to_try[name] = ()
+                for factor in factors:
+                    trial = self._trial(current, current.scales | {name: current.scales[name] * factor})
+                    if _improves_on(trial, control, self.tolerance / 2):
+                        to_try[name] = (factor,)  # only a direction that helps is tried again
+                        winner = max(winner, trial, key=lambda snapshot: snapshot.score)
+                        break
+            if winner is control and control.score < current.score:
+                break
+            current = winner
+        return current
+
+    def refit(self, epochs: tuple[Epoch, ...]) -> Snapshot:
+        current = self.trainer.origin
+        for epoch in epochs:
+            current = self.trainer.run_epoch(current, epoch, REFIT)
+        return current
+
+    def _trial(self, current: Snapshot, scales: Scales) -> Snapshot:
+        for _ in range(self.trial_epochs):
+            current = self._epoch(current, scales, 1.0, "choose scales")
+        return current
+
+    def _has_room(self, current: Snapshot, steps: int) -> bool:
+        has_room = current.steps + steps <= self.method.max_steps
+        if not has_room:
+            self.ran_out_of_steps = True
+        return has_room
+
+    def _epoch(self, current: Snapshot, scales: Scales, slowdown: float, phase: str) -> Snapshot:
+        steps = min(self.epoch_steps, self.method.max_steps - current.steps)
+        return self.trainer.run_epoch(current, Epoch(scales, slowdown, steps), phase)
+
+
+def _improves_on(new: Snapshot, old: Snapshot, tolerance: float) -> bool:
+    return new.score > old.score + tolerance * abs(new.score)

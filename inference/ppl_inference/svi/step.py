@@ -1,0 +1,197 @@
+"""Stochastic variational inference as compiled functions: `init`, then `advance` through some batches.
+
+The program is a hashable callable `program(priors, batch=None)`. Without a batch it only samples its global latent
+sites, which is all that a guide has to see. Priors are arguments and not constants, so that another prior scale does
+not mean another compilation.
+"""
+
+import hashlib
+from collections.abc import Callable, Mapping
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import optax
+from jax.tree_util import Partial
+from numpyro import handlers
+from numpyro.infer import init_to_feasible
+from numpyro.infer.util import log_density
+
+from ppl_inference.methods import SVI, Minibatch
+from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.runtime.executors import thread_safe
+from ppl_inference.runtime.shards import Shards
+from ppl_inference.start import Start, init_to_start
+from ppl_inference.svi import guides
+from ppl_inference.svi.optimizers import Optimizer
+
+_ADAM = optax.adam(1.0)  # the learning rate multiplies its steps afterwards, so it is not compiled in
+_RUNS_ONCE = {"xla_backend_optimization_level": 0}  # optimising such code would take longer than it saves
+_RUNAWAY = 1e4  # no parameter of a fit that is going anywhere gets this large
+
+
+class SVIState(NamedTuple):
+    params: Sites  # the guide's, unconstrained
+    optimizer_state: Any
+    rng_key: jax.Array  # raw numbers, which a checkpoint can hold
+
+
+class SVIInfo(NamedTuple):
+    mean_params: Sites  # averaged over the steps
+    losses: jax.Array  # one for each step
+    is_healthy: dict[str, Any]  # whether each parameter ended finite, and of a sane size
+
+
+class _Guided(NamedTuple):
+    """The program at given priors, with its guide."""
+
+    model: Callable[..., None]
+    guide: Any
+    constrain: Callable[[Sites], Sites]
+    first_params: Sites
+    rng_key: jax.Array
+
+
+def negative_elbo(rng_key: jax.Array, params: Sites, model: Callable[[], None], guide: Callable[[], None]) -> jax.Array:
+    """NumPyro's `Trace_ELBO`, but with the sites always added in one order.
+
+    NumPyro's order varies by process, and hosts whose compiled programs differ at all can hang.
+    """
+    model_key, guide_key = jax.random.split(rng_key)
+    log_q, guide_trace = log_density(handlers.seed(guide, guide_key), (), {}, params)
+    replayed = handlers.replay(handlers.seed(model, model_key), guide_trace)
+    log_p, _ = log_density(replayed, (), {}, params)
+    return log_q - log_p
+
+
+class CompiledSVI:
+    """A program with a guide and an optimiser, compiled once."""
+
+    def __init__(
+        self, program: Callable[..., None], make_guide: Callable[..., Any], optimizer: Any, shards: Shards
+    ) -> None:
+        self._program = program
+        self._make_guide = make_guide
+        self._optimizer = Optimizer(optimizer)
+        self._shards = shards
+        self.init = jax.jit(_traceable(self._init), compiler_options=_RUNS_ONCE)
+        self.median = jax.jit(_traceable(self._median), compiler_options=_RUNS_ONCE)
+        self._compiled_steps = shards.compile(_traceable(self._steps))
+        self._compiled_draws = jax.jit(_traceable(self._draws), static_argnames="n_draws")
+
+    def advance(self, batches: Any, state: SVIState, priors: Any, rate: float, steps: int) -> tuple[SVIState, SVIInfo]:
+        """Step through the first `steps` of the stacked batches. `rate` multiplies the optimiser's steps."""
+        return self._compiled_steps(*self._shards.place(batches, state, priors, np.float32(rate), steps))
+
+    def fingerprint(self, batches: Any, state: SVIState, priors: Any) -> str:
+        """A hash of what `advance` computes from this state. It changes with any part, prior or optimiser setting."""
+        arguments = self._shards.place(batches, state, priors, np.float32(0), 0)
+        digest = hashlib.sha256(self._compiled_steps.lower(*arguments).as_text().encode())
+        for array in jax.tree.leaves(state):
+            digest.update(np.asarray(array).tobytes())
+        return digest.hexdigest()
+
+    def posterior(self, params: Sites, priors: Any, method: Minibatch, seed: int) -> Posterior:
+        point = jax.device_get(self.median(params, priors))
+        if not isinstance(method, SVI):
+            return Posterior(point)
+        draws, spread = jax.device_get(self._compiled_draws(params, priors, seed, n_draws=method.draws))
+        return Posterior(point, (1, method.draws), draws, spread, seed=seed)
+
+    def _guided(self, priors: Any, seed: Any = 0, strategy: Any = init_to_feasible) -> _Guided:
+        """A guide keeps what it sees when it is first run, so each trace makes its own. XLA drops the unused work."""
+        model = partial(self._program, priors)
+        guide = self._make_guide(model, init_loc_fn=strategy)
+        guides.check_guide(guide)
+        svi = numpyro.infer.SVI(model, guide, optax.identity(), numpyro.infer.Trace_ELBO())
+        state = svi.init(jax.random.PRNGKey(seed))
+        return _Guided(model, guide, svi.constrain_fn, svi.optim.get_params(state.optim_state), state.rng_key)
+
+    def _init(self, seed: int, priors: Any, start: Start) -> SVIState:
+        guided = self._guided(priors, seed, init_to_start(start=start))
+        return SVIState(guided.first_params, self._optimizer.init(guided.first_params), guided.rng_key)
+
+    def _step(self, guided: _Guided, state: SVIState, batch: Any, rate: float) -> tuple[SVIState, jax.Array]:
+        rng_key, step_key = jax.random.split(state.rng_key)
+        guide = guided.guide
+        if self._make_guide is guides.PointMass:
+            guide = handlers.mask(guide, False)  # its density is a constant
+
+        def own_loss(params: Sites) -> jax.Array:
+            return negative_elbo(step_key, guided.constrain(params), partial(guided.model, batch), guide)
+
+        def loss_and_gradient(params: Sites) -> tuple[jax.Array, Sites]:
+            return self._shards.mean(jax.value_and_grad(own_loss)(params))
+
+        loss, gradient = loss_and_gradient(state.params)
+        changes, optimizer_state = self._optimizer.update(
+            gradient, state.optimizer_state, state.params, loss, _with_known_gradient(loss_and_gradient)
+        )
+        params = jax.tree.map(lambda value, change: value + rate * change, state.params, changes)
+        return SVIState(params, optimizer_state, rng_key), loss
+
+    def _steps(self, batches: Any, state: SVIState, priors: Any, rate: float, steps: int) -> tuple[SVIState, SVIInfo]:
+        guided = self._guided(priors)
+
+        def body(i: int, carry: tuple[SVIState, Sites, jax.Array]) -> tuple[SVIState, Sites, jax.Array]:
+            state, total, losses = carry
+            batch = jax.tree.map(lambda stacked: stacked[i], batches)
+            state, loss = self._step(guided, state, batch, rate)
+            return state, jax.tree.map(jnp.add, total, state.params), losses.at[i].set(loss)
+
+        total = jax.tree.map(jnp.zeros_like, state.params)
+        losses = jnp.zeros(len(jax.tree.leaves(batches)[0]))
+        state, total, losses = jax.lax.fori_loop(0, steps, body, (state, total, losses))
+        mean_params = jax.tree.map(lambda value: value / steps, total)
+        is_healthy = jax.tree.map(lambda value: jnp.all(abs(value) < _RUNAWAY), state.params)
+        return state, SVIInfo(mean_params, losses, is_healthy)
+
+    def _median(self, params: Sites, priors: Any) -> Sites:
+        """Each latent site's median, and the value of any `numpyro.param` that a prior has."""
+        guided = self._guided(priors)
+        params = guided.constrain(params)
+        point = guides.median(guided.guide, params)
+        trace = handlers.trace(handlers.substitute(guided.model, params | point)).get_trace()
+        return point | {name: site["value"] for name, site in trace.items() if site["type"] == "param"}
+
+    def _draws(self, params: Sites, priors: Any, seed: int, n_draws: int) -> tuple[Sites, Sites]:
+        """`Posterior.draws` and `Posterior.spread`."""
+        guided = self._guided(priors)
+        params = guided.constrain(params)
+        spread = guides.normal_spreads(guided.guide, params) if self._make_guide is guides.MeanField else {}
+        sampled = guided.guide.sample_posterior(jax.random.key(seed), params, sample_shape=(n_draws,))
+        draws = {site: values[None] for site, values in sampled.items() if site not in spread}
+        return draws, spread
+
+
+def _with_known_gradient(loss_and_gradient: Callable[[Sites], tuple[jax.Array, Sites]]) -> Callable[[Sites], Any]:
+    """The loss as a function that a line search can differentiate, and get the mean gradient of all shards."""
+
+    @jax.custom_vjp
+    def loss(params: Sites) -> jax.Array:
+        return loss_and_gradient(params)[0]
+
+    loss.defvjp(loss_and_gradient, lambda gradient, scale: (jax.tree.map(lambda x: scale * x, gradient),))
+    return loss
+
+
+def _traceable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The guide keeps parameters in their supports, and the data was checked, so NumPyro need not at every step."""
+    return thread_safe(numpyro.validation_enabled(False)(function))
+
+
+_cached = lru_cache(maxsize=8)(CompiledSVI)
+
+
+def compile_svi(
+    program: Callable[..., None], method: Minibatch, priors: Mapping[str, Any], shards: Shards
+) -> CompiledSVI:
+    """The compiled functions for this program and method, from an earlier fit if one has made them."""
+    optimizer = _ADAM if method.optimizer is None else method.optimizer
+    # A prior that is compiled in is new for each fit, and its compilations would only pile up in a shared object.
+    has_compiled_prior = any(isinstance(prior, Partial) for prior in priors.values())
+    make = CompiledSVI if has_compiled_prior else _cached
+    return make(program, guides.guide_for(method), optimizer, shards)

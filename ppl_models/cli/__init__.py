@@ -1,0 +1,1 @@
+"""The `ppl-models` command."""

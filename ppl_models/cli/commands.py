@@ -1,0 +1,141 @@
+"""The `ppl-models` command: a thin shell over the library, for long runs on a server."""
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import ppl_models as ppl
+
+_LIKELIHOODS = {
+    "poisson": ppl.Poisson,
+    "negative-binomial": ppl.NegativeBinomial,
+    "bernoulli": ppl.Bernoulli,
+    "binomial": ppl.Binomial,
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
+        try:
+            args.run(args)
+        except KeyboardInterrupt:
+            print("ppl-models: interrupted", file=sys.stderr)
+            return 130
+        except (ValueError, LookupError, OSError, ImportError, ArithmeticError) as error:
+            print(f"ppl-models: {error}", file=sys.stderr)
+            return 1
+    return 0
+
+
+def _demo(args: argparse.Namespace) -> None:
+    from ppl_models.cli import demo  # imports matplotlib
+
+    demo.run(args.out, args.seed, args.quick)
+
+
+def _zie(args: argparse.Namespace) -> None:
+    if (args.trials is None) == (args.likelihood == "binomial"):
+        raise ValueError("`--likelihood binomial` and `--trials` go together.")
+    likelihood = _LIKELIHOODS[args.likelihood](*([] if args.trials is None else [args.trials]))
+    exposure: Any = {
+        "covariates": ppl.Covariates(args.use, missing=args.missing),
+        "per-item": ppl.PerItem(),
+        "always": ppl.Always(),
+    }[args.exposure]
+    model, out = ppl.ZIE(args.dim, likelihood, exposure), _output(args)
+    data = ppl.read_interactions(args.path, args.row, args.item, args.value, args.covariates, **_file_options(args))
+    method = {"map": ppl.MAP, "svi": ppl.SVI}[args.method](progress=args.progress)
+    _fit(model, data, method, args, out)
+
+
+def _mmsg(args: argparse.Namespace) -> None:
+    model, out = ppl.MMSG(args.topics, args.dim, args.window), _output(args)
+    method = ppl.Gibbs(args.warmup, args.draws, args.chains, progress=args.progress)
+    corpus = ppl.read_corpus(args.path, args.min_count, text=args.text, id=args.id, **_file_options(args))
+    _fit(model, corpus, method, args, out)
+
+
+def _file_options(args: argparse.Namespace) -> dict[str, Any]:
+    return {"sep": args.sep and args.sep.replace("\\t", "\t"), "decimal": args.decimal, "encoding": args.encoding}
+
+
+def _output(args: argparse.Namespace) -> Path:
+    """Checked before the fit, so that hours of work are not lost to a typo."""
+    out: Path = args.out or Path(f"{args.path.resolve().name.partition('.')[0]}-fit.npz")
+    if out.is_dir() or not out.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save to {out}: `--out` must name a file in a folder that exists.")
+    return out
+
+
+def _fit(model: Any, data: Any, method: Any, args: argparse.Namespace, out: Path) -> None:
+    print(data, *(f"  {name}: {value}" for name, value in data.summary().items() if value), sep="\n", flush=True)
+    try:
+        fit = model.fit(data, method, args.seed, checkpoint=args.checkpoint)
+    except ppl.Interrupted as stop:
+        if stop.fit is not None:
+            stop.fit.save(partial := out.with_suffix(".partial.npz"))
+            print(f"Saved the work so far to {partial}.")
+        raise
+    fit.save(out)
+    first = fit.vectors.labels[0]
+    print(f"{fit}\nNearest to {first}: {', '.join(map(str, fit.vectors.most_similar(first, 5).index))}")
+    print(f"Saved to {out}. Open it with ppl_models.load({str(out)!r}).")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("ppl-models", description="Embeddings from sparse counts or a small corpus.")
+    parser.add_argument("--version", action="version", version=ppl.__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, run: Any, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary)
+        sub.set_defaults(run=run)
+        sub.add_argument("--seed", type=int, default=0, help="the same seed gives the same fit (default: 0)")
+        return sub
+
+    def option(sub: argparse.ArgumentParser, flag: str, default: Any, meaning: str, **more: Any) -> None:
+        sub.add_argument(flag, type=type(default), default=default, help=f"{meaning} (default: {default})", **more)
+
+    demo = command("demo", _demo, "fit both model families to the State of the Union addresses")
+    demo.add_argument("--out", type=Path, default=Path("ppl-models-demo"), help="folder for the fits and the figure")
+    demo.add_argument("--quick", action="store_true", help="use a small part of the text, to check an install")
+
+    zie = command("zie", _zie, "fit a zero-inflated embedding to a table of counts")
+    zie.add_argument("path", type=Path, metavar="FILE", help="CSV, TSV, Excel, Parquet or Matrix Market")
+    zie.add_argument("--row", help="the column of row ids (default: the first, in a wide table)")
+    zie.add_argument("--item", help="the column of items; without it, the table is wide")
+    zie.add_argument("--value", help="the column of counts; without it, each line counts 1")
+    zie.add_argument("--covariates", type=Path, metavar="FILE", help="a table with a line for each row id")
+    zie.add_argument("--use", nargs="+", metavar="COLUMN", help="the covariates to use (default: all)")
+    option(zie, "--missing", "error", "what to do with a gap in a covariate", choices=["error", "indicator"])
+    option(zie, "--dim", 32, "length of the vectors")
+    option(zie, "--likelihood", "poisson", "what an exposed cell holds", choices=list(_LIKELIHOODS))
+    zie.add_argument("--trials", type=int, help="for the binomial, the largest value")
+    option(zie, "--exposure", "covariates", "the exposure model", choices=["covariates", "per-item", "always"])
+    option(zie, "--method", "map", "how to fit", choices=["map", "svi"])
+
+    mmsg = command("mmsg", _mmsg, "fit a mixed membership skip-gram to text")
+    mmsg.add_argument("path", type=Path, metavar="PATH", help="a folder, a document per line, CSV, JSONL or CoNLL-U")
+    option(mmsg, "--text", "text", "in a table, the column of text")
+    mmsg.add_argument("--id", help="in a table, the column of document ids")
+    option(mmsg, "--min-count", 5, "drop words seen fewer times")
+    option(mmsg, "--topics", ppl.MMSGTopicModel.topics, "topics that the words share")
+    option(mmsg, "--dim", ppl.MMSG.dim, "length of the vectors")
+    option(mmsg, "--window", ppl.MMSGTopicModel.window, "context words on each side")
+    option(mmsg, "--chains", ppl.Gibbs.chains, "independent runs of the sampler")
+    option(mmsg, "--warmup", ppl.Gibbs.warmup, "annealed sweeps")
+    option(mmsg, "--draws", ppl.Gibbs.draws, "sweeps after those")
+
+    for sub in (zie, mmsg):
+        sub.add_argument("--out", type=Path, help="where to save the fit (default: NAME-fit.npz, here)")
+        sub.add_argument("--checkpoint", type=Path, metavar="FILE", help="keep the run here, and resume it from here")
+        sub.add_argument("--quiet", dest="progress", action="store_false", help="show no progress on stderr")
+        sub.add_argument("--sep", help="the table's separator (default: found from the file)")
+        sub.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark (default: likewise)")
+        sub.add_argument("--encoding", help="the text's encoding (default: likewise)")
+    return parser

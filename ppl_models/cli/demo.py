@@ -1,0 +1,77 @@
+"""`ppl-models demo`: both model families on the State of the Union addresses."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+import ppl_models as ppl
+from ppl_models.reports import plots
+
+WORD = "power"
+
+
+def run(out: Path, seed: int = 0, quick: bool = False) -> None:
+    paragraphs = ppl.datasets.state_of_the_union(paragraphs=True)
+    out.mkdir(parents=True, exist_ok=True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*unknown to the fit", ppl.DataWarning)  # the score counts them
+        count_scores = _zero_inflated(paragraphs, out, seed, quick)
+        text_scores, senses = _mixed_membership(ppl.datasets.state_of_the_union(), out, seed, quick)
+
+    figure = Figure(figsize=(10, 6.5), layout="constrained")
+    rows = figure.add_gridspec(2, height_ratios=[1, 1.7])
+    top, bottom = figure.add_subfigure(rows[0]), figure.add_subfigure(rows[1])
+    left, right = top.subplots(1, 2)
+    plots.comparison(count_scores, ax=left).set_title("Word counts in a paragraph")
+    plots.comparison(text_scores, ax=right).set_title("Context words")
+    plots.sense_shares(senses, ax=bottom.subplots()).set_title(f'Senses of "{WORD}"')
+    figure.savefig(out / "demo.png", dpi=120)
+    print(f"\nSaved efe.npz, zie.npz, mmsg.npz and demo.png in {out}. Open a fit with ppl_models.load.")
+
+
+def _zero_inflated(paragraphs: ppl.Corpus, out: Path, seed: int, quick: bool) -> pd.DataFrame:
+    _, sample = paragraphs.split(test=0.03 if quick else 0.25, seed=seed)
+    data = sample.to_interactions().select(items=sample.counts.nlargest(100 if quick else 300).index)
+    train, test = data.split(test=0.2, seed=seed)
+    print(f"== Zero-inflated embeddings: paragraphs by their most frequent words\n{data}", flush=True)
+
+    efe = ppl.ZIE(dim=16, exposure=ppl.Always()).fit(train, seed=seed)
+    zie = ppl.ZIE(dim=16, exposure=ppl.Covariates(["year", "party"])).fit(train, seed=seed)
+    efe.save(out / "efe.npz")
+    zie.save(out / "zie.npz")
+
+    scores = ppl.compare({"ZIE": zie, "EFE": efe}, test)
+    print(f"\nHeld-out log-likelihood per cell (higher is better):\n{scores.round(4).to_string()}\n")
+    _print_neighbours(zie, ["war", "treaty"])
+    by_year = zie.exposure_effects().xs("year", level="covariate")["effect"]
+    print("Exposure rises most with the year for:", *by_year.nlargest(6).index)
+    print("and falls most for:", *by_year.nsmallest(6).index, flush=True)
+    return scores
+
+
+def _mixed_membership(speeches: ppl.Corpus, out: Path, seed: int, quick: bool) -> tuple[pd.DataFrame, Any]:
+    if quick:
+        speeches = speeches.select(speeches.ids[::12])
+    train, test = speeches.split(test=0.1, seed=seed)
+    print(f"\n== Mixed membership skip-gram: whole speeches\n{speeches}", flush=True)
+
+    fit = ppl.MMSG(topics=20 if quick else 150, dim=64).fit(train, ppl.Gibbs(warmup=7, draws=1, chains=2), seed)
+    fit.save(out / "mmsg.npz")
+
+    fits = {"MMSG": fit, "MMSG topic model": fit.topic_fit, "counting model": ppl.SkipGramTopicModel().fit(train)}
+    scores = ppl.compare(fits, test, n_queries=3000)
+    print(f"\nPredicting a held-out context word (mrr: mean reciprocal rank):\n{scores.round(4).to_string()}\n")
+    _print_neighbours(fit, ["war", "treaty"])
+    print(f"\nTopics of {WORD!r}:")
+    for topic, probability, words in fit.topics_of(WORD).itertuples():
+        print(f"  {topic:>4}  {probability:4.0%}  {' '.join(words)}")
+    return scores, fit.senses(WORD, by="year", period=30, n=4)
+
+
+def _print_neighbours(fit: Any, words: list[str]) -> None:
+    for word in words:
+        if word in fit.vectors:
+            print(f"Nearest to {word!r}:", *fit.vectors.most_similar(word, 6).index)

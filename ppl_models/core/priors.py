@@ -1,0 +1,191 @@
+"""Named parameters, and priors that swap by site name."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from jax.tree_util import Partial
+from numpyro import handlers
+from numpyro.primitives import Messenger
+
+from ppl_inference.runtime.executors import thread_safe
+from ppl_models.core.errors import preview
+from ppl_models.core.missing import Missing, MissingPart
+
+Prior: TypeAlias = dist.Distribution | Callable[..., dist.Distribution]
+Shapes = Mapping[str, tuple[int, ...]]
+
+# A file can hold these, and their numbers can change without a new compilation.
+FAMILIES = {
+    family.__name__: family
+    for family in (
+        *(dist.Normal, dist.Laplace, dist.Cauchy, dist.StudentT, dist.Logistic, dist.Uniform, dist.Beta),
+        *(dist.HalfNormal, dist.HalfCauchy, dist.LogNormal, dist.Gamma, dist.Exponential, dist.Dirichlet),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Param:
+    """A parameter of a part: of a term, a structure, a likelihood or an exposure model.
+
+    Args:
+        prior: a NumPyro distribution, which is broadcast to the parameter's shape. Or a function that returns one,
+            and may sample its hyperparameters; it can take the arguments `shape` and `site`. Without a prior, the
+            parameter is normal around 0, at a scale that is chosen on validation rows.
+        dims: the names of its axes: "item", "dim", "covariate", or one that the part declares in its `axes`.
+            Without any, the parameter is a scalar.
+
+    Example:
+        >>> import numpyro.distributions as dist
+        >>> params = {"trend": ppl.Param(dist.Normal(0, 1), dims=("item",))}
+    """
+
+    prior: Prior | None = None
+    dims: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.prior is not None:
+            check_prior("a Param", self.prior)
+        if isinstance(self.dims, str) or not all(isinstance(name, str) for name in self.dims):
+            raise ValueError(f"`dims` must be a tuple of names, such as ('item', 'dim'), not {self.dims!r}.")
+        object.__setattr__(self, "dims", tuple(self.dims))
+
+
+def check_prior(site: str, prior: Any) -> None:
+    if isinstance(prior, Missing):
+        raise MissingPart(f"The prior of {site} ({prior.name}) was not saved. Pass `priors=` to `load`.")
+    if isinstance(prior, type) or not callable(prior):
+        raise TypeError(
+            f"The prior of {site} must be a NumPyro distribution, such as `dist.Normal(0, 1)`, "
+            f"or a function that returns one, not {prior!r}."
+        )
+    if isinstance(prior, dist.Distribution):
+        _check_continuous(f"The prior of {site}", prior)
+    elif unknown := [name for name in _required_arguments(prior) if name not in ("shape", "site")]:
+        raise TypeError(f"The prior function of {site} takes {preview(unknown)}. It can take only `shape` and `site`.")
+
+
+def check_priors(priors: Mapping[str, Prior], sites: list[str]) -> None:
+    for site, prior in priors.items():
+        if site not in sites:
+            raise ValueError(f"This model has no site {site!r}. Its sites are {preview(sites, len(sites))}.")
+        check_prior(repr(site), prior)
+
+
+def is_same_prior(first: object, second: object) -> bool:
+    """Whether two priors are one object, or of one common family with the same numbers."""
+    if type(first) is not type(second) or type(first) not in FAMILIES.values():
+        return first is second
+    names = FAMILIES[type(first).__name__].arg_constraints
+    return all(np.array_equal(np.float32(getattr(first, name)), np.float32(getattr(second, name))) for name in names)
+
+
+def as_arguments(priors: Mapping[str, Prior]) -> dict[str, Any]:
+    """Priors as arguments of a compiled function.
+
+    The numbers of the common families are traced, so that a new scale needs no new compilation.
+    Anything else is compiled in, anew for each call of this function.
+    """
+
+    def as_argument(prior: Prior) -> Any:
+        if type(prior) in FAMILIES.values():
+            return jax.tree.map(lambda number: np.asarray(number, np.float32), prior)
+        return Partial(lambda site, shape: _distribution(prior, site, shape))
+
+    return {site: as_argument(prior) for site, prior in priors.items()}
+
+
+def sample_sites(priors: Mapping[str, Prior], shapes: Shapes) -> dict[str, jax.Array]:
+    """Sample each site from its prior, in a NumPyro program.
+
+    A hyperparameter that several prior functions name is sampled once, and shared by them.
+    """
+    values = {}
+    hyperparameters: dict[str, Any] = {}
+    for site, shape in shapes.items():
+        if 0 in shape:  # NumPyro cannot sum the density of no numbers
+            values[site] = jnp.zeros(shape)
+            continue
+        not_again = handlers.block(hide=list(hyperparameters))
+        reuse = handlers.substitute(data=dict(hyperparameters))
+        with not_again, reuse, handlers.trace() as trace, _DeclareIndependent():
+            prior = _distribution(priors[site], site, shape)
+        hyperparameters |= {name: entry["value"] for name, entry in trace.items() if entry["type"] == "sample"}
+        values[site] = numpyro.sample(site, _broadcast(site, prior, shape))
+    return values
+
+
+class Hyperparameter(NamedTuple):
+    site: str  # the first whose prior has it
+    shape: tuple[int, ...]
+    is_sampled: bool  # false for a `numpyro.param`
+
+
+@thread_safe
+def find_hyperparameters(priors: Mapping[str, Prior], shapes: Shapes) -> dict[str, Hyperparameter]:
+    """What the priors that are functions sample or learn. Nothing is computed."""
+    found: dict[str, Hyperparameter] = {}
+
+    def run(site: str) -> None:
+        seeded = handlers.seed(_distribution, 0)
+        feasible = handlers.substitute(seeded, substitute_fn=numpyro.infer.init_to_feasible)
+        for name, entry in handlers.trace(feasible).get_trace(priors[site], site, shapes[site]).items():
+            is_latent = entry["type"] == "sample" and not entry["is_observed"]
+            if name in shapes:
+                raise ValueError(f"The prior of {site!r} has a site {name!r}, as the model does. Rename it.")
+            if is_latent:
+                _check_continuous(f"The hyperparameter {name!r}", entry["fn"])
+            if is_latent or entry["type"] == "param":
+                found.setdefault(name, Hyperparameter(site, jnp.shape(entry["value"]), is_latent))
+
+    for site, shape in shapes.items():
+        if not isinstance(priors[site], dist.Distribution) and 0 not in shape:
+            jax.eval_shape(lambda site=site: run(site))
+    return found
+
+
+class _DeclareIndependent(Messenger):
+    """Lets a prior function sample an array without a plate or `to_event`, which enumeration would insist on."""
+
+    def process_message(self, msg: dict[str, Any]) -> None:
+        is_latent = msg["type"] == "sample" and not msg["is_observed"]
+        if is_latent and msg["fn"].batch_shape and not msg["cond_indep_stack"]:
+            msg["fn"] = msg["fn"].to_event()
+
+
+def _required_arguments(function: Callable[..., Any]) -> list[str]:
+    parameters = inspect.signature(function).parameters.values()
+    variadic = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+    return [x.name for x in parameters if x.default is x.empty and x.kind not in variadic]
+
+
+def _distribution(prior: Prior, site: str, shape: tuple[int, ...]) -> dist.Distribution:
+    if isinstance(prior, dist.Distribution):
+        return prior
+    offered = {"site": site, "shape": shape}
+    result = prior(**{name: offered[name] for name in _required_arguments(prior)})
+    if not isinstance(result, dist.Distribution):
+        raise TypeError(f"The prior function of {site!r} must return a NumPyro distribution, not {result!r}.")
+    _check_continuous(f"The prior of {site!r}", result)
+    return result
+
+
+def _check_continuous(subject: str, prior: dist.Distribution) -> None:
+    if prior.support.is_discrete:
+        raise ValueError(f"{subject} is discrete, and gradient methods need a continuous one.")
+
+
+def _broadcast(site: str, prior: dist.Distribution, shape: tuple[int, ...]) -> dist.Distribution:
+    batch_shape = shape[: len(shape) - len(prior.event_shape)]
+    sizes = zip(reversed(prior.batch_shape), reversed(batch_shape), strict=False)
+    can_expand = len(prior.batch_shape) <= len(batch_shape) and all(have in (1, need) for have, need in sizes)
+    if not can_expand or batch_shape + prior.event_shape != shape:
+        raise ValueError(f"The prior of {site!r} has shape {prior.shape()}, which does not broadcast to {shape}.")
+    return prior.expand(batch_shape).to_event(len(batch_shape))

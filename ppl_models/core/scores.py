@@ -1,0 +1,97 @@
+"""Held-out scores, with standard errors that treat whole rows or documents as the independent units."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.arguments import check_probability
+
+
+def ratio(totals: Any, counts: Any) -> tuple[float, float]:
+    """sum(totals) / sum(counts) and its standard error, by the delta method. Empty units are skipped."""
+    totals, counts = np.asarray(totals, float), np.asarray(counts, float)
+    totals, counts = totals[counts > 0], counts[counts > 0]
+    if len(counts) == 0:
+        return np.nan, np.nan
+    mean = float(totals.sum() / counts.sum())
+    if len(counts) == 1:
+        return mean, np.nan
+    spread = np.std(totals - mean * counts, ddof=1) / counts.mean()
+    return mean, float(spread / np.sqrt(len(counts)))
+
+
+def central_interval(draws: np.ndarray, prob: float) -> np.ndarray:
+    """(lower, upper) over the first axis."""
+    check_probability("prob", prob)
+    return np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+
+
+@dataclass(frozen=True)
+class Score:
+    """A zero-inflated embedding's mean log-likelihoods.
+
+    Attributes:
+        all: for a matrix, the mean of log p(x) over all cells. For a corpus, the mean over documents of
+            `log_prob`.
+        nonzero: for a matrix, the mean of log p(x | x > 0) over non-zero cells. For a corpus, the mean over
+            tokens of the observed word's own term.
+        all_se, nonzero_se: their standard errors.
+        n_scored, n_unknown: non-zero cells or tokens that were scored, and that the fit has no item for.
+        bound_holds: for `Multinomial()`, the share of tokens at which the score is known to be a bound.
+        by_row: each row's or document's sums and counts.
+    """
+
+    all: float
+    all_se: float
+    nonzero: float
+    nonzero_se: float
+    n_scored: int
+    n_unknown: int
+    bound_holds: float | None
+    by_row: pd.DataFrame = field(compare=False)
+
+    def __repr__(self) -> str:
+        bound = "" if self.bound_holds is None else f", bound_holds={self.bound_holds:.1%}"
+        return (
+            f"Score(all={self.all:.4f} ± {self.all_se:.4f}, nonzero={self.nonzero:.4f} ± {self.nonzero_se:.4f}, "
+            f"n_scored={self.n_scored:,}, n_unknown={self.n_unknown:,}{bound})"
+        )
+
+
+@dataclass(frozen=True)
+class WordScore:
+    """How well a skip-gram model predicts a held-out context word.
+
+    Attributes:
+        log_likelihood: the mean of log P(target).
+        mrr: the mean reciprocal rank of the target. Ties take the middle rank.
+        log_likelihood_se, mrr_se: their standard errors.
+        n_scored: queries that were scored.
+        n_unknown: tokens of the corpus, or queries of the table, that were left out for an unknown word.
+        by_row: each document's or query's sums and counts.
+    """
+
+    log_likelihood: float
+    log_likelihood_se: float
+    mrr: float
+    mrr_se: float
+    n_scored: int
+    n_unknown: int
+    by_row: pd.DataFrame = field(compare=False)
+
+    def __repr__(self) -> str:
+        return (
+            f"WordScore(log_likelihood={self.log_likelihood:.4f} ± {self.log_likelihood_se:.4f}, "
+            f"mrr={self.mrr:.4f} ± {self.mrr_se:.4f}, n_scored={self.n_scored:,}, n_unknown={self.n_unknown:,})"
+        )
+
+
+def summarise(by_row: pd.DataFrame) -> dict[str, Any]:
+    """For each column of sums `x` beside counts `n_x`: the mean `x` and its standard error `x_se`."""
+    summary = {}
+    for name in by_row:
+        if f"n_{name}" in by_row:
+            summary[name], summary[f"{name}_se"] = ratio(by_row[name], by_row[f"n_{name}"])
+    return summary

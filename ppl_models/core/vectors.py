@@ -1,0 +1,205 @@
+"""Labelled vectors: neighbours, analogies and export."""
+
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Executor
+from functools import cached_property
+from itertools import combinations
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.labels import largest, locate
+from ppl_models.core.scores import central_interval
+
+# From the source asked for, a number of refits and an executor, to the source used and its sets of vectors.
+Replicates = Callable[[str, int, Executor | None], tuple[str, Iterator[np.ndarray]]]
+
+
+class Correlation(NamedTuple):
+    """Spearman's rank correlation, over the pairs whose labels both have vectors."""
+
+    spearman: float
+    n_pairs: int
+    n_unknown: int
+
+
+class Vectors:
+    """One vector for each label, which `vectors[label]` gives. Similarity is the cosine.
+
+    Attributes:
+        labels: the items or words.
+        values: a read-only array with a row for each.
+    """
+
+    def __init__(self, labels: pd.Index, values: np.ndarray, replicates: Replicates | None = None) -> None:
+        self.labels = labels
+        self.values = np.asarray(values).view()
+        self.values.flags.writeable = False
+        self._replicates = replicates
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def __iter__(self) -> Iterator[Hashable]:
+        return iter(self.labels)
+
+    def __contains__(self, label: Hashable) -> bool:
+        return label in self.labels
+
+    def __getitem__(self, label: Hashable) -> np.ndarray:
+        return self.values[locate(self.labels, [label], "label")[0]]
+
+    def __repr__(self) -> str:
+        return f"Vectors({len(self):,} labels, dim {self.values.shape[1]})"
+
+    def to_frame(self) -> pd.DataFrame:
+        """Copy the vectors into a table.
+
+        Returns:
+            A row for each label, and a column for each dimension.
+        """
+        return pd.DataFrame(self.values, self.labels, copy=True)
+
+    def similarity(self, a: Hashable, b: Hashable) -> float:
+        """How alike two labels are.
+
+        Args:
+            a, b: the labels.
+
+        Returns:
+            The cosine of their vectors, from -1 to 1.
+        """
+        first, second = self._directions[locate(self.labels, [a, b], "label")]
+        return float(first @ second)
+
+    def most_similar(
+        self,
+        label: Hashable,
+        n: int = 10,
+        *,
+        uncertainty: bool | str = False,
+        prob: float = 0.9,
+        refits: int = 20,
+        executor: Executor | None = None,
+    ) -> pd.Series | pd.DataFrame:
+        """The nearest other labels.
+
+        Args:
+            label: the item or word whose neighbours are wanted.
+            n: how many.
+            uncertainty: where to measure it from. "posterior" is the fit's draws. "bootstrap" is fits to resampled
+                rows or documents. "restarts" is fits from other seeds, which show only the optimiser's part of the
+                doubt. True takes the posterior where there is one, and otherwise the bootstrap.
+            prob: the probability of the interval.
+            refits: how many fits "bootstrap" and "restarts" make. They are remembered.
+            executor: runs those fits.
+
+        Returns:
+            The cosines, nearest first. With `uncertainty`, a table that adds their interval (`lower`, `upper`), the
+            probability `p_top` of being among the `n` nearest, and the `source` of both.
+
+        Example:
+            >>> vectors = ppl.simulate_interactions(items=8, groups=4).vectors
+            >>> list(vectors.most_similar("item0", n=1).index)
+            ['item4']
+        """
+        nearest = self._nearest([label], [1], n)
+        if not uncertainty:
+            return nearest
+        if self._replicates is None:
+            raise ValueError("These vectors have no fit to measure their uncertainty. Use `fit.vectors`.")
+        source, replicates = self._replicates("auto" if uncertainty is True else uncertainty, refits, executor)
+        (query,) = locate(self.labels, [label], "label")
+        listed = self.labels.get_indexer(nearest.index)
+        draws, is_top = [], []
+        for directions in map(unit_length, replicates):
+            cosines = directions @ directions[query]
+            cosines[query] = -np.inf
+            draws.append(cosines[listed])
+            is_top.append(np.isin(listed, largest(cosines, n)))
+        lower, upper = central_interval(np.array(draws), prob)
+        return nearest.to_frame().assign(lower=lower, upper=upper, p_top=np.mean(is_top, axis=0), source=source)
+
+    def analogy(self, a: Hashable, b: Hashable, c: Hashable, n: int = 10) -> pd.Series:
+        """`a` is to `b` as `c` is to what?
+
+        Args:
+            a, b, c: labels.
+            n: how many answers to give.
+
+        Returns:
+            The cosines of the labels nearest to b - a + c, other than those three.
+        """
+        return self._nearest([a, b, c], [-1, 1, 1], n)
+
+    def correlate(self, pairs: pd.DataFrame | Iterable[tuple[Any, Any, float]]) -> Correlation:
+        """Compare cosines with ratings of similarity, such as MEN's or SimLex-999's.
+
+        Args:
+            pairs: a table or a list of (label, label, rating).
+
+        Returns:
+            Spearman's correlation, the number of pairs that it is over, and the number with an unknown label.
+        """
+        table = pd.DataFrame(pairs)
+        if table.shape[1] != 3:
+            raise DataError(f"`pairs` needs three columns (label, label, rating), and has {table.shape[1]}.")
+        a, b = (self.labels.get_indexer(table.iloc[:, side]) for side in (0, 1))
+        known = (a >= 0) & (b >= 0)
+        cosines = pd.Series((self._directions[a[known]] * self._directions[b[known]]).sum(axis=1))
+        ratings = pd.Series(table.iloc[:, 2].to_numpy(float)[known])
+        spearman = cosines.corr(ratings, method="spearman")
+        return Correlation(float(spearman), int(known.sum()), int((~known).sum()))
+
+    def save_word2vec(self, path: str | os.PathLike[str]) -> None:
+        """Write the text format that gensim's `KeyedVectors.load_word2vec_format` reads.
+
+        The format cannot hold white space in a label, so it becomes "_".
+
+        Args:
+            path: the file to write.
+        """
+        names = pd.Index(["_".join(str(label).split()) or "_" for label in self.labels])
+        if not names.is_unique:
+            clashing = self.labels[names.duplicated(keep=False)]
+            raise DataError(f"The labels {preview(clashing)} would be spelt alike in this format. Rename them.")
+        changed = self.labels[names != self.labels.map(str)]
+        if len(changed):
+            report(f"White space became '_' in the exported labels {preview(changed)}.")
+        with open(path, "w", encoding="utf-8", newline="\n") as file:
+            print(*self.values.shape, file=file)
+            for name, vector in zip(names, self.values, strict=True):
+                print(name, *vector, file=file)
+
+    @cached_property
+    def _directions(self) -> np.ndarray:
+        return unit_length(self.values)
+
+    def _nearest(self, labels: list[Hashable], signs: list[int], n: int) -> pd.Series:
+        given = locate(self.labels, labels, "label")
+        cosines = self._directions @ unit_length(signs @ self._directions[given])
+        cosines[given] = -np.inf
+        best = largest(cosines, n)
+        return pd.Series(cosines[best], self.labels[best], name="cosine")
+
+
+def chosen_positions(labels: pd.Index, frequency: np.ndarray, chosen: Iterable[Hashable] | None) -> np.ndarray:
+    """The labels to export, which default to the five most frequent."""
+    if isinstance(chosen, str):
+        raise TypeError(f"Expected a list of labels: write `[{chosen!r}]`.")
+    return largest(frequency, 5) if chosen is None else locate(labels, dict.fromkeys(chosen), "label")
+
+
+def similarity_draws(draws: Iterable[np.ndarray], labels: pd.Index, chosen: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """The name of each pair of the chosen positions, and its cosine in each draw: (draws, pairs)."""
+    pairs = np.array(list(combinations(chosen, 2)), int).reshape(-1, 2)
+    cosines = [unit_length(draw[pairs]).prod(axis=1).sum(axis=-1) for draw in draws]
+    return [f"{labels[a]} ~ {labels[b]}" for a, b in pairs], np.array(cosines)
+
+
+def unit_length(vectors: np.ndarray) -> np.ndarray:
+    """Scale the last axis to length 1. A zero vector stays zero."""
+    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)

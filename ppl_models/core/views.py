@@ -1,0 +1,43 @@
+"""Short text and HTML views. In HTML, users' labels are always escaped."""
+
+from html import escape
+from typing import Any
+
+import numpy as np
+import numpyro.distributions as dist
+
+_MOST_SHOWN = 10  # of a dict's items
+
+
+class Viewable:
+    """Shows itself in Jupyter as a table of facts."""
+
+    def _facts(self) -> dict[str, object]:
+        """The rows of the HTML view."""
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        style = 'style="text-align: left"'
+        rows = [
+            f"<tr><th {style}>{escape(name)}</th><td {style}>{escape(str(value))}</td></tr>"
+            for name, value in self._facts().items()
+        ]
+        return f"<table><caption>{type(self).__name__}</caption>{''.join(rows)}</table>"
+
+
+def brief(value: Any) -> str:
+    """A short `repr` of a setting."""
+    if isinstance(value, dist.Distribution):
+        arguments = (brief(getattr(value, name, None)) for name in value.arg_constraints)
+        return f"{type(value).__name__}({', '.join(arguments)})"
+    if isinstance(value, dict) and len(value) <= _MOST_SHOWN:
+        return "{" + ", ".join(f"{key!r}: {brief(item)}" for key, item in value.items()) + "}"
+    if type(value) is tuple:
+        return "[" + ", ".join(map(brief, value)) + "]"
+    if isinstance(value, dict) or (hasattr(value, "shape") and value.shape):
+        return f"<{len(value):,} values>"
+    if isinstance(value, float) or hasattr(value, "shape"):
+        return f"{np.asarray(value).item():.3g}"
+    if type(value).__repr__ is object.__repr__:
+        return f"{type(value).__name__}()"
+    return getattr(value, "__name__", None) or repr(value)

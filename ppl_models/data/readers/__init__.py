@@ -1,0 +1,1 @@
+"""Count tables and corpora from files."""

@@ -1,0 +1,1 @@
+"""What surrounds a fit of either family: its base classes, refits, checkpoints and hosts."""

@@ -1,0 +1,36 @@
+"""The words that describe a topic or a sense, and how well they go together."""
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.arguments import check_choice
+from ppl_inference.windows import Windows
+from ppl_models.core.labels import largest
+
+
+def rank_words(probabilities: np.ndarray, counts: pd.Series, n: int, by: str) -> pd.Series:
+    """A topic's top words, by probability or by p log(p / frequency), their part of its divergence."""
+    check_choice("by", by, ("probability", "distinctiveness"))
+    scores = probabilities.astype(float)
+    if by == "distinctiveness":
+        lift = np.maximum(scores, 1e-300) * counts.sum() / np.maximum(counts.to_numpy(), 1)
+        scores = scores * np.log(lift)
+    best = largest(scores, n)
+    return pd.Series(scores[best], counts.index[best], name=by)
+
+
+def coherence(text: Windows, log_topics: np.ndarray, n: int) -> np.ndarray:
+    """For each column of (words, topics), the mean normalised PMI over pairs of its `n` most probable words."""
+    if not 2 <= n <= text.n_words:
+        raise ValueError(f"`n` must be from 2 to the vocabulary's size, {text.n_words}, not {n}.")
+    together = text.context_counts(text.tokens, text.n_words).astype(float)
+    together.sort_indices()
+    together /= together.sum()
+    alone = together.sum(axis=1)
+
+    top = np.argsort(-log_topics, axis=0, kind="stable")[:n]
+    a, b = (top[side].ravel() for side in np.triu_indices(n, 1))
+    joint = together[a, b]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        npmi = np.where(joint > 0, np.log(alone[a] * alone[b]) / np.log(joint) - 1, -1)
+    return npmi.reshape(-1, log_topics.shape[1]).mean(axis=0)

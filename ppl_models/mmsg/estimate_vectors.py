@@ -1,0 +1,143 @@
+"""Fit input and output vectors to the context words of given topics."""
+
+import operator
+from collections.abc import Iterator, Mapping
+from functools import partial, reduce
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import numpyro.distributions as dist
+from scipy import sparse
+
+from ppl_inference.arguments import check_choice, check_count
+from ppl_inference.methods import MAP
+from ppl_inference.posterior import Sites
+from ppl_inference.runtime.checkpoints import Checkpoint
+from ppl_inference.runtime.shards import Shards
+from ppl_inference.softmax import nce
+from ppl_inference.softmax.exact import RowBatch, row_batches
+from ppl_inference.softmax.spectral import spectral_start
+from ppl_inference.start import Start
+from ppl_inference.svi.loop import Problem
+from ppl_inference.svi.schedule import TrainingResult, train
+from ppl_inference.windows import Windows
+from ppl_models.core.limits import check_parameters
+from ppl_models.core.priors import Prior, as_arguments, check_priors
+from ppl_models.data.covariates import Gather, one_host
+from ppl_models.fitting.start import near_priors
+from ppl_models.mmsg.programs import TableProgram, vector_shapes
+from ppl_models.mmsg.queries import hold_out
+
+SITES = ["input", "output", "bias"]
+_SCALE = 0.2
+_VALIDATION_INPUTS = 1000
+_CELLS_PER_CALL, _MOST_STEPS_PER_CALL = 2**22, 20
+
+
+class VectorSettings(NamedTuple):
+    """The arguments of `MMSG` and `SkipGram` that concern the vectors."""
+
+    dim: int
+    priors: Mapping[str, Prior]
+    objective: str
+    noise_words: int
+
+    def check(self) -> None:
+        check_count("dim", self.dim)
+        check_count("noise_words", self.noise_words)
+        check_choice("objective", self.objective, ("auto", "softmax", "nce"))
+        check_priors(self.priors, SITES)
+
+    def check_size(self, n_inputs: int, n_words: int) -> None:
+        check_parameters(vector_shapes(n_inputs, n_words, self.dim), "Lower `dim`, or raise the corpus's `min_count`.")
+
+
+def vector_priors(given: Mapping[str, Prior], scale: float = _SCALE) -> dict[str, Any]:
+    vectors = dist.Normal(0.0, scale)
+    return {"input": vectors, "output": vectors, "bias": dist.Normal(0.0, 10.0), **given}
+
+
+def fit_vectors(
+    settings: VectorSettings,
+    text: Windows,
+    topics: np.ndarray,
+    n_topics: int,
+    method: MAP | None,
+    seed: int,
+    checkpoint: Checkpoint,
+    shards: Shards,
+    progress: bool | None = None,
+    gather: Gather = one_host,
+) -> tuple[MAP, TrainingResult]:
+    """The method that was used, and its result.
+
+    `topics` is (chains, n_tokens). The chains' topics are stacked as inputs, and share the outputs. Where each host
+    has its own text, `gather` collects their tables of counts.
+    """
+
+    def count(part: Windows, is_in_part: Any) -> sparse.csr_array:
+        by_chain = [part.context_counts(chain[is_in_part].astype(np.int32), n_topics) for chain in topics]
+        return reduce(operator.add, gather(sparse.vstack(by_chain, "csr")))
+
+    rng = np.random.default_rng(seed)
+    whole = count(text, slice(None))
+    exact = settings.objective == "softmax" or (settings.objective == "auto" and not nce.is_cheaper_than_softmax(whole))
+    if method is None:
+        learning_rate = 0.05 if exact else 0.01  # NCE's gradients are far noisier
+        method = MAP(validation=0, learning_rate=learning_rate, patience=2, progress=progress)
+
+    training, validate = whole, None
+    if method.validation:
+        train_text, held_text, is_training = hold_out(text, method.validation, rng.spawn(1)[0])
+        kept, held = count(train_text, is_training), count(held_text, ~is_training)
+        if kept.nnz and held.nnz:
+            training, validate = kept, partial(_validate, _validation_batch(held, rng))
+
+    batches = partial(_batches, exact, method.batch_size, settings.noise_words, rng, shards)
+    stream, steps_per_pass = batches(training)
+    given_priors = as_arguments(settings.priors)
+    has_free_scale = not {"input", "output"} <= set(settings.priors)
+    first_values = spectral_start(training, settings.dim, rng)
+    exact_steps_per_call = int(np.clip(_CELLS_PER_CALL // np.prod(whole.shape), 1, _MOST_STEPS_PER_CALL))
+    problem = Problem(
+        TableProgram(whole.shape[0], text.n_words, settings.dim, exact),
+        priors=lambda scales: as_arguments(vector_priors({}, scales.get("vectors", _SCALE))) | given_priors,
+        start=near_priors(Start(first_values, first_values), settings.priors),
+        batches=stream,
+        steps_per_pass=steps_per_pass,
+        validate=validate,
+        scales={"vectors": _SCALE} if has_free_scale else {},
+        refit_batches=batches(whole)[0] if validate and method.refit else None,
+        steps_per_call=exact_steps_per_call if exact else _MOST_STEPS_PER_CALL,
+        shards=shards,
+    )
+    return method, train(problem, method, seed, checkpoint)
+
+
+def _batches(
+    exact: bool, size: int | None, noise_words: int, rng: np.random.Generator, shards: Shards, table: sparse.csr_array
+) -> tuple[Iterator[Any], int]:
+    """Endless batches for this host's shards, and the number in a pass."""
+    stream: Iterator[Any]
+    if exact:
+        stream, steps = row_batches(table, size, rng, len(shards))
+    else:
+        stream, steps = nce.pair_batches(table, size, noise_words, rng, len(shards))
+    if len(shards) == 1:  # splitting it into one part would only copy it
+        return (shards.join([batch]) for batch in stream), steps
+    return (shards.join([batch.shard(i, len(shards)) for i in shards.own]) for batch in stream), steps
+
+
+def _validation_batch(held: sparse.csr_array, rng: np.random.Generator) -> RowBatch:
+    """A sample of the inputs, weighted so that its objective is the log-likelihood per held-out pair."""
+    seen = np.flatnonzero(np.diff(held.indptr))
+    inputs = rng.choice(seen, min(len(seen), _VALIDATION_INPUTS), replace=False)
+    return jax.device_put(RowBatch(inputs, held[inputs].toarray() / held[inputs].sum()))
+
+
+def _validate(batch: RowBatch, point: Sites) -> float:
+    return float(_exact_objective(batch, point))
+
+
+_exact_objective = jax.jit(RowBatch.objective)

@@ -1,0 +1,123 @@
+"""The skip-gram family's results, as ArviZ groups."""
+
+from collections.abc import Hashable, Iterable
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+from scipy.special import log_softmax, logsumexp
+
+from ppl_inference.arviz import Export
+from ppl_inference.windows import Windows
+from ppl_models.core.limits import check_dense
+from ppl_models.core.vectors import chosen_positions, similarity_draws
+from ppl_models.mmsg.chains import TopicChains
+from ppl_models.mmsg.mixture import TopicCounts
+from ppl_models.mmsg.queries import token_queries
+
+
+def similarities(vectors: np.ndarray, word_counts: pd.Series, words: Iterable[Hashable] | None) -> Export:
+    """The similarity of each pair of words, as a single draw."""
+    chosen = chosen_positions(word_counts.index, word_counts.to_numpy(), words)
+    pairs, cosines = similarity_draws([vectors], word_counts.index, chosen)
+    export = Export()
+    export.add("posterior", "similarity", cosines[None], pair=pairs)
+    return export
+
+
+def add_sampler_stats(export: Export, chains: TopicChains) -> None:
+    """`sample_stats` has the kept sweeps, so a draw is the same sweep in every group. ArviZ calls the log joint lp."""
+    sweep_numbers = np.broadcast_to(np.arange(chains.trace["log_joint"].shape[1]), chains.trace["log_joint"].shape)
+    statistics = chains.trace | {"lp": chains.trace["log_joint"], "sweep": sweep_numbers}
+    for name, values in statistics.items():
+        export.add("sample_stats", name, values[:, chains.kept_sweeps])
+        if chains.method.warmup:
+            export.add("warmup_sample_stats", name, values[:, : chains.method.warmup].copy())
+
+
+def invariants(chains: TopicChains, vocabulary: pd.Index, chosen: np.ndarray, raw: bool = False) -> Export:
+    """The kept draws of what renumbering the topics leaves alone. With `raw`, of the renumbered topics too."""
+    shape = len(chains), chains.n_kept
+    values_per_draw = len(chosen) * (len(chosen) + 2 * raw * chains.n_topics)
+    check_dense((shape[0] * shape[1], values_per_draw), "Ask for fewer `words`.")
+    text, n_topics = chains.text, chains.n_topics
+    own_tokens = [np.flatnonzero(text.tokens == word) for word in chosen]
+    nearby_tokens = [slots[slots >= 0] for slots in map(text.neighbours, own_tokens)]  # a window is symmetric
+    context_sizes = text.context_sizes()
+
+    def of_one_draw(z: np.ndarray) -> dict[str, np.ndarray]:
+        membership = np.array([np.bincount(z[tokens], minlength=n_topics) for tokens in own_tokens]) + chains.alpha
+        membership /= membership.sum(axis=1, keepdims=True)
+        emitted = np.array([np.bincount(z[tokens], minlength=n_topics) for tokens in nearby_tokens])
+        topic_totals = np.bincount(z, context_sizes, n_topics) + chains.beta.sum()
+        topic_words = ((emitted + chains.beta[chosen, None]) / topic_totals).T
+        values = {"probability": membership @ topic_words}
+        if raw:
+            order = renumbering(z, chains.assignments[0, -1], n_topics)
+            values["topic_share"] = np.bincount(z, minlength=n_topics)[order] / len(z)
+            values["membership"] = membership[:, order]
+            values["topic_words"] = topic_words[order]
+        return values
+
+    export = Export()
+    for name in ("log_joint", "topics_in_use"):
+        export.add("posterior", name, chains.trace[name][:, chains.kept_sweeps])
+    words, topics = vocabulary[chosen], chains.topic_index
+    axes = {
+        "probability": {"word": words, "context_word": words},
+        "topic_share": {"topic": topics},
+        "membership": {"word": words, "topic": topics},
+        "topic_words": {"topic": topics, "context_word": words},
+    }
+    draws = [of_one_draw(chains.assignments[index]) for index in np.ndindex(shape)]
+    for name, first in draws[0].items():
+        export.add("posterior", name, np.reshape([draw[name] for draw in draws], shape + first.shape), **axes[name])
+    return export
+
+
+def renumbering(assignments: np.ndarray, reference: np.ndarray, n_topics: int) -> np.ndarray:
+    """For each topic of `reference`, the topic of `assignments` that shares most tokens with it, one to one."""
+    overlap = np.bincount(reference.astype(np.int64) * n_topics + assignments, minlength=n_topics**2)
+    return linear_sum_assignment(overlap.reshape(n_topics, n_topics), maximize=True)[1]
+
+
+def add_log_likelihood(export: Export, chains: TopicChains, ids: pd.Index, rng: np.random.Generator) -> None:
+    """Each document's, at memberships and topics that are drawn given each kept draw of the assignments."""
+    shape = len(chains), chains.n_kept
+    check_dense((shape[0] * shape[1], len(ids)), "Lower `keep`.")
+    has_context = np.diff(chains.text.offsets) > 1
+    values = []
+    for index in np.ndindex(shape):
+        counts = TopicCounts.of(chains.text, chains.assignments[index], chains.n_topics)
+        log_topic_words = _log_dirichlet(counts.contexts.toarray() + chains.beta, rng)
+        log_membership = _log_dirichlet(counts.inputs.toarray() + chains.alpha, rng)
+        values.append(_document_log_likelihoods(chains.text, log_membership, log_topic_words)[has_context])
+    export.add("log_likelihood", "context_words", np.reshape(values, (*shape, -1)), document=ids[has_context])
+
+
+def add_replicates(export: Export, chains: TopicChains, vocabulary: pd.Index, rng: np.random.Generator) -> None:
+    """How often each word is in a context: observed, and drawn again given each kept draw of the assignments."""
+    shape = len(chains), chains.n_kept
+    check_dense((shape[0] * shape[1], len(vocabulary)), "Lower `keep`.")
+    replicates = []
+    for index in np.ndindex(shape):
+        emitted = TopicCounts.of(chains.text, chains.assignments[index], chains.n_topics).contexts
+        topic_words = np.exp(_log_dirichlet(emitted.toarray() + chains.beta, rng))
+        replicates.append(rng.multinomial(emitted.sum(axis=1).astype(int), topic_words).sum(axis=0))
+    export.add("posterior_predictive", "context_count", np.reshape(replicates, (*shape, -1)), vocabulary=vocabulary)
+    export.add("observed_data", "context_count", emitted.sum(axis=0).astype(int), vocabulary=vocabulary)
+
+
+def _log_dirichlet(concentration: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """The log of a draw for each row. Gamma(a) underflows for small a, so it is taken as Gamma(a + 1) U ** (1 / a)."""
+    log_gamma = np.log(rng.gamma(concentration + 1)) - rng.exponential(size=concentration.shape) / concentration
+    return log_softmax(log_gamma, axis=1)
+
+
+def _document_log_likelihoods(text: Windows, log_membership: np.ndarray, log_topic_words: np.ndarray) -> np.ndarray:
+    totals = np.zeros(len(text.offsets) - 1)
+    by_word = np.ascontiguousarray(log_topic_words.T)
+    for positions, queries in token_queries(text):
+        by_token = logsumexp(log_membership[queries.words] + queries.contexts @ by_word, axis=1)
+        totals += np.bincount(text.documents(positions), by_token, len(totals))
+    return totals

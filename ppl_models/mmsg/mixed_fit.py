@@ -1,0 +1,155 @@
+"""What the fits of the two mixed membership models have in common."""
+
+from abc import abstractmethod
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.core.labels import largest, locate
+from ppl_models.core.limits import check_dense
+from ppl_models.data.corpus import Corpus, known_words, windows
+from ppl_models.fitting.base import Fit
+from ppl_models.meaning import senses
+from ppl_models.meaning.words import coherence, rank_words
+from ppl_models.mmsg.chains import TopicChains
+from ppl_models.mmsg.evaluate import check_context_weight
+from ppl_models.mmsg.mixture import Mixture
+from ppl_models.mmsg.predictor import Predictor
+from ppl_models.mmsg.queries import Queries, token_queries
+
+_WORDS_SHOWN = 8
+
+
+class MixedFit(Predictor, Fit):
+    """Predictions average over all chains. Topic numbers only mean something within a chain, so whatever
+    names a topic takes `chain`, and reads that chain's last draw.
+    """
+
+    corpus: Corpus
+    context_weight: float
+
+    @property
+    @abstractmethod
+    def chains(self) -> TopicChains:
+        """Internal: the sampled topics."""
+
+    @abstractmethod
+    def _mixture(self, chain: int) -> Mixture:
+        """The chain's last draw."""
+
+    def top_words(self, topic: int, n: int = 10, by: str = "probability", *, chain: int = 0) -> pd.Series:
+        """The words that a topic is likeliest to emit.
+
+        Args:
+            topic: its number.
+            n: how many words.
+            by: "probability", or "distinctiveness", which is p log(p / the word's frequency in the corpus).
+            chain: the one that numbers the topics.
+
+        Returns:
+            That measure by word, highest first.
+        """
+        (position,) = locate(self.chains.topic_index, [topic], "topic")
+        probabilities = np.exp(self._mixture(self.chains.checked(chain)).log_topics[:, position])
+        return rank_words(probabilities, self.evaluator.word_counts, n, by)
+
+    def topics_of(self, word: Hashable, n: int = 5, *, context: Any = None, chain: int = 0) -> pd.DataFrame:
+        """A word's likeliest topics.
+
+        Args:
+            word: one of the vocabulary.
+            n: how many topics.
+            context: a list of the words around it, if there are any.
+            chain: the one that numbers the topics.
+
+        Returns:
+            By topic, likeliest first: its `probability`, and its most distinctive `words`.
+        """
+        mixture = self._mixture(self.chains.checked(chain))
+        query = Queries.from_labels(self.vocabulary, [word], None if context is None else [context])
+        (posterior,) = mixture.posterior(query, self.context_weight)
+        best = largest(posterior, n)
+        words = []
+        for topic in best:
+            probabilities = np.exp(mixture.log_topics[:, topic])
+            words.append(
+                list(rank_words(probabilities, self.evaluator.word_counts, _WORDS_SHOWN, "distinctiveness").index)
+            )
+        return pd.DataFrame(
+            {"probability": posterior[best].astype(float), "words": words}, self.chains.topic_index[best]
+        )
+
+    def token_topics(self, corpus: Corpus, *, context_weight: float | None = None, chain: int = 0) -> pd.DataFrame:
+        """p(topic | word, context) for each token of a text.
+
+        Args:
+            corpus: the text. Words that the fit has not seen are reported and left out.
+            context_weight: overrides the fit's own.
+            chain: the one that numbers the topics.
+
+        Returns:
+            A row for each token, indexed by (document, word), and a column for each topic.
+        """
+        check_context_weight(context_weight)
+        weight = self.context_weight if context_weight is None else context_weight
+        text = windows(known_words(corpus, self.vocabulary), self.window)
+        mixture = self._mixture(self.chains.checked(chain))
+        shape = len(text.tokens), self.chains.n_topics
+        check_dense(shape, "Pass fewer documents, with `select`.")
+        table = np.empty(shape)
+        for positions, queries in token_queries(text):
+            table[positions] = mixture.posterior(queries, weight)
+        labels = [corpus.ids.repeat(np.diff(text.offsets)), self.vocabulary[text.tokens]]
+        return pd.DataFrame(
+            table, pd.MultiIndex.from_arrays(labels, names=["document", "word"]), self.chains.topic_index
+        )
+
+    def coherence(self, n: int = 10, *, chain: int = 0) -> pd.Series:
+        """How well each topic's top words go together. A pair counts where one is in the other's window.
+
+        Args:
+            n: how many of its most probable words to take.
+            chain: the one that numbers the topics.
+
+        Returns:
+            By topic, the mean normalised PMI of those pairs in the training text, from -1 to 1.
+        """
+        log_topics = self._mixture(self.chains.checked(chain)).log_topics
+        return pd.Series(coherence(self.chains.text, log_topics, n), self.chains.topic_index, name="coherence")
+
+    def senses(
+        self,
+        word: Hashable,
+        by: Any = None,
+        *,
+        n: int = 5,
+        period: int | None = None,
+        unit: Any = None,
+        chain: int = 0,
+        seed: int = 0,
+    ) -> pd.DataFrame | senses.SenseComparison:
+        """How a word is used in the training text: its topics, grouped into senses.
+
+        Args:
+            word: one of the vocabulary.
+            by: groups to compare: a metadata column, a Series by document id, or a list in order.
+            n: the most senses.
+            period: bin a numeric `by`, or the years of a date, into periods that begin at multiples of this.
+            unit: given like `by`. Something, such as the author, whose documents are resampled and shuffled together.
+            chain: the one whose topics are grouped.
+            seed: for the resampling and the shuffles.
+
+        Returns:
+            A table of each sense's share, tokens, words, example passages and topics. With `by`, a `SenseComparison`.
+        """
+        chains, chain = self.chains, self.chains.checked(chain)
+        (position,) = locate(self.vocabulary, [word], "word")
+        topics, emitted = chains.assignments[chain, -1], chains.counts(chain).contexts
+        found = senses.find(self.corpus, chains.text, position, topics, emitted, n)
+        if by is None:
+            if period is not None or unit is not None:
+                raise ValueError("`period` and `unit` are for comparing groups. Pass `by` too.")
+            return found.table
+        return senses.compare(found, self.corpus, by, period, unit, np.random.default_rng(seed))

@@ -1,0 +1,268 @@
+"""Descriptions of the two models in which words share topics."""
+
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
+from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.arguments import check_count, check_method
+from ppl_inference.methods import MAP, Gibbs
+from ppl_inference.posterior import Sites
+from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
+from ppl_inference.runtime.shards import Devices, Shards
+from ppl_inference.windows import Windows
+from ppl_models.core.errors import DataError
+from ppl_models.core.priors import Prior
+from ppl_models.data.corpus import Corpus, require_corpus
+from ppl_models.fitting import hosts
+from ppl_models.fitting.base import Model, with_settings
+from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
+from ppl_models.mmsg import programs
+from ppl_models.mmsg.estimate_topics import sample_topics, target_for, training_text
+from ppl_models.mmsg.estimate_vectors import VectorSettings, fit_vectors, vector_priors
+from ppl_models.mmsg.evaluate import check_context_weight
+from ppl_models.mmsg.mmsg_fit import MMSGFit
+from ppl_models.mmsg.priors import Concentration, TopicSettings, as_concentration
+from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
+from ppl_models.storage.records import saved_as
+
+_SAMPLED_WITH = ("topics", "window", "membership_prior", "word_prior")
+
+
+@saved_as("mmsg topic model")
+@dataclass(frozen=True, repr=False)
+class MMSGTopicModel(Model):
+    """Each token draws a topic from its word's membership, and the topic emits the words around it.
+
+    Whichever of the last three arguments is not given is chosen on held-out training text.
+
+    Args:
+        topics: how many topics the words share.
+        window: context words on each side.
+        membership_prior: the Dirichlet concentration of a word's topics: a number, or one for each topic.
+        word_prior: that of a topic's words: a number, a dict or Series by word, or a vector in the
+            vocabulary's order.
+        context_weight: the power on the context's likelihood when the topic of new text is inferred.
+            1 gives the textbook posterior. It never enters sampling.
+    """
+
+    topics: int = 100
+    window: int = 5
+    membership_prior: Concentration = None
+    word_prior: Concentration = None
+    context_weight: float | None = None
+
+    def __post_init__(self) -> None:
+        check_count("topics", self.topics)
+        check_count("window", self.window)
+        check_context_weight(self.context_weight)
+        for name in ("membership_prior", "word_prior"):
+            object.__setattr__(self, name, as_concentration(name, getattr(self, name)))
+
+    def fit(
+        self,
+        corpus: Corpus,
+        method: Gibbs | None = None,
+        seed: int = 0,
+        *,
+        checkpoint: CheckpointPath = None,
+        executor: Executor | None = None,
+    ) -> MMSGTopicModelFit:
+        """Sample every token's topic, by collapsed Gibbs sampling.
+
+        Args:
+            corpus: the training text.
+            method: the default is `Gibbs()`.
+            seed: on one machine, the same seed gives the same fit.
+            checkpoint: a file in which the run is kept as it goes. The same call then carries on from it, to the
+                same result.
+            executor: runs the chains, in place of this process's threads.
+
+        Returns:
+            The fit.
+
+        Example:
+            >>> fit = ppl.MMSGTopicModel(topics=10).fit(ppl.simulate_corpus().corpus)
+            >>> fit.predict(["bank"], contexts=[["t1w3", "t1w4"]]).iloc[0].idxmax()
+            't1w0'
+        """
+        method = Gibbs() if method is None else method
+        check_method(self, method, Gibbs)
+        check_count("seed", seed, least=0)
+        require_corpus(corpus)
+        with long_run(checkpoint, method, self, corpus, seed) as states:
+            return self._sample(corpus, method, seed, states, executor)
+
+    def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
+        """The plain NumPyro program, which `CollapsedGibbs` can sample. A prior that `fit` would choose is 0.1.
+
+        Args:
+            corpus: the text.
+
+        Returns:
+            The program and its arguments.
+        """
+        target = target_for(corpus, self.topics, self.window, self._settings)
+        return partial(programs.mmsg_topic_model, alpha=target.alpha, beta=target.beta), (target.text,)
+
+    @property
+    def _settings(self) -> TopicSettings:
+        return TopicSettings(self.membership_prior, self.word_prior, self.context_weight)
+
+    def _sample(
+        self, corpus: Corpus, method: Gibbs, seed: int, checkpoint: Checkpoint, executor: Executor | None
+    ) -> MMSGTopicModelFit:
+        settings, samples = sample_topics(
+            corpus, self.topics, self.window, self._settings, method, seed, checkpoint, executor
+        )
+        alpha, beta, context_weight = settings
+        return unless_interrupted(MMSGTopicModelFit(self, int(seed), corpus, alpha, beta, context_weight, *samples))
+
+
+@saved_as("mmsg")
+@dataclass(frozen=True, repr=False)
+class MMSG(Model):
+    """The mixed membership skip-gram: words share topics, and a topic is a softmax of vectors.
+
+    Args:
+        topics, window, membership_prior, word_prior, context_weight: as for `MMSGTopicModel`, which gives
+            each token its topic. With a `topic_fit`, those left out are that fit's.
+        dim: length of the vectors.
+        priors: by site: "input" (the topics' vectors), "output" (the context words') and "bias".
+        objective: "softmax", "nce", or "auto" for whichever is cheaper.
+        noise_words: for NCE, noise words to each true one.
+    """
+
+    topics: int | None = None
+    dim: int = 128
+    window: int | None = None
+    priors: Mapping[str, Prior] = field(default_factory=dict)
+    _: KW_ONLY
+    membership_prior: Concentration = None
+    word_prior: Concentration = None
+    context_weight: float | None = None
+    objective: str = "auto"
+    noise_words: int = 64
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "priors", dict(self.priors or {}))
+        self._vector_settings.check()
+        for name in ("membership_prior", "word_prior"):
+            object.__setattr__(self, name, getattr(self._topic_model, name))  # which has checked it
+
+    def fit(
+        self,
+        corpus: Corpus,
+        method: Gibbs | MAP | None = None,
+        seed: int = 0,
+        *,
+        topic_fit: MMSGTopicModelFit | None = None,
+        checkpoint: CheckpointPath = None,
+        devices: Devices = None,
+        executor: Executor | None = None,
+    ) -> MMSGFit:
+        """Sample every token's topic, and then fit vectors to those topics.
+
+        If Ctrl-C comes before there are vectors, the work so far is the topic model's fit.
+
+        Args:
+            corpus: the training text.
+            method: a `Gibbs` method for the topics, or a `MAP` method for the vectors.
+            seed: on one machine, the same seed gives the same fit.
+            topic_fit: a fit of `MMSGTopicModel` to this corpus, whose topics are used in place of new ones.
+            checkpoint: a file in which the run is kept as it goes. The same call then carries on from it, to the
+                same result.
+            devices: JAX devices that share each batch of the vectors' fit. A chain needs the whole text, so if they
+                are on several hosts, each passes the same corpus.
+            executor: runs the chains, in place of this process's threads.
+
+        Returns:
+            The fit.
+
+        Example:
+            >>> fit = ppl.MMSG(topics=10, dim=8).fit(ppl.simulate_corpus().corpus)
+            >>> [word[:2] for word in fit.vectors.most_similar("t3w0", n=3).index]
+            ['t3', 't3', 't3']
+        """
+        if method is not None:
+            check_method(self, method, *((Gibbs, MAP) if topic_fit is None else (MAP,)))
+        check_count("seed", seed, least=0)
+        require_corpus(corpus)
+        if topic_fit is not None:
+            self._check_topic_fit(topic_fit, corpus)
+        progress = None if method is None else method.progress
+        sampler = method if isinstance(method, Gibbs) else Gibbs(progress=progress)
+        optimiser = method if isinstance(method, MAP) else None
+        self._vector_settings.check_size(self._topic_model.topics * sampler.chains, len(corpus.vocabulary))
+        shards = Shards.over(devices)
+        hosts.require_same_call(shards, checkpoint, method, model=self, corpus=corpus, seed=seed, topic_fit=topic_fit)
+
+        with long_run(checkpoint, method, self, corpus, seed, topic_fit, len(shards)) as states:
+            if topic_fit is None:
+                topic_fit = self._topic_model._sample(corpus, sampler, seed, states, executor)
+            chains = topic_fit.chains
+            topics = chains.assignments[:, -1]
+            try:
+                optimiser, run = fit_vectors(
+                    self._vector_settings,
+                    chains.text,
+                    topics,
+                    chains.n_topics,
+                    optimiser,
+                    seed,
+                    states,
+                    shards,
+                    progress,
+                )
+            except KeyboardInterrupt:
+                raise Interrupted(topic_fit) from None
+
+        model = with_settings(self, topics=chains.n_topics, window=topic_fit.window)
+        params = _centred(run.posterior.point, len(chains))
+        history = pd.DataFrame(run.history)
+        return unless_interrupted(MMSGFit(model, optimiser, int(seed), topic_fit, history, run.stop_reason, params))
+
+    def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
+        """The plain NumPyro program. A membership prior that `fit` would choose is 0.1.
+
+        Args:
+            corpus: the text.
+
+        Returns:
+            The program and its arguments.
+        """
+        settings = TopicSettings(self.membership_prior, None, None)
+        target = target_for(corpus, self._topic_model.topics, self._topic_model.window, settings)
+        priors = vector_priors(self.priors)
+        return partial(programs.mmsg, alpha=target.alpha, dim=self.dim, priors=priors), (target.text,)
+
+    @property
+    def _vector_settings(self) -> VectorSettings:
+        return VectorSettings(self.dim, self.priors, self.objective, self.noise_words)
+
+    @property
+    def _topic_model(self) -> MMSGTopicModel:
+        settings = {name: getattr(self, name) for name in (*_SAMPLED_WITH, "context_weight")}
+        return MMSGTopicModel(**{name: value for name, value in settings.items() if value is not None})
+
+    def _check_topic_fit(self, fit: MMSGTopicModelFit, corpus: Corpus) -> None:
+        if not isinstance(fit, MMSGTopicModelFit):
+            raise TypeError(f"`topic_fit` must come from `MMSGTopicModel(...).fit`, not be a {type(fit).__name__}.")
+        for name in _SAMPLED_WITH:
+            ours, theirs = getattr(self, name), getattr(fit.model, name)
+            if ours is not None and not np.array_equal(ours, theirs):
+                raise ValueError(f"This model has {name}={ours}, and `topic_fit` {theirs}. Leave `{name}` out.")
+        text, trained = training_text(corpus, fit.window), fit.chains.text
+        is_same_text = np.array_equal(text.tokens, trained.tokens) and np.array_equal(text.offsets, trained.offsets)
+        if not is_same_text or not corpus.vocabulary.equals(fit.vocabulary):
+            raise DataError("`topic_fit` was fitted to another corpus. Pass `topic_fit.corpus`, or leave it out.")
+
+
+def _centred(p: Sites, n_chains: int) -> Sites:
+    """Move the topics' mean into the bias. That changes no probability, and keeps the mean out of every cosine."""
+    centre = p["input"].mean(axis=0)
+    inputs = (p["input"] - centre).reshape(n_chains, -1, len(centre))
+    return {"input": inputs, "output": p["output"], "bias": p["bias"] + p["output"] @ centre}

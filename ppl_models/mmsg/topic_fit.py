@@ -1,0 +1,166 @@
+"""A fit of the mixed membership topic model."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_inference.arviz import warn_if_too_few_for_loo
+from ppl_inference.gibbs.run import evenly_spaced
+from ppl_inference.methods import Gibbs
+from ppl_inference.runtime.checkpoints import INTERRUPTED
+from ppl_models.core import diagnosis
+from ppl_models.core.diagnosis import Diagnosis
+from ppl_models.core.limits import check_dense
+from ppl_models.core.vectors import Vectors, chosen_positions, unit_length
+from ppl_models.core.views import brief
+from ppl_models.data.corpus import Corpus, windows
+from ppl_models.fitting.base import run_facts, with_settings
+from ppl_models.fitting.refits import Refit, Refits
+from ppl_models.mmsg import export
+from ppl_models.mmsg.chains import TopicChains
+from ppl_models.mmsg.evaluate import WordEvaluator
+from ppl_models.mmsg.findings import chain_findings
+from ppl_models.mmsg.mixed_fit import MixedFit
+from ppl_models.mmsg.mixture import Mixture, mean_prediction
+from ppl_models.mmsg.priors import TopicSettings, as_vector
+from ppl_models.mmsg.queries import Queries
+from ppl_models.storage.records import saved_as
+
+_VECTOR_DRAWS = 10  # of each chain
+_MOST_VECTOR_CELLS = 5 * 10**8
+
+
+@saved_as("mmsg topic model fit", assignments="_assignments", trace="_trace")
+@dataclass(frozen=True, eq=False, repr=False)
+class MMSGTopicModelFit(MixedFit):
+    """What `MMSGTopicModel.fit` returns.
+
+    Attributes:
+        model, method, seed, corpus: what it was fitted with.
+        membership_prior, word_prior, context_weight: as they were given, or chosen.
+        stop_reason: why the run ended.
+    """
+
+    model: Any
+    seed: int
+    corpus: Corpus
+    membership_prior: Any
+    word_prior: Any
+    context_weight: float
+    method: Gibbs
+    stop_reason: str
+    _assignments: np.ndarray
+    _trace: dict[str, np.ndarray]
+
+    def __repr__(self) -> str:
+        chosen = "".join(f", {name} {brief(value)}" for name, value in self._settings.items())
+        return f"MMSGTopicModelFit({self.model.topics:,} topics, {self.corpus!r}, {self.method!r}{chosen})"
+
+    @cached_property
+    def chains(self) -> TopicChains:
+        """Internal: the sampled topics."""
+        alpha = as_vector("membership_prior", self.membership_prior, pd.RangeIndex(self.model.topics))
+        beta = as_vector("word_prior", self.word_prior, self.corpus.vocabulary)
+        text = windows(self.corpus, self.model.window)
+        return TopicChains(text, alpha, beta, self.method, self._assignments, self._trace)
+
+    @cached_property
+    def evaluator(self) -> WordEvaluator:
+        """Internal: makes the predictions and scores them."""
+        return WordEvaluator(self.corpus.counts, self.model.window, self._probabilities)
+
+    @cached_property
+    def vectors(self) -> Vectors:
+        """The square roots of each word's shares by topic, with the chains side by side.
+
+        A cosine is then the Bhattacharyya overlap of two words' topics, averaged over the chains.
+        """
+        shape = len(self.vocabulary), self.model.topics * len(self.chains)
+        check_dense(shape, "Use `MMSG`.", cell_bytes=4, most=_MOST_VECTOR_CELLS)
+        side_by_side = sparse.hstack([self.chains.root_counts(chain) for chain in range(len(self.chains))])
+        refits = Refits(self._refit, self.corpus, self.seed, self._vector_draws)
+        return Vectors(self.vocabulary, unit_length(side_by_side.toarray()), refits.vector_replicates)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """Each chain's statistics after each sweep, warm-up included."""
+        index = pd.MultiIndex.from_product(map(range, self._trace["log_joint"].shape), names=["chain", "sweep"])
+        return pd.DataFrame({name: values.ravel() for name, values in self._trace.items()}, index, copy=True)
+
+    def diagnose(self) -> Diagnosis:
+        """Say in plain words whether the chains have mixed, and which results they agree on if not.
+
+        Returns:
+            The finding of each check.
+        """
+        findings = chain_findings(self.chains, self.evaluator.word_counts)
+        if self.stop_reason == INTERRUPTED:
+            findings["convergence"] = diagnosis.convergence(self.stop_reason)
+        return Diagnosis(findings)
+
+    def to_arviz(
+        self,
+        words: Iterable[Hashable] | None = None,
+        *,
+        log_likelihood: bool = False,
+        predictive: bool = False,
+        raw: bool = False,
+    ) -> Any:
+        """The kept draws of what renumbering the topics leaves alone, with the sampler's statistics.
+
+        That is `log_joint`, `topics_in_use`, and the `probability` of each of `words` in the context of each.
+
+        Args:
+            words: the default is the five most frequent.
+            log_likelihood: add that of each training document, for `az.loo` and `az.compare`.
+            predictive: add how often each word is in a context, observed and replicated given the assignments.
+            raw: add `topic_share`, and the words' `membership` and `topic_words`, numbered as in chain 0.
+
+        Returns:
+            An `InferenceData` on ArviZ 0.23, and a `DataTree` on 1.x. A draw is the same sweep in every group.
+        """
+        chains = self.chains
+        chosen = chosen_positions(self.vocabulary, self.evaluator.word_counts.to_numpy(), words)
+        exported = export.invariants(chains, self.vocabulary, chosen, raw)
+        export.add_sampler_stats(exported, chains)
+        rng = np.random.default_rng(self.seed)
+        if log_likelihood:
+            warn_if_too_few_for_loo(len(chains) * chains.n_kept, "Raise `draws` and `keep` in `Gibbs`.")
+            export.add_log_likelihood(exported, chains, self.corpus.ids, rng)
+        if predictive:
+            export.add_replicates(exported, chains, self.vocabulary, rng)
+        return exported.to_arviz(method="Gibbs", note="replicates are conditional on the assignments")
+
+    @property
+    def _settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in TopicSettings._fields}
+
+    def _facts(self) -> dict[str, object]:
+        settings = {name: brief(value) for name, value in self._settings.items()}
+        return run_facts(self) | {"trained on": self.corpus} | settings
+
+    def _mixture(self, chain: int) -> Mixture:
+        return self.chains.mixture(chain)
+
+    def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
+        weight = self.context_weight if context_weight is None else context_weight
+        return mean_prediction(self.chains.predictive_mixtures(), queries, weight)
+
+    def _vector_draws(self) -> Iterator[np.ndarray] | None:
+        chains = self.chains
+        draws = [(chain, draw) for chain in range(len(chains)) for draw in evenly_spaced(chains.n_kept, _VECTOR_DRAWS)]
+        return (chains.root_counts(*draw).toarray() for draw in draws) if len(draws) > 1 else None
+
+    def _refit(self, corpus: Corpus, seed: int) -> Refit:
+        fit = refit_topics(self, corpus, seed)
+        return Refit(fit.vectors.values, fit.evaluator.gains)
+
+
+def refit_topics(fit: MMSGTopicModelFit, corpus: Corpus, seed: int) -> MMSGTopicModelFit:
+    """The same model and method on other text, at the settings that this fit chose."""
+    return with_settings(fit.model, **fit._settings).fit(corpus, fit.method, seed)

@@ -1,0 +1,70 @@
+"""Write a fit or a checkpoint to a file, and read one of any version."""
+
+import hashlib
+import io
+import json
+import os
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from ppl_models.core.errors import DataError, quietly
+from ppl_models.storage import container, values, version1
+from ppl_models.storage.container import ArrayStore
+from ppl_models.storage.records import NewerRecord, instantiate
+from ppl_models.storage.version2 import VERSION
+
+FORMAT = "ppl-models"
+_DECODERS = {1: version1.decode, 2: values.decode}
+_LIBRARIES = ("ppl-models", "numpyro", "jax", "numba", "numpy", "pandas", "pyarrow")
+
+
+def write(value: object, path: str | os.PathLike[str], compress: bool = True) -> None:
+    """Write to exactly `path`."""
+    arrays = ArrayStore()
+    header = {
+        "format": FORMAT,
+        "version": VERSION,
+        "libraries": {name: metadata.version(name) for name in _LIBRARIES},
+        "fit": values.encode(value, arrays),
+    }
+    container.write_atomically(Path(path), header, arrays, compress)
+
+
+def read(path: str | os.PathLike[str]) -> Any:
+    with open(path, "rb") as file:
+        try:
+            header, arrays = container.unpack(file)
+            if header["format"] != FORMAT:
+                raise ValueError(f"its format is {header['format']!r}")
+            if header["version"] > VERSION:
+                raise NewerRecord(f"format version {header['version']}")
+            return instantiate(_DECODERS[header["version"]](header["fit"], arrays))
+        except NewerRecord as error:
+            raise DataError(f"{path} has {error}, which this release does not know. Upgrade ppl-models.") from None
+        except Exception as error:  # damage can surface in zipfile, zlib, json, NumPy or Arrow, as almost any error
+            raise DataError(
+                f"{path} is not a whole ppl-models fit ({error}). Copy it again, or save the fit anew."
+            ) from error
+
+
+def to_bytes(value: object) -> bytes:
+    """For another process of this release."""
+    file, arrays = io.BytesIO(), ArrayStore()
+    container.pack(file, values.encode(value, arrays), arrays, compress=False)
+    return file.getvalue()
+
+
+def from_bytes(raw: bytes) -> Any:
+    return instantiate(values.decode(*container.unpack(io.BytesIO(raw))))
+
+
+def fingerprint(value: object) -> str:
+    """A hash of all that `write` would store."""
+    arrays = ArrayStore()
+    with quietly():
+        digest = hashlib.sha256(json.dumps(values.encode(value, arrays)).encode())
+    for array in arrays.values():
+        digest.update(f"{array.dtype}{array.shape}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()

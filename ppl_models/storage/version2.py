@@ -1,0 +1,88 @@
+"""Format version 2: every kind of record that a file can hold, with its fields.
+
+These names belong to the format, and not to the code: `records.saved_as` ties a class to them, so classes and their
+attributes can be renamed freely.
+
+To let a record grow, add a field whose default is what the files without it meant. The version stays. Renaming or
+removing a field, or changing its meaning, takes a new version and a migration.
+"""
+
+from typing import Any, NamedTuple
+
+VERSION = 2
+REQUIRED = object()
+
+
+class Field(NamedTuple):
+    default: Any = REQUIRED
+    holds_code: bool = False  # it may hold the user's own objects, of which only the name is saved
+
+
+class Record(NamedTuple):
+    """A saved object, before it is given its class."""
+
+    kind: str
+    fields: dict[str, Any]
+
+
+def _fields(required: str = "", **others: Field) -> dict[str, Field]:
+    return dict.fromkeys(required.split(), Field()) | others
+
+
+_CODE = Field(holds_code=True)
+_OPTIONAL_CODE = Field(default=None, holds_code=True)
+_MINIBATCH = _fields("learning_rate batch_size max_steps validation patience refit progress", optimizer=_CODE)
+
+RECORDS: dict[str, dict[str, Field]] = {
+    # Data
+    "interactions": _fields("matrix mask rows items covariates notes"),
+    "corpus": _fields("ids vocabulary metadata tokens offsets texts lengths_read starts token_covariates"),
+    "covariate": _fields("name levels mean scale has_gaps"),
+    "encoding": _fields("columns fill_gaps"),
+    # Methods
+    "map": _MINIBATCH,
+    "em": _MINIBATCH,
+    "svi": _MINIBATCH | _fields("draws", guide=_CODE),
+    "nuts": _fields("warmup draws chains target_accept_prob max_tree_depth progress"),
+    "gibbs": _fields("warmup draws chains sampler annealing proposals keep progress"),
+    "annealing": _fields("start decay floor"),
+    "posterior": _fields("point shape draws spread stats seed"),
+    # Parts of a zero-inflated embedding
+    "poisson": {},
+    "negative binomial": {},
+    "binomial": _fields("trials"),
+    "bernoulli": {},
+    "multinomial": _fields("candidates"),
+    "always exposed": {},
+    "exposure per item": {},
+    "exposure by covariates": _fields("columns row_size missing"),
+    # Zero-inflated embeddings
+    "zie": _fields(
+        "dim zero_weight pooling log_counts intercept window zero_samples",
+        likelihood=_CODE,
+        exposure=_CODE,
+        priors=_CODE,
+        terms=Field(default=(), holds_code=True),
+        structure=_OPTIONAL_CODE,
+    ),
+    "matrix layout": {},
+    "text layout": _fields("window"),
+    "item counts": _fields("items frequency value_counts mean_size"),
+    "part covariates": _fields("encoding typical size_centre"),
+    "groups": _fields("column levels shares"),
+    "schema": _fields("layout counts covariates", groups=Field(default=None)),
+    "zie estimate": _fields("schema posterior dims coords", vectors=Field(default=None), signatures=Field(default={})),
+    "zie fit": _fields("model method seed data history stop_reason prior_scales estimate"),
+    # The skip-gram family
+    "mmsg topic model": _fields("topics window membership_prior word_prior context_weight"),
+    "mmsg": _fields("topics dim window membership_prior word_prior context_weight objective noise_words", priors=_CODE),
+    "skip-gram": _fields("dim window objective noise_words", priors=_CODE),
+    "skip-gram topic model": _fields("window word_prior"),
+    "mmsg topic model fit": _fields(
+        "model seed corpus membership_prior word_prior context_weight method stop_reason assignments trace"
+    ),
+    "mmsg fit": _fields("model method seed topic_fit history stop_reason params"),
+    "skip-gram fit": _fields("model seed corpus method history stop_reason params"),
+    "skip-gram topic model fit": _fields("model seed corpus beta"),
+    "blend": _fields("fits weights"),
+}

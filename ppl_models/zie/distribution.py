@@ -1,0 +1,120 @@
+"""A cell's distribution, and three equal ways for a program to observe it. Equation numbers are Liu and Blei's.
+
+`observe_enumerated` is the model's definition. `observe_marginal` is the same with the indicator summed out by hand,
+and `observe_expected` is EM's bound. Tests hold all three to one value and one gradient.
+"""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro
+import numpyro.distributions as dist
+from jax import Array
+
+from ppl_models.zie.parts.counts import ExactAtZero, LogitBernoulli
+from ppl_models.zie.parts.logistic import log_sigmoid, logaddexp, softplus
+
+_RARE = 1e-3  # below this, 1 - P(0) has lost most of its digits in float32
+_COUNTS_SUMMED = 8
+
+
+class ZeroInflated(dist.Distribution):
+    """`likelihood` with probability sigmoid(`logits`), and otherwise 0. Without logits, every cell is exposed."""
+
+    support = dist.constraints.nonnegative_integer
+    pytree_data_fields = ("likelihood", "logits")
+
+    def __init__(self, likelihood: dist.Distribution, logits: Array | None) -> None:
+        self.likelihood = likelihood
+        self.logits = logits
+        super().__init__(likelihood.batch_shape, validate_args=False)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        value_key, exposure_key = jax.random.split(key)
+        values = self.likelihood.sample(value_key, sample_shape)
+        if self.logits is None:
+            return values
+        return values * (jax.random.logistic(exposure_key, values.shape) < self.logits)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        """Eq. 13, with P(exposed) taken out of both of its cases."""
+        if_exposed = self.likelihood.log_prob(value)
+        if self.logits is None:
+            return if_exposed
+        return jnp.where(value == 0, logaddexp(if_exposed, -self.logits), if_exposed) + log_sigmoid(self.logits)
+
+    def log_prob_nonzero(self) -> Array:
+        if_exposed = self.log_prob_nonzero_if_exposed()
+        return if_exposed if self.logits is None else if_exposed + log_sigmoid(self.logits)
+
+    def log_prob_unexposed(self) -> Array:
+        return jnp.asarray(-jnp.inf) if self.logits is None else log_sigmoid(-self.logits)
+
+    def log_prob_nonzero_if_exposed(self) -> Array:
+        """For a user's likelihood whose non-zero values are rare, this adds up the first few of them."""
+        likelihood = self.likelihood
+        if isinstance(likelihood, ExactAtZero):
+            return likelihood.log_prob_nonzero()
+        complement = -jnp.expm1(likelihood.log_prob(0))
+
+        def add_count(count: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
+            value = jnp.asarray(count, float)
+            term = jnp.where(likelihood.support(value), likelihood.log_prob(value), -jnp.inf)
+            return jnp.logaddexp(sums[0], term), term
+
+        nothing = jnp.full(self.batch_shape, -jnp.inf)
+        log_sum, last_term = jax.lax.cond(
+            jnp.any(complement < _RARE),
+            lambda: jax.lax.fori_loop(1, _COUNTS_SUMMED + 1, add_count, (nothing, nothing)),
+            lambda: (nothing, nothing),
+        )
+        sum_is_whole = (complement < _RARE) & (last_term < log_sum + jnp.log(_RARE))
+        return jnp.where(sum_is_whole, log_sum, jnp.fmax(log_sum, jnp.log(complement)))
+
+
+class Gated(dist.Distribution):
+    """Eq. 7: `likelihood` where `exposed` is 1, and a point mass at zero where it is 0."""
+
+    support = dist.constraints.nonnegative_integer
+    pytree_data_fields = ("likelihood", "exposed")
+
+    def __init__(self, likelihood: dist.Distribution, exposed: Array) -> None:
+        self.likelihood = likelihood
+        self.exposed = exposed
+        super().__init__(jnp.broadcast_shapes(likelihood.batch_shape, jnp.shape(exposed)), validate_args=False)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.exposed * self.likelihood.expand(self.batch_shape).sample(key, sample_shape)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        if_unexposed = jnp.where(value == 0, 0.0, -jnp.inf)
+        return jnp.where(self.exposed == 1, self.likelihood.log_prob(value), if_unexposed)
+
+
+def observe_enumerated(name: str, cell: ZeroInflated, value: Any) -> Any:
+    """Eqs. 5 and 7. Without a `value`, one is drawn."""
+    if value is not None:
+        value = jnp.broadcast_to(value, cell.batch_shape)
+    if cell.logits is None:
+        return numpyro.sample(name, cell.likelihood, obs=value)
+    exposed = numpyro.sample(f"{name}_exposed", LogitBernoulli(cell.logits), infer={"enumerate": "parallel"})
+    return numpyro.sample(name, Gated(cell.likelihood, exposed), obs=value)
+
+
+def observe_marginal(name: str, cell: ZeroInflated, value: Any) -> Any:
+    """Eq. 13. Without a `value`, one is drawn."""
+    return numpyro.sample(name, cell, obs=value)
+
+
+def observe_expected(name: str, cell: ZeroInflated, value: Any) -> None:
+    """Eq. 12, with a fresh E-step (Eq. 11) that the gradient does not see."""
+    if cell.logits is None:
+        observe_marginal(name, cell, value)
+        return
+    if_exposed = cell.likelihood.log_prob(value)
+    log_odds = jax.lax.stop_gradient(cell.logits + if_exposed)  # of exposure, given a zero
+    exposed = jnp.where(value == 0, jax.nn.sigmoid(log_odds), 1.0)
+    entropy = jnp.where(value == 0, softplus(log_odds) - exposed * log_odds, 0.0)
+    expected = exposed * (log_sigmoid(cell.logits) + if_exposed) + (1 - exposed) * log_sigmoid(-cell.logits)
+    numpyro.factor(name, expected + entropy)

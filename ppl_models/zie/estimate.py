@@ -1,0 +1,153 @@
+"""Hand an assembled model and its rows to the engines, and label what comes back."""
+
+import math
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl_inference import nuts
+from ppl_inference.methods import EM, MAP, NUTS, Minibatch
+from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
+from ppl_inference.runtime.executors import thread_safe
+from ppl_inference.runtime.shards import ONE_SHARD, Shards
+from ppl_inference.start import Start
+from ppl_inference.svi.loop import Problem, Scales
+from ppl_inference.svi.schedule import TrainingResult, train
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.limits import check_dense
+from ppl_models.core.priors import as_arguments, find_hyperparameters
+from ppl_models.data.interactions import outliers
+from ppl_models.zie.assembly import Assembly
+from ppl_models.zie.distribution import observe_expected, observe_marginal
+from ppl_models.zie.layouts.loader import DataLoader
+from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.parts.structures import FreeVectors
+from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites, vector_draws
+from ppl_models.zie.program import Program
+from ppl_models.zie.sites import Dims, hyperparameter_dims
+from ppl_models.zie.start import EarlierFit, cold_start, kept_scales, warm_start
+
+_MOST_NUTS_CELLS = 2_000_000
+_SCATTER = 0.1  # of NUTS's chains around the mode
+
+
+def optimise(
+    assembly: Assembly,
+    rows: Rows,
+    method: Minibatch,
+    seed: int,
+    earlier: EarlierFit | None,
+    checkpoint: Checkpoint,
+    shards: Shards = ONE_SHARD,
+) -> tuple[Estimate, TrainingResult]:
+    """Fit by MAP, EM or SVI."""
+    _report_outliers(rows)
+    dims = _all_dims(assembly)
+    program = replace(assembly.program, observe=observe_expected if isinstance(method, EM) else observe_marginal)
+    start = cold_start(assembly, seed)
+    kept: Scales = {}
+    if earlier is not None:
+        start = warm_start(start, earlier, assembly, dims, assembly.coords)
+        kept = kept_scales(earlier, assembly)
+
+    first_priors = as_arguments(assembly.priors.at(assembly.first_scales | kept))
+    loader = DataLoader(rows, program.zero_sampler, method, assembly.settings.zero_samples, seed, shards)
+    problem = Problem(
+        program,
+        priors=lambda scales: first_priors | as_arguments(assembly.priors.normals(scales)),
+        start=start,
+        batches=loader.training_batches(),
+        steps_per_pass=loader.steps_per_pass,
+        validate=partial(loader.validate, _compiled_log_likelihood(program)) if loader.n_held_out else None,
+        scales={name: scale for name, scale in assembly.first_scales.items() if name not in kept},
+        refit_batches=loader.all_batches() if loader.n_held_out and method.refit else None,
+        shards=shards,
+    )
+    result = train(problem, method, seed, checkpoint)
+    posterior = replace(result.posterior, point=result.posterior.point | program.empty_sites)
+    (vectors,) = vector_draws(assembly.parts.structure, Posterior(posterior.point))
+    return _estimate(assembly, posterior, dims, vectors), result._replace(scales=result.scales | kept)
+
+
+def sample(
+    assembly: Assembly, rows: Rows, method: NUTS, seed: int, earlier: EarlierFit | None, executor: Executor | None
+) -> tuple[Estimate, TrainingResult]:
+    """Fit by NUTS, from around a MAP fit. The history and the prior scales are that fit's."""
+    _check_nuts(assembly, rows, method)
+    mode, result = optimise(assembly, rows, MAP(progress=method.progress), seed, earlier, Checkpoint())
+    if result.stop_reason == INTERRUPTED:
+        raise KeyboardInterrupt
+
+    structure = assembly.parts.structure
+    program = replace(assembly.program, observe=observe_marginal)
+    density = partial(program, assembly.priors.at(result.scales), assembly.evaluator.whole_batch(rows))
+    rng = np.random.default_rng(seed)
+    starts = [_scattered(mode.posterior.point, rotating_sites(structure), rng) for _ in range(method.chains)]
+    posterior = nuts.sample(density, method, starts, seed, executor)
+    posterior = replace(posterior, point=posterior.point | program.empty_sites)
+
+    # A plain mean would blur vectors that have turned between the draws.
+    vectors, sites = jax.tree.map(lambda draws: draws.mean(axis=(0, 1)), aligned_draws(structure, posterior))
+    posterior = replace(posterior, point=posterior.point | sites)
+    reason = f"finished: {method.chains} chains of {method.draws:,} draws"
+    if divergences := posterior.stats["diverging"].sum():
+        reason += f", of which {divergences:,} diverged; raise `target_accept_prob`"
+    return _estimate(assembly, posterior, mode.dims, vectors), result._replace(stop_reason=reason)
+
+
+def _estimate(assembly: Assembly, posterior: Posterior, dims: Dims, vectors: Sites) -> Estimate:
+    own_vectors = None if isinstance(assembly.parts.structure, FreeVectors) else vectors
+    signatures = assembly.signatures(posterior.point)
+    return Estimate(assembly.schema, posterior, dims, assembly.coords, own_vectors, signatures)
+
+
+def _all_dims(assembly: Assembly) -> Dims:
+    """The axes of the declared sites, and of each hyperparameter that runs along its site's."""
+    dims = dict(assembly.dims)
+    for name, hyperparameter in find_hyperparameters(assembly.priors.at({}), assembly.shapes).items():
+        axes = hyperparameter_dims(hyperparameter.shape, assembly.dims[hyperparameter.site], assembly.coords)
+        if axes is not None:
+            dims[name] = axes
+    return dims
+
+
+@lru_cache(maxsize=8)
+def _compiled_log_likelihood(program: Program) -> Any:
+    return jax.jit(thread_safe(program.log_likelihood))
+
+
+def _check_nuts(assembly: Assembly, rows: Rows, method: NUTS) -> None:
+    if len(rows) * rows.n_items > _MOST_NUTS_CELLS:
+        raise DataError(
+            f"NUTS reads all {len(rows):,} x {rows.n_items:,} cells for each gradient, and is limited to "
+            f"{_MOST_NUTS_CELLS:,}. Use `SVI()`, or take fewer rows or items with `select`."
+        )
+    n_parameters = sum(math.prod(shape) for shape in assembly.shapes.values())
+    advice = "That is NUTS's draws by their parameters: lower `draws` or `dim`."
+    check_dense((method.chains * method.draws, n_parameters), advice)
+    hyperparameters = find_hyperparameters(assembly.priors.at({}), assembly.shapes)
+    if fixed := [name for name, hyperparameter in hyperparameters.items() if not hyperparameter.is_sampled]:
+        raise ValueError(f"NUTS cannot learn the `numpyro.param` {preview(fixed)}. Sample it from a prior instead.")
+
+
+def _scattered(mode: Sites, vector_sites: list[str], rng: np.random.Generator) -> Start:
+    """Near the mode. A factor keeps a positive site positive, and a shift moves a vector that has shrunk to 0."""
+    noise = {site: rng.normal(0, _SCATTER, value.shape).astype(np.float32) for site, value in mode.items()}
+    values = {site: value * np.exp(noise[site]) for site, value in mode.items()}
+    for site in vector_sites:
+        values[site] += noise[site]
+    return Start(values, noise)
+
+
+def _report_outliers(rows: Rows) -> None:
+    is_huge = outliers(rows.values)
+    if is_huge.any():
+        report(
+            f"The counts of {preview(rows.items[is_huge])} reach {rows.values.max():,.0f}, over 1,000 times those of "
+            "most items. They will dominate the fit: cap them, or use `NegativeBinomial()`."
+        )

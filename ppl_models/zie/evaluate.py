@@ -1,0 +1,155 @@
+"""Probabilities and scores for new rows, a few rows at a time, averaged over the posterior's draws."""
+
+import math
+from collections.abc import Callable, Hashable, Iterator
+from functools import lru_cache, partial
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pandas as pd
+from jax import Array
+
+from ppl_inference.methods import EM, MAP, NUTS, SVI
+from ppl_inference.posterior import Sites
+from ppl_inference.runtime.executors import thread_safe
+from ppl_models.core.limits import check_dense
+from ppl_models.core.scores import Score, summarise
+from ppl_models.zie.baseline import popularity
+from ppl_models.zie.distribution import ZeroInflated
+from ppl_models.zie.layouts.batches import Batch, Batcher, whole_batch
+from ppl_models.zie.layouts.cells import as_table
+from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.parts.contracts import Params
+from ppl_models.zie.program import Program
+from ppl_models.zie.schema import Schema
+from ppl_models.zie.support import check_values
+
+Quantity = Callable[[ZeroInflated, Any], Array]  # the log of something about a cell, from its distribution and value
+Chunks = Iterator[tuple[slice, list[np.ndarray]]]  # some of the rows, with an array of results for each quantity
+_CELLS_AT_ONCE = 2**20
+
+
+def log_observed(cell: ZeroInflated, value: Any) -> Array:
+    return cell.log_prob(value)
+
+
+def log_nonzero(cell: ZeroInflated, value: Any) -> Array:
+    return cell.log_prob_nonzero()
+
+
+def log_unexposed(cell: ZeroInflated, value: Any) -> Array:
+    return cell.log_prob_unexposed()
+
+
+def log_unexposed_and_observed(cell: ZeroInflated, value: Any) -> Array:
+    return jnp.where(value == 0, cell.log_prob_unexposed(), -jnp.inf)
+
+
+class Evaluator:
+    """Reads data for a program that predicts cell by cell, and evaluates it at given draws of the parameters."""
+
+    methods: ClassVar[tuple[type, ...]] = (MAP, EM, SVI, NUTS)  # those that can fit the program
+
+    def __init__(self, program: Program, schema: Schema) -> None:
+        self.program = program
+        self.schema = schema
+
+    @property
+    def zero_weight(self) -> float:
+        """That of a zero in the score."""
+        return 1.0 if self.schema.layout.zeros_are_data else self.program.zero_weight
+
+    @property
+    def scored_events(self) -> Hashable:
+        """Equal for fits whose scores can be compared."""
+        return "cells", frozenset(self.schema.items), self.schema.layout.zeros_are_data, self.zero_weight
+
+    def read(self, data: Any) -> Rows:
+        rows = self.schema.read(data)
+        check_values(self.program, rows)
+        return rows
+
+    def whole_batch(self, rows: Rows) -> Batch:
+        check_dense(rows.values.shape, "Take fewer rows with `select`.")
+        return whole_batch(rows, self.program.zero_sampler)
+
+    def tables(self, draws: list[Sites], rows: Rows, *quantities: Quantity) -> Chunks:
+        """For each quantity, the log of its mean over the draws, as (rows, items) tables."""
+        return average_over_draws(_compiled_tables(self.program, quantities), self.program, draws, rows)
+
+    def frame(
+        self, draws: list[Sites], rows: Rows, quantities: tuple[Quantity, ...], combine: Callable[..., np.ndarray]
+    ) -> pd.DataFrame:
+        """One whole labelled table, which `combine` makes from the `tables`."""
+        chunks = self.tables(draws, rows, *quantities)
+        check_dense(rows.values.shape, "`score` and `recommend` work at any size; or pass fewer rows at a time.")
+        table = np.empty(rows.values.shape)
+        for part, results in chunks:
+            table[part] = combine(*results)
+        return pd.DataFrame(table, rows.index(), rows.items)
+
+    def score(self, draws: list[Sites], rows: Rows) -> Score:
+        # In a matrix, `Score.nonzero` is given that the cell is non-zero.
+        quantities = (log_observed, log_nonzero) if self.schema.layout.zeros_are_data else (log_observed,)
+        total, nonzero = np.zeros((2, len(rows)))
+        for part, (observed, *given) in self.tables(draws, rows, *quantities):
+            observed[rows.mask[part].nonzero()] = 0
+            i, j = rows.values[part].nonzero()
+            of_nonzeros = np.bincount(i, observed[i, j], len(observed))
+            observed[i, j] = 0
+            total[part] = of_nonzeros + self.zero_weight * observed.sum(axis=1, dtype=float)
+            nonzero[part] = of_nonzeros - sum(np.bincount(i, table[i, j], len(table)) for table in given)
+        return score_from_sums(rows, total, nonzero)
+
+    def baselines(self, data: Any) -> dict[str, pd.DataFrame]:
+        """`Score.by_row` for predicting from training frequencies alone, under that baseline's name."""
+        rows = self.read(data)
+        return {"popularity": rows.tabulate(*popularity(self.schema, rows, self.zero_weight))}
+
+
+def score_from_sums(rows: Rows, total: np.ndarray, nonzero: np.ndarray, bound_holds: float | None = None) -> Score:
+    by_row = rows.tabulate(total, nonzero)
+    counts = {"n_scored": rows.values.nnz, "n_unknown": rows.n_unknown}
+    return Score(**summarise(by_row), **counts, bound_holds=bound_holds, by_row=by_row)
+
+
+def average_over_draws(
+    function: Callable[[Params, Batch], list[Array]], program: Program, draws: list[Sites], rows: Rows
+) -> Chunks:
+    """`function` gives logs for a batch's rows. Yields the log of the mean of their exponentials."""
+    height = min(_power_of_two(len(rows)), _power_of_two(_CELLS_AT_ONCE // rows.n_items))
+    starts = list(range(0, len(rows), height))
+    most_nonzeros = np.diff(rows.values.indptr[[*starts, len(rows)]]).max(initial=1)
+    batcher = Batcher.exact(rows, program.zero_sampler, height, _power_of_two(most_nonzeros))
+    rng = np.random.default_rng(0)
+    draws = jax.device_put(draws)
+    for start in starts:
+        chosen = np.arange(start, min(start + height, len(rows)))
+        batch = jax.device_put(batcher.build(chosen, rng))
+        log_sums = function(draws[0], batch)
+        for draw in draws[1:]:
+            log_sums = list(map(jnp.logaddexp, log_sums, function(draw, batch)))
+        log_means = [np.asarray(log_sum)[: len(chosen)] - math.log(len(draws)) for log_sum in log_sums]
+        yield slice(start, start + len(chosen)), log_means
+
+
+def _tables(program: Program, quantities: tuple[Quantity, ...], p: Params, batch: Batch) -> list[Array]:
+    conditionals = list(program.conditionals(p, batch))
+    return [
+        as_table(batch, *(quantity(distribution, cells.value) for cells, distribution in conditionals))
+        for quantity in quantities
+    ]
+
+
+@lru_cache(maxsize=16)
+def _compiled_tables(program: Program, quantities: tuple[Quantity, ...]) -> Any:
+    unvalidated = numpyro.validation_enabled(False)(partial(_tables, program, quantities))  # `read` has checked
+    return jax.jit(thread_safe(unvalidated))
+
+
+def _power_of_two(n: int) -> int:
+    """Round up, so that data of many sizes shares a few compilations."""
+    return 1 << max(int(n) - 1, 0).bit_length()

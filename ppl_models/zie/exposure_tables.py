@@ -1,0 +1,61 @@
+"""What a fit says about exposure: of each cell, of each item, and by covariate."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.arguments import check_probability
+from ppl_inference.posterior import Sites
+from ppl_models.core.scores import central_interval
+from ppl_models.zie.evaluate import Evaluator, log_nonzero, log_observed, log_unexposed, log_unexposed_and_observed
+from ppl_models.zie.posterior import Estimate
+
+
+def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame:
+    rows = evaluator.read(data)
+    unexposed = evaluator.frame(draws, rows, (log_unexposed_and_observed, log_observed), _conditional)
+    return (1 - unexposed).mask(rows.mask.toarray() != 0)
+
+
+def why_zero(evaluator: Evaluator, draws: list[Sites], one_row: Any) -> pd.DataFrame:
+    evaluator.schema.require_matrix("`why_zero`")
+    rows = evaluator.read(one_row)
+    ((_, tables),) = evaluator.tables(draws, rows, log_unexposed, log_observed, log_nonzero)
+    unexposed, observed, nonzero = (table[0] for table in tables)
+    exposed = np.maximum(-np.expm1(unexposed), 1e-37)
+    columns = {
+        "never_exposed": _conditional(unexposed, observed),
+        "nonzero_if_exposed": (np.exp(nonzero) / exposed).clip(0, 1),
+    }
+    is_zero = (rows.values + rows.mask).toarray()[0] == 0
+    table = pd.DataFrame(columns, rows.items)[is_zero]
+    return table.sort_values("nonzero_if_exposed", ascending=False, kind="stable")
+
+
+def by_item(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame:
+    rows = evaluator.read(data)
+    exposed = np.zeros(rows.n_items)
+    for _, (unexposed,) in evaluator.tables(draws, rows, log_unexposed):
+        exposed += -np.expm1(unexposed).sum(axis=0, dtype=float)
+    recorded = len(rows) - np.bincount(rows.mask.indices, minlength=rows.n_items)
+    frequency = np.bincount(rows.values.indices, minlength=rows.n_items) / np.maximum(recorded, 1)
+    return pd.DataFrame({"frequency": frequency, "exposure": exposed / len(rows)}, rows.items)
+
+
+def effects(estimate: Estimate, prob: float) -> pd.DataFrame:
+    check_probability("prob", prob)
+    if estimate.dims.get("exposure_weights") != ("item", "covariate"):
+        raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
+    posterior = estimate.posterior
+    axes = [estimate.coords["item"], estimate.coords["covariate"]]
+    index = pd.MultiIndex.from_product(axes, names=["item", "covariate"])
+    table = pd.DataFrame({"effect": posterior.point["exposure_weights"].ravel()}, index)
+    if posterior.n_draws > 1 and len(table):
+        draws = posterior.stack("exposure_weights").reshape(-1, len(table))
+        table["lower"], table["upper"] = central_interval(draws, prob)
+    return table
+
+
+def _conditional(log_joint: np.ndarray, log_given: np.ndarray) -> np.ndarray:
+    return np.exp(np.minimum(log_joint - log_given, 0))

@@ -1,0 +1,82 @@
+"""The batches of one run: this host's rows cut into shards, and each shard into training and validation rows."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from ppl_inference.methods import Minibatch
+from ppl_inference.posterior import Sites
+from ppl_inference.runtime.shards import Shards
+from ppl_models.core.errors import DataError
+from ppl_models.zie.layouts.batches import Batch, Batcher, MakeZeroSampler
+from ppl_models.zie.layouts.rows import Rows
+
+_FEWEST_VALIDATION_ROWS = 10  # a score on fewer would mean nothing
+
+
+class DataLoader:
+    """A shard's batches depend only on its rows and its number, and not on which host has it."""
+
+    def __init__(
+        self,
+        rows: Rows,
+        make_sampler: MakeZeroSampler,
+        method: Minibatch,
+        zero_samples: int | None,
+        seed: int,
+        shards: Shards,
+    ) -> None:
+        if shards.gather(len(rows) < len(shards.own)).any():
+            raise DataError("Each device needs at least one row. Pass fewer `devices`.")
+        self._shards = shards
+        self._rngs = [np.random.default_rng([seed, 1 + number]) for number in shards.own]
+        self._all_rows = np.array_split(np.arange(len(rows)), len(shards.own))  # for each shard
+
+        n_rows = int(shards.gather(len(rows)).sum())
+        n_validation, run_length = rows.validation_plan(round(n_rows * method.validation))
+        share = n_validation / n_rows if n_validation >= _FEWEST_VALIDATION_ROWS else 0
+        splits = [_hold_out(part, share, run_length, rng) for part, rng in zip(self._all_rows, self._rngs, strict=True)]
+        self._training_rows = [training for training, _ in splits]
+        self.n_held_out = int(shards.gather(sum(len(held_out) for _, held_out in splits)).sum())
+
+        parts = list(zip(self._all_rows, map(len, self._training_rows), strict=True))
+        self._batcher = Batcher.for_training(rows, make_sampler, parts, method.batch_size, zero_samples, shards)
+        self.steps_per_pass = math.ceil(shards.gather(len(self._all_rows[0])).max() / self._batcher.height)
+        self._validation_batches = [
+            jax.device_put(self._batcher.build(batch_rows, rng, weight=1))
+            for (_, held_out), rng in zip(splits, self._rngs, strict=True)
+            for batch_rows in self._batcher.split(held_out, rng)
+        ]
+
+    def training_batches(self) -> Iterator[Any]:
+        return self._batches(self._training_rows)
+
+    def all_batches(self) -> Iterator[Any]:
+        """With the validation rows too."""
+        return self._batches(self._all_rows)
+
+    def validate(self, log_likelihood: Callable[[Sites, Batch], Any], point: Sites) -> float:
+        """The mean over the validation rows of all hosts."""
+        by_batch = jax.device_get([log_likelihood(point, batch) for batch in self._validation_batches])
+        by_host = self._shards.gather(np.sum(by_batch, dtype=float))
+        return float(by_host.sum()) / self.n_held_out
+
+    def _batches(self, parts: list[np.ndarray]) -> Iterator[Any]:
+        streams = [
+            self._batcher.passes(part, rng, copies=len(self._shards))
+            for part, rng in zip(parts, self._rngs, strict=True)
+        ]
+        return map(self._shards.join, zip(*streams, strict=True))
+
+
+def _hold_out(
+    rows: np.ndarray, share: float, run_length: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The training rows and the validation rows, which are taken in runs of consecutive ones."""
+    n_validation = min(round(share * len(rows)), len(rows) - 1)
+    run_of_row = np.arange(len(rows)) // run_length
+    shuffled = rows[np.argsort(rng.random(len(rows))[run_of_row], kind="stable")]
+    return np.sort(shuffled[n_validation:]), np.sort(shuffled[:n_validation])

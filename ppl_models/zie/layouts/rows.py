@@ -1,0 +1,159 @@
+"""What the matrix layout and the text layout both provide. The code that uses them never asks which it has."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_models.data.covariates import Gather
+from ppl_models.storage.records import saved_as
+
+
+class Entries(NamedTuple):
+    """Cells of a batch. The padding has value 0."""
+
+    row: Any
+    item: Any
+    value: Any
+
+
+@saved_as("item counts")
+@dataclass(frozen=True, eq=False)
+class ItemCounts:
+    """The items of the training data, over all hosts."""
+
+    items: pd.Index
+    frequency: np.ndarray  # the share of rows in which each item is non-zero
+    value_counts: dict[float, int]  # how often each non-zero value occurs
+    mean_size: float  # items in a context, on average
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rows(ABC):
+    """What is to be predicted, with its items numbered as the fit's are.
+
+    Attributes:
+        labels: those of the units that the user knows: rows of a matrix, or documents.
+        n_unknown: non-zero cells that were left out, as the fit has no item for them.
+        covariates: (rows, covariates), by the role of the part that takes them.
+        groups: each row's group, where the vectors differ by group.
+    """
+
+    values: sparse.csr_array
+    mask: sparse.csr_array
+    items: pd.Index
+    labels: pd.Index
+    n_unknown: int
+    covariates: dict[str, np.ndarray] = field(default_factory=dict)
+    groups: np.ndarray | None = None
+
+    def __len__(self) -> int:
+        return self.values.shape[0]
+
+    @property
+    def n_items(self) -> int:
+        return len(self.items)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each row's number of non-zeros."""
+        return np.diff(self.values.indptr)
+
+    def nonzero(self, chosen: np.ndarray) -> Entries:
+        return _entries(self.values, chosen)
+
+    def masked(self, chosen: np.ndarray) -> Entries:
+        return _entries(self.mask, chosen)
+
+    @property
+    @abstractmethod
+    def largest_batch(self) -> int:
+        """The most rows in a batch, by default."""
+
+    @property
+    @abstractmethod
+    def default_zero_samples(self) -> int:
+        """How many items' zeros a row uses in training."""
+
+    @abstractmethod
+    def validation_plan(self, wanted: int) -> tuple[int, int]:
+        """How many rows to hold out, and how many consecutive ones at a time."""
+
+    @abstractmethod
+    def capacity(self, height: int, most_nonzeros: int) -> int:
+        """The length of a batch's list of non-zero cells."""
+
+    @abstractmethod
+    def dealing_order(self, chosen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The order in which rows are dealt out to batches."""
+
+    @abstractmethod
+    def context(self, chosen: np.ndarray, nonzero: Entries, height: int, is_dense: bool) -> Any:
+        """The `cells.Context` of a batch of these rows, which have these non-zero cells."""
+
+    @abstractmethod
+    def index(self) -> pd.Index:
+        """A label for each row."""
+
+    @abstractmethod
+    def tabulate(self, total: np.ndarray, nonzero: np.ndarray) -> pd.DataFrame:
+        """`Score.by_row`, from each row's sums for `Score.all` and `Score.nonzero`."""
+
+
+class Layout(ABC):
+    """How one kind of data is read, and what a score on it means.
+
+    Attributes:
+        default_likelihood: its class.
+        zeros_are_data: true of a matrix. Text's zeros are only a contrast to its words. They are down-weighted in
+            the score too, and `Score.nonzero` is a word's whole log-probability, not that given a non-zero.
+    """
+
+    default_likelihood: ClassVar[type]
+    zeros_are_data: ClassVar[bool]
+
+    @abstractmethod
+    def count_items(self, data: Any, gather: Gather) -> ItemCounts: ...
+
+    @abstractmethod
+    def default_zero_weight(self, n_items: int) -> float: ...
+
+    @abstractmethod
+    def size_centre(self, counts: ItemCounts) -> float | None:
+        """A typical log(1 + row size), or None where rows have no size to speak of."""
+
+    @abstractmethod
+    def covariate_table(self, data: Any, named: Iterable[Hashable]) -> pd.DataFrame:
+        """A line for each row, with the default covariates and any of the `named` ones that the data has."""
+
+    @abstractmethod
+    def read(self, data: Any, items: pd.Index, named: Iterable[Hashable]) -> tuple[Rows, pd.DataFrame]:
+        """The rows, still without covariates, and their `covariate_table`. Unknown items are reported."""
+
+    @abstractmethod
+    def keep_columns(self, data: Any, columns: Iterable[Hashable]) -> Any:
+        """A copy of the data with no other covariates or metadata."""
+
+
+def pad(values: np.ndarray, length: int, fill: int = 0) -> np.ndarray:
+    """Lengthen the first axis."""
+    padded = np.full((length, *values.shape[1:]), fill, values.dtype)
+    padded[: len(values)] = values
+    return padded
+
+
+def _entries(matrix: sparse.csr_array, chosen: np.ndarray) -> Entries:
+    """The stored cells of the chosen rows. It is `matrix[chosen].tocoo()`, several times as fast."""
+    if not matrix.nnz:
+        chosen = chosen[:0]
+    starts = matrix.indptr[chosen]
+    sizes = matrix.indptr[chosen + 1] - starts
+    row = np.repeat(np.arange(len(chosen), dtype=np.int32), sizes)
+    new_starts = np.cumsum(sizes) - sizes
+    positions = np.arange(len(row)) + (starts - new_starts)[row]
+    return Entries(row, matrix.indices[positions].astype(np.int32), matrix.data[positions].astype(np.float32))

@@ -1,0 +1,1 @@
+"""The parts of a zero-inflated embedding, each of which a user can replace."""

@@ -1,0 +1,54 @@
+"""The items that a basket lacks and is likeliest to hold."""
+
+from collections.abc import Iterable, Mapping, Set
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.posterior import Sites
+from ppl_models.core.labels import largest, locate
+from ppl_models.data.interactions import Interactions
+from ppl_models.data.tables import require_columns
+from ppl_models.zie.evaluate import Evaluator, log_nonzero
+from ppl_models.zie.schema import Schema
+
+
+def recommend(evaluator: Evaluator, draws: list[Sites], basket: Any, n: int, covariates: Any) -> pd.Series:
+    """See `ZIEFit.recommend`."""
+    baskets, are_many = _as_rows(evaluator.schema, basket, covariates)
+    rows = evaluator.schema.read_baskets(baskets)
+    positions, probabilities = [np.empty(0, int)], [np.empty(0)]
+    for part, (log_probabilities,) in evaluator.tables(draws, rows, log_nonzero):
+        log_probabilities[rows.values[part].nonzero()] = -np.inf
+        for scores in log_probabilities:
+            best = largest(scores, n)
+            positions.append(best)
+            probabilities.append(np.exp(scores[best]))
+
+    index = rows.items[np.concatenate(positions)]
+    if are_many:
+        owners = baskets.rows.repeat([len(best) for best in positions[1:]])
+        index = pd.MultiIndex.from_arrays([owners, index], names=[owners.name or "row", index.name or "item"])
+    return pd.Series(np.concatenate(probabilities), index, name="probability")
+
+
+def _as_rows(schema: Schema, basket: Any, covariates: Any) -> tuple[Interactions, bool]:
+    """The baskets as rows, and whether they were given as many."""
+    if isinstance(basket, Interactions):
+        if covariates is not None:
+            basket = Interactions(basket.matrix, basket.rows, basket.items, covariates, mask=basket.mask)
+        return basket, True
+    if isinstance(basket, str | pd.DataFrame) or not isinstance(basket, Iterable):
+        raise TypeError(f"`basket` must be a list of labels, a list of such lists or Interactions: {basket!r:.40}.")
+    if not isinstance(basket, Mapping | Set):
+        basket = list(basket)
+    members = basket.values() if isinstance(basket, Mapping) else basket
+    are_many = any(isinstance(member, list | Set | Mapping | np.ndarray) for member in members)
+    if not are_many and covariates is not None:
+        is_table = isinstance(covariates, pd.DataFrame)
+        covariates = covariates.reset_index(drop=True) if is_table else pd.DataFrame([dict(covariates)])
+        require_columns(pd.DataFrame(columns=schema.columns), covariates, "the fit's covariates")
+    baskets = Interactions.from_baskets(basket if are_many else [basket], covariates)
+    locate(schema.items, baskets.items, "item")  # an unknown item is an error here, as it is likely a slip
+    return baskets, are_many
