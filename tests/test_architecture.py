@@ -68,7 +68,7 @@ def public_calls():
     for module in (ppl, ppl.plots, ppl.datasets):
         yield from ((name, getattr(module, name)) for name in module.__all__ if callable(getattr(module, name)))
     for cls in [*RESULTS, *filter(inspect.isclass, (getattr(ppl, name) for name in ppl.__all__))]:
-        for name, member in inspect.getmembers(cls, inspect.isroutine):
+        for name, member in inspect.getmembers(cls, callable):
             if not name.startswith("_") and (getattr(member, "__module__", None) or "").startswith("ppl_"):
                 yield f"{cls.__name__}.{name}", member
 

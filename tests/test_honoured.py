@@ -12,6 +12,7 @@ import numpyro.distributions as dist
 import optax
 import pytest
 from numpyro import handlers
+from numpyro.distributions.transforms import AffineTransform
 from numpyro.infer import MCMC, autoguide
 
 import ppl_models as ppl
@@ -39,12 +40,12 @@ def firm_hierarchy():
     [
         (lambda: dist.Normal(3, 0.01), ppl.MAP()),
         (firm_hierarchy, ppl.SVI()),
-        pytest.param(dist.Cauchy(3, 0.001), ppl.MAP(), marks=pytest.mark.slow),
+        pytest.param(dist.TransformedDistribution(dist.Normal(), AffineTransform(3, 0.01)), ppl.MAP(), marks=pytest.mark.slow),
         pytest.param(dist.MultivariateNormal(np.full(8, 3.0), 1e-4 * np.eye(8)), ppl.EM(), marks=pytest.mark.slow),
         pytest.param(dist.TruncatedNormal(3, 0.01, low=0), ppl.MAP(), marks=pytest.mark.slow),
         pytest.param(dist.LogNormal(np.log(3), 0.003), ppl.MAP(), marks=pytest.mark.slow),
     ],
-    ids=["function", "hierarchy", "no variance", "multivariate", "truncated", "positive"],
+    ids=["function", "hierarchy", "no moments", "multivariate", "truncated", "positive"],
 )
 def test_a_firm_prior_has_its_say(data, prior, method):
     fit = ppl.ZIE(2, exposure=ppl.PerItem(), priors={"intercept": prior}).fit(data, method)

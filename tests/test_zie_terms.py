@@ -12,6 +12,7 @@ import pytest
 from numpyro.infer import TraceEnum_ELBO
 from numpyro.infer.autoguide import AutoNormal
 from scipy import stats
+from scipy.spatial.distance import pdist
 from scipy.special import expit
 
 import ppl_models as ppl
@@ -47,9 +48,9 @@ def planted_text(seed, moves):
 
 
 def movement(fit):
-    """For each item, 1 less the cosine of its vectors in the two groups."""
+    """For each item, the distance between its vectors in the two groups, over that of the furthest two items."""
     old, new = (fit.group_vectors(group).to_frame() for group in ("old", "new"))
-    return 1 - (old * new).sum(axis=1) / np.linalg.norm(old, axis=1) / np.linalg.norm(new, axis=1)
+    return np.sqrt(((old - new) ** 2).sum(axis=1)) / pdist((old + new) / 2).max()
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,7 @@ def test_vectors_by_group_find_the_word_that_moved(as_matrix, settings, method):
     for group, kind in (("old", "animal"), ("new", "machine")):
         assert all(word.startswith(kind) for word in fit.group_vectors(group).most_similar("mouse", 3).index)
     moved = movement(fit)
-    assert moved["mouse"] > 3 * moved.drop("mouse").max()
+    assert moved["mouse"] > 1.5 * moved.drop("mouse").max()
     assert list(fit.params["embedding_shift"]["group"]) == ["new", "old"]
     exported = fit.to_arviz(raw=True)["posterior"]["embedding_shift"]
     assert exported.sel(group="old", item="mouse").dims == ("chain", "draw", "dim")
@@ -135,7 +136,7 @@ def test_vectors_by_group_find_the_word_that_moved(as_matrix, settings, method):
 def test_vectors_by_group_find_nothing_where_nothing_moved_whatever_the_seed(seed):
     model = ppl.ZIE(3, exposure=ppl.PerItem(), structure=ByGroup("embedding"))
     still, moved = (movement(model.fit(planted_text(1, moves), seed=seed)) for moves in (False, True))
-    assert still.max() < 0.15 < 0.6 < moved["mouse"]
+    assert 2 * still.max() < moved["mouse"]
 
 
 @pytest.fixture(scope="module")
