@@ -16,14 +16,14 @@ from numpyro.distributions.transforms import AffineTransform
 from numpyro.infer import MCMC, autoguide
 
 import ppl_models as ppl
-from own_parts import Geometric
+from own_parts import Geometric, Trend
 
 BRIEF = {"max_steps": 20, "validation": 0}
 
 
 @pytest.fixture(scope="module")
 def data():
-    return ppl.simulate_interactions(400, 8, groups=2, covariates=1).data
+    return ppl.simulate_interactions(400, 8, groups=2).data
 
 
 @pytest.fixture(scope="module")
@@ -40,7 +40,9 @@ def firm_hierarchy():
     [
         (lambda: dist.Normal(3, 0.01), ppl.MAP()),
         (firm_hierarchy, ppl.SVI()),
-        pytest.param(dist.TransformedDistribution(dist.Normal(), AffineTransform(3, 0.01)), ppl.MAP(), marks=pytest.mark.slow),
+        pytest.param(
+            dist.TransformedDistribution(dist.Normal(), AffineTransform(3, 0.01)), ppl.MAP(), marks=pytest.mark.slow
+        ),
         pytest.param(dist.MultivariateNormal(np.full(8, 3.0), 1e-4 * np.eye(8)), ppl.EM(), marks=pytest.mark.slow),
         pytest.param(dist.TruncatedNormal(3, 0.01, low=0), ppl.MAP(), marks=pytest.mark.slow),
         pytest.param(dist.LogNormal(np.log(3), 0.003), ppl.MAP(), marks=pytest.mark.slow),
@@ -70,6 +72,11 @@ class Scaled(Geometric):
         return super().distribution(self.factor * eta, item, p)
 
 
+def trend(scale=1.0, column="x0"):
+    params = {"trend": ppl.Param(dist.Normal(0, scale), dims=("item",))}
+    return type("Trend", (Trend,), {"params": params, "columns": [column]})()
+
+
 def prior_around(centre):
     return lambda: dist.Normal(np.full(8, centre), 1)
 
@@ -79,6 +86,10 @@ def prior_around(centre):
     [
         lambda x: (ppl.ZIE(1, exposure=ppl.Always(), priors={"intercept": prior_around(x)}), ppl.MAP(**BRIEF)),
         lambda x: (ppl.ZIE(1, exposure=ppl.Always()), ppl.MAP(optimizer=optax.adam(0.01 * x), **BRIEF)),
+        lambda x: (ppl.ZIE(1, terms=[trend(scale=x)]), ppl.MAP(**BRIEF)),
+        pytest.param(
+            lambda x: (ppl.ZIE(1, terms=[trend(column=f"x{x - 1:.0f}")]), ppl.MAP(**BRIEF)), marks=pytest.mark.slow
+        ),
         pytest.param(lambda x: (ppl.ZIE(1, Scaled(x), ppl.Always()), ppl.MAP(**BRIEF)), marks=pytest.mark.slow),
         pytest.param(
             lambda x: (ppl.ZIE(1), ppl.MAP(optimizer=optax.inject_hyperparams(optax.adam)(0.01 * x), **BRIEF)),
@@ -89,7 +100,7 @@ def prior_around(centre):
             marks=pytest.mark.slow,
         ),
     ],
-    ids=["prior", "optimiser", "part", "optimiser's state", "guide"],
+    ids=["prior", "optimiser", "part's prior", "part's columns", "part", "optimiser's state", "guide"],
 )
 def test_a_checkpoint_notices_a_change_inside_the_users_code(data, tmp_path, call):
     def fit(setting):
@@ -124,8 +135,10 @@ def test_a_checkpoint_of_the_users_code_is_taken_up_by_another_process(tmp_path)
     ids=["MultiSteps", "lbfgs"],
 )
 def test_optimisers_with_other_conventions_reach_the_same_fit(data, plain, optimizer):
-    fit = plain.model.fit(data, ppl.MAP(optimizer=optimizer, batch_size=400))
-    assert fit.score(data).all == pytest.approx(plain.score(data).all, abs=0.01)
+    """Each runs for a fixed number of steps, on all the rows."""
+    method = partial(ppl.MAP, batch_size=400, validation=0, max_steps=1000, patience=99)
+    ours, adams = (plain.model.fit(data, method(optimizer=x)).score(data).all for x in (optimizer, None))
+    assert ours == pytest.approx(adams, abs=0.01)
 
 
 def test_an_optimiser_with_a_random_key_resumes(data, tmp_path):
@@ -134,12 +147,17 @@ def test_an_optimiser_with_a_random_key_resumes(data, tmp_path):
     np.testing.assert_array_equal(first.vectors.values, second.vectors.values)
 
 
+def without_intercept(program, init_loc_fn):
+    return autoguide.AutoNormal(handlers.block(handlers.seed(program, 0), hide=["intercept"]), init_loc_fn=init_loc_fn)
+
+
 @pytest.mark.parametrize(
     ("method", "message"),
     [
         (lambda: ppl.MAP(optimizer=optax.lookahead(optax.adam(0.1), 5, 0.5)), "Pass its inner optimiser"),
         (lambda: ppl.MAP(optimizer=optax.contrib.sam(optax.sgd(0.1), optax.sgd(0.1), opaque_mode=True)), "a step"),
         (lambda: ppl.MAP(optimizer=numpyro.optim.Adam(0.1)), "made by optax"),
+        (lambda: ppl.SVI(guide=without_intercept), "leaves out the sites"),
         (lambda: ppl.SVI(guide=autoguide.AutoLaplaceApproximation), "its spread would be the prior's"),
         (lambda: ppl.SVI(guide=partial(autoguide.AutoDAIS, K=2)), "its spread would be the prior's"),
     ],

@@ -1,9 +1,11 @@
 import dataclasses
 import datetime
+import enum
 import json
 import pickle
 import warnings
 import zipfile
+from collections import Counter
 from pathlib import Path
 from typing import ClassVar
 
@@ -194,6 +196,29 @@ def test_terms_and_structures_are_handed_back():
     for parts in ({"terms": []}, {"terms": [other_column]}, {"structure": ByGroup("embedding")}):
         with pytest.raises(ValueError, match="Pass"):
             ppl.load(path, **parts)
+
+
+def test_a_part_is_told_apart_within_the_range_of_its_covariates(tmp_path):
+    class Step(Trend):
+        standardize = False
+
+        def __init__(self, year):
+            self.year = year
+
+        def eta(self, item, covariates, p):
+            return p["trend"][item] * (covariates[..., 0] > self.year)
+
+    data = ppl.Interactions(np.ones((100, 2)), covariates={"year": np.arange(1900, 2000)})
+    ppl.ZIE(1, exposure=ppl.Always(), terms=[Step(1950)]).fit(data, ppl.MAP(max_steps=20)).save(tmp_path / "fit.npz")
+    assert ppl.load(tmp_path / "fit.npz", terms=[Step(1950)]).score(data).all < 0
+    with pytest.raises(ValueError, match="gives other values"):
+        ppl.load(tmp_path / "fit.npz", terms=[Step(1951)])
+
+
+def test_subclasses_of_plain_types_come_back_as_those(tmp_path):
+    values = [enum.StrEnum("Side", "left").left, enum.IntEnum("Rank", "first").first, Counter("aa")]
+    again = round_trip(pd.DataFrame({"x": values}), tmp_path)["x"].tolist()
+    assert (again, list(map(type, again))) == (["left", 1, {"a": 2}], [str, int, dict])
 
 
 def test_format_1_knows_a_part_by_its_name():

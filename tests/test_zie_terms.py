@@ -13,7 +13,7 @@ from numpyro.infer import TraceEnum_ELBO
 from numpyro.infer.autoguide import AutoNormal
 from scipy import stats
 from scipy.spatial.distance import pdist
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 import ppl_models as ppl
 from own_parts import ByGroup, Trend, horseshoe
@@ -201,7 +201,7 @@ class OutOfTrials:
     standardize = False
 
     def distribution(self, eta, item, p, covariates):
-        return dist.Binomial(covariates[..., 0], logits=eta)
+        return dist.Binomial(covariates[..., 0].astype(int), logits=eta)
 
 
 def test_a_likelihood_can_ask_for_covariates():
@@ -211,6 +211,7 @@ def test_a_likelihood_can_ask_for_covariates():
     model = ppl.ZIE(1, OutOfTrials(), ppl.Always(), dict.fromkeys(TIGHT, dist.Normal(0, 0.01)))
     fit = model.fit(ppl.Interactions(counts, covariates={"trials": trials}), ppl.MAP(validation=0))
     np.testing.assert_allclose(expit(fit.params["intercept"]), [0.2, 0.7], atol=0.03)
+    assert fit.diagnose(restarts=0).findings["likelihood"].ok
     with pytest.raises(ppl.DataError, match=r"holds 5: OutOfTrials takes whole numbers up to 4\."):
         fit.score(ppl.Interactions([[5, 0], [5, 0]], covariates={"trials": [9, 4]}))
 
@@ -245,6 +246,40 @@ def test_hyperparameters_along_one_axis_are_labelled_and_params_are_kept(trendin
         fit.model.fit(trending, ppl.NUTS())
 
 
+def test_a_likelihood_may_index_by_the_value():
+    class Levels:
+        axes: ClassVar = {"level": [0, 1, 2]}
+        params: ClassVar = {"log_share": ppl.Param(dist.Normal(0, 2), dims=("level",))}
+
+        def distribution(self, eta, item, p):
+            return dist.Categorical(logits=p["log_share"] + 0 * eta[..., None])
+
+    data = ppl.Interactions(np.random.default_rng(0).choice(3, (500, 4), p=[0.2, 0.3, 0.5]))
+    fit = ppl.ZIE(1, Levels(), ppl.Always()).fit(data, ppl.MAP(validation=0))
+    np.testing.assert_allclose(softmax(fit.params["log_share"]), [0.2, 0.3, 0.5], atol=0.04)
+    np.testing.assert_allclose(fit.predict(data), 0.8, atol=0.04)
+
+
+def test_a_warm_start_keeps_a_priors_param_and_sites_may_share_a_deterministic(trending):
+    def prior():
+        return dist.Normal(numpyro.deterministic("twice", 2 * numpyro.param("half", 0.0)), 0.1)
+
+    model = ppl.ZIE(1, ppl.Bernoulli(), ppl.PerItem(), dict.fromkeys(["intercept", "exposure_intercept"], prior))
+    first = model.fit(trending, BRIEF)
+    again = model.fit(trending, ppl.MAP(max_steps=1, learning_rate=1e-6), init=first)
+    assert again.params["half"] == pytest.approx(first.params["half"], abs=1e-4)
+    assert first.params["half"] > 0.05
+
+
+@pytest.mark.slow
+def test_sites_that_the_vectors_would_not_turn_with_are_not_rotated(trending):
+    positive = part(ByGroup, by=None, __init__=lambda s: None, vectors=lambda s, p: (jnp.exp(p["log"]),) * 2)
+    positive.params = {"log": ppl.Param(dist.Normal(-2, 1), dims=("item", "dim"))}
+    fit = ppl.ZIE(2, ppl.Bernoulli(), ppl.Always(), structure=positive).fit(trending, ppl.NUTS(20, 10, 1))
+    exported = fit.to_arviz(raw=True)["posterior"]["log"]
+    np.testing.assert_array_equal(exported, fit.estimate.posterior.draws["log"])
+
+
 def part(base, **attributes):
     return type("Own", (base,), attributes)()
 
@@ -266,6 +301,10 @@ def part(base, **attributes):
         ({"terms": [part(Trend, eta=lambda s, item, x, p: x[..., 0] - x.mean())]}, "cell by cell"),
         ({"terms": [part(Trend, eta=lambda s, item, x, p: x[..., None])]}, "gave the shape"),
         ({"terms": [part(Trend, eta=lambda s, item, x, p: numpyro.param("w", 1.0))]}, "site 'w' inside its method"),
+        ({"terms": [part(Trend, eta=lambda s, item, x, p: np.arange(6)[item])]}, "jnp.asarray"),
+        ({"exposure": part(ppl.Covariates, logits=lambda s, item, x, p: x[..., 0] - x.mean())}, "cell by cell"),
+        ({"likelihood": part(ppl.Poisson, distribution=lambda s, e, i, p: dist.Poisson(e - e.min()))}, "cell by cell"),
+        ({"priors": dict.fromkeys(["intercept", "exposure_weights"], horseshoe)}, "shares 'overall', 'local'"),
         ({"likelihood": part(ppl.Poisson, columns=["year"])}, "Add `covariates`"),
         ({"structure": Trend()}, "`vectors` method"),
         ({"structure": ByGroup()}, "No column 'group'"),

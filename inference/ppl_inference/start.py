@@ -33,3 +33,8 @@ def init_to_start(site: dict[str, Any] | None = None, *, start: Start) -> Any:
         return from_noise
     is_allowed = jnp.all(support(start.values[name]))
     return jnp.where(is_allowed, start.values[name], from_noise)
+
+
+def param_from_start(site: dict[str, Any], start: Start) -> Any:
+    """For `handlers.substitute`: the start of a `numpyro.param`, which no initialisation strategy reaches."""
+    return start.values.get(site["name"]) if site["type"] == "param" else None

@@ -114,12 +114,19 @@ def sample_sites(priors: Mapping[str, Prior], shapes: Shapes) -> dict[str, jax.A
             values[site] = jnp.zeros(shape)
             continue
         not_again = handlers.block(hide=list(hyperparameters))
-        reuse = handlers.substitute(data=dict(hyperparameters))
+        reuse = handlers.substitute(substitute_fn=_sampled_before(dict(hyperparameters)))
         with not_again, reuse, handlers.trace() as trace, _DeclareIndependent():
             prior = _distribution(priors[site], site, shape)
-        hyperparameters |= {name: entry["value"] for name, entry in trace.items() if entry["type"] == "sample"}
-        values[site] = numpyro.sample(site, _broadcast(site, prior, shape))
+        named = {name: entry["value"] for name, entry in trace.items() if entry["type"] in ("sample", "deterministic")}
+        shared = [name for name in named if name in hyperparameters]
+        hyperparameters |= named
+        values[site] = numpyro.sample(site, _broadcast(site, prior, shape, shared))
     return values
+
+
+def _sampled_before(values: dict[str, Any]) -> Callable[[dict[str, Any]], Any]:
+    """A deterministic site is computed again, as it may differ between the sites that share its name."""
+    return lambda site: values.get(site["name"]) if site["type"] == "sample" else None
 
 
 class Hyperparameter(NamedTuple):
@@ -182,10 +189,13 @@ def _check_continuous(subject: str, prior: dist.Distribution) -> None:
         raise ValueError(f"{subject} is discrete, and gradient methods need a continuous one.")
 
 
-def _broadcast(site: str, prior: dist.Distribution, shape: tuple[int, ...]) -> dist.Distribution:
+def _broadcast(site: str, prior: dist.Distribution, shape: tuple[int, ...], shared: list[str]) -> dist.Distribution:
     batch_shape = shape[: len(shape) - len(prior.event_shape)]
     sizes = zip(reversed(prior.batch_shape), reversed(batch_shape), strict=False)
     can_expand = len(prior.batch_shape) <= len(batch_shape) and all(have in (1, need) for have, need in sizes)
     if not can_expand or batch_shape + prior.event_shape != shape:
-        raise ValueError(f"The prior of {site!r} has shape {prior.shape()}, which does not broadcast to {shape}.")
+        message = f"The prior of {site!r} has shape {prior.shape()}, which does not broadcast to {shape}."
+        if shared:
+            message += f" It shares {preview(shared)} with an earlier site. Take `site`, and put that in their names."
+        raise ValueError(message)
     return prior.expand(batch_shape).to_event(len(batch_shape))

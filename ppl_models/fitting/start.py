@@ -15,7 +15,7 @@ import numpyro.distributions as dist
 from numpyro import handlers
 
 from ppl_inference.runtime.executors import thread_safe
-from ppl_inference.start import Start, init_to_start
+from ppl_inference.start import Start, init_to_start, param_from_start
 from ppl_models.core.priors import Prior, sample_sites
 
 _MOST_DRAWS, _FEWEST_DRAWS, _DRAWN_NUMBERS = 1000, 8, 2**22
@@ -36,7 +36,7 @@ def near_priors(start: Start, priors: Mapping[str, Prior]) -> Start:
 
     def choose(site: dict[str, Any]) -> Any:
         if site["type"] != "sample" or site["is_observed"]:
-            return None
+            return param_from_start(site, start)
         name, prior = site["name"], site["fn"]
         bulk = _bulk(prior)
         if bulk is None:

@@ -135,6 +135,7 @@ def encode_objects(values: list[Any], arrays: ArrayStore) -> Any:
     """Python objects of any mix of types. Each type's values are saved together, beside every value's type."""
     if all(type(value) in _IN_JSON for value in values):
         return values
+    values = [_as_base_type(value) for value in values]
     groups: dict[tuple[Any, ...], list[Any]] = defaultdict(list)
     keys = [_type_key(value) for value in values]
     for key, value in zip(keys, values, strict=True):
@@ -151,6 +152,16 @@ def decode_objects(saved: Any, arrays: Arrays) -> list[Any]:
         return saved
     groups = [iter(_decode_one_type(group, arrays)) for group in saved["groups"]]
     return [next(groups[number]) for number in arrays[saved["group of each"]]]
+
+
+def _as_base_type(value: Any) -> Any:
+    """A `StrEnum`, a `Counter` or a named tuple is saved as the plain value that it equals."""
+    if isinstance(value, bool | np.generic):
+        return value
+    if isinstance(value, str):
+        return str.__str__(value)
+    base = next((cls for cls in (int, float, *_COLLECTIONS.values()) if isinstance(value, cls)), None)
+    return value if base is None else base(value)
 
 
 def _type_key(value: Any) -> tuple[Any, ...]:

@@ -1,6 +1,6 @@
 """A model's settings and a schema put together: the program, with the labels of its sites."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,14 +10,15 @@ import numpy as np
 
 from ppl_inference.svi.loop import Scales
 from ppl_models.core.limits import check_parameters
-from ppl_models.core.priors import Prior
+from ppl_models.core.priors import Hyperparameter, Prior, find_hyperparameters
 from ppl_models.zie.evaluate import Evaluator
 from ppl_models.zie.layouts.cells import POOLING_POWERS, Pooling
+from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.multinomial import MultinomialEvaluator, MultinomialProgram
 from ppl_models.zie.parts.contracts import Exposure, Likelihood, Parts, Structure, Term
 from ppl_models.zie.parts.exposure import Covariates
 from ppl_models.zie.parts.likelihoods import Multinomial, Poisson
-from ppl_models.zie.parts.probes import Probe
+from ppl_models.zie.parts.probes import Probe, covariate_grid
 from ppl_models.zie.program import Program
 from ppl_models.zie.schema import Schema
 from ppl_models.zie.sites import Priors, declared_sites, label_sites
@@ -50,10 +51,9 @@ def parts_of(settings: Settings) -> Parts:
     return Parts(tuple(settings.terms), settings.structure, likelihood, settings.exposure)
 
 
-def probe_for(schema: Schema, dim: int) -> Probe:
+def probe_for(role: str, part: Any, covariates: np.ndarray | None, schema: Schema, dim: int) -> Probe:
     n_groups = None if schema.groups is None else len(schema.groups.levels)
-    n_covariates = {role: len(covariates.names) for role, covariates in schema.covariates.items()}
-    return Probe(len(schema.items), dim, n_groups, n_covariates)
+    return Probe(role, part, covariates, len(schema.items), dim, n_groups)
 
 
 class Assembly:
@@ -84,6 +84,10 @@ class Assembly:
         self.evaluator = evaluator(self.program, schema)
 
     @cached_property
+    def hyperparameters(self) -> dict[str, Hyperparameter]:
+        return find_hyperparameters(self.priors.at({}), self.shapes)
+
+    @cached_property
     def first_scales(self) -> Scales:
         """Where the search for prior scales starts."""
         # A pooling that divides by more than the square root needs longer vectors for the same eta.
@@ -94,14 +98,19 @@ class Assembly:
                 scales[name] = _FIRST_VECTOR_SCALE * stretch if "dim" in self.dims[site] else _FIRST_SCALE
         return scales
 
-    def check_own_parts(self) -> None:
+    def read_training_data(self, data: Any) -> Rows:
+        """The data's rows, once the user's own parts have been checked on covariates like theirs."""
+        rows = self.schema.read(data)
         p = {site: jax.device_put(np.ones(shape, np.float32)) for site, shape in self.shapes.items()}
-        for role, part in self.parts.own.items():
-            if not isinstance(part, Multinomial):
-                probe_for(self.schema, self.settings.dim).check(role, part, p)
+        for probe in self.probes(rows):
+            probe.check(p)
+        self.evaluator.check(rows)
+        return rows
 
-    def signatures(self, point: Mapping[str, Any]) -> dict[str, Any]:
-        """By role, what the user's own parts compute at this point."""
-        probe = probe_for(self.schema, self.settings.dim)
-        own = {role: part for role, part in self.parts.own.items() if not isinstance(part, Multinomial)}
-        return {role: probe.signature(role, part, point) for role, part in own.items()}
+    def probes(self, rows: Rows) -> Iterator[Probe]:
+        """One for each of the user's own parts."""
+        for role, part in self.parts.own.items():
+            grid = None
+            if role in rows.covariates:
+                grid = covariate_grid(rows.covariates[role], self.schema.covariates[role].size_centre is not None)
+            yield probe_for(role, part, grid, self.schema, self.settings.dim)

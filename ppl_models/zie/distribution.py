@@ -59,7 +59,7 @@ class ZeroInflated(dist.Distribution):
         complement = -jnp.expm1(likelihood.log_prob(0))
 
         def add_count(count: Array, sums: tuple[Array, Array]) -> tuple[Array, Array]:
-            value = jnp.asarray(count, float)
+            value = jnp.full(self.batch_shape, count)
             term = jnp.where(likelihood.support(value), likelihood.log_prob(value), -jnp.inf)
             return jnp.logaddexp(sums[0], term), term
 

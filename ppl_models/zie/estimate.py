@@ -20,7 +20,7 @@ from ppl_inference.svi.loop import Problem, Scales
 from ppl_inference.svi.schedule import TrainingResult, train
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.limits import check_dense
-from ppl_models.core.priors import as_arguments, find_hyperparameters
+from ppl_models.core.priors import as_arguments
 from ppl_models.data.interactions import outliers
 from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.distribution import observe_expected, observe_marginal
@@ -52,7 +52,7 @@ def optimise(
     start = cold_start(assembly, seed)
     kept: Scales = {}
     if earlier is not None:
-        start = warm_start(start, earlier, assembly, dims, assembly.coords)
+        start = warm_start(start, earlier, assembly, dims)
         kept = kept_scales(earlier, assembly)
 
     first_priors = as_arguments(assembly.priors.at(assembly.first_scales | kept))
@@ -71,7 +71,7 @@ def optimise(
     result = train(problem, method, seed, checkpoint)
     posterior = replace(result.posterior, point=result.posterior.point | program.empty_sites)
     (vectors,) = vector_draws(assembly.parts.structure, Posterior(posterior.point))
-    return _estimate(assembly, posterior, dims, vectors), result._replace(scales=result.scales | kept)
+    return _estimate(assembly, rows, posterior, dims, vectors), result._replace(scales=result.scales | kept)
 
 
 def sample(
@@ -97,19 +97,19 @@ def sample(
     reason = f"finished: {method.chains} chains of {method.draws:,} draws"
     if divergences := posterior.stats["diverging"].sum():
         reason += f", of which {divergences:,} diverged; raise `target_accept_prob`"
-    return _estimate(assembly, posterior, mode.dims, vectors), result._replace(stop_reason=reason)
+    return _estimate(assembly, rows, posterior, mode.dims, vectors), result._replace(stop_reason=reason)
 
 
-def _estimate(assembly: Assembly, posterior: Posterior, dims: Dims, vectors: Sites) -> Estimate:
+def _estimate(assembly: Assembly, rows: Rows, posterior: Posterior, dims: Dims, vectors: Sites) -> Estimate:
     own_vectors = None if isinstance(assembly.parts.structure, FreeVectors) else vectors
-    signatures = assembly.signatures(posterior.point)
+    signatures = {probe.role: probe.signature(posterior.point) for probe in assembly.probes(rows)}
     return Estimate(assembly.schema, posterior, dims, assembly.coords, own_vectors, signatures)
 
 
 def _all_dims(assembly: Assembly) -> Dims:
     """The axes of the declared sites, and of each hyperparameter that runs along its site's."""
     dims = dict(assembly.dims)
-    for name, hyperparameter in find_hyperparameters(assembly.priors.at({}), assembly.shapes).items():
+    for name, hyperparameter in assembly.hyperparameters.items():
         axes = hyperparameter_dims(hyperparameter.shape, assembly.dims[hyperparameter.site], assembly.coords)
         if axes is not None:
             dims[name] = axes
@@ -130,8 +130,7 @@ def _check_nuts(assembly: Assembly, rows: Rows, method: NUTS) -> None:
     n_parameters = sum(math.prod(shape) for shape in assembly.shapes.values())
     advice = "That is NUTS's draws by their parameters: lower `draws` or `dim`."
     check_dense((method.chains * method.draws, n_parameters), advice)
-    hyperparameters = find_hyperparameters(assembly.priors.at({}), assembly.shapes)
-    if fixed := [name for name, hyperparameter in hyperparameters.items() if not hyperparameter.is_sampled]:
+    if fixed := [name for name, hyperparameter in assembly.hyperparameters.items() if not hyperparameter.is_sampled]:
         raise ValueError(f"NUTS cannot learn the `numpyro.param` {preview(fixed)}. Sample it from a prior instead.")
 
 

@@ -69,8 +69,11 @@ class Evaluator:
 
     def read(self, data: Any) -> Rows:
         rows = self.schema.read(data)
-        check_values(self.program, rows)
+        self.check(rows)
         return rows
+
+    def check(self, rows: Rows) -> None:
+        check_values(self.program, rows)
 
     def whole_batch(self, rows: Rows) -> Batch:
         check_dense(rows.values.shape, "Take fewer rows with `select`.")

@@ -144,8 +144,8 @@ class ZIE(Settings, Model):
         layout = layout_for(data, self.window)
         data = hosts.with_every_item(data, shards)
         model, assembly = self._assemble(data, shards)
-        check_method(model.likelihood, method, *assembly.evaluator.methods)
-        rows = assembly.evaluator.read(data)
+        check_method(model.likelihood, method, *assembly.evaluator.methods)  # not every likelihood takes all four
+        rows = assembly.read_training_data(data)
         data = layout.keep_columns(data, assembly.schema.columns)  # a fit should not carry what the user left out
         earlier = None if init is None else _earlier_fit(init, assembly)
 
@@ -178,7 +178,7 @@ class ZIE(Settings, Model):
             (4, 30, 6)
         """
         _, assembly = self._assemble(data)
-        batch = assembly.evaluator.whole_batch(assembly.evaluator.read(data))
+        batch = assembly.evaluator.whole_batch(assembly.read_training_data(data))
         return partial(assembly.program, assembly.priors.at(assembly.first_scales)), (batch,)
 
     def predictive_check(self, data: Interactions, replicates: int = 50, seed: int = 0) -> PredictiveCheck:
@@ -194,6 +194,7 @@ class ZIE(Settings, Model):
         """
         check_count("replicates", replicates)
         _, assembly = self._assemble(data)
+        assembly.read_training_data(data)  # for its checks
         priors = assembly.priors.at(assembly.first_scales)
         draw = jax.jit(thread_safe(lambda key: handlers.seed(sample_sites, key)(priors, assembly.shapes)))
         draws = map(draw, jax.random.split(jax.random.key(seed), replicates))
@@ -210,7 +211,6 @@ class ZIE(Settings, Model):
             structure=copy(self.structure),
         )
         assembly = Assembly(model, Schema.learn(data, layout, parts_of(model), partial(hosts.gather, shards)))
-        assembly.check_own_parts()
         return model, assembly
 
 

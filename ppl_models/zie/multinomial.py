@@ -133,8 +133,8 @@ class MultinomialEvaluator(Evaluator):
     def scored_events(self) -> Hashable:
         return "bounds", frozenset(self.schema.items), self.program.parts.likelihood.candidates
 
-    def read(self, data: Any) -> Rows:
-        return self.schema.read(data)
+    def check(self, rows: Rows) -> None:
+        """Any word can be picked."""
 
     def whole_batch(self, rows: Rows) -> Batch:
         return whole_batch(rows, self.program.zero_sampler)

@@ -8,7 +8,6 @@ from ppl_models.core.missing import Missing
 from ppl_models.storage.records import is_built_in
 from ppl_models.zie.assembly import Settings, probe_for
 from ppl_models.zie.parts.contracts import check_part, kind_of, takes_covariates
-from ppl_models.zie.parts.probes import same_signature
 from ppl_models.zie.posterior import Estimate
 
 
@@ -47,11 +46,13 @@ def _check_same(role: str, part: Any, saved: Any, dim: int, estimate: Estimate, 
         if is_built_in(part) or type(part).__name__ != saved.name:
             raise refuse("has another name, which is all that this older file can tell it by")
         return
-    if takes_covariates(role, part) != (role in estimate.schema.covariates):
+    signature = estimate.signatures[role]
+    if takes_covariates(role, part) != (signature["covariates"] is not None):
         raise refuse("takes other covariates")
+    probe = probe_for(role, part, signature["covariates"], estimate.schema, dim)
     try:
-        signature = probe_for(estimate.schema, dim).signature(role, part, estimate.posterior.point)
+        matches = probe.matches(signature, estimate.posterior.point)
     except (TypeError, ValueError, LookupError, AttributeError) as error:
         raise refuse(f"cannot use the fit's parameters ({error})") from error
-    if not same_signature(signature, estimate.signatures[role]):
+    if not matches:
         raise refuse("takes other covariates or gives other values")

@@ -1,7 +1,7 @@
 """What a fit has learnt, with the labels to read it by."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -81,7 +81,11 @@ def rotating_sites(structure: Structure) -> list[str]:
 
 
 def aligned_draws(structure: Structure, posterior: Posterior) -> tuple[Sites, Sites]:
-    """The vectors and the rotating sites, as (chains, draws, ...), with each draw rotated to match the others."""
+    """The vectors and the rotating sites, as (chains, draws, ...), with each draw rotated to match the others.
+
+    The sites stay as they are where a rotation would make them another model: where they must be positive, or where
+    the structure's vectors would not turn with them.
+    """
     draws = list(vector_draws(structure, posterior))
     tables = {name: np.array([draw[name] for draw in draws]) for name in ("embedding", "context")}
     n_draws, dim = posterior.n_draws, tables["context"].shape[-1]
@@ -94,4 +98,17 @@ def aligned_draws(structure: Structure, posterior: Posterior) -> tuple[Sites, Si
         }
 
     sites = {site: posterior.stack(site) for site in rotating_sites(structure)}
-    return rotate(tables, n_leading=1), rotate(sites, n_leading=2)
+    rotated_tables = rotate(tables, n_leading=1)
+    rotated_sites = rotate(sites, n_leading=2)
+    is_constrained = any((values >= 0).all() for values in sites.values())
+    if is_constrained or not _give_vectors(
+        structure, replace(posterior, draws=posterior.draws | rotated_sites), rotated_tables
+    ):
+        return rotated_tables, sites
+    return rotated_tables, rotated_sites
+
+
+def _give_vectors(structure: Structure, posterior: Posterior, tables: Sites) -> bool:
+    """Whether the first draw gives these vectors."""
+    first = next(vector_draws(structure, posterior))
+    return all(np.allclose(first[name], values[0, 0], rtol=1e-3, atol=1e-4) for name, values in tables.items())

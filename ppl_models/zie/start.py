@@ -12,7 +12,7 @@ from ppl_models.fitting.start import near_priors
 from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.parts.exposure import INTERCEPT
 from ppl_models.zie.posterior import Estimate
-from ppl_models.zie.sites import Coords, Dims
+from ppl_models.zie.sites import Dims
 
 _NOISE = 0.05
 
@@ -34,15 +34,19 @@ def cold_start(assembly: Assembly, seed: int) -> Start:
     return near_priors(Start(values, noise), _firm_priors(assembly))
 
 
-def warm_start(cold: Start, earlier: EarlierFit, assembly: Assembly, dims: Dims, coords: Coords) -> Start:
+def warm_start(cold: Start, earlier: EarlierFit, assembly: Assembly, dims: Dims) -> Start:
     """The earlier fit's values, matched by label. New items and covariates start as they would have."""
-    estimate = earlier.estimate
+    estimate, coords = earlier.estimate, assembly.coords
     values = dict(cold.values)
+    for name, hyperparameter in assembly.hyperparameters.items():
+        old = estimate.posterior.point.get(name)
+        if old is not None and old.shape == hyperparameter.shape:
+            values[name] = old  # any that has labels is matched by them below
     for site, new_dims in dims.items():
         old_dims = estimate.dims.get(site)
         if old_dims is None or len(old_dims) != len(new_dims):
             continue
-        start = cold.values.get(site, cold.noise.get(site))
+        start = cold.values.get(site, values.get(site, cold.noise.get(site)))
         if start is None:
             continue
         old = estimate.posterior.point[site].reshape([len(estimate.coords[axis]) for axis in old_dims])

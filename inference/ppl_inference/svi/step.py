@@ -24,7 +24,7 @@ from ppl_inference.methods import SVI, Minibatch
 from ppl_inference.posterior import Posterior, Sites
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.shards import Shards
-from ppl_inference.start import Start, init_to_start
+from ppl_inference.start import Start, init_to_start, param_from_start
 from ppl_inference.svi import guides
 from ppl_inference.svi.optimizers import Optimizer
 
@@ -87,10 +87,10 @@ class CompiledSVI:
         return self._compiled_steps(*self._shards.place(batches, state, priors, np.float32(rate), steps))
 
     def fingerprint(self, batches: Any, state: SVIState, priors: Any) -> str:
-        """A hash of what `advance` computes from this state. It changes with any part, prior or optimiser setting."""
+        """A hash of what `advance` computes, and from what. It changes with any part, prior or optimiser setting."""
         arguments = self._shards.place(batches, state, priors, np.float32(0), 0)
         digest = hashlib.sha256(self._compiled_steps.lower(*arguments).as_text().encode())
-        for array in jax.tree.leaves(state):
+        for array in jax.tree.leaves((batches, state, priors)):
             digest.update(np.asarray(array).tobytes())
         return digest.hexdigest()
 
@@ -101,17 +101,22 @@ class CompiledSVI:
         draws, spread = jax.device_get(self._compiled_draws(params, priors, seed, n_draws=method.draws))
         return Posterior(point, (1, method.draws), draws, spread, seed=seed)
 
-    def _guided(self, priors: Any, seed: Any = 0, strategy: Any = init_to_feasible) -> _Guided:
+    def _guided(self, priors: Any, seed: Any = 0, start: Start | None = None) -> _Guided:
         """A guide keeps what it sees when it is first run, so each trace makes its own. XLA drops the unused work."""
         model = partial(self._program, priors)
+        strategy: Any = init_to_feasible
+        from_start: Any = model
+        if start is not None:
+            strategy = init_to_start(start=start)
+            from_start = handlers.substitute(model, substitute_fn=partial(param_from_start, start=start))
         guide = self._make_guide(model, init_loc_fn=strategy)
         guides.check_guide(guide)
-        svi = numpyro.infer.SVI(model, guide, optax.identity(), numpyro.infer.Trace_ELBO())
+        svi = numpyro.infer.SVI(from_start, guide, optax.identity(), numpyro.infer.Trace_ELBO())
         state = svi.init(jax.random.PRNGKey(seed))
         return _Guided(model, guide, svi.constrain_fn, svi.optim.get_params(state.optim_state), state.rng_key)
 
     def _init(self, seed: int, priors: Any, start: Start) -> SVIState:
-        guided = self._guided(priors, seed, init_to_start(start=start))
+        guided = self._guided(priors, seed, start)
         return SVIState(guided.first_params, self._optimizer.init(guided.first_params), guided.rng_key)
 
     def _step(self, guided: _Guided, state: SVIState, batch: Any, rate: float) -> tuple[SVIState, jax.Array]:
@@ -154,7 +159,10 @@ class CompiledSVI:
         guided = self._guided(priors)
         params = guided.constrain(params)
         point = guides.median(guided.guide, params)
-        trace = handlers.trace(handlers.substitute(guided.model, params | point)).get_trace()
+        trace = handlers.trace(handlers.substitute(handlers.seed(guided.model, 0), params | point)).get_trace()
+        latent = [name for name, site in trace.items() if site["type"] == "sample" and not site["is_observed"]]
+        if unguided := [name for name in latent if name not in point]:
+            raise ValueError(f"The guide leaves out the sites {unguided}. Build it on the whole program.")
         return point | {name: site["value"] for name, site in trace.items() if site["type"] == "param"}
 
     def _draws(self, params: Sites, priors: Any, seed: int, n_draws: int) -> tuple[Sites, Sites]:

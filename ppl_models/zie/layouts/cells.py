@@ -128,7 +128,8 @@ class PooledBatch:
             size -= value > 0
         covariates = {role: values[row] for role, values in batch.covariates.items()}
         covariates = self.pooling.add_row_size(covariates, size)
-        return Cells("nonzero", self.pooling.divide(products, size), item, covariates, value, value > 0, batch.weight)
+        count = value.astype(int)  # some distributions index by it
+        return Cells("nonzero", self.pooling.divide(products, size), item, covariates, count, value > 0, batch.weight)
 
     def _zeros(self, name: str, block: Block, products: Array) -> Cells:
         size = _in_chunks(self.size[:, None], block)

@@ -134,8 +134,12 @@ class Parts:
 
     @property
     def own(self) -> dict[str, Any]:
-        """Those that the user wrote."""
-        return {role: x for role, x in self.by_role.items() if not is_built_in(x) and type(x) is not FreeVectors}
+        """Those that the user wrote. A `Multinomial` has no method that a subclass could change."""
+        return {
+            role: part
+            for role, part in self.by_role.items()
+            if not is_built_in(part) and not isinstance(part, FreeVectors | Multinomial)
+        }
 
     @property
     def requests(self) -> dict[str, CovariateRequest]:

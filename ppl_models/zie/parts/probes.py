@@ -1,6 +1,6 @@
 """Try the user's own parts on made-up cells: to check them against their contracts, and to know them again."""
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -14,132 +14,154 @@ from numpyro.primitives import Messenger
 from ppl_inference.runtime.executors import thread_safe
 from ppl_models.zie.parts.contracts import CovariateRequest, Params, kind_of, likelihood_at
 
-_ROWS = 4  # of made-up cells
+_ROWS = 128  # of made-up cells
+_MOST_SAMPLED = 100_000  # rows that their covariates are taken from
+_COUNTS = (0, 1, 3)  # at which a likelihood is evaluated
 
 
+def covariate_grid(covariates: np.ndarray, has_row_size: bool) -> np.ndarray:
+    """Made-up rows that span the real ones: each column's quantiles, in an order of its own."""
+    sample = covariates[:: 1 + len(covariates) // _MOST_SAMPLED]
+    columns = np.sort(sample, axis=0)[np.linspace(0, len(sample) - 1, _ROWS).astype(int)]
+    if has_row_size:
+        columns = np.column_stack([columns, np.linspace(-1, 1, _ROWS)])
+    return np.random.default_rng(0).permuted(columns, axis=0).astype(np.float32)
+
+
+@dataclass(frozen=True)
 class Probe:
-    """Made-up cells of a model of this size.
+    """One part, on made-up cells.
 
-    Args:
+    Attributes:
+        covariates: a `covariate_grid`, or None where the part takes none.
         n_groups: None where the structure has no `by`.
-        n_covariates: by role, for the parts that take covariates.
     """
 
-    def __init__(self, n_items: int, dim: int, n_groups: int | None, n_covariates: Mapping[str, int]) -> None:
-        self.n_items = n_items
-        self.dim = dim
-        self.n_groups = n_groups
-        self.n_covariates = n_covariates
+    role: str
+    part: Any
+    covariates: np.ndarray | None
+    n_items: int
+    dim: int
+    n_groups: int | None
 
-    def check(self, role: str, part: Any, p: Params) -> None:
+    def check(self, p: Params) -> None:
         """Raise an error if the part breaks its contract."""
-        jax.eval_shape(lambda p: self._output(role, part, p), p)
-        if kind_of(role) == "term":
-            self._check_cell_by_cell(role, part, p)
+        try:
+            jax.eval_shape(self._summary, p)
+        except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+            raise TypeError(
+                f"{self._name} uses NumPy or Python's `if` on its arguments, which are JAX's. Use `jax.numpy`: "
+                "`jnp.asarray(table)[item]` for a table of your own, and `jnp.where` for a choice."
+            ) from error
+        if self.role != "structure":
+            self._check_cell_by_cell(p)
 
-    def signature(self, role: str, part: Any, p: Params) -> dict[str, Any]:
+    def signature(self, p: Params) -> dict[str, Any]:
         """What the part asks for and what it computes. A part that is handed back must match it."""
-        output = jax.jit(lambda p: self._output(role, part, p))(p)
-        return {"asks for": (*CovariateRequest.of(part), getattr(part, "by", None)), "output": np.asarray(output)}
+        request = (
+            *CovariateRequest.of(self.part),
+            getattr(self.part, "by", None) if self.role == "structure" else None,
+        )
+        return {"asks for": request, "covariates": self.covariates, "output": np.asarray(jax.jit(self._summary)(p))}
 
-    def _covariates(self, role: str) -> np.ndarray | None:
-        """(rows, 1, covariates). Positive whole numbers suit a part that takes them unstandardised too."""
-        if role not in self.n_covariates:
-            return None
-        counter = np.arange(_ROWS * self.n_covariates[role], dtype=np.float32)
-        return (1 + counter**2 % 7 % 3).reshape(_ROWS, 1, -1)
+    def matches(self, signature: dict[str, Any], p: Params) -> bool:
+        """Outputs may differ by the rounding of another machine."""
+        own = self.signature(p)
+        if own["asks for"] != signature["asks for"] or own["output"].shape != signature["output"].shape:
+            return False
+        return np.allclose(own["output"], signature["output"], rtol=1e-3, atol=1e-4, equal_nan=True)
+
+    @property
+    def _name(self) -> str:
+        return type(self.part).__name__
+
+    def _summary(self, p: Params) -> Array:
+        """A flat array that changes with any row's or any item's output."""
+        if self.role == "structure":
+            return self._vectors(p)
+        outputs = self._outputs(np.arange(_ROWS)[:, None], np.arange(self.n_items)[None], p)
+        outputs = jnp.where(jnp.isfinite(outputs), outputs, 0)  # a count can lie outside a likelihood's support
+        return jnp.concatenate([outputs.mean(axis=1).ravel(), outputs.mean(axis=2).ravel()])
 
     @thread_safe
-    def _output(self, role: str, part: Any, p: Params) -> Array:
-        with _NoSites(part), numpyro.validation_enabled(False):
-            if role == "structure":
-                return self._vectors(part, p)
-            if role == "likelihood":
-                return self._log_probs(part, p)
-            return self._logits_or_eta(role, part, p)
-
-    def _vectors(self, part: Any, p: Params) -> Array:
-        tables = part.vectors(p)
+    def _vectors(self, p: Params) -> Array:
+        with _NoSites(self._name):
+            tables = self.part.vectors(p)
         allowed: list[tuple[int, ...]] = [(self.n_items, self.dim)]
         if self.n_groups is not None:
             allowed.append((self.n_groups, self.n_items, self.dim))
         is_pair = isinstance(tables, tuple | list) and len(tables) == 2
         if not is_pair or any(jnp.shape(table) not in allowed for table in tables):
             raise TypeError(
-                f"{type(part).__name__}.vectors must return the embeddings and the context vectors, each of shape "
+                f"{self._name}.vectors must return the embeddings and the context vectors, each of shape "
                 f"{' or '.join(map(str, allowed))}, and returned {jax.tree.map(jnp.shape, tables)}. "
                 "Vectors that differ by group need the attribute `by`."
             )
         direction = jnp.cos(jnp.arange(self.dim))
         return jnp.concatenate([jnp.ravel(table @ direction) for table in tables])
 
-    def _log_probs(self, part: Any, p: Params) -> Array:
-        eta = jnp.broadcast_to(jnp.linspace(-2, 2, _ROWS)[:, None], (_ROWS, self.n_items))
-        likelihood = likelihood_at(part, eta, jnp.arange(self.n_items), self._covariates("likelihood"), p)
-        if not isinstance(likelihood, dist.Distribution) or likelihood.shape() != eta.shape:
-            raise TypeError(
-                f"{type(part).__name__}.distribution must return a NumPyro distribution shaped like `eta`, "
-                f"not {likelihood!r}."
-            )
-        return jnp.stack([likelihood.log_prob(jnp.full(eta.shape, count)) for count in (0.0, 1.0, 3.0)])
-
-    def _logits_or_eta(self, role: str, part: Any, p: Params) -> Array:
-        shape = _ROWS, self.n_items
-        method = part.logits if role == "exposure" else part.eta
-        values = method(jnp.arange(self.n_items)[None], jnp.asarray(self._covariates(role)), p)
-        if values is None and role == "exposure":
-            return jnp.full(shape, jnp.inf)
+    @thread_safe
+    def _outputs(self, row: np.ndarray, item: np.ndarray, p: Params) -> Array:
+        """(outputs, ...) for the cells to which `row` and `item` broadcast."""
+        shape = np.broadcast_shapes(row.shape, item.shape)
+        covariates = None if self.covariates is None else jnp.asarray(self.covariates[row])
+        with _NoSites(self._name), numpyro.validation_enabled(False):
+            if self.role == "likelihood":
+                eta = jnp.broadcast_to(np.linspace(-4, 4, _ROWS)[row], shape)
+                return self._log_probs(likelihood_at(self.part, eta, jnp.asarray(item), covariates, p), shape)
+            method = self.part.logits if self.role == "exposure" else self.part.eta
+            values = method(jnp.asarray(item), covariates, p)
+        if values is None and self.role == "exposure":
+            return jnp.zeros((1, *shape))
         try:
-            return jnp.broadcast_to(values, shape)
+            return jnp.broadcast_to(values, shape)[None]
         except (TypeError, ValueError):
             found = "None" if values is None else f"the shape {jnp.shape(values)}"
-            raise TypeError(
-                f"{type(part).__name__}.{method.__name__} gave {found} for cells of shape {shape}."
-            ) from None
+            raise TypeError(f"{self._name}.{method.__name__} gave {found} for cells of shape {shape}.") from None
 
-    def _check_cell_by_cell(self, role: str, term: Any, p: Params) -> None:
-        """Cells come as a list or in blocks, and a cell's term must be the same in both."""
+    def _log_probs(self, likelihood: Any, shape: tuple[int, ...]) -> Array:
+        if not isinstance(likelihood, dist.Distribution) or likelihood.shape() != shape:
+            raise TypeError(
+                f"{self._name}.distribution must return a NumPyro distribution shaped like `eta`, not {likelihood!r}."
+            )
+        return jnp.stack([likelihood.log_prob(jnp.full(shape, count)) for count in _COUNTS])
+
+    def _check_cell_by_cell(self, p: Params) -> None:
+        """Cells come as a list or in blocks, and a cell's output must be the same in both."""
         item = np.arange(min(self.n_items, 3))
-        covariates = np.asarray(self._covariates(role))
-        shape = 2, _ROWS // 2, len(item)
+        rows = np.arange(_ROWS)[:, None]
+        if kind_of(self.role) == "term":  # the other kinds have always been allowed to assume a block of two axes
+            rows = rows.reshape(2, -1, 1)
 
         @jax.jit
-        def both_ways(p: Params) -> tuple[Array, Array]:
-            in_blocks = term.eta(jnp.tile(item, (2, 1, 1)), jnp.asarray(covariates.reshape(*shape[:2], 1, -1)), p)
-            last_row = term.eta(jnp.asarray(item), jnp.tile(covariates[-1], (len(item), 1)), p)
-            return jnp.broadcast_to(in_blocks, shape)[-1, -1], last_row
+        def last_row_both_ways(p: Params) -> tuple[Array, Array]:
+            in_blocks = self._outputs(rows, item[None], p)
+            in_a_list = self._outputs(np.full_like(item, _ROWS - 1), item, p)
+            return in_blocks.reshape(len(in_blocks), _ROWS, -1)[:, -1], in_a_list
 
         advice = (
-            f"{type(term).__name__}.eta must work cell by cell, whatever the cells' shape. Index with "
-            "`covariates[..., 0]`, and take no sum or mean over the cells."
+            f"{self._name} must work cell by cell, whatever the cells' shape. Index with `covariates[..., 0]`, "
+            "and take no sum or mean over the cells."
         )
         try:
-            in_blocks, in_a_list = both_ways(p)
-            is_same = np.allclose(in_blocks, in_a_list, rtol=1e-4, atol=1e-5, equal_nan=True)
+            in_blocks, in_a_list = last_row_both_ways(p)
         except (TypeError, ValueError) as error:
             raise TypeError(advice) from error
-        if not is_same:
+        if not np.allclose(in_blocks, in_a_list, rtol=1e-4, atol=1e-5, equal_nan=True):
             raise TypeError(advice)
-
-
-def same_signature(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    """Outputs may differ by the rounding of another machine."""
-    if first["asks for"] != second["asks for"] or first["output"].shape != second["output"].shape:
-        return False
-    return np.allclose(first["output"], second["output"], rtol=1e-3, atol=1e-4, equal_nan=True)
 
 
 class _NoSites(Messenger):
     """A part's method runs several times for each batch, and again for predictions. Its sites would be lost."""
 
-    def __init__(self, part: Any) -> None:
+    def __init__(self, part_name: str) -> None:
         super().__init__()
-        self.part = part
+        self.part_name = part_name
 
     def process_message(self, msg: dict[str, Any]) -> None:
         if msg["type"] in ("sample", "param", "deterministic", "mutable"):
             raise ValueError(
-                f"{type(self.part).__name__} makes the NumPyro site {msg['name']!r} inside its method, where the fit "
-                f"would lose it. Declare it as `params = {{{msg['name']!r}: ppl.Param(prior)}}`, and read it from `p`. "
+                f"{self.part_name} makes the NumPyro site {msg['name']!r} inside its method, where the fit would lose "
+                f"it. Declare it as `params = {{{msg['name']!r}: ppl.Param(prior)}}`, and read it from `p`. "
                 "A penalty belongs in a prior function."
             )
