@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+_ROUNDING = 1e-6
 _FEWEST_LOO_DRAWS = 25  # it fits a Pareto tail to the largest fifth of them, and wants five there
 
 
@@ -59,15 +60,15 @@ def warn_if_too_few_for_loo(n_draws: int, advice: str) -> None:
 def mixing(draws: Mapping[str, np.ndarray]) -> dict[str, tuple[float, float]]:
     """For each (chains, draws, ...) array, its largest R-hat and smallest bulk effective sample size.
 
-    A value that never changes has nothing to mix. One that is constant in each chain, but not among them, has.
+    A value that changes only by rounding has nothing to mix, and an array of those is left out. One that is constant
+    in each chain, but not among them, has.
     """
     arviz = _arviz()
     table = {}
     for name, values in draws.items():
         flat = values.reshape(*values.shape[:2], -1).astype(float)
-        flat = flat[..., np.ptp(flat, axis=(0, 1)) > 0]
+        flat = flat[..., np.ptp(flat, axis=(0, 1)) > _ROUNDING * np.abs(flat).max(axis=(0, 1))]
         if not flat.size:
-            table[name] = 1.0, float(values.shape[0] * values.shape[1])
             continue
         data = Export({"posterior": {"x": flat}}).to_arviz()
         with warnings.catch_warnings():

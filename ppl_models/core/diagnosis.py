@@ -23,7 +23,7 @@ _COMPARED_ITEMS = 200
 
 
 class Finding(NamedTuple):
-    """The result of one check. `ok` is None where it could not be made."""
+    """The result of one check. `ok` is None where it has no verdict, as when it could not be made."""
 
     ok: bool | None
     message: str
@@ -58,7 +58,7 @@ class Diagnosis(Viewable):
         return not self.flagged
 
     def _facts(self) -> dict[str, object]:
-        marks = {True: "ok", False: "PROBLEM", None: "not checked"}
+        marks = {True: "ok", False: "PROBLEM", None: "no verdict"}
         verdict = "No check found a problem." if self.ok else f"Take care: see {', '.join(self.flagged)}."
         return {"verdict": verdict} | {name: f"[{marks[ok]}] {text}" for name, (ok, text) in self.findings.items()}
 
@@ -80,6 +80,8 @@ def chain_mixing(draws: Mapping[str, np.ndarray], advice: str) -> Finding:
     if n_chains < 2 or n_draws < 4:
         return Finding(False, "Nothing shows that the sampler has mixed: that takes at least 2 chains of 4 draws.")
     table = mixing(draws)
+    if not table:
+        return Finding(True, "Every draw of every chain is the same, as on a very sharp posterior.")
     bad = [name for name, (r_hat, ess) in table.items() if r_hat > MOST_R_HAT or ess < LEAST_ESS]
     figures = (
         f"The largest R-hat is {max(r_hat for r_hat, _ in table.values()):.2f} (limit {MOST_R_HAT}), and the smallest "

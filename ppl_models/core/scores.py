@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
 from ppl_inference.arguments import check_probability
 
@@ -26,6 +27,22 @@ def central_interval(draws: np.ndarray, prob: float) -> np.ndarray:
     """(lower, upper) over the first axis."""
     check_probability("prob", prob)
     return np.quantile(draws, [(1 - prob) / 2, (1 + prob) / 2], axis=0)
+
+
+def fisher_z(cosines: Any) -> np.ndarray:
+    """The scale on which a cosine's spread hardly depends on its size."""
+    return np.arctanh(np.clip(np.asarray(cosines, float), -1 + 1e-7, 1 - 1e-7))
+
+
+def interval_around(cosines: Any, replicates: np.ndarray, prob: float, n: int) -> tuple[Any, Any]:
+    """(lower, upper) around estimated cosines, from their spread over the first axis of `replicates`.
+
+    It is Student's interval on Fisher's scale. `n` is how many independent things the spread rests on.
+    """
+    check_probability("prob", prob)
+    estimates = fisher_z(cosines)
+    reach = stdtrit(n - 1, (1 + prob) / 2) * fisher_z(replicates).std(axis=0, ddof=1)
+    return np.minimum(np.tanh(estimates - reach), cosines), np.maximum(np.tanh(estimates + reach), cosines)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import largest, locate
-from ppl_models.core.scores import central_interval
+from ppl_models.core.scores import fisher_z, interval_around
 
 # From the source asked for, a number of refits and an executor, to the source used and its sets of vectors.
 Replicates = Callable[[str, int, Executor | None], tuple[str, Iterator[np.ndarray]]]
@@ -93,7 +93,8 @@ class Vectors:
             uncertainty: where to measure it from. "posterior" is the fit's draws. "bootstrap" is fits to resampled
                 rows or documents. "restarts" is fits from other seeds, which show only the optimiser's part of the
                 doubt. True takes the posterior where there is one, and otherwise the bootstrap.
-            prob: the probability of the interval.
+            prob: the probability of the interval. With the bootstrap, it is for the cosine that a new sample of the
+                same size would give, which for a top neighbour is usually lower than this fit's.
             refits: how many fits "bootstrap" and "restarts" make. They are remembered.
             executor: runs those fits.
 
@@ -120,7 +121,12 @@ class Vectors:
             cosines[query] = -np.inf
             draws.append(cosines[listed])
             is_top.append(np.isin(listed, largest(cosines, n)))
-        lower, upper = central_interval(np.array(draws), prob)
+        # These neighbours were picked for their high cosines, which other data will not fully repeat. So the
+        # interval reaches from around the replicates' mean to around the estimate.
+        cosines = np.array(draws)
+        lower, upper = interval_around(nearest.to_numpy(), cosines, prob, len(draws))
+        replicated = interval_around(np.tanh(fisher_z(cosines).mean(axis=0)), cosines, prob, len(draws))
+        lower, upper = np.minimum(lower, replicated[0]), np.maximum(upper, replicated[1])
         return nearest.to_frame().assign(lower=lower, upper=upper, p_top=np.mean(is_top, axis=0), source=source)
 
     def analogy(self, a: Hashable, b: Hashable, c: Hashable, n: int = 10) -> pd.Series:

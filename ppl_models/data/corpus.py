@@ -15,6 +15,7 @@ from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import as_index, locate, unique_labels
 from ppl_models.core.views import Viewable
+from ppl_models.data.alignment import token_end, token_starts
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.tables import join_table, split_positions
 from ppl_models.data.tokenize import spelling, tokenize
@@ -112,7 +113,8 @@ class Corpus(Viewable):
                     "and `Corpus(...)` for lists of tokens."
                 )
             if tokenizer is not None:
-                return _from_tokens(name, tokenizer(text))
+                tokens = _from_tokens(name, tokenizer(text)).words
+                return _Document(name, tokens, text, token_starts(text, tokens))
             words, starts = tokenize(text)
             return _Document(name, words, text, starts)
 
@@ -300,12 +302,18 @@ def token_covariates(corpus: Corpus, metadata: Iterable[Hashable]) -> pd.DataFra
 
 
 def passage(corpus: Corpus, position: int, radius: int) -> tuple[Hashable, str]:
-    """The document that a token is in, and the user's own text around it."""
+    """The document that a token is in, and the user's own text around it, with the token between double asterisks."""
     d = int(np.searchsorted(corpus._offsets, position, side="right")) - 1
-    first, last = position - radius, position + radius + 1
-    start = corpus._starts[first] if first > corpus._offsets[d] else None
-    stop = corpus._starts[last] if last < corpus._offsets[d + 1] else None
-    return corpus.ids[d], " ".join(corpus._texts[d][start:stop].split())
+    text = corpus._texts[d]
+
+    def start_of(token: int) -> int:
+        return int(corpus._starts[token]) if token < corpus._offsets[d + 1] else len(text)
+
+    first = start_of(position - radius) if position - radius > corpus._offsets[d] else 0
+    start = start_of(position)
+    end = token_end(text, start, corpus.vocabulary[corpus._tokens[position]], start_of(position + 1))
+    marked = f"{text[first:start]}**{text[start:end]}**{text[end : start_of(position + radius + 1)]}"
+    return corpus.ids[d], " ".join(marked.split())
 
 
 def _by_id(documents: Any) -> Iterable[tuple[Hashable, Any]]:

@@ -8,12 +8,12 @@ import regex
 from ppl_models.core.errors import DataError
 
 _WORD = r"[\p{L}\p{N}][\p{L}\p{M}\p{N}\u200c\u200d]*"
-_TOKEN = regex.compile(
+TOKEN = regex.compile(
     r"(?:\p{L}\.){2,}"  # initials: U.S.
     rf"|{_WORD}(?:(?:['\u2019]|(?<=\d)[.,/:](?=\d)){_WORD})*"  # don't, 9/11, 3.5, 1,000
 )
 _ASCII_TOKEN = re.compile(r"(?:[a-z]\.){2,}|[a-z0-9]+(?:(?:'|(?<=\d)[.,/:](?=\d))[a-z0-9]+)*")
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
+UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 
 
 def spelling(word: str) -> str:
@@ -25,7 +25,7 @@ def spelling(word: str) -> str:
 
 def tokenize(text: str) -> tuple[list[str], list[int]]:
     """The words of `text`, and the character at which each starts."""
-    if not text.isascii() and len(_UNSPACED.findall(text)) > len(text) / 2:
+    if not text.isascii() and len(UNSPACED.findall(text)) > len(text) / 2:
         raise DataError(
             f"The text {text[:20]!r} is in a script that puts no spaces between words. "
             "Pass a function that splits it as `tokenizer=`."
@@ -33,5 +33,5 @@ def tokenize(text: str) -> tuple[list[str], list[int]]:
     if text.isascii():  # the same rule, which the standard library runs faster
         found = list(_ASCII_TOKEN.finditer(text.lower()))
         return [match[0] for match in found], [match.start() for match in found]
-    matches = list(_TOKEN.finditer(text))
+    matches = list(TOKEN.finditer(text))
     return [spelling(match[0]) for match in matches], [match.start() for match in matches]

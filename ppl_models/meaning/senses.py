@@ -1,202 +1,200 @@
-"""A word's senses, and whether groups of documents use them differently."""
+"""Find a word's senses, by clustering its uses.
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+A use is the sum of the vectors of the words around it. Near words count for more, and so do words that are more often
+near this one than chance would have it. A split into senses has to pass three checks:
+
+- The words before a use say something about the words after it. If not, the contexts are noise.
+- Every sense has a fair share of the uses.
+- No two senses point in nearly the same direction.
+
+Of the splits that pass, the one that is most distinct and most repeatable wins. If none does, the word has one sense.
+"""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import sparse
-from scipy.special import betaincinv
+from scipy.optimize import minimize_scalar
+from scipy.special import log_softmax, softmax
 
-from ppl_inference.arguments import check_count, check_positive
 from ppl_inference.windows import Windows
-from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.labels import largest
-from ppl_models.core.scores import central_interval
 from ppl_models.core.vectors import unit_length
-from ppl_models.data.corpus import Corpus, passage
-from ppl_models.data.tables import join_table, require_columns
-from ppl_models.meaning.words import rank_words
+from ppl_models.meaning import clusters
+from ppl_models.meaning.groups import independent_parts
+from ppl_models.meaning.space import WordSpace
 
-_MOST_TOPICS = 300  # a word's rarer topics join the sense nearest to them
-_DUPLICATE = 0.6  # the cosine above which two senses are one
-_SMALLEST_SHARE = 0.02
-_RESAMPLES, _BLOCK = 2000, 200
-_PROB = 0.9
-
-
-class Senses(NamedTuple):
-    table: pd.DataFrame
-    documents: np.ndarray  # for each token of the word
-    senses: np.ndarray  # likewise
+RADIUS = 20
+_OFFSETS = np.r_[-RADIUS:0, 1 : RADIUS + 1]
+_DISTANCE_WEIGHTS = (np.abs(_OFFSETS) ** -0.75).astype(np.float32)
+_MOST_CLUSTERED = 2000  # uses. The rest take the nearest sense.
+_RESTARTS = 20
+_REPLICATES, _REPLICATE_RESTARTS = 16, 4
+_SMALLEST_SHARE, _FEWEST_USES = 0.05, 3  # of a sense
+_ALIKE = 0.7  # the cosine above which two senses are one
+_LEAST_Z = 2.5  # standard errors by which the two sides of a context must agree
 
 
 @dataclass(frozen=True, eq=False)
-class SenseComparison:
-    """A word's senses in each group of documents.
+class Senses:
+    """One word's senses, largest first.
 
     Attributes:
-        senses: the table that `senses(word)` gives.
-        shares: by (group, sense), the share of the group's tokens, with a 90% interval from resampling its
-            documents. The senses are held fixed, so the interval leaves out their own uncertainty.
-        p_value: how often shuffling the groups' labels gives a difference at least as large.
+        vectors, word_weights: each word's vector, and how well it goes with this one.
+        centres: (senses, dim).
+        sharpness: from a use's cosines with the centres to the logits of its senses.
+        stability: each sense's mean overlap with its likeness in the replicates, from 0 to 1.
     """
 
-    senses: pd.DataFrame
-    shares: pd.DataFrame
-    p_value: float
+    word: int
+    vectors: np.ndarray
+    word_weights: np.ndarray
+    centres: np.ndarray
+    shares: np.ndarray
+    sharpness: float
+    stability: np.ndarray
 
-    def __repr__(self) -> str:
-        wide = self.shares["share"].unstack().round(2)
-        wide["tokens"] = self.shares["tokens"].groupby(level=0, observed=True).sum()
-        return f"{self.senses[['share', 'words']]}\n\n{wide}\n\nLabel-shuffle p-value: {self.p_value:.3g}"
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def uses(self, text: Windows, positions: np.ndarray) -> np.ndarray:
+        """A vector for each of these tokens, of length 1. Without a context it is 0."""
+        return unit_length(nearby_words(text, positions).multiply(self.word_weights) @ self.vectors)
+
+    def probabilities(self, uses: np.ndarray) -> np.ndarray:
+        """(uses, senses). A use without a context has the senses' shares."""
+        from_context = softmax(self.sharpness * uses @ self.centres.T, axis=1)
+        return np.where(uses.any(axis=1, keepdims=True), from_context, self.shares)
 
 
-def find(
-    corpus: Corpus, text: Windows, word: int, assignments: np.ndarray, topic_words: sparse.csr_array, n: int
-) -> Senses:
-    check_count("n", n)
-    positions = np.flatnonzero(text.tokens == word)
-    topics, topic_of_token, sizes = np.unique(assignments[positions], return_inverse=True, return_counts=True)
+def nearby_words(text: Windows, positions: np.ndarray, side: int = 0) -> sparse.csr_array:
+    """(positions, words): the other words around each token, weighted by distance. `side` -1 or 1 takes one side."""
+    slots = replace(text, radius=RADIUS).neighbours(positions)
+    words = text.tokens[slots]
+    is_used = (slots >= 0) & (words != text.tokens[positions, None]) & (_OFFSETS * side >= 0)
+    use, slot = np.nonzero(is_used)
+    return sparse.csr_array((_DISTANCE_WEIGHTS[slot], (use, words[use, slot])), (len(positions), text.n_words))
 
-    # A topic's profile is how it departs from the corpus, on the square-root scale of Hellinger's distance.
-    frequencies, emitted = corpus.counts, topic_words[topics].toarray()
-    profiles = np.sqrt(emitted / np.maximum(emitted.sum(axis=1, keepdims=True), 1))
-    background = np.sqrt(frequencies.to_numpy() / frequencies.sum()).astype(np.float32)
-    sense_of_topic = group_topics(unit_length(profiles - np.outer(profiles @ background, background)), sizes, n)
-    senses, documents = sense_of_topic[topic_of_token], text.documents(positions)
 
-    slots = text.contexts(positions)
-    use, slot = np.nonzero(slots >= 0)
-    contexts = sparse.csr_array((np.ones(len(use), np.float32), (use, slots[use, slot])), (len(slots), text.n_words))
-    rows, around = [], contexts.sum(axis=0, dtype=float)
-    for sense in range(senses.max() + 1):
-        tokens, members = np.flatnonzero(senses == sense), np.flatnonzero(sense_of_topic == sense)
-        near = contexts[tokens].sum(axis=0, dtype=float)
-        others = around - near  # a word that every sense has nearby does not tell them apart
-        near[word], usual = 0, frequencies + others * frequencies.sum() / max(others.sum(), 1)
-        words = rank_words(near / max(near.sum(), 1), usual, 8, "distinctiveness")
-        typical = (contexts[tokens] > 0) @ np.log1p(near / frequencies.to_numpy() * np.sqrt(near))
-        ranked = tokens[largest(typical, len(tokens))]
-        examples = ranked[np.sort(np.unique(documents[ranked], return_index=True)[1])[:3]]  # one to a document
-        rows.append(
-            {
-                "share": len(tokens) / len(positions),
-                "tokens": len(tokens),
-                "words": list(words.index[words > 0]),
-                "examples": [passage(corpus, positions[i], text.radius + 2) for i in examples],
-                "topics": topics[members[largest(sizes[members], len(members))]].tolist(),
-            }
+def find_senses(space: WordSpace, word: int, most: int) -> Senses:
+    """At most `most` senses. They depend on the fit alone."""
+    rng = np.random.default_rng(0)
+    positions = space.positions(word)
+    nearby = nearby_words(space.text, positions)
+    word_weights = _association(nearby, space.word_counts)
+    one_sense = Senses(word, space.vectors, word_weights, space.vectors[[word]], np.ones(1), 0.0, np.ones(1))
+
+    has_context = np.flatnonzero(np.diff(nearby.indptr))
+    sample = positions[np.sort(rng.permutation(has_context)[:_MOST_CLUSTERED])]
+    most = min(most, len(sample) // _FEWEST_USES, int(1 / _SMALLEST_SHARE))
+    if most < 2:
+        return one_sense
+    uses = _Uses(space, sample, word_weights, rng)
+    splits = [uses.split(k) for k in range(2, most + 1)]
+    allowed = [split for split in splits if split.is_allowed]
+    if not allowed:
+        undivided = np.zeros(len(sample), int)
+        repeats = [x.labels if x.is_allowed else undivided for x in splits[0].replicates]
+        return replace(one_sense, stability=_stability(undivided, repeats))
+
+    best = max(allowed, key=uses.quality)
+    sizes = np.bincount((one_sense.uses(space.text, positions[has_context]) @ best.centres.T).argmax(axis=1))
+    order = np.argsort(-sizes, kind="stable")
+    stability = _stability(best.labels, [replicate.labels for replicate in best.replicates])
+    shares = sizes[order] / sizes.sum()
+    return Senses(
+        word, space.vectors, word_weights, best.centres[order], shares, uses.sharpness(best), stability[order]
+    )
+
+
+def _association(nearby: sparse.csr_array, word_counts: np.ndarray) -> np.ndarray:
+    """A weight for each word, which grows with how much more often it is nearby than its frequency predicts."""
+    seen = np.bincount(nearby.indices, minlength=len(word_counts))
+    expected = seen.sum() * word_counts / word_counts.sum()
+    return (np.log1p((seen + 1) / (expected + 1)) ** 2).astype(np.float32)
+
+
+def _stability(labels: np.ndarray, repeats: list[np.ndarray]) -> np.ndarray:
+    """Hennig's cluster-wise stability."""
+    return np.mean([clusters.best_jaccard(labels, repeat) for repeat in repeats], axis=0)
+
+
+class _Split(NamedTuple):
+    centres: np.ndarray
+    labels: np.ndarray
+    is_allowed: bool
+    replicates: list["_Split"]
+
+
+class _Uses:
+    """The uses that are clustered, and their replicates.
+
+    A replicate takes its vectors from a single chain, and weighs the documents at random, as a bootstrap does.
+    """
+
+    def __init__(
+        self, space: WordSpace, positions: np.ndarray, word_weights: np.ndarray, rng: np.random.Generator
+    ) -> None:
+        before, after = (nearby_words(space.text, positions, side).multiply(word_weights).tocsr() for side in (-1, 1))
+        self.rng = rng
+        self.vectors = space.vectors
+        self.nearby = before + after
+        self.points = unit_length(self.nearby @ space.vectors)
+        self.by_chain = [unit_length(self.nearby @ vectors) for vectors in space.vectors_by_chain]
+        self.side_agreement = _side_agreement(before @ space.vectors, after @ space.vectors)
+
+        _, part = np.unique(independent_parts(space.text, positions), return_inverse=True)
+        self.replicate_weights = rng.exponential(size=(_REPLICATES, part.max() + 1)).astype(np.float32)[:, part]
+
+    def split(self, k: int) -> _Split:
+        replicates = [
+            self._cluster(self.by_chain[i % len(self.by_chain)], weights, k, _REPLICATE_RESTARTS)
+            for i, weights in enumerate(self.replicate_weights)
+        ]
+        return self._cluster(self.points, np.ones(len(self.points), np.float32), k, _RESTARTS)._replace(
+            replicates=replicates
         )
-    return Senses(pd.DataFrame(rows).rename_axis("sense"), documents, senses)
+
+    def quality(self, split: _Split) -> float:
+        agreement = np.mean([clusters.adjusted_rand_index(split.labels, x.labels) for x in split.replicates])
+        return clusters.silhouette(self.points, split.labels) * float(agreement)
+
+    def sharpness(self, split: _Split) -> float:
+        """The one that best predicts the sense that a use gets in a replicate, from resampled words around it."""
+        votes = np.zeros((len(self.points), len(split.centres)))
+        for replicate in split.replicates:
+            sense_of_cluster = clusters.overlap_table(replicate.labels, split.labels).argmax(axis=1)
+            centres = unit_length(np.eye(len(sense_of_cluster), dtype=np.float32)[replicate.labels].T @ self.points)
+            resampled = self.nearby.copy()
+            resampled.data *= self.rng.exponential(size=resampled.nnz)
+            nearest = np.argmax(resampled @ (self.vectors @ centres.T), axis=1)
+            votes[np.arange(len(votes)), sense_of_cluster[nearest]] += 1
+        cosines = self.points @ split.centres.T
+
+        def surprise(log_sharpness: float) -> float:
+            return -np.sum(votes * log_softmax(np.exp(log_sharpness) * cosines, axis=1))
+
+        return float(np.exp(minimize_scalar(surprise, bounds=(-2, 5), method="bounded").x))
+
+    def _cluster(self, points: np.ndarray, weights: np.ndarray, k: int, restarts: int) -> _Split:
+        centres = clusters.k_means(points, weights, k, restarts, self.rng)
+        labels = np.argmax(points @ centres.T, axis=1)
+        is_large = np.bincount(labels, minlength=k).min() >= max(_SMALLEST_SHARE * len(labels), _FEWEST_USES)
+        is_distinct = (centres @ centres.T)[np.triu_indices(k, 1)].max() < _ALIKE
+        agreement = self.side_agreement
+        has_signal = weights @ agreement / weights.sum() > _LEAST_Z * agreement.std() / np.sqrt(len(agreement))
+        return _Split(centres, labels, bool(is_large and is_distinct and has_signal), [])
 
 
-def group_topics(profiles: np.ndarray, sizes: np.ndarray, n: int) -> np.ndarray:
-    """Ward's clustering of weighted unit vectors, which SciPy's cannot weigh. Group 0 is the largest.
+def _side_agreement(before: np.ndarray, after: np.ndarray) -> np.ndarray:
+    """For each use, the product of how its two sides depart from the word's usual ones. It is 0 if one is empty.
 
-    Merging goes on while there are more than `n` groups, or one is tiny, or two are near duplicates.
+    Where the word never has both, as when it opens every document, the sides cannot be compared, and all uses pass.
     """
-    main = largest(sizes, _MOST_TOPICS)
-    gram, weights = (profiles[main] @ profiles[main].T).astype(float), sizes[main] / sizes[main].sum()
-    means = np.eye(len(main))  # each group's centre, as a mixture of the main topics
-    while len(weights) > 1:
-        squares = np.diag(gram)
-        cost = (squares[:, None] + squares - 2 * gram) / (1 / weights[:, None] + 1 / weights)
-        allowed = ~np.eye(len(weights), dtype=bool)
-        if len(weights) <= n:
-            alike = gram > _DUPLICATE * np.sqrt(np.outer(squares, squares))
-            allowed &= alike | (weights < _SMALLEST_SHARE)
-        if not allowed.any():
-            break
-        a, b = np.unravel_index(np.argmin(np.where(allowed, cost, np.inf)), cost.shape)
-        share = weights[b] / (weights[a] + weights[b])
-        for table in (gram, gram.T, means):
-            table[a] += share * (table[b] - table[a])
-        weights[a] += weights[b]
-        gram, means, weights = (np.delete(np.delete(gram, b, 0), b, 1), np.delete(means, b, 0), np.delete(weights, b))
-    groups = np.argmax(profiles @ unit_length(means @ profiles[main]).T, axis=1)
-    groups[main] = means.argmax(axis=0)
-    return np.argsort(np.argsort(-np.bincount(groups, sizes), kind="stable"))[groups]
-
-
-def compare(
-    found: Senses, corpus: Corpus, by: Any, period: int | None, unit: Any, rng: np.random.Generator
-) -> SenseComparison:
-    labels, n_senses = _group_labels(corpus, by, period), len(found.table)
-    units = pd.Series(corpus.ids, corpus.ids) if unit is None else _by_document(corpus, unit, "unit")
-    tokens = pd.DataFrame({"group": labels.iloc[found.documents], "unit": units.iloc[found.documents]})
-    gaps = tokens.isna().any(axis=1).to_numpy()
-    if gaps.any():
-        report(f"Documents without a group or unit are left out: {preview(tokens.index[gaps].unique())}.")
-    (group, groups), (member, members) = (
-        pd.factorize(tokens["group"][~gaps], sort=True),
-        pd.factorize(tokens["unit"][~gaps]),
-    )
-    if len(groups) < 2:
-        raise DataError(f"The word occurs in {len(groups)} group of {labels.name!r}, and a comparison needs two.")
-    group_of = np.zeros(len(members), int)
-    group_of[member] = group
-    if (split := group_of[member] != group).any():
-        raise DataError(f"The unit {preview(members[member[split]].unique())} lies in several groups. Use a finer one.")
-    counts = np.zeros((len(members), n_senses))
-    np.add.at(counts, (member, found.senses[~gaps]), 1)
-
-    index = pd.MultiIndex.from_product([groups, range(n_senses)], names=[labels.name, "sense"])
-    shares = pd.concat([_shares(counts[group_of == g], rng) for g in range(len(groups))]).set_axis(index)
-    return SenseComparison(found.table, shares, shuffle_test(counts, group_of, rng))
-
-
-def shuffle_test(counts: np.ndarray, groups: np.ndarray, rng: np.random.Generator) -> float:
-    """The permutation p-value of Pearson's statistic. Rows of `counts` are units, and columns senses."""
-    counts = counts[:, counts.any(axis=0)]
-    overall = counts.sum(axis=0) / counts.sum()
-
-    def statistics(labels: np.ndarray) -> np.ndarray:
-        """One for each row of labels."""
-        table = np.stack([(labels == group) @ counts for group in np.unique(groups)], axis=1)
-        expected = table.sum(axis=2, keepdims=True) * overall
-        return np.sum((table - expected) ** 2 / expected, axis=(1, 2))
-
-    shuffled = _in_blocks(lambda size: statistics(rng.permuted(np.tile(groups, (size, 1)), axis=1)))
-    return float((1 + np.sum(shuffled >= statistics(groups[None]) - 1e-9)) / (1 + len(shuffled)))
-
-
-def _in_blocks(draw: Callable[[int], np.ndarray]) -> np.ndarray:
-    return np.concatenate([draw(_BLOCK) for _ in range(_RESAMPLES // _BLOCK)])
-
-
-def _shares(counts: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
-    n = len(counts)
-    resampled = _in_blocks(lambda size: rng.multinomial(n, np.full(n, 1 / n), size) @ counts)
-    bounds = central_interval(resampled / resampled.sum(axis=1, keepdims=True), _PROB)
-    totals = counts.sum(axis=0)
-    # A few units can agree by chance, so the interval is at least Jeffreys's for independent tokens.
-    least = betaincinv(totals + 0.5, totals.sum() - totals + 0.5, [[(1 - _PROB) / 2], [(1 + _PROB) / 2]])
-    lower, upper = np.minimum(bounds[0], least[0]), np.maximum(bounds[1], least[1])
-    if n == 1:  # one unit says nothing of the spread
-        lower = upper = np.nan
-    return pd.DataFrame(
-        {"share": totals / totals.sum(), "lower": lower, "upper": upper, "tokens": totals.astype(int), "units": n}
-    )
-
-
-def _by_document(corpus: Corpus, given: Any, argument: str) -> pd.Series:
-    if isinstance(given, pd.DataFrame | dict):
-        raise TypeError(f"`{argument}` must be a metadata column's name, a Series by id, or a list in order.")
-    if not isinstance(given, Hashable):
-        return join_table(given, corpus.ids, argument).iloc[:, 0].rename(getattr(given, "name", None) or "group")
-    require_columns(corpus.metadata, [given], "the metadata")
-    return corpus.metadata[given]
-
-
-def _group_labels(corpus: Corpus, by: Any, period: int | None) -> pd.Series:
-    labels = _by_document(corpus, by, "by")
-    if period is None:
-        return labels
-    check_positive("period", period)
-    if labels.dtype.kind == "M":
-        labels = labels.dt.year
-    if not pd.api.types.is_numeric_dtype(labels):
-        raise DataError(f"`period` needs numbers or dates, and {labels.name!r} holds {preview(labels.unique(), 3)}.")
-    return labels // period * period
+    has_both = before.any(axis=1) & after.any(axis=1)
+    if has_both.sum() < 2 * _FEWEST_USES:
+        return np.ones(len(before)) if len(before) > 4 * _FEWEST_USES else np.zeros(len(before))
+    departures = [unit_length(side[has_both]) - unit_length(side[has_both]).mean(axis=0) for side in (before, after)]
+    agreement = np.zeros(len(before))
+    agreement[has_both] = np.sum(departures[0] * departures[1], axis=1)
+    return agreement

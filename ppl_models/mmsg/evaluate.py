@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ppl_inference.arguments import check_count
 from ppl_models.core.diagnosis import Gains
@@ -25,11 +26,15 @@ class WordEvaluator:
     Attributes:
         word_counts: how often each word occurs in the training text.
         probabilities: from queries, and a context weight or None for its own, to a (queries, words) table.
+        refit: gives the same model's evaluator after a fit to another corpus, with a seed.
+        cue_counts: for the counting model, gives its table of input words by context words.
     """
 
     word_counts: pd.Series
     window: int
     probabilities: Callable[[Queries, float | None], np.ndarray]
+    refit: Callable[[Corpus, int], "WordEvaluator"] | None = None
+    cue_counts: Callable[[], sparse.csr_array] | None = None
 
     @property
     def vocabulary(self) -> pd.Index:
@@ -55,15 +60,7 @@ class WordEvaluator:
         self, test: Corpus | pd.DataFrame, context: bool = True, *, n_queries: int = 10_000, seed: int = 0
     ) -> WordScore:
         check_count("n_queries", n_queries)
-        if isinstance(test, pd.DataFrame):
-            queries, targets, units = read_queries(test, self.vocabulary)
-            labels, n_unknown = test.index, len(test) - len(queries)
-        else:
-            known = known_words(test, self.vocabulary)
-            queries, targets, units = sample_queries(
-                windows(known, self.window), n_queries, np.random.default_rng(seed)
-            )
-            labels, n_unknown = test.ids, test.n_tokens - known.n_tokens
+        queries, targets, units, labels, n_unknown = self.read(test, n_queries, seed)
         log_likelihoods, reciprocal_ranks = self._judge(queries if context else queries.without_context(), targets)
 
         counts = np.bincount(units, minlength=len(labels))
@@ -72,6 +69,19 @@ class WordEvaluator:
             by_row[name] = np.where(counts, np.bincount(units, values, len(labels)), np.nan)
             by_row[f"n_{name}"] = counts
         return WordScore(**summarise(by_row), n_scored=len(queries), n_unknown=n_unknown, by_row=by_row)
+
+    def read(
+        self, test: Corpus | pd.DataFrame, n_queries: int, seed: int
+    ) -> tuple[Queries, np.ndarray, np.ndarray, pd.Index, int]:
+        """The queries, their targets, each one's document or line, the labels of those, and how much was unknown."""
+        if isinstance(test, pd.DataFrame):
+            queries, targets, lines = read_queries(test, self.vocabulary)
+            return queries, targets, lines, test.index, len(test) - len(queries)
+        known = known_words(test, self.vocabulary)
+        queries, targets, documents = sample_queries(
+            windows(known, self.window), n_queries, np.random.default_rng(seed)
+        )
+        return queries, targets, documents, test.ids, test.n_tokens - known.n_tokens
 
     def baselines(self, test: Any, **options: Any) -> dict[str, pd.DataFrame]:
         """`WordScore.by_row` for predicting every word at its training frequency, under that baseline's name."""

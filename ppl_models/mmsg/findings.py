@@ -1,6 +1,10 @@
-"""The checks on the topic model's chains."""
+"""Which results of a mixed membership fit can be relied on.
 
-from itertools import combinations
+The chains need not agree on the topics for that. Every result but a topic's number is made from all the chains, so the
+question is whether it would come out the same from other chains.
+"""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,69 +12,154 @@ import pandas as pd
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.labels import largest
+from ppl_models.core.vectors import unit_length
+from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg.chains import TopicChains
 from ppl_models.mmsg.export import invariants
+from ppl_models.mmsg.mixture import mean_prediction
 from ppl_models.mmsg.queries import Queries
 
 _COMPARED_WORDS = 100
 _LEAST_OVERLAP = 0.7
-_DIFFERENT_MODES = (
-    "On real text, chains usually settle in different modes and never meet. Topic numbers and intervals then hold "
-    "only within a chain, while predictions, which average the chains, gain from it. See below for what agrees."
-)
+_MOST_LATE_GAIN = 0.25  # the share of the log joint's whole climb that may come after the first draw
+_BAND_FLOORS = (1000, 100, 20, 1)  # uses
+_NEIGHBOURS, _SHORTLIST = 10, 30
+_LEAST_SHARED = 0.6
+_SENSE_WORDS, _FEWEST_SENSE_USES = 10, 50
+_STABLE = 0.75
 
 
 def chain_findings(chains: TopicChains, word_counts: pd.Series) -> dict[str, Finding]:
-    after_warm_up = {name: values[:, chains.method.warmup :] for name, values in chains.trace.items()}
-    frequency = word_counts.to_numpy()
-    draws = invariants(chains, word_counts.index, largest(frequency, 5)).groups["posterior"]
     findings = {
-        "warm-up": _warm_up(after_warm_up["log_joint"]),
-        "movement": _movement(after_warm_up["move_rate"], chains.n_topics),
-        "mixing": diagnosis.chain_mixing(draws, _DIFFERENT_MODES),
+        "warm-up": _warm_up(chains.trace["log_joint"], chains.method.warmup),
+        "movement": _movement(chains),
+        "mixing": _mixing(chains, word_counts),
     }
     if len(chains) > 1:
-        words = largest(frequency, _COMPARED_WORDS)
-        findings["predictions"] = _predictions(chains, word_counts.index, words)
-        runs = [chains.root_counts(chain)[words].toarray() for chain in range(len(chains))]
-        findings["similarities"] = diagnosis.agreement(runs, frequency[words], "chains", "Run more `chains`.")
+        findings["predictions"] = _predictions(chains, word_counts)
     return findings
 
 
-def _predictions(chains: TopicChains, vocabulary: pd.Index, words: np.ndarray) -> Finding:
-    queries = Queries.from_labels(vocabulary, vocabulary[words], None)
-    tables = [chains.mixture(chain).predict(queries, 1) for chain in range(len(chains))]
-    overlap = min(np.minimum(a, b).sum(axis=1).mean() for a, b in combinations(tables, 2))
-    figure = f"For the {len(words)} most frequent words, any two chains' predictions overlap by {overlap:.0%} or more."
-    if overlap >= _LEAST_OVERLAP:
+def vector_findings(
+    vectors_of: Callable[[Sequence[int]], np.ndarray], n_chains: int, word_counts: pd.Series
+) -> dict[str, Finding]:
+    """The checks "similarities" and "neighbours". `vectors_of` gives the word vectors of some chains together."""
+    if n_chains < 2:
+        return {}
+    frequency = word_counts.to_numpy()
+    halves = [unit_length(vectors_of(half)) for half in _halves(n_chains)]
+    return {
+        "similarities": diagnosis.agreement(halves, frequency, "halves of the chains", "Run more `chains`."),
+        "neighbours": _neighbours(halves, frequency),
+    }
+
+
+def sense_finding(lexicon: Lexicon, word_counts: pd.Series) -> Finding:
+    """From words that are spread evenly over the ranks of the frequent ones."""
+    frequent = word_counts[word_counts >= _FEWEST_SENSE_USES].sort_values(ascending=False, kind="stable").index
+    if not len(frequent):
+        return Finding(None, f"No word has {_FEWEST_SENSE_USES} uses, so any senses rest on very little.")
+    words = frequent[np.unique(np.linspace(0, len(frequent) - 1, _SENSE_WORDS).astype(int))]
+    stability = np.concatenate([lexicon.find(word, 5).stability for word in words])
+    n_stable = int(np.sum(stability >= _STABLE))
+    figure = (
+        f"Of the {len(stability)} senses of {len(words)} words with {_FEWEST_SENSE_USES} or more uses, {n_stable} have "
+        f"a `stability` of {_STABLE} or more. Rely on a sense only where it has."
+    )
+    if n_stable >= len(stability) / 3:
         return Finding(True, figure)
-    return Finding(False, f"{figure} Run more `chains`.")
+    return Finding(False, f"{figure} Ask for fewer with `n=2`, or add more text.")
 
 
-def _warm_up(log_joint: np.ndarray) -> Finding:
-    """A chain in equilibrium wanders. One that is still climbing gains far more than its steps' own noise."""
-    if log_joint.shape[1] < 4:
+def _halves(n_chains: int) -> list[list[int]]:
+    return [list(range(start, n_chains, 2)) for start in (0, 1)]
+
+
+def _warm_up(log_joint: np.ndarray, warmup: int) -> Finding:
+    """On real text the log joint creeps up for hundreds of sweeps. It matters only while that is much of its climb."""
+    draws = log_joint[:, warmup:]
+    if draws.shape[1] < 4:
         return Finding(None, "A trend takes at least 4 draws to see.")
-    first, *_, last = np.array_split(log_joint, 2 if log_joint.shape[1] < 8 else 4, axis=1)
-    rise, steps = last.mean(axis=1) - first.mean(axis=1), np.diff(log_joint, axis=1)
-    late = steps[:, steps.shape[1] // 2 :]
-    noise = np.maximum(1.5 * np.median(np.abs(late - np.median(late, axis=1, keepdims=True)), axis=1), 1)
-    if np.median(rise / noise) > 3:
-        return Finding(
-            False,
-            f"The log joint rose by {np.median(rise):,.0f} during the draws. Raise `warmup`, to hundreds on real text, "
-            "before reading them as a posterior. Predictions need far less, and the default is meant for those.",
-        )
-    return Finding(True, "The log joint has no upward trend over the draws.")
+    steps = np.diff(draws, axis=1)[:, (draws.shape[1] - 1) // 2 :]
+    noise = np.maximum(1.5 * np.median(np.abs(steps - np.median(steps, axis=1, keepdims=True)), axis=1), 1)
+    quarter = draws.shape[1] // 4
+    end = draws[:, -quarter:].mean(axis=1)
+    rise = end - draws[:, :quarter].mean(axis=1)
+    if np.median(rise / noise) <= 3:
+        return Finding(True, "The log joint has no upward trend over the draws.")
+    late_gain = np.median(rise / np.maximum(end - log_joint.min(axis=1), 1))
+    figure = f"The log joint made {late_gain:.0%} of its climb during the draws."
+    if late_gain > _MOST_LATE_GAIN:
+        return Finding(False, f"{figure} The first draws are still far from fitted: raise `warmup`.")
+    return Finding(True, f"{figure} That is usual, and little enough for every result that averages the chains.")
 
 
-def _movement(move_rate: np.ndarray, n_topics: int) -> Finding:
-    rates = move_rate.mean(axis=1)
-    stuck = np.flatnonzero((rates <= 0.1 * np.median(rates)) & (n_topics > 1))
+def _movement(chains: TopicChains) -> Finding:
+    """On a sharp posterior no chain moves, and none should. A stuck chain is still while the others are not."""
+    rates = chains.trace["move_rate"][:, chains.method.warmup :].mean(axis=1)
+    log_joints = chains.trace["log_joint"][:, -1]
+    is_still = rates < 0.1 * np.median(rates)
+    is_behind = log_joints < np.median(log_joints) - 1
+    stuck = np.flatnonzero(is_still & is_behind)
     if len(stuck):
         return Finding(
             False,
-            f"Chain {', '.join(map(str, stuck))} is stuck: its tokens hardly change topic. "
-            "Use larger priors, or `sampler='exact'`.",
+            f"Chain {', '.join(map(str, stuck))} is stuck: its tokens hardly change topic, and it fits worse than the "
+            "others. Use larger priors, or `sampler='exact'`.",
         )
     return Finding(True, f"In a sweep, {rates.min():.1%} to {rates.max():.1%} of tokens change topic.")
+
+
+def _mixing(chains: TopicChains, word_counts: pd.Series) -> Finding:
+    if len(chains) == 1:
+        return Finding(False, "One chain cannot show which results are chance. Run at least 2 `chains`.")
+    draws = invariants(chains, word_counts.index, largest(word_counts.to_numpy(), 5)).groups["posterior"]
+    if chains.n_kept >= 4 and (finding := diagnosis.chain_mixing(draws, "")).ok:
+        return finding
+    return Finding(
+        None,
+        "The draws are not shown to be one posterior: chains usually settle in different modes, however long they "
+        "run. So a topic's number holds only within its chain, and intervals from `to_arviz` are rough. The other "
+        "results average the chains, and are checked below.",
+    )
+
+
+def _predictions(chains: TopicChains, word_counts: pd.Series) -> Finding:
+    words = word_counts.index[largest(word_counts.to_numpy(), _COMPARED_WORDS)]
+    queries = Queries.from_labels(word_counts.index, words, None)
+    first, second = (mean_prediction(map(chains.mixture, half), queries, 1) for half in _halves(len(chains)))
+    overlap = np.minimum(first, second).sum(axis=1).mean()
+    figure = f"For the {len(words)} most frequent words, two halves of the chains predict {overlap:.0%} alike."
+    return Finding(True, figure) if overlap >= _LEAST_OVERLAP else Finding(False, f"{figure} Run more `chains`.")
+
+
+def _neighbours(halves: list[np.ndarray], frequency: np.ndarray) -> Finding:
+    """By band of frequency: how many of a word's nearest by one half of the chains are near by the other half too."""
+    if len(frequency) <= _SHORTLIST + 1:
+        return Finding(None, "There are too few words to compare lists of neighbours.")
+    shared = {}
+    for floor, ceiling in zip(_BAND_FLOORS, (np.inf, *_BAND_FLOORS), strict=False):
+        band = np.flatnonzero((frequency >= floor) & (frequency < ceiling))
+        if len(band):
+            shared[floor] = _shared_neighbours(halves, band[:: 1 + len(band) // _COMPARED_WORDS])
+    figures = ", ".join(f"{share:.0%} from {floor:,}" for floor, share in shared.items())
+    figure = (
+        f"Of a word's {_NEIGHBOURS} nearest by half of the chains, the share among the other half's {_SHORTLIST} "
+        f"nearest is, by its number of uses: {figures}."
+    )
+    reliable = [floor for floor in shared if all(shared[x] >= _LEAST_SHARED for x in shared if x >= floor)]
+    if not reliable:
+        return Finding(False, f"{figure} Lists of neighbours are mostly chance. Run more `chains`.")
+    if len(reliable) == len(shared):
+        return Finding(True, figure)
+    return Finding(True, f"{figure} Rely on lists only for words with {min(reliable):,} uses, or run more `chains`.")
+
+
+def _shared_neighbours(halves: list[np.ndarray], words: np.ndarray) -> float:
+    ranked = []
+    for vectors in halves:
+        cosines = vectors[words] @ vectors.T
+        cosines[np.arange(len(words)), words] = -np.inf
+        ranked.append(np.argsort(-cosines, axis=1, kind="stable"))
+    nearest, shortlist = ranked[0][:, :_NEIGHBOURS], ranked[1][:, :_SHORTLIST]
+    return float(np.mean((nearest[:, :, None] == shortlist[:, None, :]).any(axis=2)))

@@ -11,10 +11,9 @@ from ppl_models.core.labels import largest, locate
 from ppl_models.core.limits import check_dense
 from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.fitting.base import Fit
-from ppl_models.meaning import senses
 from ppl_models.meaning.words import coherence, rank_words
-from ppl_models.mmsg.chains import TopicChains
 from ppl_models.mmsg.evaluate import check_context_weight
+from ppl_models.mmsg.meaning_methods import MeaningMethods
 from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.mmsg.queries import Queries, token_queries
@@ -22,18 +21,13 @@ from ppl_models.mmsg.queries import Queries, token_queries
 _WORDS_SHOWN = 8
 
 
-class MixedFit(Predictor, Fit):
+class MixedFit(Predictor, MeaningMethods, Fit):
     """Predictions average over all chains. Topic numbers only mean something within a chain, so whatever
     names a topic takes `chain`, and reads that chain's last draw.
     """
 
     corpus: Corpus
     context_weight: float
-
-    @property
-    @abstractmethod
-    def chains(self) -> TopicChains:
-        """Internal: the sampled topics."""
 
     @abstractmethod
     def _mixture(self, chain: int) -> Mixture:
@@ -118,38 +112,3 @@ class MixedFit(Predictor, Fit):
         """
         log_topics = self._mixture(self.chains.checked(chain)).log_topics
         return pd.Series(coherence(self.chains.text, log_topics, n), self.chains.topic_index, name="coherence")
-
-    def senses(
-        self,
-        word: Hashable,
-        by: Any = None,
-        *,
-        n: int = 5,
-        period: int | None = None,
-        unit: Any = None,
-        chain: int = 0,
-        seed: int = 0,
-    ) -> pd.DataFrame | senses.SenseComparison:
-        """How a word is used in the training text: its topics, grouped into senses.
-
-        Args:
-            word: one of the vocabulary.
-            by: groups to compare: a metadata column, a Series by document id, or a list in order.
-            n: the most senses.
-            period: bin a numeric `by`, or the years of a date, into periods that begin at multiples of this.
-            unit: given like `by`. Something, such as the author, whose documents are resampled and shuffled together.
-            chain: the one whose topics are grouped.
-            seed: for the resampling and the shuffles.
-
-        Returns:
-            A table of each sense's share, tokens, words, example passages and topics. With `by`, a `SenseComparison`.
-        """
-        chains, chain = self.chains, self.chains.checked(chain)
-        (position,) = locate(self.vocabulary, [word], "word")
-        topics, emitted = chains.assignments[chain, -1], chains.counts(chain).contexts
-        found = senses.find(self.corpus, chains.text, position, topics, emitted, n)
-        if by is None:
-            if period is not None or unit is not None:
-                raise ValueError("`period` and `unit` are for comparing groups. Pass `by` too.")
-            return found.table
-        return senses.compare(found, self.corpus, by, period, unit, np.random.default_rng(seed))

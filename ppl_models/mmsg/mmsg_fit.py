@@ -1,6 +1,6 @@
 """A fit of the mixed membership skip-gram."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -18,13 +18,15 @@ from ppl_models.core.vectors import Vectors, unit_length
 from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.fitting.base import run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
+from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import TopicChains
 from ppl_models.mmsg.evaluate import WordEvaluator, check_context_weight
+from ppl_models.mmsg.findings import vector_findings
 from ppl_models.mmsg.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture, mean_prediction
 from ppl_models.mmsg.queries import Queries, token_queries
-from ppl_models.mmsg.topic_fit import MMSGTopicModelFit, refit_topics
+from ppl_models.mmsg.topic_fit import MMSGTopicModelFit, refit_topics, topic_findings
 from ppl_models.storage.records import saved_as
 
 
@@ -66,15 +68,20 @@ class MMSGFit(MixedFit):
         """Internal: the sampled topics."""
         return self.topic_fit.chains
 
+    @property
+    def lexicon(self) -> Lexicon:
+        """Internal: answers the questions about meaning."""
+        return self.topic_fit.lexicon
+
     @cached_property
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
-        return WordEvaluator(self.corpus.counts, self.topic_fit.window, self._probabilities)
+        return WordEvaluator(self.corpus.counts, self.topic_fit.window, self._probabilities, self._refit_evaluator)
 
     @cached_property
     def vectors(self) -> Vectors:
         """Each word's topic vectors, weighted by its membership and averaged over the chains."""
-        values = np.mean(list(self._vectors_by_chain()), axis=0).astype(np.float32)
+        values = self._vectors_of(range(len(self.chains)))
         return Vectors(self.vocabulary, values, Refits(self._refit, self.corpus, self.seed).vector_replicates)
 
     def topic_vectors(self, *, chain: int = 0) -> Vectors:
@@ -125,18 +132,17 @@ class MMSGFit(MixedFit):
         return pd.DataFrame(unit_length(sums), corpus.ids)
 
     def diagnose(self) -> Diagnosis:
-        """Say in plain words whether to trust the topics, and whether each chain's give the same word vectors.
+        """Say in plain words which results can be relied on: predictions, similarities, neighbours and senses.
 
         Returns:
             The finding of each check.
         """
-        frequency = self.evaluator.word_counts.to_numpy()
-        advice = "Run more `chains`, or use fewer dimensions."
-        findings = {
-            "convergence": diagnosis.convergence(self.stop_reason),
-            "vectors": diagnosis.agreement(list(self._vectors_by_chain()), frequency, "chains", advice),
-        }
-        return Diagnosis(self.topic_fit.diagnose().findings | findings)
+        word_counts = self.evaluator.word_counts
+        findings = {"convergence": diagnosis.convergence(self.stop_reason)} | topic_findings(self.topic_fit)
+        findings |= vector_findings(self._vectors_of, len(self.chains), word_counts)
+        by_chain = [self._vectors_of([chain]) for chain in range(len(self.chains))]
+        findings["vectors"] = diagnosis.agreement(by_chain, word_counts.to_numpy(), "chains", "Use fewer dimensions.")
+        return Diagnosis(findings)
 
     def to_arviz(self, words: Iterable[Hashable] | None = None) -> Any:
         """The `similarity` of pairs of words as a single draw, and the sampler's statistics.
@@ -167,14 +173,22 @@ class MMSGFit(MixedFit):
         weight = self.context_weight if context_weight is None else context_weight
         return mean_prediction(self._mixtures(), queries, weight)
 
-    def _vectors_by_chain(self) -> Iterator[np.ndarray]:
+    def _vectors_of(self, chains: Sequence[int]) -> np.ndarray:
         alpha = self.chains.alpha
-        for chain, topics in enumerate(self._params["input"]):
-            counts = self.chains.counts(chain).inputs
-            yield (counts @ topics + alpha @ topics) / (counts.sum(axis=1) + alpha.sum())[:, None]
+        by_chain = []
+        for chain in chains:
+            counts, topics = self.chains.counts(chain).inputs, self._params["input"][chain]
+            by_chain.append((counts @ topics + alpha @ topics) / (counts.sum(axis=1) + alpha.sum())[:, None])
+        return np.mean(by_chain, axis=0).astype(np.float32)
 
-    def _refit(self, corpus: Corpus, seed: int) -> Refit:
+    def _fit_again(self, corpus: Corpus, seed: int) -> "MMSGFit":
         require_whole(self.method)
         model = with_settings(self.model, membership_prior=None, word_prior=None)  # the topic fit has them
-        fit = model.fit(corpus, self.method, seed, topic_fit=refit_topics(self.topic_fit, corpus, seed))
+        return model.fit(corpus, self.method, seed, topic_fit=refit_topics(self.topic_fit, corpus, seed))
+
+    def _refit_evaluator(self, corpus: Corpus, seed: int) -> WordEvaluator:
+        return self._fit_again(corpus, seed).evaluator
+
+    def _refit(self, corpus: Corpus, seed: int) -> Refit:
+        fit = self._fit_again(corpus, seed)
         return Refit(fit.vectors.values, fit.evaluator.gains)

@@ -16,6 +16,7 @@ from ppl_inference.gibbs.run import run_chains
 from ppl_inference.methods import Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.windows import Windows
+from ppl_models.core.diagnosis import Finding
 from ppl_models.core.errors import DataError, preview
 from ppl_models.mmsg.mixture import Mixture, TopicCounts
 from ppl_models.mmsg.queries import hold_out, sample_queries
@@ -40,7 +41,8 @@ class TopicSettings(NamedTuple):
 
 
 _FIRST_GUESS = TopicSettings(0.1, 0.1, 1.0)
-_GRIDS = TopicSettings(0.1 * 2.0 ** np.arange(-8, 6), 0.1 * 1.5 ** np.arange(-12, 9), np.arange(2, 11) / 10)
+_GRIDS = TopicSettings(0.1 * 2.0 ** np.arange(-8, 11), 0.1 * 1.5 ** np.arange(-12, 13), np.arange(1, 11) / 10)
+_SEARCH_FROM = TopicSettings(0.05, 0.045, 0.6)
 _FIRST_STRENGTH, _STRENGTHS = 10, 2.0 ** np.arange(14)  # of the counting model's prior
 
 
@@ -113,9 +115,30 @@ def choose_settings(
         posterior = mixture.posterior(queries, grids.context_weight[weight_at])
         return float(np.log(np.sum(posterior * np.exp(mixture.log_topics[targets]), axis=1)).mean())
 
-    best = climb(score, [len(grid) for grid in grids])
+    start = [
+        0 if len(grid) == 1 else int(np.argmin(abs(grid - x))) for grid, x in zip(grids, _SEARCH_FROM, strict=True)
+    ]
+    best = climb(score, [len(grid) for grid in grids], tuple(start))
     chosen = [grid[i] for grid, i in zip(grids, best, strict=True)]
     return TopicSettings(*(value if np.ndim(value) else float(value) for value in chosen))
+
+
+def settings_finding(chosen: dict[str, float], n_tokens: int) -> Finding:
+    """Was any setting chosen at the edge of its grid? A context weight of 1 is the textbook's, and no edge."""
+    if n_tokens < _FEWEST_TOKENS:
+        return Finding(None, f"Under {_FEWEST_TOKENS:,} tokens, the priors are first guesses, and were not chosen.")
+    for name, value in chosen.items():
+        grid = getattr(_GRIDS, name)
+        is_lowest = np.isclose(value, grid[0])
+        if is_lowest or (np.isclose(value, grid[-1]) and name != "context_weight"):
+            further = value / 4 if is_lowest else value * 4
+            return Finding(
+                False,
+                f"`{name}` was chosen at the edge of its grid, {value:.3g}, so a better one may lie beyond. "
+                f"Fit with `{name}={further:.2g}` too, and `compare` the two on held-out text.",
+            )
+    values = ", ".join(f"{name} {value:.3g}" for name, value in chosen.items())
+    return Finding(True, f"Each was chosen inside its grid: {values}.")
 
 
 def choose_smoothing(text: Windows, seed: int) -> np.ndarray:
@@ -139,7 +162,7 @@ def choose_smoothing(text: Windows, seed: int) -> np.ndarray:
         by_cue = (counts + strength * base) / (totals + strength)
         return float(np.log(np.bincount(cues.row, cues.data * by_cue)).mean())
 
-    (best,) = climb(score, [len(_STRENGTHS)])
+    (best,) = climb(score, [len(_STRENGTHS)], (len(_STRENGTHS) // 2,))
     return frequencies * _STRENGTHS[best]
 
 
@@ -148,10 +171,9 @@ def _frequencies(text: Windows) -> np.ndarray:
     return counts / counts.sum()
 
 
-def climb(score: Callable[[tuple[int, ...]], float], sizes: list[int]) -> tuple[int, ...]:
-    """From the middle of a grid, step along one axis at a time for as long as the score rises."""
+def climb(score: Callable[[tuple[int, ...]], float], sizes: list[int], here: tuple[int, ...]) -> tuple[int, ...]:
+    """From `here` on a grid, step along one axis at a time for as long as the score rises."""
     score = cache(score)
-    here = tuple(size // 2 for size in sizes)
     before = None
     while here != before:
         before = here

@@ -1,6 +1,6 @@
 """A fit of the mixed membership topic model."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -14,20 +14,21 @@ from ppl_inference.gibbs.run import evenly_spaced
 from ppl_inference.methods import Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED
 from ppl_models.core import diagnosis
-from ppl_models.core.diagnosis import Diagnosis
+from ppl_models.core.diagnosis import Diagnosis, Finding
 from ppl_models.core.limits import check_dense
 from ppl_models.core.vectors import Vectors, chosen_positions, unit_length
 from ppl_models.core.views import brief
 from ppl_models.data.corpus import Corpus, windows
 from ppl_models.fitting.base import run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
+from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import TopicChains
 from ppl_models.mmsg.evaluate import WordEvaluator
-from ppl_models.mmsg.findings import chain_findings
+from ppl_models.mmsg.findings import chain_findings, sense_finding, vector_findings
 from ppl_models.mmsg.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture, mean_prediction
-from ppl_models.mmsg.priors import TopicSettings, as_vector
+from ppl_models.mmsg.priors import TopicSettings, as_vector, settings_finding
 from ppl_models.mmsg.queries import Queries
 from ppl_models.storage.records import saved_as
 
@@ -70,9 +71,14 @@ class MMSGTopicModelFit(MixedFit):
         return TopicChains(text, alpha, beta, self.method, self._assignments, self._trace)
 
     @cached_property
+    def lexicon(self) -> Lexicon:
+        """Internal: answers the questions about meaning."""
+        return Lexicon(self.corpus, [self.chains.counts(chain).contexts for chain in range(len(self.chains))])
+
+    @cached_property
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
-        return WordEvaluator(self.corpus.counts, self.model.window, self._probabilities)
+        return WordEvaluator(self.corpus.counts, self.model.window, self._probabilities, self._refit_evaluator)
 
     @cached_property
     def vectors(self) -> Vectors:
@@ -82,9 +88,8 @@ class MMSGTopicModelFit(MixedFit):
         """
         shape = len(self.vocabulary), self.model.topics * len(self.chains)
         check_dense(shape, "Use `MMSG`.", cell_bytes=4, most=_MOST_VECTOR_CELLS)
-        side_by_side = sparse.hstack([self.chains.root_counts(chain) for chain in range(len(self.chains))])
         refits = Refits(self._refit, self.corpus, self.seed, self._vector_draws)
-        return Vectors(self.vocabulary, unit_length(side_by_side.toarray()), refits.vector_replicates)
+        return Vectors(self.vocabulary, self._vectors_of(range(len(self.chains))), refits.vector_replicates)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -93,15 +98,13 @@ class MMSGTopicModelFit(MixedFit):
         return pd.DataFrame({name: values.ravel() for name, values in self._trace.items()}, index, copy=True)
 
     def diagnose(self) -> Diagnosis:
-        """Say in plain words whether the chains have mixed, and which results they agree on if not.
+        """Say in plain words which results can be relied on: predictions, similarities, neighbours and senses.
 
         Returns:
             The finding of each check.
         """
-        findings = chain_findings(self.chains, self.evaluator.word_counts)
-        if self.stop_reason == INTERRUPTED:
-            findings["convergence"] = diagnosis.convergence(self.stop_reason)
-        return Diagnosis(findings)
+        of_vectors = vector_findings(self._vectors_of, len(self.chains), self.evaluator.word_counts)
+        return Diagnosis(topic_findings(self) | of_vectors)
 
     def to_arviz(
         self,
@@ -151,14 +154,33 @@ class MMSGTopicModelFit(MixedFit):
         weight = self.context_weight if context_weight is None else context_weight
         return mean_prediction(self.chains.predictive_mixtures(), queries, weight)
 
+    def _vectors_of(self, chains: Sequence[int]) -> np.ndarray:
+        return unit_length(sparse.hstack([self.chains.root_counts(chain) for chain in chains]).toarray())
+
     def _vector_draws(self) -> Iterator[np.ndarray] | None:
         chains = self.chains
         draws = [(chain, draw) for chain in range(len(chains)) for draw in evenly_spaced(chains.n_kept, _VECTOR_DRAWS)]
         return (chains.root_counts(*draw).toarray() for draw in draws) if len(draws) > 1 else None
 
+    def _refit_evaluator(self, corpus: Corpus, seed: int) -> WordEvaluator:
+        return refit_topics(self, corpus, seed).evaluator
+
     def _refit(self, corpus: Corpus, seed: int) -> Refit:
         fit = refit_topics(self, corpus, seed)
         return Refit(fit.vectors.values, fit.evaluator.gains)
+
+
+def topic_findings(fit: MMSGTopicModelFit) -> dict[str, Finding]:
+    """The checks that do not depend on whose vectors are used."""
+    word_counts = fit.evaluator.word_counts
+    chosen = {name: value for name, value in fit._settings.items() if getattr(fit.model, name) is None}
+    findings = chain_findings(fit.chains, word_counts)
+    if chosen:
+        findings["priors"] = settings_finding(chosen, fit.corpus.n_tokens)
+    findings["senses"] = sense_finding(fit.lexicon, word_counts)
+    if fit.stop_reason == INTERRUPTED:
+        findings["convergence"] = diagnosis.convergence(fit.stop_reason)
+    return findings
 
 
 def refit_topics(fit: MMSGTopicModelFit, corpus: Corpus, seed: int) -> MMSGTopicModelFit:

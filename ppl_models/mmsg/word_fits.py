@@ -41,7 +41,7 @@ class _WordFit(Predictor, Fit):
     @cached_property
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
-        return WordEvaluator(self.corpus.counts, self.model.window, self._probabilities)
+        return WordEvaluator(self.corpus.counts, self.model.window, self._probabilities, self._refit_evaluator)
 
     @cached_property
     def vectors(self) -> Vectors:
@@ -83,6 +83,9 @@ class _WordFit(Predictor, Fit):
     def _refit(self, corpus: Corpus, seed: int) -> Refit:
         fit = self._fit_again(corpus, seed)
         return Refit(fit.vectors.values, fit.evaluator.gains)
+
+    def _refit_evaluator(self, corpus: Corpus, seed: int) -> WordEvaluator:
+        return self._fit_again(corpus, seed).evaluator
 
     @abstractmethod
     def _fit_again(self, corpus: Corpus, seed: int) -> "_WordFit": ...
@@ -166,6 +169,11 @@ class SkipGramTopicModelFit(_WordFit):
             One finding, as counting has no run that could go wrong.
         """
         return Diagnosis({"convergence": Finding(True, "The posterior has a closed form, so no run can go wrong.")})
+
+    @cached_property
+    def evaluator(self) -> WordEvaluator:
+        """Internal: makes the predictions and scores them."""
+        return replace(super().evaluator, cue_counts=lambda: self._table)
 
     @cached_property
     def _table(self) -> sparse.csr_array:

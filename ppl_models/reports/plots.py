@@ -11,7 +11,7 @@ from ppl_inference.methods import NUTS, Gibbs
 from ppl_models.core.labels import locate
 from ppl_models.core.scores import central_interval
 from ppl_models.core.vectors import Vectors, unit_length
-from ppl_models.meaning.senses import SenseComparison
+from ppl_models.meaning.shares import SenseComparison
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.replicates import PredictiveCheck
 

@@ -84,5 +84,6 @@ RECORDS: dict[str, dict[str, Field]] = {
     "mmsg fit": _fields("model method seed topic_fit history stop_reason params"),
     "skip-gram fit": _fields("model seed corpus method history stop_reason params"),
     "skip-gram topic model fit": _fields("model seed corpus beta"),
-    "blend": _fields("fits weights"),
+    "blend": _fields("fits weights", product=Field(default=None)),
+    "product": _fields("with_context alone strength typical_size"),
 }

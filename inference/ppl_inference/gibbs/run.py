@@ -1,6 +1,5 @@
 """Run several Gibbs chains, on threads or an executor, and gather their draws."""
 
-import os
 from collections.abc import Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
@@ -15,7 +14,7 @@ from ppl_inference.gibbs.alias import Experts
 from ppl_inference.gibbs.chain import Chain, SweepInfo, Target
 from ppl_inference.methods import Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
-from ppl_inference.runtime.executors import as_finished, run_all
+from ppl_inference.runtime.executors import as_finished, run_all, usable_cores
 from ppl_inference.runtime.progress import progress_bar
 
 _MOST_KEPT_BYTES = 8e9
@@ -138,7 +137,7 @@ def _on_threads(runs: dict[str, _ChainRun], checkpoint: Checkpoint, bar: tqdm) -
                 checkpoint.put(name, runs[name].snapshot())
             bar.update()
 
-    with ThreadPoolExecutor(min(len(runs), _usable_cores())) as pool:
+    with ThreadPoolExecutor(min(len(runs), usable_cores())) as pool:
         try:
             run_all([partial(follow, name) for name in runs], pool)
         finally:
@@ -195,7 +194,3 @@ def evenly_spaced(total: int, wanted: int) -> np.ndarray:
     n = min(max(wanted, 1), total)
     before_last = np.arange(n) * total // n
     return (total - 1 - before_last)[::-1]
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,5 +1,6 @@
 """Independent jobs, run here or on any `concurrent.futures.Executor`."""
 
+import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, as_completed
@@ -9,6 +10,10 @@ from typing import Any, TypeVar
 K = TypeVar("K")
 T = TypeVar("T")
 _HANDLER_STACK_LOCK = threading.RLock()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def check_executor(executor: object) -> None:

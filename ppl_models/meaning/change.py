@@ -1,0 +1,123 @@
+"""How much each word's use differs between groups of documents, beyond how the whole language does."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.meaning import shuffles
+from ppl_models.meaning.drift import Drift
+from ppl_models.meaning.effect import effect
+from ppl_models.meaning.groups import Cells, Grouping
+from ppl_models.meaning.space import WordSpace, sum_uses
+
+MIN_COUNT = 20
+_PEERS = 100  # words of like frequency, among which a change is ranked
+
+
+class Changes:
+    """The changes of words between the groups of one grouping. Words are positions in the vocabulary."""
+
+    def __init__(self, space: WordSpace, grouping: Grouping, min_count: int = MIN_COUNT) -> None:
+        self.space = space
+        self.grouping = grouping
+        self.min_count = min_count
+        groups = grouping.token_groups(space.text)
+        words, groups = space.text.tokens[groups >= 0], groups[groups >= 0]
+        self.counts = sparse.csr_array(
+            (np.ones(len(words), int), (words, groups)), (space.text.n_words, len(grouping.labels))
+        )
+
+    @cached_property
+    def second_largest(self) -> np.ndarray:
+        """For each word, its uses in the group that has the second most. That bounds what can be known of it."""
+        cells = self.counts.tocoo()
+        by_word_and_count = np.lexsort((cells.data, cells.row))
+        has_two = np.diff(self.counts.indptr) >= 2
+        second = np.zeros(self.counts.shape[0], int)
+        second[has_two] = cells.data[by_word_and_count][self.counts.indptr[1:][has_two] - 2]
+        return second
+
+    def effects(self, words: np.ndarray, prob: float) -> pd.DataFrame:
+        """By word: `change`, `lower`, `upper` and `percentile`."""
+        peers = {word: self._peers(word) for word in words}
+        measured = np.unique(np.concatenate([words, *peers.values()]))
+        compared = {word: self._compared_groups(word) for word in measured}
+        by_group: list[list[int]] = [[] for _ in self.grouping.labels]
+        for word, groups in compared.items():
+            for group in groups:
+                by_group[group].append(word)
+        drift = Drift(self.space, self.grouping, by_group)
+
+        table = np.full((len(self.second_largest), 3), np.nan)
+        for word, groups in compared.items():
+            cells, sums = self._summed_uses(word)
+            groups = groups[np.bincount(cells.group)[groups] >= 2]  # a single unit has no other to be multiplied by
+            if len(groups) >= 2:
+                chosen = np.flatnonzero(np.isin(cells.group, groups))
+                residuals = drift.residuals(word, cells, sums, chosen)
+                table[word] = effect(residuals, cells.unit[chosen], cells.group[chosen], cells.sizes[chosen], prob)
+        percentiles = [_percentile(table[word, 0], table[peers[word], 0]) for word in words]
+        return pd.DataFrame(table[words], words, ["change", "lower", "upper"]).assign(percentile=percentiles)
+
+    def p_values(self, words: np.ndarray, seed: int) -> np.ndarray:
+        return shuffles.p_values(lambda word: shuffles.sample_of(*self._summed_uses(word)), words.tolist(), seed)
+
+    def _summed_uses(self, word: int) -> tuple[Cells, np.ndarray]:
+        cells = self.grouping.cells(self.space.text, self.space.positions(word))
+        return cells, sum_uses(
+            self.space.text, self.space.even_vectors, cells.positions, cells.of_token, len(cells.sizes)
+        )
+
+    def _compared_groups(self, word: int) -> np.ndarray:
+        """Those with `min_count` uses. For a rarer word that was asked for by name, its two largest."""
+        own = slice(*self.counts.indptr[word : word + 2])
+        return self.counts.indices[own][self.counts.data[own] >= min(self.min_count, self.second_largest[word])]
+
+    def _peers(self, word: int) -> np.ndarray:
+        uses = self.second_largest
+        candidates = np.flatnonzero(uses >= max(min(self.min_count, uses[word]), 1))
+        candidates = candidates[candidates != word]
+        distances = np.abs(np.log(uses[candidates] / uses[word]))
+        return candidates[np.argsort(distances, kind="stable")[:_PEERS]]
+
+
+def change_table(
+    changes: Changes, vocabulary: pd.Index, words: np.ndarray | None, prob: float, seed: int
+) -> pd.DataFrame:
+    """The table of `changes`, for these words or for all that are frequent enough."""
+    from scipy.stats import false_discovery_control  # takes half a second to import
+
+    name = changes.grouping.labels.name
+    changes.grouping.require_two(changes.grouping.group, "The documents are")
+    if words is None:
+        words = np.flatnonzero(changes.second_largest >= changes.min_count)
+        if not len(words):
+            raise DataError(
+                f"No word has {changes.min_count} uses in each of two groups of {name!r}. "
+                "Lower `min_count`, or make the groups larger with `period`."
+            )
+    elif len(in_one_group := words[changes.second_largest[words] == 0]):
+        raise DataError(
+            f"The words {preview(vocabulary[in_one_group])} are not in two groups of {name!r}. Leave them out."
+        )
+
+    table = changes.effects(words, prob)
+    is_unmeasured = table["change"].isna().to_numpy()
+    cause = "a change can be told from noise only where two groups each have the word in two or more units"
+    if is_unmeasured.all():
+        raise DataError(f"No change can be measured: {cause}. Use a finer `unit`, or cut long documents into several.")
+    if is_unmeasured.any():
+        report(f"The change of {preview(vocabulary[words[is_unmeasured]])} is NaN: {cause}.")
+    table["p_value"] = changes.p_values(words, seed)
+    table["q_value"] = false_discovery_control(table["p_value"])
+    table["tokens"] = changes.counts.sum(axis=1)[words]
+    table.index = vocabulary[words].rename("word")
+    return table.sort_values("change", ascending=False, kind="stable")
+
+
+def _percentile(change: float, of_peers: np.ndarray) -> float:
+    of_peers = of_peers[~np.isnan(of_peers)]
+    return np.nan if np.isnan(change) or not len(of_peers) else 100 * float(np.mean(of_peers < change))

@@ -1,0 +1,105 @@
+"""How the language as a whole differs between the groups, so that a word's change can be measured beyond it.
+
+The drift is not one direction: words about war move one way between two eras, and words about money another. So each
+group's departures are regressed on the words' overall positions, and a word's drift is what the other words predict.
+"""
+
+import numpy as np
+from scipy import sparse
+
+from ppl_models.meaning.groups import Cells, Grouping
+from ppl_models.meaning.space import WordSpace, sum_uses
+
+_FEWEST_USES = 5  # in a group and outside it, for a word to inform that group's drift
+_HALF_WEIGHT_USES = 50  # beyond which a word's own ways, and not its sampling noise, are most of its departure
+_PENALTIES = (1e6, 10.0, 1.0, 0.1, 0.01)  # in units of the mean variance of the positions
+_SHORT = 200  # tokens, below which a unit's slant cannot be told from the few contexts that it has
+
+
+class Drift:
+    """What to expect of a word's uses in a unit and group, if it changed only as all words do.
+
+    Args:
+        wanted: for each group, the words that will be asked about.
+    """
+
+    def __init__(self, space: WordSpace, grouping: Grouping, wanted: list[list[int]]) -> None:
+        self._text = text = space.text
+        self._vectors = space.even_vectors
+        token_groups = grouping.token_groups(text)
+        sums, self._counts = self._sum_by_word(np.flatnonzero(token_groups >= 0))
+        self._overall = sums / np.maximum(self._counts, 1)[:, None].astype(np.float32)
+        centre = sums.sum(axis=0) / self._counts.sum()
+
+        self._expected: dict[tuple[int, int], np.ndarray] = {}
+        for group, words in enumerate(wanted):
+            if words:
+                drifts = self._group_drifts(np.flatnonzero(token_groups == group), np.array(words))
+                self._expected |= {(word, group): centre + drift for word, drift in zip(words, drifts, strict=True)}
+        self._slants, self._slant_of_document = self._unit_slants(grouping)
+
+    def residuals(self, word: int, cells: Cells, sums: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+        """The mean use of each chosen cell, centred, and without its group's drift or its unit's slant."""
+        groups, group_of_cell = np.unique(cells.group[chosen], return_inverse=True)
+        expected = np.array([self._expected[word, group] for group in groups])[group_of_cell]
+        slants = self._slants[self._slant_of_document[cells.document[chosen]]]
+        return sums[chosen] / cells.sizes[chosen, None].astype(np.float32) - expected - slants
+
+    def _sum_by_word(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        words, n_words = self._text.tokens[positions], self._text.n_words
+        return sum_uses(self._text, self._vectors, positions, words, n_words), np.bincount(words, minlength=n_words)
+
+    def _group_drifts(self, positions: np.ndarray, words: np.ndarray) -> np.ndarray:
+        sums, counts = self._sum_by_word(positions)
+        fewer = np.minimum(counts, self._counts - counts)
+        weights = np.where(fewer >= _FEWEST_USES, fewer / (fewer + _HALF_WEIGHT_USES), 0)
+        included = np.union1d(np.flatnonzero(weights), words)
+        departures = sums[included] / np.maximum(counts[included], 1)[:, None] - self._overall[included]
+        drifts = _predict_from_the_others(self._overall[included], departures, weights[included])
+        return drifts[np.searchsorted(included, words)].astype(np.float32)
+
+    def _unit_slants(self, grouping: Grouping) -> tuple[np.ndarray, np.ndarray]:
+        """How all the uses of each long unit depart from its group's, and each document's row in that table.
+
+        A group's drift holds the mean slant of its units. Left in the units themselves, that slant would pass for
+        noise that is no longer there, and every change in a small group would come out too low.
+        """
+        text = self._text
+        cells = grouping.cells(text, np.arange(len(text.tokens)))
+        long_cells = np.flatnonzero(cells.sizes >= _SHORT)
+        row_of_cell = np.full(len(cells.sizes), len(long_cells))  # the last row is for the short ones, and is 0
+        row_of_cell[long_cells] = np.arange(len(long_cells))
+        rows, n_rows = row_of_cell[cells.of_token], len(long_cells) + 1
+
+        word_counts = sparse.csr_array(
+            (np.ones(len(rows)), (rows, text.tokens[cells.positions])), (n_rows, text.n_words)
+        )
+        totals = (sum_uses(text, self._vectors, cells.positions, rows, n_rows) - word_counts @ self._overall)[:-1]
+        groups, sizes = cells.group[long_cells], cells.sizes[long_cells]
+        slants = np.zeros((n_rows, totals.shape[1]), np.float32)
+        for group in np.unique(groups):
+            own = np.flatnonzero(groups == group)
+            slants[own] = totals[own] / sizes[own, None] - totals[own].sum(axis=0) / sizes[own].sum()
+        row_of_document = np.full(len(grouping.group), len(long_cells))
+        row_of_document[text.documents(cells.positions)] = rows
+        return slants, row_of_document
+
+
+def _predict_from_the_others(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row of `y`, by a weighted ridge regression that leaves that row out. The penalty is the best at this."""
+    if np.count_nonzero(weights) < 2:
+        return np.zeros_like(y)
+    shares = weights / weights.sum()
+    x = x - shares @ x
+    mean = shares @ y
+    variances, directions = np.linalg.eigh((x * shares[:, None]).T @ x)
+    x = x @ directions
+    covariances = (x * shares[:, None]).T @ y
+
+    def left_out(penalty: float) -> np.ndarray:
+        precision = 1 / (variances + penalty * max(variances.mean(), 1e-12))
+        fitted = mean + (x * precision) @ covariances
+        leverage = (shares * (1 + x**2 @ precision))[:, None]
+        return (fitted - leverage * y) / np.maximum(1 - leverage, 1e-6)
+
+    return min(map(left_out, _PENALTIES), key=lambda predicted: shares @ np.sum((y - predicted) ** 2, axis=1))

@@ -1,0 +1,98 @@
+"""The groups of documents that are compared, and the independent units that are resampled and shuffled."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.arguments import check_positive
+from ppl_inference.windows import Windows
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.data.corpus import Corpus
+from ppl_models.data.tables import join_table, require_columns
+
+_FEWEST_DOCUMENTS = 10
+_PASSAGE = 200  # tokens
+
+
+class Cells(NamedTuple):
+    """One word's tokens, gathered by unit and group. A unit that is in several groups has a cell in each."""
+
+    positions: np.ndarray  # of the tokens that have a group and a unit
+    of_token: np.ndarray  # each token's cell
+    unit: np.ndarray  # each cell's, counted from 0 and ascending
+    group: np.ndarray
+    sizes: np.ndarray  # each cell's tokens
+    document: np.ndarray  # one of each cell's
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Each document's group and unit, as positions. A document that lacks either has -1 for its group."""
+
+    labels: pd.Index  # of the groups
+    group: np.ndarray
+    unit: np.ndarray
+
+    @classmethod
+    def read(cls, corpus: Corpus, by: Any, period: int | None, unit: Any) -> Self:
+        """From the arguments `by`, `period` and `unit`."""
+        values = _in_periods(_by_document(corpus, by, "by"), period)
+        units = unit_codes(corpus, unit)
+        is_left_out = values.isna().to_numpy() | (units < 0)
+        if is_left_out.any():
+            report(f"Documents without a group or unit are left out: {preview(corpus.ids[is_left_out])}.")
+        group = np.full(len(corpus), -1)
+        group[~is_left_out], labels = pd.factorize(values[~is_left_out], sort=True)
+        return cls(pd.Index(labels, name=values.name), group, units)
+
+    def cells(self, text: Windows, positions: np.ndarray) -> Cells:
+        documents = text.documents(positions)
+        is_kept = self.group[documents] >= 0
+        documents = documents[is_kept]
+        keys = self.unit[documents] * len(self.labels) + self.group[documents]
+        keys, first, of_token, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
+        units, groups = np.divmod(keys, max(len(self.labels), 1))
+        _, units = np.unique(units, return_inverse=True)
+        return Cells(positions[is_kept], of_token, units, groups, sizes, documents[first])
+
+    def token_groups(self, text: Windows) -> np.ndarray:
+        return np.repeat(self.group, np.diff(text.offsets))
+
+    def require_two(self, groups: np.ndarray, subject: str) -> None:
+        n_groups = len(np.unique(groups[groups >= 0]))
+        if n_groups < 2:
+            raise DataError(f"{subject} in {n_groups} group of {self.labels.name!r}, and a comparison needs two.")
+
+
+def unit_codes(corpus: Corpus, unit: Any) -> np.ndarray:
+    """Each document's unit, or -1. By default a document is its own."""
+    return np.arange(len(corpus)) if unit is None else pd.factorize(_by_document(corpus, unit, "unit"))[0]
+
+
+def independent_parts(text: Windows, positions: np.ndarray) -> np.ndarray:
+    """For each position, its document. Where documents are too few to resample, its passage."""
+    documents = text.documents(positions)
+    return documents if len(text.offsets) > _FEWEST_DOCUMENTS else documents + positions // _PASSAGE
+
+
+def _by_document(corpus: Corpus, given: Any, argument: str) -> pd.Series:
+    if given is None or isinstance(given, pd.DataFrame | dict):
+        raise TypeError(f"`{argument}` must be a metadata column's name, a Series by id, or a list in order.")
+    if not isinstance(given, Hashable):
+        return join_table(given, corpus.ids, argument).iloc[:, 0].rename(getattr(given, "name", None) or "group")
+    require_columns(corpus.metadata, [given], "the metadata")
+    return corpus.metadata[given]
+
+
+def _in_periods(values: pd.Series, period: int | None) -> pd.Series:
+    if period is None:
+        return values
+    check_positive("period", period)
+    if values.dtype.kind == "M":
+        values = values.dt.year
+    if not pd.api.types.is_numeric_dtype(values):
+        raise DataError(f"`period` needs numbers or dates, and {values.name!r} holds {preview(values.unique(), 3)}.")
+    return values // period * period
