@@ -89,8 +89,32 @@ def test_unspaced_scripts_need_a_tokeniser():
 
 def test_passages_are_the_users_own_text():
     corpus = ppl.Corpus.from_texts({"d": "One two. The River bank, flooded! Six"}, min_count=1, stop_words=["The"])
-    assert passage(corpus, 3, 1) == ("d", "River bank, flooded!")
-    assert passage(corpus, 2, 1) == ("d", "two. The River bank,")
+    assert passage(corpus, 3, 1) == ("d", "River **bank**, flooded!")
+    assert passage(corpus, 2, 1) == ("d", "two. The **River** bank,")
+
+
+@pytest.mark.parametrize(
+    ("text", "tokenizer", "position", "marked"),
+    [
+        ("The Bank, the  bank.", str.split, 1, "The **Bank,** the bank."),
+        ("An embankment by a bank", lambda _: ["an", "bank"], 1, "An embankment by a **bank**"),
+        ("Banks were lending money", lambda text: [w[:4].lower() for w in text.split()], 2, "Banks were **lending** money"),
+        ("The mice went home.", lambda _: ["the", "mouse", "go", "home"], 2, "The mice **went** home."),
+        ("Dogs bark", lambda _: ["dog_NOUN", "bark_VERB"], 1, "Dogs **bark**"),
+        ("我去银行取钱", lambda _: ["我", "去", "银行", "取钱"], 2, "我去**银行**取钱"),
+        ("İstanbul'da bank var", lambda text: text.lower().split(), 1, "İstanbul'da **bank** var"),
+    ],
+)
+def test_passages_are_the_users_own_text_whatever_the_tokeniser(text, tokenizer, position, marked):
+    corpus = ppl.Corpus.from_texts([text], min_count=1, tokenizer=tokenizer)
+    assert passage(corpus, position, 9) == (0, marked)
+
+
+@given(st.text("aB.' İ银", min_size=1, max_size=20), st.lists(st.text("ab.银", min_size=1, max_size=3), min_size=1))
+def test_any_tokens_leave_the_text_whole(text, tokens):
+    corpus = ppl.Corpus.from_texts([f"{text}a"], min_count=1, tokenizer=lambda _: tokens)
+    for position in range(len(tokens)):
+        assert passage(corpus, position, len(tokens))[1].replace("**", "").split() == f"{text}a".split()
 
 
 @given(st.text("aB1.',/: -_\n", max_size=30))

@@ -45,6 +45,16 @@ def interval_around(cosines: Any, replicates: np.ndarray, prob: float, n: int) -
     return np.minimum(np.tanh(estimates - reach), cosines), np.maximum(np.tanh(estimates + reach), cosines)
 
 
+def interval_of_chosen(cosines: np.ndarray, replicates: np.ndarray, prob: float, n: int) -> tuple[Any, Any]:
+    """`interval_around` for cosines that were picked for being high, which other data will not fully repeat.
+
+    It reaches from around the replicates' mean to around the estimate.
+    """
+    lower, upper = interval_around(cosines, replicates, prob, n)
+    replicated = interval_around(np.tanh(fisher_z(replicates).mean(axis=0)), replicates, prob, n)
+    return np.minimum(lower, replicated[0]), np.maximum(upper, replicated[1])
+
+
 @dataclass(frozen=True)
 class Score:
     """A zero-inflated embedding's mean log-likelihoods.

@@ -12,7 +12,7 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import largest, locate
-from ppl_models.core.scores import fisher_z, interval_around
+from ppl_models.core.scores import interval_of_chosen
 
 # From the source asked for, a number of refits and an executor, to the source used and its sets of vectors.
 Replicates = Callable[[str, int, Executor | None], tuple[str, Iterator[np.ndarray]]]
@@ -121,12 +121,7 @@ class Vectors:
             cosines[query] = -np.inf
             draws.append(cosines[listed])
             is_top.append(np.isin(listed, largest(cosines, n)))
-        # These neighbours were picked for their high cosines, which other data will not fully repeat. So the
-        # interval reaches from around the replicates' mean to around the estimate.
-        cosines = np.array(draws)
-        lower, upper = interval_around(nearest.to_numpy(), cosines, prob, len(draws))
-        replicated = interval_around(np.tanh(fisher_z(cosines).mean(axis=0)), cosines, prob, len(draws))
-        lower, upper = np.minimum(lower, replicated[0]), np.maximum(upper, replicated[1])
+        lower, upper = interval_of_chosen(nearest.to_numpy(), np.array(draws), prob, len(draws))
         return nearest.to_frame().assign(lower=lower, upper=upper, p_top=np.mean(is_top, axis=0), source=source)
 
     def analogy(self, a: Hashable, b: Hashable, c: Hashable, n: int = 10) -> pd.Series:

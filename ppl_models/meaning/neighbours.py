@@ -1,24 +1,26 @@
 """Where a word stands, by the mean of its uses: its neighbours in each group, and its place on an axis.
 
 Their uncertainty comes from weighing the units at random, as a bootstrap does, while the words of the contexts keep
-their vectors. An interval is centred on the estimate, because a resampled mean is noisier than the real one, and all
-its cosines are smaller.
+their vectors.
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ppl_models.core.labels import largest
-from ppl_models.core.scores import interval_around
+from ppl_models.core.scores import interval_around, interval_of_chosen
 from ppl_models.core.vectors import unit_length
 from ppl_models.meaning.groups import Grouping
 from ppl_models.meaning.space import WordSpace, sum_uses
 
 _REPLICATES = 200
 _MOST_WEIGHTS = 20_000  # beyond so many units, distant ones share a weight
+_RUNNERS_UP = 40  # beyond the listed neighbours, which may take their places in a replicate
+_REMEMBERED_WORDS = 1000
 
 
 class Placed(NamedTuple):
@@ -38,6 +40,9 @@ class Places:
         shape = _REPLICATES, min(token_units.max() + 1, _MOST_WEIGHTS)
         self._weights = np.random.default_rng(seed).standard_exponential(shape, np.float32)
 
+    def of_word(self, word: int) -> Placed:
+        return self.of(self.space.positions(word))
+
     def of(self, positions: np.ndarray) -> Placed:
         """From these tokens of one word. A unit counts by the root of its tokens, so no single one dominates."""
         positions = positions[self.token_units[positions] >= 0]
@@ -55,22 +60,26 @@ def neighbours_by_group(
     space = places.space
     token_groups = grouping.token_groups(space.text)
     positions = space.positions(word)
+    place_of = lru_cache(_REMEMBERED_WORDS)(places.of_word)
     tables = {}
     for group in np.unique(token_groups[positions][token_groups[positions] >= 0]):
         in_group = np.bincount(space.text.tokens[token_groups == group], minlength=len(vocabulary))
         in_group[word] = 0
         candidates = np.flatnonzero((space.word_counts >= min_count) & (in_group > 0))
         own = positions[token_groups[positions] == group]
-        table = _nearest(places.of(own), space.mean_uses[candidates], n, prob).assign(tokens=len(own))
-        tables[grouping.labels[group]] = table.set_axis(vocabulary[candidates[table.index]])
+        placed = places.of(own)
+        shortlist = candidates[largest(space.mean_uses[candidates] @ placed.direction, n + _RUNNERS_UP)]
+        table = _nearest(placed, [place_of(candidate) for candidate in shortlist], n, prob).assign(tokens=len(own))
+        tables[grouping.labels[group]] = table.set_axis(vocabulary[shortlist[table.index]])
     return pd.concat(tables, names=[grouping.labels.name, "neighbour"])
 
 
-def _nearest(placed: Placed, candidates: np.ndarray, n: int, prob: float) -> pd.DataFrame:
-    cosines = candidates @ placed.direction
-    replicates = placed.replicates @ candidates.T
+def _nearest(placed: Placed, candidates: list[Placed], n: int, prob: float) -> pd.DataFrame:
+    cosines = np.array([candidate.direction @ placed.direction for candidate in candidates])
+    replicates = np.array([np.sum(candidate.replicates * placed.replicates, axis=1) for candidate in candidates])
+    replicates = replicates.reshape(len(candidates), _REPLICATES).T
     best = largest(cosines, n)
-    lower, upper = interval_around(cosines[best], replicates[:, best], prob, placed.n_units)
+    lower, upper = interval_of_chosen(cosines[best], replicates[:, best], prob, placed.n_units)
     last_place = np.sort(replicates, axis=1)[:, len(cosines) - len(best) :][:, :1]
     p_top = np.mean(replicates[:, best] >= last_place, axis=0) if placed.n_units > 1 else np.nan
     return pd.DataFrame({"cosine": cosines[best], "lower": lower, "upper": upper, "p_top": p_top}, best, dtype=float)
@@ -80,13 +89,16 @@ def axis_scores(
     places: Places, positive: np.ndarray, negative: np.ndarray, words: np.ndarray, prob: float
 ) -> Iterator[tuple[float, float, float]]:
     """For each word: its cosine with the line from the negative words to the positive ones, and the interval."""
-    poles = [[places.of(places.space.positions(word)) for word in pole] for pole in (positive, negative)]
+    poles = [[places.of_word(word) for word in pole] for pole in (positive, negative)]
     directions = [np.mean([placed.direction for placed in pole], axis=0) for pole in poles]
     replicates = [np.mean([placed.replicates for placed in pole], axis=0) for pole in poles]
     axis, replicated_axes = unit_length(directions[0] - directions[1]), unit_length(replicates[0] - replicates[1])
     fewest_units = min(sum(placed.n_units for placed in pole) for pole in poles)
     for word in words:
-        placed = places.of(places.space.positions(word))
+        placed = places.of_word(word)
         score = placed.direction @ axis
+        # A replicate has the noise twice over, which shrinks all its cosines, and with them their spread.
+        shrinkage = max(np.mean(placed.replicates @ placed.direction) * np.mean(replicated_axes @ axis), 0.1)
         replicated = np.sum(placed.replicates * replicated_axes, axis=1)
+        replicated = score + (replicated - replicated.mean()) / shrinkage
         yield (score, *interval_around(score, replicated, prob, min(placed.n_units, fewest_units)))

@@ -32,15 +32,18 @@ class Sample(NamedTuple):
 
 def sample_of(cells: Cells, sums: np.ndarray) -> Sample:
     """From each cell's sum of some vectors. A cell counts by the root of its tokens, as they are not independent."""
-    weights = np.sqrt(cells.sizes)[:, None]
-    means = sums / cells.sizes[:, None]
-    deviations = weights * (means - np.sum(weights * means, axis=0) / weights.sum())
     is_in_one_group = np.bincount(cells.unit)[cells.unit] == 1
     stratum = np.where(is_in_one_group, -1, cells.unit)
     order = np.argsort(stratum, kind="stable")
     boundaries = np.r_[0, 1 + np.flatnonzero(np.diff(stratum[order])), len(order)]
+
+    # Each stratum is centred on its own mean. If not, a speaker's habits would count for their busiest year.
+    sizes = cells.sizes[order, None]
+    weights, means = np.sqrt(sizes), sums[order] / sizes
+    centres = np.add.reduceat(weights * means, boundaries[:-1]) / np.add.reduceat(weights, boundaries[:-1])
+    deviations = weights * (means - np.repeat(centres, np.diff(boundaries), axis=0))
     groups = np.unique(cells.group, return_inverse=True)[1]
-    return Sample(deviations[order].astype(np.float32), groups[order], boundaries)
+    return Sample(deviations.astype(np.float32), groups[order], boundaries)
 
 
 def p_values(sample_for: Callable[[int], Sample], words: Sequence[int], seed: int) -> np.ndarray:

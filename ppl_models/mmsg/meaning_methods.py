@@ -140,8 +140,8 @@ class MeaningMethods(ABC):
             seed: for the resampling.
 
         Returns:
-            By (group, neighbour), nearest first: the `cosine`, with `lower` and `upper` from resampling the group's
-            units; the probability `p_top` of being among the `n` nearest; and the word's `tokens` in the group.
+            By (group, neighbour), nearest first: the `cosine`; `lower` and `upper`, for the cosine that new units
+            would give; the probability `p_top` of being among the `n` nearest; and the word's `tokens` in the group.
             Fewer tokens give smaller cosines, so compare the lists of two groups, and not their numbers.
         """
         return self.lexicon.neighbours(word, by, n, period, unit, min_count, prob, seed)
