@@ -13,7 +13,7 @@ import pandas as pd
 import ppl_models as ppl
 
 QUICK = bool(os.environ.get("PPL_MODELS_SMALL"))  # just enough work to show that a script runs
-warnings.filterwarnings("ignore", ".*(unknown to|not seen|no word left)", ppl.DataWarning)
+warnings.filterwarnings("ignore", ".*(unknown to|not seen|no word left|is NaN)", ppl.DataWarning)
 
 
 def arguments(description: str | None, parts: tuple[str, ...] = ()) -> argparse.Namespace:
@@ -31,7 +31,8 @@ def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[Any,
 
 def show(title: str, table: pd.DataFrame) -> None:
     cells = table.reset_index().map(lambda x: f"{x:.4g}" if isinstance(x, float) else str(x))
-    lines = [map(str, cells.columns), ["---"] * cells.shape[1], *cells.to_numpy()]
+    header = ["" if name == "index" else str(name) for name in cells.columns]
+    lines = [header, ["---"] * cells.shape[1], *cells.to_numpy()]
     print(f"\n### {title}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
 
 

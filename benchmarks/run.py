@@ -9,8 +9,8 @@ from pathlib import Path
 
 import stand_ins
 
-WITH_FOLDER = ("speed", "movielens", "birds", "brown", "context_words", "annealing")
-WITHOUT_FOLDER = ("baskets", "speech_year", "intervals")
+WITH_FOLDER = ("speed", "movielens", "birds", "brown", "context_words", "senses", "change", "annealing")
+WITHOUT_FOLDER = ("baskets", "speech_year", "intervals", "meaning_intervals")
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

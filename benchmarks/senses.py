@@ -14,7 +14,7 @@ from common import QUICK, arguments, show
 from ppl_models.meaning.clusters import adjusted_rand_index, overlap_table
 from ppmi import Baseline
 
-MODEL = ppl.MMSG(10, 8) if QUICK else ppl.MMSG()
+MODEL: Any = ppl.MMSG(10, 8) if QUICK else ppl.MMSG()
 
 
 def agreement(found: Any, truth: Any) -> dict[str, float]:
@@ -73,7 +73,9 @@ def between_seeds(folder: Path) -> pd.DataFrame:
     for word in corpus.vocabulary.intersection(meaning_data.AMBIGUOUS):
         table = first.senses(word)
         rows[word] = {
-            "adjusted Rand index": adjusted_rand_index(*(fit.uses(word)["sense"].to_numpy() for fit in (first, second))),
+            "adjusted Rand index": adjusted_rand_index(
+                *(fit.uses(word)["sense"].to_numpy() for fit in (first, second))
+            ),
             "senses": len(table),
             "stability": table["stability"] @ table["share"],
         }

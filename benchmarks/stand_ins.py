@@ -12,10 +12,11 @@ BIRD_COVARIATES = ["day_of_year", "solar_hour", "n_points", "latitude", "longitu
 
 
 def write(folder: Path) -> None:
-    for name in ("birds", "ml-100k", "sotu", "wordsim"):
+    for name in ("birds", "change", "ml-100k", "senses", "sotu", "wordsim"):
         (folder / name).mkdir()
     _write_counts(folder)
     _write_texts(folder)
+    _write_meanings(folder)
 
 
 def _write_counts(folder: Path) -> None:
@@ -48,3 +49,24 @@ def _write_texts(folder: Path) -> None:
     queries.to_csv(folder / "sotu" / "queries.tsv.gz", sep="\t", index=False)
     for name in ("men", "wordsim353", "simlex999"):
         queries.assign(context=queries.index).to_csv(folder / "wordsim" / f"{name}.tsv", sep="\t", index=False)
+
+
+def _write_meanings(folder: Path) -> None:
+    documents = list(ppl.simulate_corpus(100).corpus)
+    texts = pd.Series([" ".join(words) for words in documents], name="text")
+    debates = texts.to_frame().assign(speaker=texts.index % 20)
+    debates.to_csv(folder / "irish-budgets.csv.gz", index_label="id")
+
+    uses = [
+        ("bank", words[words.index("bank") - 1][:2], words.index("bank"), " ".join(words))
+        for words in documents
+        if "bank" in words
+    ]
+    table = pd.DataFrame(uses, columns=["word", "sense", "position", "tokens"])
+    for name in ("senseval2", "semeval2010"):
+        table.to_csv(folder / "senses" / f"{name}.tsv.gz", sep="\t", index=False)
+
+    for period in (1, 2):
+        texts[period - 1 :: 2].to_csv(folder / "change" / f"period{period}.txt.gz", index=False, header=False)
+    truth = pd.DataFrame({"word": ["bank", "t0w0", "t1w0", "t2w0"], "graded": range(4)})
+    truth.to_csv(folder / "change" / "truth.tsv", sep="\t", index=False)

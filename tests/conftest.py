@@ -7,6 +7,7 @@ from hypothesis import settings
 import ppl_models as ppl
 
 os.environ["MPLBACKEND"] = "Agg"
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for xdist's workers, which would fight over the cores
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
 

@@ -80,7 +80,9 @@ def test_random_labels_give_no_change_whatever_the_frequency_or_the_groups_size(
 def test_the_drift_of_all_words_is_taken_out(plain):
     """Late documents are full of new filler words, so every word's contexts differ, and only two words changed."""
     rng = np.random.default_rng(0)
-    late = [np.insert(swapped(words), rng.integers(100, size=30), rng.choice(list("abcde"), 30)) for words in plain[120:]]
+    late = [
+        np.insert(swapped(words), rng.integers(100, size=30), rng.choice(list("abcde"), 30)) for words in plain[120:]
+    ]
     fit = MODEL.fit(ppl.Corpus(plain[:120] + late, {"late": np.arange(240) >= 120}), METHOD)
     table = fit.changes("late")
     assert (table["q_value"] < 0.05).mean() > 0.9
@@ -174,7 +176,9 @@ def test_neighbours_follow_the_word_from_group_to_group(planted):
 def test_an_axis_orders_the_words_and_its_intervals_cover(planted):
     ends = ["t0w0", "t0w1"], ["t1w0", "t1w1"]
     table = planted.axis(*ends, words=["t1w5", "t0w5", "t4w5"])
-    assert table["upper"]["t1w5"] < -0.5 < table["lower"]["t4w5"] < table["upper"]["t4w5"] < 0.5 < table["lower"]["t0w5"]
+    assert (
+        table["upper"]["t1w5"] < -0.5 < table["lower"]["t4w5"] < table["upper"]["t4w5"] < 0.5 < table["lower"]["t0w5"]
+    )
     assert list(table.index) == ["t1w5", "t0w5", "t4w5"]
     np.testing.assert_allclose(planted.axis(*ends[::-1], words=table.index)["lower"], -table["upper"], atol=1e-5)
 

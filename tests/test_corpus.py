@@ -98,7 +98,12 @@ def test_passages_are_the_users_own_text():
     [
         ("The Bank, the  bank.", str.split, 1, "The **Bank,** the bank."),
         ("An embankment by a bank", lambda _: ["an", "bank"], 1, "An embankment by a **bank**"),
-        ("Banks were lending money", lambda text: [w[:4].lower() for w in text.split()], 2, "Banks were **lending** money"),
+        (
+            "Banks were lending money",
+            lambda text: [w[:4].lower() for w in text.split()],
+            2,
+            "Banks were **lending** money",
+        ),
         ("The mice went home.", lambda _: ["the", "mouse", "go", "home"], 2, "The mice **went** home."),
         ("Dogs bark", lambda _: ["dog_NOUN", "bark_VERB"], 1, "Dogs **bark**"),
         ("我去银行取钱", lambda _: ["我", "去", "银行", "取钱"], 2, "我去**银行**取钱"),

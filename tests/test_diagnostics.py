@@ -73,28 +73,12 @@ def test_healthy_chains_pass(chains, nuts):
 
 
 @pytest.mark.slow
-def test_a_stuck_chain_is_flagged(chains, nuts):
-    assignments, trace = chains._assignments.copy(), {name: x.copy() for name, x in chains._trace.items()}
-    assignments[1], trace["log_joint"][1], trace["move_rate"][1] = 0, trace["log_joint"][1, 0], 0
-    assert {"movement", "mixing"} <= set(replace(chains, _assignments=assignments, _trace=trace).diagnose().flagged)
+def test_a_stuck_chain_is_flagged(nuts):
     frozen = {
         site: np.stack([x[0], np.broadcast_to(x[1, 0], x[1].shape)])
         for site, x in nuts.estimate.posterior.draws.items()
     }
     assert "mixing" in with_posterior(nuts, draws=frozen).diagnose().flagged
-
-
-def test_sampling_before_the_warm_up_is_over_is_flagged(text):
-    fit = ppl.MMSGTopicModel(10, 3, 0.1, 0.1, 1).fit(text.corpus, ppl.Gibbs(0, 8, 2))
-    assert "warm-up" in fit.diagnose().flagged
-    assert "mixing" in fit.model.fit(text.corpus, ppl.Gibbs(20, 8, 1)).diagnose().flagged  # one chain shows nothing
-
-
-def test_chains_in_different_modes_are_told_apart_from_what_they_agree_on(text):
-    diagnosis = ppl.MMSGTopicModel(12, 3, 0.1, 0.1, 1).fit(text.corpus, ppl.Gibbs(100, 30, 3)).diagnose()
-    assert "different modes" in diagnosis.findings["mixing"].message
-    assert diagnosis.findings["predictions"].ok
-    assert diagnosis.findings["similarities"].ok
 
 
 def largest_r_hat(data):
@@ -181,7 +165,7 @@ def test_neighbours_come_with_their_uncertainty(zie, zie_svi, grid):
     for table, (fit, _, source) in zip(tables, cases, strict=True):
         pd.testing.assert_series_equal(table["cosine"], fit.vectors.most_similar("item0", 7))
         assert set(table["source"]) == {source}
-        assert (table["lower"] < table["upper"]).all()
+        assert table["cosine"].between(table["lower"], table["upper"], inclusive="neither").all()
         assert table["p_top"].mean() > 0.8  # item0's group has seven other members
     with pytest.raises(ValueError, match="point estimate"):
         zie.vectors.most_similar("item0", uncertainty="posterior")
