@@ -65,7 +65,7 @@ def test_the_demo_runs_from_an_install_beside_a_users_inference_module(source, t
     path = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(site)])}  # both come before the checkout
     command = [site / "bin" / "ppl-models", "demo", "--quick"]
     result = subprocess.run(command, cwd=tmp_path, env=os.environ | path, stdout=subprocess.PIPE, text=True, check=True)
-    assert "Topics of 'power'" in result.stdout
+    assert "Senses of 'party'" in result.stdout
     assert {path.name for path in (tmp_path / "ppl-models-demo").iterdir()} == {
         "efe.npz",
         "zie.npz",

@@ -1,5 +1,6 @@
 """`ppl-models demo`: both model families on the State of the Union addresses."""
 
+import textwrap
 import warnings
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from matplotlib.figure import Figure
 import ppl_models as ppl
 from ppl_models.reports import plots
 
-WORD = "power"
+WORD = "party"
 
 
 def run(out: Path, seed: int = 0, quick: bool = False) -> None:
@@ -27,7 +28,7 @@ def run(out: Path, seed: int = 0, quick: bool = False) -> None:
     left, right = top.subplots(1, 2)
     plots.comparison(count_scores, ax=left).set_title("Word counts in a paragraph")
     plots.comparison(text_scores, ax=right).set_title("Context words")
-    plots.sense_shares(senses, ax=bottom.subplots()).set_title(f'Senses of "{WORD}"')
+    plots.sense_shares(senses, ax=bottom.subplots()).set(title=f'Senses of "{WORD}"', xlabel="30 years from")
     figure.savefig(out / "demo.png", dpi=120)
     print(f"\nSaved efe.npz, zie.npz, mmsg.npz and demo.png in {out}. Open a fit with ppl_models.load.")
 
@@ -55,20 +56,30 @@ def _zero_inflated(paragraphs: ppl.Corpus, out: Path, seed: int, quick: bool) ->
 def _mixed_membership(speeches: ppl.Corpus, out: Path, seed: int, quick: bool) -> tuple[pd.DataFrame, Any]:
     if quick:
         speeches = speeches.select(speeches.ids[::12])
-    train, test = speeches.split(test=0.1, seed=seed)
+    train, held_out = speeches.split(test=0.15, seed=seed)
+    test, validation = held_out.split(test=1 / 3, seed=seed)
     print(f"\n== Mixed membership skip-gram: whole speeches\n{speeches}", flush=True)
 
-    fit = ppl.MMSG(topics=20 if quick else 150, dim=64).fit(train, ppl.Gibbs(warmup=7, draws=1, chains=2), seed)
+    fit = ppl.MMSG(topics=20 if quick else 100, dim=64).fit(train, seed=seed)
     fit.save(out / "mmsg.npz")
 
-    fits = {"MMSG": fit, "MMSG topic model": fit.topic_fit, "counting model": ppl.SkipGramTopicModel().fit(train)}
-    scores = ppl.compare(fits, test, n_queries=3000)
+    counts = ppl.SkipGramTopicModel().fit(train)
+    product = ppl.Blend([fit, counts], pool="product", validation=validation, seed=seed)
+    scores = ppl.compare({"MMSG": fit, "counts": counts, "MMSG x counts": product}, test, n_queries=3000)
     print(f"\nPredicting a held-out context word (mrr: mean reciprocal rank):\n{scores.round(4).to_string()}\n")
     _print_neighbours(fit, ["war", "treaty"])
-    print(f"\nTopics of {WORD!r}:")
-    for topic, probability, words in fit.topics_of(WORD).itertuples():
-        print(f"  {topic:>4}  {probability:4.0%}  {' '.join(words)}")
-    return scores, fit.senses(WORD, by="year", period=30, n=4)
+    _print_senses(fit)
+    changes = fit.changes(by=train.metadata["year"] >= 1900)
+    print("\nThe words that changed most across 1900, beyond the drift of all words:", *changes.index[:10])
+    return scores, fit.senses(WORD, by="year", period=30)
+
+
+def _print_senses(fit: Any) -> None:
+    print(f"\nSenses of {WORD!r}:")
+    for sense in fit.senses(WORD).itertuples():
+        speech, passage = sense.examples[0]
+        print(f"  {sense.share:.0%} of its uses, stability {sense.stability:.2f}:", *sense.words[:6])
+        print(textwrap.fill(f"{speech}: {passage}", 100, initial_indent=6 * " ", subsequent_indent=6 * " "))
 
 
 def _print_neighbours(fit: Any, words: list[str]) -> None:
