@@ -13,6 +13,7 @@ from ppl_models.core.errors import DataError, preview, report, show
 from ppl_models.core.labels import as_index, locate, stable_order, unique_labels
 from ppl_models.core.limits import check_dense
 from ppl_models.core.views import Viewable
+from ppl_models.data.matrices import as_numbers, as_sparse, cell_numbers, holds_baskets, outliers, refuse_cells
 from ppl_models.data.tables import as_pandas, check_overlap, join_table, require_columns, split_positions
 from ppl_models.storage.records import saved_as
 
@@ -56,14 +57,14 @@ class Interactions(Viewable):
         matrix, mask = as_pandas(matrix), as_pandas(mask)
         if isinstance(matrix, Iterator):
             matrix = list(matrix)
-        if items is None and _holds_baskets(matrix):
+        if items is None and holds_baskets(matrix):
             baskets = self.from_baskets(matrix)
             matrix, items = baskets.matrix, baskets.items
             rows = baskets.rows if rows is None else rows
         if isinstance(matrix, pd.DataFrame):
             rows = matrix.index if rows is None else rows
             items = matrix.columns if items is None else items
-        cells = _as_sparse(matrix)
+        cells = as_sparse(matrix)
         self.rows = unique_labels(pd.RangeIndex(cells.shape[0]) if rows is None else rows, "rows")
         self.items = unique_labels(pd.RangeIndex(cells.shape[1]) if items is None else items, "items")
         if cells.shape != self.shape:
@@ -74,7 +75,7 @@ class Interactions(Viewable):
         self.mask = self._read_mask(mask)
         keep = cells.data != 0
         if self.mask.nnz:
-            hidden = np.isin(_cell_numbers(cells), _cell_numbers(self.mask.tocoo()))
+            hidden = np.isin(cell_numbers(cells), cell_numbers(self.mask.tocoo()))
             if lost := np.count_nonzero(hidden & (cells.data > 0)):
                 self._report(f"The mask covers {lost:,} non-zero cells, whose values are left out.")
             keep &= ~hidden
@@ -135,7 +136,7 @@ class Interactions(Viewable):
 
         n = len(frame)  # the mask's pairs come after these
         shape = len(rows), len(items)
-        values = np.ones(n) if value is None else _numbers(frame[value], frame[row], frame[item])
+        values = np.ones(n) if value is None else as_numbers(frame[value], frame[row], frame[item])
         matrix = sparse.coo_array((values, (i[:n], j[:n])), shape=shape)
         hidden = sparse.coo_array((np.ones(len(i) - n), (i[n:], j[n:])), shape=shape)
         return cls(matrix, rows.set_names([row]), items.set_names([item]), covariates, mask=hidden)
@@ -302,10 +303,10 @@ class Interactions(Viewable):
             return sparse.csr_array(self.shape, dtype=bool)
         if isinstance(mask, pd.DataFrame):
             i, j = locate(self.rows, mask.index, "row"), locate(self.items, mask.columns, "item")
-            cells = _as_sparse(mask)
+            cells = as_sparse(mask)
             cells = sparse.coo_array((cells.data, (i[cells.row], j[cells.col])), shape=self.shape)
         else:
-            cells = _as_sparse(mask)
+            cells = as_sparse(mask)
         if cells.shape != self.shape:
             raise DataError(f"The mask has shape {cells.shape}, and must have the matrix's: {self.shape}.")
         self._refuse(cells, ~np.isin(cells.data, (0, 1)), "a mask holds only true and false")
@@ -326,76 +327,3 @@ def take_rows(data: Interactions, positions: np.ndarray, labels: pd.Index) -> In
     """The rows at these positions, which may repeat, under new labels."""
     covariates = data.covariates.iloc[positions].set_axis(labels)
     return Interactions(data.matrix[positions], labels, data.items, covariates, mask=data.mask[positions])
-
-
-def refuse_cells(cells: sparse.coo_array, bad: np.ndarray, rows: pd.Index, items: pd.Index, why: str) -> None:
-    """Raise an error that names the first of the stored cells for which `bad` is true."""
-    if bad.any():
-        k = int(np.argmax(bad))
-        others = f" {bad.sum() - 1:,} more cells have the same fault." if bad.sum() > 1 else ""
-        raise DataError(
-            f"Row {show(rows[cells.row[k]])}, item {show(items[cells.col[k]])} "
-            f"holds {cells.data[k]:.12g}: {why}.{others}"
-        )
-
-
-def outliers(matrix: sparse.csr_array) -> np.ndarray:
-    """Which columns reach 1,000 times the typical column's largest value."""
-    peaks = np.zeros(matrix.shape[1])
-    np.maximum.at(peaks, matrix.indices, matrix.data)
-    typical = np.quantile(peaks[peaks > 0], 0.5, method="lower") if matrix.nnz else 1
-    return peaks > 1000 * typical
-
-
-def _holds_baskets(matrix: Any) -> bool:
-    """Lists of numbers are rows of a matrix. Sets, dicts and lists that hold text can only be baskets."""
-    if not isinstance(matrix, list | tuple | Mapping):
-        return False
-    rows = matrix.values() if isinstance(matrix, Mapping) else matrix
-    return any(
-        isinstance(row, Set | Mapping) or (isinstance(row, list | tuple) and any(isinstance(x, str) for x in row))
-        for row in rows
-    )
-
-
-def _cell_numbers(cells: sparse.coo_array) -> np.ndarray:
-    return cells.row.astype(np.int64) * cells.shape[1] + cells.col
-
-
-def _numbers(values: pd.Series, rows: pd.Series, items: pd.Series) -> np.ndarray:
-    numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
-    bad = np.isnan(numbers) & values.notna().to_numpy()
-    if bad.any():
-        k = int(np.argmax(bad))
-        raise DataError(
-            f"Row {show(rows.iloc[k])}, item {show(items.iloc[k])} holds {show(values.iloc[k])}, "
-            "which is not a number. Replace it with one, or list the cell in `mask=`."
-        )
-    return numbers
-
-
-def _as_sparse(matrix: Any) -> sparse.coo_array:
-    """A float64 copy that keeps repeated entries apart."""
-    if isinstance(matrix, pd.DataFrame):
-        text = [name for name, dtype in matrix.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
-        if text:
-            raise DataError(
-                f"The columns {preview(text)} are not numeric. Move row ids to the index with `set_index`, "
-                "or use `Interactions.from_frame` for a long table."
-            )
-        if matrix.size and all(d == pd.SparseDtype(getattr(d, "subtype", float), 0) for d in matrix.dtypes):
-            matrix = matrix.sparse.to_coo()
-        else:
-            matrix = matrix.to_numpy(float, na_value=np.nan)
-    if not sparse.issparse(matrix):
-        try:
-            matrix = np.ma.asarray(matrix, dtype=float).filled(np.nan)
-        except (TypeError, ValueError) as error:
-            raise DataError(
-                f"The matrix is not a rectangle of numbers ({error}). "
-                "For lists of item labels, use `Interactions.from_baskets`."
-            ) from None
-    if matrix.ndim != 2:
-        raise DataError(f"The matrix must have two axes, rows by items, but has shape {matrix.shape}.")
-    cells = sparse.coo_array(matrix)
-    return sparse.coo_array((cells.data.astype(float), (cells.row, cells.col)), shape=cells.shape)

@@ -21,7 +21,7 @@ from ppl_inference.svi.schedule import TrainingResult, train
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.limits import check_dense
 from ppl_models.core.priors import as_arguments
-from ppl_models.data.interactions import outliers
+from ppl_models.data.matrices import outliers
 from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.distribution import observe_expected, observe_marginal
 from ppl_models.zie.layouts.loader import DataLoader

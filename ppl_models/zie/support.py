@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from ppl_models.data.interactions import refuse_cells
+from ppl_models.data.matrices import refuse_cells
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import likelihood_at
 from ppl_models.zie.parts.likelihoods import LARGEST_COUNT
