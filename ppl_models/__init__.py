@@ -26,7 +26,17 @@ from ppl_models.reports import plots
 from ppl_models.reports.comparison import compare, cross_validate
 from ppl_models.zie.model import ZIE
 from ppl_models.zie.parts.exposure import Always, Covariates, PerItem
-from ppl_models.zie.parts.likelihoods import Bernoulli, Binomial, Multinomial, NegativeBinomial, Poisson
+from ppl_models.zie.parts.likelihoods import (
+    Bernoulli,
+    Binomial,
+    HurdleGamma,
+    Multinomial,
+    NegativeBinomial,
+    Ordinal,
+    Poisson,
+)
+from ppl_models.zie.parts.structures import ItemFeatures
+from ppl_models.zie.parts.terms import Effects, Offset
 
 __version__ = version("ppl-models")
 
@@ -47,12 +57,17 @@ __all__ = [
     "Covariates",
     "DataError",
     "DataWarning",
+    "Effects",
     "Gibbs",
+    "HurdleGamma",
     "Interactions",
     "Interrupted",
+    "ItemFeatures",
     "MMSGTopicModel",
     "Multinomial",
     "NegativeBinomial",
+    "Offset",
+    "Ordinal",
     "Param",
     "PerItem",
     "Poisson",

@@ -34,11 +34,12 @@ class Gains(NamedTuple):
 
     totals: np.ndarray
     counts: np.ndarray
+    unit: pd.Series | None = None
 
     @classmethod
     def between(cls, fit: pd.DataFrame, baseline: pd.DataFrame) -> Self:
         """From two scores' `by_row`, whose first columns are the log-likelihood and its count."""
-        return cls((fit.iloc[:, 0] - baseline.iloc[:, 0]).to_numpy(), fit.iloc[:, 1].to_numpy())
+        return cls((fit.iloc[:, 0] - baseline.iloc[:, 0]).to_numpy(), fit.iloc[:, 1].to_numpy(), fit.get("unit"))
 
 
 @dataclass(frozen=True, repr=False)
@@ -126,6 +127,17 @@ def overfitting(trained: Gains, held_out: Gains) -> Finding:
         return Finding(None, "Too little data could be held out.")
     if seen > 0 and unseen + 2 * error < seen / 2:
         return Finding(False, f"A refit {figures}. Use a narrower prior, fewer dimensions, or `validation` above 0.")
-    if unseen <= 0:
-        return Finding(False, f"A refit {figures}. That is no gain: mend any other problem, or change the model.")
+    if unseen <= 2 * error:
+        return Finding(False, f"A refit {figures}. That is no clear gain: mend any other problem, or change the model.")
     return Finding(True, f"A refit {figures}.")
+
+
+def embedding(with_vectors: Gains, without_vectors: Gains) -> Finding:
+    """Does a refit beat the same model at `dim=0`, on rows that neither has seen?"""
+    gain, error = ratio(with_vectors.totals - without_vectors.totals, with_vectors.counts, with_vectors.unit)
+    if np.isnan(error):
+        return Finding(None, "Too little data could be held out.")
+    figures = f"On held-out rows, a refit gains {gain:.2g} ± {error:.2g} over the same model with `dim=0`."
+    if gain > 2 * error:
+        return Finding(True, figures)
+    return Finding(False, f"{figures} The vectors add nothing clear, so do not read their neighbours. Use `dim=0`.")

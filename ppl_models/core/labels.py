@@ -40,6 +40,13 @@ def locate(index: pd.Index, labels: Iterable[Hashable], what: str) -> np.ndarray
     return positions
 
 
+def item_positions(items: pd.Index, labels: Iterable[Hashable] | None, argument: str) -> np.ndarray:
+    """The positions of the items that an argument names, or of all if it is None."""
+    if isinstance(labels, str) or not isinstance(labels, Iterable | None):
+        raise TypeError(f"`{argument}` must be a list of labels: write `[{labels!r}]`.")
+    return np.arange(len(items)) if labels is None else locate(items, dict.fromkeys(labels), "item")
+
+
 def stable_order(labels: Iterable[Hashable]) -> list[Hashable]:
     """Sort labels of any types, so that a set's order does not depend on Python's hash seed."""
     return sorted(labels, key=lambda label: (type(label).__name__, str(label)))

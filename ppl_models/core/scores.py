@@ -1,4 +1,4 @@
-"""Held-out scores, with standard errors that treat whole rows or documents as the independent units."""
+"""Held-out scores, with standard errors that treat whole rows, documents or units as independent."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,9 +10,15 @@ from scipy.special import stdtrit
 from ppl_inference.arguments import check_probability
 
 
-def ratio(totals: Any, counts: Any) -> tuple[float, float]:
-    """sum(totals) / sum(counts) and its standard error, by the delta method. Empty units are skipped."""
+def ratio(totals: Any, counts: Any, unit: Any = None) -> tuple[float, float]:
+    """sum(totals) / sum(counts) and its standard error, by the delta method.
+
+    Rows that share a label in `unit` are added up first. Empty ones are skipped.
+    """
     totals, counts = np.asarray(totals, float), np.asarray(counts, float)
+    if unit is not None:
+        codes = pd.factorize(unit)[0]
+        totals, counts = np.bincount(codes, totals), np.bincount(codes, counts)
     totals, counts = totals[counts > 0], counts[counts > 0]
     if len(counts) == 0:
         return np.nan, np.nan
@@ -67,7 +73,7 @@ class Score:
         all_se, nonzero_se: their standard errors.
         n_scored, n_unknown: non-zero cells or tokens that were scored, and that the fit has no item for.
         bound_holds: for `Multinomial()`, the share of tokens at which the score is known to be a bound.
-        by_row: each row's or document's sums and counts.
+        by_row: each row's or document's sums and counts, and its `unit` where the data has units.
     """
 
     all: float
@@ -120,5 +126,5 @@ def summarise(by_row: pd.DataFrame) -> dict[str, Any]:
     summary = {}
     for name in by_row:
         if f"n_{name}" in by_row:
-            summary[name], summary[f"{name}_se"] = ratio(by_row[name], by_row[f"n_{name}"])
+            summary[name], summary[f"{name}_se"] = ratio(by_row[name], by_row[f"n_{name}"], by_row.get("unit"))
     return summary

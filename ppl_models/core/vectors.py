@@ -32,9 +32,19 @@ class Vectors:
     Attributes:
         labels: the items or words.
         values: a read-only array with a row for each.
+        frequency: internal. How often each label occurs, where that is known.
     """
 
-    def __init__(self, labels: pd.Index, values: np.ndarray, replicates: Replicates | None = None) -> None:
+    def __init__(
+        self,
+        labels: pd.Index,
+        values: np.ndarray,
+        replicates: Replicates | None = None,
+        frequency: np.ndarray | None = None,
+        caveat: Callable[[], str | None] | None = None,
+    ) -> None:
+        self.frequency = frequency
+        self._caveat = caveat  # gives the reason not to read the neighbours, if there is one
         self.labels = labels
         self.values = np.asarray(values).view()
         self.values.flags.writeable = False
@@ -85,7 +95,7 @@ class Vectors:
         refits: int = 20,
         executor: Executor | None = None,
     ) -> pd.Series | pd.DataFrame:
-        """The nearest other labels.
+        """The nearest other labels. It warns where the vectors carry no signal.
 
         Args:
             label: the item or word whose neighbours are wanted.
@@ -108,6 +118,8 @@ class Vectors:
             ['item4']
         """
         nearest = self._nearest([label], [1], n)
+        if self._caveat is not None and (caveat := self._caveat()):
+            report(caveat)
         if not uncertainty:
             return nearest
         if self._replicates is None:

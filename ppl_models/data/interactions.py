@@ -14,13 +14,14 @@ from ppl_models.core.labels import as_index, locate, stable_order, unique_labels
 from ppl_models.core.limits import check_dense
 from ppl_models.core.views import Viewable
 from ppl_models.data.matrices import as_numbers, as_sparse, cell_numbers, holds_baskets, outliers, refuse_cells
+from ppl_models.data.side_tables import join_cell_covariates, join_unit, unit_column
 from ppl_models.data.tables import as_pandas, check_overlap, join_table, require_columns, split_positions
 from ppl_models.storage.records import saved_as
 
 D = TypeVar("D", bound="Interactions")
 
 
-@saved_as("interactions", notes="_notes")
+@saved_as("interactions", notes="_notes", units="_units")
 class Interactions(Viewable):
     """Rows (baskets, users, checklists) by items, kept sparse, with a table of covariates for the rows.
 
@@ -31,6 +32,12 @@ class Interactions(Viewable):
         covariates: a DataFrame indexed by row label, or an array with one line for each row.
         mask: true where a cell was unavailable or unrecorded, in any form that `matrix` can take.
             Such a cell is not a zero: it is left out of fitting and scoring, and may hold NaN.
+        unit: for each row, the site, customer or other unit that it belongs to. It is a Series by row label, a list
+            in the rows' order, or the name of a covariate. Splits, standard errors and intervals then keep a unit's
+            rows together.
+        item_features: traits or categories of the items, for `ItemFeatures`: a DataFrame indexed by item label.
+        cell_covariates: a dict of name -> table of rows by items, such as prices, for `Effects` or a part of your
+            own. A DataFrame, or a Series by (row, item), is joined by its labels.
 
     Example:
         >>> ppl.Interactions([[2, 0], [1, 1], [0, 3]], items=["wren", "crow"], covariates={"hour": [6, 9, 7]})
@@ -42,6 +49,9 @@ class Interactions(Viewable):
     rows: pd.Index
     items: pd.Index
     covariates: pd.DataFrame
+    item_features: pd.DataFrame | None
+    cell_covariates: dict[Hashable, pd.DataFrame]
+    _units: pd.Index | None
     _notes: tuple[str, ...]  # what was dropped or merged on the way here
 
     def __init__(
@@ -52,6 +62,9 @@ class Interactions(Viewable):
         covariates: Any = None,
         *,
         mask: Any = None,
+        unit: Any = None,
+        item_features: Any = None,
+        cell_covariates: Mapping[Hashable, Any] | None = None,
     ) -> None:
         self._notes = ()
         matrix, mask = as_pandas(matrix), as_pandas(mask)
@@ -89,6 +102,9 @@ class Interactions(Viewable):
         if repeats := cells.nnz - self.matrix.nnz:
             self._report(f"{repeats:,} entries repeat an earlier (row, item) pair, and were summed.")
         self.covariates = join_table(covariates, self.rows, "covariates")
+        self._units = join_unit(unit, self.covariates)
+        self.item_features = None if item_features is None else join_table(item_features, self.items, "item_features")
+        self.cell_covariates = join_cell_covariates(cell_covariates, self.covariates, self.items)
 
     @classmethod
     def from_frame(
@@ -100,6 +116,9 @@ class Interactions(Viewable):
         covariates: pd.DataFrame | None = None,
         *,
         mask: pd.DataFrame | None = None,
+        unit: Any = None,
+        item_features: pd.DataFrame | None = None,
+        cell_covariates: Mapping[Hashable, Any] | None = None,
     ) -> Self:
         """Build from a long table, which has a line for each non-zero cell.
 
@@ -110,6 +129,9 @@ class Interactions(Viewable):
             covariates: a table with the row ids as its index, or in the column `row`. A row that only it has
                 becomes a row of zeros.
             mask: a long table too, whose `row` and `item` columns list the unrecorded cells.
+            unit: a column of `covariates` or of `frame`, or a Series by row id.
+            item_features: a table with the items as its index, or in the column `item`.
+            cell_covariates: as for `Interactions`.
 
         Returns:
             The counts, with repeated (row, item) pairs summed.
@@ -118,6 +140,13 @@ class Interactions(Viewable):
         if isinstance(covariates, pd.DataFrame) and row in covariates:
             covariates = covariates.set_index(row)
         require_columns(frame, [row, item] if value is None else [row, item, value], "the table")
+        item_features = as_pandas(item_features)
+        if isinstance(item_features, pd.DataFrame) and item in item_features:
+            item_features = item_features.set_index(item)
+        if isinstance(unit, str) and unit in frame and unit not in getattr(covariates, "columns", ()):
+            unit = unit_column(frame, row, unit)
+        elif isinstance(unit, list | np.ndarray):
+            raise DataError("A long table has no order of rows for `unit` to follow. Name a column, or pass a Series.")
         pairs = frame[[row, item]]
         if mask is not None:
             require_columns(mask, [row, item], "`mask`")
@@ -139,15 +168,24 @@ class Interactions(Viewable):
         values = np.ones(n) if value is None else as_numbers(frame[value], frame[row], frame[item])
         matrix = sparse.coo_array((values, (i[:n], j[:n])), shape=shape)
         hidden = sparse.coo_array((np.ones(len(i) - n), (i[n:], j[n:])), shape=shape)
-        return cls(matrix, rows.set_names([row]), items.set_names([item]), covariates, mask=hidden)
+        others = _given(unit=unit, item_features=item_features, cell_covariates=cell_covariates)
+        return cls(matrix, rows.set_names([row]), items.set_names([item]), covariates, mask=hidden, **others)
 
     @classmethod
-    def from_baskets(cls, baskets: Iterable[Any] | Mapping[Hashable, Any], covariates: Any = None) -> Self:
+    def from_baskets(
+        cls,
+        baskets: Iterable[Any] | Mapping[Hashable, Any],
+        covariates: Any = None,
+        *,
+        unit: Any = None,
+        item_features: Any = None,
+        cell_covariates: Mapping[Hashable, Any] | None = None,
+    ) -> Self:
         """Build from baskets. A basket is a collection of labels, each counting 1, or a dict of label -> count.
 
         Args:
             baskets: a list of them, or a dict of id -> basket.
-            covariates: as for `Interactions`.
+            covariates, unit, item_features, cell_covariates: as for `Interactions`.
 
         Returns:
             A row for each basket.
@@ -166,7 +204,13 @@ class Interactions(Viewable):
                 j.append(columns.setdefault(label, len(columns)))
                 values.append(count)
         matrix = sparse.csr_array((np.array(values, float), (i, j)), shape=(len(by_id), len(columns)))
-        return cls(matrix, by_id, columns, covariates)
+        others = _given(unit=unit, item_features=item_features, cell_covariates=cell_covariates)
+        return cls(matrix, by_id, columns, covariates, **others)
+
+    @property
+    def unit(self) -> pd.Series | None:
+        """Each row's unit, or None where the rows are independent."""
+        return None if self._units is None else self._units.to_series(self.rows)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -204,15 +248,16 @@ class Interactions(Viewable):
         """
         i = np.arange(len(self.rows)) if rows is None else locate(self.rows, rows, "row")
         j = np.arange(len(self.items)) if items is None else locate(self.items, items, "item")
-        matrix, mask = self.matrix[i][:, j], self.mask[i][:, j]
-        selected = type(self)(matrix, self.rows[i], self.items[j], self.covariates.iloc[i], mask=mask)
-        return with_notes(selected, *self._notes)
+        selected = take_rows(self, i, unique_labels(self.rows[i], "rows"))
+        return selected if items is None else with_items(selected, unique_labels(self.items[j], "items"))
 
     def split(self, test: float = 0.1, seed: int = 0) -> tuple[Self, Self]:
         """Split the rows at random into training and test data.
 
+        Rows of one `unit` stay together, so that a test score speaks for new units.
+
         Args:
-            test: the share of rows to hold out.
+            test: the share of rows to hold out, or of the units where there are any.
             seed: the same seed gives the same split.
 
         Returns:
@@ -223,7 +268,7 @@ class Interactions(Viewable):
             >>> len(train), len(test)
             (80, 20)
         """
-        train, held_out = split_positions(len(self), test, seed, "rows")
+        train, held_out = split_positions(len(self), test, seed, "rows", self.unit)
         return self.select(self.rows[train]), self.select(self.rows[held_out])
 
     def drop_rare(self, min_rows: int) -> Self:
@@ -282,8 +327,14 @@ class Interactions(Viewable):
             "outlying items": self.items[outliers(self.matrix)].tolist(),
             "covariates": list(self.covariates),
             "missing covariates": gaps[gaps > 0].to_dict(),
-            "dropped or merged": list(self._notes),
         }
+        if self._units is not None:
+            facts["units"] = self._units.nunique()
+        if self.item_features is not None:
+            facts["item features"] = list(self.item_features)
+        if self.cell_covariates:
+            facts["cell covariates"] = list(self.cell_covariates)
+        facts["dropped or merged"] = list(self._notes)
         return pd.Series(facts, dtype=object)
 
     def _with_values(self, values: np.ndarray) -> Self:
@@ -323,7 +374,39 @@ def with_notes(data: D, *notes: str) -> D:
     return noted
 
 
-def take_rows(data: Interactions, positions: np.ndarray, labels: pd.Index) -> Interactions:
-    """The rows at these positions, which may repeat, under new labels."""
-    covariates = data.covariates.iloc[positions].set_axis(labels)
-    return Interactions(data.matrix[positions], labels, data.items, covariates, mask=data.mask[positions])
+def take_rows(data: D, positions: np.ndarray, labels: pd.Index) -> D:
+    """The rows at these positions, which may repeat, under these labels."""
+    taken = copy(data)
+    taken.rows = labels
+    taken.matrix, taken.mask = data.matrix[positions], data.mask[positions]
+    taken.covariates = data.covariates.iloc[positions].set_axis(labels)
+    taken.cell_covariates = {name: x.iloc[positions].set_axis(labels) for name, x in data.cell_covariates.items()}
+    taken._units = None if data._units is None else data._units[positions]
+    return taken
+
+
+def with_items(data: D, items: pd.Index) -> D:
+    """The data over just these items. One that it lacks is zero in every row, and has no features or covariates."""
+    positions = data.items.get_indexer(items)
+    known = np.flatnonzero(positions >= 0)
+    pick = sparse.csr_array((np.ones(len(known), bool), (positions[known], known)), (len(data.items), len(items)))
+    changed = copy(data)
+    changed.items = items
+    changed.matrix, changed.mask = (data.matrix @ pick).sorted_indices(), (data.mask @ pick).sorted_indices()
+    changed.item_features = None if data.item_features is None else data.item_features.reindex(items)
+    changed.cell_covariates = {name: table.reindex(columns=items) for name, table in data.cell_covariates.items()}
+    return changed
+
+
+def with_matrix(data: D, matrix: Any, mask: Any = None) -> D:
+    """The same rows and items with other values, and with another mask if one is given."""
+    changed = copy(data)
+    changed.matrix = sparse.csr_array(matrix, dtype=float, copy=True)
+    changed.matrix.eliminate_zeros()
+    changed.mask = data.mask if mask is None else sparse.csr_array(mask, dtype=bool)
+    return changed
+
+
+def _given(**arguments: Any) -> dict[str, Any]:
+    """Those that are not None. A subclass's `__init__` need not take the others."""
+    return {name: value for name, value in arguments.items() if value is not None}

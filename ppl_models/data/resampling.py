@@ -14,20 +14,34 @@ D = TypeVar("D", Interactions, Corpus)
 
 
 def row_labels(data: Interactions | Corpus) -> pd.Index:
-    """The labels of the independent units: rows or documents."""
+    """The labels of the rows or documents."""
     return data.ids if isinstance(data, Corpus) else data.rows
+
+
+def unit_codes(data: Interactions | Corpus) -> np.ndarray:
+    """For each row or document, the number of its unit. Without units, each is its own."""
+    unit = _unit(data)
+    return np.arange(len(data)) if unit is None else pd.factorize(unit)[0]
 
 
 def split_keeping_items(data: D, test: float) -> tuple[D, D]:
     labels = row_labels(data)
-    train, held_out = split_positions(len(data), test, 0, "rows or documents")
+    train, held_out = split_positions(len(data), test, 0, "rows or documents", _unit(data))
     return _take(data, train, labels[train]), _take(data, held_out, labels[held_out])
 
 
 def bootstrap(data: D, rng: np.random.Generator) -> D:
-    if len(data) < 2:
-        raise DataError("A bootstrap resamples rows or documents, and there is only one. Cut it into several.")
-    return _take(data, rng.integers(len(data), size=len(data)), pd.RangeIndex(len(data)))
+    """As many units as the data has, drawn with replacement."""
+    codes = unit_codes(data)
+    members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+    if len(members) < 2:
+        raise DataError("A bootstrap resamples rows, documents or units, and there is only one. Cut it into several.")
+    positions = np.concatenate([members[unit] for unit in rng.integers(len(members), size=len(members))])
+    return _take(data, positions, pd.RangeIndex(len(positions)))
+
+
+def _unit(data: Interactions | Corpus) -> pd.Series | None:
+    return None if isinstance(data, Corpus) else data.unit
 
 
 def _take(data: D, positions: np.ndarray, labels: pd.Index) -> D:

@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from ppl_inference.methods import Method
 from ppl_inference.runtime.shards import Shards
 from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import as_index
 from ppl_models.data.corpus import Corpus, restrict
-from ppl_models.data.interactions import Interactions
+from ppl_models.data.interactions import with_items
 from ppl_models.fitting.checkpoints import CheckpointPath, without_progress
 from ppl_models.storage import files
 
@@ -46,9 +45,11 @@ def with_every_item(data: Any, shards: Shards) -> Any:
         return data
     if isinstance(data, Corpus):
         return restrict(data, _all_labels(data.vocabulary, shards))
-    items = _all_labels(data.items, shards)
-    to_all_items = sparse.eye_array(len(items), format="csr")[items.get_indexer(data.items)]
-    return Interactions(data.matrix @ to_all_items, data.rows, items, data.covariates, mask=data.mask @ to_all_items)
+    extended = with_items(data, _all_labels(data.items, shards))
+    if any(gather(shards, data.item_features is not None)):
+        features = pd.concat(gather(shards, data.item_features))
+        extended.item_features = features[~features.index.duplicated()].reindex(extended.items)
+    return extended
 
 
 def _all_labels(own: pd.Index, shards: Shards) -> pd.Index:

@@ -33,6 +33,7 @@ class Refits:
         refit: `refit(data, seed)` fits the same model by the same method, and keeps whatever the fit chose.
         data, seed: the fit's own.
         vector_draws: gives the vectors in each posterior draw, or None where there are no draws.
+        without_vectors: like `refit`, for the model without its embedding, if it has such a form.
     """
 
     def __init__(
@@ -41,7 +42,9 @@ class Refits:
         data: Any,
         seed: int,
         vector_draws: Callable[[], Iterator[np.ndarray] | None] = lambda: None,
+        without_vectors: Callable[[Any, int], Refit] | None = None,
     ) -> None:
+        self._without_vectors = without_vectors
         self._refit = refit
         self._data = data
         self._seed = seed
@@ -69,7 +72,7 @@ class Refits:
         return source, (self._vectors[source, i] for i in range(n))
 
     def findings(self, restarts: int, frequency: np.ndarray, executor: Executor | None) -> dict[str, Finding]:
-        """The checks "overfitting" and "restarts", from that many refits on four fifths of the data."""
+        """The checks "overfitting", "restarts" and perhaps "embedding", from refits on four fifths of the data."""
         check_count("restarts", restarts, least=0)
         if restarts == 0:
             return _not_checked("`restarts` is 0.")
@@ -88,6 +91,8 @@ class Refits:
         # Only the first refit is scored.
         jobs = [partial(_refit_and_score, self._refit, train, self._new_seed(0), [train, test])]
         jobs += [partial(_refit_and_score, self._refit, train, self._new_seed(i), []) for i in range(1, restarts)]
+        if self._without_vectors is not None:
+            jobs.append(partial(_refit_and_score, self._without_vectors, train, self._new_seed(0), [test]))
         results = run_all(jobs, executor)
 
         trained, held_out = results[0][1]
@@ -96,8 +101,12 @@ class Refits:
         else:
             overfitting = diagnosis.overfitting(trained, held_out)
         advice = "Use fewer dimensions or more data, and ask `most_similar` for its `uncertainty`."
-        runs = [vectors for vectors, _ in results]
-        return {"overfitting": overfitting, "restarts": diagnosis.agreement(runs, frequency, "restarts", advice)}
+        runs = [vectors for vectors, _ in results[:restarts]]
+        findings = {"overfitting": overfitting, "restarts": diagnosis.agreement(runs, frequency, "restarts", advice)}
+        for _, (plain,) in results[restarts:]:
+            if held_out is not None and plain is not None:
+                findings["embedding"] = diagnosis.embedding(held_out, plain)
+        return findings
 
     def _new_seed(self, i: int) -> int:
         return int(np.random.default_rng([self._seed, i]).integers(2**31))

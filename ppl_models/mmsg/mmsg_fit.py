@@ -82,7 +82,8 @@ class MMSGFit(MixedFit):
     def vectors(self) -> Vectors:
         """Each word's topic vectors, weighted by its membership and averaged over the chains."""
         values = self._vectors_of(range(len(self.chains)))
-        return Vectors(self.vocabulary, values, Refits(self._refit, self.corpus, self.seed).vector_replicates)
+        refits = Refits(self._refit, self.corpus, self.seed)
+        return Vectors(self.vocabulary, values, refits.vector_replicates, self.corpus.counts.to_numpy())
 
     def topic_vectors(self, *, chain: int = 0) -> Vectors:
         """The vectors that the words share.

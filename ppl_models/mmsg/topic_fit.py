@@ -89,7 +89,8 @@ class MMSGTopicModelFit(MixedFit):
         shape = len(self.vocabulary), self.model.topics * len(self.chains)
         check_dense(shape, "Use `MMSG`.", cell_bytes=4, most=_MOST_VECTOR_CELLS)
         refits = Refits(self._refit, self.corpus, self.seed, self._vector_draws)
-        return Vectors(self.vocabulary, self._vectors_of(range(len(self.chains))), refits.vector_replicates)
+        values = self._vectors_of(range(len(self.chains)))
+        return Vectors(self.vocabulary, values, refits.vector_replicates, self.corpus.counts.to_numpy())
 
     @property
     def history(self) -> pd.DataFrame:

@@ -46,7 +46,9 @@ class _WordFit(Predictor, Fit):
     @cached_property
     def vectors(self) -> Vectors:
         """One vector for each word."""
-        return Vectors(self.vocabulary, self._word_vectors(), self._refits.vector_replicates)
+        return Vectors(
+            self.vocabulary, self._word_vectors(), self._refits.vector_replicates, self.corpus.counts.to_numpy()
+        )
 
     def top_words(self, word: Hashable, n: int = 10, by: str = "probability") -> pd.Series:
         """The words that are likeliest in a word's context.

@@ -14,7 +14,7 @@ from ppl_inference.runtime.executors import run_all
 from ppl_models.core.errors import DataError, preview, quietly, report
 from ppl_models.core.labels import as_index
 from ppl_models.core.scores import ratio, summarise
-from ppl_models.data.resampling import row_labels
+from ppl_models.data.resampling import row_labels, unit_codes
 from ppl_models.fitting.base import Model
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.zie.fit import ZIEFit
@@ -57,15 +57,15 @@ def cross_validate(
     Args:
         models: a dict of name -> model, all of one family.
         data: a matrix of counts, or a corpus.
-        folds: how many parts the data is cut into. Each model is fitted once for each.
+        folds: how many parts the data is cut into. Each model is fitted once for each. A `unit` is never cut.
         method: one for all the models, or a dict of name -> method.
         seed: decides the folds, and seeds the fits.
         baseline, options: as for `compare`.
         executor: runs the folds.
 
     Returns:
-        The table of `compare`. Its standard errors treat rows as independent, and leave out the variation between
-        the folds' fits.
+        The table of `compare`. Its standard errors treat rows or units as independent, and leave out the variation
+        between the folds' fits.
     """
     if not isinstance(models, Mapping) or not models:
         raise TypeError("`models` must be a dict of name -> model, with at least one model.")
@@ -75,10 +75,12 @@ def cross_validate(
     if unknown := [name for name in methods if name not in models]:
         raise ValueError(f"`method` names {preview(unknown)}, but the models are {preview(list(models))}.")
     check_count("folds", folds, least=2)
-    if folds > len(data):
-        raise DataError(f"{folds} folds need as many rows or documents, and there are {len(data)}. Lower `folds`.")
+    units = unit_codes(data)
+    n_units = units.max(initial=-1) + 1
+    if folds > n_units:
+        raise DataError(f"{folds} folds need as many rows, documents or units, and there are {n_units}. Lower `folds`.")
 
-    fold_of_row = np.random.default_rng(seed).permutation(len(data)) % folds
+    fold_of_row = (np.random.default_rng(seed).permutation(n_units) % folds)[units]
     run_fold = partial(_fold, models, methods, seed, {**options, "baseline": baseline}, data)
     results = run_all([partial(run_fold, fold_of_row == fold) for fold in range(folds)], executor)
     scores, reports = zip(*results, strict=True)
@@ -114,7 +116,8 @@ def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, **options: Any) 
     if len({fit.evaluator.scored_events for fit in fits.values()}) > 1:
         raise DataError(
             "These fits do not score the same events. Compare fits of one family, trained on the same items "
-            "or vocabulary. Skip-gram fits must share a window, and ZIE fits on text a zero weight."
+            "or vocabulary. Skip-gram fits must share a window, and ZIE fits on text a zero weight. "
+            "The density of an amount cannot be set against the probability of a count."
         )
     by_row = {name: fit.score(test, **options).by_row for name, fit in fits.items()}
     if baseline:
@@ -131,6 +134,6 @@ def _table(by_row: dict[Any, pd.DataFrame]) -> pd.DataFrame:
     main = table.columns[0]
     table = table.sort_values(main, ascending=False, kind="stable")
     best = by_row[table.index[0]]
-    gaps = [ratio(by_row[name][main] - best[main], best[f"n_{main}"]) for name in table.index]
+    gaps = [ratio(by_row[name][main] - best[main], best[f"n_{main}"], best.get("unit")) for name in table.index]
     table[["difference", "difference_se"]] = gaps
     return table

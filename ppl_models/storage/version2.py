@@ -29,16 +29,21 @@ def _fields(required: str = "", **others: Field) -> dict[str, Field]:
     return dict.fromkeys(required.split(), Field()) | others
 
 
+_NONE = Field(default=None)
 _CODE = Field(holds_code=True)
 _OPTIONAL_CODE = Field(default=None, holds_code=True)
 _MINIBATCH = _fields("learning_rate batch_size max_steps validation patience refit progress", optimizer=_CODE)
 
 RECORDS: dict[str, dict[str, Field]] = {
     # Data
-    "interactions": _fields("matrix mask rows items covariates notes"),
+    "interactions": _fields(
+        "matrix mask rows items covariates notes", units=_NONE, item_features=_NONE, cell_covariates=Field(default={})
+    ),
     "corpus": _fields("ids vocabulary metadata tokens offsets texts lengths_read starts token_covariates"),
     "covariate": _fields("name levels mean scale has_gaps"),
     "encoding": _fields("columns fill_gaps"),
+    "cell covariate": _fields("name position means scale"),
+    "item features": _fields("encoding values"),
     # Methods
     "map": _MINIBATCH,
     "em": _MINIBATCH,
@@ -48,14 +53,19 @@ RECORDS: dict[str, dict[str, Field]] = {
     "annealing": _fields("start decay floor"),
     "posterior": _fields("point shape draws spread stats seed"),
     # Parts of a zero-inflated embedding
-    "poisson": {},
-    "negative binomial": {},
+    "poisson": _fields(link=Field(default="softplus")),
+    "negative binomial": _fields(link=Field(default="softplus")),
+    "ordinal": _fields("highest"),
+    "hurdle gamma": {},
     "binomial": _fields("trials"),
     "bernoulli": {},
     "multinomial": _fields("candidates"),
     "always exposed": {},
     "exposure per item": {},
     "exposure by covariates": _fields("columns row_size missing"),
+    "effects": _fields("columns missing"),
+    "offset": _fields("column"),
+    "vectors from features": _fields("columns"),
     # Zero-inflated embeddings
     "zie": _fields(
         "dim zero_weight pooling log_counts intercept window zero_samples",
@@ -64,14 +74,17 @@ RECORDS: dict[str, dict[str, Field]] = {
         priors=_CODE,
         terms=Field(default=(), holds_code=True),
         structure=_OPTIONAL_CODE,
+        centre=_NONE,
     ),
     "matrix layout": {},
     "text layout": _fields("window"),
-    "item counts": _fields("items frequency value_counts mean_size"),
-    "part covariates": _fields("encoding typical size_centre"),
+    "item counts": _fields("items frequency value_counts mean_size", n_rows=_NONE, log_mean=_NONE, log_sd=_NONE),
+    "item means": _fields("columns centre scale weights ceilings is_logistic"),
+    "support": _fields("is_continuous has_zero"),
+    "part covariates": _fields("encoding typical size_centre", cells=Field(default=())),
     "groups": _fields("column levels shares"),
-    "schema": _fields("layout counts covariates", groups=Field(default=None)),
-    "zie estimate": _fields("schema posterior dims coords", vectors=Field(default=None), signatures=Field(default={})),
+    "schema": _fields("layout counts covariates", groups=_NONE, features=_NONE, support=_NONE, means=_NONE),
+    "zie estimate": _fields("schema posterior dims coords", vectors=_NONE, signatures=Field(default={})),
     "zie fit": _fields("model method seed data history stop_reason prior_scales estimate"),
     # The skip-gram family
     "mmsg topic model": _fields("topics window membership_prior word_prior context_weight"),
@@ -84,6 +97,6 @@ RECORDS: dict[str, dict[str, Field]] = {
     "mmsg fit": _fields("model method seed topic_fit history stop_reason params"),
     "skip-gram fit": _fields("model seed corpus method history stop_reason params"),
     "skip-gram topic model fit": _fields("model seed corpus beta"),
-    "blend": _fields("fits weights", product=Field(default=None)),
+    "blend": _fields("fits weights", product=_NONE),
     "product": _fields("with_context alone strength typical_size"),
 }

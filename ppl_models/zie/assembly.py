@@ -1,7 +1,7 @@
 """A model's settings and a schema put together: the program, with the labels of its sites."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -11,9 +11,11 @@ import numpy as np
 from ppl_inference.svi.loop import Scales
 from ppl_models.core.limits import check_parameters
 from ppl_models.core.priors import Hyperparameter, Prior, find_hyperparameters
+from ppl_models.data.covariates import Gather, one_host
+from ppl_models.zie.distribution import Support
 from ppl_models.zie.evaluate import Evaluator
-from ppl_models.zie.layouts.cells import POOLING_POWERS, Pooling
-from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.layouts.cells import POOLING_POWERS, Pooling, with_cell_covariates
+from ppl_models.zie.layouts.rows import Layout, Rows
 from ppl_models.zie.multinomial import MultinomialEvaluator, MultinomialProgram
 from ppl_models.zie.parts.contracts import Exposure, Likelihood, Parts, Structure, Term
 from ppl_models.zie.parts.exposure import Covariates
@@ -43,17 +45,54 @@ class Settings:
     intercept: bool = True
     window: int = 2
     zero_samples: int | None = None
+    centre: bool | None = None
 
 
-def parts_of(settings: Settings) -> Parts:
+def parts_of(settings: Settings, features: np.ndarray | None = None) -> Parts:
     """Until there is data to decide the default likelihood, Poisson stands in for it."""
     likelihood = Poisson() if settings.likelihood is None else settings.likelihood
-    return Parts(tuple(settings.terms), settings.structure, likelihood, settings.exposure)
+    return Parts(tuple(settings.terms), settings.structure, likelihood, settings.exposure, features)
 
 
 def probe_for(role: str, part: Any, covariates: np.ndarray | None, schema: Schema, dim: int) -> Probe:
     n_groups = None if schema.groups is None else len(schema.groups.levels)
-    return Probe(role, part, covariates, len(schema.items), dim, n_groups)
+    return Probe(role, part, covariates, len(schema.items), dim, n_groups, schema.feature_values)
+
+
+def pooling_for(settings: Settings, schema: Schema) -> Pooling:
+    counts, by_role = schema.counts, schema.covariates.items()
+    amount = 1.0
+    if schema.support is not None and schema.support.is_continuous and counts.log_mean is not None:
+        amount = float(np.exp(np.average(counts.log_mean, weights=counts.frequency)))
+    return Pooling(
+        power=POOLING_POWERS[settings.pooling],
+        log_counts=settings.log_counts,
+        amount=amount,
+        # A power of 2, because it is compiled in, and the folds of one data set should not each compile anew.
+        fixed_size=2.0 ** round(np.log2(max(counts.mean_size, 1))) if settings.centre else None,
+        size_centres=tuple((role, part.size_centre) for role, part in by_role if part.size_centre is not None),
+        cell_positions=tuple((role, part.cell_positions) for role, part in by_role if part.cells),
+    )
+
+
+def assemble(settings: Settings, data: Any, layout: Layout, gather: Gather) -> tuple["Assembly", Rows]:
+    """The model on its training data, and the rows of that data. The user's parts and the values are checked."""
+    schema = Schema.learn(data, layout, parts_of(settings), gather)
+    rows = schema.read(data, is_centred=False)
+    draft = Assembly(settings, schema)
+    draft.check_own_parts(rows)
+    schema = replace(schema, support=draft.evaluator.find_support(rows))
+    Assembly(settings, schema).evaluator.check(rows)
+    schema = schema.with_means(rows, pooling_for(settings, schema).weigh, bool(settings.centre), gather)
+    return Assembly(settings, schema), schema.complete(rows, bool(settings.centre))
+
+
+def schema_with_means(settings: Settings, schema: Schema, training_data: Any) -> Schema:
+    """A fit's schema. One from a file of format 1 lacks the items' means, which are then learnt again."""
+    if schema.means is not None or not schema.layout.zeros_are_data:
+        return schema
+    rows = schema.read(training_data, is_centred=False)
+    return schema.with_means(rows, pooling_for(settings, schema).weigh, False, one_host)
 
 
 class Assembly:
@@ -67,20 +106,24 @@ class Assembly:
     def __init__(self, settings: Settings, schema: Schema) -> None:
         self.settings = settings
         self.schema = schema
-        self.parts = parts_of(settings)
+        self.parts = parts_of(settings, schema.feature_values)
         self.sites = declared_sites(self.parts, settings.intercept)
         self.dims, self.coords = label_sites(self.sites, self.parts, schema, settings.dim)
         self.shapes = {site: tuple(len(self.coords[axis]) for axis in dims) for site, dims in self.dims.items()}
         check_parameters(self.shapes, "Lower `dim`, drop rare items, or use fewer covariates or groups.")
         self.priors = Priors({name: settings.priors.get(name, site.param.prior) for name, site in self.sites.items()})
 
-        centres = {role: x.size_centre for role, x in schema.covariates.items() if x.size_centre is not None}
-        pooling = Pooling(POOLING_POWERS[settings.pooling], settings.log_counts, tuple(centres.items()))
         zero_weight = float(settings.zero_weight or schema.layout.default_zero_weight(len(schema.items)))
         # The one place that asks whether cells are predicted one by one, or a word is picked from many.
         is_multinomial = isinstance(self.parts.likelihood, Multinomial)
         program, evaluator = (MultinomialProgram, MultinomialEvaluator) if is_multinomial else (Program, Evaluator)
-        self.program = program(self.parts, pooling, tuple(self.shapes.items()), zero_weight)
+        self.program = program(
+            self.parts,
+            pooling_for(settings, schema),
+            tuple(self.shapes.items()),
+            zero_weight,
+            schema.support or Support(),
+        )
         self.evaluator = evaluator(self.program, schema)
 
     @cached_property
@@ -98,19 +141,22 @@ class Assembly:
                 scales[name] = _FIRST_VECTOR_SCALE * stretch if "dim" in self.dims[site] else _FIRST_SCALE
         return scales
 
-    def read_training_data(self, data: Any) -> Rows:
-        """The data's rows, once the user's own parts have been checked on covariates like theirs."""
-        rows = self.schema.read(data)
+    def check_own_parts(self, rows: Rows) -> None:
+        """Try them on covariates like those of these rows."""
         p = {site: jax.device_put(np.ones(shape, np.float32)) for site, shape in self.shapes.items()}
         for probe in self.probes(rows):
             probe.check(p)
-        self.evaluator.check(rows)
-        return rows
 
     def probes(self, rows: Rows) -> Iterator[Probe]:
         """One for each of the user's own parts."""
         for role, part in self.parts.own.items():
-            grid = None
-            if role in rows.covariates:
-                grid = covariate_grid(rows.covariates[role], self.schema.covariates[role].size_centre is not None)
+            grid = self._covariate_grid(role, rows) if role in rows.covariates else None
             yield probe_for(role, part, grid, self.schema, self.settings.dim)
+
+    def _covariate_grid(self, role: str, rows: Rows) -> np.ndarray:
+        covariates, taken = rows.covariates[role], self.schema.covariates[role]
+        if taken.cells:
+            row = np.arange(len(rows))
+            one_cell_each = rows.cell_covariates[role][row, row % rows.n_items]
+            covariates = np.asarray(with_cell_covariates(covariates, one_cell_each, taken.cell_positions))
+        return covariate_grid(covariates, taken.size_centre is not None)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.layouts.rows import ItemCounts, Rows
 from ppl_models.zie.schema import Schema
 
 
@@ -12,7 +12,10 @@ def popularity(schema: Schema, rows: Rows, zero_weight: float) -> tuple[np.ndarr
     share = _nonzero_shares(schema.counts.frequency, zero_weight)
     log_zero = zero_weight * np.log1p(-share)
     cells = rows.values.tocoo()
-    log_value = _log_value_shares(schema.counts.value_counts, cells.data)
+    if schema.support is not None and schema.support.is_continuous:
+        log_value = _log_amount_density(schema.counts, cells.col, cells.data)
+    else:
+        log_value = _log_value_shares(schema.counts.value_counts, cells.data)
     log_nonzero = np.log(share[cells.col]) + log_value
 
     if_all_zero = log_zero.sum() - rows.mask @ log_zero
@@ -32,3 +35,11 @@ def _log_value_shares(value_counts: dict[float, int], values: np.ndarray) -> np.
     """The training data's histogram of non-zero values, with one more observation spread as 1 / (x (x + 1))."""
     seen = pd.Series(value_counts).reindex(values, fill_value=0).to_numpy()
     return np.log((seen + 1 / (values * (values + 1))) / (sum(value_counts.values()) + 1))
+
+
+def _log_amount_density(counts: ItemCounts, item: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """A log-normal for each item, with one spread for all."""
+    assert counts.log_mean is not None
+    spread = max(counts.log_sd or 0, 1e-3)
+    z = (np.log(amounts) - counts.log_mean[item]) / spread
+    return -0.5 * z**2 - np.log(amounts * spread * np.sqrt(2 * np.pi))

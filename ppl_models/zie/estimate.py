@@ -26,7 +26,6 @@ from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.distribution import observe_expected, observe_marginal
 from ppl_models.zie.layouts.loader import DataLoader
 from ppl_models.zie.layouts.rows import Rows
-from ppl_models.zie.parts.structures import FreeVectors
 from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites, vector_draws
 from ppl_models.zie.program import Program
 from ppl_models.zie.sites import Dims, hyperparameter_dims
@@ -46,7 +45,8 @@ def optimise(
     shards: Shards = ONE_SHARD,
 ) -> tuple[Estimate, TrainingResult]:
     """Fit by MAP, EM or SVI."""
-    _report_outliers(rows)
+    if not assembly.program.support.is_continuous:
+        _report_outliers(rows)
     dims = _all_dims(assembly)
     program = replace(assembly.program, observe=observe_expected if isinstance(method, EM) else observe_marginal)
     start = cold_start(assembly, seed)
@@ -70,7 +70,7 @@ def optimise(
     )
     result = train(problem, method, seed, checkpoint)
     posterior = replace(result.posterior, point=result.posterior.point | program.empty_sites)
-    (vectors,) = vector_draws(assembly.parts.structure, Posterior(posterior.point))
+    (vectors,) = vector_draws(assembly.parts.bound_structure, Posterior(posterior.point))
     return _estimate(assembly, rows, posterior, dims, vectors), result._replace(scales=result.scales | kept)
 
 
@@ -83,7 +83,7 @@ def sample(
     if result.stop_reason == INTERRUPTED:
         raise KeyboardInterrupt
 
-    structure = assembly.parts.structure
+    structure = assembly.parts.bound_structure
     program = replace(assembly.program, observe=observe_marginal)
     density = partial(program, assembly.priors.at(result.scales), assembly.evaluator.whole_batch(rows))
     rng = np.random.default_rng(seed)
@@ -101,7 +101,7 @@ def sample(
 
 
 def _estimate(assembly: Assembly, rows: Rows, posterior: Posterior, dims: Dims, vectors: Sites) -> Estimate:
-    own_vectors = None if isinstance(assembly.parts.structure, FreeVectors) else vectors
+    own_vectors = None if assembly.parts.bound_structure.is_free else vectors
     signatures = {probe.role: probe.signature(posterior.point) for probe in assembly.probes(rows)}
     return Estimate(assembly.schema, posterior, dims, assembly.coords, own_vectors, signatures)
 

@@ -18,14 +18,14 @@ from ppl_inference.runtime.executors import thread_safe
 from ppl_models.core.limits import check_dense
 from ppl_models.core.scores import Score, summarise
 from ppl_models.zie.baseline import popularity
-from ppl_models.zie.distribution import ZeroInflated
+from ppl_models.zie.distribution import Support, ZeroInflated
 from ppl_models.zie.layouts.batches import Batch, Batcher, whole_batch
 from ppl_models.zie.layouts.cells import as_table
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
 from ppl_models.zie.schema import Schema
-from ppl_models.zie.support import check_values
+from ppl_models.zie.support import check_values, find_support
 
 Quantity = Callable[[ZeroInflated, Any], Array]  # the log of something about a cell, from its distribution and value
 Chunks = Iterator[tuple[slice, list[np.ndarray]]]  # some of the rows, with an array of results for each quantity
@@ -38,6 +38,10 @@ def log_observed(cell: ZeroInflated, value: Any) -> Array:
 
 def log_nonzero(cell: ZeroInflated, value: Any) -> Array:
     return cell.log_prob_nonzero()
+
+
+def log_mean(cell: ZeroInflated, value: Any) -> Array:
+    return cell.log_mean()
 
 
 def log_unexposed(cell: ZeroInflated, value: Any) -> Array:
@@ -65,12 +69,23 @@ class Evaluator:
     @property
     def scored_events(self) -> Hashable:
         """Equal for fits whose scores can be compared."""
-        return "cells", frozenset(self.schema.items), self.schema.layout.zeros_are_data, self.zero_weight
+        is_density = self.program.support.is_continuous
+        return "cells", frozenset(self.schema.items), self.schema.layout.zeros_are_data, self.zero_weight, is_density
+
+    @property
+    def is_centred(self) -> bool:
+        return self.program.pooling.fixed_size is not None
 
     def read(self, data: Any) -> Rows:
-        rows = self.schema.read(data)
+        rows = self.schema.read(data, self.is_centred)
         self.check(rows)
         return rows
+
+    def read_baskets(self, baskets: Any) -> Rows:
+        return self.schema.read_baskets(baskets, self.is_centred)
+
+    def find_support(self, rows: Rows) -> Support:
+        return find_support(self.program, rows)
 
     def check(self, rows: Rows) -> None:
         check_values(self.program, rows)
@@ -123,10 +138,10 @@ def average_over_draws(
     function: Callable[[Params, Batch], list[Array]], program: Program, draws: list[Sites], rows: Rows
 ) -> Chunks:
     """`function` gives logs for a batch's rows. Yields the log of the mean of their exponentials."""
-    height = min(_power_of_two(len(rows)), _power_of_two(_CELLS_AT_ONCE // rows.n_items))
+    height = min(power_of_two(len(rows)), power_of_two(_CELLS_AT_ONCE // rows.n_items))
     starts = list(range(0, len(rows), height))
     most_nonzeros = np.diff(rows.values.indptr[[*starts, len(rows)]]).max(initial=1)
-    batcher = Batcher.exact(rows, program.zero_sampler, height, _power_of_two(most_nonzeros))
+    batcher = Batcher.exact(rows, program.zero_sampler, height, power_of_two(most_nonzeros))
     rng = np.random.default_rng(0)
     draws = jax.device_put(draws)
     for start in starts:
@@ -153,6 +168,6 @@ def _compiled_tables(program: Program, quantities: tuple[Quantity, ...]) -> Any:
     return jax.jit(thread_safe(unvalidated))
 
 
-def _power_of_two(n: int) -> int:
+def power_of_two(n: int) -> int:
     """Round up, so that data of many sizes shares a few compilations."""
     return 1 << max(int(n) - 1, 0).bit_length()

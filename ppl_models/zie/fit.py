@@ -2,45 +2,43 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import cycle, islice
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
 from ppl_inference.arguments import check_choice, check_count
-from ppl_inference.methods import EM, MAP, NUTS, SVI
-from ppl_inference.posterior import Sites
+from ppl_inference.methods import NUTS
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding, Gains
 from ppl_models.core.labels import locate
 from ppl_models.core.missing import MissingPart, require_whole
-from ppl_models.core.scores import Score
 from ppl_models.core.vectors import Vectors
-from ppl_models.data.corpus import Corpus
+from ppl_models.core.views import brief
 from ppl_models.data.interactions import Interactions
-from ppl_models.fitting.base import Fit, run_facts, with_settings
+from ppl_models.fitting.base import run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.storage.records import saved_as
-from ppl_models.zie import export, exposure_tables, replicates, thinning
-from ppl_models.zie.assembly import Assembly
-from ppl_models.zie.evaluate import Evaluator, log_nonzero, log_observed
-from ppl_models.zie.parts.contracts import Structure, check_part
-from ppl_models.zie.parts.structures import FreeVectors
-from ppl_models.zie.posterior import Estimate
-from ppl_models.zie.recommend import recommend
+from ppl_models.zie.answers import export, findings, new_items, thinning
+from ppl_models.zie.answers.associations import any_association
+from ppl_models.zie.assembly import pooling_for, schema_with_means
+from ppl_models.zie.fit_base import Data
+from ppl_models.zie.fit_effects import EffectMethods
+from ppl_models.zie.fit_predictions import PredictionMethods
+from ppl_models.zie.parts.contracts import check_part
+from ppl_models.zie.parts.structures import BoundStructure, FreeVectors
 from ppl_models.zie.replicates import PredictiveCheck, predictive_check
 
-Data = Interactions | Corpus
-_PREDICTIVE_DRAWS = 32
+_LEAST_PRODUCT = 0.005  # vectors whose inner products are smaller change no prediction
 
 
 @saved_as("zie fit")
 @dataclass(frozen=True, eq=False, repr=False)
-class ZIEFit(Fit):
+class ZIEFit(PredictionMethods, EffectMethods):
     """What `ZIE.fit` returns. After `SVI` or `NUTS`, probabilities are averaged over 32 draws.
 
     Attributes:
@@ -52,17 +50,11 @@ class ZIEFit(Fit):
         estimate: internal. The values that the methods here read.
     """
 
-    model: Any
-    method: MAP | EM | SVI | NUTS
-    seed: int
-    data: Data
-    history: pd.DataFrame
-    stop_reason: str
-    prior_scales: dict[str, float]
-    estimate: Estimate
-
     def __repr__(self) -> str:
-        facts = [f"{len(self.items):,} items, dim {self.model.dim}, {self.method!r}", self.stop_reason]
+        facts = [
+            f"{len(self.items):,} items, dim {self.model.dim}, {brief(self.model.likelihood)}, {self.method!r}",
+            self.stop_reason,
+        ]
         if self.prior_scales:
             facts.append("prior scales: " + ", ".join(f"{site} {x:.2g}" for site, x in self.prior_scales.items()))
         return f"ZIEFit({'; '.join(facts)})"
@@ -85,13 +77,9 @@ class ZIEFit(Fit):
     @cached_property
     def vectors(self) -> Vectors:
         """The items' context vectors, which the paper uses for similarity. With groups, their mean."""
-        values = self.estimate.over_groups(self.estimate.vector_tables["context"])
-        return Vectors(self.items, values, self._refits.vector_replicates)
-
-    @cached_property
-    def evaluator(self) -> Evaluator:
-        """Internal: reads new data, and evaluates the program on it."""
-        return Assembly(self.model, self.estimate.schema).evaluator
+        self.estimate.require_vectors()
+        frequency = self.estimate.schema.counts.frequency
+        return Vectors(self.items, self._context_vectors, self._refits.vector_replicates, frequency, self._caveat)
 
     def group_vectors(self, group: Hashable, which: str | None = None) -> Vectors:
         """The items' vectors in one group, for a structure that has `by`.
@@ -110,105 +98,22 @@ class ZIEFit(Fit):
             which = "embedding" if tables["embedding"].ndim > tables["context"].ndim else "context"
         check_choice("which", which, ("context", "embedding"))
         (position,) = locate(groups.levels, [group], "group")
-        return Vectors(self.items, tables[which][position] if tables[which].ndim == 3 else tables[which])
+        values = tables[which][position] if tables[which].ndim == 3 else tables[which]
+        return Vectors(self.items, values, frequency=self.estimate.schema.counts.frequency)
 
-    def log_prob(self, data: Data) -> pd.DataFrame | pd.Series:
-        """log p(x | the row's other items, covariates) for each cell.
-
-        Args:
-            data: rows or documents, whose items are matched with the fit's by label.
-
-        Returns:
-            For a matrix, a table of rows by items, with NaN where a cell is masked. For a corpus, each document's sum
-            over its positions, with zeros weighted as in training.
-        """
-        if not self.estimate.schema.layout.zeros_are_data:
-            return self.score(data).by_row["all"].rename("log_prob")
-        rows = self.evaluator.read(data)
-        return self.evaluator.frame(self._draws, rows, (log_observed,), np.asarray).mask(rows.mask.toarray() != 0)
-
-    def predict(self, data: Data) -> pd.DataFrame:
-        """P(x > 0 | the row's other items, covariates) for each cell.
+    def with_items(self, features: pd.DataFrame) -> Self:
+        """Add items that the training data lacked, from their features alone. Nothing is fitted again.
 
         Args:
-            data: rows or documents, whose items are matched with the fit's by label.
+            features: a line for each new item, indexed by its label, with the columns that `ItemFeatures` took. If the
+                model has a cell covariate, a column of that name gives the item's usual value, such as its price.
 
         Returns:
-            A table of rows by items. A corpus has a row for each token.
+            A fit that also scores, predicts and recommends these items. In its `data` they are masked.
         """
-        return self.evaluator.frame(self._draws, self.evaluator.read(data), (log_nonzero,), np.exp)
-
-    def score(self, data: Data) -> Score:
-        """How well the fit predicts each cell from the rest of its row. No dense table of the data is built.
-
-        Args:
-            data: held-out rows or documents.
-
-        Returns:
-            Mean log-likelihoods with their standard errors.
-        """
-        return self.evaluator.score(self._draws, self.evaluator.read(data))
-
-    def recommend(self, basket: Any, n: int = 10, covariates: Any = None) -> pd.Series:
-        """The items that a basket lacks with the highest P(x > 0).
-
-        Args:
-            basket: a list of labels, or a dict of label -> count. For many rows, a list of baskets or `Interactions`.
-            n: how many items to give for each basket.
-            covariates: a dict for one basket, or a table for many. `Interactions` bring their own.
-                A covariate that is not given takes its training mean.
-
-        Returns:
-            The probabilities, highest first. For many baskets they are indexed by (row, item).
-        """
-        return recommend(self.evaluator, self._draws, basket, n, covariates)
-
-    def exposure(self, data: Data) -> pd.DataFrame:
-        """P(exposed | x, the row's other items, covariates) for each cell.
-
-        Args:
-            data: rows or documents, whose items are matched with the fit's by label.
-
-        Returns:
-            A table of rows by items. It is 1 where x > 0, and NaN where a cell is masked.
-        """
-        return exposure_tables.by_cell(self.evaluator, self._draws, data)
-
-    def why_zero(self, data: Interactions, row: Hashable) -> pd.DataFrame:
-        """Explain one row's zeros.
-
-        Args:
-            data: a matrix that has the row.
-            row: its label.
-
-        Returns:
-            For each item that the row lacks: the probability that it was `never_exposed`, and that it would have been
-            `nonzero_if_exposed`. The table is sorted by the second, highest first.
-        """
-        return exposure_tables.why_zero(self.evaluator, self._draws, data.select([row]))
-
-    def exposure_effects(self, prob: float = 0.9) -> pd.DataFrame:
-        """How each covariate changes each item's log-odds of exposure, for one standard deviation or level.
-
-        Args:
-            prob: the probability of the central interval, which a fit with draws gives. The objective is a
-                pseudo-likelihood, so it does not have the usual calibration.
-
-        Returns:
-            By (item, covariate): the `effect`, and with draws, `lower` and `upper`.
-        """
-        return exposure_tables.effects(self.estimate, prob)
-
-    def exposure_by_item(self, data: Data | None = None) -> pd.DataFrame:
-        """How often each item is seen, and how often it is exposed.
-
-        Args:
-            data: the rows to average over. The default is the training data.
-
-        Returns:
-            By item: its `frequency`, the share of rows that hold it, and its mean probability of `exposure`.
-        """
-        return exposure_tables.by_item(self.evaluator, self._draws, self.data if data is None else data)
+        estimate = new_items.with_new_items(self.assembly, self.estimate, features)
+        data = new_items.with_unknown_items(self.data, features, estimate.schema.items)  # type: ignore[arg-type]
+        return replace(self, data=data, estimate=estimate)
 
     def stability(self, item: Hashable, keep: Iterable[float] = (0.01, 0.1), seed: int = 0) -> pd.DataFrame:
         """Refit with most of one item's non-zeros removed, and see how far its vector moves.
@@ -225,6 +130,7 @@ class ZIEFit(Fit):
             (`presence_kl`), and the `mean_change` in their expected counts.
         """
         self.estimate.schema.require_matrix("Thinning")
+        self.estimate.require_vectors()
         require_whole(self.method)
 
         def refitted(data: Interactions) -> thinning.Companions:
@@ -256,23 +162,32 @@ class ZIEFit(Fit):
         Chains are judged by R-hat and effective sample size, and any other fit by refits on four fifths of the data.
 
         Args:
-            restarts: how many refits. Each takes about as long as the fit did, and 0 skips them.
+            restarts: how many refits. Each takes about as long as the fit did, and 0 skips them. For a matrix there
+                is one more, with `dim=0`.
             executor: runs the refits.
 
         Returns:
             The finding of each check.
         """
+        schema = self.estimate.schema
         if isinstance(self.method, NUTS):
-            findings = self._sampler_findings()
+            found = self._sampler_findings()
         else:
-            findings = {"convergence": diagnosis.convergence(self.stop_reason)}
-            findings |= self._refits.findings(restarts, self.estimate.schema.counts.frequency, executor)
-        if self.estimate.schema.layout.zeros_are_data:
+            found = {"convergence": diagnosis.convergence(self.stop_reason)}
+            found |= self._refits.findings(
+                restarts if self.model.dim else min(restarts, 1), schema.counts.frequency, executor
+            )
+            if self.model.dim == 0:
+                del found["restarts"]  # which compares vectors
+        if isinstance(self.data, Interactions):
             try:
-                findings["likelihood"] = replicates.likelihood_finding(self.predictive_check(replicates=20))
+                check = self.predictive_check(replicates=20)
+                found["likelihood"] = findings.likelihood(check, self.assembly.program.support.is_continuous)
+                found["row totals"] = findings.row_totals(check)
             except (MissingPart, NotImplementedError) as error:
-                findings["likelihood"] = Finding(None, str(error) or "The likelihood has no `sample` method.")
-        return Diagnosis(findings)
+                found["likelihood"] = Finding(None, str(error) or "The likelihood has no `sample` method.")
+            found["choices"] = findings.choices(self.data, schema.counts.frequency)
+        return Diagnosis(found)
 
     def to_arviz(
         self,
@@ -313,29 +228,61 @@ class ZIEFit(Fit):
         return run_facts(self) | {"trained on": self.data} | scales
 
     @property
-    def _draws(self) -> list[Sites]:
-        return list(self.estimate.posterior.thinned(_PREDICTIVE_DRAWS))
+    def _structure(self) -> BoundStructure:
+        """Of all the user's parts, the draws of the vectors need only this one."""
+        structure = FreeVectors() if self.model.structure is None else self.model.structure
+        check_part("structure", structure)
+        return BoundStructure(structure, self.estimate.schema.feature_values)
 
     @property
-    def _structure(self) -> Structure:
-        """Of all the user's parts, the draws of the vectors need only this one."""
-        if self.model.structure is None:
-            return FreeVectors()
-        check_part("structure", self.model.structure)
-        return self.model.structure
+    def _context_vectors(self) -> np.ndarray:
+        return self.estimate.over_groups(self.estimate.vector_tables["context"])
+
+    def _caveat(self) -> str | None:
+        if self._has_signal:
+            return None
+        return (
+            "These vectors carry no signal: nothing shows that items go together beyond what the covariates explain. "
+            "Their neighbours are chance, or share a response to a covariate. See `associations()` and `diagnose()`."
+        )
+
+    @cached_property
+    def _has_signal(self) -> bool:
+        lengths = [
+            np.linalg.norm(self.estimate.vector_tables[name], axis=-1).max() for name in ("embedding", "context")
+        ]
+        if np.prod(lengths) < _LEAST_PRODUCT:
+            return False
+        schema = self.estimate.schema
+        if not schema.layout.zeros_are_data:
+            return True
+        schema = schema_with_means(self.model, schema, self.data)
+        return any_association(pooling_for(self.model, schema), schema.read(self.data, False), schema.counts.frequency)
 
     @cached_property
     def _refits(self) -> Refits:
-        return Refits(self._refit, self.data, self.seed, self._vector_draws)
+        has_plain_form = self.model.dim > 0 and self.estimate.schema.layout.zeros_are_data
+        plain = self._refit_without_vectors if has_plain_form else None
+        return Refits(self._refit, self.data, self.seed, self._vector_draws, plain)
 
     def _vector_draws(self) -> Iterator[np.ndarray] | None:
         return None if self.estimate.posterior.n_draws == 1 else self.estimate.context_draws(self._structure)
 
     def _refit(self, data: Data, seed: int) -> Refit:
+        return self._refit_with(data, seed, priors=self._chosen_priors())
+
+    def _refit_without_vectors(self, data: Data, seed: int) -> Refit:
+        sites = self.assembly.sites
+        priors = {site: prior for site, prior in self._chosen_priors().items() if sites[site].role != "structure"}
+        return self._refit_with(data, seed, priors=priors, dim=0, structure=None, intercept=True)
+
+    def _chosen_priors(self) -> dict[str, Any]:
+        return {**self.model.priors, **{site: dist.Normal(0.0, scale) for site, scale in self.prior_scales.items()}}
+
+    def _refit_with(self, data: Data, seed: int, **settings: Any) -> Refit:
         require_whole(self.method)
-        chosen = {site: dist.Normal(0.0, scale) for site, scale in self.prior_scales.items()}
-        fit = with_settings(self.model, priors={**self.model.priors, **chosen}).fit(data, self.method, seed)
-        return Refit(fit.vectors.values, fit._gains)
+        fit = with_settings(self.model, **settings).fit(data, self.method, seed)
+        return Refit(fit._context_vectors, fit._gains)
 
     def _gains(self, data: Data) -> Gains | None:
         baseline = self.evaluator.baselines(data).get("popularity")

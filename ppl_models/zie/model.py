@@ -16,7 +16,7 @@ from ppl_inference.arguments import check_choice, check_count, check_method, che
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.runtime.executors import check_executor, thread_safe
 from ppl_inference.runtime.shards import ONE_SHARD, Devices, Shards
-from ppl_models.core.errors import report
+from ppl_models.core.errors import DataError, report
 from ppl_models.core.priors import check_priors, is_same_prior, sample_sites
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
@@ -25,14 +25,16 @@ from ppl_models.fitting.base import Model, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
 from ppl_models.storage.records import saved_as
 from ppl_models.zie import estimate
-from ppl_models.zie.assembly import Assembly, Settings, parts_of
+from ppl_models.zie.assembly import Assembly, Settings, assemble, parts_of
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.layouts.cells import POOLING_POWERS
+from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.exposure import Covariates
 from ppl_models.zie.parts.likelihoods import Multinomial
+from ppl_models.zie.parts.terms import Effects
 from ppl_models.zie.replicates import PredictiveCheck, predictive_check
-from ppl_models.zie.schema import Schema, layout_for
-from ppl_models.zie.sites import declared_sites
+from ppl_models.zie.schema import layout_for
+from ppl_models.zie.sites import Site, declared_sites
 from ppl_models.zie.start import EarlierFit
 
 
@@ -48,15 +50,18 @@ class ZIE(Settings, Model):
     The terms, the structure, the likelihood and the exposure model can each be your own: see docs/extending.md.
 
     Args:
-        dim: length of the vectors.
-        likelihood: the default is `Poisson()` for a matrix and `Bernoulli()` for a corpus.
+        dim: length of the vectors. 0 is the model without an embedding: a regression for each item.
+        likelihood: for a matrix, the default is `Poisson()`, or `NegativeBinomial()` where the counts are
+            overdispersed, and it has a log link if there are `Effects` or an `Offset`. For a corpus it is
+            `Bernoulli()`.
         exposure: `Covariates()`, `PerItem()` or `Always()`.
-        priors: by site name. The scales of "embedding", "context" and "exposure_weights" are chosen on
+        priors: by site name. The scales of the vectors, "exposure_weights" and "effect_deviations" are chosen on
             validation rows, unless their priors are given here.
         zero_weight: the weight of a zero in training. The default is 1 for a matrix. For a corpus it is
             5 / vocabulary size, and applies to the score as well.
-        terms: a list of parts that each add something to eta, such as a trend.
-        structure: a part that says where the vectors come from. By default each item has its own two.
+        terms: a list of parts that each add something to eta, such as `Effects()` and `Offset(...)`.
+        structure: a part that says where the vectors come from, such as `ItemFeatures()`. By default each item has
+            its own two.
         pooling: the sum of context vectors is divided by 1 ("sum"), by their number ("mean"), or by its
             square root ("sqrt").
         log_counts: weigh a context item by log2(1 + x) and not by x.
@@ -64,10 +69,12 @@ class ZIE(Settings, Model):
         window: for a corpus, the context words on each side.
         zero_samples: how many items' zeros a training batch uses. The default for a matrix is all of up to 2,000
             items, or else 512, and for a corpus all of up to 128 words, or else 32. The objective stays unbiased.
+        centre: for a matrix, weigh a context item by how far it lies from what the covariates lead one to expect.
+            The vectors then describe what the covariates leave unexplained. By default, a model with `Effects` does.
     """
 
     def __post_init__(self) -> None:
-        check_count("dim", self.dim)
+        check_count("dim", self.dim, least=0)
         check_count("window", self.window)
         check_choice("pooling", self.pooling, POOLING_POWERS)
         if self.zero_weight is not None:
@@ -83,7 +90,20 @@ class ZIE(Settings, Model):
             raise TypeError(f"`terms` must be a list of terms, as in `terms=[Trend()]`, not {self.terms!r}.")
         object.__setattr__(self, "terms", tuple(self.terms or ()))
         object.__setattr__(self, "priors", dict(self.priors or {}))
-        check_priors(self.priors, list(declared_sites(parts_of(self), self.intercept)))
+        if self.centre not in (None, True, False):
+            raise TypeError(f"`centre` must be True or False, not {self.centre!r}.")
+        if sum(isinstance(term, Effects) for term in self.terms) > 1:
+            raise ValueError("A model takes one `Effects`. Name all the covariates in it.")
+        sites = declared_sites(parts_of(self), self.intercept)
+        check_priors(self.priors, list(sites))
+        if self.dim == 0:
+            self._check_without_vectors(sites)
+
+    def _check_without_vectors(self, sites: Mapping[str, Site]) -> None:
+        if self.structure is not None or any(sites[name].role == "structure" for name in self.priors):
+            raise ValueError("With `dim=0` there are no vectors. Leave out their `structure` and their priors.")
+        if all(site.role == "structure" for site in sites.values()):
+            raise ValueError("With `dim=0`, this model has nothing to learn. Keep its `intercept`.")
 
     @classmethod
     def paper(cls, dim: int, likelihood: Any, exposure: Any, zero_weight: float | None = None) -> Self:
@@ -143,9 +163,8 @@ class ZIE(Settings, Model):
 
         layout = layout_for(data, self.window)
         data = hosts.with_every_item(data, shards)
-        model, assembly = self._assemble(data, shards)
+        model, assembly, rows = self._assemble(data, shards)
         check_method(model.likelihood, method, *assembly.evaluator.methods)  # not every likelihood takes all four
-        rows = assembly.read_training_data(data)
         data = layout.keep_columns(data, assembly.schema.columns)  # a fit should not carry what the user left out
         earlier = None if init is None else _earlier_fit(init, assembly)
 
@@ -177,8 +196,8 @@ class ZIE(Settings, Model):
             >>> numpyro.infer.Predictive(program, num_samples=4)(jax.random.key(0), *args)["replicate"].shape
             (4, 30, 6)
         """
-        _, assembly = self._assemble(data)
-        batch = assembly.evaluator.whole_batch(assembly.read_training_data(data))
+        _, assembly, rows = self._assemble(data)
+        batch = assembly.evaluator.whole_batch(rows)
         return partial(assembly.program, assembly.priors.at(assembly.first_scales)), (batch,)
 
     def predictive_check(self, data: Interactions, replicates: int = 50, seed: int = 0) -> PredictiveCheck:
@@ -193,25 +212,32 @@ class ZIE(Settings, Model):
             Statistics of the data and of each replicate. `plots.predictive_check` draws them.
         """
         check_count("replicates", replicates)
-        _, assembly = self._assemble(data)
-        assembly.read_training_data(data)  # for its checks
+        _, assembly, _ = self._assemble(data)
         priors = assembly.priors.at(assembly.first_scales)
         draw = jax.jit(thread_safe(lambda key: handlers.seed(sample_sites, key)(priors, assembly.shapes)))
         draws = map(draw, jax.random.split(jax.random.key(seed), replicates))
         return predictive_check("prior", assembly.evaluator, data, draws, seed)
 
-    def _assemble(self, data: Interactions | Corpus, shards: Shards = ONE_SHARD) -> tuple[Self, Assembly]:
-        """The model as a fit keeps it, with its likelihood decided and its parts copied, and its assembly."""
-        layout = layout_for(data, self.window)
+    def _assemble(self, data: Interactions | Corpus, shards: Shards = ONE_SHARD) -> tuple[Self, Assembly, Rows]:
+        """The model as a fit keeps it, with its defaults decided and its parts copied. Then its assembly and rows."""
+        layout, gather, parts = layout_for(data, self.window), partial(hosts.gather, shards), parts_of(self)
+        has_effects = parts.effects_role is not None
+        if self.centre and not layout.zeros_are_data:
+            raise DataError("A centred context is for a matrix. For text, leave `centre` out.")
+        if parts.offsets and getattr(self.likelihood, "link", None) == "softplus":
+            report('An `Offset` scales the mean only under a log link. Give the likelihood `link="log"`.')
+        link = "log" if has_effects or parts.offsets else "softplus"
         model = with_settings(
             self,
-            likelihood=layout.default_likelihood() if self.likelihood is None else copy(self.likelihood),
+            likelihood=layout.default_likelihood(data, link, gather)
+            if self.likelihood is None
+            else copy(self.likelihood),
             exposure=copy(self.exposure),
             terms=[copy(term) for term in self.terms],
             structure=copy(self.structure),
+            centre=True if self.centre is None and has_effects and layout.zeros_are_data else self.centre,
         )
-        assembly = Assembly(model, Schema.learn(data, layout, parts_of(model), partial(hosts.gather, shards)))
-        return model, assembly
+        return model, *assemble(model, data, layout, gather)
 
 
 def _check_fit_arguments(

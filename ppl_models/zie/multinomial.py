@@ -22,6 +22,7 @@ from ppl_inference.methods import MAP, SVI
 from ppl_inference.posterior import Sites
 from ppl_models.core.errors import DataError
 from ppl_models.core.scores import Score
+from ppl_models.zie.distribution import Support
 from ppl_models.zie.evaluate import Chunks, Evaluator, Quantity, average_over_draws, score_from_sums
 from ppl_models.zie.layouts.batches import Batch, ZeroSampler, whole_batch
 from ppl_models.zie.layouts.cells import Cells, PooledBatch
@@ -80,12 +81,12 @@ class MultinomialProgram(Program):
     def zero_sampler(self, nonzeros_by_item: np.ndarray, n_used: int, height: int) -> ZeroSampler:
         return NegativeWords(len(nonzeros_by_item), self.parts.likelihood.candidates - 1, height)
 
-    def first_intercepts(self, frequency: np.ndarray) -> Sites:
+    def first_intercepts(self, frequency: np.ndarray, log_mean: np.ndarray | None) -> Sites:
         exposure = np.full(len(frequency), _FIRST_EXPOSURE_LOGIT)
         return {"intercept": np.log(frequency * len(frequency)), "exposure_intercept": exposure}
 
     def _pool(self, p: Params, batch: Batch) -> PooledBatch:
-        return PooledBatch(batch, *self.parts.structure.vectors(p), self.pooling)
+        return PooledBatch(batch, *self.parts.bound_structure.vectors(p), self.pooling)
 
     def _candidates(self, pooled: PooledBatch) -> Cells:
         """(positions, r): the true word, then its negatives."""
@@ -132,6 +133,9 @@ class MultinomialEvaluator(Evaluator):
     @property
     def scored_events(self) -> Hashable:
         return "bounds", frozenset(self.schema.items), self.program.parts.likelihood.candidates
+
+    def find_support(self, rows: Rows) -> Support:
+        return Support()
 
     def check(self, rows: Rows) -> None:
         """Any word can be picked."""

@@ -10,8 +10,7 @@ import pandas as pd
 
 from ppl_inference.posterior import Posterior, Sites, aligning_rotations
 from ppl_models.storage.records import saved_as
-from ppl_models.zie.parts.contracts import Structure
-from ppl_models.zie.parts.structures import FreeVectors
+from ppl_models.zie.parts.structures import BoundStructure
 from ppl_models.zie.schema import Schema
 from ppl_models.zie.sites import Coords, Dims
 
@@ -39,6 +38,10 @@ class Estimate:
         """It has "embedding" and "context", each (items, dim) or (groups, items, dim)."""
         return self.posterior.point if self.vectors is None else self.vectors
 
+    def require_vectors(self) -> None:
+        if not len(self.coords["dim"]):
+            raise ValueError("A model with `dim=0` has no vectors. Fit one with a `dim` of 1 or more.")
+
     def labelled(self, site: str) -> Any:
         """A site's point estimate, in the simplest object that holds its labels."""
         values = self.posterior.point[site]
@@ -60,14 +63,14 @@ class Estimate:
             return vectors
         return np.tensordot(self.schema.groups.shares, vectors, 1).astype(vectors.dtype)
 
-    def context_draws(self, structure: Structure) -> Iterator[np.ndarray]:
+    def context_draws(self, structure: BoundStructure) -> Iterator[np.ndarray]:
         """The items' context vectors in each draw."""
         return (self.over_groups(tables["context"]) for tables in vector_draws(structure, self.posterior))
 
 
-def vector_draws(structure: Structure, posterior: Posterior) -> Iterator[Sites]:
+def vector_draws(structure: BoundStructure, posterior: Posterior) -> Iterator[Sites]:
     """The "embedding" and "context" of each draw."""
-    is_free = isinstance(structure, FreeVectors)
+    is_free = structure.is_free
     vectors = structure.vectors if is_free else jax.jit(lambda p: structure.vectors(p))
     for index in range(posterior.n_draws):
         draw: Any = {site: posterior.value(site, index) for site in (structure.params if is_free else posterior.point)}
@@ -75,12 +78,12 @@ def vector_draws(structure: Structure, posterior: Posterior) -> Iterator[Sites]:
         yield {"embedding": np.asarray(embedding), "context": np.asarray(context)}
 
 
-def rotating_sites(structure: Structure) -> list[str]:
+def rotating_sites(structure: BoundStructure) -> list[str]:
     """The structure's sites that are made of vectors, and so turn with them."""
     return [site for site, param in structure.params.items() if len(param.dims) > 1 and param.dims[-1] == "dim"]
 
 
-def aligned_draws(structure: Structure, posterior: Posterior) -> tuple[Sites, Sites]:
+def aligned_draws(structure: BoundStructure, posterior: Posterior) -> tuple[Sites, Sites]:
     """The vectors and the rotating sites, as (chains, draws, ...), with each draw rotated to match the others.
 
     The sites stay as they are where a rotation would make them another model: where they must be positive, or where
@@ -89,6 +92,8 @@ def aligned_draws(structure: Structure, posterior: Posterior) -> tuple[Sites, Si
     draws = list(vector_draws(structure, posterior))
     tables = {name: np.array([draw[name] for draw in draws]) for name in ("embedding", "context")}
     n_draws, dim = posterior.n_draws, tables["context"].shape[-1]
+    if dim == 0:
+        return {name: np.zeros(posterior.shape + x.shape[1:], np.float32) for name, x in tables.items()}, {}
     rotations = aligning_rotations(np.concatenate([x.reshape(n_draws, -1, dim) for x in tables.values()], axis=1))
 
     def rotate(values: Mapping[str, np.ndarray], n_leading: int) -> Sites:
@@ -108,7 +113,7 @@ def aligned_draws(structure: Structure, posterior: Posterior) -> tuple[Sites, Si
     return rotated_tables, rotated_sites
 
 
-def _give_vectors(structure: Structure, posterior: Posterior, tables: Sites) -> bool:
+def _give_vectors(structure: BoundStructure, posterior: Posterior, tables: Sites) -> bool:
     """Whether the first draw gives these vectors."""
     first = next(vector_draws(structure, posterior))
     return all(np.allclose(first[name], values[0, 0], rtol=1e-3, atol=1e-4) for name, values in tables.items())

@@ -19,7 +19,7 @@ from scipy.special import logit
 
 from ppl_inference.posterior import Sites
 from ppl_models.core.priors import Prior, sample_sites
-from ppl_models.zie.distribution import ZeroInflated, observe_enumerated, observe_marginal
+from ppl_models.zie.distribution import NeverZero, Support, ZeroInflated, observe_enumerated, observe_marginal
 from ppl_models.zie.layouts.batches import Batch, ZeroSampler
 from ppl_models.zie.layouts.cells import Cells, PooledBatch, Pooling, as_table
 from ppl_models.zie.layouts.zeros import ZeroBlocks
@@ -35,6 +35,7 @@ class Program:
     pooling: Pooling
     shapes: tuple[tuple[str, tuple[int, ...]], ...]  # of each site
     zero_weight: float
+    support: Support
     observe: Callable[[str, ZeroInflated, Any], Any] = observe_enumerated
 
     def __call__(self, priors: Mapping[str, Prior], batch: Batch | None = None) -> None:
@@ -48,12 +49,18 @@ class Program:
 
     def conditionals(self, p: Params, batch: Batch) -> Iterator[tuple[Cells, ZeroInflated]]:
         """Each cell's distribution, given the rest of its row: for the non-zero cells, then for each block of zeros."""
-        embedding, context = self.parts.structure.vectors(p)
+        embedding, context = self.parts.bound_structure.vectors(p)
         for cells in PooledBatch(batch, embedding, context, self.pooling).cells():
-            eta = self.eta(p, cells)
-            likelihood = likelihood_at(self.parts.likelihood, eta, cells.item, cells.covariates.get("likelihood"), p)
-            logits = self.parts.exposure.logits(cells.item, cells.covariates["exposure"], p)
-            yield cells, ZeroInflated(likelihood, logits)
+            yield cells._replace(value=self.support.cast(cells.value)), self.distribution(p, cells)
+
+    def distribution(self, p: Params, cells: Cells) -> ZeroInflated:
+        """That of some cells, whose contexts have been pooled."""
+        eta = self.eta(p, cells)
+        likelihood = likelihood_at(self.parts.likelihood, eta, cells.item, cells.covariates.get("likelihood"), p)
+        if not self.support.has_zero:
+            likelihood = NeverZero(likelihood)
+        logits = self.parts.exposure.logits(cells.item, cells.covariates["exposure"], p)
+        return ZeroInflated(likelihood, logits)
 
     def eta(self, p: Params, cells: Cells) -> Array:
         """embedding . pooled context + intercept + the terms."""
@@ -85,13 +92,23 @@ class Program:
         """What chooses the zeros of this program's batches."""
         return ZeroBlocks(nonzeros_by_item, n_used, height)
 
-    def first_intercepts(self, frequency: np.ndarray) -> Sites:
-        """Starting values at which each item is non-zero about as often as in the data, with the zeros weighted."""
+    def first_intercepts(self, frequency: np.ndarray, log_mean: np.ndarray | None) -> Sites:
+        """Starting values at which each item is non-zero about as often as in the data, with the zeros weighted.
+
+        `log_mean` is the mean logarithm of each item's non-zero values, which a log link has to reach too.
+        """
         share = frequency / (frequency + (1 - frequency) * self.zero_weight)
         share = np.maximum(share, 1e-4)
+        if not self.support.has_zero:  # a hurdle explains every zero
+            return {
+                "intercept": np.zeros_like(share) if log_mean is None else log_mean,
+                "exposure_intercept": logit(share),
+            }
         if not isinstance(self.parts.exposure, Always):
             share = np.sqrt(share)  # exposure and the likelihood each explain half
-        return {"intercept": logit(share), "exposure_intercept": logit(share)}
+        has_log_link = getattr(self.parts.likelihood, "link", None) == "log" and log_mean is not None
+        intercept = np.log(share) + log_mean if has_log_link else logit(share)
+        return {"intercept": intercept, "exposure_intercept": logit(share)}
 
     @property
     def empty_sites(self) -> Sites:

@@ -15,7 +15,6 @@ import pandas as pd
 from numpyro import handlers
 
 from ppl_inference.runtime.executors import thread_safe
-from ppl_models.core.diagnosis import Finding
 from ppl_models.core.views import Viewable
 from ppl_models.data.interactions import Interactions
 from ppl_models.zie.distribution import observe_marginal
@@ -107,22 +106,3 @@ def _statistics(table: np.ndarray, is_recorded: np.ndarray) -> dict[str, np.ndar
         "item_frequency": (table > 0).sum(axis=0) / np.maximum(is_recorded.sum(axis=0), 1),
         "row_total": table.sum(axis=1),
     }
-
-
-def likelihood_finding(check: PredictiveCheck) -> Finding:
-    """A statistic is flagged if it lies far outside its replicates, and by enough to matter."""
-
-    def misfit(seen: np.ndarray, drawn: np.ndarray, tolerance: float) -> bool:
-        return bool(abs(seen - drawn.mean()) > max(4 * drawn.std(), tolerance * seen))
-
-    seen, drawn = check.observed, check.replicated
-    spread = f"standard deviation of {seen['nonzero_sd']:.3g}, against {drawn['nonzero_sd'].mean():.3g}"
-    zeros = f"{seen['zero_share']:.1%} of cells are zero, against {drawn['zero_share'].mean():.1%}"
-    figures = f"Non-zero values have a {spread} in conditional replicates, and {zeros}."
-    if misfit(seen["nonzero_sd"], drawn["nonzero_sd"], 0.2):
-        wider = seen["nonzero_sd"] > drawn["nonzero_sd"].mean()
-        advice = "Try `NegativeBinomial()`." if wider else "If they have a ceiling, try `Binomial` or `Bernoulli`."
-        return Finding(False, f"{figures} The likelihood is too {'narrow' if wider else 'wide'}. {advice}")
-    if misfit(1 - seen["zero_share"], 1 - drawn["zero_share"], 0.1):
-        return Finding(False, f"{figures} The zeros are misjudged. Try `exposure=Covariates()` and no `zero_weight`.")
-    return Finding(True, figures)

@@ -1,26 +1,28 @@
 """What a fit remembers of its training data, so that new data is read in the same way."""
 
-from collections.abc import Hashable
-from contextlib import suppress
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import DataError, preview
-from ppl_models.core.labels import as_index, stable_order
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.data.cell_covariates import refuse_gaps
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.covariates import MAX_LEVELS, Encoding, Gather, distinct_values, level_codes
+from ppl_models.data.covariates import Gather
+from ppl_models.data.features import Features
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.tables import require_columns
 from ppl_models.storage.records import saved_as
+from ppl_models.zie.covariates import Groups, PartCovariates
+from ppl_models.zie.distribution import Support
 from ppl_models.zie.layouts.matrix import MatrixLayout
+from ppl_models.zie.layouts.means import Expectations, ItemMeans
 from ppl_models.zie.layouts.rows import ItemCounts, Layout, Rows
 from ppl_models.zie.layouts.text import TextLayout
 from ppl_models.zie.parts.contracts import CovariateRequest, Parts
-
-ROW_SIZE = "log row size"
+from ppl_models.zie.parts.structures import takes_features
 
 
 def layout_for(data: object, window: int) -> Layout:
@@ -35,84 +37,25 @@ def layout_for(data: object, window: int) -> Layout:
     )
 
 
-@saved_as("part covariates")
-@dataclass(frozen=True, eq=False)
-class PartCovariates:
-    """The covariates that one part takes."""
-
-    encoding: Encoding
-    typical: np.ndarray  # their training means, once encoded
-    size_centre: float | None  # a typical log(1 + row size), where that is a covariate
-
-    @classmethod
-    def learn(cls, table: pd.DataFrame, request: CovariateRequest, size_centre: float | None, gather: Gather) -> Self:
-        if request.columns is not None:
-            require_columns(table, request.columns, "the covariates")
-            table = table[list(request.columns)]
-        encoding = Encoding.learn(table, request.missing == "indicator", gather, request.standardize)
-        totals = np.sum(gather(encoding.encode(table).sum(axis=0, dtype=float)), axis=0)
-        return cls(encoding, totals / sum(gather(len(table))), size_centre if request.row_size else None)
-
-    @property
-    def names(self) -> list[str]:
-        return self.encoding.names + ([] if self.size_centre is None else [ROW_SIZE])
-
-    def encode_partly(self, table: pd.DataFrame) -> np.ndarray:
-        """Encode the covariates that `table` has. The others take their training means."""
-        given = replace(self.encoding, columns=tuple(x for x in self.encoding.columns if x.name in table))
-        encoded = np.tile(self.typical, (len(table), 1)).astype(np.float32)
-        encoded[:, np.isin(self.encoding.names, given.names)] = given.encode(table)
-        return encoded
-
-
-@saved_as("groups")
-@dataclass(frozen=True, eq=False)
-class Groups:
-    """The groups of rows whose vectors differ."""
-
-    column: Hashable
-    levels: pd.Index  # a category's in its own order, and any others sorted
-    shares: np.ndarray  # of the training rows
-
-    @classmethod
-    def learn(cls, table: pd.DataFrame, column: Hashable, gather: Gather) -> Self:
-        require_columns(table, [column], "the covariates")
-        values = table[column]
-        levels = stable_order(distinct_values(values, gather))
-        with suppress(TypeError):  # labels of mixed types keep the order above
-            levels = sorted(levels)  # type: ignore[type-var]
-        if isinstance(values.dtype, pd.CategoricalDtype):
-            categories = gather(values.cat.categories)[0]
-            levels = [levels[i] for i in np.argsort(categories.get_indexer(as_index(levels)), kind="stable")]
-        if len(levels) > MAX_LEVELS:
-            raise DataError(f"{column!r} has {len(levels):,} values, and each gets vectors of its own. Bin them first.")
-        groups = cls(column, pd.Index(as_index(levels), name=column), np.empty(0))
-        sizes = np.sum(gather(np.bincount(groups.encode(table), minlength=len(levels))), axis=0)
-        return replace(groups, shares=sizes / sizes.sum())
-
-    def encode(self, table: pd.DataFrame) -> np.ndarray:
-        """Each row's position among the levels."""
-        if self.column not in table:
-            raise DataError(
-                f"The vectors differ by {self.column!r}, so every row needs that covariate. "
-                f"It is one of {preview(self.levels, 10)}."
-            )
-        codes = level_codes(table[self.column], self.levels)
-        if (codes < 0).any():
-            without = preview(table.index[codes < 0].unique())
-            raise DataError(
-                f"{self.column!r} is missing for row {without}. Give those rows a group, or leave them out."
-            )
-        return codes.astype(np.int32)
-
-
 @saved_as("schema")
 @dataclass(frozen=True, eq=False)
 class Schema:
+    """The items and covariates of the training data, and what the model made of them.
+
+    Attributes:
+        covariates: by the part's role.
+        features: the items', where the structure takes them.
+        support: the likelihood's. None is counts from 0.
+        means: for a matrix. They come last, as they depend on the rest.
+    """
+
     layout: Layout
     counts: ItemCounts
-    covariates: dict[str, PartCovariates]  # by the part's role
+    covariates: dict[str, PartCovariates]
     groups: Groups | None
+    features: Features | None = None
+    support: Support | None = None
+    means: ItemMeans | None = None
 
     @classmethod
     def learn(cls, data: Interactions | Corpus, layout: Layout, parts: Parts, gather: Gather) -> Self:
@@ -122,40 +65,121 @@ class Schema:
             raise DataError("There is nothing to train on: at least two items need a non-zero value.")
         covariates = {}
         for role, request in parts.requests.items():
-            table = layout.covariate_table(data, request.columns or ())
-            covariates[role] = PartCovariates.learn(table, request, layout.size_centre(counts), gather)
-        groups = None
+            not_by_default = [layout.unit_name(data)]
+            if role == parts.effects_role:
+                not_by_default += [offset.column for offset in parts.offsets.values()]
+            tables = layout.covariate_table(data, request.columns or ()), layout.cell_tables(data)
+            covariates[role] = PartCovariates.learn(
+                *tables, request, not_by_default, layout.size_centre(counts), gather
+            )
+        groups = features = None
         if parts.group_column is not None:
             groups = Groups.learn(layout.covariate_table(data, [parts.group_column]), parts.group_column, gather)
-        return cls(layout, counts, covariates, groups)
+        if takes_features(parts.structure):
+            features = Features.learn(layout.item_table(data), CovariateRequest.of(parts.structure).columns)
+        schema = cls(layout, counts, covariates, groups, features)
+        schema._check_terms(parts, list(layout.cell_tables(data)))
+        return schema
+
+    def with_means(self, rows: Rows, weigh: Callable[[Any], Any], is_centred: bool, gather: Gather) -> Self:
+        """From the training rows, whose values weigh `weigh(value)` in a context."""
+        if not self.layout.zeros_are_data:
+            return self
+        weights = rows.values.copy()
+        weights.data = weigh(weights.data)
+        names = [name for part in self.covariates.values() for name in part.encoding.names]
+        if self.groups is not None:
+            names += [f"{self.groups.column}={level}" for level in self.groups.levels]
+        return replace(
+            self, means=ItemMeans.learn(self._all_covariates(rows), names, weights, rows.mask, is_centred, gather)
+        )
 
     @property
     def items(self) -> pd.Index:
         return self.counts.items
 
     @property
+    def feature_values(self) -> np.ndarray | None:
+        return None if self.features is None else self.features.values
+
+    @property
     def columns(self) -> list[Hashable]:
-        """Those of the user's table that any part takes."""
+        """The covariates, of rows or of cells, that any part takes."""
         names = [name for covariates in self.covariates.values() for name in covariates.encoding.sources]
+        names += [column.name for covariates in self.covariates.values() for column in covariates.cells]
         if self.groups is not None:
             names.append(self.groups.column)
         return list(dict.fromkeys(names))
 
-    def read(self, data: Any) -> Rows:
+    def read(self, data: Any, is_centred: bool) -> Rows:
         """Number the data's items as the training data's were, and encode its covariates likewise."""
         rows, table = self.layout.read(data, self.items, self.columns)
         covariates = {role: part.encoding.encode(table) for role, part in self.covariates.items()}
-        return replace(rows, covariates=covariates, groups=self._encode_groups(table))
+        cells = self._encode_cells(self.layout.cell_tables(data), rows, may_lack=False)
+        return self.complete(
+            replace(rows, covariates=covariates, cell_covariates=cells, groups=self._encode_groups(table)), is_centred
+        )
 
-    def read_baskets(self, baskets: Interactions) -> Rows:
+    def read_baskets(self, baskets: Interactions, is_centred: bool) -> Rows:
         """Like `read`, for a fit of either layout. A covariate that the baskets lack takes its training mean."""
         rows, table = MatrixLayout().read(baskets, self.items, self.columns)
+        if rows.mask.nnz:
+            self.require_matrix("A mask")
         covariates = {role: part.encode_partly(table) for role, part in self.covariates.items()}
-        return replace(rows, covariates=covariates, groups=self._encode_groups(table))
+        cells = self._encode_cells(baskets.cell_covariates, rows, may_lack=True)
+        return self.complete(
+            replace(rows, covariates=covariates, cell_covariates=cells, groups=self._encode_groups(table)), is_centred
+        )
+
+    def complete(self, rows: Rows, is_centred: bool) -> Rows:
+        """Give encoded rows their expectations."""
+        if self.means is None:
+            return rows
+        expectations = Expectations(self.means, partial(self._all_covariates, rows))
+        return replace(rows, expectations=expectations, is_centred=is_centred)
 
     def require_matrix(self, what: str) -> None:
         if not self.layout.zeros_are_data:
             raise DataError(f"{what} is for a fit to a matrix. A model of text does not weigh its zeros as data.")
 
+    def _all_covariates(self, rows: Rows) -> np.ndarray:
+        """Those of the rows, for all parts side by side, and then an indicator for each group."""
+        columns = [rows.covariates[role] for role in self.covariates]
+        if self.groups is not None and rows.groups is not None:
+            columns.append(rows.groups[:, None] == np.arange(len(self.groups.levels)))
+        return np.hstack(columns)
+
     def _encode_groups(self, table: pd.DataFrame) -> np.ndarray | None:
         return None if self.groups is None else self.groups.encode(table)
+
+    def _encode_cells(self, tables: dict[Hashable, pd.DataFrame], rows: Rows, may_lack: bool) -> dict[str, np.ndarray]:
+        """An item that the data lacks, and a masked cell that has no value, take the item's training mean."""
+
+        def values_of(name: Hashable) -> np.ndarray:
+            if name not in tables:
+                if not may_lack:
+                    raise DataError(f"The model takes the cell covariate {name!r}. Pass it in `cell_covariates=`.")
+                return np.full(rows.values.shape, np.nan)
+            table = tables[name].reindex(columns=self.items)
+            refuse_gaps(name, table, self.items.isin(tables[name].columns) & (rows.mask.toarray() == 0))
+            return table.to_numpy()
+
+        return {
+            role: np.stack([column.encode(values_of(column.name)) for column in part.cells], axis=-1)
+            for role, part in self.covariates.items()
+            if part.cells
+        }
+
+    def _check_terms(self, parts: Parts, cell_covariates: list[Hashable]) -> None:
+        for role, offset in parts.offsets.items():
+            if any(column.levels is not None for column in self.covariates[role].encoding.columns):
+                raise DataError(f"An offset is a number, and {offset.column!r} is a category. Give it to `Effects`.")
+        if parts.effects_role is None:
+            return
+        if not self.covariates[parts.effects_role].names:
+            raise DataError(
+                "`Effects` has no covariate to take. Give the data `covariates=`, or name a cell covariate."
+            )
+        unused = [name for name in cell_covariates if name not in self.columns]
+        if unused and parts.requests[parts.effects_role].columns is None:
+            report(f"`Effects()` takes only the covariates of rows. To use {preview(unused)}, name its columns.")

@@ -14,6 +14,7 @@ from ppl_models.core.labels import unique_labels
 from ppl_models.core.priors import Param, Prior
 from ppl_models.zie.parts.contracts import Parts, kind_of
 from ppl_models.zie.parts.exposure import INTERCEPT
+from ppl_models.zie.parts.structures import takes_features
 from ppl_models.zie.schema import Schema
 
 Dims = dict[str, tuple[str, ...]]  # as in ArviZ: the names of each site's axes
@@ -21,7 +22,12 @@ Coords = dict[str, pd.Index]  # and the labels along each axis
 
 _BUILT_IN_AXES = ("item", "dim", "covariate")
 _ARVIZ_AXES = ("chain", "draw", "pair", "row", "checked_row")
-_SHARE_A_SCALE = ("embedding", "context")
+_SHARED_SCALES = {
+    "embedding": "vectors",
+    "context": "vectors",
+    "feature_embedding": "vectors",
+    "feature_context": "vectors",
+}
 
 
 class Site(NamedTuple):
@@ -35,6 +41,8 @@ def declared_sites(parts: Parts, intercept: bool) -> dict[str, Site]:
     axes = [*_BUILT_IN_AXES, *_own_axes(parts)]
     if parts.group_column is not None:
         axes.append(str(parts.group_column))
+    if takes_features(parts.structure):
+        axes.append("feature")
     for role, part in parts.by_role.items():
         for name, param in part.params.items():
             subject = f"The {kind_of(role)}'s parameter {name!r}"
@@ -80,6 +88,8 @@ def label_sites(sites: Mapping[str, Site], parts: Parts, schema: Schema, dim: in
     coords = {"item": schema.items, "dim": pd.RangeIndex(dim), **_own_axes(parts)}
     if schema.groups is not None:
         coords[str(schema.groups.column)] = schema.groups.levels
+    if schema.features is not None:
+        coords["feature"] = pd.Index(schema.features.encoding.names)
     dims: Dims = {}
     for name, (role, param) in sites.items():
         dims[name] = param.dims
@@ -113,7 +123,7 @@ class Priors:
     def scale_names(self) -> dict[str, str]:
         """For each site without a prior, the name of its scale."""
         free = [site for site, prior in self.by_site.items() if prior is None]
-        return {site: "vectors" if site in _SHARE_A_SCALE else f"site {site}" for site in free}
+        return {site: _SHARED_SCALES.get(site, f"site {site}") for site in free}
 
     def site_scales(self, scales: Scales) -> dict[str, float]:
         return {site: scales[name] for site, name in self.scale_names.items() if name in scales}

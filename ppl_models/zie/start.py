@@ -29,7 +29,11 @@ def cold_start(assembly: Assembly, seed: int) -> Start:
     """Small random values, with the intercepts near each item's frequency."""
     rng = np.random.default_rng(seed)
     noise = {site: rng.normal(0, _NOISE, shape).astype(np.float32) for site, shape in assembly.shapes.items()}
-    intercepts = assembly.program.first_intercepts(np.clip(assembly.schema.counts.frequency, 1e-7, 0.9))
+    counts = assembly.schema.counts
+    intercepts = assembly.program.first_intercepts(np.clip(counts.frequency, 1e-7, 0.9), counts.log_mean)
+    for role in assembly.parts.offsets:
+        offset = assembly.schema.covariates[role]
+        intercepts["intercept"] = intercepts["intercept"] - (offset.cells[0].means if offset.cells else offset.typical)
     values = {site: x.astype(np.float32) for site, x in intercepts.items() if assembly.shapes.get(site) == x.shape}
     return near_priors(Start(values, noise), _firm_priors(assembly))
 

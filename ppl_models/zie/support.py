@@ -1,51 +1,98 @@
-"""Check the data's values against the likelihood, before JAX sees them."""
+"""Which values a likelihood allows, and the check of the data's values against that, before JAX sees them."""
 
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import numpyro
 import numpyro.distributions as dist
 
 from ppl_models.data.matrices import refuse_cells
+from ppl_models.zie.distribution import Support
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import likelihood_at
+from ppl_models.zie.parts.counts import ExactAtZero
+from ppl_models.zie.parts.exposure import Always
 from ppl_models.zie.parts.likelihoods import LARGEST_COUNT
 from ppl_models.zie.program import Program
+
+_NEAR_ZERO = 1e-20
+
+
+def find_support(program: Program, rows: Rows) -> Support:
+    """Ask the likelihood, on one of the data's cells."""
+    name = type(program.parts.likelihood).__name__
+    likelihood = _likelihood(program, rows, np.zeros(1, int), np.zeros(1, int))
+    allowed = likelihood.support
+    if allowed.is_discrete:
+        support = Support(is_continuous=False, has_zero=bool(np.all(allowed(0))) and _is_possible(likelihood, 0))
+    elif np.any(allowed(-_NEAR_ZERO)):
+        raise ValueError(
+            f"{name} is continuous and allows negative values, so it cannot say what a cell holds. "
+            "Use a distribution of positive amounts, such as a gamma or a log-normal."
+        )
+    else:
+        support = Support(is_continuous=True, has_zero=_has_mass_at_zero(likelihood))
+    if not support.has_zero and isinstance(program.parts.exposure, Always):
+        raise ValueError(
+            f"{name} gives no probability to 0, so the exposure model is its hurdle, and `Always()` allows no zeros. "
+            "Use `Covariates()` or `PerItem()`."
+        )
+    return support
 
 
 def check_values(program: Program, rows: Rows) -> None:
     name = type(program.parts.likelihood).__name__
     cells = rows.values.tocoo()
     if "likelihood" in rows.covariates:  # then each cell may have a support of its own
-        covariates = {role: values[cells.row] for role, values in rows.covariates.items()}
-        covariates = program.pooling.add_row_size(covariates, rows.sizes[cells.row] - 1.0)
-        highest = _highest_values(program, cells.col, covariates["likelihood"])
+        highest = _highest_values(_likelihood(program, rows, cells.row, cells.col))
     else:
-        highest = _highest_values(program, np.arange(rows.n_items), None)[cells.col]
+        highest = _highest_values(_likelihood(program, rows, None, np.arange(rows.n_items)))[cells.col]
 
     def refuse(is_bad: np.ndarray, why: str) -> None:
         if is_bad.any():
             refuse_cells(cells, is_bad, rows.index(), rows.items, why)
 
-    is_bad = (cells.data % 1 != 0) | (cells.data > highest)
+    is_bad = cells.data > highest
+    if not program.support.is_continuous:
+        is_bad |= cells.data % 1 != 0
     ceiling = highest[is_bad][0] if is_bad.any() else np.inf
+    kind = "amounts" if program.support.is_continuous else "whole numbers"
     limit = "" if np.isinf(ceiling) else f" up to {ceiling:g}"
-    refuse(is_bad, f"{name} takes whole numbers{limit}. Recode the values, or choose another likelihood")
-    refuse(cells.data > LARGEST_COUNT, "float32 cannot count that far. Cap the counts")
+    example = "" if is_bad.any() and cells.data[is_bad][0] > ceiling else ", such as `HurdleGamma()` for amounts"
+    refuse(is_bad, f"{name} takes {kind}{limit}. Recode the values, or choose another likelihood{example}")
+    if not program.support.is_continuous:
+        refuse(cells.data > LARGEST_COUNT, "float32 cannot count that far. Cap the counts")
 
 
-def _highest_values(program: Program, item: np.ndarray, covariates: Any) -> np.ndarray:
-    """The largest value that each of these cells can hold."""
-    part = program.parts.likelihood
+def _likelihood(program: Program, rows: Rows, row: np.ndarray | None, item: np.ndarray) -> dist.Distribution:
+    """That of these cells, with eta and every parameter at 1. `row` is read only if the likelihood has covariates."""
+    covariates = None
+    if "likelihood" in rows.covariates:
+        of_rows: Any = {role: values[row] for role, values in rows.covariates.items()}
+        of_cells: Any = {role: values[row, item] for role, values in rows.cell_covariates.items()}
+        others = np.maximum(rows.sizes[row] - 1.0, 0)
+        covariates = program.pooling.covariates(of_rows, of_cells, others, None)["likelihood"]
     p = {site: jax.device_put(np.ones(shape, np.float32)) for site, shape in program.shapes}
     eta, item, covariates = jax.device_put((np.ones(len(item), np.float32), item, covariates))
-    support = likelihood_at(part, eta, item, covariates, p).support
-    if not support.is_discrete:
-        raise ValueError(
-            f"{type(part).__name__} is continuous, and cannot be zero-inflated: it has a density and no mass at 0, so "
-            "every zero would count as unexposed. Use a discrete distribution, and round or bin the values."
-        )
-    if not np.all(support(0)):
-        raise ValueError(f"{type(part).__name__} gives no probability to 0. Use a distribution whose support has it.")
+    with numpyro.validation_enabled(False):
+        return likelihood_at(program.parts.likelihood, eta, item, covariates, p)
+
+
+def _highest_values(likelihood: dist.Distribution) -> np.ndarray:
+    support = likelihood.support
     highest = 1 if support == dist.constraints.boolean else getattr(support, "upper_bound", np.inf)
-    return np.broadcast_to(highest, item.shape)
+    return np.broadcast_to(highest, likelihood.batch_shape)
+
+
+def _is_possible(likelihood: dist.Distribution, value: float) -> bool:
+    return isinstance(likelihood, ExactAtZero) or bool(np.isfinite(likelihood.log_prob(jnp.full(1, value))).all())
+
+
+def _has_mass_at_zero(amounts: dist.Distribution) -> bool:
+    """A density is infinite at 0, or 0, or much as it is nearby. A mass is none of these."""
+    if not _is_possible(amounts, 0.0):
+        return False
+    at_zero, nearby = (amounts.log_prob(jnp.full(1, value)) for value in (0.0, _NEAR_ZERO))
+    return not np.allclose(at_zero, nearby, atol=1e-4)

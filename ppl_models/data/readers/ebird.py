@@ -10,6 +10,7 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.data.interactions import Interactions, with_notes
 from ppl_models.data.readers import cells
 from ppl_models.data.readers.files import PathLike, read_table
+from ppl_models.data.readers.interactions import read_item_features
 
 _ID, _GROUP, _COMPLETE = "SAMPLING EVENT IDENTIFIER", "GROUP IDENTIFIER", "ALL SPECIES REPORTED"
 _COUNT, _CATEGORY, _DATE, _TIME = "OBSERVATION COUNT", "CATEGORY", "OBSERVATION DATE", "TIME OBSERVATIONS STARTED"
@@ -24,7 +25,13 @@ _UNIDENTIFIED = ("spuh", "slash", "hybrid")
 
 
 def read_ebird(
-    observations: PathLike, sampling: PathLike, *, names: str = "common", uncounted: str = "mask"
+    observations: PathLike,
+    sampling: PathLike,
+    *,
+    names: str = "common",
+    uncounted: str = "mask",
+    unit: str | pd.Series | None = None,
+    item_features: PathLike | pd.DataFrame | None = None,
 ) -> Interactions:
     """Complete checklists by species, with each checklist's effort as covariates.
 
@@ -38,6 +45,9 @@ def read_ebird(
         names: "common" or "scientific".
         uncounted: what a count of "X" (present, not counted) becomes: "mask" makes the cell unrecorded, and
             "one" counts it as 1, which suits `binarize()`. It never becomes 0.
+        unit: the column of the sampling file that says which checklists belong together, such as "LOCALITY ID".
+            Or a Series by checklist.
+        item_features: traits, as a DataFrame indexed by species, or a file with the species in its first column.
 
     Returns:
         A row for each checklist, and an item for each species.
@@ -45,7 +55,8 @@ def read_ebird(
     check_choice("names", names, ("common", "scientific"))
     check_choice("uncounted", uncounted, ("mask", "one"))
     name = f"{names.upper()} NAME"
-    lists = read_table(sampling, [_ID, _COMPLETE], quoting=csv.QUOTE_NONE, optional=[_GROUP, _DATE, _TIME, *_EFFORT])
+    needed = [_ID, _COMPLETE, unit] if isinstance(unit, str) else [_ID, _COMPLETE]
+    lists = read_table(sampling, needed, quoting=csv.QUOTE_NONE, optional=[_GROUP, _DATE, _TIME, *_EFFORT])
     seen = read_table(observations, [_ID, _COUNT, name], quoting=csv.QUOTE_NONE, optional=[_CATEGORY])
 
     lists[_ID], seen[_ID] = cells.labels(lists[_ID], sampling), cells.labels(seen[_ID], observations)
@@ -77,7 +88,12 @@ def read_ebird(
         report(f"eBird: {'; '.join(notes)}.")
     hidden = long["is_x"] & (uncounted == "mask")
     effort = _effort(lists[~rows.duplicated()], sampling).set_axis(pd.Index(rows.drop_duplicates()))
-    data = Interactions.from_frame(long[~hidden], "checklist", "species", "count", effort, mask=long[hidden])
+    if isinstance(unit, str):
+        unit = cells.labels(lists[unit][~rows.duplicated()], sampling).set_axis(effort.index)
+    traits = read_item_features(pd.Index(long["species"].unique()), item_features)
+    data = Interactions.from_frame(
+        long[~hidden], "checklist", "species", "count", effort, mask=long[hidden], unit=unit, item_features=traits
+    )
     return with_notes(data.select(effort.index), *notes)
 
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from ppl_inference.runtime.shards import ONE_SHARD, Shards
+from ppl_models.zie.layouts.means import PRESENCE, WEIGHT, Centres, Unknown
 from ppl_models.zie.layouts.rows import Entries, Rows, pad
 
 _DENSE = 0.01  # the share of non-zeros above which a dense context is the faster one
@@ -25,6 +26,10 @@ class Batch(NamedTuple):
     covariates: dict[str, Any]  # (rows, covariates), by the role of the part that takes them
     groups: Any  # (rows,), or None where the vectors do not differ by group
     weight: Any  # how many cells of the data each non-zero one stands for; None is 1
+    cell_covariates: dict[str, Any]  # (rows, items, covariates), by role
+    unknown: Unknown | None  # None where the data has no mask
+    centres: Centres | None  # None where the context is not centred
+    expected_size: Any  # (rows,), likewise
 
     @property
     def height(self) -> int:
@@ -55,13 +60,20 @@ class Batcher:
     rows: Rows
     zeros: ZeroSampler
     most_nonzeros: int  # in a batch
+    most_unknown: int  # likewise
     is_crowded: bool  # whether the data has enough non-zeros for a dense context
 
     @classmethod
     def exact(cls, rows: Rows, make_sampler: MakeZeroSampler, height: int, most_nonzeros: int) -> Self:
         """With every zero."""
         zeros = make_sampler(np.zeros(rows.n_items), rows.n_items, height)
-        return cls(rows, zeros, most_nonzeros, rows.values.nnz > _DENSE * len(rows) * rows.n_items)
+        return cls(
+            rows,
+            zeros,
+            most_nonzeros,
+            _most_unknown(rows, zeros.height),
+            rows.values.nnz > _DENSE * len(rows) * rows.n_items,
+        )
 
     @classmethod
     def for_training(
@@ -87,7 +99,8 @@ class Batcher:
         most_nonzeros = _round_up(int(shards.gather(heaviest).max()))
         nonzeros_by_item = shards.gather(np.bincount(rows.values.indices, minlength=rows.n_items)).sum(axis=0)
         zeros = make_sampler(nonzeros_by_item, zero_samples or rows.default_zero_samples, height)
-        return cls(rows, zeros, most_nonzeros, nonzeros_by_item.sum() > _DENSE * n_rows * rows.n_items)
+        most_unknown = int(shards.gather(_most_unknown(rows, zeros.height)).max())
+        return cls(rows, zeros, most_nonzeros, most_unknown, nonzeros_by_item.sum() > _DENSE * n_rows * rows.n_items)
 
     @property
     def height(self) -> int:
@@ -118,17 +131,30 @@ class Batcher:
 
     def build(self, chosen: np.ndarray, rng: np.random.Generator, weight: float | None = None) -> Batch:
         rows, height = self.rows, self.height
-        nonzero = rows.nonzero(chosen)
+        nonzero, masked = rows.nonzero(chosen), rows.masked(chosen)
         padded = Entries(*(pad(values, self.capacity) for values in nonzero))
         is_dense = self.is_crowded and self.zeros.takes_every_zero
         return Batch(
             nonzero=padded,
-            zeros=self.zeros.draw(nonzero, rows.masked(chosen), len(chosen), weight, rng),
+            zeros=self.zeros.draw(nonzero, masked, len(chosen), weight, rng),
             context=rows.context(chosen, nonzero, height, is_dense),
             covariates={role: pad(values[chosen], height) for role, values in rows.covariates.items()},
             groups=None if rows.groups is None else pad(rows.groups[chosen], height),
             weight=None if weight is None else np.float32(weight),
+            cell_covariates={role: pad(values[chosen], height) for role, values in rows.cell_covariates.items()},
+            unknown=self._unknown(chosen, masked) if self.most_unknown else None,
+            centres=self._centres(chosen) if rows.is_centred else None,
+            expected_size=pad(rows.expected.sizes[chosen], height) if rows.is_centred else None,
         )
+
+    def _unknown(self, chosen: np.ndarray, masked: Entries) -> Unknown:
+        expected = [self.rows.expected.at(outcome, chosen[masked.row], masked.item) for outcome in (WEIGHT, PRESENCE)]
+        return Unknown(*(pad(values, self.most_unknown) for values in (masked.row, masked.item, *expected)))
+
+    def _centres(self, chosen: np.ndarray) -> Centres:
+        means = self.rows.expected.means
+        design = pad(self.rows.expected.design[chosen], self.height)
+        return Centres(design, means.weights[WEIGHT], means.ceilings[WEIGHT] if means.is_logistic else None)
 
 
 def whole_batch(rows: Rows, make_sampler: MakeZeroSampler, seed: int = 0) -> Batch:
@@ -142,6 +168,13 @@ def _heaviest_batch(sizes: np.ndarray, n_training: int, height: int) -> int:
     n_batches = math.ceil(n_training / height)
     largest_first = np.sort(sizes)[::-1]
     return largest_first[::n_batches][:height].sum()
+
+
+def _most_unknown(rows: Rows, height: int) -> int:
+    """Room for the masked cells of any `height` rows."""
+    if not rows.mask.nnz:
+        return 0
+    return _round_up(int(np.sort(np.diff(rows.mask.indptr))[-height:].sum()))
 
 
 def _round_up(n: int) -> int:

@@ -3,6 +3,9 @@
     embedding[j] . (sum over k != j of f(x[i, k]) context[k]) / n ** power,
 
 where n counts the row's other non-zero items. Nothing that describes a cell depends on the cell's own value.
+
+An unknown cell counts at its expectation, in the sum and in n. A centred context takes each cell's expectation off its
+f(x), and has a constant for n.
 """
 
 from collections.abc import Callable, Mapping
@@ -46,28 +49,53 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True)
 class Pooling:
-    """How a row's context is summed.
+    """How a row's context is summed, and what the parts are told of a cell.
 
     Attributes:
-        log_counts: f(x) = log2(1 + x) in place of x.
+        log_counts: f(x) = log2(1 + x / `amount`) in place of x / `amount`.
+        amount: 1 for counts. For amounts it is a typical one, so that their unit of measurement does not matter.
+        fixed_size: the n of a centred context, or None.
         size_centres: (role, centre) for each part that takes log(1 + n) - centre as its last covariate.
+        cell_positions: (role, positions) for each part that has cell covariates among its others.
     """
 
     power: float
     log_counts: bool
+    amount: float
+    fixed_size: float | None
     size_centres: tuple[tuple[str, float], ...]
+    cell_positions: tuple[tuple[str, tuple[int, ...]], ...]
 
-    def weigh(self, value: Array) -> Array:
-        return jnp.log2(1 + value) if self.log_counts else value
+    def weigh(self, value: Any) -> Any:
+        """f(x), of NumPy's arrays or JAX's."""
+        scaled = value / self.amount
+        return scaled.__array_namespace__().log2(1 + scaled) if self.log_counts else scaled
 
-    def divide(self, products: Array, size: Array) -> Array:
+    def divide(self, products: Any, size: Any) -> Any:
+        if self.fixed_size is not None:
+            return products / self.fixed_size**self.power
         return products * jax.lax.rsqrt(jnp.maximum(size, 1)) ** round(2 * self.power)  # an integer power is cheap
 
-    def add_row_size(self, covariates: Mapping[str, Array], size: Array) -> dict[str, Array]:
-        extended = dict(covariates)
+    def covariates(
+        self, of_rows: Mapping[str, Array], of_cells: Mapping[str, Array], size: Array, expected_size: Array | None
+    ) -> dict[str, Array]:
+        """By role, all that a part is given. In a centred context, a row's size is set against its expected one."""
+        covariates = dict(of_rows)
         for role, centre in self.size_centres:
-            extended[role] = jnp.concatenate([covariates[role], jnp.log1p(size)[..., None] - centre], axis=-1)
-        return extended
+            log_size = jnp.log1p(size) - (centre if expected_size is None else jnp.log1p(expected_size))
+            covariates[role] = jnp.concatenate([covariates[role], log_size[..., None]], axis=-1)
+        for role, positions in self.cell_positions:
+            covariates[role] = with_cell_covariates(covariates[role], of_cells[role], positions)
+        return covariates
+
+
+def with_cell_covariates(of_rows: Any, of_cells: Any, positions: tuple[int, ...]) -> Array:
+    """Put the cells' covariates among the rows', at these ascending positions of the last axis."""
+    covariates = jnp.broadcast_to(of_rows, (*of_cells.shape[:-1], of_rows.shape[-1]))
+    for k, position in enumerate(positions):
+        before, after = covariates[..., :position], covariates[..., position:]
+        covariates = jnp.concatenate([before, of_cells[..., k : k + 1], after], axis=-1)
+    return covariates
 
 
 class PooledBatch:
@@ -80,9 +108,9 @@ class PooledBatch:
     def __init__(self, batch: Batch, embedding: Array, context: Array, pooling: Pooling) -> None:
         self.batch = batch
         self.pooling = pooling
-        self._tables = embedding, context
+        self._with_itself = jnp.sum(embedding * context, axis=-1)  # (items,) or (groups, items)
         self.embedding = _side_by_side(embedding)
-        self.pooled, self.size = batch.context.pool(batch, _side_by_side(context), pooling.weigh)
+        self.pooled, self.size = _pool(batch, _side_by_side(context), pooling)
         if context.ndim == 3:
             by_group = self.pooled.reshape(batch.height, len(context), -1)
             self.pooled = by_group[jnp.arange(batch.height), batch.groups]
@@ -121,22 +149,47 @@ class PooledBatch:
         products = batch.context.nonzero_products(batch, self.pooled, self.embedding, block_products)
         size = self.size[row]
         if batch.context.includes_the_cell():
-            embedding, context = self._tables
-            with_itself = jnp.sum(embedding * context, axis=-1)
-            with_itself = with_itself[item] if with_itself.ndim == 1 else with_itself[batch.groups[row], item]
-            products -= self.pooling.weigh(value) * with_itself
+            products = self._without_itself(products, row, item, self.pooling.weigh(value))
             size -= value > 0
-        covariates = {role: values[row] for role, values in batch.covariates.items()}
-        covariates = self.pooling.add_row_size(covariates, size)
-        count = value.astype(int)  # some distributions index by it
-        return Cells("nonzero", self.pooling.divide(products, size), item, covariates, count, value > 0, batch.weight)
+        of_rows = {role: values[row] for role, values in batch.covariates.items()}
+        covariates = self._covariates(of_rows, row, item, size)
+        return Cells("nonzero", self.pooling.divide(products, size), item, covariates, value, value > 0, batch.weight)
 
     def _zeros(self, name: str, block: Block, products: Array) -> Cells:
-        size = _in_chunks(self.size[:, None], block)
-        covariates = {role: _in_chunks(values, block)[..., None, :] for role, values in self.batch.covariates.items()}
-        covariates = self.pooling.add_row_size(covariates, size)
+        row = _in_chunks(jnp.arange(self.batch.height)[:, None], block)
         item = block.items[..., None, :]
+        size = _in_chunks(self.size[:, None], block)
+        if self.batch.centres is not None:  # then even a zero has a weight in the context
+            products = self._without_itself(products, row, item, 0.0)
+        of_rows = {role: _in_chunks(values, block)[..., None, :] for role, values in self.batch.covariates.items()}
+        covariates = self._covariates(of_rows, row, item, size)
         return Cells(name, self.pooling.divide(products, size), item, covariates, 0, block.is_zero, block.weight)
+
+    def _without_itself(self, products: Array, row: Array, item: Array, weight: Any) -> Array:
+        """Take each cell, which has this weight f(x), out of its own context."""
+        if self.batch.centres is not None:
+            weight = weight - self.batch.centres.at(row, item)
+        if self._with_itself.ndim == 1:
+            return products - weight * self._with_itself[item]
+        return products - weight * self._with_itself[jnp.asarray(self.batch.groups)[row], item]
+
+    def _covariates(self, of_rows: dict[str, Array], row: Array, item: Array, size: Array) -> dict[str, Array]:
+        batch = self.batch
+        of_cells = {role: jnp.asarray(values)[row, item] for role, values in batch.cell_covariates.items()}
+        expected_size = None if batch.expected_size is None else jnp.asarray(batch.expected_size)[row]
+        return self.pooling.covariates(of_rows, of_cells, size, expected_size)
+
+
+def _pool(batch: Batch, vectors: Array, pooling: Pooling) -> tuple[Array, Array]:
+    """Each row's sum of context vectors, and its number of non-zeros."""
+    total, size = batch.context.pool(batch, vectors, pooling.weigh)
+    if batch.unknown is not None:
+        row, item, weight, presence = batch.unknown
+        total += jax.ops.segment_sum(weight[:, None] * vectors[item], row, batch.height)
+        size += jax.ops.segment_sum(presence, row, batch.height)
+    if batch.centres is not None:
+        total -= batch.centres.pool(vectors)
+    return total, size
 
 
 def as_table(batch: Batch, nonzero: Any, zeros: Any) -> Array:

@@ -38,7 +38,12 @@ class DataLoader:
         n_rows = int(shards.gather(len(rows)).sum())
         n_validation, run_length = rows.validation_plan(round(n_rows * method.validation))
         share = n_validation / n_rows if n_validation >= _FEWEST_VALIDATION_ROWS else 0
-        splits = [_hold_out(part, share, run_length, rng) for part, rng in zip(self._all_rows, self._rngs, strict=True)]
+        if rows.unit is None:
+            splits = [
+                _hold_out(part, share, run_length, rng) for part, rng in zip(self._all_rows, self._rngs, strict=True)
+            ]
+        else:
+            splits = _hold_out_units(self._all_rows, rows.unit_codes, share, self._rngs[0])
         self._training_rows = [training for training, _ in splits]
         self.n_held_out = int(shards.gather(sum(len(held_out) for _, held_out in splits)).sum())
 
@@ -80,3 +85,16 @@ def _hold_out(
     run_of_row = np.arange(len(rows)) // run_length
     shuffled = rows[np.argsort(rng.random(len(rows))[run_of_row], kind="stable")]
     return np.sort(shuffled[n_validation:]), np.sort(shuffled[:n_validation])
+
+
+def _hold_out_units(
+    parts: list[np.ndarray], units: np.ndarray, share: float, rng: np.random.Generator
+) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Likewise for each shard, with every unit wholly on one side. Each shard keeps a unit to train on."""
+    shuffled = rng.permutation(units.max() + 1)
+    for part in parts:
+        shuffled = np.delete(shuffled, np.flatnonzero(np.isin(shuffled, units[part]))[-1:])
+    sizes = np.bincount(units)[shuffled]
+    rows_before = np.cumsum(sizes) - sizes
+    is_held_out = np.isin(units, shuffled[rows_before < share * len(units)])
+    return [(part[~is_held_out[part]], part[is_held_out[part]]) for part in parts]

@@ -18,8 +18,9 @@ from ppl_models.data.covariates import Gather
 from ppl_models.data.interactions import Interactions
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.layouts.batches import Batch
+from ppl_models.zie.layouts.dispersion import overdispersion
 from ppl_models.zie.layouts.rows import Entries, ItemCounts, Layout, Rows
-from ppl_models.zie.parts.likelihoods import Poisson
+from ppl_models.zie.parts.likelihoods import NegativeBinomial, Poisson
 
 _LARGEST_BATCH = 512
 _WIDE = 2000  # items beyond which zeros are sampled
@@ -30,18 +31,33 @@ _MOST_VALIDATION_ROWS = 10_240
 @saved_as("matrix layout")
 @dataclass(frozen=True)
 class MatrixLayout(Layout):
-    default_likelihood = Poisson
     zeros_are_data = True
 
+    def default_likelihood(self, data: Interactions, link: str, gather: Gather) -> Poisson | NegativeBinomial:
+        ratio = overdispersion(data.matrix, gather)
+        if ratio is None:
+            return Poisson(link)
+        report(
+            f"The non-zero counts vary {ratio:.3g} times as much as Poisson counts would, so the likelihood is "
+            f"`{NegativeBinomial(link)!r}`. Pass `likelihood=` to choose for yourself."
+        )
+        return NegativeBinomial(link)
+
     def count_items(self, data: Interactions, gather: Gather) -> ItemCounts:
-        n_items = len(data.items)
+        n_items, item, values = len(data.items), data.matrix.indices, data.matrix.data
         n_rows = sum(gather(len(data)))
-        nonzeros = sum(gather(np.bincount(data.matrix.indices, minlength=n_items)))
+        nonzeros = sum(gather(np.bincount(item, minlength=n_items)))
         masked = sum(gather(np.bincount(data.mask.indices, minlength=n_items)))
-        own_value_counts = pd.Series(data.matrix.data).value_counts().to_dict()
+        own_value_counts = pd.Series(values[values % 1 == 0]).value_counts().to_dict()
         value_counts: dict[float, int] = dict(sum(map(Counter, gather(own_value_counts)), Counter()))
         frequency = nonzeros / np.maximum(n_rows - masked, 1)
-        return ItemCounts(data.items, frequency, value_counts, float(np.sum(nonzeros) / max(n_rows, 1)))
+        mean_size = float(np.sum(nonzeros) / max(n_rows, 1))
+
+        log_sums = np.sum(gather(np.bincount(item, np.log(values), n_items)), axis=0)
+        n_values = max(int(np.sum(nonzeros)), 1)
+        log_mean = np.where(nonzeros, log_sums / np.maximum(nonzeros, 1), log_sums.sum() / n_values)
+        squares = sum(gather(float(np.sum((np.log(values) - log_mean[item]) ** 2))))
+        return ItemCounts(data.items, frequency, value_counts, mean_size, n_rows, log_mean, (squares / n_values) ** 0.5)
 
     def default_zero_weight(self, n_items: int) -> float:
         return 1.0
@@ -52,6 +68,15 @@ class MatrixLayout(Layout):
 
     def covariate_table(self, data: Interactions, named: Iterable[Hashable]) -> pd.DataFrame:
         return data.covariates
+
+    def cell_tables(self, data: Interactions) -> dict[Hashable, pd.DataFrame]:
+        return data.cell_covariates
+
+    def item_table(self, data: Interactions) -> pd.DataFrame | None:
+        return data.item_features
+
+    def unit_name(self, data: Interactions) -> Hashable | None:
+        return None if data.unit is None else data.unit.name
 
     def read(self, data: Interactions, items: pd.Index, named: Iterable[Hashable]) -> tuple[Rows, pd.DataFrame]:
         if not isinstance(data, Interactions):
@@ -65,11 +90,13 @@ class MatrixLayout(Layout):
         reorder = sparse.csr_array((np.ones(len(known)), (known, positions[known])), (len(positions), len(items)))
         values, mask = data.matrix @ reorder, data.mask @ reorder
         n_unknown = data.matrix.nnz - values.nnz
-        return MatrixRows(values=values, mask=mask, items=items, labels=data.rows, n_unknown=n_unknown), data.covariates
+        rows = MatrixRows(values=values, mask=mask, items=items, labels=data.rows, n_unknown=n_unknown, unit=data.unit)
+        return rows, data.covariates
 
     def keep_columns(self, data: Interactions, columns: Iterable[Hashable]) -> Interactions:
         kept = copy(data)
-        kept.covariates = data.covariates[list(columns)].copy()
+        kept.covariates = data.covariates[[name for name in columns if name in data.covariates]].copy()
+        kept.cell_covariates = {name: table for name, table in data.cell_covariates.items() if name in columns}
         return kept
 
 
@@ -107,7 +134,8 @@ class MatrixRows(Rows):
     def tabulate(self, total: np.ndarray, nonzero: np.ndarray) -> pd.DataFrame:
         n_recorded = self.n_items - np.diff(self.mask.indptr)
         columns = {"all": total, "n_all": n_recorded, "nonzero": nonzero, "n_nonzero": self.sizes}
-        return pd.DataFrame(columns, self.labels)
+        table = pd.DataFrame(columns, self.labels)
+        return table if self.unit is None else table.assign(unit=self.unit)
 
 
 class SparseContext(NamedTuple):

@@ -12,6 +12,7 @@ from scipy import sparse
 
 from ppl_models.data.covariates import Gather
 from ppl_models.storage.records import saved_as
+from ppl_models.zie.layouts.means import Expectations
 
 
 class Entries(NamedTuple):
@@ -29,8 +30,11 @@ class ItemCounts:
 
     items: pd.Index
     frequency: np.ndarray  # the share of rows in which each item is non-zero
-    value_counts: dict[float, int]  # how often each non-zero value occurs
+    value_counts: dict[float, int]  # how often each non-zero whole number occurs
     mean_size: float  # items in a context, on average
+    n_rows: int | None = None
+    log_mean: np.ndarray | None = None  # for a matrix: by item, the mean logarithm of its non-zero values
+    log_sd: float | None = None  # and their standard deviation around those means
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,10 +42,14 @@ class Rows(ABC):
     """What is to be predicted, with its items numbered as the fit's are.
 
     Attributes:
-        labels: those of the units that the user knows: rows of a matrix, or documents.
+        labels: those that the user knows: of the rows of a matrix, or documents.
         n_unknown: non-zero cells that were left out, as the fit has no item for them.
         covariates: (rows, covariates), by the role of the part that takes them.
+        cell_covariates: (rows, items, covariates), likewise.
         groups: each row's group, where the vectors differ by group.
+        unit: each row's, where rows belong together.
+        expectations: for a matrix, what the covariates lead one to expect of each cell.
+        is_centred: whether the context holds each cell's distance from that.
     """
 
     values: sparse.csr_array
@@ -50,7 +58,11 @@ class Rows(ABC):
     labels: pd.Index
     n_unknown: int
     covariates: dict[str, np.ndarray] = field(default_factory=dict)
+    cell_covariates: dict[str, np.ndarray] = field(default_factory=dict)
     groups: np.ndarray | None = None
+    unit: pd.Series | None = None
+    expectations: Expectations | None = None
+    is_centred: bool = False
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -63,6 +75,16 @@ class Rows(ABC):
     def sizes(self) -> np.ndarray:
         """Each row's number of non-zeros."""
         return np.diff(self.values.indptr)
+
+    @cached_property
+    def unit_codes(self) -> np.ndarray:
+        """Each row's unit as a number. Without units, each row is its own."""
+        return np.arange(len(self)) if self.unit is None else pd.factorize(self.unit)[0]
+
+    @property
+    def expected(self) -> Expectations:
+        assert self.expectations is not None, "only a matrix has unknown cells or a centred context"
+        return self.expectations
 
     def nonzero(self, chosen: np.ndarray) -> Entries:
         return _entries(self.values, chosen)
@@ -109,13 +131,15 @@ class Layout(ABC):
     """How one kind of data is read, and what a score on it means.
 
     Attributes:
-        default_likelihood: its class.
         zeros_are_data: true of a matrix. Text's zeros are only a contrast to its words. They are down-weighted in
             the score too, and `Score.nonzero` is a word's whole log-probability, not that given a non-zero.
     """
 
-    default_likelihood: ClassVar[type]
     zeros_are_data: ClassVar[bool]
+
+    @abstractmethod
+    def default_likelihood(self, data: Any, link: str, gather: Gather) -> Any:
+        """The one for this data, with this link if it has a choice of links."""
 
     @abstractmethod
     def count_items(self, data: Any, gather: Gather) -> ItemCounts: ...
@@ -130,6 +154,18 @@ class Layout(ABC):
     @abstractmethod
     def covariate_table(self, data: Any, named: Iterable[Hashable]) -> pd.DataFrame:
         """A line for each row, with the default covariates and any of the `named` ones that the data has."""
+
+    def cell_tables(self, data: Any) -> dict[Hashable, pd.DataFrame]:
+        """The covariates of single cells."""
+        return {}
+
+    def item_table(self, data: Any) -> pd.DataFrame | None:
+        """The items' features."""
+        return None
+
+    def unit_name(self, data: Any) -> Hashable | None:
+        """The covariate that only says which rows belong together."""
+        return None
 
     @abstractmethod
     def read(self, data: Any, items: pd.Index, named: Iterable[Hashable]) -> tuple[Rows, pd.DataFrame]:

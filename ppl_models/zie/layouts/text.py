@@ -33,8 +33,10 @@ _LONGEST_PASSAGE, _FEWEST_PASSAGES = 100, 20
 @dataclass(frozen=True)
 class TextLayout(Layout):
     window: int
-    default_likelihood = Bernoulli
     zeros_are_data = False
+
+    def default_likelihood(self, data: Corpus, link: str, gather: Gather) -> Bernoulli:
+        return Bernoulli()
 
     def count_items(self, data: Corpus, gather: Gather) -> ItemCounts:
         n_tokens = sum(gather(data.n_tokens))

@@ -5,11 +5,12 @@ A part that takes covariates may have the attributes of a `CovariateRequest`.
 """
 
 import inspect
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
 
+import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
@@ -19,7 +20,8 @@ from ppl_models.core.priors import Param
 from ppl_models.storage.records import is_built_in
 from ppl_models.zie.parts.exposure import as_columns
 from ppl_models.zie.parts.likelihoods import Multinomial
-from ppl_models.zie.parts.structures import FreeVectors
+from ppl_models.zie.parts.structures import BoundStructure, FreeVectors, takes_features
+from ppl_models.zie.parts.terms import Effects, Offset
 
 Params = Mapping[str, Any]  # arrays, by site
 
@@ -37,13 +39,18 @@ class Term(Part, Protocol):
 class Structure(Part, Protocol):
     """It may have `by`, the name of the covariate that puts the rows into groups."""
 
-    def vectors(self, p: Params) -> tuple[Array, Array]:
-        """The embeddings and the context vectors. Each is (items, dim), or with `by`, may be (groups, items, dim)."""
+    @property
+    def vectors(self) -> Callable[..., tuple[Array, Array]]:
+        """`vectors(p)` gives the embeddings and the context vectors.
+
+        Each is (items, dim), or with `by`, may be (groups, items, dim). If it has an argument `features`, it is given
+        those of the items' features that `columns` names.
+        """
 
 
 class Likelihood(Part, Protocol):
     def distribution(self, eta: Array, item: Array, p: Params) -> dist.Distribution:
-        """A discrete distribution shaped like `eta`. It is given `covariates` too, if it has such an argument."""
+        """A distribution shaped like `eta`. It is given `covariates` too, if it has such an argument."""
 
 
 class Exposure(Part, Protocol):
@@ -107,9 +114,13 @@ def takes_covariates(role: str, part: Any) -> bool:
 
 def _refuse_unread_attributes(kind: str, part: Any) -> None:
     name = type(part).__name__
-    if getattr(part, "columns", None) is not None and len(part.columns) and not takes_covariates(kind, part):
-        if kind == "structure":
-            raise ValueError(f"{name} has `columns`, which a structure is not given. Name one column in `by`.")
+    has_columns = getattr(part, "columns", None) is not None and len(part.columns) > 0
+    if has_columns and kind == "structure" and not takes_features(part):
+        raise ValueError(
+            f"{name} has `columns`, which a structure is not given. Name one column of the rows in `by`, "
+            "or for the items' features, add `features` to its `vectors`."
+        )
+    if has_columns and kind == "likelihood" and not takes_covariates(kind, part):
         raise ValueError(f"{name} has `columns`, but cannot receive them. Add `covariates` to its `distribution`.")
     if kind == "structure" and not isinstance(getattr(part, "by", None), Hashable):
         raise TypeError(f"{name}.by must name one column, not {part.by!r}. Combine the columns into one.")
@@ -120,13 +131,22 @@ def _refuse_unread_attributes(kind: str, part: Any) -> None:
 class Parts:
     """A model's parts, checked and copied. Equal ones share their compilations."""
 
-    def __init__(self, terms: tuple[Term, ...], structure: Structure | None, likelihood: Any, exposure: Exposure):
+    def __init__(
+        self,
+        terms: tuple[Term, ...],
+        structure: Structure | None,
+        likelihood: Any,
+        exposure: Exposure,
+        features: np.ndarray | None = None,
+    ) -> None:
         self.terms = {f"term {i}": copy(term) for i, term in enumerate(terms)}
         self.structure = FreeVectors() if structure is None else copy(structure)
         self.likelihood = copy(likelihood)
         self.exposure = copy(exposure)
         for role, part in self.by_role.items():
             check_part(role, part)
+        self.bound_structure = BoundStructure(self.structure, features)
+        self._features = None if features is None else features.tobytes()  # they are compiled in
 
     @property
     def by_role(self) -> dict[str, Any]:
@@ -147,13 +167,22 @@ class Parts:
         return {role: CovariateRequest.of(x) for role, x in self.by_role.items() if takes_covariates(role, x)}
 
     @property
+    def offsets(self) -> dict[str, Offset]:
+        return {role: term for role, term in self.terms.items() if isinstance(term, Offset)}
+
+    @property
+    def effects_role(self) -> str | None:
+        """That of the `Effects` term, if there is one."""
+        return next((role for role, term in self.terms.items() if isinstance(term, Effects)), None)
+
+    @property
     def group_column(self) -> Hashable | None:
         return getattr(self.structure, "by", None)
 
     @cached_property
     def _identity(self) -> Hashable:
         """A user's part may have changed since it was last compiled, so it never equals an earlier one."""
-        return object() if self.own else tuple(self.by_role.values())
+        return object() if self.own else (*self.by_role.values(), self._features)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Parts) and self._identity == other._identity

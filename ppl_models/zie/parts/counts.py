@@ -4,8 +4,10 @@ NumPyro's log P(0) carries the rounding error of `gammaln`, which swamps a small
 have a wrong gradient at a logit of exactly 0. These also skip the slow terms for a block of zeros.
 """
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
@@ -14,6 +16,9 @@ from jax.scipy.special import gammaln
 
 from ppl_models.zie.parts.logistic import log_sigmoid, log_softplus, softplus
 
+_BEYOND = 1e4  # stands for an infinite gap above the top level
+_UNDERFLOW = 80.0  # beyond this hazard, float32 cannot hold P(0)
+_LARGEST_INVERTED = 1000
 _TINY = -15.0  # for h below exp(-15), 1 - exp(-h) is h to within float32's rounding
 
 
@@ -42,7 +47,52 @@ class ExactAtZero:
         return jnp.where(log_hazard < _TINY, log_hazard, jnp.log(-jnp.expm1(-self.hazard())))
 
 
-class SoftplusPoisson(ExactAtZero, dist.Poisson):
+class SampledByInversion(ExactAtZero):
+    """Draws by adding up probabilities from 0. For small counts that is many times as fast as JAX's samplers."""
+
+    def next_ratio(self, count: Array) -> Array:
+        """P(count + 1) / P(count)."""
+        raise NotImplementedError
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        this: Any = self
+        shape = sample_shape + this.batch_shape
+        is_large = (self.hazard() > _UNDERFLOW) | (this.mean + 5 * jnp.sqrt(this.variance) > _LARGEST_INVERTED)
+        is_large = jnp.broadcast_to(is_large, shape)
+
+        def goes_on(state: _Inversion) -> Array:
+            # Rounding can keep the total below the uniform draw for ever.
+            is_spent = (state.count >= this.mean) & (state.probability * self.next_ratio(state.count) < 1e-9)
+            return (state.left > state.probability) & ~is_spent & ~is_large
+
+        def count_up(state: _Inversion) -> _Inversion:
+            higher = _Inversion(
+                state.count + 1, state.probability * self.next_ratio(state.count), state.left - state.probability
+            )
+            return jax.tree.map(partial(jnp.where, goes_on(state)), higher, state)
+
+        first = _Inversion(
+            jnp.zeros(shape, int), jnp.broadcast_to(jnp.exp(-self.hazard()), shape), jax.random.uniform(key, shape)
+        )
+        counts = jax.lax.while_loop(lambda state: goes_on(state).any(), count_up, first).count
+
+        def draw_large(state: tuple[Array, Array]) -> tuple[Array, Array]:
+            is_needed, counts = state
+            # The key is made to depend on the loop's state, or XLA would lift the draw out of the loop.
+            drawn = super(SampledByInversion, self).sample(jax.random.fold_in(key, is_needed), sample_shape)  # type: ignore[misc]
+            return jnp.array(False), jnp.where(is_large, drawn, counts)
+
+        # A loop that runs at most once. Under `vmap`, a `cond` would always take both of its branches.
+        return jax.lax.while_loop(lambda state: state[0], draw_large, (is_large.any(), counts))[1]
+
+
+class _Inversion(NamedTuple):
+    count: Array
+    probability: Array  # of that count
+    left: Array  # of the uniform draw, once the lower counts have taken their shares
+
+
+class SoftplusPoisson(SampledByInversion, dist.Poisson):
     """With rate softplus(eta)."""
 
     pytree_data_fields = ("eta",)
@@ -60,8 +110,22 @@ class SoftplusPoisson(ExactAtZero, dist.Poisson):
     def log_prob_of_count(self, count: Array) -> Array:
         return count * self.log_hazard() - self.rate - gammaln(count + 1)
 
+    def next_ratio(self, count: Array) -> Array:
+        return self.rate / (count + 1)
 
-class LogitNegativeBinomial(ExactAtZero, dist.NegativeBinomialLogits):
+
+class ExpPoisson(SoftplusPoisson):
+    """With rate exp(eta)."""
+
+    def __init__(self, eta: Array) -> None:
+        self.eta = eta
+        dist.Poisson.__init__(self, jnp.exp(eta), validate_args=False)
+
+    def log_hazard(self) -> Array:
+        return self.eta
+
+
+class LogitNegativeBinomial(SampledByInversion, dist.NegativeBinomialLogits):
     """With mean `total_count` * exp(`logits`)."""
 
     def hazard(self) -> Array:
@@ -74,8 +138,11 @@ class LogitNegativeBinomial(ExactAtZero, dist.NegativeBinomialLogits):
         log_ways = gammaln(count + self.total_count) - gammaln(self.total_count) - gammaln(count + 1)
         return log_ways + count * log_sigmoid(self.logits) - self.hazard()
 
+    def next_ratio(self, count: Array) -> Array:
+        return (count + self.total_count) / (count + 1) * jax.nn.sigmoid(self.logits)
 
-class LogitBinomial(ExactAtZero, dist.BinomialLogits):
+
+class LogitBinomial(SampledByInversion, dist.BinomialLogits):
     """With a constant number of trials."""
 
     def hazard(self) -> Array:
@@ -90,6 +157,9 @@ class LogitBinomial(ExactAtZero, dist.BinomialLogits):
         log_ways = jnp.asarray(np.r_[0, np.cumsum(np.log(ratios))], float)  # a table stands for three `gammaln`s
         return log_ways[count.astype(int)] + count * self.logits - self.hazard()
 
+    def next_ratio(self, count: Array) -> Array:
+        return (self.total_count - count) / (count + 1) * jnp.exp(self.logits)
+
 
 class LogitBernoulli(ExactAtZero, dist.BernoulliLogits):
     """Its two probabilities have direct forms, so it needs no hazard."""
@@ -99,3 +169,39 @@ class LogitBernoulli(ExactAtZero, dist.BernoulliLogits):
 
     def log_prob_nonzero(self) -> Array:
         return log_sigmoid(self.logits)
+
+
+class CumulativeLogit(ExactAtZero, dist.Distribution):
+    """Levels from 0, with P(x >= k) = sigmoid(eta - cutpoints[k - 1]). The first cutpoint is 0."""
+
+    pytree_data_fields = ("eta", "cutpoints")
+
+    def __init__(self, eta: Array, gaps: Array) -> None:
+        self.eta = eta
+        self.cutpoints = jnp.cumsum(jnp.append(0.0, gaps))
+        super().__init__(jnp.shape(eta), validate_args=False)
+
+    @dist.constraints.dependent_property(is_discrete=True, event_dim=0)
+    def support(self) -> Any:
+        return dist.constraints.integer_interval(0, len(self.cutpoints))
+
+    @property
+    def mean(self) -> Array:
+        return jax.nn.sigmoid(self.eta[..., None] - self.cutpoints).sum(axis=-1)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        latent = self.eta + jax.random.logistic(key, sample_shape + self.batch_shape)
+        return jnp.sum(latent[..., None] > self.cutpoints, axis=-1)
+
+    def hazard(self) -> Array:
+        return softplus(self.eta)
+
+    def log_hazard(self) -> Array:
+        return log_softplus(self.eta)
+
+    def log_prob_of_count(self, count: Array) -> Array:
+        """sigmoid(a) - sigmoid(b) = sigmoid(a) sigmoid(-b) (1 - exp(b - a)), which loses no digits."""
+        edges = jnp.append(self.cutpoints, self.cutpoints[-1] + _BEYOND)
+        level = jnp.clip(count.astype(int), 1, len(self.cutpoints))
+        lower, upper = edges[level - 1], edges[level]
+        return log_sigmoid(self.eta - lower) + log_sigmoid(upper - self.eta) + jnp.log(-jnp.expm1(lower - upper))

@@ -9,10 +9,12 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from jax.experimental import checkify
 from numpyro.primitives import Messenger
 
 from ppl_inference.runtime.executors import thread_safe
 from ppl_models.zie.parts.contracts import CovariateRequest, Params, kind_of, likelihood_at
+from ppl_models.zie.parts.structures import BoundStructure
 
 _ROWS = 128  # of made-up cells
 _MOST_SAMPLED = 100_000  # rows that their covariates are taken from
@@ -35,6 +37,7 @@ class Probe:
     Attributes:
         covariates: a `covariate_grid`, or None where the part takes none.
         n_groups: None where the structure has no `by`.
+        features: the items', where the structure takes them.
     """
 
     role: str
@@ -43,6 +46,7 @@ class Probe:
     n_items: int
     dim: int
     n_groups: int | None
+    features: np.ndarray | None
 
     def check(self, p: Params) -> None:
         """Raise an error if the part breaks its contract."""
@@ -55,6 +59,14 @@ class Probe:
             ) from error
         if self.role != "structure":
             self._check_cell_by_cell(p)
+
+    def check_tables(self, p: Params) -> None:
+        """Raise an error if the part indexes a table of its own beyond its end, which JAX would let pass."""
+        error, _ = jax.jit(checkify.checkify(self._summary, checkify.index_checks))(p)
+        if error.get():
+            raise ValueError(
+                f"{self._name} has a table of its own without the new items. Fit again with them in the data."
+            )
 
     def signature(self, p: Params) -> dict[str, Any]:
         """What the part asks for and what it computes. A part that is handed back must match it."""
@@ -86,7 +98,7 @@ class Probe:
     @thread_safe
     def _vectors(self, p: Params) -> Array:
         with _NoSites(self._name):
-            tables = self.part.vectors(p)
+            tables = BoundStructure(self.part, self.features).vectors(p)
         allowed: list[tuple[int, ...]] = [(self.n_items, self.dim)]
         if self.n_groups is not None:
             allowed.append((self.n_groups, self.n_items, self.dim))

@@ -10,7 +10,7 @@ from ppl_inference.posterior import Sites
 from ppl_models.core.limits import check_dense
 from ppl_models.core.vectors import chosen_positions, similarity_draws
 from ppl_models.zie.evaluate import Evaluator
-from ppl_models.zie.parts.contracts import Structure
+from ppl_models.zie.parts.structures import BoundStructure
 from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites
 from ppl_models.zie.replicates import PredictiveCheck
 
@@ -20,7 +20,7 @@ def check_size(estimate: Estimate, values_per_draw: int) -> None:
     check_dense((estimate.posterior.n_draws, values_per_draw), advice)
 
 
-def invariants(estimate: Estimate, structure: Structure, items: Iterable[Hashable] | None) -> Export:
+def invariants(estimate: Estimate, structure: BoundStructure, items: Iterable[Hashable] | None) -> Export:
     """Every site but the vectors, the similarity of each pair of items, and the sampler's statistics."""
     posterior, schema = estimate.posterior, estimate.schema
     sites = [site for site, value in posterior.point.items() if site not in rotating_sites(structure) and value.size]
@@ -28,13 +28,17 @@ def invariants(estimate: Estimate, structure: Structure, items: Iterable[Hashabl
     export = Export({"sample_stats": posterior.stats}, dict(estimate.coords))
     _add_sites(export, estimate, {site: posterior.stack(site) for site in sites})
 
+    if not len(estimate.coords["dim"]):
+        if items is not None:
+            raise ValueError("A model with `dim=0` has no vectors, so items have no similarity. Leave `items` out.")
+        return export
     chosen = chosen_positions(schema.items, schema.counts.frequency, items)
     pairs, cosines = similarity_draws(estimate.context_draws(structure), schema.items, chosen)
     export.add("posterior", "similarity", cosines.reshape(*posterior.shape, len(pairs)), pair=pairs)
     return export
 
 
-def add_vectors(export: Export, estimate: Estimate, structure: Structure) -> None:
+def add_vectors(export: Export, estimate: Estimate, structure: BoundStructure) -> None:
     check_size(estimate, sum(estimate.vector_tables[name].size for name in ("embedding", "context")))
     _, sites = aligned_draws(structure, estimate.posterior)
     _add_sites(export, estimate, sites)
@@ -43,10 +47,12 @@ def add_vectors(export: Export, estimate: Estimate, structure: Structure) -> Non
 def add_log_likelihood(export: Export, estimate: Estimate, evaluator: Evaluator, data: Any) -> None:
     rows = evaluator.read(data)
     tables = [evaluator.score([draw], rows).by_row for draw in estimate.posterior.thinned()]
+    if rows.unit is not None:  # LOO then leaves out a whole unit
+        tables = [table.groupby("unit", sort=False).sum() for table in tables]
     is_scored = tables[0]["n_all"].to_numpy() > 0  # an empty row would be a constant, which `loo` refuses
     values = np.array([table["all"].to_numpy()[is_scored] for table in tables])
     values = values.reshape(*estimate.posterior.shape, -1)
-    export.add("log_likelihood", "row_values", values, row=rows.labels[is_scored])
+    export.add("log_likelihood", "row_values", values, row=tables[0].index[is_scored])
 
 
 def add_replicates(export: Export, estimate: Estimate, check: PredictiveCheck) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
@@ -11,7 +10,7 @@ from scipy.special import logit
 
 from ppl_inference.posterior import Sites
 from ppl_models.core.labels import as_index, locate
-from ppl_models.data.interactions import Interactions
+from ppl_models.data.interactions import Interactions, with_matrix
 from ppl_models.zie.distribution import ZeroInflated
 from ppl_models.zie.evaluate import Evaluator
 
@@ -29,7 +28,7 @@ def companions(evaluator: Evaluator, point: Sites, item: Hashable) -> Companions
     covariates = None
     if schema.groups is not None:
         covariates = {schema.groups.column: [schema.groups.levels[schema.groups.shares.argmax()]]}
-    rows = schema.read_baskets(Interactions([[1]], items=as_index([item]), covariates=covariates))
+    rows = evaluator.read_baskets(Interactions([[1]], items=as_index([item]), covariates=covariates))
     ((_, tables),) = evaluator.tables([point], rows, _log_presence_if_exposed, _log_mean_if_exposed)
     presence, mean = (np.delete(np.exp(table[0], dtype=float), schema.items.get_loc(item)) for table in tables)
     return Companions(presence.clip(1e-12, 1 - 1e-12), mean)
@@ -56,7 +55,7 @@ def stability(
         n_kept = max(round(share * len(cells)), 1)
         matrix = data.matrix.copy()
         matrix.data[cells[n_kept:]] = 0
-        after = refitted(Interactions(matrix, data.rows, data.items, data.covariates, mask=data.mask))
+        after = refitted(with_matrix(data, matrix))
         symmetric_kl = (before.presence - after.presence) * (logit(before.presence) - logit(after.presence))
         results[share] = n_kept, symmetric_kl.mean(), np.abs(before.mean - after.mean).mean()
     table = pd.DataFrame.from_dict(results, orient="index", columns=["nonzeros", "presence_kl", "mean_change"])
@@ -68,4 +67,4 @@ def _log_presence_if_exposed(cell: ZeroInflated, value: Any) -> Array:
 
 
 def _log_mean_if_exposed(cell: ZeroInflated, value: Any) -> Array:
-    return jnp.log(cell.likelihood.mean)
+    return cell.log_mean_if_exposed()

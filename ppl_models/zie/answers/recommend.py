@@ -1,27 +1,36 @@
 """The items that a basket lacks and is likeliest to hold."""
 
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Mapping, Set
+from copy import copy
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ppl_inference.posterior import Sites
-from ppl_models.core.labels import largest, locate
+from ppl_models.core.errors import preview
+from ppl_models.core.labels import item_positions, largest, locate
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.tables import require_columns
+from ppl_models.data.tables import join_table, require_columns
 from ppl_models.zie.evaluate import Evaluator, log_nonzero
 from ppl_models.zie.schema import Schema
 
 
-def recommend(evaluator: Evaluator, draws: list[Sites], basket: Any, n: int, covariates: Any) -> pd.Series:
+def recommend(
+    evaluator: Evaluator, draws: list[Sites], basket: Any, n: int, covariates: Any, is_allowed: np.ndarray, lift: bool
+) -> pd.Series:
     """See `ZIEFit.recommend`."""
     baskets, are_many = _as_rows(evaluator.schema, basket, covariates)
-    rows = evaluator.schema.read_baskets(baskets)
+    rows = evaluator.read_baskets(baskets)
+    frequency = evaluator.schema.counts.frequency
+    if lift:
+        is_allowed = is_allowed & (frequency > 0)  # an item that was never seen has no lift
+    divisors = np.log(frequency, where=is_allowed & lift, out=np.zeros(len(frequency)))
     positions, probabilities = [np.empty(0, int)], [np.empty(0)]
     for part, (log_probabilities,) in evaluator.tables(draws, rows, log_nonzero):
-        log_probabilities[rows.values[part].nonzero()] = -np.inf
-        for scores in log_probabilities:
+        log_scores = np.where(is_allowed, log_probabilities - divisors, -np.inf)
+        log_scores[(rows.values[part] + rows.mask[part]).nonzero()] = -np.inf
+        for scores in log_scores:
             best = largest(scores, n)
             positions.append(best)
             probabilities.append(np.exp(scores[best]))
@@ -30,14 +39,25 @@ def recommend(evaluator: Evaluator, draws: list[Sites], basket: Any, n: int, cov
     if are_many:
         owners = baskets.rows.repeat([len(best) for best in positions[1:]])
         index = pd.MultiIndex.from_arrays([owners, index], names=[owners.name or "row", index.name or "item"])
-    return pd.Series(np.concatenate(probabilities), index, name="probability")
+    return pd.Series(np.concatenate(probabilities), index, name="lift" if lift else "probability")
+
+
+def allowed_items(
+    items: pd.Index, candidates: Iterable[Hashable] | None, exclude: Iterable[Hashable] | None
+) -> np.ndarray:
+    """Whether each item may be offered."""
+    is_allowed = np.zeros(len(items), bool)
+    is_allowed[item_positions(items, candidates, "candidates")] = True
+    is_allowed[item_positions(items, [] if exclude is None else exclude, "exclude")] = False
+    return is_allowed
 
 
 def _as_rows(schema: Schema, basket: Any, covariates: Any) -> tuple[Interactions, bool]:
     """The baskets as rows, and whether they were given as many."""
     if isinstance(basket, Interactions):
         if covariates is not None:
-            basket = Interactions(basket.matrix, basket.rows, basket.items, covariates, mask=basket.mask)
+            basket = copy(basket)
+            basket.covariates = join_table(covariates, basket.rows, "covariates")
         return basket, True
     if isinstance(basket, str | pd.DataFrame) or not isinstance(basket, Iterable):
         raise TypeError(f"`basket` must be a list of labels, a list of such lists or Interactions: {basket!r:.40}.")
@@ -49,6 +69,9 @@ def _as_rows(schema: Schema, basket: Any, covariates: Any) -> tuple[Interactions
         is_table = isinstance(covariates, pd.DataFrame)
         covariates = covariates.reset_index(drop=True) if is_table else pd.DataFrame([dict(covariates)])
         require_columns(pd.DataFrame(columns=schema.columns), covariates, "the fit's covariates")
+    of_cells = [column.name for part in schema.covariates.values() for column in part.cells]
+    if covariates is not None and (named := [name for name in of_cells if name in covariates]):
+        raise ValueError(f"{preview(named)} is a covariate of cells. Pass the baskets as `Interactions` that have it.")
     baskets = Interactions.from_baskets(basket if are_many else [basket], covariates)
     locate(schema.items, baskets.items, "item")  # an unknown item is an error here, as it is likely a slip
     return baskets, are_many

@@ -1,15 +1,12 @@
-"""What a fit says about exposure: of each cell, of each item, and by covariate."""
+"""What a fit says about exposure: of each cell, and of each item."""
 
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ppl_inference.arguments import check_probability
 from ppl_inference.posterior import Sites
-from ppl_models.core.scores import central_interval
 from ppl_models.zie.evaluate import Evaluator, log_nonzero, log_observed, log_unexposed, log_unexposed_and_observed
-from ppl_models.zie.posterior import Estimate
 
 
 def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame:
@@ -41,20 +38,6 @@ def by_item(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame
     recorded = len(rows) - np.bincount(rows.mask.indices, minlength=rows.n_items)
     frequency = np.bincount(rows.values.indices, minlength=rows.n_items) / np.maximum(recorded, 1)
     return pd.DataFrame({"frequency": frequency, "exposure": exposed / len(rows)}, rows.items)
-
-
-def effects(estimate: Estimate, prob: float) -> pd.DataFrame:
-    check_probability("prob", prob)
-    if estimate.dims.get("exposure_weights") != ("item", "covariate"):
-        raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
-    posterior = estimate.posterior
-    axes = [estimate.coords["item"], estimate.coords["covariate"]]
-    index = pd.MultiIndex.from_product(axes, names=["item", "covariate"])
-    table = pd.DataFrame({"effect": posterior.point["exposure_weights"].ravel()}, index)
-    if posterior.n_draws > 1 and len(table):
-        draws = posterior.stack("exposure_weights").reshape(-1, len(table))
-        table["lower"], table["upper"] = central_interval(draws, prob)
-    return table
 
 
 def _conditional(log_joint: np.ndarray, log_given: np.ndarray) -> np.ndarray:

@@ -1,0 +1,120 @@
+"""ZIE with covariates on real surveys, beside a regression for each species."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import ppl_models as ppl
+import regressions
+from common import QUICK, arguments, show, timed
+
+SPLITS = 1 if QUICK else 3
+
+
+def swiss_birds(folder: Path) -> ppl.Interactions:
+    """Species seen on 20 visits. A gap in the date or the duration takes the median."""
+    counts = pd.read_csv(folder / "swiss-birds" / "counts.csv", index_col="id")
+    visits = pd.read_csv(folder / "swiss-birds" / "visits.csv", index_col="id")
+    table = visits[["elev", "date", "forest"]].assign(log_duration=np.log(visits["dur"]))
+    table = table.fillna(table.median())
+    for name in ("elev", "date"):
+        table[f"{name} squared"] = (table[name] - table[name].mean()) ** 2
+    return ppl.Interactions(counts, covariates=table, unit=visits["site"]).drop_rare(20)
+
+
+def unsurveyed(data: ppl.Interactions) -> ppl.Interactions:
+    return ppl.Interactions(np.zeros(data.shape), data.rows, data.items, data.covariates, mask=np.ones(data.shape))
+
+
+def log_likelihood(probability: Any, present: np.ndarray) -> np.ndarray:
+    """Of presence and absence: each row's mean."""
+    return np.log(np.where(present, probability, 1 - probability).clip(1e-6)).mean(axis=1)
+
+
+def swiss_split(data: ppl.Interactions, seed: int) -> pd.DataFrame:
+    train, test = data.split(0.25, seed)
+    seen, new = train.matrix.toarray(), test.matrix.toarray()
+
+    def figures(given_others: float, presence: Any = None) -> dict[str, float]:
+        if presence is None:
+            return {"given the others": given_others}
+        return {
+            "given the others": given_others,
+            "unsurveyed: log-loss": -log_likelihood(presence, new > 0).mean(),
+            "richness / observed": np.sum(presence) / np.sum(new > 0),
+        }
+
+    def regression(j: int, components: int) -> Any:
+        others = (np.log1p(np.delete(counts, j, axis=1)) for counts in (seen, new))
+        scores = regressions.principal_components(next(others), next(others), components)
+        x, new_x = regressions.standardised(
+            np.hstack([train.covariates, scores[0]]), np.hstack([test.covariates, scores[1]])
+        )
+        return regressions.negative_binomial(x, seen[:, j], new_x)
+
+    plain, with_others = ([regression(j, n) for j in range(new.shape[1])] for n in (0, 8))
+    rows = {
+        "regression": figures(
+            np.mean([x.logpmf(y) for x, y in zip(plain, new.T, strict=True)]), np.transpose([x.sf(0) for x in plain])
+        ),
+        "regression with 8 components": figures(
+            np.mean([x.logpmf(y) for x, y in zip(with_others, new.T, strict=True)])
+        ),
+    }
+    models = {
+        "ZIE(8, terms=[Effects()])": ppl.ZIE(8, terms=[ppl.Effects()]),
+        "ZIE(0, terms=[Effects()])": ppl.ZIE(0, terms=[ppl.Effects()]),
+        "ZIE()": ppl.ZIE(),
+    }
+    for name, model in models.items():
+        fit, seconds = timed(model.fit, train)
+        presence, predicting = timed(fit.predict, unsurveyed(test))
+        rows[name] = figures(fit.score(test).all, presence.to_numpy())
+        rows[name] |= {"seconds: fit": seconds, "unsurveyed": predicting, "intervals": timed(fit.exposure_effects)[1]}
+    return pd.DataFrame(rows).T
+
+
+def norberg_split(table: pd.DataFrame) -> pd.DataFrame:
+    """Each test site's mean log-likelihood, for species seen five times."""
+    covariates = table.filter(regex=r"^x\d")
+    covariates = covariates.join((covariates - covariates.mean()).pow(2).add_suffix(" squared"))
+    is_training = table["part"] == "train"
+    species = table.filter(regex=r"^sp\d")
+    data = ppl.Interactions(species.loc[:, species[is_training].sum() >= 5], covariates=covariates)
+    train, test = data.select(table.index[is_training]), data.select(table.index[~is_training])
+    seen, new = train.matrix.toarray() > 0, test.matrix.toarray() > 0
+
+    x, new_x = regressions.standardised(train.covariates.to_numpy(), test.covariates.to_numpy())
+
+    def given_others(j: int) -> np.ndarray:
+        with_others = np.hstack([x, np.delete(seen, j, axis=1)]), np.hstack([new_x, np.delete(new, j, axis=1)])
+        return regressions.logistic(with_others[0], seen[:, j], with_others[1])
+
+    fit = ppl.ZIE(8, ppl.Bernoulli(), terms=[ppl.Effects()]).fit(train)
+    predictions = {
+        ("from covariates", "regression"): np.transpose([regressions.logistic(x, y, new_x) for y in seen.T]),
+        ("from covariates", "ZIE"): fit.predict(unsurveyed(test)).to_numpy(),
+        ("given the others", "regression"): np.transpose([given_others(j) for j in range(seen.shape[1])]),
+        ("given the others", "ZIE"): fit.predict(test).to_numpy(),
+    }
+    return pd.DataFrame({name: log_likelihood(probability, new) for name, probability in predictions.items()})
+
+
+def norberg(folder: Path, name: str) -> pd.DataFrame:
+    table = pd.read_csv(folder / "norberg" / f"{name}.csv.gz")
+    by_site = pd.concat([norberg_split(split) for _, split in table.groupby("split")])
+    gaps = by_site.xs("ZIE", axis=1, level=1) - by_site.xs("regression", axis=1, level=1)
+    return by_site.mean().unstack().assign(difference=gaps.mean(), difference_se=gaps.sem())
+
+
+if __name__ == "__main__":
+    args = arguments(__doc__, ("swiss", "norberg"))
+    if "swiss" in args.parts:
+        birds = swiss_birds(args.folder)
+        splits = pd.concat({seed: swiss_split(birds, seed) for seed in range(SPLITS)}, names=["split", "model"])
+        show("Swiss birds, with a quarter of the sites held out", splits)
+        show("The mean over the splits", splits.groupby("model", sort=False).mean())
+    if "norberg" in args.parts:
+        show("Norberg et al.", pd.concat({name: norberg(args.folder, name) for name in ("trees", "butterfly")}))

@@ -1,0 +1,124 @@
+"""Give a fit new items, from their features alone.
+
+Their vectors are those of their features. Every other parameter of theirs, such as the intercept, is predicted from
+the features by a ridge regression over the fit's own items.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_inference.posterior import Posterior, Sites
+from ppl_models.core.errors import DataError, preview
+from ppl_models.core.labels import unique_labels
+from ppl_models.data.interactions import Interactions, with_items, with_matrix
+from ppl_models.data.tables import require_columns
+from ppl_models.zie.assembly import Assembly, probe_for
+from ppl_models.zie.posterior import Estimate, vector_draws
+from ppl_models.zie.schema import Schema
+
+Extend = Callable[[np.ndarray, int], np.ndarray]  # lengthens an array's item axis
+_RIDGE = 1.0  # a category of n items then gives a new one n / (n + 1) of its difference from the rest
+
+
+def with_new_items(assembly: Assembly, estimate: Estimate, features: Any) -> Estimate:
+    schema = estimate.schema
+    if schema.features is None:
+        raise ValueError("A new item is placed by its features. Fit with `structure=ppl.ItemFeatures()`.")
+    if not isinstance(features, pd.DataFrame) or not len(features):
+        raise TypeError("`features` must be a DataFrame with a line for each new item, indexed by its label.")
+    labels = unique_labels(features.index, "new items")
+    if len(known := labels[labels.isin(schema.items)]):
+        raise DataError(f"The fit already has {preview(known)}. Pass only the new items' lines.")
+
+    extended = schema.features.with_items(features)
+    is_seen = schema.counts.frequency > 0
+    from_features = _predictor(
+        _ridge_weights(schema.features.values, is_seen, extended.values[len(is_seen) :]), is_seen
+    )
+    as_the_average = _predictor(np.tile(is_seen / is_seen.sum(), (len(labels), 1)), is_seen)
+    schema = replace(_extended_schema(schema, features, labels, from_features), features=extended)
+
+    def extend(sites: Sites, n_leading: int = 0) -> Sites:
+        sites = dict(sites)
+        for site, dims in estimate.dims.items():
+            if site in sites and "item" in dims:
+                is_vector = site in assembly.sites and assembly.sites[site].role == "structure"
+                axis = n_leading + _item_axis(sites[site].shape[n_leading:], dims, len(is_seen))
+                sites[site] = (as_the_average if is_vector else from_features)(sites[site], axis)
+        return sites
+
+    old = estimate.posterior
+    posterior = replace(old, point=extend(old.point), draws=extend(old.draws, 2), spread=extend(old.spread))
+    parts = Assembly(assembly.settings, schema).parts
+    (vectors,) = vector_draws(parts.bound_structure, Posterior(posterior.point))
+    signatures = {}
+    for role, signature in estimate.signatures.items():
+        probe = probe_for(role, parts.by_role[role], signature["covariates"], schema, assembly.settings.dim)
+        probe.check_tables(posterior.point)
+        signatures[role] = probe.signature(posterior.point)
+    return Estimate(schema, posterior, estimate.dims, estimate.coords | {"item": schema.items}, vectors, signatures)
+
+
+def with_unknown_items(data: Interactions, features: pd.DataFrame, items: pd.Index) -> Interactions:
+    """The training data over all the items. It says nothing of the new ones, so they are masked."""
+    extended = with_items(data, items)
+    assert data.item_features is not None
+    extended.item_features = pd.concat(
+        [data.item_features, features.reindex(columns=data.item_features.columns)]
+    ).set_axis(items)
+    mask = sparse.hstack([data.mask, sparse.csr_array(np.ones((len(data), len(features)), bool))])
+    return with_matrix(extended, extended.matrix, mask)
+
+
+def _extended_schema(schema: Schema, features: pd.DataFrame, labels: pd.Index, from_features: Extend) -> Schema:
+    counts, means = schema.counts, schema.means
+    assert means is not None
+    assert counts.log_mean is not None
+    items = counts.items.append(labels).rename(counts.items.name)
+    counts = replace(
+        counts, items=items, frequency=from_features(counts.frequency, 0), log_mean=from_features(counts.log_mean, 0)
+    )
+
+    # The other items were fitted without the new ones. So an unknown cell of theirs adds nothing to a context.
+    weights = np.pad(means.weights, [(0, 0), (0, len(labels)), (0, 0)])
+    means = replace(means, weights=weights, ceilings=np.pad(means.ceilings, [(0, 0), (0, len(labels))]))
+
+    covariates = {}
+    for role, part in schema.covariates.items():
+        require_columns(features, [column.name for column in part.cells], "`features`, for the new items' usual values")
+        cells = tuple(replace(x, means=np.append(x.means, features[x.name].to_numpy(float))) for x in part.cells)
+        covariates[role] = replace(part, cells=cells)
+    return replace(schema, counts=counts, means=means, covariates=covariates)
+
+
+def _ridge_weights(old: np.ndarray, is_seen: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """(new items, old items): a prediction is this weighted sum of the old items' values."""
+    mean = old[is_seen].mean(axis=0)
+    centred = (old - mean) * is_seen[:, None]
+    slopes = np.linalg.solve(centred.T @ centred + _RIDGE * np.eye(len(mean)), centred.T)
+    return (new - mean) @ slopes + is_seen / is_seen.sum()
+
+
+def _predictor(weights: np.ndarray, is_seen: np.ndarray) -> Extend:
+    """Positive values are predicted as logarithms, and none goes beyond the range of the old items'."""
+
+    def extend(values: np.ndarray, axis: int) -> np.ndarray:
+        old = np.moveaxis(values, axis, -1)[..., is_seen]
+        is_positive = bool((old > 0).all())
+        new = (np.log(old) if is_positive else old) @ weights[:, is_seen].T
+        new = np.clip(
+            np.exp(new) if is_positive else new, old.min(axis=-1, keepdims=True), old.max(axis=-1, keepdims=True)
+        )
+        return np.concatenate([values, np.moveaxis(new, -1, axis).astype(values.dtype)], axis)
+
+    return extend
+
+
+def _item_axis(shape: tuple[int, ...], dims: tuple[str, ...], n_items: int) -> int:
+    """A hyperparameter may have axes of length 1 too, which `dims` leaves out."""
+    return dims.index("item") if len(shape) == len(dims) else shape.index(n_items)

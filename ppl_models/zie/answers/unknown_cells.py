@@ -1,0 +1,203 @@
+"""Predict the unknown cells of a row together, by Gibbs sampling from the model's conditionals.
+
+Each chain starts with the unknown cells at their expectations, and redraws them in turn. A prediction is the mean of a
+cell's own conditional over the sweeps, which is far steadier than the mean of its draws.
+"""
+
+import math
+import zlib
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pandas as pd
+from jax import Array
+
+from ppl_inference.posterior import Sites
+from ppl_inference.runtime.executors import thread_safe
+from ppl_inference.runtime.progress import progress_bar
+from ppl_models.core.errors import DataError
+from ppl_models.core.limits import check_dense
+from ppl_models.data.interactions import Interactions, with_items, with_matrix
+from ppl_models.data.tables import as_pandas
+from ppl_models.zie import single_cells
+from ppl_models.zie.evaluate import Evaluator, Quantity, log_nonzero, power_of_two
+from ppl_models.zie.layouts.means import WEIGHT
+from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.parts.contracts import Params
+from ppl_models.zie.program import Program
+from ppl_models.zie.single_cells import Contexts
+
+_CHAINS, _WARMUP, _KEPT = 16, 8, 16
+_SIMULATION_SWEEPS = 30
+_CHAINS_AT_ONCE = 1024
+_MOST_ITEMS = 2**24  # keeps the random numbers of different sweeps apart
+
+
+class _Unknown(NamedTuple):
+    """A row's unknown cells, along the last axis but for `covariates`. The padding has a ceiling of 0."""
+
+    item: Any
+    weight: Any
+    presence: Any
+    centre: Any
+    ceiling: Any  # a draw weighs no more in a context than the training data did, so that no chain runs away
+    covariates: dict[str, Any]
+
+
+def predictions(evaluator: Evaluator, draws: list[Sites], data: Any, quantity: Quantity) -> pd.DataFrame:
+    """The mean of exp(quantity) for every cell, given the other known cells of its row."""
+    rows = evaluator.read(data)
+    table = evaluator.frame(draws, rows, (quantity,), np.exp)
+    if not rows.mask.nnz:
+        return table
+    values = table.to_numpy(copy=True)
+    values[rows.mask.nonzero()] = 0
+    chains = math.ceil(_CHAINS / len(draws))
+    for row, item, means, _ in _sweeps(
+        evaluator.program, draws, rows, _content_seeds(rows), quantity, chains, _WARMUP, _KEPT
+    ):
+        values[row, item] += means / len(draws)
+    return pd.DataFrame(values, table.index, table.columns)
+
+
+def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int) -> Interactions:
+    """See `ZIEFit.simulate`."""
+    template = with_items(_as_template(source, evaluator.schema.items), evaluator.schema.items)
+    rows = evaluator.read(with_matrix(template, np.zeros(template.shape), mask=np.ones(template.shape)))
+    rng = np.random.default_rng(seed)
+    draw, seeds = draws[rng.integers(len(draws))], rng.integers(2**32, size=len(rows), dtype=np.uint32)
+    values = np.zeros(template.shape)
+    for row, item, _, drawn in _sweeps(
+        evaluator.program, [draw], rows, seeds, log_nonzero, 1, _SIMULATION_SWEEPS - 1, 1
+    ):
+        values[row, item] = drawn
+    return with_matrix(template, values, mask=np.zeros(template.shape))
+
+
+def _as_template(source: Any, items: pd.Index) -> Interactions:
+    if isinstance(source, Interactions):
+        return source
+    if isinstance(source, int | np.integer) and source > 0:
+        source = pd.DataFrame(index=range(source))
+    table = pd.DataFrame(as_pandas(source)) if not np.isscalar(source) else pd.DataFrame()
+    if not len(table):
+        raise DataError(f"`rows` must be a table of covariates, Interactions, or a number of rows, not {source!r:.40}.")
+    check_dense((len(table), len(items)), "Simulate fewer rows at a time.")
+    return Interactions(np.zeros((len(table), len(items))), table.index, items, table)
+
+
+def _content_seeds(rows: Rows) -> np.ndarray:
+    """A seed for each row, from what it holds. So its predictions do not depend on the rows that come with it."""
+    seeds = np.zeros(len(rows), np.uint32)
+    for row in np.flatnonzero(np.diff(rows.mask.indptr)):
+        known = rows.values.data[rows.values.indptr[row] : rows.values.indptr[row + 1]]
+        seeds[row] = zlib.crc32(np.sort(known).tobytes() + b"".join(x[row].tobytes() for x in rows.covariates.values()))
+    return seeds
+
+
+def _sweeps(
+    program: Program,
+    draws: list[Sites],
+    rows: Rows,
+    seeds: np.ndarray,
+    quantity: Quantity,
+    chains: int,
+    warmup: int,
+    kept: int,
+) -> Iterator[tuple[np.ndarray, ...]]:
+    """For a few rows and one draw at a time: the unknown cells' rows and items, their means, and their last values."""
+    n_unknown = np.diff(rows.mask.indptr)
+    order = np.argsort(-n_unknown, kind="stable")[: np.count_nonzero(n_unknown)]  # like rows go together
+    height = min(power_of_two(len(order)), max(_CHAINS_AT_ONCE // chains, 1))
+    width = power_of_two(n_unknown.max())
+    run = _compiled_chains(program, quantity, warmup, kept)
+    with progress_bar("Unknown cells", "rows", len(order) * len(draws), None) as bar:
+        for number, p in enumerate(draws):
+            context_vectors = np.asarray(program.parts.bound_structure.vectors(p)[1])
+            for start in range(0, len(order), height):
+                real = order[start : start + height]
+                chosen = np.resize(real, height)
+                contexts = single_cells.pool(program.pooling, rows, chosen, context_vectors)
+                cells = _unknown_cells(program, rows, chosen, width)
+                chain_numbers = number * chains + np.arange(chains)
+                means, values = map(
+                    np.asarray, run(p, n_unknown[real].max(), contexts, cells, seeds[chosen], chain_numbers)
+                )
+                i, slot = np.nonzero(np.arange(width) < n_unknown[real, None])
+                yield real[i], cells.item[i, slot], means.mean(axis=1)[i, slot], values[i, 0, slot]
+                bar.update(len(real))
+
+
+def _unknown_cells(program: Program, rows: Rows, chosen: np.ndarray, width: int) -> _Unknown:
+    is_known = rows.mask[chosen].toarray() == 0
+    unknown_first = np.argsort(is_known, axis=1, kind="stable").astype(np.int32)
+    item = unknown_first[:, np.arange(width) % rows.n_items]
+    is_real = np.arange(width) < np.sum(~is_known, axis=1, keepdims=True)
+    shares = [
+        np.take_along_axis(table, item, 1) * is_real for table in single_cells.shares(program.pooling, rows, chosen)
+    ]
+    covariates = {role: values[chosen[:, None], item] for role, values in rows.cell_covariates.items()}
+    weight, presence, centre = shares
+    return _Unknown(item, weight, presence, centre, rows.expected.means.ceilings[WEIGHT, item] * is_real, covariates)
+
+
+class _State(NamedTuple):
+    context: Contexts
+    weight: Array
+    presence: Array
+    value: Array
+    total: Array
+
+
+def _chain(
+    program: Program,
+    quantity: Quantity,
+    warmup: int,
+    kept: int,
+    p: Params,
+    n_cells: int,
+    context: Contexts,
+    cells: _Unknown,
+    seed: Array,
+    number: Array,
+) -> tuple[Array, Array]:
+    """One chain over one row."""
+    context_vectors = program.parts.bound_structure.vectors(p)[1]
+    key = jax.random.fold_in(jax.random.key(seed), number)
+
+    def redraw(step: Array, state: _State) -> _State:
+        sweep, slot = jnp.divmod(step, n_cells)
+        cell = jax.tree.map(lambda x: x[slot][None], cells)
+        vector = single_cells.vectors_of(context_vectors, cell.item, state.context.groups)
+        others = state.context.plus(cell.centre - state.weight[slot], -state.presence[slot], vector)
+        distribution = single_cells.distribution_of(program, p, others, cell.item, cell.covariates)
+        value = distribution.sample(jax.random.fold_in(key, sweep * _MOST_ITEMS + slot)).astype(float)
+        weight = jnp.minimum(program.pooling.weigh(value), cell.ceiling)
+        presence = jnp.where(weight > 0, 1.0, 0.0)
+        counted = jnp.where(sweep >= warmup, jnp.exp(quantity(distribution, 0)), 0)
+        return _State(
+            others.plus(weight - cell.centre, presence, vector),
+            state.weight.at[slot].set(weight[0]),
+            state.presence.at[slot].set(presence[0]),
+            state.value.at[slot].set(value[0]),
+            state.total.at[slot].add(counted[0]),
+        )
+
+    nothing = jnp.zeros_like(cells.weight)
+    first = _State(jax.tree.map(lambda x: x[None], context), cells.weight, cells.presence, nothing, nothing)
+    last = jax.lax.fori_loop(0, (warmup + kept) * n_cells, redraw, first)
+    return last.total / kept, last.value
+
+
+@lru_cache(maxsize=4)
+def _compiled_chains(program: Program, quantity: Quantity, warmup: int, kept: int) -> Any:
+    """Its results are (rows, chains, cells)."""
+    chain = partial(_chain, program, quantity, warmup, kept)
+    over_chains = jax.vmap(chain, (None, None, None, None, None, 0))
+    over_rows = jax.vmap(over_chains, (None, None, 0, 0, 0, None))
+    return jax.jit(thread_safe(numpyro.validation_enabled(False)(over_rows)))

@@ -1,0 +1,153 @@
+"""What a row's covariates alone lead one to expect of each of its cells.
+
+An unknown cell enters the context at this expectation. A centred context holds each cell's distance from it, so there
+an unknown cell adds nothing. Two things are expected: a cell's weight f(x) in the context, and its presence.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy import sparse
+from scipy.special import expit
+
+from ppl_inference import regression
+from ppl_models.data.covariates import Gather
+from ppl_models.storage.records import saved_as
+
+WEIGHT, PRESENCE = 0, 1
+_MOST_LOGISTIC_ITEMS = 2000  # beyond these, the regression is linear, and a centred context stays sparse
+_MOST_LOGISTIC_WORK = 2e9  # multiplications in one Newton step. Beyond these, it is fitted to a sample of the rows.
+_FEWEST_LOGISTIC_ROWS = 2000
+_CELLS_AT_ONCE = 2**22
+
+
+@saved_as("item means")
+@dataclass(frozen=True, eq=False)
+class ItemMeans:
+    """Two regressions for each item, on the covariates of all the model's parts.
+
+    Attributes:
+        columns, centre, scale: which of those covariates are used, and how they are standardised.
+        weights: (2, items, 1 + columns), for `WEIGHT` and `PRESENCE`.
+        ceilings: (2, items), the largest values in the training data.
+        is_logistic: an expectation is then ceiling * expit(predictor), and otherwise the predictor itself.
+    """
+
+    columns: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+    weights: np.ndarray
+    ceilings: np.ndarray
+    is_logistic: bool
+
+    @classmethod
+    def learn(
+        cls,
+        covariates: np.ndarray,
+        names: list[str],
+        context_weights: sparse.csr_array,
+        mask: sparse.csr_array,
+        is_centred: bool,
+        gather: Gather,
+    ) -> Self:
+        """`names` tells which of the covariates are repeats. Only centring is worth a logistic regression."""
+
+        def total(statistic: Any) -> np.ndarray:
+            return np.sum(gather(np.asarray(statistic)), axis=0)
+
+        columns = np.sort(np.unique(np.array(names, str), return_index=True)[1])
+        chosen = covariates[:, columns].astype(float)
+        n_rows, n_items = int(total(len(chosen))), mask.shape[1]
+        centre = total(chosen.sum(axis=0)) / n_rows
+        scale = np.sqrt(total(np.sum((chosen - centre) ** 2, axis=0)) / n_rows).clip(0.5)  # an indicator stays short
+        design = _design(chosen, centre, scale)
+        precision = np.r_[0.01, np.full(len(columns), 0.25)]
+
+        outcomes = [context_weights, (context_weights > 0).astype(float)]
+        ceilings = np.max(gather(np.array([x.max(axis=0).toarray().ravel() for x in outcomes])), axis=0)
+        affordable = min(_MOST_LOGISTIC_WORK / design.shape[1] ** 2, 4 * _CELLS_AT_ONCE) / n_items
+        is_logistic = bool(
+            is_centred and n_items <= _MOST_LOGISTIC_ITEMS and affordable >= min(n_rows, _FEWEST_LOGISTIC_ROWS)
+        )
+        if is_logistic:
+            sample = np.random.default_rng(0).random(len(design)) < affordable / n_rows
+            is_known = ~mask[sample].toarray().astype(bool)
+            shares = [x[sample].toarray() / np.maximum(top, 1e-30) for x, top in zip(outcomes, ceilings, strict=True)]
+            weights = [regression.logistic(design[sample], x, is_known, precision, total) for x in shares]
+        else:
+            weights = [regression.linear(design, x, mask, precision, total) for x in outcomes]
+        return cls(columns, centre, scale, np.array(weights, np.float32), ceilings.astype(np.float32), is_logistic)
+
+    def design(self, covariates: np.ndarray) -> np.ndarray:
+        return _design(covariates[:, self.columns], self.centre, self.scale).astype(np.float32)
+
+
+def _design(covariates: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(covariates)), (covariates - centre) / scale])
+
+
+class Centres(NamedTuple):
+    """For a batch whose context is centred: the expected weight of each cell."""
+
+    design: Any  # (rows, columns)
+    weights: Any  # (items, columns)
+    ceiling: Any  # (items,), or None for a linear regression
+
+    def at(self, row: Array, item: Array) -> Array:
+        predictor = jnp.einsum("...c,...c", jnp.asarray(self.design)[row], jnp.asarray(self.weights)[item])
+        return predictor if self.ceiling is None else jnp.asarray(self.ceiling)[item] * jax.nn.sigmoid(predictor)
+
+    def pool(self, vectors: Array) -> Array:
+        """Each row's expected sum of context vectors. The linear form makes no table of rows by items."""
+        if self.ceiling is None:
+            return self.design @ (self.weights.T @ vectors)
+        return (self.ceiling * jax.nn.sigmoid(self.design @ self.weights.T)) @ vectors
+
+
+class Unknown(NamedTuple):
+    """A batch's masked cells, at their expectations. The padding has weight and presence 0."""
+
+    row: Any
+    item: Any
+    weight: Any
+    presence: Any
+
+
+@dataclass(frozen=True)
+class Expectations:
+    """`ItemMeans` for some rows. Nothing is computed until it is needed."""
+
+    means: ItemMeans
+    covariates: Callable[[], np.ndarray]
+
+    @cached_property
+    def design(self) -> np.ndarray:
+        return self.means.design(self.covariates())
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """Each row's expected number of non-zeros."""
+        if not self.means.is_logistic:
+            return np.maximum(self.design @ self.means.weights[PRESENCE].sum(axis=0), 0)
+        n_chunks = 1 + len(self.design) * self.means.weights.shape[1] // _CELLS_AT_ONCE
+        chunks = np.array_split(np.arange(len(self.design)), n_chunks)
+        return np.concatenate([self.table(PRESENCE, chosen).sum(axis=1) for chosen in chunks])
+
+    def table(self, outcome: int, chosen: np.ndarray, items: Any = slice(None)) -> np.ndarray:
+        """(chosen rows, items)."""
+        return self._link(outcome, self.design[chosen] @ self.means.weights[outcome, items].T, items)
+
+    def at(self, outcome: int, row: np.ndarray, item: np.ndarray) -> np.ndarray:
+        """For a list of cells."""
+        return self._link(outcome, np.sum(self.design[row] * self.means.weights[outcome, item], axis=1), item)
+
+    def _link(self, outcome: int, predictor: np.ndarray, items: Any) -> np.ndarray:
+        if self.means.is_logistic:
+            return self.means.ceilings[outcome, items] * expit(predictor)
+        return predictor.clip(0, 1) if outcome == PRESENCE else predictor  # `Centres.pool` cannot clip a weight
