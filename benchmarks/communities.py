@@ -17,10 +17,11 @@ class Community(NamedTuple):
     exposure_effects: pd.Series
 
 
-def community(rows: int, seed: int, species: int = 20, visits: int = 1, sharing: int = 0) -> Community:
+def community(rows: int, seed: int, species: int = 20, visits: int = 1, sharing: int = 0, misfit: bool = False) -> Community:
     """Negative binomial counts under a log link, of which detection hides some.
 
-    With repeat `visits`, each species has an effect of sd 0.6 at each site. The first `sharing` species share a
+    With repeat `visits`, the gamma that makes a count overdispersed is that of its species and site. With `misfit`, each
+    has a normal effect of sd 0.6 too, so the counts are not negative binomial. The first `sharing` species share a
     factor of sd 0.8. Otherwise the species are independent given the covariates.
     """
     rng = np.random.default_rng(seed)
@@ -28,10 +29,10 @@ def community(rows: int, seed: int, species: int = 20, visits: int = 1, sharing:
     habitat, effort = rng.standard_normal((rows, 2))[site], rng.standard_normal((rows, 1))
     effects, exposure_effects = rng.normal(0, 0.5, (species, 2)), rng.normal(0, 1, (species, 1))
     eta = rng.normal(1, 0.5, species) + habitat @ effects.T
-    eta += (visits > 1) * rng.normal(0, 0.6, (rows, species))[site]
+    eta += misfit * rng.normal(0, 0.6, (rows, species))[site]
     eta[:, :sharing] += rng.normal(0, 0.8, (rows, 1))
     is_detected = rng.random(eta.shape) < expit(rng.normal(0.7, 0.5, species) + effort @ exposure_effects.T)
-    counts = is_detected * rng.poisson(rng.gamma(4, np.exp(eta) / 4))
+    counts = is_detected * rng.poisson(np.exp(eta) * rng.gamma(3, 1 / 3, eta.shape)[site])
     covariates = pd.DataFrame(np.hstack([habitat, effort]), columns=HABITAT + EFFORT)
     data = ppl.Interactions(counts, covariates=covariates, unit=site if visits > 1 else None)
     return Community(

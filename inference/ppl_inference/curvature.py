@@ -55,7 +55,7 @@ def sandwich(curvature: np.ndarray, prior_curvature: np.ndarray, scores: np.ndar
     by_unit = unit_sums(scores, units)
     n_units = len(by_unit)
     n_fitted = np.trace(bread @ (curvature - prior_curvature))  # fitted parameters make the scores too small
-    inflation = n_units / max(n_units - 1, 1) * len(scores) / max(len(scores) - n_fitted, len(scores) / 2)
+    inflation = n_units / max(n_units - n_fitted, n_units / 2)
     return bread @ (inflation * by_unit.T @ by_unit + prior_curvature) @ bread
 
 

@@ -64,6 +64,7 @@ def optimise(
         batches=loader.training_batches(),
         steps_per_pass=loader.steps_per_pass,
         validate=partial(loader.validate, _compiled_log_likelihood(program)) if loader.n_held_out else None,
+        n_validation_rows=loader.n_held_out,
         scales={name: scale for name, scale in assembly.first_scales.items() if name not in kept},
         refit_batches=loader.all_batches() if loader.n_held_out and method.refit else None,
         shards=shards,

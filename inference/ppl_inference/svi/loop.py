@@ -41,6 +41,7 @@ class Problem:
         batches: the training rows. The stream is endless, and all its batches have one shape.
         steps_per_pass: how many batches cover the rows once.
         validate: scores a point estimate on the validation rows; higher is better. Without it, the loss is watched.
+        n_validation_rows: how many those are.
         scales: first guesses at the prior scales, which `validate` improves.
         refit_batches: like `batches`, with the validation rows included.
         steps_per_call: how many batches are stacked for one compiled call. Ctrl-C is heard between calls.
@@ -53,6 +54,7 @@ class Problem:
     batches: Iterator[Any]
     steps_per_pass: int
     validate: Callable[[Sites], float] | None = None
+    n_validation_rows: int = 1
     scales: Scales = field(default_factory=dict)
     refit_batches: Iterator[Any] | None = None
     steps_per_call: int = 20

@@ -15,6 +15,8 @@ from ppl_inference.svi.loop import REFIT, Epoch, HistoryRow, Problem, Scales, Sn
 _LONGEST_EPOCH = 200  # steps; otherwise an epoch is one pass over the data
 _TOLERANCE = 4e-4  # the relative gain that counts as progress, in an epoch of 20 steps
 _SCALE_FACTOR = 1.5
+_LONG_STEP = 0.75  # a scale that has moved this share of the factor is tried again
+_SCALE_NOISE = 0.006  # the relative gain that one validation row can show by chance
 _MOST_SCALE_ROUNDS = 8
 _TRIAL_STEPS = 60  # that a change of scale gets to prove itself
 _SETTLING_SLOWDOWN = 0.2
@@ -83,28 +85,27 @@ class _Schedule:
         return best
 
     def choose_scales(self, current: Snapshot) -> Snapshot:
-        """A coordinate search over the prior scales.
+        """Newton's method on the logarithm of each prior scale.
 
-        More training alone would raise the score too. So each change of scale is compared with a control, which
-        trains for as many steps from the same snapshot at the unchanged scales.
+        More training alone would raise the score too. So a smaller and a larger scale are compared with a control,
+        which trains for as many steps from the same snapshot. A scale then moves toward the top of the parabola through
+        the three. Picking the best of them instead would let a little noise, and so the seed, move it a whole step.
         """
-        to_try: dict[str, tuple[float, ...]] = dict.fromkeys(current.scales, (1 / _SCALE_FACTOR, _SCALE_FACTOR))
+        noise = max(self.tolerance / 2, _SCALE_NOISE / math.sqrt(self.problem.n_validation_rows))
+        scales, moving = dict(current.scales), list(current.scales)
         for _ in range(_MOST_SCALE_ROUNDS):
-            if not any(to_try.values()) or not self._has_room(current, self.trial_epochs * self.epoch_steps):
+            if not moving or not self._has_room(current, 2 * self.trial_epochs * self.epoch_steps):
                 break
-            winner = control = self._trial(current, current.scales)
-            for name, factors in to_try.items():
-                to_try[name] = ()
-                for factor in factors:
-                    trial = self._trial(current, current.scales | {name: current.scales[name] * factor})
-                    if _improves_on(trial, control, self.tolerance / 2):
-                        to_try[name] = (factor,)  # only a direction that helps is tried again
-                        winner = max(winner, trial, key=lambda snapshot: snapshot.score)
-                        break
-            if winner is control and control.score < current.score:
-                break
-            current = winner
-        return current
+            best = control = self._trial(current, scales)
+            for name in list(moving):
+                smaller, larger = (self._trial(current, control.scales | {name: control.scales[name] * _SCALE_FACTOR**sign}) for sign in (-1, 1))
+                step = _newton_step(smaller.score, control.score, larger.score, noise * abs(control.score))
+                scales = scales | {name: scales[name] * _SCALE_FACTOR**step}
+                if abs(step) < _LONG_STEP:
+                    moving.remove(name)
+                best = max(best, smaller, larger, key=lambda snapshot: snapshot.score)
+            current = best
+        return current if scales == current.scales else self._trial(current, scales)
 
     def refit(self, epochs: tuple[Epoch, ...]) -> Snapshot:
         current = self.trainer.origin
@@ -130,3 +131,10 @@ class _Schedule:
 
 def _improves_on(new: Snapshot, old: Snapshot, tolerance: float) -> bool:
     return new.score > old.score + tolerance * abs(new.score)
+
+
+def _newton_step(below: float, here: float, above: float, noise: float) -> float:
+    """From -1 to 1, toward the top of the parabola through scores at -1, 0 and 1. Gains like `noise` move it little."""
+    slope = (above - below) / 2
+    curvature = max(2 * here - above - below, 0) + noise
+    return min(max(slope / curvature, -1), 1)

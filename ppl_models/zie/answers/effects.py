@@ -20,9 +20,11 @@ from ppl_models.data.tables import as_pandas, require_columns
 from ppl_models.zie.answers.item_regressions import ItemRegressions, Solution
 from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.covariates import PartCovariates
+from ppl_models.zie.parts.likelihoods import NegativeBinomial
 from ppl_models.zie.posterior import Estimate
 
 _WIDE_SCALE = 2.0  # of the prior on a reported effect
+_WIDE_CONCENTRATION = dist.LogNormal(2.0, 2.0)  # allows counts that are nearly Poisson
 _MOST_WORK = 2e10  # rows x items x parameters of an item squared: about a minute
 _FEWEST_POOLED = 5  # items, to learn how much their slopes differ
 _FEWEST_UNITS = 30
@@ -139,13 +141,15 @@ class EffectTables:
         return site in self._assembly.priors.scale_names
 
     def _priors(self) -> dict[str, Prior]:
-        """The fit's, but that a scale which was chosen for prediction does not shrink a reported effect."""
+        """The fit's, but wider where a default that suits prediction would bias a reported effect."""
         priors = self._assembly.priors.at({})
         priors |= {site: dist.Normal(0.0, scale) for site, scale in self._prior_scales.items()}
         if self._is_wide("exposure_weights"):
             priors["exposure_weights"] = dist.Normal(0.0, _WIDE_SCALE)
         if self._assembly.parts.effects_role is not None and self._is_wide("effect_deviations"):
             priors["effect_deviations"] = dist.Normal(0.0, _WIDE_SCALE)
+        if isinstance(self._assembly.parts.likelihood, NegativeBinomial) and "concentration" not in self._assembly.settings.priors:
+            priors["concentration"] = _WIDE_CONCENTRATION
         return priors
 
 

@@ -6,7 +6,7 @@ from scipy.special import chdtrc, lambertw
 
 from ppl_models.data.covariates import Gather
 
-_LEAST_RATIO = 1.5  # the rest of the row explains about this much
+_LEAST_RATIO = 2.0  # the rest of the row can explain nearly this much
 _P_VALUE = 1e-3
 
 
