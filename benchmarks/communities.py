@@ -17,7 +17,9 @@ class Community(NamedTuple):
     exposure_effects: pd.Series
 
 
-def community(rows: int, seed: int, species: int = 20, visits: int = 1, sharing: int = 0, misfit: bool = False) -> Community:
+def community(
+    rows: int, seed: int, species: int = 20, visits: int = 1, sharing: int = 0, misfit: bool = False
+) -> Community:
     """Negative binomial counts under a log link, of which detection hides some.
 
     With repeat `visits`, the gamma that makes a count overdispersed is that of its species and site. With `misfit`, each

@@ -41,7 +41,9 @@ def coverages() -> pd.DataFrame:
         cases["independent species", rows] = [survey_coverage(seed, rows=rows) for seed in seeds]
         if not QUICK:
             cases["four visits to a site", rows] = [survey_coverage(seed, rows=rows, visits=4) for seed in seeds]
-            cases["the same, not negative binomial", rows] = [survey_coverage(seed, rows=rows, visits=4, misfit=True) for seed in seeds]
+            cases["the same, not negative binomial", rows] = [
+                survey_coverage(seed, rows=rows, visits=4, misfit=True) for seed in seeds
+            ]
             cases["a shared factor", rows] = [survey_coverage(seed, rows=rows, sharing=20) for seed in seeds]
         cases["simulate_interactions", rows] = [own_model_coverage(seed, rows, ppl.MAP()) for seed in seeds]
     if not QUICK:

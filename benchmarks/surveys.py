@@ -92,21 +92,24 @@ def norberg_split(table: pd.DataFrame) -> pd.DataFrame:
         with_others = np.hstack([x, np.delete(seen, j, axis=1)]), np.hstack([new_x, np.delete(new, j, axis=1)])
         return regressions.logistic(with_others[0], seen[:, j], with_others[1])
 
-    fit = ppl.ZIE(8, ppl.Bernoulli(), terms=[ppl.Effects()]).fit(train)
     predictions = {
         ("from covariates", "regression"): np.transpose([regressions.logistic(x, y, new_x) for y in seen.T]),
-        ("from covariates", "ZIE"): fit.predict(unsurveyed(test)).to_numpy(),
         ("given the others", "regression"): np.transpose([given_others(j) for j in range(seen.shape[1])]),
-        ("given the others", "ZIE"): fit.predict(test).to_numpy(),
     }
+    for exposure in (ppl.Always(), ppl.Covariates()):
+        fit = ppl.ZIE(8, ppl.Bernoulli(), exposure, terms=[ppl.Effects()]).fit(train)
+        name = f"ZIE with {type(exposure).__name__}"
+        predictions["from covariates", name] = fit.predict(unsurveyed(test)).to_numpy()
+        predictions["given the others", name] = fit.predict(test).to_numpy()
     return pd.DataFrame({name: log_likelihood(probability, new) for name, probability in predictions.items()})
 
 
 def norberg(folder: Path, name: str) -> pd.DataFrame:
     table = pd.read_csv(folder / "norberg" / f"{name}.csv.gz")
-    by_site = pd.concat([norberg_split(split) for _, split in table.groupby("split")])
-    gaps = by_site.xs("ZIE", axis=1, level=1) - by_site.xs("regression", axis=1, level=1)
-    return by_site.mean().unstack().assign(difference=gaps.mean(), difference_se=gaps.sem())
+    by_site = pd.concat({split: norberg_split(sites) for split, sites in table.groupby("split")})
+    gaps = by_site.sub(by_site.xs("regression", axis=1, level=1), level=0)
+    by_split = by_site.groupby(level=0).mean().T.add_prefix("split ")
+    return by_split.assign(mean=by_site.mean(), difference=gaps.mean(), difference_se=gaps.sem()).sort_index()
 
 
 if __name__ == "__main__":

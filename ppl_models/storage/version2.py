@@ -79,7 +79,7 @@ RECORDS: dict[str, dict[str, Field]] = {
     "matrix layout": {},
     "text layout": _fields("window"),
     "item counts": _fields("items frequency value_counts mean_size", n_rows=_NONE, log_mean=_NONE, log_sd=_NONE),
-    "item means": _fields("columns centre scale weights ceilings is_logistic"),
+    "item means": _fields("columns centre scale weights ceilings is_logistic centre_weights"),
     "support": _fields("is_continuous has_zero"),
     "part covariates": _fields("encoding typical size_centre", cells=Field(default=())),
     "groups": _fields("column levels shares"),

@@ -78,20 +78,20 @@ def pooling_for(settings: Settings, schema: Schema) -> Pooling:
 def assemble(settings: Settings, data: Any, layout: Layout, gather: Gather) -> tuple["Assembly", Rows]:
     """The model on its training data, and the rows of that data. The user's parts and the values are checked."""
     schema = Schema.learn(data, layout, parts_of(settings), gather)
-    rows = schema.read(data, is_centred=False)
+    rows = schema.read(data)
     draft = Assembly(settings, schema)
     draft.check_own_parts(rows)
     schema = replace(schema, support=draft.evaluator.find_support(rows))
     Assembly(settings, schema).evaluator.check(rows)
     schema = schema.with_means(rows, pooling_for(settings, schema).weigh, bool(settings.centre), gather)
-    return Assembly(settings, schema), schema.complete(rows, bool(settings.centre))
+    return Assembly(settings, schema), schema.complete(rows)
 
 
 def schema_with_means(settings: Settings, schema: Schema, training_data: Any) -> Schema:
     """A fit's schema. One from a file of format 1 lacks the items' means, which are then learnt again."""
     if schema.means is not None or not schema.layout.zeros_are_data:
         return schema
-    rows = schema.read(training_data, is_centred=False)
+    rows = schema.read(training_data)
     return schema.with_means(rows, pooling_for(settings, schema).weigh, False, one_host)
 
 

@@ -72,17 +72,10 @@ class Evaluator:
         is_density = self.program.support.is_continuous
         return "cells", frozenset(self.schema.items), self.schema.layout.zeros_are_data, self.zero_weight, is_density
 
-    @property
-    def is_centred(self) -> bool:
-        return self.program.pooling.fixed_size is not None
-
     def read(self, data: Any) -> Rows:
-        rows = self.schema.read(data, self.is_centred)
+        rows = self.schema.read(data)
         self.check(rows)
         return rows
-
-    def read_baskets(self, baskets: Any) -> Rows:
-        return self.schema.read_baskets(baskets, self.is_centred)
 
     def find_support(self, rows: Rows) -> Support:
         return find_support(self.program, rows)

@@ -257,7 +257,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
         if not schema.layout.zeros_are_data:
             return True
         schema = schema_with_means(self.model, schema, self.data)
-        return any_association(pooling_for(self.model, schema), schema.read(self.data, False), schema.counts.frequency)
+        return any_association(pooling_for(self.model, schema), schema.read(self.data), schema.counts.frequency)
 
     @cached_property
     def _refits(self) -> Refits:

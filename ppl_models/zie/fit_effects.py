@@ -33,7 +33,7 @@ class EffectMethods(FitBase):
         Each item is fitted again with the context vectors held fixed, under a Normal(0, 2) prior on its effects unless
         you gave one. So the effects are not shrunk as those in `params` are. Only the slopes on a cell covariate are
         then shrunk to a shared one, by as much as their spread warrants. The intervals take the data's units to be
-        independent, or else its rows. After `NUTS` on data without units, they are the posterior's.
+        independent, or else its rows. After `NUTS`, without units or centring, they are the posterior's.
 
         Args:
             prob: the probability of the intervals.
@@ -116,7 +116,9 @@ class EffectMethods(FitBase):
         check_probability("prob", prob)
         chosen = item_positions(self.estimate.schema.items, items, "items")
         covariates = self.estimate.schema.covariates[slopes.role]
-        has_true_posterior = isinstance(self.method, NUTS) and getattr(self.data, "unit", None) is None
+        has_true_posterior = (
+            isinstance(self.method, NUTS) and getattr(self.data, "unit", None) is None and not self.model.centre
+        )
         if has_true_posterior or not covariates.names or not len(chosen):
             table = effects.as_fitted(self.estimate, slopes, chosen, prob)
         else:

@@ -89,7 +89,9 @@ class PredictionMethods(FitBase):
         self.estimate.schema.require_matrix("`row_vectors`")
         self.estimate.require_vectors()
         rows, pooling = self.evaluator.read(self.data if data is None else data), self.assembly.program.pooling
-        contexts = single_cells.pool(pooling, rows, np.arange(len(rows)), self.estimate.vector_tables["context"])
+        contexts = single_cells.pool(
+            pooling, rows.fully_centred(), np.arange(len(rows)), self.estimate.vector_tables["context"]
+        )
         return pd.DataFrame(np.asarray(pooling.divide(contexts.pooled, contexts.size[:, None])), rows.labels)
 
     def score(self, data: Data) -> Score:

@@ -111,16 +111,16 @@ class Schema:
             names.append(self.groups.column)
         return list(dict.fromkeys(names))
 
-    def read(self, data: Any, is_centred: bool) -> Rows:
+    def read(self, data: Any) -> Rows:
         """Number the data's items as the training data's were, and encode its covariates likewise."""
         rows, table = self.layout.read(data, self.items, self.columns)
         covariates = {role: part.encoding.encode(table) for role, part in self.covariates.items()}
         cells = self._encode_cells(self.layout.cell_tables(data), rows, may_lack=False)
         return self.complete(
-            replace(rows, covariates=covariates, cell_covariates=cells, groups=self._encode_groups(table)), is_centred
+            replace(rows, covariates=covariates, cell_covariates=cells, groups=self._encode_groups(table))
         )
 
-    def read_baskets(self, baskets: Interactions, is_centred: bool) -> Rows:
+    def read_baskets(self, baskets: Interactions) -> Rows:
         """Like `read`, for a fit of either layout. A covariate that the baskets lack takes its training mean."""
         rows, table = MatrixLayout().read(baskets, self.items, self.columns)
         if rows.mask.nnz:
@@ -128,15 +128,15 @@ class Schema:
         covariates = {role: part.encode_partly(table) for role, part in self.covariates.items()}
         cells = self._encode_cells(baskets.cell_covariates, rows, may_lack=True)
         return self.complete(
-            replace(rows, covariates=covariates, cell_covariates=cells, groups=self._encode_groups(table)), is_centred
+            replace(rows, covariates=covariates, cell_covariates=cells, groups=self._encode_groups(table))
         )
 
-    def complete(self, rows: Rows, is_centred: bool) -> Rows:
+    def complete(self, rows: Rows) -> Rows:
         """Give encoded rows their expectations."""
         if self.means is None:
             return rows
         expectations = Expectations(self.means, partial(self._all_covariates, rows))
-        return replace(rows, expectations=expectations, is_centred=is_centred)
+        return replace(rows, expectations=expectations)
 
     def require_matrix(self, what: str) -> None:
         if not self.layout.zeros_are_data:

@@ -47,7 +47,7 @@ def shares(pooling: Pooling, rows: Rows, chosen: np.ndarray, items: Any = slice(
     expected = rows.expected.table(WEIGHT, chosen, items)
     weight = np.where(is_unknown, expected, pooling.weigh(values))
     presence = np.where(is_unknown, rows.expected.table(PRESENCE, chosen, items), values > 0)
-    return Shares(weight, presence, expected if rows.is_centred else np.zeros_like(expected))
+    return Shares(weight, presence, np.zeros_like(weight) + rows.expected.centres(chosen, items))
 
 
 def pool(pooling: Pooling, rows: Rows, chosen: np.ndarray, context_vectors: np.ndarray) -> Contexts:

@@ -98,7 +98,10 @@ class _Schedule:
                 break
             best = control = self._trial(current, scales)
             for name in list(moving):
-                smaller, larger = (self._trial(current, control.scales | {name: control.scales[name] * _SCALE_FACTOR**sign}) for sign in (-1, 1))
+                smaller, larger = (
+                    self._trial(current, control.scales | {name: control.scales[name] * _SCALE_FACTOR**sign})
+                    for sign in (-1, 1)
+                )
                 step = _newton_step(smaller.score, control.score, larger.score, noise * abs(control.score))
                 scales = scales | {name: scales[name] * _SCALE_FACTOR**step}
                 if abs(step) < _LONG_STEP:

@@ -84,7 +84,7 @@ class EffectTables:
         (position,) = locate(self._schema.items, [item], "item")
         table = pd.DataFrame(as_pandas(covariates))
         require_columns(pd.DataFrame(columns=self._schema.columns), table, "the fit's covariates")
-        rows = self._assembly.evaluator.read_baskets(self._unknown_rows(table))
+        rows = self._schema.read_baskets(self._unknown_rows(table)).fully_centred()
         (solution,) = self._solve(np.array([position]))
         noise = np.random.default_rng(0).standard_normal((_BAND_DRAWS, len(solution.mode)))
         bands = []
@@ -132,9 +132,8 @@ class EffectTables:
             raise NoCurvature("they are for a fit to a matrix")
         if self._schema.counts.n_rows not in (None, len(self._data)):
             raise NoCurvature("this host has only some of the training rows")
-        return ItemRegressions(
-            self._assembly, self._estimate, self._assembly.evaluator.read(self._data), self._priors()
-        )
+        rows = self._assembly.evaluator.read(self._data).fully_centred()
+        return ItemRegressions(self._assembly, self._estimate, rows, self._priors())
 
     def _is_wide(self, site: str) -> bool:
         """Whether a site's prior was left to the fit, which chose its scale for prediction."""
@@ -148,7 +147,10 @@ class EffectTables:
             priors["exposure_weights"] = dist.Normal(0.0, _WIDE_SCALE)
         if self._assembly.parts.effects_role is not None and self._is_wide("effect_deviations"):
             priors["effect_deviations"] = dist.Normal(0.0, _WIDE_SCALE)
-        if isinstance(self._assembly.parts.likelihood, NegativeBinomial) and "concentration" not in self._assembly.settings.priors:
+        if (
+            isinstance(self._assembly.parts.likelihood, NegativeBinomial)
+            and "concentration" not in self._assembly.settings.priors
+        ):
             priors["concentration"] = _WIDE_CONCENTRATION
         return priors
 

@@ -88,6 +88,9 @@ def _extended_schema(schema: Schema, features: pd.DataFrame, labels: pd.Index, f
     weights = np.pad(means.weights, [(0, 0), (0, len(labels)), (0, 0)])
     means = replace(means, weights=weights, ceilings=np.pad(means.ceilings, [(0, 0), (0, len(labels))]))
 
+    if means.centre_weights is not None:
+        means = replace(means, centre_weights=np.pad(means.centre_weights, [(0, len(labels)), (0, 0)]))
+
     covariates = {}
     for role, part in schema.covariates.items():
         require_columns(features, [column.name for column in part.cells], "`features`, for the new items' usual values")

@@ -21,7 +21,7 @@ def recommend(
 ) -> pd.Series:
     """See `ZIEFit.recommend`."""
     baskets, are_many = _as_rows(evaluator.schema, basket, covariates)
-    rows = evaluator.read_baskets(baskets)
+    rows = evaluator.schema.read_baskets(baskets)
     frequency = evaluator.schema.counts.frequency
     if lift:
         is_allowed = is_allowed & (frequency > 0)  # an item that was never seen has no lift

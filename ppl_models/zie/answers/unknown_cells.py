@@ -2,6 +2,9 @@
 
 Each chain starts with the unknown cells at their expectations, and redraws them in turn. A prediction is the mean of a
 cell's own conditional over the sweeps, which is far steadier than the mean of its draws.
+
+The chains are many and short. They start near the right means, and a long one would drift from them, because it adds up
+every small error of the conditionals. That is worst where the covariates leave their training range.
 """
 
 import math
@@ -32,7 +35,7 @@ from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
 from ppl_models.zie.single_cells import Contexts
 
-_CHAINS, _WARMUP, _KEPT = 16, 8, 16
+_CHAINS, _WARMUP, _KEPT = 48, 1, 3
 _SIMULATION_SWEEPS = 30
 _CHAINS_AT_ONCE = 1024
 _MOST_ITEMS = 2**24  # keeps the random numbers of different sweeps apart
@@ -113,7 +116,7 @@ def _sweeps(
     """For a few rows and one draw at a time: the unknown cells' rows and items, their means, and their last values."""
     n_unknown = np.diff(rows.mask.indptr)
     order = np.argsort(-n_unknown, kind="stable")[: np.count_nonzero(n_unknown)]  # like rows go together
-    height = min(power_of_two(len(order)), max(_CHAINS_AT_ONCE // chains, 1))
+    height = min(power_of_two(len(order)), power_of_two(_CHAINS_AT_ONCE // chains))
     width = power_of_two(n_unknown.max())
     run = _compiled_chains(program, quantity, warmup, kept)
     with progress_bar("Unknown cells", "rows", len(order) * len(draws), None) as bar:

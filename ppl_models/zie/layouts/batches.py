@@ -152,9 +152,8 @@ class Batcher:
         return Unknown(*(pad(values, self.most_unknown) for values in (masked.row, masked.item, *expected)))
 
     def _centres(self, chosen: np.ndarray) -> Centres:
-        means = self.rows.expected.means
-        design = pad(self.rows.expected.design[chosen], self.height)
-        return Centres(design, means.weights[WEIGHT], means.ceilings[WEIGHT] if means.is_logistic else None)
+        expected = self.rows.expected
+        return Centres(pad(expected.design[chosen], self.height), expected.means.centre_weights)
 
 
 def whole_batch(rows: Rows, make_sampler: MakeZeroSampler, seed: int = 0) -> Batch:

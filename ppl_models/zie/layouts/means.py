@@ -1,7 +1,11 @@
 """What a row's covariates alone lead one to expect of each of its cells.
 
-An unknown cell enters the context at this expectation. A centred context holds each cell's distance from it, so there
-an unknown cell adds nothing. Two things are expected: a cell's weight f(x) in the context, and its presence.
+Two things are expected: a cell's weight f(x) in the context, and its presence. An unknown cell enters the context at
+these expectations.
+
+A centred context holds each cell's distance from its expected weight. In the program, that centre is a ridge regression:
+being linear it keeps a wide matrix sparse, and being shrunk it does little harm where the covariates leave their
+training range. Effects and row vectors, which describe the training range, are centred on the expectation itself.
 """
 
 from collections.abc import Callable
@@ -9,7 +13,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -21,10 +24,11 @@ from ppl_models.data.covariates import Gather
 from ppl_models.storage.records import saved_as
 
 WEIGHT, PRESENCE = 0, 1
-_MOST_LOGISTIC_ITEMS = 2000  # beyond these, the regression is linear, and a centred context stays sparse
+_MOST_LOGISTIC_ITEMS = 2000  # beyond these, the expectations are linear
 _MOST_LOGISTIC_WORK = 2e9  # multiplications in one Newton step. Beyond these, it is fitted to a sample of the rows.
 _FEWEST_LOGISTIC_ROWS = 2000
 _CELLS_AT_ONCE = 2**22
+_CENTRE_RIDGE = 0.3  # for each row. It takes about a quarter off the slope on an uncorrelated covariate.
 
 
 @saved_as("item means")
@@ -37,6 +41,7 @@ class ItemMeans:
         weights: (2, items, 1 + columns), for `WEIGHT` and `PRESENCE`.
         ceilings: (2, items), the largest values in the training data.
         is_logistic: an expectation is then ceiling * expit(predictor), and otherwise the predictor itself.
+        centre_weights: (items, 1 + columns), those of the program's centres. None where it has none.
     """
 
     columns: np.ndarray
@@ -45,6 +50,7 @@ class ItemMeans:
     weights: np.ndarray
     ceilings: np.ndarray
     is_logistic: bool
+    centre_weights: np.ndarray | None
 
     @classmethod
     def learn(
@@ -67,7 +73,7 @@ class ItemMeans:
         centre = total(chosen.sum(axis=0)) / n_rows
         scale = np.sqrt(total(np.sum((chosen - centre) ** 2, axis=0)) / n_rows).clip(0.5)  # an indicator stays short
         design = _design(chosen, centre, scale)
-        precision = np.r_[0.01, np.full(len(columns), 0.25)]
+        precision = np.r_[0.01, np.ones(len(columns))]
 
         outcomes = [context_weights, (context_weights > 0).astype(float)]
         ceilings = np.max(gather(np.array([x.max(axis=0).toarray().ravel() for x in outcomes])), axis=0)
@@ -82,7 +88,19 @@ class ItemMeans:
             weights = [regression.logistic(design[sample], x, is_known, precision, total) for x in shares]
         else:
             weights = [regression.linear(design, x, mask, precision, total) for x in outcomes]
-        return cls(columns, centre, scale, np.array(weights, np.float32), ceilings.astype(np.float32), is_logistic)
+        centre_weights = None
+        if is_centred:
+            ridge = np.r_[0.01, _CENTRE_RIDGE * np.maximum(total(np.sum(design[:, 1:] ** 2, axis=0)), 1)]
+            centre_weights = regression.linear(design, context_weights, mask, ridge, total).astype(np.float32)
+        return cls(
+            columns,
+            centre,
+            scale,
+            np.array(weights, np.float32),
+            ceilings.astype(np.float32),
+            is_logistic,
+            centre_weights,
+        )
 
     def design(self, covariates: np.ndarray) -> np.ndarray:
         return _design(covariates[:, self.columns], self.centre, self.scale).astype(np.float32)
@@ -93,21 +111,17 @@ def _design(covariates: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np
 
 
 class Centres(NamedTuple):
-    """For a batch whose context is centred: the expected weight of each cell."""
+    """For a batch whose context is centred: what is taken off each cell's weight."""
 
     design: Any  # (rows, columns)
     weights: Any  # (items, columns)
-    ceiling: Any  # (items,), or None for a linear regression
 
     def at(self, row: Array, item: Array) -> Array:
-        predictor = jnp.einsum("...c,...c", jnp.asarray(self.design)[row], jnp.asarray(self.weights)[item])
-        return predictor if self.ceiling is None else jnp.asarray(self.ceiling)[item] * jax.nn.sigmoid(predictor)
+        return jnp.einsum("...c,...c", jnp.asarray(self.design)[row], jnp.asarray(self.weights)[item])
 
     def pool(self, vectors: Array) -> Array:
-        """Each row's expected sum of context vectors. The linear form makes no table of rows by items."""
-        if self.ceiling is None:
-            return self.design @ (self.weights.T @ vectors)
-        return (self.ceiling * jax.nn.sigmoid(self.design @ self.weights.T)) @ vectors
+        """What is taken off each row's sum of context vectors. No table of rows by items is made."""
+        return self.design @ (self.weights.T @ vectors)
 
 
 class Unknown(NamedTuple):
@@ -125,6 +139,7 @@ class Expectations:
 
     means: ItemMeans
     covariates: Callable[[], np.ndarray]
+    centres_fully: bool = False  # on the expectations, and not as the program does
 
     @cached_property
     def design(self) -> np.ndarray:
@@ -143,6 +158,14 @@ class Expectations:
         """(chosen rows, items)."""
         return self._link(outcome, self.design[chosen] @ self.means.weights[outcome, items].T, items)
 
+    def centres(self, chosen: np.ndarray, items: Any) -> np.ndarray | float:
+        """(chosen rows, items), or 0 where the context is not centred."""
+        if self.means.centre_weights is None:
+            return 0.0
+        if self.centres_fully:
+            return self.table(WEIGHT, chosen, items)
+        return self.design[chosen] @ self.means.centre_weights[items].T
+
     def at(self, outcome: int, row: np.ndarray, item: np.ndarray) -> np.ndarray:
         """For a list of cells."""
         return self._link(outcome, np.sum(self.design[row] * self.means.weights[outcome, item], axis=1), item)
@@ -150,4 +173,4 @@ class Expectations:
     def _link(self, outcome: int, predictor: np.ndarray, items: Any) -> np.ndarray:
         if self.means.is_logistic:
             return self.means.ceilings[outcome, items] * expit(predictor)
-        return predictor.clip(0, 1) if outcome == PRESENCE else predictor  # `Centres.pool` cannot clip a weight
+        return predictor.clip(0, self.means.ceilings[outcome, items])

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -49,7 +49,6 @@ class Rows(ABC):
         groups: each row's group, where the vectors differ by group.
         unit: each row's, where rows belong together.
         expectations: for a matrix, what the covariates lead one to expect of each cell.
-        is_centred: whether the context holds each cell's distance from that.
     """
 
     values: sparse.csr_array
@@ -62,7 +61,6 @@ class Rows(ABC):
     groups: np.ndarray | None = None
     unit: pd.Series | None = None
     expectations: Expectations | None = None
-    is_centred: bool = False
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -85,6 +83,14 @@ class Rows(ABC):
     def expected(self) -> Expectations:
         assert self.expectations is not None, "only a matrix has unknown cells or a centred context"
         return self.expectations
+
+    @property
+    def is_centred(self) -> bool:
+        return self.expectations is not None and self.expectations.means.centre_weights is not None
+
+    def fully_centred(self) -> Self:
+        """The same rows, for `single_cells` to centre on their expectations, if they are centred at all."""
+        return replace(self, expectations=replace(self.expected, centres_fully=True))
 
     def nonzero(self, chosen: np.ndarray) -> Entries:
         return _entries(self.values, chosen)

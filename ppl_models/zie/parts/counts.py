@@ -62,19 +62,19 @@ class SampledByInversion(ExactAtZero):
 
         def goes_on(state: _Inversion) -> Array:
             # Rounding can keep the total below the uniform draw for ever.
-            is_spent = (state.count >= this.mean) & (state.probability * self.next_ratio(state.count) < 1e-9)
+            is_spent = (state.value >= this.mean) & (state.probability * self.next_ratio(state.value) < 1e-9)
             return (state.left > state.probability) & ~is_spent & ~is_large
 
         def count_up(state: _Inversion) -> _Inversion:
             higher = _Inversion(
-                state.count + 1, state.probability * self.next_ratio(state.count), state.left - state.probability
+                state.value + 1, state.probability * self.next_ratio(state.value), state.left - state.probability
             )
             return jax.tree.map(partial(jnp.where, goes_on(state)), higher, state)
 
         first = _Inversion(
             jnp.zeros(shape, int), jnp.broadcast_to(jnp.exp(-self.hazard()), shape), jax.random.uniform(key, shape)
         )
-        counts = jax.lax.while_loop(lambda state: goes_on(state).any(), count_up, first).count
+        counts = jax.lax.while_loop(lambda state: goes_on(state).any(), count_up, first).value
 
         def draw_large(state: tuple[Array, Array]) -> tuple[Array, Array]:
             is_needed, counts = state
@@ -87,8 +87,8 @@ class SampledByInversion(ExactAtZero):
 
 
 class _Inversion(NamedTuple):
-    count: Array
-    probability: Array  # of that count
+    value: Array
+    probability: Array  # of that value
     left: Array  # of the uniform draw, once the lower counts have taken their shares
 
 
