@@ -25,7 +25,7 @@ if __name__ == "__main__":
     train, test = data.split(0.05)
     sizes = (data.matrix > 0).sum(axis=1)
     print(data, f"{(sizes == 1).sum():,} hold one item, and {data.covariates['age'].isna().sum():,} lack demographics")
-    models = four_models(partial(ppl.ZIE, 32), ppl.Covariates(missing="indicator"))
+    models = four_models(partial(ppl.ZIE, 32, ppl.Poisson()), ppl.Covariates(missing="indicator"))
     method = ppl.MAP(max_steps=20) if QUICK else ppl.MAP()
     runs = {name: timed(model.fit, train, method) for name, model in models.items()}
     seconds = pd.Series({name: seconds for name, (_, seconds) in runs.items()}, name="seconds")

@@ -16,7 +16,9 @@ if __name__ == "__main__":
     counts, checklists = (args.folder / "birds" / name for name in ("counts.csv", "checklists.csv"))
     data = ppl.read_interactions(counts, "checklist_id", "species", "count", checklists)
     train, test = data.drop_rare(20).split(1 / 3)
-    fits = {name: model.fit(train) for name, model in four_models(partial(ppl.ZIE, 32), COVARIATES).items()}
+    fits = {
+        name: model.fit(train) for name, model in four_models(partial(ppl.ZIE, 32, ppl.Poisson()), COVARIATES).items()
+    }
     if "scores" in args.parts:
         scored = fits | {"ZIE-cov, negative binomial": ppl.ZIE(32, ppl.NegativeBinomial(), COVARIATES).fit(train)}
         puzzles = Puzzles(test)

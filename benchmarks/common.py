@@ -13,7 +13,9 @@ import pandas as pd
 import ppl_models as ppl
 
 QUICK = bool(os.environ.get("PPL_MODELS_SMALL"))  # just enough work to show that a script runs
-warnings.filterwarnings("ignore", ".*(unknown to|not seen|no word left|is NaN|as Poisson counts)", ppl.DataWarning)
+warnings.filterwarnings(
+    "ignore", ".*(unknown to|not seen|no word left|is NaN|as Poisson counts|other features)", ppl.DataWarning
+)
 
 
 def arguments(description: str | None, parts: tuple[str, ...] = ()) -> argparse.Namespace:

@@ -22,9 +22,9 @@ def community(
 ) -> Community:
     """Negative binomial counts under a log link, of which detection hides some.
 
-    With repeat `visits`, the gamma that makes a count overdispersed is that of its species and site. With `misfit`, each
-    has a normal effect of sd 0.6 too, so the counts are not negative binomial. The first `sharing` species share a
-    factor of sd 0.8. Otherwise the species are independent given the covariates.
+    With repeat `visits`, the gamma that makes a count overdispersed is that of its species and site. With `misfit`,
+    each has a normal effect of sd 0.6 too, so the counts are not negative binomial. The first `sharing` species share
+    a factor of sd 0.8. Otherwise the species are independent given the covariates.
     """
     rng = np.random.default_rng(seed)
     site = np.arange(rows) // visits

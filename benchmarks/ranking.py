@@ -6,6 +6,14 @@ from scipy import sparse
 import ppl_models as ppl
 
 _REPEATS = 10  # hidden items for each row, drawn independently
+EASE_PENALTIES = (10, 30, 100, 300, 1000)
+
+
+def ease(train: ppl.Interactions, penalty: float) -> np.ndarray:
+    """The weights of Steck, "Embarrassingly Shallow Autoencoders for Sparse Data"."""
+    seen = (train.matrix > 0).astype(float)
+    precision = np.linalg.inv((seen.T @ seen).toarray() + penalty * np.eye(seen.shape[1]))
+    return np.eye(len(precision)) - precision / np.diag(precision)
 
 
 class Puzzles:
@@ -30,11 +38,6 @@ class Puzzles:
 
         seen, given = (train.matrix > 0).astype(float), sparse.csr_matrix(self.present, dtype=float)
 
-        def ease(penalty: float) -> np.ndarray:
-            """Steck, "Embarrassingly Shallow Autoencoders for Sparse Data"."""
-            precision = np.linalg.inv((seen.T @ seen).toarray() + penalty * np.eye(seen.shape[1]))
-            return given @ (np.eye(len(precision)) - precision / np.diag(precision))
-
         def als(penalty: float) -> np.ndarray:
             with threadpool_limits(1, "blas"):
                 model = AlternatingLeastSquares(dim, penalty, alpha=2.0, random_state=0)
@@ -42,7 +45,7 @@ class Puzzles:
                 return model.recalculate_user(np.arange(given.shape[0]), given) @ model.item_factors.T
 
         return {
-            "EASE": max(self.hit_rate(ease(penalty)) for penalty in (10, 30, 100, 300, 1000)),
+            "EASE": max(self.hit_rate(given @ ease(train, penalty)) for penalty in EASE_PENALTIES),
             "implicit's ALS": max(self.hit_rate(als(penalty)) for penalty in (3, 10, 30, 100)),
             "popularity": self.hit_rate(seen.sum(axis=0)),
         }

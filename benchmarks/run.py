@@ -9,7 +9,18 @@ from pathlib import Path
 
 import stand_ins
 
-WITH_FOLDER = ("speed", "movielens", "birds", "brown", "context_words", "senses", "change", "annealing")
+WITH_FOLDER = (
+    "speed",
+    "movielens",
+    "birds",
+    "surveys",
+    "groceries",
+    "brown",
+    "context_words",
+    "senses",
+    "change",
+    "annealing",
+)
 WITHOUT_FOLDER = ("baskets", "speech_year", "intervals", "meaning_intervals")
 
 if __name__ == "__main__":

@@ -12,9 +12,10 @@ BIRD_COVARIATES = ["day_of_year", "solar_hour", "n_points", "latitude", "longitu
 
 
 def write(folder: Path) -> None:
-    for name in ("birds", "change", "ml-100k", "senses", "sotu", "wordsim"):
+    for name in ("birds", "change", "groceries", "ml-100k", "norberg", "senses", "sotu", "swiss-birds", "wordsim"):
         (folder / name).mkdir()
     _write_counts(folder)
+    _write_surveys(folder)
     _write_texts(folder)
     _write_meanings(folder)
 
@@ -32,6 +33,26 @@ def _write_counts(folder: Path) -> None:
     ratings.to_csv(folder / "ml-100k" / "u.data", sep="\t", header=False, index=False)
     users.to_csv(folder / "ml-100k" / "u.user", sep="|", header=False)
     pd.Series(data.items).to_csv(folder / "ml-100k" / "u.item", sep="|", header=False)
+
+
+def _write_surveys(folder: Path) -> None:
+    data = ppl.simulate_interactions(240, 12, covariates=4).data
+    counts = data.to_frame()
+    counts.to_csv(folder / "swiss-birds" / "counts.csv", index_label="id")
+    visits = data.covariates.set_axis(["elev", "date", "forest", "dur"], axis=1)
+    visits.assign(dur=np.exp(visits["dur"]), site=data.rows // 3).to_csv(
+        folder / "swiss-birds" / "visits.csv", index_label="id"
+    )
+
+    species = (counts > 0).astype(int).rename(columns=lambda item: item.replace("item", "sp"))
+    sites = data.covariates.join(species).assign(split=1, part=np.resize(["train", "test"], len(data)))
+    for name in ("trees", "butterfly"):
+        sites.to_csv(folder / "norberg" / f"{name}.csv.gz", index=False)
+
+    basket, item = data.matrix.nonzero()
+    pd.DataFrame({"basket": basket, "item": data.items[item]}).to_csv(folder / "groceries" / "baskets.csv", index=False)
+    levels = pd.DataFrame({"level2": np.resize(list("abcd"), 12), "level1": np.resize(list("xy"), 12)}, data.items)
+    levels.to_csv(folder / "groceries" / "items.csv", index_label="item")
 
 
 def _write_texts(folder: Path) -> None:

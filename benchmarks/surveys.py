@@ -68,7 +68,7 @@ def swiss_split(data: ppl.Interactions, seed: int) -> pd.DataFrame:
         "ZIE(0, terms=[Effects()])": ppl.ZIE(0, terms=[ppl.Effects()]),
         "ZIE()": ppl.ZIE(),
     }
-    for name, model in models.items():
+    for name, model in list(models.items())[: 1 if QUICK else None]:
         fit, seconds = timed(model.fit, train)
         presence, predicting = timed(fit.predict, unsurveyed(test))
         rows[name] = figures(fit.score(test).all, presence.to_numpy())
@@ -96,7 +96,7 @@ def norberg_split(table: pd.DataFrame) -> pd.DataFrame:
         ("from covariates", "regression"): np.transpose([regressions.logistic(x, y, new_x) for y in seen.T]),
         ("given the others", "regression"): np.transpose([given_others(j) for j in range(seen.shape[1])]),
     }
-    for exposure in (ppl.Always(), ppl.Covariates()):
+    for exposure in (ppl.Always(), ppl.Covariates())[: 1 if QUICK else None]:
         fit = ppl.ZIE(8, ppl.Bernoulli(), exposure, terms=[ppl.Effects()]).fit(train)
         name = f"ZIE with {type(exposure).__name__}"
         predictions["from covariates", name] = fit.predict(unsurveyed(test)).to_numpy()

@@ -36,7 +36,7 @@ def nuts():
 def test_a_healthy_optimiser_passes_and_shows_no_r_hat(name, request):
     diagnosis = request.getfixturevalue(name).diagnose()
     assert {name: finding.ok for name, finding in diagnosis.findings.items()} == dict.fromkeys(
-        ["convergence", "overfitting", "restarts", "likelihood"], True
+        ["convergence", "overfitting", "restarts", "embedding", "likelihood", "row totals", "choices"], True
     )
     assert "R-hat" not in repr(diagnosis)
 
@@ -54,7 +54,7 @@ def test_a_wrong_likelihood_is_flagged_and_the_right_one_is_not():
         ppl.ZIE(1, likelihood, ppl.PerItem(), FIRM).fit(data).diagnose(restarts=0)
         for likelihood in (ppl.Poisson(), ppl.NegativeBinomial())
     )
-    assert (wrong.flagged, right.flagged) == (["likelihood"], [])
+    assert (wrong.flagged, right.flagged) == (["likelihood", "row totals"], [])
     assert "NegativeBinomial" in wrong.findings["likelihood"].message
 
 

@@ -111,7 +111,7 @@ def test_a_nan_gradient_under_a_finite_loss_is_named(effort):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda: ppl.ZIE(0), "`dim` must be"),
+        (lambda: ppl.ZIE(-1), "`dim` must be"),
         (lambda: ppl.ZIE(likelihood=ppl.Poisson), r"write `Poisson\(\)`"),
         (lambda: ppl.ZIE(likelihood=dist.Poisson(1.0)), "`distribution` method"),
         (lambda: ppl.ZIE(exposure=ppl.Multinomial()), "`logits` method"),

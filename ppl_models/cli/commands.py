@@ -82,8 +82,10 @@ def _fit(model: Any, data: Any, method: Any, args: argparse.Namespace, out: Path
             print(f"Saved the work so far to {partial}.")
         raise
     fit.save(out)
-    first = fit.vectors.labels[0]
-    print(f"{fit}\nNearest to {first}: {', '.join(map(str, fit.vectors.most_similar(first, 5).index))}")
+    print(fit)
+    if model.dim:
+        first = fit.vectors.labels[0]
+        print(f"Nearest to {first}: {', '.join(map(str, fit.vectors.most_similar(first, 5).index))}")
     print(f"Saved to {out}. Open it with ppl_models.load({str(out)!r}).")
 
 

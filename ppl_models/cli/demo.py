@@ -39,15 +39,15 @@ def _zero_inflated(paragraphs: ppl.Corpus, out: Path, seed: int, quick: bool) ->
     train, test = data.split(test=0.2, seed=seed)
     print(f"== Zero-inflated embeddings: paragraphs by their most frequent words\n{data}", flush=True)
 
-    efe = ppl.ZIE(dim=16, exposure=ppl.Always()).fit(train, seed=seed)
-    zie = ppl.ZIE(dim=16, exposure=ppl.Covariates(["year", "party"])).fit(train, seed=seed)
+    efe = ppl.ZIE(16, ppl.Poisson(), ppl.Always()).fit(train, seed=seed)
+    zie = ppl.ZIE(16, ppl.Poisson(), ppl.Covariates(["year", "party"])).fit(train, seed=seed)
     efe.save(out / "efe.npz")
     zie.save(out / "zie.npz")
 
     scores = ppl.compare({"ZIE": zie, "EFE": efe}, test)
     print(f"\nHeld-out log-likelihood per cell (higher is better):\n{scores.round(4).to_string()}\n")
     _print_neighbours(zie, ["war", "treaty"])
-    by_year = zie.exposure_effects().xs("year", level="covariate")["effect"]
+    by_year = zie.params["exposure_weights"]["year"]
     print("Exposure rises most with the year for:", *by_year.nlargest(6).index)
     print("and falls most for:", *by_year.nsmallest(6).index, flush=True)
     return scores

@@ -21,15 +21,17 @@ _NEAR_ZERO = 1e-20
 
 
 def find_support(program: Program, rows: Rows) -> Support:
-    """Ask the likelihood, on one of the data's cells."""
+    """Ask the likelihood, on the first row's cells."""
     name = type(program.parts.likelihood).__name__
-    likelihood = _likelihood(program, rows, np.zeros(1, int), np.zeros(1, int))
+    likelihood = _likelihood(program, rows, np.zeros(rows.n_items, int), np.arange(rows.n_items))
     allowed = likelihood.support
-    if allowed.is_discrete:
-        support = Support(is_continuous=False, has_zero=bool(np.all(allowed(0))) and _is_possible(likelihood, 0))
+    if isinstance(likelihood, ExactAtZero):
+        support = Support()
+    elif allowed.is_discrete:
+        support = Support(has_zero=bool(np.all(allowed(0))) and _is_possible(likelihood, 0))
     elif np.any(allowed(-_NEAR_ZERO)):
         raise ValueError(
-            f"{name} is continuous and allows negative values, so it cannot say what a cell holds. "
+            f"{name} is continuous, and cannot be zero-inflated: it allows negative values, so 0 is not its least. "
             "Use a distribution of positive amounts, such as a gamma or a log-normal."
         )
     else:
@@ -87,12 +89,12 @@ def _highest_values(likelihood: dist.Distribution) -> np.ndarray:
 
 
 def _is_possible(likelihood: dist.Distribution, value: float) -> bool:
-    return isinstance(likelihood, ExactAtZero) or bool(np.isfinite(likelihood.log_prob(jnp.full(1, value))).all())
+    return bool(np.isfinite(likelihood.log_prob(jnp.full(likelihood.batch_shape, value))).any())
 
 
 def _has_mass_at_zero(amounts: dist.Distribution) -> bool:
     """A density is infinite at 0, or 0, or much as it is nearby. A mass is none of these."""
     if not _is_possible(amounts, 0.0):
         return False
-    at_zero, nearby = (amounts.log_prob(jnp.full(1, value)) for value in (0.0, _NEAR_ZERO))
+    at_zero, nearby = (amounts.log_prob(jnp.full(amounts.batch_shape, value)) for value in (0.0, _NEAR_ZERO))
     return not np.allclose(at_zero, nearby, atol=1e-4)

@@ -34,7 +34,7 @@ def row_totals(check: PredictiveCheck) -> Finding:
     if not _misfit(seen, drawn, 0.2):
         return Finding(True, figures)
     if seen > drawn.mean():
-        advice = "Something scales whole rows: give the log of the effort to `Offset`, or raise `dim`."
+        advice = "If the likelihood fits, something scales whole rows: give the log effort to `Offset`, or raise `dim`."
     else:
         advice = "The model lets totals vary more than they do. If they are fixed by design, it is the wrong model."
     return Finding(False, f"{figures} {advice}")

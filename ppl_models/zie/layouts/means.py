@@ -3,9 +3,9 @@
 Two things are expected: a cell's weight f(x) in the context, and its presence. An unknown cell enters the context at
 these expectations.
 
-A centred context holds each cell's distance from its expected weight. In the program, that centre is a ridge regression:
-being linear it keeps a wide matrix sparse, and being shrunk it does little harm where the covariates leave their
-training range. Effects and row vectors, which describe the training range, are centred on the expectation itself.
+A centred context holds each cell's distance from its expected weight. In the program, that centre is a ridge
+regression: being linear it keeps a wide matrix sparse, and being shrunk it does little harm where the covariates leave
+their training range. Effects and row vectors, which describe the training range, are centred on the expectation.
 """
 
 from collections.abc import Callable

@@ -117,7 +117,7 @@ def _refuse_unread_attributes(kind: str, part: Any) -> None:
     has_columns = getattr(part, "columns", None) is not None and len(part.columns) > 0
     if has_columns and kind == "structure" and not takes_features(part):
         raise ValueError(
-            f"{name} has `columns`, which a structure is not given. Name one column of the rows in `by`, "
+            f"{name} has `columns`, which a structure is not given. Name one column in `by`, "
             "or for the items' features, add `features` to its `vectors`."
         )
     if has_columns and kind == "likelihood" and not takes_covariates(kind, part):

@@ -1,0 +1,26 @@
+"""Plots. Each takes `ax`, returns it, and uses colours that colour-blind readers can tell apart."""
+
+from ppl_models.reports.plots.counts import (
+    associations,
+    exposure_effects,
+    exposure_frequency,
+    ordination,
+    predictive_check,
+    response_curve,
+)
+from ppl_models.reports.plots.fits import comparison, trace, vector_map
+from ppl_models.reports.plots.meaning import sense_shares, senses
+
+__all__ = [
+    "associations",
+    "comparison",
+    "exposure_effects",
+    "exposure_frequency",
+    "ordination",
+    "predictive_check",
+    "response_curve",
+    "sense_shares",
+    "senses",
+    "trace",
+    "vector_map",
+]

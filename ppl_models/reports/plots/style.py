@@ -1,0 +1,72 @@
+"""What the plots share: axes, colours, legends and labels."""
+
+from collections.abc import Hashable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# Okabe and Ito's palette. Series differ by marker too.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+_MARKERS = "osD^vPX"
+
+
+def new_axes(ax: "Axes | None", height: float = 4, width: float = 7.5) -> "Axes":
+    if ax is None:
+        import matplotlib.pyplot as plt
+
+        _, ax = plt.subplots(figsize=(width, height), layout="constrained")
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax
+
+
+def series_style(i: int) -> dict[str, Any]:
+    return {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)], "markersize": 4}
+
+
+def as_text(label: object) -> str:
+    """Matplotlib would read a label between dollar signs as mathematics."""
+    return str(label).replace("$", r"\$")
+
+
+def add_legend(ax: "Axes") -> "Axes":
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return ax
+
+
+def principal_plane(ax: "Axes", values: np.ndarray) -> np.ndarray:
+    """The rows' first two principal components. The axes are named after them."""
+    left, sizes, _ = np.linalg.svd(values - values.mean(axis=0), full_matrices=False)
+    first, second = np.pad(sizes**2 / max(np.sum(sizes**2), 1e-30), (0, 2))[:2]
+    ax.set(xticks=[], xlabel=f"first principal component ({first:.0%} of the variance)")
+    ax.set(yticks=[], ylabel=f"second principal component ({second:.0%})")
+    return np.pad(left * sizes, ((0, 0), (0, 2)))[:, :2]
+
+
+def annotate_points(ax: "Axes", points: np.ndarray, labels: Iterable[Hashable]) -> "Axes":
+    """Put each label at the nearest place that is inside the axes and clear of other labels and their points."""
+    from matplotlib.transforms import Bbox
+
+    ax.margins(0.12)
+    ax.figure.canvas.draw()  # settles the layout, so that distances on the page are known
+    pixel = 72 / ax.figure.dpi  # in points
+    centres = ax.transData.transform(points)
+    taken = [Bbox([centre - 3, centre + 3]) for centre in centres]
+    spiral = [r * np.array([np.cos(a), np.sin(a)]) for r in range(0, 400, 8) for a in np.arange(12) * np.pi / 6]
+    for point, centre, label in zip(points, centres, labels, strict=True):
+        text = ax.annotate(as_text(label), point, (0, 0), textcoords="offset points", ha="center", va="center", size=8)
+        box, offset = text.get_window_extent().padded(1.5), spiral[0]
+        for offset in spiral:
+            moved = box.translated(*offset)
+            if ax.bbox.contains(*moved.min) and ax.bbox.contains(*moved.max) and not moved.count_overlaps(taken):
+                break
+        text.set(position=offset * pixel, in_layout=False)
+        taken.append(moved)
+        edge = np.clip(centre, moved.min, moved.max)
+        if np.linalg.norm(edge - centre) > 8:
+            line = np.array([point, ax.transData.inverted().transform(edge)]).T
+            ax.plot(*line, color="0.75", linewidth=0.5, zorder=0, scalex=False, scaley=False)
+    ax.set_autoscale_on(False)
+    return ax
