@@ -2,6 +2,7 @@ import pandas as pd
 import pytest
 
 import ppl_models as ppl
+from simulated_surveys import unknown
 
 pytestmark = pytest.mark.slow
 
@@ -11,7 +12,9 @@ def test_zero_inflation_beats_the_plain_embedding_on_birds(real_data):
     data = ppl.read_interactions(birds / "counts.csv", "checklist_id", "species", "count", birds / "checklists.csv")
     train, test = data.drop_rare(20).split(1 / 3)
     exposures = {"EFE": ppl.Always(), "ZIE-0": ppl.PerItem()}
-    table = ppl.compare({name: ppl.ZIE(exposure=exposure).fit(train) for name, exposure in exposures.items()}, test)
+    table = ppl.compare(
+        {name: ppl.ZIE(32, ppl.Poisson(), exposure).fit(train) for name, exposure in exposures.items()}, test
+    )
     assert list(table.index) == ["ZIE-0", "EFE", "popularity"]
     assert table.loc["EFE", "difference"] < -4 * table.loc["EFE", "difference_se"]
 
@@ -22,3 +25,25 @@ def test_the_topic_model_ranks_context_words(real_data):
     score = ppl.MMSGTopicModel(topics=500).fit(corpus, ppl.Gibbs(draws=1, chains=2)).score(queries)
     assert score.n_unknown == 0
     assert score.mrr >= 0.046
+
+
+def test_swiss_birds_at_unsurveyed_sites(real_data):
+    folder = real_data / "swiss-birds"
+    birds = ppl.read_interactions(folder / "counts.csv", covariates=folder / "visits.csv", unit="site").drop_rare(20)
+    train, test = birds.split(0.25)
+    fit = ppl.ZIE(8, ppl.NegativeBinomial("log"), ppl.PerItem(), terms=[ppl.Effects(["elev", "forest"])]).fit(train)
+    is_seen, presence = test.to_frame() > 0, fit.predict(unknown(test))
+    prevalence = (train.to_frame() > 0).mean()
+    assert ((presence - is_seen) ** 2).mean(axis=None) < 0.8 * ((is_seen - prevalence) ** 2).mean(axis=None)
+    assert presence.sum(axis=None) == pytest.approx(is_seen.sum(axis=None), rel=0.12)
+    effects = fit.effects(items=["Coal Tit", "Eurasian Skylark"]).xs("forest", level="covariate")
+    assert effects.loc["Coal Tit", "lower"] > 0 > effects.loc["Eurasian Skylark", "upper"]
+
+
+def test_groceries_have_their_complements_and_substitutes(real_data):
+    baskets = ppl.read_interactions(real_data / "groceries" / "baskets.csv", "basket", "item")
+    fit = ppl.ZIE(32, ppl.Bernoulli()).fit(baskets)
+    assert "sugar" in fit.recommend(["flour"], 3, lift=True).index
+    pairs = fit.associations(items=["flour", "sugar", "whole milk", "UHT-milk", "bags", "soda"]).query("q_value < 0.01")
+    assert pairs.loc[("flour", "sugar"), "lower"] > 0 > pairs.loc[("UHT-milk", "whole milk"), "upper"]
+    assert "bags" not in pairs.index.get_level_values("item")  # they are often bought alone, which is no avoidance

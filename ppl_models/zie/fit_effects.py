@@ -106,11 +106,12 @@ class EffectMethods(FitBase):
         check_probability("prob", prob)
         self.estimate.schema.require_matrix("`associations`")
         chosen = item_positions(self.estimate.schema.items, items, "items")
-        return associations(self.assembly.program.pooling, self.evaluator.read(self.data), chosen, prob, row_size)
+        rows = self.evaluator.read(self.data)
+        return associations(self.assembly.program.pooling, rows, chosen, prob, row_size, self.method.progress)
 
     @cached_property
     def _effect_tables(self) -> EffectTables:
-        return EffectTables(self.assembly, self.estimate, self.data, self.prior_scales)
+        return EffectTables(self.assembly, self.estimate, self.data, self.prior_scales, self.method.progress)
 
     def _slopes(self, slopes: Slopes, prob: float, items: Iterable[Hashable] | None, per_unit: bool) -> pd.DataFrame:
         check_probability("prob", prob)

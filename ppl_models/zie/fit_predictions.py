@@ -46,7 +46,7 @@ class PredictionMethods(FitBase):
         Returns:
             A table of rows by items. A corpus has a row for each token.
         """
-        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_nonzero)
+        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_nonzero, self.method.progress)
 
     def expected(self, data: Interactions) -> pd.DataFrame:
         """The expected value of each cell, given its row's other known cells and its covariates.
@@ -58,7 +58,7 @@ class PredictionMethods(FitBase):
             A table of rows by items.
         """
         self.estimate.schema.require_matrix("`expected`")
-        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_mean)
+        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_mean, self.method.progress)
 
     def simulate(self, rows: Any, seed: int = 0) -> Interactions:
         """Draw whole new rows, by Gibbs sweeps over the items.
@@ -73,7 +73,7 @@ class PredictionMethods(FitBase):
         """
         self.estimate.schema.require_matrix("`simulate`")
         check_count("seed", seed, least=0)
-        return unknown_cells.simulate(self.evaluator, self.predictive_draws, rows, seed)
+        return unknown_cells.simulate(self.evaluator, self.predictive_draws, rows, seed, self.method.progress)
 
     def row_vectors(self, data: Interactions | None = None) -> pd.DataFrame:
         """Each row's pooled context, which places like rows together. `plots.ordination` draws them.
@@ -124,8 +124,8 @@ class PredictionMethods(FitBase):
                 A covariate that is not given takes its training mean.
             candidates: offer only these items.
             exclude: offer none of these.
-            lift: rank by P(x > 0) over the item's share of the training rows. That favours what goes with this basket
-                over what goes with every basket.
+            lift: rank by how many times likelier the basket makes an item than an empty basket does, at the same
+                covariates. That favours what goes with this basket over what everybody buys.
 
         Returns:
             The probabilities or lifts, highest first. For many baskets they are indexed by (row, item).

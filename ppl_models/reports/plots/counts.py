@@ -108,20 +108,20 @@ def ordination(row_vectors: pd.DataFrame, colour: Any = None, *, ax: "Axes | Non
     if not isinstance(row_vectors, pd.DataFrame):
         raise TypeError("`ordination` takes the table of `fit.row_vectors()`.")
     ax = new_axes(ax, height=5.5)
-    points = principal_plane(ax, row_vectors.to_numpy())
+    x, y = principal_plane(ax, row_vectors.to_numpy()).T
     if colour is None:
-        ax.scatter(*points.T, s=12, color=COLOURS[0], alpha=0.6, linewidths=0)
+        ax.scatter(x, y, s=12, color=COLOURS[0], alpha=0.6, linewidths=0)
         return ax
     with quietly():  # it may well describe other rows too
         values = join_table(colour, row_vectors.index, "colour").iloc[:, 0]
     if values.isna().any():
-        ax.scatter(*points[values.isna()].T, s=12, color="0.8", linewidths=0, label="missing")
+        ax.scatter(x[values.isna()], y[values.isna()], s=12, color="0.8", linewidths=0, label="missing")
     if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2:
-        dots = ax.scatter(*points.T, s=12, c=values.to_numpy(float, na_value=np.nan), linewidths=0)
+        dots = ax.scatter(x, y, s=12, c=values.to_numpy(float, na_value=np.nan), linewidths=0)
         ax.figure.colorbar(dots, ax=ax, shrink=0.6, label=as_text(values.name or ""))
         return ax
     for i, (level, positions) in enumerate(values.groupby(values, observed=True).indices.items()):
-        ax.plot(*points[positions].T, linestyle="none", alpha=0.6, label=as_text(level), **series_style(i))
+        ax.plot(x[positions], y[positions], linestyle="none", alpha=0.6, label=as_text(level), **series_style(i))
     return add_legend(ax)
 
 

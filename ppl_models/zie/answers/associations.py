@@ -56,7 +56,9 @@ class _Pairs(NamedTuple):
     z: np.ndarray
 
 
-def associations(pooling: Pooling, rows: Rows, chosen: np.ndarray, prob: float, row_size: bool) -> pd.DataFrame:
+def associations(
+    pooling: Pooling, rows: Rows, chosen: np.ndarray, prob: float, row_size: bool, progress: bool | None
+) -> pd.DataFrame:
     """See `ZIEFit.associations`."""
     from scipy.stats import false_discovery_control  # slow to import
 
@@ -67,7 +69,7 @@ def associations(pooling: Pooling, rows: Rows, chosen: np.ndarray, prob: float, 
             f"The pairs of {len(chosen):,} items in {len(rows):,} rows are too many. Name some in `items=`."
         )
     every_row = np.arange(len(rows))
-    pairs = _test_pairs(_regress(pooling, rows, every_row, chosen, row_size), rows.unit_codes)
+    pairs = _test_pairs(_regress(pooling, rows, every_row, chosen, row_size), rows.unit_codes, progress)
 
     freedom = max(rows.unit_codes.max(), 1)
     p_value = 2 * stdtr(freedom, -np.abs(pairs.z))
@@ -91,7 +93,7 @@ def any_association(pooling: Pooling, rows: Rows, frequency: np.ndarray) -> bool
     units = np.random.default_rng(0).permutation(rows.unit_codes.max() + 1)[rows.unit_codes]
     sample = np.argsort(units, kind="stable")[:_SIGNAL_ROWS]
     items = _regress(pooling, rows, sample, largest(frequency, _SIGNAL_ITEMS), row_size=False)
-    z = _test_pairs(items, units[sample], with_effects=False).z
+    z = _test_pairs(items, units[sample], progress=False, with_effects=False).z
     z = z[np.triu_indices(len(z), 1)]
     one_is_clear = 2 * stdtr(len(sample), -np.abs(z).max()) * len(z) < 0.05
     return bool(one_is_clear or np.sum(z**2) > len(z) + 3 * np.sqrt(2 * len(z)))
@@ -173,12 +175,12 @@ def _mates(units: np.ndarray) -> float:
     return float(np.bincount(units)[units].mean() - 1)
 
 
-def _test_pairs(items: _Items, units: np.ndarray, with_effects: bool = True) -> _Pairs:
+def _test_pairs(items: _Items, units: np.ndarray, progress: bool | None, with_effects: bool = True) -> _Pairs:
     n_items = len(items.weight)
     pairs = _Pairs(*np.zeros((3, n_items, n_items)))
     is_present = items.weight > 0
     mates = _mates(units)
-    with progress_bar("Associations", "items", n_items, None if with_effects else False) as bar:
+    with progress_bar("Associations", "items", n_items, progress, delay=2) as bar:
         for j in range(n_items):
             # Both regressions of a pair are read at the size that the row has without either item.
             both_known = items.is_known[j] & items.is_known & (items.may_be_pair[j] | ~is_present)

@@ -49,7 +49,10 @@ class NoCurvature(Exception):
 class EffectTables:
     """The effects of one fit, from each item's regression on the training data."""
 
-    def __init__(self, assembly: Assembly, estimate: Estimate, data: Any, prior_scales: dict[str, float]) -> None:
+    def __init__(
+        self, assembly: Assembly, estimate: Estimate, data: Any, prior_scales: dict[str, float], progress: bool | None
+    ) -> None:
+        self._progress = progress
         self._assembly, self._estimate, self._data = assembly, estimate, data
         self._prior_scales = prior_scales
         self._schema = assembly.schema
@@ -120,7 +123,7 @@ class EffectTables:
         if n_units < _FEWEST_UNITS:
             report(f"The intervals rest on {n_units} rows or units. With under {_FEWEST_UNITS}, they are rough.")
         solutions = []
-        with progress_bar("Effects", "items", len(items), None) as bar:
+        with progress_bar("Effects", "items", len(items), self._progress, delay=2) as bar:
             for item in items:
                 solutions.append(regressions.solve(int(item)))
                 bar.update()

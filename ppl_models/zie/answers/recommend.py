@@ -2,10 +2,12 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Set
 from copy import copy
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ppl_inference.posterior import Sites
 from ppl_models.core.errors import preview
@@ -22,13 +24,14 @@ def recommend(
     """See `ZIEFit.recommend`."""
     baskets, are_many = _as_rows(evaluator.schema, basket, covariates)
     rows = evaluator.schema.read_baskets(baskets)
-    frequency = evaluator.schema.counts.frequency
-    if lift:
-        is_allowed = is_allowed & (frequency > 0)  # an item that was never seen has no lift
-    divisors = np.log(frequency, where=is_allowed & lift, out=np.zeros(len(frequency)))
     positions, probabilities = [np.empty(0, int)], [np.empty(0)]
-    for part, (log_probabilities,) in evaluator.tables(draws, rows, log_nonzero):
-        log_scores = np.where(is_allowed, log_probabilities - divisors, -np.inf)
+    emptied = replace(rows, values=sparse.csr_array(rows.values.shape))
+    if_empty = evaluator.tables(draws, emptied, log_nonzero)
+    for part, (log_scores,) in evaluator.tables(draws, rows, log_nonzero):
+        if lift:
+            _, (log_baseline,) = next(if_empty)
+            log_scores -= log_baseline
+        log_scores[:, ~is_allowed] = -np.inf
         log_scores[(rows.values[part] + rows.mask[part]).nonzero()] = -np.inf
         for scores in log_scores:
             best = largest(scores, n)

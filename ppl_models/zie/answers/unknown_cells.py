@@ -41,6 +41,15 @@ _CHAINS_AT_ONCE = 1024
 _MOST_ITEMS = 2**24  # keeps the random numbers of different sweeps apart
 
 
+class _Plan(NamedTuple):
+    """What to average, over how many chains for each draw, and over how many sweeps after the warm-up."""
+
+    quantity: Quantity
+    chains: int
+    warmup: int
+    kept: int
+
+
 class _Unknown(NamedTuple):
     """A row's unknown cells, along the last axis but for `covariates`. The padding has a ceiling of 0."""
 
@@ -52,7 +61,9 @@ class _Unknown(NamedTuple):
     covariates: dict[str, Any]
 
 
-def predictions(evaluator: Evaluator, draws: list[Sites], data: Any, quantity: Quantity) -> pd.DataFrame:
+def predictions(
+    evaluator: Evaluator, draws: list[Sites], data: Any, quantity: Quantity, progress: bool | None
+) -> pd.DataFrame:
     """The mean of exp(quantity) for every cell, given the other known cells of its row."""
     rows = evaluator.read(data)
     table = evaluator.frame(draws, rows, (quantity,), np.exp)
@@ -60,24 +71,21 @@ def predictions(evaluator: Evaluator, draws: list[Sites], data: Any, quantity: Q
         return table
     values = table.to_numpy(copy=True)
     values[rows.mask.nonzero()] = 0
-    chains = math.ceil(_CHAINS / len(draws))
-    for row, item, means, _ in _sweeps(
-        evaluator.program, draws, rows, _content_seeds(rows), quantity, chains, _WARMUP, _KEPT
-    ):
+    plan = _Plan(quantity, math.ceil(_CHAINS / len(draws)), _WARMUP, _KEPT)
+    for row, item, means, _ in _sweeps(evaluator.program, plan, draws, rows, _content_seeds(rows), progress):
         values[row, item] += means / len(draws)
     return pd.DataFrame(values, table.index, table.columns)
 
 
-def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int) -> Interactions:
+def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int, progress: bool | None) -> Interactions:
     """See `ZIEFit.simulate`."""
     template = with_items(_as_template(source, evaluator.schema.items), evaluator.schema.items)
     rows = evaluator.read(with_matrix(template, np.zeros(template.shape), mask=np.ones(template.shape)))
     rng = np.random.default_rng(seed)
     draw, seeds = draws[rng.integers(len(draws))], rng.integers(2**32, size=len(rows), dtype=np.uint32)
     values = np.zeros(template.shape)
-    for row, item, _, drawn in _sweeps(
-        evaluator.program, [draw], rows, seeds, log_nonzero, 1, _SIMULATION_SWEEPS - 1, 1
-    ):
+    plan = _Plan(log_nonzero, chains=1, warmup=_SIMULATION_SWEEPS - 1, kept=1)
+    for row, item, _, drawn in _sweeps(evaluator.program, plan, [draw], rows, seeds, progress):
         values[row, item] = drawn
     return with_matrix(template, values, mask=np.zeros(template.shape))
 
@@ -104,22 +112,15 @@ def _content_seeds(rows: Rows) -> np.ndarray:
 
 
 def _sweeps(
-    program: Program,
-    draws: list[Sites],
-    rows: Rows,
-    seeds: np.ndarray,
-    quantity: Quantity,
-    chains: int,
-    warmup: int,
-    kept: int,
+    program: Program, plan: _Plan, draws: list[Sites], rows: Rows, seeds: np.ndarray, progress: bool | None
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """For a few rows and one draw at a time: the unknown cells' rows and items, their means, and their last values."""
     n_unknown = np.diff(rows.mask.indptr)
     order = np.argsort(-n_unknown, kind="stable")[: np.count_nonzero(n_unknown)]  # like rows go together
-    height = min(power_of_two(len(order)), power_of_two(_CHAINS_AT_ONCE // chains))
+    height = min(power_of_two(len(order)), power_of_two(_CHAINS_AT_ONCE // plan.chains))
     width = power_of_two(n_unknown.max())
-    run = _compiled_chains(program, quantity, warmup, kept)
-    with progress_bar("Unknown cells", "rows", len(order) * len(draws), None) as bar:
+    run = _compiled_chains(program, plan)
+    with progress_bar("Unknown cells", "rows", len(order) * len(draws), progress, delay=2) as bar:
         for number, p in enumerate(draws):
             context_vectors = np.asarray(program.parts.bound_structure.vectors(p)[1])
             for start in range(0, len(order), height):
@@ -127,7 +128,7 @@ def _sweeps(
                 chosen = np.resize(real, height)
                 contexts = single_cells.pool(program.pooling, rows, chosen, context_vectors)
                 cells = _unknown_cells(program, rows, chosen, width)
-                chain_numbers = number * chains + np.arange(chains)
+                chain_numbers = number * plan.chains + np.arange(plan.chains)
                 means, values = map(
                     np.asarray, run(p, n_unknown[real].max(), contexts, cells, seeds[chosen], chain_numbers)
                 )
@@ -159,9 +160,7 @@ class _State(NamedTuple):
 
 def _chain(
     program: Program,
-    quantity: Quantity,
-    warmup: int,
-    kept: int,
+    plan: _Plan,
     p: Params,
     n_cells: int,
     context: Contexts,
@@ -182,7 +181,7 @@ def _chain(
         value = distribution.sample(jax.random.fold_in(key, sweep * _MOST_ITEMS + slot)).astype(float)
         weight = jnp.minimum(program.pooling.weigh(value), cell.ceiling)
         presence = jnp.where(weight > 0, 1.0, 0.0)
-        counted = jnp.where(sweep >= warmup, jnp.exp(quantity(distribution, 0)), 0)
+        counted = jnp.where(sweep >= plan.warmup, jnp.exp(plan.quantity(distribution, 0)), 0)
         return _State(
             others.plus(weight - cell.centre, presence, vector),
             state.weight.at[slot].set(weight[0]),
@@ -193,14 +192,14 @@ def _chain(
 
     nothing = jnp.zeros_like(cells.weight)
     first = _State(jax.tree.map(lambda x: x[None], context), cells.weight, cells.presence, nothing, nothing)
-    last = jax.lax.fori_loop(0, (warmup + kept) * n_cells, redraw, first)
-    return last.total / kept, last.value
+    last = jax.lax.fori_loop(0, (plan.warmup + plan.kept) * n_cells, redraw, first)
+    return last.total / plan.kept, last.value
 
 
 @lru_cache(maxsize=4)
-def _compiled_chains(program: Program, quantity: Quantity, warmup: int, kept: int) -> Any:
+def _compiled_chains(program: Program, plan: _Plan) -> Any:
     """Its results are (rows, chains, cells)."""
-    chain = partial(_chain, program, quantity, warmup, kept)
+    chain = partial(_chain, program, plan)
     over_chains = jax.vmap(chain, (None, None, None, None, None, 0))
     over_rows = jax.vmap(over_chains, (None, None, 0, 0, 0, None))
     return jax.jit(thread_safe(numpyro.validation_enabled(False)(over_rows)))
