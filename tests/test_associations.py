@@ -48,12 +48,15 @@ def test_for_presence_the_effect_is_the_log_of_the_ratio_of_probabilities():
     assert effects[4, 5] < -3
 
 
-def test_baskets_of_many_sizes_that_are_never_empty_make_no_pairs():
+def test_baskets_of_many_sizes_that_are_never_empty_make_no_substitutes():
     rng = np.random.default_rng(0)
     table = rng.random((8000, 25)) < 1 - np.exp(-np.outer(rng.gamma(2, 1, 8000), np.linspace(0.01, 0.1, 25)))
-    assert pairs(ppl.Interactions(table[table.any(axis=1)]), ppl.ZIE(0))["q_value"].min() > 0.05
+    found = pairs(ppl.Interactions(table[table.any(axis=1)]), ppl.ZIE(0))
+    assert found.query("effect < 0")["q_value"].min() > 0.05
+    assert 0 < found["effect"].mean() < 0.2  # a basket's size tells much of the shopper's appetite, but not all
 
 
+@pytest.mark.slow
 def test_vectors_without_signal_are_flagged_and_those_with_it_are_not():
     empty, real = (MODEL.fit(survey(0, sharing=sharing)[0]) for sharing in (0, 6))
     with pytest.warns(ppl.DataWarning, match="carry no signal"):

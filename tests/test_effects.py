@@ -7,6 +7,7 @@ import pytest
 from scipy import optimize
 
 import ppl_models as ppl
+from ppl_inference.curvature import within_prior
 from simulated_surveys import MODEL, survey
 
 
@@ -69,8 +70,10 @@ def test_without_an_embedding_it_is_a_poisson_regression_with_an_offset(tmp_path
     effects = fit.effects(per_unit=True)
     assert list(effects.loc[0].index) == ["x", "soil=clay", "soil=sand"]
 
+    def rate(weights):
+        return np.exp(design @ weights + table["log_area"].to_numpy())
+
     for item, y in enumerate(counts.T):
-        rate = lambda weights: np.exp(design @ weights + table["log_area"].to_numpy())  # noqa: E731
         weights = optimize.root(lambda w, y=y: design.T @ (y - rate(w)), [-5, 0, 0]).x
         errors = np.sqrt(np.diag(np.linalg.inv(design.T * rate(weights) @ design)))
         found = effects.loc[item].loc[["x", "soil=sand"]].mul([1, 2], axis=0)  # a level is set against the mean of two
@@ -94,6 +97,9 @@ def test_price_slopes_are_found_and_a_users_prior_is_honoured():
     assert abs(np.mean(found - slopes)) < 0.07
     pooled = ppl.ZIE(0, priors={"effect_deviations": dist.Normal(0, 1e-3)}, **settings).fit(data)
     assert pooled.effects(per_unit=True)["effect"].std() < 0.01
+    assert fit.score_ranking(data.select(items=range(6))).loc["ZIE", "n_rows"] > 0
+    cheap, dear = (fit.response(0, {"price": prices[0].mean() + change})["expected"][0] for change in (-0.5, 0.5))
+    assert np.log(dear / cheap) == pytest.approx(slopes[0], abs=0.2)
     with pytest.raises(ppl.DataError, match="Pass it in `cell_covariates=`"):
         fit.predict(ppl.Interactions(counts))
     with pytest.raises(ppl.DataError, match="'price' is missing for 12 cells, first in row 5"):
@@ -110,12 +116,18 @@ def test_the_intervals_of_svi_are_those_of_map(zie, zie_svi):
     [
         ({"terms": [ppl.Effects(["x"]), ppl.Effects(["soil"])]}, "takes one `Effects`"),
         ({"terms": [ppl.Offset("soil")]}, "'soil' is a category"),
+        ({"terms": [ppl.Offset("minutes")], "likelihood": ppl.Poisson("log")}, "Take its logarithm"),
         ({"terms": [ppl.Effects([])]}, "no covariate to take"),
         ({"dim": 0, "structure": ppl.ItemFeatures()}, "no vectors"),
         ({"structure": ppl.ItemFeatures()}, "Pass `item_features=`"),
     ],
 )
 def test_slips_are_named(settings, message):
-    data = ppl.Interactions(np.eye(2), covariates={"x": [0, 1], "soil": ["clay", "sand"]})
+    data = ppl.Interactions(np.eye(2), covariates={"x": [0, 1], "minutes": [30, 240], "soil": ["clay", "sand"]})
     with pytest.raises(ValueError, match=message):
         ppl.ZIE(**settings).program(data)
+
+
+def test_no_covariance_is_wider_than_the_prior():
+    covariance = within_prior(np.diag([100.0, 0.01]), prior_curvature=np.diag([0.25, 1.0]))
+    np.testing.assert_allclose(covariance, np.diag([4, 0.01]), atol=1e-9)

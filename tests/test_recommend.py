@@ -53,6 +53,9 @@ def test_new_items_are_placed_by_their_features(survey_split, tmp_path):
         assert set(features["group"][extended.vectors.most_similar(item, 5).index]) == {features["group"][item]}
     with pytest.warns(ppl.DataWarning, match="no item of the fit has"):
         fit.with_items(pd.DataFrame({"group": ["z"]}, ["odd"]))
+    assert extended.associations(items=[old[0], old[1], new[0]]).loc[new[0]].isna().all(axis=None)
+    with pytest.raises(ppl.DataError, match="with `set_index`"):
+        fit.with_items(features.loc[new].reset_index())
     with pytest.raises(ppl.DataError, match="already has 'item0'"):
         fit.with_items(features)
 

@@ -95,3 +95,9 @@ def test_the_readers_take_units_and_features(tmp_path):
     birds = ppl.read_ebird(tmp_path / "seen.txt", tmp_path / "lists.txt", unit="LOCALITY ID", item_features=traits)
     assert birds.unit.to_dict() == {"S1": "L5", "S2": "L6"}
     assert birds.item_features["mass"].to_dict() == {"Wren": 9}
+
+
+@pytest.mark.parametrize("unit", [{2: "b", 0: "a", 1: "a"}, ["a", "a", "b"], pd.DataFrame({"x": ["a", "a", "b"]})])
+def test_a_unit_in_any_form_is_known_as_the_covariate_that_it_repeats(unit):
+    data = ppl.Interactions(np.eye(3), covariates={"site": ["a", "a", "b"]}, unit=unit)
+    assert (data.unit.name, list(data.unit)) == ("site", ["a", "a", "b"])

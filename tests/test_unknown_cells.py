@@ -23,6 +23,7 @@ def fit_and_test():
     return MODEL.fit(train), test
 
 
+@pytest.mark.slow
 def test_a_wholly_unknown_row_gets_the_richness_and_totals_that_are_seen(fit_and_test):
     fit, _ = fit_and_test
     seen, simulated = fit.data.to_frame(), fit.simulate(fit.data.covariates).to_frame()

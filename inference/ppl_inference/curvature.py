@@ -59,6 +59,18 @@ def sandwich(curvature: np.ndarray, prior_curvature: np.ndarray, scores: np.ndar
     return bread @ (inflation * by_unit.T @ by_unit + prior_curvature) @ bread
 
 
+def within_prior(covariance: np.ndarray, prior_curvature: np.ndarray) -> np.ndarray:
+    """The covariance, but no wider than the prior in any direction.
+
+    Where a mixture's likelihood is flat or bends the wrong way, curvature says that the data took knowledge away.
+    """
+    root = np.linalg.cholesky(inverse(prior_curvature))
+    whitened = np.linalg.solve(root, np.linalg.solve(root, covariance).T)
+    values, vectors = np.linalg.eigh(whitened)
+    directions = root @ vectors
+    return (directions * values.clip(0, 1)) @ directions.T
+
+
 def unit_sums(values: np.ndarray, units: np.ndarray) -> np.ndarray:
     """Add up the rows of each unit."""
     n_rows = len(units)

@@ -20,10 +20,13 @@ def join_unit(unit: Any, covariates: pd.DataFrame) -> pd.Index | None:
         require_columns(covariates, [unit], "the covariates, where `unit` is looked for")
         values = covariates[unit]
     else:
+        unit = pd.Series(unit) if isinstance(unit, Mapping) else unit
         table = join_table(unit if isinstance(unit, pd.Series | pd.DataFrame) else list(unit), covariates.index, "unit")
         if table.shape[1] != 1:
             raise DataError(f"`unit` has {table.shape[1]} columns. Give one label to each row.")
-        values = table.iloc[:, 0].rename(getattr(unit, "name", None))
+        values = table.iloc[:, 0]
+        same = [name for name, column in covariates.items() if column.tolist() == values.tolist()]
+        values = values.rename(same[0] if same else getattr(unit, "name", None))  # such a covariate is no default
     if values.isna().any():
         without = preview(values.index[values.isna()])
         raise DataError(f"`unit` is missing for row {without}. Give every row one, even if it is alone in it.")

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from ppl_inference.svi.loop import Scales
+from ppl_models.core.errors import DataError
 from ppl_models.core.limits import check_parameters
 from ppl_models.core.priors import Hyperparameter, Prior, find_hyperparameters
 from ppl_models.data.covariates import Gather, one_host
@@ -25,6 +26,7 @@ from ppl_models.zie.program import Program
 from ppl_models.zie.schema import Schema
 from ppl_models.zie.sites import Priors, declared_sites, label_sites
 
+_WIDEST_OFFSET = 25  # on the log scale, no two efforts differ by more
 _FIRST_VECTOR_SCALE, _FIRST_SCALE = 0.3, 0.5
 
 
@@ -79,12 +81,23 @@ def assemble(settings: Settings, data: Any, layout: Layout, gather: Gather) -> t
     """The model on its training data, and the rows of that data. The user's parts and the values are checked."""
     schema = Schema.learn(data, layout, parts_of(settings), gather)
     rows = schema.read(data)
+    _check_offsets(parts_of(settings), rows)
     draft = Assembly(settings, schema)
     draft.check_own_parts(rows)
     schema = replace(schema, support=draft.evaluator.find_support(rows))
     Assembly(settings, schema).evaluator.check(rows)
     schema = schema.with_means(rows, pooling_for(settings, schema).weigh, bool(settings.centre), gather)
     return Assembly(settings, schema), schema.complete(rows)
+
+
+def _check_offsets(parts: Parts, rows: Rows) -> None:
+    for role, offset in parts.offsets.items():
+        values = rows.cell_covariates.get(role, rows.covariates[role])
+        if np.ptp(values) > _WIDEST_OFFSET:
+            raise DataError(
+                f"The offset {offset.column!r} runs from {values.min():.3g} to {values.max():.3g}, and is added to eta "
+                "as it is. Take its logarithm first."
+            )
 
 
 def schema_with_means(settings: Settings, schema: Schema, training_data: Any) -> Schema:

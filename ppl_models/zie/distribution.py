@@ -80,7 +80,13 @@ class ZeroInflated(dist.Distribution):
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         value_key, exposure_key = jax.random.split(key)
-        values = self.likelihood.sample(value_key, sample_shape)
+        try:
+            values = self.likelihood.sample(value_key, sample_shape)
+        except NotImplementedError:
+            raise NotImplementedError(
+                "The likelihood's distribution has no `sample` method. Replicates, `simulate` and predictions for "
+                "masked cells need one."
+            ) from None
         if self.logits is None:
             return values
         return values * (jax.random.logistic(exposure_key, values.shape) < self.logits)

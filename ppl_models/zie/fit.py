@@ -111,6 +111,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
         Returns:
             A fit that also scores, predicts and recommends these items. In its `data` they are masked.
         """
+        features = new_items.checked_features(self.estimate.schema, features)
         estimate = new_items.with_new_items(self.assembly, self.estimate, features)
         data = new_items.with_unknown_items(self.data, features, estimate.schema.items)  # type: ignore[arg-type]
         return replace(self, data=data, estimate=estimate)

@@ -157,7 +157,7 @@ class PredictionMethods(FitBase):
         """
         self.estimate.schema.require_matrix("`score_ranking`")
         check_count("n", n)
-        if not 0 <= hide <= 1:
+        if not isinstance(hide, int | float) or not 0 <= hide <= 1:
             raise ValueError(f"`hide` is a share of each row's items, from 0 to 1, not {hide!r}.")
         is_allowed = allowed_items(self.estimate.schema.items, candidates, None)
         return ranking.score_ranking(self.evaluator, self.predictive_draws, data, n, hide, is_allowed, seed)

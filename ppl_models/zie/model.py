@@ -88,6 +88,8 @@ class ZIE(Settings, Model):
                 report("`zero_samples` has no effect on `Multinomial()`. Set its `candidates` instead.")
         if self.terms is not None and (isinstance(self.terms, str | Mapping) or not isinstance(self.terms, Iterable)):
             raise TypeError(f"`terms` must be a list of terms, as in `terms=[Trend()]`, not {self.terms!r}.")
+        if isinstance(self.priors, list | tuple) and any(hasattr(x, "eta") for x in self.priors):
+            raise TypeError("The fourth argument is `priors`. Pass terms by name, as in `terms=[ppl.Effects()]`.")
         object.__setattr__(self, "terms", tuple(self.terms or ()))
         object.__setattr__(self, "priors", dict(self.priors or {}))
         if self.centre not in (None, True, False):

@@ -177,9 +177,7 @@ class Schema:
         if parts.effects_role is None:
             return
         if not self.covariates[parts.effects_role].names:
-            raise DataError(
-                "`Effects` has no covariate to take. Give the data `covariates=`, or name a cell covariate."
-            )
+            raise DataError("`Effects` has no covariate to take. Name the columns, or give the data `covariates=`.")
         unused = [name for name in cell_covariates if name not in self.columns]
         if unused and parts.requests[parts.effects_role].columns is None:
             report(f"`Effects()` takes only the covariates of rows. To use {preview(unused)}, name its columns.")

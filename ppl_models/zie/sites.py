@@ -55,6 +55,10 @@ def declared_sites(parts: Parts, intercept: bool) -> dict[str, Site]:
                     f"{subject} has {preview(unknown)} in its `dims`, but the axes are {preview(axes, len(axes))}. "
                     f"Declare one of your own as `axes = {{{unknown[0]!r}: [...labels...]}}`."
                 )
+            if isinstance(param.prior, dist.Distribution) and len(param.prior.event_shape) > len(param.dims):
+                raise ValueError(
+                    f"{subject} has a prior of shape {param.prior.shape()}. Declare its `axes` and `dims`."
+                )
             sites[name] = Site(role, param)
         if role == "structure" and intercept:
             sites["intercept"] = Site("intercept", INTERCEPT)

@@ -71,9 +71,11 @@ def associations(
     every_row = np.arange(len(rows))
     pairs = _test_pairs(_regress(pooling, rows, every_row, chosen, row_size), rows.unit_codes, progress)
 
+    is_ever_known = np.bincount(rows.mask.indices, minlength=rows.n_items)[chosen] < len(rows)
+    is_tested = np.outer(is_ever_known, is_ever_known)
     freedom = max(rows.unit_codes.max(), 1)
     p_value = 2 * stdtr(freedom, -np.abs(pairs.z))
-    above = np.triu_indices(len(chosen), 1)
+    above = np.triu(is_tested, 1)
     q_value = np.zeros_like(p_value)
     q_value[above] = false_discovery_control(p_value[above])  # the two orders of a pair are one test
     # The interval is the one that agrees with the test: it leaves out 0 just where the p-value is below 1 - prob.
@@ -84,7 +86,7 @@ def associations(
     columns = {"effect": pairs.effect, "lower": pairs.effect - reach, "upper": pairs.effect + reach}
     columns |= {"p_value": p_value, "q_value": q_value + q_value.T}
     index = pd.MultiIndex.from_product([rows.items[chosen]] * 2, names=["item", "other"])
-    table = pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index)
+    table = pd.DataFrame({name: np.where(is_tested, values, np.nan).ravel() for name, values in columns.items()}, index)
     return table[~np.eye(len(chosen), dtype=bool).ravel()]
 
 

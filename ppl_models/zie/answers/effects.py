@@ -15,9 +15,9 @@ from ppl_models.core.errors import report
 from ppl_models.core.labels import locate
 from ppl_models.core.priors import Prior
 from ppl_models.core.scores import central_interval
-from ppl_models.data.interactions import Interactions
 from ppl_models.data.tables import as_pandas, require_columns
 from ppl_models.zie.answers.item_regressions import ItemRegressions, Solution
+from ppl_models.zie.answers.unknown_cells import unknown_rows
 from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.covariates import PartCovariates
 from ppl_models.zie.parts.likelihoods import NegativeBinomial
@@ -74,6 +74,7 @@ class EffectTables:
         for column in covariates.cells if is_pooled and len(solved) >= _FEWEST_POOLED else ():
             at = np.s_[:, column.position]
             effect[at], error[at] = _pooled(effect[at], error[at])
+        effect[[solution.n_units == 0 for solution in solutions]] = np.nan  # an item with no known cell
         freedom = np.array([[max(solution.n_units - 1, 1)] for solution in solutions])
         reach = stdtrit(freedom, (1 + prob) / 2) * error
 
@@ -85,9 +86,13 @@ class EffectTables:
         """See `ZIEFit.response`."""
         check_probability("prob", prob)
         (position,) = locate(self._schema.items, [item], "item")
-        table = pd.DataFrame(as_pandas(covariates))
+        self._schema.require_matrix("`response`")
+        if not pd.api.types.is_list_like(covariates):
+            raise TypeError(f"`covariates` must be a table, or a dict like `{{{covariates!r}: [0, 1, 2]}}`.")
+        is_one_row = isinstance(covariates, dict) and not any(map(pd.api.types.is_list_like, covariates.values()))
+        table = pd.DataFrame([covariates] if is_one_row else as_pandas(covariates))
         require_columns(pd.DataFrame(columns=self._schema.columns), table, "the fit's covariates")
-        rows = self._schema.read_baskets(self._unknown_rows(table)).fully_centred()
+        rows = self._schema.read_baskets(unknown_rows(self._schema, table.reset_index(drop=True))).fully_centred()
         (solution,) = self._solve(np.array([position]))
         noise = np.random.default_rng(0).standard_normal((_BAND_DRAWS, len(solution.mode)))
         bands = []
@@ -101,17 +106,6 @@ class EffectTables:
             np.max([means[0], *(x[1] for x in bands)], axis=0),
         )
         return table.assign(expected=means[0], lower=lower, upper=upper)
-
-    def _unknown_rows(self, table: pd.DataFrame) -> Interactions:
-        shape = len(table), len(self._schema.items)
-        of_cells = {column.name for part in self._schema.covariates.values() for column in part.cells}.intersection(
-            table
-        )
-        cells = {name: np.broadcast_to(table[[name]], shape) for name in of_cells}
-        of_rows = table.drop(columns=list(of_cells)).reset_index(drop=True)
-        return Interactions(
-            np.zeros(shape), None, self._schema.items, of_rows, mask=np.ones(shape), cell_covariates=cells
-        )
 
     def _solve(self, items: np.ndarray) -> list[Solution]:
         regressions = self._regressions

@@ -130,8 +130,11 @@ class ItemRegressions:
             scores += _centring_influence(self.rows.expected.design, terms.centred_inputs, slopes.input_gradients)
         is_known = column.weight > 0
         units = np.unique(self.rows.unit_codes, return_inverse=True)[1]
-        robust = curvature.sandwich(at_mode.curvature, -slopes.prior_gradient.astype(float), scores, units)
-        return Solution(mode, curvature.inverse(at_mode.curvature), robust, len(np.unique(units[is_known])))
+        prior_curvature = -slopes.prior_gradient.astype(float)
+        model = curvature.inverse(at_mode.curvature)
+        robust = curvature.sandwich(at_mode.curvature, prior_curvature, scores, units)
+        model, robust = (curvature.within_prior(covariance, prior_curvature) for covariance in (model, robust))
+        return Solution(mode, model, robust, len(np.unique(units[is_known])))
 
 
 def _centring_influence(design: np.ndarray, inputs: np.ndarray, score_slopes: np.ndarray) -> np.ndarray:

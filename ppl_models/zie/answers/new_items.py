@@ -14,7 +14,7 @@ from scipy import sparse
 
 from ppl_inference.posterior import Posterior, Sites
 from ppl_models.core.errors import DataError, preview
-from ppl_models.core.labels import unique_labels
+from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.data.interactions import Interactions, with_items, with_matrix
 from ppl_models.data.tables import require_columns
 from ppl_models.zie.assembly import Assembly, probe_for
@@ -25,16 +25,27 @@ Extend = Callable[[np.ndarray, int], np.ndarray]  # lengthens an array's item ax
 _RIDGE = 1.0  # a category of n items then gives a new one n / (n + 1) of its difference from the rest
 
 
-def with_new_items(assembly: Assembly, estimate: Estimate, features: Any) -> Estimate:
-    schema = estimate.schema
+def checked_features(schema: Schema, features: Any) -> pd.DataFrame:
+    """The new items' table, indexed by their labels."""
     if schema.features is None:
         raise ValueError("A new item is placed by its features. Fit with `structure=ppl.ItemFeatures()`.")
     if not isinstance(features, pd.DataFrame) or not len(features):
         raise TypeError("`features` must be a DataFrame with a line for each new item, indexed by its label.")
+    if schema.items.name is not None and schema.items.name in features:
+        features = features.set_index(schema.items.name)
     labels = unique_labels(features.index, "new items")
+    if labels.inferred_type == "integer" and schema.items.inferred_type == "string":
+        raise DataError(
+            f"The new items are labelled {preview(labels)}. Move their names to the index with `set_index`."
+        )
     if len(known := labels[labels.isin(schema.items)]):
         raise DataError(f"The fit already has {preview(known)}. Pass only the new items' lines.")
+    return features
 
+
+def with_new_items(assembly: Assembly, estimate: Estimate, features: pd.DataFrame) -> Estimate:
+    schema, labels = estimate.schema, as_index(features.index)
+    assert schema.features is not None
     extended = schema.features.with_items(features)
     is_seen = schema.counts.frequency > 0
     from_features = _predictor(
@@ -94,9 +105,18 @@ def _extended_schema(schema: Schema, features: pd.DataFrame, labels: pd.Index, f
     covariates = {}
     for role, part in schema.covariates.items():
         require_columns(features, [column.name for column in part.cells], "`features`, for the new items' usual values")
-        cells = tuple(replace(x, means=np.append(x.means, features[x.name].to_numpy(float))) for x in part.cells)
+        cells = tuple(replace(x, means=np.append(x.means, _usual_values(features[x.name]))) for x in part.cells)
         covariates[role] = replace(part, cells=cells)
     return replace(schema, counts=counts, means=means, covariates=covariates)
+
+
+def _usual_values(column: pd.Series) -> np.ndarray:
+    values = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    if not np.isfinite(values).all():
+        raise DataError(
+            f"The new items {preview(column.index[~np.isfinite(values)])} need a number for {column.name!r}."
+        )
+    return values
 
 
 def _ridge_weights(old: np.ndarray, is_seen: np.ndarray, new: np.ndarray) -> np.ndarray:

@@ -1,13 +1,15 @@
 """How well a fit recommends: hide some of each row's items, and see where they rank among those that it lacks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
 from ppl_inference.posterior import Sites
-from ppl_models.core.errors import DataError, quietly
+from ppl_models.core.errors import DataError
 from ppl_models.core.scores import ratio
-from ppl_models.data.interactions import Interactions, with_items, with_matrix
+from ppl_models.data.interactions import Interactions
 from ppl_models.zie.evaluate import Evaluator, log_nonzero
 
 _METRICS = ["hit_rate", "precision", "recall", "ndcg"]
@@ -18,13 +20,13 @@ def score_ranking(
 ) -> pd.DataFrame:
     """See `ZIEFit.score_ranking`."""
     rng = np.random.default_rng(seed)
-    values = evaluator.read(data).values.sorted_indices()
+    rows = evaluator.read(data)
+    values = rows.values.sorted_indices()
     hidden = _hide(values, hide, is_allowed, rng)
     is_scored = np.diff(hidden.indptr) > 0
     if not is_scored.any():
         raise DataError("No row has an item to hide and another to go by. Use rows with at least two items.")
-    with quietly():
-        rows = evaluator.read(with_matrix(with_items(data, evaluator.schema.items), values - hidden))
+    rows = replace(rows, values=values - hidden)
 
     tie_order = rng.permutation(rows.n_items)
     by_row: dict[str, list[np.ndarray]] = {"ZIE": [], "popularity": []}

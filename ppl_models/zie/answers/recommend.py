@@ -10,7 +10,7 @@ import pandas as pd
 from scipy import sparse
 
 from ppl_inference.posterior import Sites
-from ppl_models.core.errors import preview
+from ppl_models.core.errors import preview, report
 from ppl_models.core.labels import item_positions, largest, locate
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.tables import join_table, require_columns
@@ -76,5 +76,8 @@ def _as_rows(schema: Schema, basket: Any, covariates: Any) -> tuple[Interactions
     if covariates is not None and (named := [name for name in of_cells if name in covariates]):
         raise ValueError(f"{preview(named)} is a covariate of cells. Pass the baskets as `Interactions` that have it.")
     baskets = Interactions.from_baskets(basket if are_many else [basket], covariates)
+    unused = [name for name in baskets.covariates if name not in schema.columns]
+    if unused and not set(baskets.covariates) >= set(schema.columns) - set(of_cells):  # likely a misspelling
+        report(f"The fit has no covariate {preview(unused)}. Its own that are not given take their training means.")
     locate(schema.items, baskets.items, "item")  # an unknown item is an error here, as it is likely a slip
     return baskets, are_many

@@ -33,10 +33,11 @@ from ppl_models.zie.layouts.means import WEIGHT
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
+from ppl_models.zie.schema import Schema
 from ppl_models.zie.single_cells import Contexts
 
 _CHAINS, _WARMUP, _KEPT = 48, 1, 3
-_SIMULATION_SWEEPS = 30
+_SIMULATION_SWEEPS = 8
 _CHAINS_AT_ONCE = 1024
 _MOST_ITEMS = 2**24  # keeps the random numbers of different sweeps apart
 
@@ -79,7 +80,7 @@ def predictions(
 
 def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int, progress: bool | None) -> Interactions:
     """See `ZIEFit.simulate`."""
-    template = with_items(_as_template(source, evaluator.schema.items), evaluator.schema.items)
+    template = with_items(_as_template(source, evaluator.schema), evaluator.schema.items)
     rows = evaluator.read(with_matrix(template, np.zeros(template.shape), mask=np.ones(template.shape)))
     rng = np.random.default_rng(seed)
     draw, seeds = draws[rng.integers(len(draws))], rng.integers(2**32, size=len(rows), dtype=np.uint32)
@@ -90,7 +91,7 @@ def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int, p
     return with_matrix(template, values, mask=np.zeros(template.shape))
 
 
-def _as_template(source: Any, items: pd.Index) -> Interactions:
+def _as_template(source: Any, schema: Schema) -> Interactions:
     if isinstance(source, Interactions):
         return source
     if isinstance(source, int | np.integer) and source > 0:
@@ -98,8 +99,20 @@ def _as_template(source: Any, items: pd.Index) -> Interactions:
     table = pd.DataFrame(as_pandas(source)) if not np.isscalar(source) else pd.DataFrame()
     if not len(table):
         raise DataError(f"`rows` must be a table of covariates, Interactions, or a number of rows, not {source!r:.40}.")
-    check_dense((len(table), len(items)), "Simulate fewer rows at a time.")
-    return Interactions(np.zeros((len(table), len(items))), table.index, items, table)
+    return unknown_rows(schema, table)
+
+
+def unknown_rows(schema: Schema, table: pd.DataFrame) -> Interactions:
+    """Wholly masked rows. A cell covariate takes the table's column for every item, or else each item's mean."""
+    shape = len(table), len(schema.items)
+    check_dense(shape, "Take fewer rows at a time.")
+    cells = {
+        column.name: np.broadcast_to(table[[column.name]] if column.name in table else column.means, shape)
+        for part in schema.covariates.values()
+        for column in part.cells
+    }
+    of_rows = table.drop(columns=list(cells), errors="ignore")
+    return Interactions(np.zeros(shape), table.index, schema.items, of_rows, mask=np.ones(shape), cell_covariates=cells)
 
 
 def _content_seeds(rows: Rows) -> np.ndarray:
