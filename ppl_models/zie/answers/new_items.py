@@ -49,7 +49,7 @@ def with_new_items(assembly: Assembly, estimate: Estimate, features: pd.DataFram
     extended = schema.features.with_items(features)
     is_seen = schema.counts.frequency > 0
     from_features = _predictor(
-        _ridge_weights(schema.features.values, is_seen, extended.values[len(is_seen) :]), is_seen
+        _ridge_weights(schema.features.values, schema.counts.frequency, extended.values[len(is_seen) :]), is_seen
     )
     as_the_average = _predictor(np.tile(is_seen / is_seen.sum(), (len(labels), 1)), is_seen)
     schema = replace(_extended_schema(schema, features, labels, from_features), features=extended)
@@ -119,12 +119,17 @@ def _usual_values(column: pd.Series) -> np.ndarray:
     return values
 
 
-def _ridge_weights(old: np.ndarray, is_seen: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """(new items, old items): a prediction is this weighted sum of the old items' values."""
-    mean = old[is_seen].mean(axis=0)
-    centred = (old - mean) * is_seen[:, None]
-    slopes = np.linalg.solve(centred.T @ centred + _RIDGE * np.eye(len(mean)), centred.T)
-    return (new - mean) @ slopes + is_seen / is_seen.sum()
+def _ridge_weights(old: np.ndarray, frequency: np.ndarray, new: np.ndarray) -> np.ndarray:
+    """(new items, old items): a prediction is this weighted sum of the old items' values.
+
+    An item counts by the root of its frequency. Where frequencies are log-normal, the mean of their logarithms is then
+    the logarithm of their mean, so a new item is not expected to be rarer than its like are on average.
+    """
+    counts = np.sqrt(frequency) / np.sqrt(frequency).mean()
+    centred, new = (x - np.average(old, axis=0, weights=counts) for x in (old, new))
+    weighted = centred.T * counts
+    slopes = np.linalg.solve(weighted @ centred + _RIDGE * np.eye(len(weighted)), weighted)
+    return new @ slopes + counts / counts.sum()
 
 
 def _predictor(weights: np.ndarray, is_seen: np.ndarray) -> Extend:
