@@ -19,9 +19,10 @@ def new_items(data: ppl.Interactions, features: pd.DataFrame, seed: int) -> pd.D
         features.loc[new, level].map(shares.groupby(features[level]).mean()) for level in ("level2", "level1")
     ]
     popularity = of_category[0].fillna(of_category[1]).fillna(shares.mean()).to_numpy()
+    tie_breaks = 1e-9 * np.random.default_rng(0).random((len(test), len(new)))
     scores = {
         "with_items": fit.with_items(features.loc[new]).predict(test.select(items=old))[new].to_numpy(),
-        "the category's popularity": popularity + 1e-9 * np.random.default_rng(0).random((len(test), len(new))),  # breaks ties
+        "the category's popularity": popularity + tie_breaks,
     }
     is_bought = test.select(items=new).matrix.toarray() > 0
     ranks = {name: pd.DataFrame(-x).rank(axis=1).to_numpy()[is_bought] for name, x in scores.items()}
