@@ -79,9 +79,10 @@ def pooling_for(settings: Settings, schema: Schema) -> Pooling:
 
 def assemble(settings: Settings, data: Any, layout: Layout, gather: Gather) -> tuple["Assembly", Rows]:
     """The model on its training data, and the rows of that data. The user's parts and the values are checked."""
-    schema = Schema.learn(data, layout, parts_of(settings), gather)
+    parts = parts_of(settings)
+    schema = Schema.learn(data, layout, parts, gather)
     rows = schema.read(data)
-    _check_offsets(parts_of(settings), rows)
+    _check_offsets(parts, rows)
     draft = Assembly(settings, schema)
     draft.check_own_parts(rows)
     schema = replace(schema, support=draft.evaluator.find_support(rows))

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
-from ppl_models.data.cell_covariates import refuse_gaps
+from ppl_models.data.cell_covariates import CellColumn, refuse_gaps
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.covariates import Gather
 from ppl_models.data.features import Features
@@ -103,10 +103,15 @@ class Schema:
         return None if self.features is None else self.features.values
 
     @property
+    def cell_columns(self) -> list[CellColumn]:
+        """The cell covariates of all the parts."""
+        return [column for part in self.covariates.values() for column in part.cells]
+
+    @property
     def columns(self) -> list[Hashable]:
         """The covariates, of rows or of cells, that any part takes."""
         names = [name for covariates in self.covariates.values() for name in covariates.encoding.sources]
-        names += [column.name for covariates in self.covariates.values() for column in covariates.cells]
+        names += [column.name for column in self.cell_columns]
         if self.groups is not None:
             names.append(self.groups.column)
         return list(dict.fromkeys(names))

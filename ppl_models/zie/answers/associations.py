@@ -1,9 +1,8 @@
 """Which pairs of items go together, or avoid each other, more than the covariates explain.
 
 The fit's vectors were learnt from the same rows that would test them, so they are not used. Each item's weight f(x) is
-regressed on the covariates, and a pair is tested by the product of its residuals, as in Shah and Peters, "The Hardness
-of Conditional Independence Testing and the Generalised Covariance Measure". A false finding takes a mistake in both
-items' regressions.
+regressed on the covariates, and a pair is tested by the product of its residuals. A false finding takes a mistake in
+both items' regressions.
 
 Zeros from a lack of exposure would drown an association between amounts. So where both items are present, the product
 of a second pair of residuals is added, from regressions on each item's non-zero cells alone.

@@ -129,7 +129,7 @@ class ItemRegressions:
         if self.rows.is_centred:
             scores += _centring_influence(self.rows.expected.design, terms.centred_inputs, slopes.input_gradients)
         is_known = column.weight > 0
-        units = np.unique(self.rows.unit_codes, return_inverse=True)[1]
+        units = self.rows.unit_codes
         prior_curvature = -slopes.prior_gradient.astype(float)
         model = curvature.inverse(at_mode.curvature)
         robust = curvature.sandwich(at_mode.curvature, prior_curvature, scores, units)

@@ -72,7 +72,7 @@ def _as_rows(schema: Schema, basket: Any, covariates: Any) -> tuple[Interactions
         is_table = isinstance(covariates, pd.DataFrame)
         covariates = covariates.reset_index(drop=True) if is_table else pd.DataFrame([dict(covariates)])
         require_columns(pd.DataFrame(columns=schema.columns), covariates, "the fit's covariates")
-    of_cells = [column.name for part in schema.covariates.values() for column in part.cells]
+    of_cells = [column.name for column in schema.cell_columns]
     if covariates is not None and (named := [name for name in of_cells if name in covariates]):
         raise ValueError(f"{preview(named)} is a covariate of cells. Pass the baskets as `Interactions` that have it.")
     baskets = Interactions.from_baskets(basket if are_many else [basket], covariates)

@@ -108,8 +108,7 @@ def unknown_rows(schema: Schema, table: pd.DataFrame) -> Interactions:
     check_dense(shape, "Take fewer rows at a time.")
     cells = {
         column.name: np.broadcast_to(table[[column.name]] if column.name in table else column.means, shape)
-        for part in schema.covariates.values()
-        for column in part.cells
+        for column in schema.cell_columns
     }
     of_rows = table.drop(columns=list(cells), errors="ignore")
     return Interactions(np.zeros(shape), table.index, schema.items, of_rows, mask=np.ones(shape), cell_covariates=cells)
