@@ -3,6 +3,9 @@
 import math
 from collections.abc import Collection
 from numbers import Integral, Real
+from typing import Any, cast
+
+import numpy as np
 
 
 def check_count(name: str, value: object, least: int = 1) -> None:
@@ -18,6 +21,25 @@ def check_positive(name: str, value: object) -> None:
 def check_probability(name: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < 1:
         raise ValueError(f"`{name}` must lie between 0 and 1, not {value!r}.")
+
+
+def check_seed(seed: object) -> None:
+    """Whatever NumPy can seed a generator from."""
+    try:
+        np.random.default_rng(cast(Any, seed))
+    except (TypeError, ValueError):
+        raise ValueError(f"`seed` must be a whole number of at least 0, not {seed!r}.") from None
+
+
+def check_flag(name: str, value: object) -> None:
+    if not isinstance(value, Integral | np.bool_) or value not in (0, 1):
+        raise ValueError(f"`{name}` must be True or False, not {value!r}.")
+
+
+def check_type(name: str, value: object, kind: Any, wanted: str) -> None:
+    """`wanted` says in words what the argument takes, such as "a fit"."""
+    if not isinstance(value, kind):
+        raise TypeError(f"`{name}` must be {wanted}, not {value!r:.60}.")
 
 
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:

@@ -2,9 +2,11 @@
 
 from collections.abc import Hashable, Iterable
 from difflib import get_close_matches
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_hashable
 
 from ppl_models.core.errors import DataError, preview, show
 
@@ -15,6 +17,11 @@ def as_index(labels: Iterable[Hashable]) -> pd.Index:
         flat = labels.to_flat_index()
         return pd.Index(np.asarray(flat), name=flat.name) if isinstance(flat, pd.CategoricalIndex) else flat
     return pd.Index(list(labels), tupleize_cols=False)
+
+
+def one_or_many(labels: Any) -> Iterable[Hashable]:
+    """For an argument that takes a list of labels: a string or a number is one label."""
+    return [labels] if isinstance(labels, str | bytes) or not isinstance(labels, Iterable) else labels
 
 
 def unique_labels(labels: Iterable[Hashable], what: str) -> pd.Index:
@@ -30,6 +37,8 @@ def unique_labels(labels: Iterable[Hashable], what: str) -> pd.Index:
 def locate(index: pd.Index, labels: Iterable[Hashable], what: str) -> np.ndarray:
     """The positions of `labels`. An unknown one is a `KeyError` that suggests close ones."""
     wanted = as_index(labels)
+    if wanted.dtype == object and (several := [x for x in wanted if not is_hashable(x)]):
+        raise TypeError(f"Expected one {what}, not {several[0]!r:.60}. Pass the label itself, one at a time.")
     positions = index.get_indexer(wanted)
     if (positions < 0).any():
         unknown = wanted[positions < 0][0]

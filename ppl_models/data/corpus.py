@@ -17,7 +17,8 @@ from ppl_models.core.labels import as_index, locate, unique_labels
 from ppl_models.core.views import Viewable
 from ppl_models.data.alignment import token_end, token_starts
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.tables import join_table, split_positions
+from ppl_models.data.labelled import join_table
+from ppl_models.data.splits import split_positions
 from ppl_models.data.tokenize import spelling, tokenize
 from ppl_models.storage.records import saved_as
 

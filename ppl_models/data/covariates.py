@@ -10,7 +10,7 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report, show
 from ppl_models.core.labels import as_index, stable_order
-from ppl_models.data.tables import require_columns
+from ppl_models.data.labelled import require_columns
 from ppl_models.storage.records import saved_as
 
 MAX_LEVELS = 1000

@@ -9,7 +9,7 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.data.covariates import Encoding
-from ppl_models.data.tables import require_columns
+from ppl_models.data.labelled import require_columns
 from ppl_models.storage.records import saved_as
 
 

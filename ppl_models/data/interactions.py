@@ -13,9 +13,10 @@ from ppl_models.core.errors import DataError, preview, report, show
 from ppl_models.core.labels import as_index, locate, stable_order, unique_labels
 from ppl_models.core.limits import check_dense
 from ppl_models.core.views import Viewable
+from ppl_models.data.labelled import as_pandas, check_overlap, join_table, require_columns
 from ppl_models.data.matrices import as_numbers, as_sparse, cell_numbers, holds_baskets, outliers, refuse_cells
 from ppl_models.data.side_tables import join_cell_covariates, join_unit, unit_column
-from ppl_models.data.tables import as_pandas, check_overlap, join_table, require_columns, split_positions
+from ppl_models.data.splits import split_positions
 from ppl_models.storage.records import saved_as
 
 D = TypeVar("D", bound="Interactions")

@@ -8,7 +8,7 @@ import pandas as pd
 from ppl_models.core.errors import DataError
 from ppl_models.data.corpus import Corpus, take_documents
 from ppl_models.data.interactions import Interactions, take_rows
-from ppl_models.data.tables import split_positions
+from ppl_models.data.splits import split_positions
 
 D = TypeVar("D", Interactions, Corpus)
 

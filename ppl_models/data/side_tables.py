@@ -9,7 +9,7 @@ import pandas as pd
 from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.core.limits import check_dense
-from ppl_models.data.tables import as_pandas, check_overlap, join_table, require_columns
+from ppl_models.data.labelled import as_pandas, check_overlap, join_table, require_columns
 
 
 def join_unit(unit: Any, covariates: pd.DataFrame) -> pd.Index | None:

@@ -11,7 +11,7 @@ from ppl_inference.arguments import check_positive
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.tables import join_table, require_columns
+from ppl_models.data.labelled import join_table, require_columns
 
 _FEWEST_DOCUMENTS = 10
 _PASSAGE = 200  # tokens

@@ -11,7 +11,7 @@ from scipy import sparse
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import as_index, locate
-from ppl_models.data.tables import require_columns
+from ppl_models.data.labelled import require_columns
 
 _FEWEST_DOCUMENTS = 30
 _PASSAGE = 200

@@ -31,6 +31,12 @@ def write(value: object, path: str | os.PathLike[str], compress: bool = True) ->
     container.write_atomically(Path(path), header, arrays, compress)
 
 
+def check_storable(data: object) -> None:
+    """Before a fit, so that no work is lost to a label or a column that `write` would refuse."""
+    with quietly():
+        values.encode(data, ArrayStore())
+
+
 def read(path: str | os.PathLike[str]) -> Any:
     with open(path, "rb") as file:
         try:

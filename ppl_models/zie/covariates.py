@@ -12,7 +12,7 @@ from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import as_index, stable_order
 from ppl_models.data.cell_covariates import CellColumn
 from ppl_models.data.covariates import MAX_LEVELS, Encoding, Gather, distinct_values, level_codes
-from ppl_models.data.tables import require_columns
+from ppl_models.data.labelled import require_columns
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.parts.contracts import CovariateRequest
 

@@ -10,7 +10,7 @@ from ppl_inference.arguments import check_choice, check_count, check_probability
 from ppl_models.core.errors import quietly
 from ppl_models.core.labels import locate
 from ppl_models.core.scores import central_interval
-from ppl_models.data.tables import join_table
+from ppl_models.data.labelled import join_table
 from ppl_models.reports.plots.style import (
     COLOURS,
     add_legend,

@@ -15,7 +15,7 @@ from ppl_models.core.errors import report
 from ppl_models.core.labels import locate
 from ppl_models.core.priors import Prior
 from ppl_models.core.scores import central_interval
-from ppl_models.data.tables import as_pandas, require_columns
+from ppl_models.data.labelled import as_pandas, require_columns
 from ppl_models.zie.answers.item_regressions import ItemRegressions, Solution
 from ppl_models.zie.answers.unknown_cells import unknown_rows
 from ppl_models.zie.assembly import Assembly

@@ -16,7 +16,7 @@ from ppl_inference.posterior import Posterior, Sites
 from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.data.interactions import Interactions, with_items, with_matrix
-from ppl_models.data.tables import require_columns
+from ppl_models.data.labelled import require_columns
 from ppl_models.zie.assembly import Assembly, probe_for
 from ppl_models.zie.posterior import Estimate, vector_draws
 from ppl_models.zie.schema import Schema

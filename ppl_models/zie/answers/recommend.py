@@ -13,7 +13,7 @@ from ppl_inference.posterior import Sites
 from ppl_models.core.errors import preview, report
 from ppl_models.core.labels import item_positions, largest, locate
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.tables import join_table, require_columns
+from ppl_models.data.labelled import join_table, require_columns
 from ppl_models.zie.evaluate import Evaluator, log_nonzero
 from ppl_models.zie.schema import Schema
 

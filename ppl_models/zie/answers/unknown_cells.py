@@ -26,7 +26,7 @@ from ppl_inference.runtime.progress import progress_bar
 from ppl_models.core.errors import DataError
 from ppl_models.core.limits import check_dense
 from ppl_models.data.interactions import Interactions, with_items, with_matrix
-from ppl_models.data.tables import as_pandas
+from ppl_models.data.labelled import as_pandas
 from ppl_models.zie import single_cells
 from ppl_models.zie.evaluate import Evaluator, Quantity, log_nonzero, power_of_two
 from ppl_models.zie.layouts.means import WEIGHT

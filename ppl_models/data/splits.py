@@ -1,0 +1,27 @@
+"""A random split into training and test data."""
+
+from numbers import Real
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.arguments import check_seed
+from ppl_models.core.errors import DataError
+
+
+def split_positions(
+    n: int, test: float, seed: int, what: str, unit: pd.Series | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Ascending positions of the training and test parts. Neither is empty, and no unit is in both."""
+    if unit is not None:
+        codes, labels = pd.factorize(unit)
+        is_held_out = np.isin(codes, split_positions(len(labels), test, seed, "units")[1])
+        return np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+    if not isinstance(test, Real) or not 0 < test < 1:
+        raise ValueError(f"`test` is the share of {what} to hold out, between 0 and 1, not {test!r}.")
+    check_seed(seed)
+    if n < 2:
+        raise DataError(f"A split needs at least 2 {what}, and there is {n}.")
+    order = np.random.default_rng(seed).permutation(n)
+    size = min(max(round(n * test), 1), n - 1)
+    return np.sort(order[size:]), np.sort(order[:size])
