@@ -1,11 +1,14 @@
+import errno
 import os
 import subprocess
 import sys
+import tempfile
 
 import numpy as np
 import pytest
 
 import ppl_models as ppl
+from ppl_models.cli import commands
 from ppl_models.cli.commands import main
 
 
@@ -41,6 +44,9 @@ def test_mmsg(text, tmp_path, monkeypatch, capsys):
         ("zie absent.csv", "absent.csv"),
         ("zie a.csv --row r --item species", "no column 'species'"),
         ("zie a.csv --likelihood binomial", "--trials"),
+        ("mmsg a.csv --out ./a.csv", "overwrite the input"),
+        ("mmsg . --out a.csv", "overwrite the input"),
+        ("zie b.csv --covariates a.csv --checkpoint a.csv", "overwrite the input"),
         ("mmsg a.csv --out nowhere/fit.npz", "folder that exists"),
     ],
 )
@@ -50,6 +56,20 @@ def test_bad_input_gets_one_line(tmp_path, monkeypatch, capsys, arguments, messa
     assert main(arguments.split()) == 1
     (line,) = capsys.readouterr().err.splitlines()
     assert message in line
+
+
+def test_a_fit_that_meets_a_full_disk_is_kept_elsewhere(grid, tmp_path, monkeypatch):
+    def fsync(descriptor):
+        if list(full.iterdir()):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    (full := tmp_path / "full").mkdir()
+    monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    with pytest.raises(OSError, match=r"Cannot save to .*full.fit\.npz: No space.*kept in"):
+        commands._save(grid["SkipGram"], full / "fit.npz")
+    (rescued,) = tmp_path.glob("fit-rescued-*.npz")
+    assert ppl.load(rescued).window == grid["SkipGram"].window
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import ppl_models as ppl
 from ppl_models.data.corpus import passage, token_covariates, windows
-from ppl_models.data.tokenize import tokenize
+from ppl_models.data.text.tokenize import tokenize
 
 DOCUMENTS = st.lists(st.lists(st.sampled_from("abcde"), min_size=1, max_size=9), min_size=2, max_size=5)
 

@@ -200,19 +200,17 @@ def test_dates_are_read_unless_they_are_in_doubt(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_lines_are_streamed_across_chunks(tmp_path, monkeypatch, encoding):
-    monkeypatch.setattr(files, "_CHUNK", 3)
+def test_lines_end_only_at_line_ends(tmp_path, encoding):
     (path := tmp_path / "lines.txt.gz").write_bytes(
         gzip.compress("crème brûlée\r\n\r\nà\x85la\rcarte".encode(encoding))
     )
-    monkeypatch.setattr(files, "read_text", None)
-    corpus = ppl.read_corpus(path, 1, encoding="utf-16" if encoding == "utf-16" else None)
+    corpus = ppl.read_corpus(path, 1)
     assert list(corpus) == [["crème", "brûlée"], ["à", "la"], ["carte"]]
 
 
 def test_damaged_utf8_is_not_taken_for_another_encoding(tmp_path):
     (path := tmp_path / "cut.txt").write_bytes("crème brûlée\nà la crêpe\ncaf".encode() + b"\xc3")
-    with pytest.raises(ppl.DataError, match="damaged on line 3"):
+    with pytest.raises(ppl.DataError, match="line 3, is not valid utf-8"):
         ppl.read_corpus(path, 1)
     with pytest.raises(ppl.DataError, match="no encoding 'utf9'"):
         ppl.read_corpus(path, 1, encoding="utf9")

@@ -26,7 +26,7 @@ from make_saved_fits import answers, load_saved
 from own_parts import ByGroup, Geometric, SharedEffort, Trend, shrinking
 from ppl_models.core.labels import as_index
 from ppl_models.core.priors import FAMILIES
-from ppl_models.storage import container, files
+from ppl_models.storage import files, writing
 from ppl_models.storage.records import BINDINGS
 from ppl_models.storage.version2 import RECORDS, REQUIRED, VERSION, Field
 
@@ -372,7 +372,7 @@ def test_a_failed_write_leaves_the_earlier_file(grid, tmp_path, monkeypatch):
     def full_disk(descriptor):
         raise OSError("No space left on device")
 
-    monkeypatch.setattr(container.os, "fsync", full_disk)
+    monkeypatch.setattr(writing.os, "fsync", full_disk)
     with pytest.raises(OSError, match="No space"):
         grid["MMSG"].save(path)
     assert (path.read_bytes(), list(tmp_path.iterdir())) == (before, [path])
@@ -390,3 +390,25 @@ def test_fits_saved_by_earlier_releases_open_whole(path, tmp_path):
     assert labels == expected["exact"][: len(labels)]  # format 1 went on with senses, which are computed anew
     for question, values in found.items():
         np.testing.assert_allclose(values, expected[question], rtol=1e-3, atol=1e-5)
+
+
+def test_saving_keeps_a_link_and_permissions_and_clears_leftovers(grid, tmp_path):
+    (target := tmp_path / "private.npz").touch(0o600)
+    (link := tmp_path / "latest.npz").symlink_to(target)
+    (tmp_path / ".private.npz.0123abcd.partial").touch()
+    grid["SkipGram"].save(link)
+    assert (link.is_symlink(), target.stat().st_mode & 0o777) == (True, 0o600)
+    assert sorted(tmp_path.iterdir()) == [link, target]
+    assert ppl.load(target).window == grid["SkipGram"].window
+
+
+def test_a_writer_that_still_runs_keeps_its_partial_file(grid, tmp_path):
+    with writing.replacing(path := tmp_path / "fit.npz") as file:
+        grid["SkipGram"].save(path)
+        file.write(b"the later one")
+    assert path.read_bytes() == b"the later one"
+
+
+def test_paths_are_labels(tmp_path):
+    ids = pd.Index([Path("a/b.txt"), Path("c.txt")])
+    assert files.from_bytes(files.to_bytes(ids)).equals(ids)

@@ -13,6 +13,12 @@ def check_count(name: str, value: object, least: int = 1) -> None:
         raise ValueError(f"`{name}` must be a whole number of at least {least}, not {value!r}.")
 
 
+def check_least(name: str, value: object) -> None:
+    """For a least number of occurrences. A share, as some libraries take there, would keep everything."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not (value == 0 or 1 <= float(value) < math.inf):
+        raise ValueError(f"`{name}` must be a count, such as 5, and not a share or {value!r}.")
+
+
 def check_positive(name: str, value: object) -> None:
     if not isinstance(value, Real) or not 0 < float(value) < math.inf:
         raise ValueError(f"`{name}` must be a finite number above 0, not {value!r}.")

@@ -1,9 +1,12 @@
 """The `ppl-models` command: a thin shell over the library, for long runs on a server."""
 
 import argparse
+import secrets
 import sys
+import tempfile
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -48,7 +51,9 @@ def _zie(args: argparse.Namespace) -> None:
         "always": ppl.Always(),
     }[args.exposure]
     model, out = ppl.ZIE(args.dim, likelihood, exposure), _output(args)
-    data = ppl.read_interactions(args.path, args.row, args.item, args.value, args.covariates, **_file_options(args))
+    layout = {name: getattr(args, name) for name in ("baskets", "transpose", "negative", "keep_totals")}
+    options = layout | _file_options(args)
+    data = ppl.read_interactions(args.path, args.row, args.item, args.value, args.covariates, **options)
     method = {"map": ppl.MAP, "svi": ppl.SVI}[args.method](progress=args.progress)
     _fit(model, data, method, args, out)
 
@@ -56,12 +61,14 @@ def _zie(args: argparse.Namespace) -> None:
 def _mmsg(args: argparse.Namespace) -> None:
     model, out = ppl.MMSG(args.topics, args.dim, args.window), _output(args)
     method = ppl.Gibbs(args.warmup, args.draws, args.chains, progress=args.progress)
-    corpus = ppl.read_corpus(args.path, args.min_count, text=args.text, id=args.id, **_file_options(args))
+    options = {name: getattr(args, name) for name in ("text", "id", "stop_words", "phrases", "paragraphs")}
+    corpus = ppl.read_corpus(args.path, args.min_count, **options, **_file_options(args))
     _fit(model, corpus, method, args, out)
 
 
 def _file_options(args: argparse.Namespace) -> dict[str, Any]:
-    return {"sep": args.sep and args.sep.replace("\\t", "\t"), "decimal": args.decimal, "encoding": args.encoding}
+    names = "names", "sheet", "skip_lines", "sep", "decimal", "dayfirst", "encoding"
+    return {name: getattr(args, name) for name in names}
 
 
 def _output(args: argparse.Namespace) -> Path:
@@ -69,7 +76,35 @@ def _output(args: argparse.Namespace) -> Path:
     out: Path = args.out or Path(f"{args.path.resolve().name.partition('.')[0]}-fit.npz")
     if out.is_dir() or not out.parent.is_dir():
         raise FileNotFoundError(f"Cannot save to {out}: `--out` must name a file in a folder that exists.")
+    inputs = [path for path in (args.path, getattr(args, "covariates", None)) if path is not None]
+    for flag, written in {"--out": out, "--checkpoint": args.checkpoint}.items():
+        if written is not None and written.exists() and any(_holds(path, written) for path in inputs):
+            raise ValueError(f"`{flag} {written}` would overwrite the input. Name another file.")
+    if args.checkpoint is not None and args.checkpoint.resolve() == out.resolve():
+        raise ValueError("`--out` and `--checkpoint` name one file. Give each its own.")
     return out
+
+
+def _holds(source: Path, file: Path) -> bool:
+    """Whether the file is the input, or a part of its folder other than an earlier fit."""
+    if source.is_dir():
+        return file.resolve().is_relative_to(source.resolve()) and file.suffix != ".npz"
+    return source.exists() and file.samefile(source)
+
+
+def _save(fit: Any, out: Path) -> None:
+    """If `out` cannot be written, the fit is kept wherever else there is room."""
+    try:
+        fit.save(out)
+    except OSError as error:
+        for folder in (Path(tempfile.gettempdir()), Path.cwd(), Path.home()):
+            rescued = folder / f"{out.stem}-rescued-{secrets.token_hex(4)}.npz"
+            with suppress(OSError):
+                fit.save(rescued)
+                break
+        else:
+            raise
+        raise OSError(f"{error.strerror or error}. The fit is kept in {rescued}.") from error
 
 
 def _fit(model: Any, data: Any, method: Any, args: argparse.Namespace, out: Path) -> None:
@@ -78,10 +113,10 @@ def _fit(model: Any, data: Any, method: Any, args: argparse.Namespace, out: Path
         fit = model.fit(data, method, args.seed, checkpoint=args.checkpoint)
     except ppl.Interrupted as stop:
         if stop.fit is not None:
-            stop.fit.save(partial := out.with_suffix(".partial.npz"))
+            _save(stop.fit, partial := out.with_suffix(".partial.npz"))
             print(f"Saved the work so far to {partial}.")
         raise
-    fit.save(out)
+    _save(fit, out)
     print(fit)
     if model.dim:
         first = fit.vectors.labels[0]
@@ -110,6 +145,11 @@ def _parser() -> argparse.ArgumentParser:
     zie = command("zie", _zie, "fit a zero-inflated embedding to a table of counts")
     zie.add_argument("path", type=Path, metavar="FILE", help="CSV, TSV, Excel, Parquet or Matrix Market")
     zie.add_argument("--row", help="the column of row ids (default: the first, in a wide table)")
+    zie.add_argument("--no-row", dest="row", action="store_const", const=False, help="a wide table has no ids")
+    zie.add_argument("--baskets", action="store_true", help="each line lists the items of one basket")
+    zie.add_argument("--transpose", action=argparse.BooleanOptionalAction, help="the file has a line for each item")
+    zie.add_argument("--keep-totals", action="store_true", help="keep a row or a column that looks like a total")
+    option(zie, "--negative", "error", "what to do with negative values", choices=["error", "drop", "subtract"])
     zie.add_argument("--item", help="the column of items; without it, the table is wide")
     zie.add_argument("--value", help="the column of counts; without it, each line counts 1")
     zie.add_argument("--covariates", type=Path, metavar="FILE", help="a table with a line for each row id")
@@ -123,8 +163,11 @@ def _parser() -> argparse.ArgumentParser:
 
     mmsg = command("mmsg", _mmsg, "fit a mixed membership skip-gram to text")
     mmsg.add_argument("path", type=Path, metavar="PATH", help="a folder, a document per line, CSV, JSONL or CoNLL-U")
-    option(mmsg, "--text", "text", "in a table, the column of text")
+    mmsg.add_argument("--text", help="in a table, the column of text (default: text)")
     mmsg.add_argument("--id", help="in a table, the column of document ids")
+    mmsg.add_argument("--stop-words", metavar="LANGUAGE", help="drop this language's stop words")
+    mmsg.add_argument("--phrases", action="store_true", help="find phrases, and count each as one word")
+    mmsg.add_argument("--paragraphs", action=argparse.BooleanOptionalAction, help="make each paragraph a document")
     option(mmsg, "--min-count", 5, "drop words seen fewer times")
     option(mmsg, "--topics", ppl.MMSGTopicModel.topics, "topics that the words share")
     option(mmsg, "--dim", ppl.MMSG.dim, "length of the vectors")
@@ -137,6 +180,10 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--out", type=Path, help="where to save the fit (default: NAME-fit.npz, here)")
         sub.add_argument("--checkpoint", type=Path, metavar="FILE", help="keep the run here, and resume it from here")
         sub.add_argument("--quiet", dest="progress", action="store_false", help="show no progress on stderr")
+        sub.add_argument("--names", nargs="+", metavar="NAME", help="the columns of a table with no header")
+        sub.add_argument("--sheet", help="the sheet of a workbook (default: the first visible one)")
+        sub.add_argument("--skip-lines", nargs="+", type=int, metavar="LINE", help="lines of the table to leave out")
+        sub.add_argument("--dayfirst", action=argparse.BooleanOptionalAction, help="whether 1/5/2024 is in May")
         sub.add_argument("--sep", help="the table's separator (default: found from the file)")
         sub.add_argument("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark (default: likewise)")
         sub.add_argument("--encoding", help="the text's encoding (default: likewise)")

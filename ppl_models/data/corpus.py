@@ -1,36 +1,33 @@
 """Documents as compact arrays of word numbers, with their text and metadata."""
 
-from array import array
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from copy import copy
-from itertools import accumulate, count, pairwise
-from typing import Any, NamedTuple, Self, TypeVar
+from itertools import pairwise
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ppl_inference.arguments import check_flag, check_type
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.labels import as_index, locate, unique_labels
+from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.core.views import Viewable
-from ppl_models.data.alignment import token_end, token_starts
+from ppl_models.data.covariates import how_read
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.labelled import join_table
+from ppl_models.data.labelled import chosen_positions, join_table
 from ppl_models.data.splits import split_positions
-from ppl_models.data.tokenize import spelling, tokenize
+from ppl_models.data.text import documents as reading
+from ppl_models.data.text.alignment import token_end
+from ppl_models.data.text.documents import Document, Preparation
+from ppl_models.data.text.paragraphs import split_paragraphs
+from ppl_models.data.text.phrases import JOINER
+from ppl_models.data.text.stop_words import stop_words_among
 from ppl_models.storage.records import saved_as
 
-START_TAG = "<start>"
 C = TypeVar("C", bound="Corpus")
-
-
-class _Document(NamedTuple):
-    id: Hashable
-    words: Sequence[Hashable]
-    text: str
-    starts: Iterable[int]
+_MOST_FREQUENT = 20  # the words among which `summary` looks for stop words
 
 
 @saved_as(
@@ -49,7 +46,7 @@ class Corpus(Viewable):
         documents: lists of tokens, as a list, a generator, or a dict or Series of id -> tokens.
         metadata: a DataFrame indexed by document id, or columns with one value for each document.
         min_count: words seen fewer times than this are dropped.
-        stop_words: words to drop.
+        stop_words, phrases: as for `from_texts`. They must be spelt as the tokens are.
         tags: a tag, such as the part of speech, for each token, laid out as `documents` is. The tag of the
             word before, taken before any word is dropped, becomes each token's covariate.
 
@@ -74,11 +71,14 @@ class Corpus(Viewable):
         metadata: Any = None,
         min_count: int = 1,
         *,
-        stop_words: Iterable[Hashable] | None = None,
+        stop_words: Iterable[Hashable] | str | None = None,
+        phrases: Iterable[str] | bool | None = None,
         tags: Any = None,
     ) -> None:
-        documents = (_from_tokens(*pair) for pair in _by_id(documents))
-        self._read(documents, metadata, min_count, _word_list(stop_words), tags)
+        preparation = Preparation.checked(min_count, stop_words, phrases, str.split, is_spelt=False)
+        metadata = _by_index_name(metadata, documents)
+        documents = (reading.from_tokens(*pair) for pair in reading.each_document(documents))
+        self._read(documents, metadata, preparation, tags)
 
     @classmethod
     def from_texts(
@@ -86,43 +86,49 @@ class Corpus(Viewable):
         texts: Any,
         metadata: Any = None,
         min_count: int = 5,
-        stop_words: Iterable[str] | None = None,
+        stop_words: Iterable[str] | str | None = None,
         tokenizer: Callable[[str], Iterable[str]] | None = None,
+        *,
+        phrases: Iterable[str] | bool | None = None,
+        paragraphs: bool = False,
     ) -> Self:
         """Tokenise raw text.
 
         Args:
             texts: strings, as a list, a generator, or a dict or Series of id -> text.
             metadata, min_count: as for `Corpus`.
-            stop_words: words to drop. Nothing is a stop word unless it is listed.
+            stop_words: words to drop, or a language, such as "english", for its usual list. The default drops none.
             tokenizer: a function from a text to its words. The default lowers case, and keeps "don't", "U.S." and
                 "9/11" whole.
+            phrases: a list such as ["health care"], each of which becomes one word, "health_care". True finds them
+                in the text. Give new text the training corpus's `phrases`.
+            paragraphs: make each paragraph a document. Its id is (the text's id, a number from 0), and its metadata
+                are the text's, with that id as "document".
 
         Returns:
-            A document for each text.
+            A document for each text or paragraph.
 
         Example:
             >>> list(ppl.Corpus.from_texts(["The U.S. doesn't tax tea."], min_count=1, stop_words=["the"]))
             [['u.s.', "doesn't", 'tax', 'tea']]
         """
-        stop = _word_list(stop_words)
-
-        def document(name: Hashable, text: str) -> _Document:
-            if not isinstance(text, str):
-                raise DataError(
-                    f"Document {name!r} is {text!r:.40}, not a string. Use '' for a missing text, "
-                    "and `Corpus(...)` for lists of tokens."
-                )
-            if tokenizer is not None:
-                tokens = _from_tokens(name, tokenizer(text)).words
-                return _Document(name, tokens, text, token_starts(text, tokens))
-            words, starts = tokenize(text)
-            return _Document(name, words, text, starts)
-
+        check_type("tokenizer", tokenizer, Callable | None, "a function from a text to its words")
+        check_flag("paragraphs", paragraphs)
+        split = tokenizer or reading.default_split
+        preparation = Preparation.checked(min_count, stop_words, phrases, split, is_spelt=tokenizer is None)
+        metadata = _by_index_name(metadata, texts)
+        texts = reading.each_document(texts)
+        if paragraphs:
+            texts, metadata = _as_paragraphs(list(texts), metadata)
         corpus = cls.__new__(cls)
-        documents = (document(*pair) for pair in _by_id(texts))
-        corpus._read(documents, metadata, min_count, stop if tokenizer else map(spelling, stop), None)
+        corpus._read(reading.from_texts(texts, tokenizer), metadata, preparation, None)
         return corpus
+
+    @property
+    def phrases(self) -> list[str]:
+        """The phrases in the vocabulary, most frequent first, as the argument `phrases` takes them."""
+        parts = (word.split(JOINER) for word in self.vocabulary if isinstance(word, str))
+        return [" ".join(words) for words in parts if len(words) > 1 and all(words)]
 
     @property
     def n_tokens(self) -> int:
@@ -149,12 +155,12 @@ class Corpus(Viewable):
         """Take some documents.
 
         Args:
-            ids: their ids, in the order wanted.
+            ids: one id, a list of them in the order wanted, or true or false for each document.
 
         Returns:
             A corpus of those documents, and of the words that occur in them.
         """
-        chosen = locate(self.ids, ids, "document")
+        chosen = chosen_positions(self.ids, ids, "document")
         part = take_documents(self, chosen, unique_labels(self.ids[chosen], "documents"))
         return restrict(part, part.vocabulary[part.counts.to_numpy() > 0])
 
@@ -186,7 +192,8 @@ class Corpus(Viewable):
         """What to know before a fit.
 
         Returns:
-            The corpus's size, how many tokens were dropped, its odd documents, and its metadata.
+            The corpus's size, how many tokens were dropped, its odd documents, how its metadata were read, and
+            any stop words among its most frequent words.
         """
         lengths = np.diff(self._offsets)
         gaps = self.metadata.isna().sum()
@@ -200,43 +207,68 @@ class Corpus(Viewable):
             "longest document": int(lengths.max(initial=0)),
             "metadata": list(self.metadata),
             "missing metadata": gaps[gaps > 0].to_dict(),
+            "metadata read as": how_read(self.metadata),
         }
+        if found := stop_words_among(self.counts.nlargest(_MOST_FREQUENT).index):
+            language, words = found
+            facts["stop words"] = (
+                f"{preview(words)} are among the most frequent words. `stop_words={language!r}` drops them."
+            )
         return pd.Series(facts, dtype=object)
 
     def _facts(self) -> dict[str, object]:
         return {**self.summary(), "most frequent": preview(self.counts.nlargest(10).index, 10)}
 
-    def _read(
-        self, documents: Iterable[_Document], metadata: Any, min_count: int, stop: Iterable[str], tags: Any
-    ) -> None:
-        numbers: dict[Hashable, int] = defaultdict(count().__next__)
-        ids, offsets = [], [0]
-        tokens, starts = array("i"), array("i")  # four bytes for each number, where a list takes eight or more
-        self._texts = []
-        for document in documents:
-            ids.append(document.id)
-            self._texts.append(document.text)
-            tokens.extend(map(numbers.__getitem__, document.words))
-            starts.extend(document.starts)
-            offsets.append(len(tokens))
-        self.ids = unique_labels(ids, "documents")
-        self.vocabulary = unique_labels(numbers, "words")
+    def _read(self, documents: Iterable[Document], metadata: Any, preparation: Preparation, tags: Any) -> None:
+        text = reading.with_phrases(reading.number(documents, tags), preparation)
+        self.ids = text.ids
+        self.vocabulary = unique_labels(text.words, "words")
         self.metadata = join_table(metadata, self.ids, "metadata")
-        self._tokens, self._starts, self._offsets = np.asarray(tokens), np.asarray(starts), np.array(offsets)
-        self._lengths_read = np.diff(offsets)
-        self._token_covariates = pd.DataFrame(index=pd.RangeIndex(len(tokens)))
-        if tags is not None:
-            self._token_covariates["previous_tag"] = _previous_tags(tags, self.ids, self._lengths_read)
+        self._texts = text.texts
+        self._tokens, self._starts, self._offsets = text.tokens, text.starts, text.offsets
+        self._lengths_read = np.diff(text.offsets)
+        self._token_covariates = pd.DataFrame(index=pd.RangeIndex(len(text.tokens)))
+        if text.previous_tags is not None:
+            self._token_covariates["previous_tag"] = text.previous_tags
+        if not text.is_word.all():
+            words = np.flatnonzero(text.is_word)
+            vars(self).update(vars(_take_tokens(self, words, np.searchsorted(words, text.offsets))))
 
         counts = self.counts
-        counts = counts[(counts >= min_count) & ~counts.index.isin(list(stop))]
-        if tokens and counts.empty:
-            raise DataError(f"No word is left with min_count={min_count}. Lower it, or add more text.")
+        counts = counts[(counts >= max(preparation.min_count, 1)) & ~counts.index.isin(preparation.stop_words)]
+        if len(text.tokens) and counts.empty:
+            raise DataError(f"No word is left with min_count={preparation.min_count}. Lower it, or add more text.")
         most_frequent_first = counts.sort_values(ascending=False, kind="stable").index
         vars(self).update(vars(restrict(self, most_frequent_first)))
         empty = self.ids[np.diff(self._offsets) == 0]
         if len(empty):
             report(f"These documents have no word left, and their results will be NaN: {preview(empty)}.")
+
+
+def from_documents(documents: Iterable[Document], metadata: Any, preparation: Preparation, tags: Any) -> Corpus:
+    """For a reader whose file has its own tokens."""
+    corpus = Corpus.__new__(Corpus)
+    corpus._read(documents, metadata, preparation, tags)
+    return corpus
+
+
+def _by_index_name(metadata: Any, documents: Any) -> Any:
+    """A corpus's ids have no name, so metadata that have them as a column are joined while they still do."""
+    if not isinstance(documents, pd.Series) or documents.index.name is None:
+        return metadata
+    return join_table(metadata, unique_labels(documents.index, "documents"), "metadata")
+
+
+def _as_paragraphs(texts: list[tuple[Hashable, Any]], metadata: Any) -> tuple[list[tuple[Hashable, str]], pd.DataFrame]:
+    """The paragraphs with their ids, and their metadata."""
+    ids = unique_labels([name for name, _ in texts], "documents")
+    table = join_table(metadata, ids, "metadata")
+    if "document" in table:
+        raise DataError("With `paragraphs=True`, the metadata get a column 'document'. Rename the one that they have.")
+    split = [split_paragraphs(reading.checked_text(name, text)) for name, text in texts]
+    paragraphs = [((name, i), x) for name, own in zip(ids, split, strict=True) for i, x in enumerate(own)]
+    table = table.assign(document=ids).iloc[np.repeat(np.arange(len(ids)), list(map(len, split)))]
+    return list(paragraphs), table.set_axis(as_index(name for name, _ in paragraphs))
 
 
 def restrict(corpus: C, vocabulary: pd.Index) -> C:
@@ -279,7 +311,21 @@ def known_words(corpus: Corpus, vocabulary: pd.Index) -> Corpus:
     if lost := corpus.n_tokens - known.n_tokens:
         words = corpus.vocabulary[~corpus.vocabulary.isin(vocabulary)]
         report(f"{lost:,} of {corpus.n_tokens:,} tokens are unknown to the fit, and left out: {preview(words)}.")
+    if apart := _phrases_left_apart(corpus, vocabulary):
+        report(f"The fit has phrases such as {preview(apart)}, and this text none. Read it with the same `phrases=`.")
     return known
+
+
+def _phrases_left_apart(corpus: Corpus, vocabulary: pd.Index) -> list[str]:
+    """The vocabulary's phrases of two words that the corpus has side by side, if it has joined none."""
+    phrases = [word.split(JOINER) for word in vocabulary.tolist() if isinstance(word, str) and word.count(JOINER) == 1]
+    if not phrases or corpus.phrases:
+        return []
+    size = len(corpus.vocabulary)
+    first, second = (corpus.vocabulary.get_indexer(list(words)) for words in zip(*phrases, strict=True))
+    neighbours = corpus._tokens[:-1].astype(np.int64) * size + corpus._tokens[1:]
+    occurs = (first >= 0) & (second >= 0) & np.isin(first * size + second, neighbours)
+    return [" ".join(phrases[i]) for i in np.flatnonzero(occurs)]
 
 
 def require_corpus(corpus: object) -> None:
@@ -315,43 +361,3 @@ def passage(corpus: Corpus, position: int, radius: int) -> tuple[Hashable, str]:
     end = token_end(text, start, corpus.vocabulary[corpus._tokens[position]], start_of(position + 1))
     marked = f"{text[first:start]}**{text[start:end]}**{text[end : start_of(position + radius + 1)]}"
     return corpus.ids[d], " ".join(marked.split())
-
-
-def _by_id(documents: Any) -> Iterable[tuple[Hashable, Any]]:
-    if isinstance(documents, str | bytes | pd.DataFrame) or not isinstance(documents, Iterable):
-        raise DataError(
-            f"Expected a collection of documents, not one {type(documents).__name__}. "
-            "For raw text, use `Corpus.from_texts([text, ...])`."
-        )
-    return documents.items() if isinstance(documents, Mapping | pd.Series) else enumerate(documents)
-
-
-def _word_list(stop_words: Iterable[Any] | None) -> list[Any]:
-    if isinstance(stop_words, str):
-        raise DataError(f"`stop_words` must be a list of words, not the string {stop_words!r}.")
-    return [] if stop_words is None else list(stop_words)
-
-
-def _from_tokens(name: Hashable, tokens: Any) -> _Document:
-    if isinstance(tokens, str | bytes | set | frozenset) or not isinstance(tokens, Iterable):
-        raise DataError(
-            f"Document {name!r} is {tokens!r:.40}, not a list of tokens. For raw text, use `Corpus.from_texts`."
-        )
-    words = list(tokens)
-    spelt = [str(word) for word in words]
-    starts = list(accumulate((len(word) + 1 for word in spelt), initial=0))[:-1]
-    return _Document(name, words, " ".join(spelt), starts)
-
-
-def _previous_tags(tags: Any, ids: pd.Index, lengths: np.ndarray) -> pd.Categorical:
-    given = {name: _from_tokens(name, sequence).words for name, sequence in _by_id(tags)}
-    keys = ids if isinstance(tags, Mapping | pd.Series) else range(len(ids))
-    if len(given) != len(ids):
-        raise DataError(f"`tags` has {len(given):,} documents, and the corpus {len(ids):,}. They must match.")
-    previous = []
-    for name, key, length in zip(ids, keys, lengths, strict=True):
-        sequence = given.get(key, ())
-        if len(sequence) != length:
-            raise DataError(f"Document {name!r} has {length} tokens but {len(sequence)} tags. Give one to each.")
-        previous += [START_TAG, *sequence][:-1]
-    return pd.Categorical(as_index(previous))

@@ -1,8 +1,11 @@
 """From a table of covariates to numbers, the same way for training rows and new ones."""
 
+import datetime
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 from itertools import chain
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +17,13 @@ from ppl_models.data.labelled import require_columns
 from ppl_models.storage.records import saved_as
 
 MAX_LEVELS = 1000
+_FEW_LEVELS = 4  # fewer may be a true category, however few the rows
+_KINDS: dict[str, Any] = {
+    "number": Real | Decimal | np.bool_,
+    "date": datetime.date | pd.Period | np.datetime64,
+    "duration": datetime.timedelta,
+    "time of day": datetime.time,
+}
 Gather = Callable[[Any], list[Any]]  # from this host's summary of its rows to those of all hosts
 
 
@@ -36,7 +46,7 @@ class Column:
     @classmethod
     def learn(cls, values: pd.Series, gather: Gather, standardize: bool) -> Self:
         has_gaps = any(gather(bool(values.isna().any())))
-        if all(gather(_is_quantity(values))):
+        if all(gather(_kind(values) is not None)):
             mean, scale = _mean_and_scale(values, gather) if standardize else (0.0, 1.0)
             return cls(values.name, None, mean, scale, has_gaps)
         levels = stable_order(distinct_values(values, gather))
@@ -44,6 +54,13 @@ class Column:
             raise DataError(
                 f"Covariate {values.name!r} has {len(levels):,} levels, and each costs a weight for every "
                 "item. Group them, or name the columns to use: `Covariates([...])`."
+            )
+        n_rows = sum(gather(int(values.count())))
+        if len(levels) >= _FEW_LEVELS and len(levels) > n_rows / 2:
+            report(
+                f"Covariate {values.name!r} is a category with {len(levels):,} levels in {n_rows:,} rows, such as "
+                f"{preview(levels, 2)}, so little can be learnt of each. Convert it if it is a quantity, or leave it "
+                "out by naming the others in `columns=`."
             )
         return cls(values.name, tuple(levels), has_gaps=has_gaps)
 
@@ -134,14 +151,39 @@ def _mean_and_scale(values: pd.Series, gather: Gather) -> tuple[float, float]:
     return float(mean), float(np.sqrt(variance))
 
 
-def _is_quantity(values: pd.Series) -> bool:
-    values = values.infer_objects()
-    return pd.api.types.is_numeric_dtype(values) or values.dtype.kind in "mM"
+def how_read(table: pd.DataFrame) -> dict[Hashable, str]:
+    """For each column, what a model will take it for."""
+    return {name: _kind(values) or _levels_in_words(values) for name, values in table.items()}
+
+
+def _levels_in_words(values: pd.Series) -> str:
+    return f"category ({values.dropna().astype(str).nunique():,} levels)"
+
+
+def _kind(values: pd.Series) -> str | None:
+    """Which kind of quantity the values are, if any."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return None
+    if pd.api.types.is_numeric_dtype(values):
+        return "number"
+    if values.dtype.kind in "mM":
+        return "date" if values.dtype.kind == "M" else "duration"
+    present = values.dropna().astype(object)
+    return next(
+        (kind for kind, cls in _KINDS.items() if len(present) and all(isinstance(x, cls) for x in present)), None
+    )
 
 
 def _quantity(values: pd.Series) -> np.ndarray:
-    """Float64 with NaN in the gaps. Dates and durations count in days."""
-    values = values.infer_objects()
+    """Float64 with NaN in the gaps. Dates and durations count in days, and times of day in hours."""
+    kind = _kind(values)
+    if kind == "time of day":
+        values = pd.to_timedelta(values.astype(object).map(lambda x: f"{x:%H:%M:%S}", na_action="ignore")) * 24
+    elif kind == "date" and not pd.api.types.is_datetime64_any_dtype(values):
+        starts = values.astype(object).map(lambda x: getattr(x, "start_time", x), na_action="ignore")
+        values = pd.to_datetime(starts, utc=True)
+    elif kind == "duration":
+        values = pd.to_timedelta(values.astype(object))
     if values.dtype.kind == "M":
         values = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
     if values.dtype.kind == "m":

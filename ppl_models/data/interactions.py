@@ -1,6 +1,6 @@
 """A sparse, labelled matrix of counts."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from copy import copy
 from typing import Any, Self, TypeVar
 
@@ -8,15 +8,26 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_inference.arguments import check_positive
-from ppl_models.core.errors import DataError, preview, report, show
-from ppl_models.core.labels import as_index, locate, stable_order, unique_labels
+from ppl_inference.arguments import check_least, check_positive, check_type
+from ppl_models.core.errors import DataError, preview, quietly, report, show
+from ppl_models.core.labels import as_index, locate, unique_labels
 from ppl_models.core.limits import check_dense
 from ppl_models.core.views import Viewable
-from ppl_models.data.labelled import as_pandas, check_overlap, join_table, require_columns
-from ppl_models.data.matrices import as_numbers, as_sparse, cell_numbers, holds_baskets, outliers, refuse_cells
+from ppl_models.data.baskets import count_baskets, holds_baskets
+from ppl_models.data.covariates import how_read
+from ppl_models.data.labelled import as_pandas, check_overlap, chosen_positions, indexed_by, join_table, require_columns
+from ppl_models.data.matrices import (
+    as_numbers,
+    as_sparse,
+    cell_numbers,
+    is_sparse_frame,
+    outliers,
+    refuse_cells,
+    text_columns,
+)
 from ppl_models.data.side_tables import join_cell_covariates, join_unit, unit_column
 from ppl_models.data.splits import split_positions
+from ppl_models.data.totals import without_totals
 from ppl_models.storage.records import saved_as
 
 D = TypeVar("D", bound="Interactions")
@@ -28,7 +39,8 @@ class Interactions(Viewable):
 
     Args:
         matrix: an array, a SciPy sparse matrix or a wide pandas or Polars frame of finite values of at least 0.
-            Baskets of text labels are passed on to `from_baskets`.
+            Baskets of text labels are passed on to `from_baskets`. A frame's row or column of totals is left out,
+            unless `rows` or `items` is given.
         rows, items: labels. They default to a DataFrame's own, and otherwise to 0, 1, 2, ...
         covariates: a DataFrame indexed by row label, or an array with one line for each row.
         mask: true where a cell was unavailable or unrecorded, in any form that `matrix` can take.
@@ -71,10 +83,18 @@ class Interactions(Viewable):
         matrix, mask = as_pandas(matrix), as_pandas(mask)
         if isinstance(matrix, Iterator):
             matrix = list(matrix)
+        if isinstance(matrix, pd.Series) and matrix.index.nlevels == 2 and not holds_baskets(matrix):
+            matrix = matrix.unstack(fill_value=0)  # counts by (row, item)
         if items is None and holds_baskets(matrix):
-            baskets = self.from_baskets(matrix)
-            matrix, items = baskets.matrix, baskets.items
-            rows = baskets.rows if rows is None else rows
+            matrix, ids, items = count_baskets(matrix)
+            rows = ids if rows is None else rows
+        elif isinstance(matrix, pd.Series):  # of lists of numbers
+            matrix, rows = matrix.tolist(), matrix.index if rows is None else rows
+        if isinstance(matrix, pd.DataFrame) and rows is None and items is None and mask is None:
+            matrix = self._without_totals(matrix)
+        for name, labels in {"rows": rows, "items": items}.items():
+            if isinstance(labels, str | pd.DataFrame) or not isinstance(labels, Iterable | None):
+                raise DataError(f"`{name}` must be a list of labels, not {labels!r:.60}.")
         if isinstance(matrix, pd.DataFrame):
             rows = matrix.index if rows is None else rows
             items = matrix.columns if items is None else items
@@ -137,13 +157,12 @@ class Interactions(Viewable):
         Returns:
             The counts, with repeated (row, item) pairs summed.
         """
-        frame, mask, covariates = as_pandas(frame), as_pandas(mask), as_pandas(covariates)
-        if isinstance(covariates, pd.DataFrame) and row in covariates:
-            covariates = covariates.set_index(row)
+        frame, mask = _long_table(frame, "frame", [row, item]), _long_table(mask, "mask", [row, item])
         require_columns(frame, [row, item] if value is None else [row, item, value], "the table")
-        item_features = as_pandas(item_features)
-        if isinstance(item_features, pd.DataFrame) and item in item_features:
-            item_features = item_features.set_index(item)
+        if row == item:
+            raise ValueError(f"`row` and `item` must be different columns, and both are {row!r}.")
+        covariates = indexed_by(covariates, row, "covariates")
+        item_features = indexed_by(item_features, item, "item_features")
         if isinstance(unit, str) and unit in frame and unit not in getattr(covariates, "columns", ()):
             unit = unit_column(frame, row, unit)
         elif isinstance(unit, list | np.ndarray):
@@ -153,8 +172,9 @@ class Interactions(Viewable):
             require_columns(mask, [row, item], "`mask`")
             pairs = pd.concat([pairs, mask[[row, item]]])
         for column in (row, item):
-            if pairs[column].isna().any():
-                line = pairs.index[pairs[column].isna()][0]
+            is_empty = pairs[column].isna() | pairs[column].isin([""])
+            if is_empty.any():
+                line = pairs.index[is_empty][0]
                 raise DataError(f"Column {column!r} is empty at index {show(line)}. Fill or drop that line.")
         i, row_labels = pd.factorize(pairs[row])
         j, item_labels = pd.factorize(pairs[item])
@@ -185,28 +205,15 @@ class Interactions(Viewable):
         """Build from baskets. A basket is a collection of labels, each counting 1, or a dict of label -> count.
 
         Args:
-            baskets: a list of them, or a dict of id -> basket.
+            baskets: a list of them, or a dict or Series of id -> basket. Gaps and empty strings are only padding.
             covariates, unit, item_features, cell_covariates: as for `Interactions`.
 
         Returns:
             A row for each basket.
         """
-        by_id = dict(baskets) if isinstance(baskets, Mapping) else dict(enumerate(baskets))
-        columns: dict[Hashable, int] = {}
-        i, j, values = [], [], []
-        for position, (row, basket) in enumerate(by_id.items()):
-            if isinstance(basket, str | bytes) or not isinstance(basket, Iterable):
-                raise DataError(f"Basket {row!r} is {basket!r}. Each basket must be a list of item labels.")
-            if isinstance(basket, Set):
-                basket = stable_order(basket)
-            counted = basket.items() if isinstance(basket, Mapping) else ((label, 1) for label in basket)
-            for label, count in counted:
-                i.append(position)
-                j.append(columns.setdefault(label, len(columns)))
-                values.append(count)
-        matrix = sparse.csr_array((np.array(values, float), (i, j)), shape=(len(by_id), len(columns)))
+        matrix, ids, items = count_baskets(baskets)
         others = _given(unit=unit, item_features=item_features, cell_covariates=cell_covariates)
-        return cls(matrix, by_id, columns, covariates, **others)
+        return cls(matrix, ids, items, covariates, **others)
 
     @property
     def unit(self) -> pd.Series | None:
@@ -242,13 +249,13 @@ class Interactions(Viewable):
         """Take some rows or items.
 
         Args:
-            rows, items: labels, in the order wanted. The default is all.
+            rows, items: one label, a list of them in the order wanted, or true or false for each. The default is all.
 
         Returns:
             New data with only those.
         """
-        i = np.arange(len(self.rows)) if rows is None else locate(self.rows, rows, "row")
-        j = np.arange(len(self.items)) if items is None else locate(self.items, items, "item")
+        i = np.arange(len(self.rows)) if rows is None else chosen_positions(self.rows, rows, "row")
+        j = np.arange(len(self.items)) if items is None else chosen_positions(self.items, items, "item")
         selected = take_rows(self, i, unique_labels(self.rows[i], "rows"))
         return selected if items is None else with_items(selected, unique_labels(self.items[j], "items"))
 
@@ -281,6 +288,7 @@ class Interactions(Viewable):
         Returns:
             New data, whose `summary` says how many items were dropped.
         """
+        check_least("min_rows", min_rows)
         rare = np.bincount(self.matrix.indices, minlength=len(self.items)) < min_rows
         kept = self.select(items=self.items[~rare])
         return with_notes(kept, f"{rare.sum():,} items in under {min_rows} rows dropped")
@@ -310,7 +318,8 @@ class Interactions(Viewable):
         """What to know before a fit.
 
         Returns:
-            The data's size and sparsity, its odd rows and items, its covariates, and what was dropped or merged.
+            The data's size and sparsity, its odd rows and items, how its covariates were read, and what was dropped
+            or merged.
         """
         sizes = np.diff(self.matrix.indptr)
         recorded = self.shape[0] * self.shape[1] - self.mask.nnz
@@ -328,15 +337,26 @@ class Interactions(Viewable):
             "outlying items": self.items[outliers(self.matrix)].tolist(),
             "covariates": list(self.covariates),
             "missing covariates": gaps[gaps > 0].to_dict(),
+            "covariates read as": how_read(self.covariates),
         }
         if self._units is not None:
             facts["units"] = self._units.nunique()
         if self.item_features is not None:
             facts["item features"] = list(self.item_features)
+            facts["item features read as"] = how_read(self.item_features)
         if self.cell_covariates:
             facts["cell covariates"] = list(self.cell_covariates)
         facts["dropped or merged"] = list(self._notes)
         return pd.Series(facts, dtype=object)
+
+    def _without_totals(self, table: pd.DataFrame) -> pd.DataFrame:
+        if is_sparse_frame(table) or text_columns(table):
+            return table
+        with quietly() as notes:
+            table = without_totals(table, "", "`items=frame.columns`")
+        for note in notes:
+            self._report(note)
+        return table
 
     def _with_values(self, values: np.ndarray) -> Self:
         changed = copy(self)
@@ -371,7 +391,7 @@ class Interactions(Viewable):
 def with_notes(data: D, *notes: str) -> D:
     """A copy whose `summary` also lists these changes."""
     noted = copy(data)
-    noted._notes += notes
+    noted._notes += tuple(note for note in notes if note not in data._notes)
     return noted
 
 
@@ -406,6 +426,17 @@ def with_matrix(data: D, matrix: Any, mask: Any = None) -> D:
     changed.matrix.eliminate_zeros()
     changed.mask = data.mask if mask is None else sparse.csr_array(mask, dtype=bool)
     return changed
+
+
+def _long_table(table: Any, name: str, columns: list[Hashable]) -> Any:
+    """As a frame, with any of `columns` that its index holds, as after `groupby`, made a column."""
+    table = as_pandas(table)
+    if table is None and name == "mask":
+        return None
+    table = table.to_frame() if isinstance(table, pd.Series) else table
+    check_type(name, table, pd.DataFrame, "a pandas or Polars frame with a line for each cell")
+    in_index = [level for level in table.index.names if level in columns and level not in table]
+    return table.reset_index(in_index) if in_index else table
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

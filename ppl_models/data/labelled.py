@@ -6,10 +6,11 @@ There is one rule: what has an index or keys is joined by them, and what has non
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.labels import as_index, unique_labels
+from ppl_models.core.labels import as_index, locate, one_or_many, unique_labels
 
 
 def as_pandas(table: Any) -> Any:
@@ -58,6 +59,8 @@ def join_table(table: Any, ids: pd.Index, name: str) -> pd.DataFrame:
     if isinstance(table, Mapping) and has_ids and not frame.index.isin(ids).any() and frame.columns.isin(ids).any():
         frame = pd.DataFrame(list(table.values()), as_index(table))  # id -> line, and not column -> id -> value
     unique_labels(frame.columns, f"columns of `{name}`")
+    if ids.name in frame and _is_numbered(frame) and frame[ids.name].is_unique and frame[ids.name].isin(ids).any():
+        frame, has_ids = frame.set_index(ids.name, drop=False), True  # as after `read_csv` or `reset_index`
     if not has_ids:
         if len(frame) != len(ids):
             raise DataError(f"`{name}` has {len(frame):,} lines for {len(ids):,} ids. Give one line to each.")
@@ -76,6 +79,22 @@ def check_overlap(table_ids: pd.Index, ids: pd.Index, name: str) -> None:
             f"`{name}` is joined by its index ({preview(table_ids, 3)}), which shares no id with the data "
             f"({preview(ids, 3)}). Use `set_index` with the id column."
         )
+    is_numbered = table_ids.name is None and table_ids.equals(pd.RangeIndex(len(ids)))
+    if is_numbered and not ids.isin(table_ids).all():
+        report(
+            f"`{name}` is joined by its index, which only numbers its lines from 0, while the data's ids are "
+            f"{preview(ids, 3)}. Use `set_index` with the id column."
+        )
+
+
+def chosen_positions(ids: pd.Index, chosen: Any, what: str) -> np.ndarray:
+    """The positions that `select` is asked for: one label, a list of them, or true or false for each."""
+    chosen = as_pandas(chosen)
+    labels = as_index(one_or_many(chosen))
+    if not pd.api.types.is_bool_dtype(labels) or pd.api.types.is_bool_dtype(ids):
+        return locate(ids, labels, what)
+    flags = join_table(chosen if isinstance(chosen, pd.Series) else list(labels), ids, f"the choice of {what}s")
+    return np.flatnonzero(flags.iloc[:, 0].eq(True).fillna(False))
 
 
 def require_columns(table: pd.DataFrame, columns: Iterable[Hashable], name: str) -> None:
@@ -88,3 +107,20 @@ def require_columns(table: pd.DataFrame, columns: Iterable[Hashable], name: str)
 def _has_ids(table: Any) -> bool:
     """pandas objects have an index, and xarray's may. Those of Polars and Arrow have none."""
     return isinstance(table, pd.DataFrame | pd.Series) or bool(getattr(table, "indexes", None))
+
+
+def _is_numbered(table: pd.DataFrame) -> bool:
+    """Whether the index is pandas's default one."""
+    return table.index.name is None and table.index.equals(pd.RangeIndex(len(table)))
+
+
+def indexed_by(table: Any, column: Hashable, name: str) -> Any:
+    """A side table of a long one, with `column` as its index if it has that."""
+    if table is None:
+        return None
+    frame, has_ids = as_table(table, name)
+    if column in frame:
+        return frame.set_index(column)
+    if not has_ids and hasattr(table, "columns"):
+        raise DataError(f"`{name}` has no index to be joined by, so it needs the column {column!r}.")
+    return frame if has_ids and not isinstance(table, Mapping) else table

@@ -1,6 +1,6 @@
 """From what a user holds to the cells of a sparse matrix, and the checks on those cells."""
 
-from collections.abc import Mapping, Set
+import os
 from typing import Any
 
 import numpy as np
@@ -29,17 +29,6 @@ def outliers(matrix: sparse.csr_array) -> np.ndarray:
     return peaks > 1000 * typical
 
 
-def holds_baskets(matrix: Any) -> bool:
-    """Lists of numbers are rows of a matrix. Sets, dicts and lists that hold text can only be baskets."""
-    if not isinstance(matrix, list | tuple | Mapping):
-        return False
-    rows = matrix.values() if isinstance(matrix, Mapping) else matrix
-    return any(
-        isinstance(row, Set | Mapping) or (isinstance(row, list | tuple) and any(isinstance(x, str) for x in row))
-        for row in rows
-    )
-
-
 def cell_numbers(cells: sparse.coo_array) -> np.ndarray:
     return cells.row.astype(np.int64) * cells.shape[1] + cells.col
 
@@ -56,19 +45,28 @@ def as_numbers(values: pd.Series, rows: pd.Series, items: pd.Series) -> np.ndarr
     return numbers
 
 
+def text_columns(table: pd.DataFrame) -> list[Any]:
+    """Those that hold something else than numbers. A column of objects may hold numbers, such as `Decimal`s."""
+    numbers = ("decimal", "integer", "floating", "mixed-integer-float", "boolean")
+    others = [j for j, dtype in enumerate(table.dtypes) if not pd.api.types.is_numeric_dtype(dtype)]
+    return [table.columns[j] for j in others if pd.api.types.infer_dtype(table.iloc[:, j]) not in numbers]
+
+
+def is_sparse_frame(table: pd.DataFrame) -> bool:
+    return bool(table.size) and all(d == pd.SparseDtype(getattr(d, "subtype", float), 0) for d in table.dtypes)
+
+
 def as_sparse(matrix: Any) -> sparse.coo_array:
     """A float64 copy that keeps repeated entries apart."""
     if isinstance(matrix, pd.DataFrame):
-        text = [name for name, dtype in matrix.dtypes.items() if not pd.api.types.is_numeric_dtype(dtype)]
-        if text:
+        if text := text_columns(matrix):
             raise DataError(
                 f"The columns {preview(text)} are not numeric. Move row ids to the index with `set_index`, "
                 "or use `Interactions.from_frame` for a long table."
             )
-        if matrix.size and all(d == pd.SparseDtype(getattr(d, "subtype", float), 0) for d in matrix.dtypes):
-            matrix = matrix.sparse.to_coo()
-        else:
-            matrix = matrix.to_numpy(float, na_value=np.nan)
+        matrix = matrix.sparse.to_coo() if is_sparse_frame(matrix) else matrix.to_numpy(float, na_value=np.nan)
+    if isinstance(matrix, str | os.PathLike):
+        raise DataError(f"Expected a matrix, not the text {str(matrix)!r:.60}. For a file, use `read_interactions`.")
     if not sparse.issparse(matrix):
         try:
             matrix = np.ma.asarray(matrix, dtype=float).filled(np.nan)

@@ -21,7 +21,7 @@ def join_unit(unit: Any, covariates: pd.DataFrame) -> pd.Index | None:
         values = covariates[unit]
     else:
         unit = pd.Series(unit) if isinstance(unit, Mapping) else unit
-        table = join_table(unit if isinstance(unit, pd.Series | pd.DataFrame) else list(unit), covariates.index, "unit")
+        table = join_table(unit if hasattr(unit, "shape") else list(unit), covariates.index, "unit")
         if table.shape[1] != 1:
             raise DataError(f"`unit` has {table.shape[1]} columns. Give one label to each row.")
         values = table.iloc[:, 0]
@@ -61,7 +61,7 @@ def _join_cells(table: Any, rows: pd.Index, items: pd.Index, name: str) -> pd.Da
     if isinstance(table, pd.Series) and table.index.nlevels == 2:
         unique_labels(table.index, f"(row, item) pairs of `{name}`")
         table = table.unstack()
-    if isinstance(as_pandas(table), pd.DataFrame):
+    if isinstance(table, Mapping) or isinstance(as_pandas(table), pd.DataFrame):
         by_row = join_table(table, rows, name)
         check_overlap(by_row.columns, items, f"{name}.T")
         table = join_table(by_row.T, items, name).T

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
-from ppl_inference.arguments import check_count
+from ppl_inference.arguments import check_count, check_seed
 from ppl_models.core.vectors import Vectors, unit_length
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
@@ -49,6 +49,7 @@ def simulate_interactions(
     """
     for name, value in (("rows", rows), ("items", items), ("groups", groups), ("covariates", covariates)):
         check_count(name, value)
+    check_seed(seed)
     rng = np.random.default_rng(seed)
     centres = np.eye(groups) - 1 / (groups + 1)
     vectors = unit_length(centres[np.arange(items) % groups] + rng.normal(0, 0.15, (items, groups)))
@@ -105,8 +106,11 @@ def simulate_corpus(
         The `corpus`, and the true `topics` as a table of topics by words.
     """
     check_count("topics", topics, least=2)
-    if not 0 <= shift < 1:
+    for name, value in (("documents", documents), ("length", length), ("words_per_topic", words_per_topic)):
+        check_count(name, value)
+    if not isinstance(shift, int | float | np.number) or not 0 <= shift < 1:
         raise ValueError(f"`shift` must be at least 0 and below 1, not {shift!r}.")
+    check_seed(seed)
     rng = np.random.default_rng(seed)
     words = np.array([f"t{k}w{w}" for k in range(topics) for w in range(words_per_topic)] + ["bank"])
     own = np.kron(np.eye(topics), 1 / np.sqrt(np.arange(1, words_per_topic + 1)))

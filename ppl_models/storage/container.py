@@ -2,11 +2,8 @@
 
 import json
 import math
-import os
-import secrets
 import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
@@ -37,21 +34,6 @@ def unpack(file: IO[bytes]) -> tuple[Any, Arrays]:
     arrays = np.lib.npyio.NpzFile(file, allow_pickle=False)
     _check_sizes(zipfile.ZipFile(file))
     return json.loads(arrays["header"].tobytes()), arrays
-
-
-def write_atomically(path: Path, header: Any, arrays: Arrays, compress: bool) -> None:
-    """An earlier file at `path` stays whole until the new one is."""
-    if not path.parent.is_dir():
-        raise FileNotFoundError(f"Cannot save to {path}: create the folder {path.parent} first.")
-    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
-    try:
-        with partial.open("wb") as file:
-            pack(file, header, arrays, compress)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def _check_sizes(archive: zipfile.ZipFile) -> None:

@@ -5,14 +5,15 @@ import io
 import json
 import os
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
 from ppl_models.core.errors import DataError, quietly
+from ppl_models.core.paths import as_path
 from ppl_models.storage import container, values, version1
 from ppl_models.storage.container import ArrayStore
 from ppl_models.storage.records import NewerRecord, instantiate
 from ppl_models.storage.version2 import VERSION
+from ppl_models.storage.writing import replacing
 
 FORMAT = "ppl-models"
 _DECODERS = {1: version1.decode, 2: values.decode}
@@ -28,7 +29,8 @@ def write(value: object, path: str | os.PathLike[str], compress: bool = True) ->
         "libraries": {name: metadata.version(name) for name in _LIBRARIES},
         "fit": values.encode(value, arrays),
     }
-    container.write_atomically(Path(path), header, arrays, compress)
+    with replacing(as_path(path)) as file:
+        container.pack(file, header, arrays, compress)
 
 
 def check_storable(data: object) -> None:
@@ -38,7 +40,7 @@ def check_storable(data: object) -> None:
 
 
 def read(path: str | os.PathLike[str]) -> Any:
-    with open(path, "rb") as file:
+    with as_path(path).open("rb") as file:
         try:
             header, arrays = container.unpack(file)
             if header["format"] != FORMAT:

@@ -10,6 +10,7 @@ from collections import defaultdict
 from decimal import Decimal
 from fractions import Fraction
 from itertools import chain, islice
+from pathlib import Path, PurePath, PurePosixPath, PureWindowsPath
 from typing import Any
 from uuid import UUID
 
@@ -23,7 +24,8 @@ from ppl_models.storage.container import Arrays, ArrayStore
 _IN_JSON = (type(None), bool, int, float, str)
 _IN_ARROW = (bytes, datetime.date, datetime.time, datetime.datetime, datetime.timedelta)
 _IN_PANDAS = (pd.Timestamp, pd.Timedelta, pd.Period, pd.Interval)
-_AS_TEXT: dict[str, Any] = {cls.__name__: cls for cls in (Decimal, Fraction, UUID, complex)}
+_PATHS = (PurePosixPath, PureWindowsPath)
+_AS_TEXT: dict[str, Any] = {cls.__name__: cls for cls in (Decimal, Fraction, UUID, complex, *_PATHS)}
 _COLLECTIONS: dict[str, Any] = {cls.__name__: cls for cls in (tuple, list, set, frozenset, dict)}
 _GAPS = {"NAType": pd.NA, "NaTType": pd.NaT}
 
@@ -160,6 +162,8 @@ def _as_base_type(value: Any) -> Any:
         return value
     if isinstance(value, str):
         return str.__str__(value)
+    if isinstance(value, Path):  # as a pure path, which equals it and opens on any system
+        return PurePath(value)
     base = next((cls for cls in (int, float, *_COLLECTIONS.values()) if isinstance(value, cls)), None)
     return value if base is None else base(value)
 

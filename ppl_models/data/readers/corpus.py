@@ -1,136 +1,174 @@
 """A corpus from a file or a folder."""
 
-import json
-from collections.abc import Callable, Hashable, Iterable, Sized
-from itertools import chain
+import re
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ppl_models.core.errors import DataError, preview, report
+from ppl_inference.arguments import check_flag, check_type
+from ppl_models.core.errors import DataError, preview, quietly, report
+from ppl_models.core.paths import PathLike, as_path
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.files import PathLike, key, read_lines, read_table, read_text, suffix
-from ppl_models.data.tokenize import spelling
+from ppl_models.data.readers.conllu import read_conllu
+from ppl_models.data.readers.files import read_text, suffix
+from ppl_models.data.readers.json_texts import is_json, read_json
+from ppl_models.data.readers.options import checked_format, is_binary, refuse_unused
+from ppl_models.data.readers.tables import Format, key, read_table
+from ppl_models.data.readers.variables import variables
+from ppl_models.data.text.paragraphs import is_hard_wrapped, split_paragraphs
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet")
+_JSON = (".json", ".jsonl", ".ndjson")
+_TREEBANKS = (".conllu", ".conll")
 _TEXTS = (".txt", ".text", ".md", "")
+_ABOUT_A_FOLDER = ("readme", "license", "licence", "contributing")
 
 
 def read_corpus(
     path: PathLike,
     min_count: int = 5,
     *,
-    text: str = "text",
+    text: str | None = None,
     id: str | None = None,
     metadata: Any = None,
-    stop_words: Iterable[str] | None = None,
+    stop_words: Iterable[str] | str | None = None,
+    phrases: Iterable[str] | bool | None = None,
+    paragraphs: bool | None = None,
     tokenizer: Callable[[str], Iterable[str]] | None = None,
+    names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    skip_lines: Iterable[int] | None = None,
     sep: str | None = None,
     decimal: str | None = None,
+    dayfirst: bool | None = None,
     encoding: str | None = None,
 ) -> Corpus:
     """Read a corpus, gzipped or not, in the layout that the path's extension names.
 
     - A folder: each text file below it is a document, with its relative path as id.
-    - .csv, .tsv, .xlsx, .parquet, .jsonl: the column `text` holds the documents, and the column `id`, if it is
-      given, their ids. The other columns are the metadata.
-    - .conllu: the treebank's own words, in lower case and without punctuation, with their parts of speech.
+    - .csv, .tsv, .xlsx, .parquet, .json, .jsonl, or any file if `text`, `id` or `sep` is given: a table, with a
+      document in each line. Its other columns are the metadata.
+    - .conllu, .conll, or a treebank's folder: its own words, in lower case and without punctuation, with their parts
+      of speech.
     - Anything else: each line that is not blank is a document. Those lines are numbered from 0.
 
     Args:
         path: the file or folder.
-        min_count, stop_words, tokenizer: as for `Corpus.from_texts`.
-        text, id: in a table, the columns of the documents and of their ids.
+        min_count, stop_words, phrases, tokenizer: as for `Corpus.from_texts`.
+        text, id: in a table, the columns of the documents and of their ids. The default for the first is "text".
         metadata: as for `Corpus`. It is for the layouts that have none of their own.
-        sep, decimal, encoding: found from the file unless given.
+        paragraphs: make each paragraph a document, as `Corpus.from_texts` does. Those of a single text file, such as
+            a book, are numbered from 0.
+        names, sheet, skip_lines, sep, decimal, dayfirst, encoding: as for `read_interactions`.
 
     Returns:
         The tokenised documents.
     """
+    path = as_path(path)
+    form = checked_format(sep, decimal, encoding, dayfirst, sheet, names, skip_lines)
+    check_flag("paragraphs", False if paragraphs is None else paragraphs)
+    for name, column in {"text": text, "id": id}.items():
+        check_type(name, column, str | int | None, "the name of a column")
+    cell_options = {"names": names, "sheet": sheet, "skip_lines": skip_lines, "sep": sep, "decimal": decimal}
+    table_options = {"text": text, "id": id, "dayfirst": dayfirst, **cell_options}
     kind = suffix(path)
     texts: Any
-    if Path(path).is_dir():
-        texts = _read_folder(Path(path), encoding)
-    elif kind == ".conllu":
-        if tokenizer is not None:
-            raise ValueError("A CoNLL-U file is tokenised already. Leave `tokenizer` out.")
-        return _read_conllu(path, metadata, min_count, stop_words or (), encoding)
-    elif kind in (*_TABLES, ".jsonl", ".ndjson"):
-        if metadata is not None:
+    if treebank := _treebank_files(path):
+        refuse_unused(path, "CoNLL-U", tokenizer=tokenizer, paragraphs=paragraphs or None, **table_options)
+        return read_conllu(treebank, encoding, metadata, min_count, stop_words, phrases)
+    if path.is_dir():
+        refuse_unused(path, "a folder of texts", **table_options)
+        texts = _read_folder(path, encoding)
+    elif kind in (*_TABLES, *_JSON) or any(option is not None for option in (text, id, sep, names)):
+        if kind in _JSON or (kind not in _TABLES and is_json(path)):
+            refuse_unused(path, "JSON", dayfirst=dayfirst, **cell_options)
+            kind = ".json"
+        elif is_binary(path):
+            refuse_unused(path, "no text file", sep=sep, encoding=encoding)
+        texts, own = _read_columns(path, "text" if text is None else text, id, form, kind == ".json")
+        if metadata is not None and own.shape[1]:
             raise ValueError(f"The other columns of {path} are its metadata. Leave `metadata` out.")
-        columns = [text] if id is None else [text, id]
-        if kind in _TABLES:
-            table = read_table(path, columns, sep=sep, encoding=encoding)
-            metadata = cells.variables(table.drop(columns=columns), path, decimal)
-        else:
-            table = _read_json_lines(path, columns, encoding)
-            metadata = table.drop(columns=columns)
-        ids = (
-            pd.RangeIndex(len(table)) if id is None else pd.Index(*cells.integers_if_all(cells.labels(table[id], path)))
-        )
-        texts, metadata = table[text].fillna("").map(str).set_axis(ids), metadata.set_axis(ids)
+        metadata = own if metadata is None else metadata
     else:
-        lines = (line for line in read_lines(path, encoding) if line.strip())
-        texts = chain([first], lines) if (first := next(lines, None)) else []
-    if isinstance(texts, Sized) and not len(texts):
+        refuse_unused(path, "read as a document on each line", **table_options)
+        texts, paragraphs = _read_lines(path, paragraphs, encoding), False
+    if not len(texts):
         raise DataError(f"{path} holds no document.")
-    return Corpus.from_texts(texts, metadata, min_count, stop_words, tokenizer)
+    return Corpus.from_texts(
+        texts, metadata, min_count, stop_words, tokenizer, phrases=phrases, paragraphs=bool(paragraphs)
+    )
+
+
+def _read_columns(path: Path, text: str, id: str | None, form: Format, is_json: bool) -> tuple[pd.Series, pd.DataFrame]:
+    """The texts and their metadata, by id."""
+    columns = [text] if id is None else [text, id]
+    if is_json:
+        table, ids = read_json(path, columns, form.encoding)
+        metadata = table.drop(columns=columns).infer_objects()
+    else:
+        table, ids = read_table(path, form, columns), None
+        metadata = variables(table.drop(columns=columns), path, form)
+        if table.attrs.get("short") == table.index[-1:].tolist() != []:
+            report(f"{path}, line {table.index[-1]}, ends early, as if the file were cut. `skip_lines=` leaves it out.")
+    if id is not None:
+        ids = pd.Index(*cells.integers_if_all(cells.labels(table[id], path))).rename(id)
+    index = pd.RangeIndex(len(table)) if ids is None else ids
+    texts = ["" if pd.isna(cell) is True else str(cell) for cell in table[text]]
+    return pd.Series(texts, index, object), metadata.set_axis(index)
+
+
+def _read_lines(path: Path, paragraphs: bool | None, encoding: str | None) -> list[str]:
+    file = read_text(path, encoding)
+    if paragraphs:
+        return [paragraph for paragraph in split_paragraphs("".join(file)) if paragraph]
+    lines = [line.removesuffix("\n") for line in file if line.strip()]
+    top = lines[:1000]
+    tabs = {line.strip().count("\t") for line in top}
+    header = [key(name).strip('"') for name in re.split("[\t;,|]", top[0])] if top else []
+    is_table = (len(top) > 1 and len(tabs) == 1 and tabs != {0}) or (len(header) > 1 and "text" in header)
+    if is_table or (top and is_json(path)):
+        report(
+            f"{path} looks like a table or JSON from line 1, and each whole line was read as a document. "
+            "Name the column of text with `text=`."
+        )
+    elif paragraphs is None and is_hard_wrapped(lines[:: max(1, len(lines) // 10_000)]):
+        report(
+            f"The lines of {path} end in mid-sentence, as a book's do, and each was read as a document. "
+            "Pass `paragraphs=True` to join them, or `paragraphs=False` to keep them."
+        )
+    return lines
+
+
+def _visible_files(folder: Path) -> list[Path]:
+    names = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
+    return [name for name in names if not any(part.startswith(".") for part in name.parts)]
+
+
+def _treebank_files(path: Path) -> list[Path]:
+    """A treebank's folder has no text of its own but a README, a licence, and the same sentences unparsed."""
+    if not path.is_dir():
+        return [path] if suffix(path) in _TREEBANKS else []
+    names = _visible_files(path)
+    parsed = [name for name in names if suffix(name) in _TREEBANKS]
+    known = {*_ABOUT_A_FOLDER, *(name.name.lower().partition(".")[0] for name in parsed)}
+    texts = {name.name.lower().partition(".")[0] for name in names if suffix(name) in _TEXTS}
+    if not parsed or len(texts - known) > len(parsed):
+        return []
+    if others := [name.as_posix() for name in names if name not in parsed]:
+        report(f"{path} is read as a treebank, so its files that are not CoNLL-U are left out: {preview(others)}.")
+    return [path / name for name in parsed]
 
 
 def _read_folder(folder: Path, encoding: str | None) -> dict[str, str]:
-    names = sorted(file.relative_to(folder) for file in folder.rglob("*") if file.is_file())
-    names = [name for name in names if not any(part.startswith(".") for part in name.parts)]
+    names = _visible_files(folder)
     if skipped := [name.as_posix() for name in names if suffix(name) not in _TEXTS]:
         report(f"Files in {folder} that are not plain text (.txt, .md) are left out: {preview(skipped)}.")
-    return {name.as_posix(): read_text(folder / name, encoding) for name in names if suffix(name) in _TEXTS}
-
-
-def _read_json_lines(path: PathLike, columns: list[str], encoding: str | None) -> pd.DataFrame:
-    records, asked = {}, {key(name): name for name in columns}
-    for number, line in enumerate(read_lines(path, encoding), 1):
-        if not line.strip():
-            continue
-        try:
-            record = json.loads(line)
-            records[number] = {asked.get(key(name), name): value for name, value in record.items()}
-        except (ValueError, AttributeError):
-            raise DataError(f"{path}, line {number}, is not a JSON object. JSON Lines has one on each line.") from None
-        if not isinstance(records[number].get(columns[0], 0), str | None) or not set(columns) <= set(records[number]):
-            raise DataError(
-                f"{path}, line {number}, has no text under {preview(columns)}. Its keys are {preview(list(record))}."
-            )
-    return pd.DataFrame(list(records.values()), list(records), None if records else columns)
-
-
-def _read_conllu(
-    path: PathLike, metadata: Any, min_count: int, stop_words: Iterable[str], encoding: str | None
-) -> Corpus:
-    """Documents begin at "# newdoc". In a file that has none, each sentence is one."""
-    content = read_text(path, encoding)
-    by_sentence = "# newdoc" not in content
-    words: dict[Hashable, list[str]] = {}
-    tags: dict[Hashable, list[str]] = {}
-    name: Hashable = None
-    punctuation = set()
-    for number, line in enumerate(content.split("\n"), 1):
-        if line.startswith("# newdoc"):
-            name = line.partition("=")[2].strip() or len(words)
-            if name in words:
-                raise DataError(f"{path}, line {number}: the document id {name!r} is used twice. Rename one.")
-        elif not line.strip():
-            name = None if by_sentence else name
-        elif not line.startswith("#"):
-            fields = line.split("\t")
-            if len(fields) < 4:
-                raise DataError(f"{path}, line {number}, has {len(fields)} fields. CoNLL-U has 10, between tabs.")
-            if fields[0].strip().isdecimal():  # not a range such as 1-2, nor an empty node such as 8.1
-                name = len(words) if name is None else name
-                words.setdefault(name, []).append(word := spelling(fields[1].strip()))
-                tags.setdefault(name, []).append(fields[3].strip())
-                if not any(map(str.isalnum, word)):
-                    punctuation.add(word)
-    if not words:
-        raise DataError(f"{path} holds no word.")
-    return Corpus(words, metadata, min_count, tags=tags, stop_words=punctuation | set(map(spelling, stop_words)))
+    with quietly() as guesses:
+        texts = {x.as_posix(): "".join(read_text(folder / x, encoding)) for x in names if suffix(x) in _TEXTS}
+    if guesses:
+        others = f" {len(guesses) - 1:,} more files of the folder are not UTF-8 either." if len(guesses) > 1 else ""
+        report(guesses[0] + others)
+    return texts

@@ -1,16 +1,15 @@
 """The eBird Basic Dataset with its sampling file, as zero-filled checklists."""
 
-import csv
-
-import numpy as np
 import pandas as pd
 
 from ppl_inference.arguments import check_choice
 from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.paths import PathLike
 from ppl_models.data.interactions import Interactions, with_notes
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.files import PathLike, read_table
-from ppl_models.data.readers.interactions import read_item_features
+from ppl_models.data.readers.side_tables import with_side_table
+from ppl_models.data.readers.tables import Format, read_table
+from ppl_models.data.readers.variables import hours, variables
 
 _ID, _GROUP, _COMPLETE = "SAMPLING EVENT IDENTIFIER", "GROUP IDENTIFIER", "ALL SPECIES REPORTED"
 _COUNT, _CATEGORY, _DATE, _TIME = "OBSERVATION COUNT", "CATEGORY", "OBSERVATION DATE", "TIME OBSERVATIONS STARTED"
@@ -21,7 +20,10 @@ _EFFORT = {
     "LATITUDE": "latitude",
     "LONGITUDE": "longitude",
 }
+_PROTOCOLS = ["PROTOCOL TYPE", "PROTOCOL NAME", "OBSERVATION TYPE", "PROTOCOL CODE"]  # by the data set's version
+_STATIONARY = r"(?i)stationary|^P21$"
 _UNIDENTIFIED = ("spuh", "slash", "hybrid")
+_NAMES_NO_SPECIES = r"\bsp\.|\(hybrid\)|^[^(]*(?:/| x )"  # a domestic bird's category does not say
 
 
 def read_ebird(
@@ -32,12 +34,14 @@ def read_ebird(
     uncounted: str = "mask",
     unit: str | pd.Series | None = None,
     item_features: PathLike | pd.DataFrame | None = None,
+    encoding: str | None = None,
 ) -> Interactions:
     """Complete checklists by species, with each checklist's effort as covariates.
 
     Only a complete checklist says that a species was absent, so the others are left out. The copies of a
     shared checklist become one row, under the group's id, with each species' largest count. Subspecies add up,
-    and birds not identified to species are left out. All of that is reported.
+    and birds not identified to species are left out. All of that is reported. A stationary count has a
+    distance of 0.
 
     Args:
         observations: the file with a line for each species on each checklist.
@@ -48,6 +52,7 @@ def read_ebird(
         unit: the column of the sampling file that says which checklists belong together, such as "LOCALITY ID".
             Or a Series by checklist.
         item_features: traits, as a DataFrame indexed by species, or a file with the species in its first column.
+        encoding: that of all the files. It is found from each unless given.
 
     Returns:
         A row for each checklist, and an item for each species.
@@ -56,8 +61,9 @@ def read_ebird(
     check_choice("uncounted", uncounted, ("mask", "one"))
     name = f"{names.upper()} NAME"
     needed = [_ID, _COMPLETE, unit] if isinstance(unit, str) else [_ID, _COMPLETE]
-    lists = read_table(sampling, needed, quoting=csv.QUOTE_NONE, optional=[_GROUP, _DATE, _TIME, *_EFFORT])
-    seen = read_table(observations, [_ID, _COUNT, name], quoting=csv.QUOTE_NONE, optional=[_CATEGORY])
+    form = Format(encoding=encoding, quoted=False)  # a comment may hold any quote
+    lists = read_table(sampling, form, needed, [_GROUP, _DATE, _TIME, *_EFFORT, *_PROTOCOLS], others=False)
+    seen = read_table(observations, form, [_ID, _COUNT, name], [_CATEGORY], others=False)
 
     lists[_ID], seen[_ID] = cells.labels(lists[_ID], sampling), cells.labels(seen[_ID], observations)
     if len(strays := seen[_ID][~seen[_ID].isin(lists[_ID])].unique()):
@@ -65,15 +71,20 @@ def read_ebird(
             f"{sampling} lacks the checklists {preview(strays)}. Use the sampling file of the same download."
         )
     complete = lists[_COMPLETE].astype(str).str.lower().isin(["1", "1.0", "true"])
-    unidentified = seen[_CATEGORY].str.lower().isin(_UNIDENTIFIED) if _CATEGORY in seen else np.zeros(len(seen), bool)
+    unidentified = seen[name].astype(str).str.contains(_NAMES_NO_SPECIES)
+    if _CATEGORY in seen:
+        category = seen[_CATEGORY].astype(str).str.lower()
+        unidentified = category.isin(_UNIDENTIFIED) | (unidentified & ~category.isin(["species", "issf"]))
     lists, seen = lists[complete].drop_duplicates(_ID), seen[~unidentified & seen[_ID].isin(lists[_ID][complete])]
     if lists.empty:
         raise DataError(f"{sampling} has no complete checklist, and only those say which species were absent.")
-    rows = lists[_GROUP].where(lists[_GROUP] != "", lists[_ID]) if _GROUP in lists else lists[_ID]
+    rows = lists[_ID]
+    if _GROUP in lists:
+        rows = lists[_GROUP].astype(object).mask(cells.each(lists[_GROUP], cells.is_gap, bool), rows)
 
     is_x = seen[_COUNT].astype(str).str.upper() == "X"
     long = pd.DataFrame({"copy": seen[_ID], "species": cells.labels(seen[name], observations), "is_x": is_x})
-    long["count"] = cells.numbers(seen[_COUNT].mask(is_x, "1"), observations, ".")
+    long["count"] = cells.numbers(seen[_COUNT].astype(object).mask(is_x, "1").to_frame(), observations, ".")[:, 0]
     long["checklist"] = long["copy"].map(dict(zip(lists[_ID], rows, strict=True)))
     long = long.groupby(["checklist", "species", "copy"], sort=False).agg({"count": "sum", "is_x": "max"})
     long = long.groupby(["checklist", "species"], sort=False).max().reset_index()
@@ -87,10 +98,12 @@ def read_ebird(
     if notes := [f"{number:,} {what}" for what, number in changes.items() if number]:
         report(f"eBird: {'; '.join(notes)}.")
     hidden = long["is_x"] & (uncounted == "mask")
-    effort = _effort(lists[~rows.duplicated()], sampling).set_axis(pd.Index(rows.drop_duplicates()))
+    effort = _effort(lists[~rows.duplicated()], sampling).set_axis(pd.Index(rows.drop_duplicates().tolist()))
     if isinstance(unit, str):
         unit = cells.labels(lists[unit][~rows.duplicated()], sampling).set_axis(effort.index)
-    traits = read_item_features(pd.Index(long["species"].unique()), item_features)
+    species = pd.Series(long["species"].unique())
+    _, traits = with_side_table(species, item_features, None, Format(encoding=encoding), "item_features")
+    long = long.infer_objects()
     data = Interactions.from_frame(
         long[~hidden], "checklist", "species", "count", effort, mask=long[hidden], unit=unit, item_features=traits
     )
@@ -98,18 +111,24 @@ def read_ebird(
 
 
 def _effort(lists: pd.DataFrame, path: PathLike) -> pd.DataFrame:
-    table = cells.variables(lists[[column for column in _EFFORT if column in lists]], path, None)
+    table = variables(lists[[column for column in _EFFORT if column in lists]], path, Format())
     table = table.rename(columns=_EFFORT)
-    for column, form in ((_DATE, "ISO8601"), (_TIME, "mixed")):
-        if column in lists:
-            when = pd.to_datetime(lists[column].astype(str), format=form, errors="coerce")
-            if (bad := when.isna() & (lists[column] != "")).any():
-                line = bad.index[bad][0]
-                raise DataError(
-                    f"{path}, line {line}: {column} is {lists[column][line]!r}. Use the file as eBird wrote it."
-                )
-            if column == _DATE:
-                table["year"], table["day_of_year"] = when.dt.year, when.dt.day_of_year
-            else:
-                table["hour"] = when.dt.hour + when.dt.minute / 60
+    for column in _PROTOCOLS:
+        if column in lists and "distance_km" in table:  # eBird leaves it empty for one who stood still
+            is_stationary = lists[column].astype(str).str.contains(_STATIONARY)
+            table["distance_km"] = table["distance_km"].mask(is_stationary & table["distance_km"].isna(), 0)
+    if _DATE in lists:
+        dates = _when(lists[_DATE], "ISO8601", path)
+        table["year"], table["day_of_year"] = dates.dt.year, dates.dt.day_of_year
+    if _TIME in lists:
+        table["hour"] = hours(_when(lists[_TIME], "mixed", path).dt.floor("min"))
     return table
+
+
+def _when(column: pd.Series, form: str, path: PathLike) -> pd.Series:
+    is_gap = cells.each(column, cells.is_gap, bool)
+    when = pd.to_datetime(column.astype(str).mask(is_gap), format=form, errors="coerce")
+    if (is_bad := when.isna() & ~is_gap).any():
+        line = is_bad.idxmax()
+        raise DataError(f"{path}, line {line}: {column.name} is {column[line]!r}. Use the file as eBird wrote it.")
+    return when

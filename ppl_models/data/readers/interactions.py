@@ -1,22 +1,23 @@
 """A table of counts from a file."""
 
-import io
-from collections.abc import Hashable, Mapping
-from functools import partial
-from typing import Any
+import os
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 import pandas as pd
-from scipy.io import mmread
 
-from ppl_models.core.errors import DataError
-from ppl_models.data.interactions import Interactions
-from ppl_models.data.readers import cells
-from ppl_models.data.readers.files import PathLike, read_bytes, read_table, suffix
+from ppl_inference.arguments import check_choice, check_flag, check_type
+from ppl_models.core.errors import quietly, report
+from ppl_models.core.paths import PathLike, as_path
+from ppl_models.data.interactions import Interactions, with_notes
+from ppl_models.data.readers import layouts
+from ppl_models.data.readers.files import suffix
+from ppl_models.data.readers.options import checked_format, is_binary, refuse_unused
 
 
 def read_interactions(
     path: PathLike,
-    row: str | None = None,
+    row: str | Literal[False] | None = None,
     item: str | None = None,
     value: str | None = None,
     covariates: PathLike | pd.DataFrame | None = None,
@@ -24,87 +25,86 @@ def read_interactions(
     unit: str | pd.Series | None = None,
     item_features: PathLike | pd.DataFrame | None = None,
     cell_covariates: Mapping[Hashable, Any] | None = None,
+    baskets: bool = False,
+    transpose: bool | None = None,
+    negative: str = "error",
+    keep_totals: bool = False,
+    names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    skip_lines: Iterable[int] | None = None,
     sep: str | None = None,
     decimal: str | None = None,
+    dayfirst: bool | None = None,
     encoding: str | None = None,
 ) -> Interactions:
-    """Read delimited text, Excel, Parquet or Matrix Market, gzipped or not.
+    """Read delimited text, Excel, Parquet or Matrix Market, gzipped or not, or a 10x folder.
 
     Args:
-        path: the file.
+        path: the file or folder.
         row, item, value: the columns of a long table. Without `value`, each line counts 1. Without `item`,
-            the table is wide: `row`, by default the first column, holds the ids, and an empty cell is 0.
+            the table is wide, and an empty cell is 0. Its ids are in `row`, by default the first column.
+            `row=False` says that it has none.
         covariates: a DataFrame indexed by row id, or a file with the column `row`.
-        unit: the column of the covariates, or of a long table, that says which rows belong together. Or a Series
+        unit: the column, of the covariates or of the table, that says which rows belong together. Or a Series
             by row id.
         item_features: a DataFrame indexed by item, or a file with the items in the column `item`, or else its first.
         cell_covariates: as for `Interactions`.
-        sep, decimal, encoding: found from the file unless given. They apply to all the files.
+        baskets: each line lists the items of one basket. There is no header, and the rows are numbered from 0.
+        transpose: the file has a line for each item, as an OTU table does. Its columns of text become item features.
+        negative: for a long table's negative values, such as returns: "error", "drop" those lines, or "subtract"
+            them from the same row and item, down to 0.
+        keep_totals: keep a row or a column that looks like a total of the others.
+        names: the names of the columns, for a table with no header.
+        sheet: the sheet of a workbook. The default is the first visible one.
+        skip_lines: the numbers of lines to leave out, from 1, as messages give them.
+        sep, decimal, dayfirst, encoding: the separator, the decimal mark, whether 1/5/2024 is in May, and the text's
+            encoding. They are found from each file unless given, and apply to all the files.
 
     Returns:
-        The counts, with the covariates joined by row id.
+        The counts, with the covariates joined by row id. Its `summary` lists whatever was left out.
     """
-    if (item is None and value is not None) or (item is not None and row is None):
-        raise ValueError("A long table needs both `row` and `item`. For a wide one, leave out `item` and `value`.")
-    join = partial(_with_side_table, sep=sep, decimal=decimal, encoding=encoding)
-    others: dict[str, Any] = {"unit": unit, "cell_covariates": cell_covariates}
-    if suffix(path) == ".mtx":
-        matrix = _read_matrix_market(path)
-        ids, row_table = join(pd.Series(range(matrix.shape[0])).astype(str), covariates, None)
-        items, item_table = join(pd.Series(range(matrix.shape[1])).astype(str), item_features, None)
-        return Interactions(matrix, ids.tolist(), items.tolist(), row_table, item_features=item_table, **others)
+    path = as_path(path)
+    form = checked_format(sep, decimal, encoding, dayfirst, sheet, names, skip_lines)
+    for name, flag in {"baskets": baskets, "transpose": transpose or False, "keep_totals": keep_totals}.items():
+        check_flag(name, flag)
+    for name, column in {"row": row, "item": item, "value": value}.items():
+        check_type(name, column, str | int | None, "the name of a column")
+    check_choice("negative", negative, ("error", "drop", "subtract"))
+    side_files = [side for side in (covariates, item_features) if isinstance(side, str | os.PathLike)]
+    if all(map(is_binary, [path, *side_files])):
+        refuse_unused(path, "no text file", sep=sep, encoding=encoding)
+    sides = layouts.SideTables(covariates, item_features, form, {"unit": unit, "cell_covariates": cell_covariates})
+    long_only = {"item": item, "value": value, "negative": None if negative == "error" else negative}
+    table_only = {"names": names, "sheet": sheet, "keep_totals": keep_totals or None}
 
-    named = [name for name in (row, item, value) if name is not None]
-    unit_column = [unit] if isinstance(unit, str) and item is not None and unit not in named else []
-    table = read_table(path, named, sep=sep, encoding=encoding, optional=unit_column)
-    if table.empty:
-        raise DataError(f"{path} has a header and no data.")
-    id_column = table.columns[0] if row is None else row
-    ids, row_table = join(cells.labels(table[id_column], path), covariates, row)
-    values = table.drop(columns=id_column) if item is None else table[[] if value is None else [value]]
-    point = cells.decimal_mark(values, path, table.attrs["sep"], decimal)
-    item_labels = pd.Series(values.columns, name="header") if item is None else table[item]
-    items, item_table = join(cells.labels(item_labels, path), item_features, item)
-    others["item_features"] = item_table
-
-    if item is not None:
-        long = pd.DataFrame({row: ids, item: items})
-        if value is not None:
-            long[value] = cells.numbers(table[value], path, point)
-        for name in table.columns.intersection(unit_column):
-            (long[name],) = cells.integers_if_all(cells.labels(table[name], path))
-        return Interactions.from_frame(long, row, item, value, row_table, **others)
+    notes: list[str] = []
     try:
-        wide = pd.DataFrame({name: cells.numbers(column, path, point, blank=0) for name, column in values.items()})
-    except DataError as error:
-        raise DataError(f"{error} For a long table, name its columns with `row=`, `item=` and `value=`.") from None
-    return Interactions(wide, pd.Index(ids, name=id_column or None), items.tolist(), row_table, **others)
-
-
-def read_item_features(items: pd.Index, features: PathLike | pd.DataFrame | None) -> pd.DataFrame | None:
-    """For a reader whose items are text: the table, indexed by item."""
-    return _with_side_table(items.to_series(), features, None, None, None, None)[1]
-
-
-def _with_side_table(
-    ids: pd.Series, source: Any, id_column: str | None, sep: str | None, decimal: str | None, encoding: str | None
-) -> tuple[pd.Series, pd.DataFrame | None]:
-    """The ids of rows or items and the table that describes them, with ids of one type in both."""
-    if source is None:
-        return cells.integers_if_all(ids)[0], None
-    if isinstance(source, pd.DataFrame):
-        table, theirs = source, cells.labels(source.index.to_series(), "the index of the DataFrame")
-    else:
-        table = read_table(source, [] if id_column is None else [id_column], sep=sep, encoding=encoding)
-        id_column = table.columns[0] if id_column is None else id_column
-        theirs = cells.labels(table[id_column], source)
-        table = cells.variables(table.drop(columns=id_column), source, decimal)
-    ids, theirs = cells.integers_if_all(ids, theirs)
-    return ids, table.set_axis(pd.Index(theirs))
-
-
-def _read_matrix_market(path: PathLike) -> Any:
-    try:
-        return mmread(io.BytesIO(read_bytes(path)), spmatrix=False)
-    except ValueError as error:
-        raise DataError(f"{path} is not valid Matrix Market ({error}). Write it again.") from error
+        with quietly() as notes:
+            if path.is_dir() or suffix(path) in (".mtx", ".mm"):
+                unused: dict[str, Any] = {
+                    "baskets": baskets or None,
+                    "skip_lines": skip_lines,
+                    **long_only,
+                    **table_only,
+                }
+                if not side_files:
+                    unused |= {"sep": sep, "decimal": decimal, "row": row if covariates is None else None}
+                refuse_unused(path, "Matrix Market", **unused)
+                data = layouts.from_matrix_market(path, row, transpose, sides)
+            elif baskets:
+                refuse_unused(path, "a list of baskets", row=row, transpose=transpose, **long_only, **table_only)
+                data = layouts.from_baskets(path, sides)
+            elif item is None and value is None:
+                refuse_unused(path, "read as a wide table", **long_only)
+                data = layouts.from_wide(path, row, transpose, keep_totals, sides)
+            elif item is None or row is None or row is False:
+                raise ValueError(
+                    "A long table needs both `row` and `item`. For a wide one, leave out `item` and `value`."
+                )
+            else:
+                refuse_unused(path, "read as a long table", transpose=transpose or None)
+                data = layouts.from_long(path, row, item, value, negative, keep_totals, sides)
+    finally:
+        for note in notes:
+            report(note)
+    return with_notes(data, *(note.replace(str(path), path.name) for note in notes if "left out" in note))

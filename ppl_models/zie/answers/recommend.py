@@ -9,11 +9,13 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ppl_inference.arguments import check_type
 from ppl_inference.posterior import Sites
-from ppl_models.core.errors import preview, report
+from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import item_positions, largest, locate
+from ppl_models.data.baskets import count_baskets
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.labelled import join_table, require_columns
+from ppl_models.data.labelled import by_id, join_table, require_columns
 from ppl_models.zie.evaluate import Evaluator, log_nonzero
 from ppl_models.zie.schema import Schema
 
@@ -24,6 +26,8 @@ def recommend(
     """See `ZIEFit.recommend`."""
     baskets, are_many = _as_rows(evaluator.schema, basket, covariates)
     rows = evaluator.schema.read_baskets(baskets)
+    if evaluator.schema.layout.zeros_are_data:  # for text, a basket is a window, which may hold a word twice
+        evaluator.check(rows)
     positions, probabilities = [np.empty(0, int)], [np.empty(0)]
     emptied = replace(rows, values=sparse.csr_array(rows.values.shape))
     if_empty = evaluator.tables(draws, emptied, log_nonzero)
@@ -60,24 +64,37 @@ def _as_rows(schema: Schema, basket: Any, covariates: Any) -> tuple[Interactions
     if isinstance(basket, Interactions):
         if covariates is not None:
             basket = copy(basket)
-            basket.covariates = join_table(covariates, basket.rows, "covariates")
+            basket.covariates = _checked(schema, join_table(covariates, basket.rows, "covariates"))
         return basket, True
     if isinstance(basket, str | pd.DataFrame) or not isinstance(basket, Iterable):
         raise TypeError(f"`basket` must be a list of labels, a list of such lists or Interactions: {basket!r:.40}.")
-    if not isinstance(basket, Mapping | Set):
+    if not isinstance(basket, Mapping | Set | pd.Series):
         basket = list(basket)
-    members = basket.values() if isinstance(basket, Mapping) else basket
-    are_many = any(isinstance(member, list | Set | Mapping | np.ndarray) for member in members)
-    if not are_many and covariates is not None:
-        is_table = isinstance(covariates, pd.DataFrame)
-        covariates = covariates.reset_index(drop=True) if is_table else pd.DataFrame([dict(covariates)])
-        require_columns(pd.DataFrame(columns=schema.columns), covariates, "the fit's covariates")
-    of_cells = [column.name for column in schema.cell_columns]
-    if covariates is not None and (named := [name for name in of_cells if name in covariates]):
-        raise ValueError(f"{preview(named)} is a covariate of cells. Pass the baskets as `Interactions` that have it.")
-    baskets = Interactions.from_baskets(basket if are_many else [basket], covariates)
-    unused = [name for name in baskets.covariates if name not in schema.columns]
-    if unused and not set(baskets.covariates) >= set(schema.columns) - set(of_cells):  # likely a misspelling
-        report(f"The fit has no covariate {preview(unused)}. Its own that are not given take their training means.")
+    are_many = any(isinstance(member, list | Set | Mapping | np.ndarray | pd.Series) for _, member in by_id(basket))
+    if not are_many:
+        basket, covariates = [basket], None if covariates is None else _one_line(schema, covariates)
+    matrix, ids, items = count_baskets(basket, schema.items)
+    baskets = Interactions(matrix, ids, items, covariates)
+    _checked(schema, baskets.covariates)
     locate(schema.items, baskets.items, "item")  # an unknown item is an error here, as it is likely a slip
     return baskets, are_many
+
+
+def _one_line(schema: Schema, covariates: Any) -> pd.DataFrame:
+    check_type("covariates", covariates, Mapping | pd.Series | pd.DataFrame, "a dict of name -> value, for one basket")
+    is_table = isinstance(covariates, pd.DataFrame)
+    line = covariates.reset_index(drop=True) if is_table else pd.DataFrame([dict(covariates)])
+    if len(line) != 1:
+        raise DataError(f"`covariates` has {len(line):,} lines for one basket. Give it one, or pass a list of baskets.")
+    require_columns(pd.DataFrame(columns=schema.columns), line, "the fit's covariates")
+    return line
+
+
+def _checked(schema: Schema, covariates: pd.DataFrame) -> pd.DataFrame:
+    """A table may have further columns. But not while one of the fit's is missing, as it is then likely misspelt."""
+    of_cells = [column.name for column in schema.cell_columns]
+    if named := [name for name in of_cells if name in covariates]:
+        raise ValueError(f"{preview(named)} is a covariate of cells. Pass the baskets as `Interactions` that have it.")
+    if not set(covariates) >= set(schema.columns) - set(of_cells):
+        require_columns(pd.DataFrame(columns=schema.columns), covariates, "the fit's covariates")
+    return covariates

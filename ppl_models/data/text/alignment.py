@@ -5,7 +5,7 @@ from collections.abc import Hashable, Sequence
 import regex
 from rapidfuzz.distance import Levenshtein
 
-from ppl_models.data.tokenize import TOKEN, UNSPACED, spelling
+from ppl_models.data.text.tokenize import TOKEN, UNSPACED, spelling
 
 _PIECE = regex.compile(rf"{UNSPACED.pattern}|[\w\p{{M}}]+|[^\w\s]")
 _REST_OF_WORD = regex.compile(rf"(?:(?!{UNSPACED.pattern})[\w\p{{M}}])*")
@@ -27,7 +27,8 @@ def token_end(text: str, start: int, token: Hashable, limit: int) -> int:
         rest = _REST_OF_WORD.match(text, start + len(word), max(limit, start + len(word)))  # a stem's ending
         is_spaced = not UNSPACED.match(word[-1:]) and word[-1:].isalnum()
         return rest.end() if rest and is_spaced else start + len(word)
-    match = TOKEN.match(text, start) or _PIECE.match(text, start)
+    as_phrase = regex.compile(r"[\W_]+".join(map(regex.escape, word.split("_"))), regex.IGNORECASE)
+    match = ("_" in word and as_phrase.match(text, start)) or TOKEN.match(text, start) or _PIECE.match(text, start)
     return match.end() if match else start
 
 

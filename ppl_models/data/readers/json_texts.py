@@ -1,0 +1,81 @@
+"""A table of documents from JSON or JSON Lines."""
+
+import gzip
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ppl_models.core.errors import DataError, preview
+from ppl_models.data.readers.files import read_text, suffix
+from ppl_models.data.readers.tables import key
+from ppl_models.data.text.documents import whole_characters
+
+_OPENING = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
+
+
+def is_json(path: Path) -> bool:
+    """For a file whose name does not say. A pipe cannot be looked into."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
+        return bool(_OPENING.match(stream.read(1000)))
+
+
+def read_json(path: Path, columns: list[str], encoding: str | None) -> tuple[pd.DataFrame, pd.Index | None]:
+    """The table by line or record number, and the records' keys if the file is an object of them."""
+    lines = read_text(path, encoding)
+    if suffix(path) in (".jsonl", ".ndjson"):
+        return _as_table(_json_lines(lines, path), columns, f"{path}, line"), None
+    try:
+        whole = json.loads("".join(lines))
+    except json.JSONDecodeError as error:
+        if error.msg != "Extra data":
+            raise DataError(f"{path}, line {error.lineno}, is not valid JSON ({error.msg}). Mend it.") from None
+        return _as_table(_json_lines(lines, path), columns, f"{path}, line"), None
+    records, ids = _records(whole, columns[0])
+    records = [{columns[0]: record} if isinstance(record, str) else record for record in records]
+    return _as_table(enumerate(records, 1), columns, f"{path}, record"), ids
+
+
+def _json_lines(lines: Iterable[str], path: Path) -> Iterable[tuple[int, Any]]:
+    for number, line in enumerate(lines, 1):
+        try:
+            yield from [(number, json.loads(line))] if line.strip() else []
+        except ValueError:
+            raise DataError(f"{path}, line {number}, is not a JSON object. JSON Lines has one on each line.") from None
+
+
+def _records(whole: Any, text: str) -> tuple[list[Any], pd.Index | None]:
+    """From a list of records, an object that wraps one, an object of columns, or an object of id -> record."""
+    if not isinstance(whole, dict):
+        return whole if isinstance(whole, list) else [whole], None
+    if texts := [value for name, value in whole.items() if key(name) == key(text)]:
+        if not isinstance(texts[0], list | dict):
+            return [whole], None
+        table = pd.DataFrame({name: pd.Series(column, dtype=object) for name, column in whole.items()})
+        return table.astype(object).where(table.notna(), None).to_dict("records"), None
+    wrapped = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
+    return (wrapped[0], None) if len(wrapped) == 1 else (list(whole.values()), pd.Index(list(whole)))
+
+
+def _as_table(records: Iterable[tuple[int, Any]], columns: list[str], where: str) -> pd.DataFrame:
+    asked = {key(name): name for name in columns}
+    lines = {}
+    for number, record in records:
+        if not isinstance(record, dict):
+            raise DataError(f"{where} {number}, is not a JSON object. Each document needs one.")
+        line = {
+            asked.get(key(name), name): whole_characters(x) if isinstance(x, str) else x for name, x in record.items()
+        }
+        if not isinstance(line.get(columns[0], 0), str | None) or not set(columns) <= set(line):
+            raise DataError(
+                f"{where} {number}, has no text under {preview(columns)}. Its keys are {preview(list(record))}: "
+                "name the right one with `text=`."
+            )
+        lines[number] = line
+    return pd.DataFrame(list(lines.values()), list(lines), None if lines else columns)

@@ -1,0 +1,147 @@
+"""Each way in which a file can lay out counts, read and joined to its side tables."""
+
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.core.errors import DataError, report
+from ppl_models.data.interactions import Interactions
+from ppl_models.data.readers import cells, matrix_market
+from ppl_models.data.readers.files import read_text
+from ppl_models.data.readers.records import split_lines
+from ppl_models.data.readers.side_tables import counted_from_0, with_side_table, without_footer
+from ppl_models.data.readers.tables import Format, read_table
+from ppl_models.data.readers.wide import read_wide
+
+
+@dataclass(frozen=True)
+class SideTables:
+    """All that is joined to the counts, as the user gave it."""
+
+    covariates: Any
+    item_features: Any
+    form: Format
+    others: dict[str, Any]
+
+    def of_rows(self, ids: Any, column: Any = None, is_named: bool = False) -> tuple[pd.Series, pd.DataFrame | None]:
+        return with_side_table(pd.Series(ids), self.covariates, column, self.form, "covariates", is_named)
+
+    def of_items(self, ids: Any, column: Any = None, is_named: bool = False) -> tuple[pd.Series, pd.DataFrame | None]:
+        return with_side_table(pd.Series(ids), self.item_features, column, self.form, "item_features", is_named)
+
+
+def from_long(
+    path: Path, row: str, item: str, value: str | None, negative: str, keep_totals: bool, sides: SideTables
+) -> Interactions:
+    named = [name for name in (row, item, value) if name is not None]
+    if len(set(named)) < len(named):
+        raise ValueError(f"`row`, `item` and `value` must be different columns, not {named}.")
+    unit = sides.others["unit"]
+    unit_column = [unit] if isinstance(unit, str) and unit not in named else []
+    try:
+        table = read_table(path, sides.form, named, unit_column, others=False)
+    except DataError as error:
+        hint = " If it has no header, name its columns with `names=`." if "has no column" in str(error) else ""
+        raise DataError(f"{error}{hint}") from None
+    if table.empty:
+        raise DataError(f"{path} has a header and no data.")
+    table = table if keep_totals else without_footer(table, path)
+    if table.attrs.get("short") == [table.index[-1]]:
+        report(f"{path}, line {table.index[-1]}, ends early, as if the file were cut. `skip_lines=` leaves it out.")
+    ids, row_table = sides.of_rows(cells.labels(table[row], path), row, is_named=True)
+    items, item_table = sides.of_items(cells.labels(table[item], path), item)
+    long = pd.DataFrame({row: ids, item: items})
+    for name in table.columns.intersection(unit_column):
+        (long[name],) = cells.integers_if_all(cells.labels(table[name], path))
+    if value is not None:
+        point = cells.decimal_mark(table[[value]], path, table.attrs.get("sep"), sides.form.decimal)
+        long[value] = cells.numbers(table[[value]], path, point)[:, 0]
+        long = _without_negatives(long, path, row, item, value, negative)
+    return Interactions.from_frame(long, row, item, value, row_table, item_features=item_table, **sides.others)
+
+
+def _without_negatives(long: pd.DataFrame, path: Path, row: str, item: str, value: str, rule: str) -> pd.DataFrame:
+    lines = long.index[long[value] < 0]
+    if not len(lines):
+        return long
+    if rule == "error":
+        raise DataError(
+            f"{path}, line {lines[0]}: column {value!r} holds {long[value][lines[0]]:g}, and a count is at least 0. "
+            f"{len(lines):,} of the lines are negative. If they are returns, pass `negative='subtract'` or "
+            "`negative='drop'`."
+        )
+    if rule == "subtract":
+        totals = long.groupby([row, item], sort=False)[value].transform("sum")
+        long = long.assign(**{value: totals}).drop_duplicates([row, item])
+    if below := int((long[value] < 0).sum()):
+        report(f"{path}: {below:,} negative values are left out.")
+    return long.assign(**{value: long[value].clip(lower=0)})
+
+
+def from_wide(path: Path, row: Any, transpose: bool | None, keep_totals: bool, sides: SideTables) -> Interactions:
+    unit = sides.others["unit"]
+    try:
+        counts, descriptions = read_wide(path, sides.form, row, unit, transpose, keep_totals)
+    except DataError as error:
+        if "line" not in str(error) or "skip_lines" in str(error) or "encoding=" in str(error):
+            raise
+        raise DataError(
+            f"{error} The file was read as a wide table. For a long one, pass `row=`, `item=` and `value=`; for a "
+            "basket on each line, `baskets=True`; and for a line for each item, `transpose=True`."
+        ) from None
+    id_column, is_named = counts.index.name, bool(row)
+    counts = counts.T if transpose else counts
+    ids, row_table = sides.of_rows(counts.index, *(() if transpose else (id_column, is_named)))
+    items, item_table = sides.of_items(counts.columns, id_column if transpose else None)
+    rows, others = pd.Index(ids).rename(counts.index.name), sides.others
+    if descriptions.shape[1] and transpose:
+        own = descriptions.set_axis(pd.Index(items))
+        item_table = own if item_table is None else own.join(item_table, lsuffix=" in the counts", how="outer")
+    elif descriptions.shape[1]:
+        others = others | {"unit": descriptions.iloc[:, 0].set_axis(rows)}
+    return Interactions(counts.to_numpy(), rows, items.tolist(), row_table, item_features=item_table, **others)
+
+
+def from_baskets(path: Path, sides: SideTables) -> Interactions:
+    text = read_text(path, sides.form.encoding)
+    top = list(islice(text, 1000))
+    spaces = " " if all(word.isdecimal() for line in top for word in line.split()) else ""  # a name may hold one
+    sep = sides.form.sep or max(f"\t;,|{spaces}", key=lambda sep: sum(sep in line.strip() for line in top))
+    lines = [(n, names) for n, names in split_lines(text, sep) if n not in sides.form.skip_lines]
+    if not lines:
+        raise DataError(f"{path} is empty.")
+    entries = [(number, str(i), name) for i, (number, names) in enumerate(lines) for name in names if name]
+    table = pd.DataFrame(entries, columns=["line", "row", "item"], dtype=object).set_index("line")
+    ids, row_table = sides.of_rows(table["row"])
+    items, item_table = sides.of_items(cells.labels(table["item"], path))
+    if row_table is not None:
+        row_table = counted_from_0(row_table, len(lines), "covariates")
+    listed = items.groupby(ids.to_numpy(), sort=False).agg(list)
+    return Interactions.from_baskets(listed, row_table, item_features=item_table, **sides.others)
+
+
+def from_matrix_market(path: Path, row: Any, transpose: bool | None, sides: SideTables) -> Interactions:
+    if path.is_dir():
+        matrix, barcodes, features = matrix_market.read_10x(path, sides.form.encoding)
+        labels = [features.index, barcodes]
+        transpose = transpose is None or transpose
+        if transpose and sides.item_features is None:
+            sides = replace(sides, item_features=features)
+    else:
+        matrix = matrix_market.read_matrix(path)
+        labels = [np.arange(size).astype(str) for size in matrix.shape]
+        if transpose is None:
+            matrix_market.hint_at_folder(path)
+    if transpose:
+        matrix, labels = matrix.T, labels[::-1]
+    ids, row_table = sides.of_rows(labels[0], row or None, is_named=bool(row))
+    items, item_table = sides.of_items(labels[1])
+    if row_table is not None:
+        row_table = counted_from_0(row_table, len(ids), "covariates")
+    if item_table is not None:
+        item_table = counted_from_0(item_table, len(items), "item_features")
+    return Interactions(matrix, ids.tolist(), items.tolist(), row_table, item_features=item_table, **sides.others)

@@ -1,0 +1,98 @@
+"""The table that describes the rows or the items of a file of counts, and the column of ids that joins the two."""
+
+import os
+import re
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.paths import PathLike
+from ppl_models.data.labelled import as_table
+from ppl_models.data.readers import cells
+from ppl_models.data.readers.tables import Format, key, read_table
+from ppl_models.data.readers.variables import variables
+
+_NOTE = re.compile(r"(sources?|notes?)\b|[*#©]|.*: |(\S+ ){4}", re.IGNORECASE)
+
+
+def with_side_table(
+    ids: pd.Series, source: Any, id_column: Any, form: Format, name: str, is_named: bool = False
+) -> tuple[pd.Series, pd.DataFrame | None]:
+    """The ids of rows or items and the table that describes them, with ids of one type in both.
+
+    A file has its ids in `id_column`, or else in its first column. If the user has named `id_column`, the first
+    column stands for it only if it has no name of its own.
+    """
+    if source is None:
+        return cells.integers_if_all(ids)[0], None
+    if isinstance(source, str | os.PathLike):
+        form = replace(form, sheet=None, names=None, skip_lines=frozenset())  # those are about the main file
+        wanted = [] if id_column is None else [id_column]
+        table = read_with_ids(source, form, id_column) if is_named else read_table(source, form, wanted, lenient=True)
+        table = without_footer(table, source)
+        id_column = id_column if id_column in table else table.columns[0]
+        theirs = cells.labels(table[id_column], source)
+        table = variables(table.drop(columns=id_column), source, form)
+    else:
+        table, has_ids = as_table(source, name)
+        is_default = isinstance(table.index, pd.RangeIndex) and table.index.name is None
+        if id_column in table and is_default:
+            table = table.set_index(id_column)
+        elif not has_ids:
+            raise DataError(f"`{name}` needs ids to be joined by. Pass a DataFrame that has them as its index.")
+        theirs = cells.labels(table.index.to_series(), f"the index of `{name}`")
+    ids, theirs = cells.integers_if_all(ids, theirs)
+    return ids, table.set_axis(pd.Index(theirs).rename(None))
+
+
+def read_with_ids(path: PathLike, form: Format, id_column: str) -> pd.DataFrame:
+    """pandas and R write an index with no name as a first column with none, which then stands for `id_column`."""
+    table = read_table(path, form, [id_column], lenient=True)
+    if id_column in table:
+        return table
+    if "" not in table:
+        raise DataError(f"{path} has no column {id_column!r}. Its columns are {preview(table.columns, 20)}.")
+    if is_counter(table[""]):
+        report(
+            f"{path} has no column {id_column!r}, so its first one was taken for the ids, though it may only number "
+            f"the lines. If `row=` is misspelt, its columns are {preview(table.columns, 20)}."
+        )
+    return table.rename(columns={"": id_column})
+
+
+def is_counter(column: pd.Series) -> bool:
+    """Whether a column only numbers the lines, from 0 or from 1."""
+    values = cells.each(column, lambda cell: cells.number(cell, "."), float)
+    return any(np.array_equal(values, np.arange(len(values)) + start) for start in (0, 1))
+
+
+def without_footer(table: pd.DataFrame, path: PathLike) -> pd.DataFrame:
+    """Without any last lines of notes, and any last line of totals."""
+    if table.shape[1] < 2:
+        return table
+    labels = table.iloc[:, 0]
+    notes_stand_out = len(table) > 1 and not _NOTE.match(str(labels.iloc[0]))
+    end = len(table)
+    while notes_stand_out and _NOTE.match(str(labels.iloc[end - 1])) and set(map(str, table.iloc[end - 1, 1:])) == {""}:
+        end -= 1
+        report(f"{path}, line {table.index[end]}, is taken for a note, and left out. Give it a value if it is data.")
+    if end > 1 and key(labels.iloc[end - 1]).rstrip(":") in ("total", "totals", "grand total"):
+        end -= 1
+        report(f"{path}, line {table.index[end]}, is taken for a total, and left out. Rename it if it is data.")
+    return table.iloc[:end]
+
+
+def counted_from_0(table: pd.DataFrame, size: int, name: str) -> pd.DataFrame:
+    """A side table by the labels of a file that has none of its own. Those begin at 0, and users often count from 1."""
+    if not pd.api.types.is_integer_dtype(table.index) or 0 in table.index:
+        return table
+    if size not in table.index:
+        raise DataError(
+            f"The ids of `{name}` include neither 0 nor {size}, so they could count from 0 or from 1. "
+            "Give it a line for the first or the last."
+        )
+    report(f"`{name}` counts from 1, and was joined so: its id 1 is the label 0.")
+    return table.set_axis(table.index - 1)

@@ -1,0 +1,98 @@
+"""Covariates and metadata from a file: each column as numbers, dates or times of day, or else as categories."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.core.errors import report
+from ppl_models.core.paths import PathLike
+from ppl_models.data.readers import cells
+from ppl_models.data.readers.tables import Format
+
+# pandas reads nearly anything as a date, "May" and "3-4" too. Only these shapes are given to it.
+_DAY, _MONTH = r"\d\d?(?:st|nd|rd|th)?", r"[^\W\d]{3,9}\.?"
+_DATE = re.compile(
+    rf"(?:(?:{_MONTH},? )?(?:{_DAY}[-/ ]{_MONTH}[-/, ]+|{_MONTH}[-/ ]{_DAY}[-/, ]+)\d\d(?:\d\d)?"
+    r"|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d)(?:[ T,].*)?"
+)
+_TIME = re.compile(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
+_UNIT = re.compile(r"\s*[%$€£¥₹]\s*")
+_ZONE = r"(Z|[-+]\d\d:?\d\d)$"
+
+
+def variables(table: pd.DataFrame, path: PathLike, form: Format) -> pd.DataFrame:
+    """A first column with no name that only numbers the lines is left out."""
+    sep = table.attrs.get("sep")
+    if "" in table and np.isfinite(cells.each(table[""], lambda cell: cells.number(cell, "."), float)).all():
+        table = table.drop(columns="")
+    bare = {name: _without_unit(column) for name, column in table.items() if _is_text(column)}
+    point = cells.decimal_mark(pd.DataFrame(bare), path, sep, form.decimal)
+    read = {name: _variable(x, bare[name], path, point, form) if name in bare else x for name, x in table.items()}
+    return pd.DataFrame(read, table.index)
+
+
+def hours(times: pd.Series) -> pd.Series:
+    """Since midnight."""
+    return (times - times.dt.normalize()) / pd.Timedelta(hours=1)
+
+
+def _is_text(column: pd.Series) -> bool:
+    """As against a type of its own, from Parquet or from a whole column of a workbook."""
+    if column.dtype != object:
+        return isinstance(column.dtype, pd.StringDtype)
+    kinds = set(map(type, column.dropna()))
+    return bool(kinds & {str, int, float, bool}) and not kinds & {list, dict, np.ndarray}
+
+
+def _without_unit(column: pd.Series) -> pd.Series:
+    """Without a per cent or currency sign, if the column has only one."""
+    units = {unit.strip() for cell in column.unique() if isinstance(cell, str) for unit in _UNIT.findall(cell)}
+    if len(units) != 1:
+        return column
+    return pd.Series(cells.each(column, lambda x: _UNIT.sub("", x) if isinstance(x, str) else x), column.index, object)
+
+
+def _variable(column: pd.Series, bare: pd.Series, path: PathLike, point: str, form: Format) -> pd.Series:
+    gaps = cells.each(column, cells.is_gap, bool)
+    values = pd.Series(cells.each(bare, lambda cell: cells.number(cell, point), float), column.index)
+    odd = values.isna() & ~gaps
+    if not odd.any():
+        return values if gaps.any() or (values % 1 != 0).any() or values.abs().max() > 2**53 else values.astype(int)
+    texts = pd.Series(cells.each(column, cells.as_label), column.index, object, column.name)
+    given = texts[~gaps].unique()
+    if all(map(_TIME.fullmatch, given)):
+        return hours(pd.to_datetime(texts.mask(gaps), format="mixed"))
+    if all(map(_DATE.fullmatch, given)) and (dates := _dates(texts.mask(gaps), path, form.dayfirst)) is not None:
+        return dates
+    if odd.sum() < values.notna().sum():
+        line = odd.index[odd][0]
+        report(
+            f"{path}, line {line}: {column[line]!r} is not a number, so column {column.name!r} was read as "
+            "categories. Empty the cell if it is a missing value."
+        )
+    return texts.mask(texts == "").infer_objects()  # among categories, "NA" may be one
+
+
+def _dates(texts: pd.Series, path: PathLike, dayfirst: bool | None) -> pd.Series | None:
+    """None if the cells are not all dates, or if the order of day and month is in doubt."""
+    parts = texts.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.]").astype(float)
+    must_be_day_first, must_be_month_first = (parts > 12).any()
+    if dayfirst is None and must_be_day_first != must_be_month_first:
+        dayfirst = bool(must_be_day_first)
+    in_doubt = (parts[0] - parts[1]).abs() > 0 if dayfirst is None else parts[int(dayfirst)] > 12
+    if in_doubt.any():
+        line = in_doubt.idxmax()
+        cause = "could have its day or its month first" if dayfirst is None else f"does not fit {dayfirst=}"
+        report(
+            f"{path}, line {line}: {texts[line]!r} {cause}, so column {texts.name!r} was read as categories. "
+            "Pass `dayfirst=True` or `dayfirst=False`, or write dates as 2024-01-31."
+        )
+        return None
+    if dayfirst:  # pandas would also swap the day and month of 2024-01-02
+        texts = texts.str.replace(r"^(\d\d?)([-/.])(\d\d?)\b", r"\3\2\1", regex=True)
+    try:
+        return pd.to_datetime(texts, format="mixed", utc=texts.str.extract(_ZONE)[0].nunique() > 1)
+    except ValueError as error:
+        report(f"{path}: column {texts.name!r} looks like dates, but was read as categories ({error}).")
+        return None

@@ -1,0 +1,1 @@
+"""From raw text to words: paragraphs, tokens, phrases and stop words."""

@@ -1,0 +1,218 @@
+"""From a user's texts or lists of tokens to arrays of word numbers."""
+
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import accumulate, count, pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.arguments import check_least, check_type
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.labels import as_index, unique_labels
+from ppl_models.data.labelled import as_pandas, by_id
+from ppl_models.data.text import phrases as phrasing
+from ppl_models.data.text.alignment import token_starts
+from ppl_models.data.text.stop_words import stop_list
+from ppl_models.data.text.tokenize import is_unspaced, spelling, tokenize
+
+START_TAG = "<start>"
+Tokenizer = Callable[[str], Iterable[str]]
+
+
+class Document(NamedTuple):
+    id: Hashable
+    words: Sequence[Hashable]
+    text: str
+    starts: Iterable[int]
+    punctuation: Sequence[int] = ()  # the positions of tokens that are no words, whatever their spelling
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """Which words are joined, and which are dropped."""
+
+    min_count: float
+    stop_words: frozenset[Hashable]
+    phrases: Sequence[phrasing.Phrase] | None  # None: find them
+
+    @classmethod
+    def checked(cls, min_count: Any, stop_words: Any, phrases: Any, split: Tokenizer, is_spelt: bool) -> Self:
+        """`split` takes a phrase apart. With `is_spelt`, tokens and stop words alike get their `spelling`."""
+        check_least("min_count", min_count)
+        listed = stop_list(stop_words)
+        if not all(isinstance(word, str) if is_spelt else pd.api.types.is_hashable(word) for word in listed):
+            raise DataError(f"`stop_words` must be a flat list of words, not {listed!r:.60}.")
+        chosen = None if phrases is True else _listed_phrases(phrases, split)
+        stop = {spelling(word.strip()) for word in listed} if is_spelt else set(listed)
+        if not isinstance(stop_words, str):
+            parts = {word: tuple(split(word)) for word in listed if isinstance(word, str) and (is_spelt or " " in word)}
+            several = {word: part for word, part in parts.items() if len(part) > 1}
+            stop |= {phrasing.JOINER.join(map(str, part)) for part in several.values()}
+            if is_spelt and (idle := [word for word, part in several.items() if part not in (chosen or ())]):
+                report(
+                    f"The stop words {preview(idle)} are several words each, and match no single token. "
+                    "List them in `phrases=` too, or list their words one by one."
+                )
+        return cls(min_count, frozenset(stop), chosen)
+
+
+def _listed_phrases(phrases: Any, split: Tokenizer) -> list[phrasing.Phrase]:
+    if phrases is None or phrases is False:
+        return []
+    if isinstance(phrases, str | Mapping) or not isinstance(phrases, Iterable):
+        raise DataError(f"`phrases` must be a list such as ['health care'], or True to find them, not {phrases!r:.60}.")
+    listed: list[phrasing.Phrase] = []
+    for phrase in phrases:
+        check_type("phrases", phrase, str | tuple | list, "a list of phrases such as 'health care'")
+        words = tuple(split((phrase if isinstance(phrase, str) else " ".join(phrase)).replace(phrasing.JOINER, " ")))
+        if len(words) < 2:
+            raise DataError(f"The phrase {phrase!r} is not two words or more. Take it out of `phrases`.")
+        listed.append(words)
+    return listed
+
+
+def default_split(text: str) -> list[str]:
+    return tokenize(text)[0]
+
+
+def each_document(documents: Any) -> Iterable[tuple[Hashable, Any]]:
+    documents = as_pandas(documents)
+    if isinstance(documents, pd.DataFrame):
+        raise DataError(
+            "Expected a collection of documents, not a table. Pass its column of text, and the rest as `metadata`."
+        )
+    if isinstance(documents, str | bytes | set | frozenset) or not isinstance(documents, Iterable):
+        raise DataError(
+            f"Expected a collection of documents, not one {type(documents).__name__}. "
+            "For raw text, use `Corpus.from_texts([text, ...])`, and for a file, `read_corpus`."
+        )
+    return by_id(documents)
+
+
+def from_tokens(name: Hashable, tokens: Any) -> Document:
+    if isinstance(tokens, str | bytes | set | frozenset | Mapping) or not isinstance(tokens, Iterable):
+        raise DataError(
+            f"Document {name!r} is {tokens!r:.40}, not a list of tokens. For raw text, use `Corpus.from_texts`."
+        )
+    words = list(tokens)
+    spelt = [str(word) for word in words]
+    starts = list(accumulate((len(word) + 1 for word in spelt), initial=0))[:-1]
+    return Document(name, words, " ".join(spelt), starts)
+
+
+def checked_text(name: Hashable, text: object) -> str:
+    if not isinstance(text, str):
+        raise DataError(
+            f"Document {name!r} is {text!r:.40}, not a string. Use '' for a missing text, "
+            "and `Corpus(...)` for lists of tokens."
+        )
+    return whole_characters(text)
+
+
+def whole_characters(text: str) -> str:
+    """Half an emoji, as a cut post leaves it, becomes the replacement character. No table could hold it."""
+    return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def from_texts(texts: Iterable[tuple[Hashable, Any]], tokenizer: Tokenizer | None) -> Iterator[Document]:
+    unspaced, n_documents = [], 0
+    for name, given in texts:
+        text = checked_text(name, given)
+        n_documents += 1
+        if tokenizer is not None:
+            tokens = from_tokens(name, tokenizer(text)).words
+            yield Document(name, tokens, text, token_starts(text, tokens))
+            continue
+        if is_unspaced(text):
+            unspaced.append(name)
+        words, starts = tokenize(text)
+        yield Document(name, words, text, starts)
+    if unspaced:
+        message = (
+            f"The documents {preview(unspaced)} are in a script that puts no spaces between words, so a whole clause "
+            "counts as one. Pass a function that splits it as `tokenizer=`."
+        )
+        if len(unspaced) > n_documents / 2:
+            raise DataError(message)
+        report(message)
+
+
+@dataclass(frozen=True)
+class Numbered:
+    """Documents as arrays, with a number for each token."""
+
+    ids: pd.Index
+    texts: list[str]
+    words: list[Hashable]
+    tokens: np.ndarray  # positions in `words`, one document after another
+    offsets: np.ndarray  # document d is tokens[offsets[d]:offsets[d + 1]]
+    starts: np.ndarray  # where each token begins in its document's text
+    is_word: np.ndarray
+    previous_tags: pd.Categorical | None
+
+
+def number(documents: Iterable[Document], tags: Any) -> Numbered:
+    numbers: dict[Hashable, int] = defaultdict(count().__next__)
+    ids, texts, offsets = [], [], [0]
+    tokens, starts, punctuation = array("i"), array("i"), array("q")  # a list takes twice the memory or more
+    for document in documents:
+        ids.append(document.id)
+        texts.append(document.text)
+        punctuation.extend(len(tokens) + position for position in document.punctuation)
+        try:
+            tokens.extend(map(numbers.__getitem__, document.words))
+        except TypeError:
+            raise DataError(f"Document {document.id!r} holds lists, and not tokens. Join its sentences.") from None
+        starts.extend(document.starts)
+        offsets.append(len(tokens))
+    index = unique_labels(ids, "documents")
+    is_word = np.ones(len(tokens), bool)
+    is_word[np.asarray(punctuation)] = False
+    previous = None if tags is None else _previous_tags(tags, index, np.diff(offsets))
+    return Numbered(
+        index, texts, list(numbers), np.asarray(tokens), np.array(offsets), np.asarray(starts), is_word, previous
+    )
+
+
+def with_phrases(text: Numbered, preparation: Preparation) -> Numbered:
+    """Each phrase as one token, which begins where its first word did."""
+    if preparation.phrases == [] or not len(text.tokens):
+        return text
+    lengths = np.array([len(str(word)) for word in text.words])[text.tokens]
+    spans = zip(text.texts, pairwise(text.offsets), strict=True)
+    follows = np.concatenate([phrasing.runs_on(x, text.starts[a:b], lengths[a:b]) for x, (a, b) in spans])
+    stream = phrasing.Stream(text.tokens, text.words, follows & text.is_word & np.roll(text.is_word, -1))
+    phrases = preparation.phrases or phrasing.find(stream, preparation.stop_words, preparation.min_count)
+    joined, kept = phrasing.join(stream, phrases)
+
+    counts = dict(zip(joined.words, np.bincount(joined.tokens, minlength=len(joined.words)), strict=True))
+    names = [phrasing.JOINER.join(map(str, phrase)) for phrase in preparation.phrases or ()]
+    if rare := [name for name in names if counts.get(name, 0) < max(preparation.min_count, 1)]:
+        report(f"The phrases {preview(rare)} occur fewer than `min_count` times, and are not in the vocabulary.")
+    return replace(
+        text,
+        words=joined.words,
+        tokens=joined.tokens,
+        offsets=np.searchsorted(kept, text.offsets),
+        starts=text.starts[kept],
+        is_word=text.is_word[kept],
+        previous_tags=None if text.previous_tags is None else text.previous_tags[kept],
+    )
+
+
+def _previous_tags(tags: Any, ids: pd.Index, lengths: np.ndarray) -> pd.Categorical:
+    given = {name: from_tokens(name, sequence).words for name, sequence in each_document(tags)}
+    keys = ids if isinstance(tags, Mapping | pd.Series) else range(len(ids))
+    if len(given) != len(ids):
+        raise DataError(f"`tags` has {len(given):,} documents, and the corpus {len(ids):,}. They must match.")
+    previous = []
+    for name, key, length in zip(ids, keys, lengths, strict=True):
+        sequence = given.get(key, ())
+        if len(sequence) != length:
+            raise DataError(f"Document {name!r} has {length} tokens but {len(sequence)} tags. Give one to each.")
+        previous += [START_TAG, *sequence][:-1]
+    return pd.Categorical(as_index(previous))

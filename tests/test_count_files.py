@@ -1,0 +1,302 @@
+"""Files of counts and covariates as people save them: each gives the clean file's result, or a named cause."""
+
+import gzip
+import inspect
+import re
+from decimal import Decimal
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from scipy import io, sparse
+
+import ppl_models as ppl
+from ppl_models.data.readers import files
+
+pytestmark = pytest.mark.filterwarnings("error::ppl_models.DataWarning")
+WIDE = pd.DataFrame([[2, 0, 1], [0, 3, 1], [5, 1, 0], [1, 1, 4]], list("abcd"), ["wren", "crow", "jay"], float)
+BODY = "a,2,0,1\nb,0,3,1\nc,5,1,0\nd,1,1,4\n"
+CLEAN = "site,wren,crow,jay\n" + BODY
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(text, name="counts.csv", encoding="utf-8"):
+        (tmp_path / name).write_bytes(text.encode(encoding))
+        return tmp_path / name
+
+    return write
+
+
+def assert_wide(data, expected=WIDE):
+    assert data.to_frame().to_dict() == expected.to_dict()
+
+
+def assert_settled_by_an_argument(message):
+    named = set(re.findall(r"`(\w+)=", str(message)))
+    assert named
+    assert named <= set(inspect.signature(ppl.read_interactions).parameters)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ('"wren" "crow" "jay"\n' + re.sub(r"([a-d])", r'"\1"', BODY).replace(",", " "), {}),
+        ("wren\tcrow\tjay\n" + BODY.replace(",", "\t"), {}),
+        ('"wren","crow","jay"\n' + BODY, {}),
+        (CLEAN.replace(",", "   "), {}),
+        (CLEAN.replace(",", "::"), {"sep": "::"}),
+        (BODY, {"names": ["site", "wren", "crow", "jay"]}),
+        (WIDE.rename_axis("site").reset_index().to_csv(), {"row": "site"}),
+        (WIDE.rename_axis("site").reset_index().to_csv(), {}),
+        (WIDE.to_csv(), {"row": "site"}),
+        (WIDE.T.to_csv(), {"transpose": True}),
+        (CLEAN + "e,1", {"skip_lines": [6]}),
+    ],
+)
+def test_wide_tables_as_programs_write_them(save, text, options):
+    assert_wide(ppl.read_interactions(save(text), **options))
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [WIDE, WIDE.rename_axis("site"), WIDE.reset_index(), WIDE.map(Decimal), WIDE.mask(WIDE == 0).astype("Int64")],
+)
+def test_parquet_reads_as_csv_does(tmp_path, frame):
+    frame.to_parquet(tmp_path / "a.parquet")
+    assert_wide(ppl.read_interactions(tmp_path / "a.parquet"))
+
+
+def test_parquet_keeps_an_index_of_numbers_unless_a_column_has_the_ids(tmp_path):
+    (numbered := WIDE.set_axis([7, 3, 9, 4])).to_parquet(tmp_path / "a.parquet")
+    assert_wide(ppl.read_interactions(tmp_path / "a.parquet"), numbered)
+    WIDE.reset_index().set_axis([7, 3, 9, 4]).to_parquet(tmp_path / "a.parquet")
+    assert_wide(ppl.read_interactions(tmp_path / "a.parquet"))
+
+
+def test_a_wide_table_with_no_ids_is_named(save):
+    path = save(WIDE.to_csv(index=False))
+    with pytest.warns(ppl.DataWarning, match=r"first column, 'wren'.*`row=False`"):
+        ppl.read_interactions(path)
+    assert_wide(ppl.read_interactions(path, row=False), WIDE.reset_index(drop=True))
+    with pytest.raises(ppl.DataError, match="line 3, repeats.*`row=False`"):
+        ppl.read_interactions(save("wren,crow\n1,2\n1,0\n"))
+
+
+@pytest.mark.parametrize("name", ["Grand Total", "All", "Gesamtergebnis"])
+def test_margins_are_left_out_whatever_their_name(save, name):
+    table = WIDE.assign(**{name: WIDE.sum(axis=1)})
+    table.loc[name] = table.sum()
+    for read in (lambda: ppl.read_interactions(save(table.to_csv())), lambda: ppl.Interactions(table)):
+        with pytest.warns(ppl.DataWarning, match="total"):
+            data = read()
+        assert_wide(data)
+        assert len(data.summary()["dropped or merged"]) == 2
+    assert_wide(ppl.read_interactions(save(table.to_csv()), keep_totals=True), table)
+    assert_wide(ppl.Interactions(table, items=table.columns), table)
+
+
+def test_an_item_that_is_a_sum_by_chance_stays(save):
+    assert ppl.read_interactions(save("id,a,b,c\nx,1,1,2\ny,0,3,3\n")).shape == (2, 3)
+    assert ppl.read_interactions(save("id,Tide,All\nx,1,4\ny,0,3\n")).shape == (2, 2)
+
+
+@pytest.mark.parametrize("footer", ["Source: the 2024 survey", "\nCounted by the club in spring,,,", "* estimated,,,"])
+def test_a_footer_is_no_row(save, footer):
+    with pytest.warns(ppl.DataWarning, match="taken for a note"):
+        assert_wide(ppl.read_interactions(save(CLEAN + footer)))
+    assert list(ppl.read_interactions(save(CLEAN + "e,,,")).rows) == list("abcde")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (CLEAN + "e,1", {}, "line 6, has fewer cells"),
+        (CLEAN.replace("5", "-5"), {}, "line 4: column 'wren' holds -5"),
+        ("milk,tea\nbread\njam,tea,milk\ntea\n", {}, "`baskets=True`"),
+        ("r\ti\tn\n1\ta\t3\n2\ta\t12.000\n", {"row": "r", "item": "i", "value": "n"}, "line 3: '12.000'"),
+        ("r,i,n\n1,a,3\n1,a,-1\n", {"row": "r", "item": "i", "value": "n"}, "line 3.*`negative='subtract'`"),
+        ("1::31::4::978300760\n", {"row": "user", "item": "film", "sep": "::"}, "`names=`"),
+        ("#OTU ID\ts1\ttaxonomy\no1\t3\tk__Bacteria\n", {"transpose": False}, "`transpose=True`"),
+    ],
+)
+def test_what_could_be_misread_names_its_cause_and_an_argument(save, text, options, message):
+    with pytest.raises(ppl.DataError, match=message) as caught:
+        ppl.read_interactions(save(text), **options)
+    assert_settled_by_an_argument(caught.value)
+
+
+def test_returns(save):
+    path = save("r,i,n\n1,a,3\n1,a,-1\n2,b,-2\n2,a,1\n")
+    for rule, expected in {"subtract": [[2, 0], [1, 0]], "drop": [[3, 0], [1, 0]]}.items():
+        with pytest.warns(ppl.DataWarning) as caught:
+            assert ppl.read_interactions(path, "r", "i", "n", negative=rule).matrix.toarray().tolist() == expected
+        assert "negative values are left out" in str(caught[0].message)
+
+
+@pytest.mark.parametrize("text", ["whole milk,tea\njam\ntea,tea,,\n", "whole milk;tea\n\njam\ntea;tea"])
+def test_a_basket_on_each_line(save, text):
+    data = ppl.read_interactions(save(text), baskets=True)
+    assert data.to_frame().to_dict("list") == {"whole milk": [1, 0, 0], "tea": [1, 0, 2], "jam": [0, 1, 0]}
+    assert list(ppl.read_interactions(save("3 1 2 \n2\n"), baskets=True).items) == [3, 1, 2]
+
+
+@pytest.mark.parametrize("closing", ['pipe 5"', 'a 5" pipe', "pipe"])
+def test_a_stray_quote_swallows_no_lines(save, closing):
+    items = ["tea", '"best jam', "milk", closing, "salt"]
+    text = "r\ti\n" + "".join(f"{row}\t{item}\n" for row, item in enumerate(items))
+    assert list(ppl.read_interactions(save(text), "r", "i").items) == items
+    with pytest.raises((ppl.DataError, ppl.DataWarning), match="line 3.*quote"):
+        ppl.read_interactions(save(text.replace("\t", ",")), "r", "i")
+
+
+def test_an_otu_table(save):
+    path = save("# From biom\n#OTU ID\ts1\ts2\ttaxonomy\no1\t3.0\t0.0\tk__A; p__B\no2\t1.0\t2.0\tk__A; p__C\n")
+    data = ppl.read_interactions(path, covariates=save("#SampleID\tph\ns2\t7\ns1\t5\n", "map.txt"), transpose=True)
+    assert data.to_frame().to_dict("list") == {"o1": [3, 0], "o2": [1, 2]}
+    assert data.item_features["taxonomy"].to_dict() == {"o1": "k__A; p__B", "o2": "k__A; p__C"}
+    assert data.covariates["ph"].to_dict() == {"s1": 5, "s2": 7}
+    with pytest.warns(ppl.DataWarning, match="`transpose=True`"):
+        ppl.read_interactions(save("#OTU ID\ts1\ts2\no1\t3\t0\no2\t1\t2\n"))
+
+
+def test_a_10x_folder(tmp_path):
+    io.mmwrite(tmp_path / "m.mtx", sparse.coo_array([[0, 2], [1, 0], [0, 5]]))
+    contents = {
+        "matrix.mtx": (tmp_path / "m.mtx").read_text(),
+        "barcodes.tsv": "AAC-1\nAAG-1\n",
+        "features.tsv": "E1\tCD4\tGene Expression\nE2\tTBCE\tGene Expression\nE3\tTBCE\tGene Expression\n",
+    }
+    (folder := tmp_path / "run").mkdir()
+    for name, text in contents.items():
+        (folder / f"{name}.gz").write_bytes(gzip.compress(text.encode()))
+    data = ppl.read_interactions(folder)
+    assert data.to_frame().loc["AAG-1"].to_dict() == {"CD4": 2, "TBCE (E2)": 0, "TBCE (E3)": 5}
+    with pytest.warns(ppl.DataWarning, match="`transpose=True`"):
+        ppl.read_interactions(folder / "matrix.mtx.gz")
+    assert ppl.read_interactions(folder / "matrix.mtx.gz", transpose=True).shape == (2, 3)
+
+
+def test_matrix_market_is_joined_to_ids_from_0_or_from_1(save):
+    path = save("%%MatrixMarket matrix coordinate real general\n3 2 2        \n1 2 2\n3 1 1\n", "corpus.mm")
+    assert ppl.read_interactions(path, covariates=save("id,x\n2,30\n0,10\n1,20\n")).covariates["x"][0] == 10
+    with pytest.warns(ppl.DataWarning, match="counts from 1"):
+        data = ppl.read_interactions(path, covariates=save("id,x\n3,30\n1,10\n2,20\n"))
+    assert data.covariates["x"].to_dict() == {0: 10, 1: 20, 2: 30}
+    with pytest.raises(ppl.DataError, match="too many"):
+        ppl.read_interactions(save("%%MatrixMarket matrix coordinate real general\n9 9 9999999999\n", "a.mtx"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["45%", "7.5 %"], [45, 7.5]),
+        (["$3.50", "-$1,200.00"], [3.5, -1200]),
+        (["06:30", "1:15 PM"], [6.5, 13.25]),
+        (["1/5/24", "12/25/24"], pd.to_datetime(["2024-01-05", "2024-12-25"])),
+        (["1/5/24", "25/12/24"], pd.to_datetime(["2024-05-01", "2024-12-25"])),
+        (["05-Jan-2024", "March 3rd, 2024"], pd.to_datetime(["2024-01-05", "2024-03-03"])),
+        (["2024-01-05T01:00+01:00", "2024-07-05T02:00+02:00"], pd.to_datetime(["2024-01-05", "2024-07-05"], utc=True)),
+        (["May", "3-4"], ["May", "3-4"]),
+        (["$3", "€4"], ["$3", "€4"]),
+    ],
+)
+def test_covariates_are_quantities_where_they_are_written_as_such(save, cells, expected):
+    covariates = save(pd.DataFrame({"site": ["a", "b"], "x": cells}).to_csv(), "sites.csv")
+    data = ppl.read_interactions(save("site,wren,crow\na,1,0\nb,2,5\n"), covariates=covariates)
+    assert data.covariates.to_dict("list") == {"x": list(expected)}
+
+
+def test_dayfirst_settles_a_date(save):
+    counts, covariates = save("site,wren,crow\na,1,0\nb,2,5\n"), save("site,x\na,1/5/24\nb,2024-02-03\n", "sites.csv")
+    with pytest.warns(ppl.DataWarning, match=r"line 2.*`dayfirst=True`"):
+        assert ppl.read_interactions(counts, covariates=covariates).summary()["covariates read as"] == {
+            "x": "category (2 levels)"
+        }
+    data = ppl.read_interactions(counts, covariates=covariates, dayfirst=True)
+    assert data.covariates["x"].astype(str).tolist() == ["2024-05-01", "2024-02-03"]
+    assert data.summary()["covariates read as"] == {"x": "date"}
+
+
+def test_workbooks(tmp_path):
+    def read(last, **options):
+        book = openpyxl.Workbook()
+        book.active.append(["id", "old"])
+        book.active.append(["z", 1])
+        book.active.sheet_state = "hidden"
+        book.active = sheet = book.create_sheet("counts")
+        for line in (["id", "wren", "crow"], ["a", 1, 7], ["b", 2, last]):
+            sheet.append(line)
+        book.save(tmp_path / "a.xlsx")
+        return ppl.read_interactions(tmp_path / "a.xlsx", sheet="counts", **options)
+
+    assert read(4).matrix.sum() == 14
+    with pytest.warns(ppl.DataWarning, match="Only the sheet 'counts'"):
+        assert list(ppl.read_interactions(tmp_path / "a.xlsx").items) == ["wren", "crow"]
+    with pytest.raises(ppl.DataError, match="line 3: the formula in C3 has no stored value"):
+        read("=B3*2")
+    with pytest.raises(ppl.DataError, match=r"line 3: '1\.400'"):
+        read("1.400")
+    assert read("1.400", decimal=",").matrix.max() == 1400
+
+
+@pytest.mark.parametrize(
+    ("encoding", "items"),
+    [
+        ("cp1252", ["Mésange bleue", "Grünfink", "Héron cendré"]),
+        ("cp1250", ["żółty ser", "mąka pszenna", "świeże masło"]),
+        ("cp1251", ["молоко", "белый хлеб", "зелёный чай"]),
+        ("cp1253", ["γάλα", "ψωμί", "πράσινο τσάι"]),
+        ("gbk", ["牛奶", "面包", "中国绿茶"]),
+    ],
+)
+def test_a_guessed_encoding_is_reported(save, encoding, items):
+    path = save("r,i\n" + "".join(f"{row},{item}\n" for row, item in enumerate(items)), encoding=encoding)
+    with pytest.warns(ppl.DataWarning, match="`encoding=`"):
+        assert list(ppl.read_interactions(path, "r", "i").items) == items
+    assert list(ppl.read_interactions(path, "r", "i", encoding=encoding).items) == items
+
+
+def test_a_file_that_is_too_large_is_refused_unread(save, monkeypatch):
+    path = save(CLEAN)
+    monkeypatch.setattr(files, "MAX_FILE_BYTES", 10)
+    monkeypatch.setattr(files.Path, "read_bytes", None)
+    with pytest.raises(ppl.DataError, match="holds more than"):
+        ppl.read_interactions(path)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.mtx", {"value": "n"}),
+        ("a.parquet", {"sep": ";"}),
+        ("a.csv", {"sheet": "one"}),
+        ("a.csv", {"baskets": True, "item": "i"}),
+        ("a.csv", {"negative": "drop"}),
+        ("a.csv", {"transpose": "no"}),
+        ("a.csv", {"sep": 9}),
+        ("a.csv", {"row": ["site"]}),
+        ("a.csv", {"names": "abc"}),
+    ],
+)
+def test_an_argument_is_used_or_refused(save, name, options):
+    with pytest.raises((ValueError, TypeError), match=f"`{list(options)[-1]}"):
+        ppl.read_interactions(save(CLEAN, name), **options)
+
+
+def test_ebird_as_r_writes_it(save):
+    sampling = save(
+        "sampling_event_identifier,group_identifier,all_species_reported,protocol_type,effort_distance_km,"
+        "time_observations_started\nS1,NA,TRUE,Stationary,NA,06:30:00\nS2,NA,TRUE,Traveling,1.5,NA\n"
+        "S3,NA,TRUE,Traveling,NA,07:00:00\n",
+        "sampling.csv",
+    )
+    observations = save(
+        "sampling_event_identifier,category,common_name,observation_count\nS1,species,Crow,2\n"
+        "S2,domestic,Domestic goose sp. (Domestic type),4\nS2,domestic,Rock Pigeon,3\n"
+    )
+    with pytest.warns(ppl.DataWarning, match="eBird: 1 records not identified"):
+        data = ppl.read_ebird(observations, sampling)
+    assert data.to_frame().to_dict("list") == {"Crow": [2, 0, 0], "Rock Pigeon": [0, 3, 0]}
+    np.testing.assert_array_equal(data.covariates, [[0, 6.5], [1.5, np.nan], [np.nan, 7]])
