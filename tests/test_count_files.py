@@ -80,7 +80,7 @@ def test_a_wide_table_with_no_ids_is_named(save):
     with pytest.warns(ppl.DataWarning, match=r"first column, 'wren'.*`row=False`"):
         ppl.read_interactions(path)
     assert_wide(ppl.read_interactions(path, row=False), WIDE.reset_index(drop=True))
-    with pytest.raises(ppl.DataError, match="line 3, repeats.*`row=False`"):
+    with pytest.raises(ppl.DataError, match=r"line 3, repeats.*`row=False`"):
         ppl.read_interactions(save("wren,crow\n1,2\n1,0\n"))
 
 
@@ -147,7 +147,7 @@ def test_a_stray_quote_swallows_no_lines(save, closing):
     items = ["tea", '"best jam', "milk", closing, "salt"]
     text = "r\ti\n" + "".join(f"{row}\t{item}\n" for row, item in enumerate(items))
     assert list(ppl.read_interactions(save(text), "r", "i").items) == items
-    with pytest.raises((ppl.DataError, ppl.DataWarning), match="line 3.*quote"):
+    with pytest.raises((ppl.DataError, ppl.DataWarning), match=r"line 3.*quote"):
         ppl.read_interactions(save(text.replace("\t", ",")), "r", "i")
 
 

@@ -23,11 +23,10 @@ from ppl_models.data.text.alignment import token_end
 from ppl_models.data.text.documents import Document, Preparation
 from ppl_models.data.text.paragraphs import split_paragraphs
 from ppl_models.data.text.phrases import JOINER
-from ppl_models.data.text.stop_words import stop_words_among
+from ppl_models.data.text.stop_words import MOST_FREQUENT, stop_words_among
 from ppl_models.storage.records import saved_as
 
 C = TypeVar("C", bound="Corpus")
-_MOST_FREQUENT = 20  # the words among which `summary` looks for stop words
 
 
 @saved_as(
@@ -209,7 +208,7 @@ class Corpus(Viewable):
             "missing metadata": gaps[gaps > 0].to_dict(),
             "metadata read as": how_read(self.metadata),
         }
-        if found := stop_words_among(self.counts.nlargest(_MOST_FREQUENT).index):
+        if found := stop_words_among(self.counts.nlargest(MOST_FREQUENT).index):
             language, words = found
             facts["stop words"] = (
                 f"{preview(words)} are among the most frequent words. `stop_words={language!r}` drops them."

@@ -42,13 +42,14 @@ def is_gap(cell: Any) -> bool:
 
 def each(cells: Any, function: Callable[[Any], object], dtype: type = object) -> np.ndarray:
     """`function` of each cell of a column or a table, with one call for each distinct cell."""
-    values = cells.to_numpy(object)
-    codes, distinct = pd.factorize(values.ravel(), use_na_sentinel=False)
-    return np.array([function(cell) for cell in distinct], dtype)[codes].reshape(values.shape)
+    flat = cells if cells.ndim == 1 else cells.to_numpy().ravel()
+    codes, distinct = pd.factorize(flat, use_na_sentinel=False)
+    return np.array([function(cell) for cell in distinct.tolist()], dtype)[codes].reshape(cells.shape)
 
 
-def decimal_mark(table: pd.DataFrame, path: PathLike, sep: str | None, given: str | None) -> str:
+def decimal_mark(table: pd.DataFrame, path: PathLike, given: str | None, are_counts: bool = True) -> str:
     """The point or the comma, from the cells that can be read in only one way."""
+    sep = table.attrs.get("sep")
     if given is not None:
         return given
     texts = table.select_dtypes(exclude="number")
@@ -63,9 +64,9 @@ def decimal_mark(table: pd.DataFrame, path: PathLike, sep: str | None, given: st
             "separator. Pass `decimal='.'` or `decimal=','`."
         )
         has_whole_numbers = each(texts.iloc[:, columns[0]], lambda cell: str(cell).isdecimal(), bool).any()
-        if sep == ";" or any("," in cell for cell in doubtful) or has_whole_numbers:
+        if sep == ";" or any("," in cell for cell in doubtful) or (are_counts and has_whole_numbers):
             raise DataError(message)
-        report(f"{message} It was read with a decimal point, as the whole column has one.")
+        report(f"{message} It was read with a decimal point.")
     return "," if votes[","] > votes["."] else "."
 
 
@@ -74,9 +75,10 @@ def numbers(table: pd.DataFrame, path: PathLike, point: str, blank: float = np.n
     values = each(table, lambda cell: blank if pd.isna(cell) or cell == "" else number(cell, point), float)
     if np.isnan(values).any():
         i, j = np.argwhere(np.isnan(values))[0]
+        is_misread = any(pattern.fullmatch(str(table.iat[i, j])) for pattern in _NUMBER.values())
         raise DataError(
             f"{path}, line {table.index[i]}: column {table.columns[j]!r} holds {table.iat[i, j]!r:.60}, which is not "
-            "a number. Correct or remove it, or pass the right `decimal=`."
+            f"a number. Correct or remove it{', or pass the right `decimal=`' if is_misread else ''}."
         )
     return values
 
@@ -96,6 +98,9 @@ def labels(column: pd.Series, path: PathLike) -> pd.Series:
     distinct = pd.Series(texts.unique(), dtype=object)
     if distinct.str.fullmatch(r"(0|[1-9]\d*)\.0+").all():  # whole numbers that went through a column of floats
         return texts.str.replace(r"\.0+", "", regex=True)
+    if len(odd := distinct[~distinct.str.isdecimal()]) in (1, 2) and len(distinct) > 2 * len(odd):
+        line = texts.index[texts == odd.iloc[0]][0]
+        report(f"{path}, line {line}: {odd.iloc[0]!r:.60} is among ids that are numbers. Remove it if it is no id.")
     if len(merged := distinct[distinct.str.contains(r"\n.*[,;|]|[,;|].*\n")]):
         line = texts.index[texts == merged.iloc[0]][0]
         report(f"{path}, line {line}: the label {merged.iloc[0]!r:.60} runs over several lines. Is a quote left open?")
@@ -109,6 +114,7 @@ def labels(column: pd.Series, path: PathLike) -> pd.Series:
 
 def integers_if_all(*columns: pd.Series) -> list[pd.Series]:
     """Ids that must match one another become integers if all are written as plain integers."""
-    if all(_INTEGER.fullmatch(cell) for column in columns for cell in column.unique()):
-        return [column.astype(np.int64) for column in columns]
+    coded = [pd.factorize(column) for column in columns]
+    if all(_INTEGER.fullmatch(cell) for _, distinct in coded for cell in distinct):
+        return [pd.Series(x.astype(np.int64)[codes], old.index) for (codes, x), old in zip(coded, columns, strict=True)]
     return [column.infer_objects() for column in columns]

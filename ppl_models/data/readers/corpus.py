@@ -16,7 +16,8 @@ from ppl_models.data.readers.conllu import read_conllu
 from ppl_models.data.readers.files import read_text, suffix
 from ppl_models.data.readers.json_texts import is_json, read_json
 from ppl_models.data.readers.options import checked_format, is_binary, refuse_unused
-from ppl_models.data.readers.tables import Format, key, read_table
+from ppl_models.data.readers.side_tables import without_footer
+from ppl_models.data.readers.tables import Format, NoColumn, key, read_table
 from ppl_models.data.readers.variables import variables
 from ppl_models.data.text.paragraphs import is_hard_wrapped, split_paragraphs
 
@@ -109,7 +110,11 @@ def _read_columns(path: Path, text: str, id: str | None, form: Format, is_json: 
         table, ids = read_json(path, columns, form.encoding)
         metadata = table.drop(columns=columns).infer_objects()
     else:
-        table, ids = read_table(path, form, columns), None
+        try:
+            table, ids = read_table(path, form, columns), None
+        except NoColumn as error:
+            raise DataError(f"{error} `text=` names the one with the documents.") from None
+        table = table if table.columns[0] == text else without_footer(table, path)
         metadata = variables(table.drop(columns=columns), path, form)
         if table.attrs.get("short") == table.index[-1:].tolist() != []:
             report(f"{path}, line {table.index[-1]}, ends early, as if the file were cut. `skip_lines=` leaves it out.")

@@ -7,7 +7,7 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.interactions import Interactions, with_notes
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.side_tables import with_side_table
+from ppl_models.data.readers.side_tables import with_side_table, without_footer
 from ppl_models.data.readers.tables import Format, read_table
 from ppl_models.data.readers.variables import hours, variables
 
@@ -64,6 +64,7 @@ def read_ebird(
     form = Format(encoding=encoding, quoted=False)  # a comment may hold any quote
     lists = read_table(sampling, form, needed, [_GROUP, _DATE, _TIME, *_EFFORT, *_PROTOCOLS], others=False)
     seen = read_table(observations, form, [_ID, _COUNT, name], [_CATEGORY], others=False)
+    lists, seen = without_footer(lists, sampling), without_footer(seen, observations)
 
     lists[_ID], seen[_ID] = cells.labels(lists[_ID], sampling), cells.labels(seen[_ID], observations)
     if len(strays := seen[_ID][~seen[_ID].isin(lists[_ID])].unique()):
@@ -111,8 +112,9 @@ def read_ebird(
 
 
 def _effort(lists: pd.DataFrame, path: PathLike) -> pd.DataFrame:
-    table = variables(lists[[column for column in _EFFORT if column in lists]], path, Format())
-    table = table.rename(columns=_EFFORT)
+    effort = lists[[column for column in _EFFORT if column in lists]]
+    has_commas = cells.each(effort, lambda cell: "," in str(cell), bool).any()  # eBird never groups thousands
+    table = variables(effort, path, Format(decimal="," if has_commas else ".")).rename(columns=_EFFORT)
     for column in _PROTOCOLS:
         if column in lists and "distance_km" in table:  # eBird leaves it empty for one who stood still
             is_stationary = lists[column].astype(str).str.contains(_STATIONARY)

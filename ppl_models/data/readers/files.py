@@ -11,6 +11,7 @@ from pathlib import Path
 
 import chardet
 
+from ppl_inference.runtime.progress import progress_bar
 from ppl_models.core.errors import DataError, report
 from ppl_models.core.paths import PathLike, as_path
 
@@ -56,11 +57,12 @@ class Text:
     encoding: str
 
     def __iter__(self) -> Iterator[str]:
+        stream = io.TextIOWrapper(io.BytesIO(self.raw), self.encoding)
         try:
-            for line in io.TextIOWrapper(io.BytesIO(self.raw), self.encoding):
-                if "\0" in line:
-                    raise DataError(f"{self.path} does not look like text. If it is, pass its `encoding=`.")
-                yield line.lstrip("\ufeff")
+            with progress_bar("Reading", "MB", len(self.raw) // 2**20, None, delay=2) as bar:
+                while lines := stream.readlines(2**16):
+                    yield from [line.lstrip("\ufeff").replace("\0", "") for line in lines]
+                    bar.update(stream.buffer.tell() // 2**20 - bar.n)
         except UnicodeError as error:
             number = self.raw.decode(self.encoding, "replace").partition("\ufffd")[0].count("\n") + 1
             raise DataError(

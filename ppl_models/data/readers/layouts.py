@@ -14,7 +14,7 @@ from ppl_models.data.readers import cells, matrix_market
 from ppl_models.data.readers.files import read_text
 from ppl_models.data.readers.records import split_lines
 from ppl_models.data.readers.side_tables import counted_from_0, with_side_table, without_footer
-from ppl_models.data.readers.tables import Format, read_table
+from ppl_models.data.readers.tables import Format, NoColumn, read_table
 from ppl_models.data.readers.wide import read_wide
 
 
@@ -44,9 +44,8 @@ def from_long(
     unit_column = [unit] if isinstance(unit, str) and unit not in named else []
     try:
         table = read_table(path, sides.form, named, unit_column, others=False)
-    except DataError as error:
-        hint = " If it has no header, name its columns with `names=`." if "has no column" in str(error) else ""
-        raise DataError(f"{error}{hint}") from None
+    except NoColumn as error:
+        raise DataError(f"{error} If it has no header, name its columns with `names=`.") from None
     if table.empty:
         raise DataError(f"{path} has a header and no data.")
     table = table if keep_totals else without_footer(table, path)
@@ -58,7 +57,7 @@ def from_long(
     for name in table.columns.intersection(unit_column):
         (long[name],) = cells.integers_if_all(cells.labels(table[name], path))
     if value is not None:
-        point = cells.decimal_mark(table[[value]], path, table.attrs.get("sep"), sides.form.decimal)
+        point = cells.decimal_mark(table[[value]], path, sides.form.decimal)
         long[value] = cells.numbers(table[[value]], path, point)[:, 0]
         long = _without_negatives(long, path, row, item, value, negative)
     return Interactions.from_frame(long, row, item, value, row_table, item_features=item_table, **sides.others)
@@ -90,8 +89,8 @@ def from_wide(path: Path, row: Any, transpose: bool | None, keep_totals: bool, s
         if "line" not in str(error) or "skip_lines" in str(error) or "encoding=" in str(error):
             raise
         raise DataError(
-            f"{error} The file was read as a wide table. For a long one, pass `row=`, `item=` and `value=`; for a "
-            "basket on each line, `baskets=True`; and for a line for each item, `transpose=True`."
+            f"{error} The file was read as a wide table, whose ids `row=` names. For a long one, add `item=` and "
+            "`value=`; for a basket on each line, pass `baskets=True`; and for a line for each item, `transpose=True`."
         ) from None
     id_column, is_named = counts.index.name, bool(row)
     counts = counts.T if transpose else counts

@@ -44,6 +44,8 @@ def with_side_table(
         elif not has_ids:
             raise DataError(f"`{name}` needs ids to be joined by. Pass a DataFrame that has them as its index.")
         theirs = cells.labels(table.index.to_series(), f"the index of `{name}`")
+    if theirs.empty:
+        raise DataError(f"`{name}` has a header and no data.")
     ids, theirs = cells.integers_if_all(ids, theirs)
     return ids, table.set_axis(pd.Index(theirs).rename(None))
 
@@ -71,7 +73,7 @@ def is_counter(column: pd.Series) -> bool:
 
 def without_footer(table: pd.DataFrame, path: PathLike) -> pd.DataFrame:
     """Without any last lines of notes, and any last line of totals."""
-    if table.shape[1] < 2:
+    if table.shape[1] < 2 or table.empty:
         return table
     labels = table.iloc[:, 0]
     notes_stand_out = len(table) > 1 and not _NOTE.match(str(labels.iloc[0]))

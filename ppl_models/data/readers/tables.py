@@ -20,6 +20,10 @@ from ppl_models.data.readers.records import OpenQuote, Record, binary_format, re
 _SAMPLE_LINES = 100
 
 
+class NoColumn(DataError):
+    """A table lacks a column that was asked for."""
+
+
 @dataclass(frozen=True)
 class Format:
     """What a user has said about how the files are written. What is None is found from each file."""
@@ -79,7 +83,7 @@ def read_table(
         table.attrs["sep"] = sep
     table.columns = pd.Index([asked.get(key(name), _tidy_name(name)) for name in table.columns], dtype=object)
     if not lenient and (missing := [name for name in columns if name not in table.columns]):
-        raise DataError(f"{path} has no column {preview(missing)}. Its columns are {preview(table.columns, 20)}.")
+        raise NoColumn(f"{path} has no column {preview(missing)}. Its columns are {preview(table.columns, 20)}.")
     if len(twice := table.columns[table.columns.duplicated()]):
         raise DataError(f"{path} has the column {preview(twice)} twice. Rename one.")
     return table

@@ -23,11 +23,11 @@ _ZONE = r"(Z|[-+]\d\d:?\d\d)$"
 
 def variables(table: pd.DataFrame, path: PathLike, form: Format) -> pd.DataFrame:
     """A first column with no name that only numbers the lines is left out."""
-    sep = table.attrs.get("sep")
     if "" in table and np.isfinite(cells.each(table[""], lambda cell: cells.number(cell, "."), float)).all():
         table = table.drop(columns="")
-    bare = {name: _without_unit(column) for name, column in table.items() if _is_text(column)}
-    point = cells.decimal_mark(pd.DataFrame(bare), path, sep, form.decimal)
+    bare = pd.DataFrame({name: _without_unit(column) for name, column in table.items() if _is_text(column)})
+    bare.attrs = table.attrs
+    point = cells.decimal_mark(bare, path, form.decimal, are_counts=False)
     read = {name: _variable(x, bare[name], path, point, form) if name in bare else x for name, x in table.items()}
     return pd.DataFrame(read, table.index)
 

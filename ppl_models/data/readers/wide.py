@@ -36,7 +36,6 @@ def read_wide(path: PathLike, form: Format, row: Any, unit: Any, transpose: bool
         raise DataError(f"{path} has a header and no data.")
     table = table if keep_totals else without_footer(table, path)
     _check_short_lines(table, path)
-    sep = table.attrs.get("sep")
     id_column = row if is_named else None if row is False else _id_column(table, path)
     if id_column is None:
         ids = pd.Series(range(len(table)), table.index).astype(str)
@@ -53,7 +52,7 @@ def read_wide(path: PathLike, form: Format, row: Any, unit: Any, transpose: bool
     if transpose:  # such as a taxonomy
         described = list(table.columns[_is_text(table)])
     values = table.drop(columns=described)
-    numbers = cells.numbers(values, path, cells.decimal_mark(values, path, sep, form.decimal), blank=0)
+    numbers = cells.numbers(values, path, cells.decimal_mark(values, path, form.decimal), blank=0)
     if (numbers < 0).any():
         i, j = np.argwhere(numbers < 0)[0]
         raise DataError(

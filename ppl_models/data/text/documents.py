@@ -11,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from ppl_inference.arguments import check_least, check_type
+from ppl_inference.runtime.progress import progress_bar
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.data.labelled import as_pandas, by_id
 from ppl_models.data.text import phrases as phrasing
 from ppl_models.data.text.alignment import token_starts
-from ppl_models.data.text.stop_words import stop_list
+from ppl_models.data.text.stop_words import MOST_FREQUENT, stop_list, stop_words_among
 from ppl_models.data.text.tokenize import is_unspaced, spelling, tokenize
 
 START_TAG = "<start>"
@@ -159,7 +160,7 @@ def number(documents: Iterable[Document], tags: Any) -> Numbered:
     numbers: dict[Hashable, int] = defaultdict(count().__next__)
     ids, texts, offsets = [], [], [0]
     tokens, starts, punctuation = array("i"), array("i"), array("q")  # a list takes twice the memory or more
-    for document in documents:
+    for document in _with_progress(documents):
         ids.append(document.id)
         texts.append(document.text)
         punctuation.extend(len(tokens) + position for position in document.punctuation)
@@ -178,6 +179,13 @@ def number(documents: Iterable[Document], tags: Any) -> Numbered:
     )
 
 
+def _with_progress(documents: Iterable[Document]) -> Iterator[Document]:
+    with progress_bar("Tokenising", "documents", None, None, delay=2) as bar:
+        for document in documents:
+            yield document
+            bar.update()
+
+
 def with_phrases(text: Numbered, preparation: Preparation) -> Numbered:
     """Each phrase as one token, which begins where its first word did."""
     if preparation.phrases == [] or not len(text.tokens):
@@ -186,7 +194,7 @@ def with_phrases(text: Numbered, preparation: Preparation) -> Numbered:
     spans = zip(text.texts, pairwise(text.offsets), strict=True)
     follows = np.concatenate([phrasing.runs_on(x, text.starts[a:b], lengths[a:b]) for x, (a, b) in spans])
     stream = phrasing.Stream(text.tokens, text.words, follows & text.is_word & np.roll(text.is_word, -1))
-    phrases = preparation.phrases or phrasing.find(stream, preparation.stop_words, preparation.min_count)
+    phrases = preparation.phrases or phrasing.find(stream, _function_words(text, preparation), preparation.min_count)
     joined, kept = phrasing.join(stream, phrases)
 
     counts = dict(zip(joined.words, np.bincount(joined.tokens, minlength=len(joined.words)), strict=True))
@@ -202,6 +210,12 @@ def with_phrases(text: Numbered, preparation: Preparation) -> Numbered:
         is_word=text.is_word[kept],
         previous_tags=None if text.previous_tags is None else text.previous_tags[kept],
     )
+
+
+def _function_words(text: Numbered, preparation: Preparation) -> frozenset[Hashable]:
+    """The stop words, and those of the text's language even if they stay: "has been" is no phrase."""
+    found = stop_words_among(text.words[i] for i in np.argsort(-np.bincount(text.tokens))[:MOST_FREQUENT])
+    return preparation.stop_words | frozenset(stop_list(found and found[0]))
 
 
 def _previous_tags(tags: Any, ids: pd.Index, lengths: np.ndarray) -> pd.Categorical:

@@ -24,6 +24,7 @@ _CODES = {
     "tr": "turkish",
     "zh": "chinese",
 }
+MOST_FREQUENT = 20  # so many of a text's words tell its language
 _FEWEST_TO_TELL = 3  # one or two of a language's stop words can be ordinary words of another
 
 
