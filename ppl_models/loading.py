@@ -4,9 +4,11 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ppl_inference.arguments import check_type
+from ppl_inference.methods import Method
 from ppl_models.core.errors import DataError
 from ppl_models.core.missing import Missing
-from ppl_models.core.priors import check_prior, is_same_prior
+from ppl_models.core.priors import check_prior, is_same_prior, priors_by_site
 from ppl_models.fitting.base import Saveable
 from ppl_models.storage import files
 from ppl_models.zie.fit import ZIEFit
@@ -43,6 +45,9 @@ def load(
         >>> ppl.load("fit.npz").window
         5
     """
+    check_type("path", path, str | bytes | os.PathLike, "the name of a file that `save` wrote")
+    check_type("method", method, Method | None, "a method, such as `MAP(optimizer=...)`")
+    priors = priors_by_site(priors)
     fit = files.read(path)
     if not isinstance(fit, Saveable):
         raise DataError(f"{path} does not hold a fit. Save one with `fit.save(path)`.")

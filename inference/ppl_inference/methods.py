@@ -2,10 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
+from numbers import Real
 from typing import Any
 
+from numpyro.infer.autoguide import AutoGuide
+
 from ppl_inference.annealing import Annealing
-from ppl_inference.arguments import check_choice, check_count, check_positive, check_probability
+from ppl_inference.arguments import check_choice, check_count, check_flag, check_positive, check_probability
 
 SAMPLERS = ("auto", "exact", "alias")
 
@@ -15,6 +18,10 @@ class Method:
     """What every method has. Its `repr` leaves out the defaults."""
 
     progress: bool | None = None
+
+    def __post_init__(self) -> None:
+        if self.progress is not None:
+            check_flag("progress", self.progress)
 
     def __repr__(self) -> str:
         changed = [setting.name for setting in fields(self) if getattr(self, setting.name) != setting.default]
@@ -35,10 +42,11 @@ class Minibatch(Method):
     refit: bool = True
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.optimizer is not None:
             has_methods = hasattr(self.optimizer, "init") and hasattr(self.optimizer, "update")
             from_numpyro = type(self.optimizer).__module__.startswith("numpyro")
-            if not has_methods or from_numpyro:
+            if not has_methods or from_numpyro or isinstance(self.optimizer, type):
                 raise TypeError(f"`optimizer` must be made by optax, as `optax.adagrad(0.1)` is: {self.optimizer!r}.")
             if self.learning_rate != Minibatch.learning_rate:
                 raise ValueError("`learning_rate` is for the default Adam. Give yours to the optimiser itself.")
@@ -47,7 +55,8 @@ class Minibatch(Method):
         check_count("patience", self.patience)
         if self.batch_size is not None:
             check_count("batch_size", self.batch_size)
-        if not 0 <= self.validation < 1:
+        check_flag("refit", self.refit)
+        if not isinstance(self.validation, Real) or not 0 <= self.validation < 1:
             raise ValueError(f"`validation` is a share of the rows, from 0 to below 1, not {self.validation!r}.")
 
 
@@ -93,7 +102,8 @@ class SVI(Minibatch):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("draws", self.draws)
-        if self.guide is not None and not callable(self.guide):
+        is_instance = isinstance(self.guide, AutoGuide)
+        if self.guide is not None and (is_instance or not callable(self.guide)):
             raise TypeError(f"`guide` must be a NumPyro autoguide class, such as `AutoNormal`, not {self.guide!r}.")
 
 
@@ -106,6 +116,7 @@ class Sampler(Method):
     chains: int
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         check_count("warmup", self.warmup, least=0)
         check_count("draws", self.draws)
         check_count("chains", self.chains)

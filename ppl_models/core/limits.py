@@ -5,7 +5,8 @@ from collections.abc import Mapping
 
 from ppl_models.core.errors import DataError
 
-MAX_DENSE_CELLS = 100_000_000
+MAX_DENSE_CELLS = 500_000_000  # of a result, which is held once
+MAX_WORKING_CELLS = 150_000_000  # of a table that is worked on whole, and so is held several times over
 MAX_PARAMETERS = 200_000_000
 _BYTES_PER_PARAMETER = 80  # with the optimiser's state, and the few copies that early stopping keeps
 

@@ -1,7 +1,7 @@
 """Named parameters, and priors that swap by site name."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -53,7 +53,8 @@ class Param:
     def __post_init__(self) -> None:
         if self.prior is not None:
             check_prior("a Param", self.prior)
-        if isinstance(self.dims, str) or not all(isinstance(name, str) for name in self.dims):
+        is_collection = isinstance(self.dims, Collection) and not isinstance(self.dims, str)
+        if not is_collection or not all(isinstance(name, str) for name in self.dims):
             raise ValueError(f"`dims` must be a tuple of names, such as ('item', 'dim'), not {self.dims!r}.")
         object.__setattr__(self, "dims", tuple(self.dims))
 
@@ -70,6 +71,16 @@ def check_prior(site: str, prior: Any) -> None:
         _check_continuous(f"The prior of {site}", prior)
     elif unknown := [name for name in _required_arguments(prior) if name not in ("shape", "site")]:
         raise TypeError(f"The prior function of {site} takes {preview(unknown)}. It can take only `shape` and `site`.")
+
+
+def priors_by_site(priors: Any) -> dict[str, Prior]:
+    """A copy of the argument `priors`."""
+    try:
+        return {} if priors is None else dict(priors)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"`priors` must be a dict of site -> prior, as in `{{'intercept': dist.Normal(0, 1)}}`, not {priors!r:.60}."
+        ) from None
 
 
 def check_priors(priors: Mapping[str, Prior], sites: list[str]) -> None:

@@ -5,6 +5,7 @@ from copy import copy
 from dataclasses import MISSING, fields
 from typing import Any, TypeVar
 
+from ppl_inference.arguments import check_type
 from ppl_models.core.views import Viewable, brief
 from ppl_models.storage import files
 
@@ -47,6 +48,7 @@ class Saveable:
         Args:
             path: the file's exact name. An earlier file there stays whole until the new one is.
         """
+        check_type("path", path, str | os.PathLike, "the name of a file")
         files.write(self, path)
 
     def __getstate__(self) -> dict[str, Any]:

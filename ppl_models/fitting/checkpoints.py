@@ -9,6 +9,7 @@ from copy import copy
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ppl_inference.arguments import check_type
 from ppl_inference.methods import Method
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint, Interrupted
 from ppl_models.core.errors import DataError
@@ -84,6 +85,7 @@ def long_run(path: CheckpointPath, method: Method | None, *inputs: object) -> It
     """
     file = None
     if path is not None:
+        check_type("checkpoint", path, str | os.PathLike, 'the name of a file, such as "run.npz"')
         file = _CheckpointFile(Path(path), files.fingerprint([without_progress(method), *inputs]))
     try:
         yield file or Checkpoint()

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_inference.arguments import check_count
+from ppl_inference.arguments import check_count, check_flag, check_type
 from ppl_inference.runtime.executors import run_all
 from ppl_models.core.errors import DataError, preview, quietly, report
 from ppl_models.core.labels import as_index
 from ppl_models.core.scores import ratio, summarise
+from ppl_models.data.corpus import Corpus
+from ppl_models.data.interactions import Interactions
 from ppl_models.data.resampling import row_labels, unit_codes
 from ppl_models.fitting.base import Model
 from ppl_models.mmsg.predictor import Predictor
@@ -38,6 +40,7 @@ def compare(fits: Mapping[Any, Any], test: Any, *, baseline: bool = True, **opti
         >>> list(ppl.compare({"counts": ppl.SkipGramTopicModel().fit(train)}, test).index)
         ['counts', 'frequency']
     """
+    check_flag("baseline", baseline)
     return _table(_by_row(fits, test, baseline, **options))
 
 
@@ -74,7 +77,10 @@ def cross_validate(
     methods = method if isinstance(method, Mapping) else dict.fromkeys(models, method)
     if unknown := [name for name in methods if name not in models]:
         raise ValueError(f"`method` names {preview(unknown)}, but the models are {preview(list(models))}.")
+    check_type("data", data, Interactions | Corpus, "Interactions or a Corpus")
     check_count("folds", folds, least=2)
+    check_count("seed", seed, least=0)
+    check_flag("baseline", baseline)
     units = unit_codes(data)
     n_units = units.max(initial=-1) + 1
     if folds > n_units:
@@ -110,9 +116,12 @@ def _fold(
 def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, **options: Any) -> dict[Any, pd.DataFrame]:
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("`fits` must be a dict of name -> fit, with at least one fit.")
-    for fit in fits.values():
+    for name, fit in fits.items():
         if not isinstance(fit, Predictor | ZIEFit):
-            raise TypeError(f"Expected a fit, not {type(fit).__name__}. Call the model's `fit` first.")
+            raise TypeError(
+                f"Expected a fit, not {type(fit).__name__}, as `fits[{name!r}]`. "
+                "Call the model's `fit` first, or open a file with `ppl.load`."
+            )
     if len({fit.evaluator.scored_events for fit in fits.values()}) > 1:
         raise DataError(
             "These fits do not score the same events. Compare fits of one family, trained on the same items "

@@ -11,8 +11,9 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from ppl_inference.arguments import check_choice, check_count
+from ppl_inference.arguments import check_choice, check_count, check_flag, check_seed
 from ppl_inference.methods import NUTS
+from ppl_inference.runtime.executors import check_executor
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding, Gains
 from ppl_models.core.labels import locate
@@ -101,12 +102,13 @@ class ZIEFit(PredictionMethods, EffectMethods):
         values = tables[which][position] if tables[which].ndim == 3 else tables[which]
         return Vectors(self.items, values, frequency=self.estimate.schema.counts.frequency)
 
-    def with_items(self, features: pd.DataFrame) -> Self:
+    def with_items(self, features: Any) -> Self:
         """Add items that the training data lacked, from their features alone. Nothing is fitted again.
 
         Args:
-            features: a line for each new item, indexed by its label, with the columns that `ItemFeatures` took. If the
-                model has a cell covariate, a column of that name gives the item's usual value, such as its price.
+            features: a table with a line for each new item, indexed by its label, and the columns that `ItemFeatures`
+                took. If the model has a cell covariate, a column of that name gives the item's usual value, such
+                as its price.
 
         Returns:
             A fit that also scores, predicts and recommends these items. In its `data` they are masked.
@@ -130,6 +132,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
             By share: the `nonzeros` kept, the mean symmetric KL divergence of the other items' presence
             (`presence_kl`), and the `mean_change` in their expected counts.
         """
+        check_seed(seed)
         self.estimate.schema.require_matrix("Thinning")
         self.estimate.require_vectors()
         require_whole(self.method)
@@ -153,6 +156,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
             Statistics of the data and of each replicate. `plots.predictive_check` draws them.
         """
         check_count("replicates", replicates)
+        check_seed(seed)
         draws = islice(cycle(self.estimate.posterior.thinned(replicates)), replicates)
         checked: Any = self.data if data is None else data
         return predictive_check("posterior", self.evaluator, checked, draws, seed)
@@ -170,6 +174,8 @@ class ZIEFit(PredictionMethods, EffectMethods):
         Returns:
             The finding of each check.
         """
+        check_count("restarts", restarts, least=0)
+        check_executor(executor)
         schema = self.estimate.schema
         if isinstance(self.method, NUTS):
             found = self._sampler_findings()
@@ -211,6 +217,9 @@ class ZIEFit(PredictionMethods, EffectMethods):
         Returns:
             An `InferenceData` on ArviZ 0.23, and a `DataTree` on 1.x. A point estimate is one draw.
         """
+        check_flag("log_likelihood", log_likelihood)
+        check_flag("predictive", predictive)
+        check_flag("raw", raw)
         estimate = self.estimate
         export.check_size(estimate, log_likelihood * len(self.data))
         exported = export.invariants(estimate, self._structure, items)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ppl_inference.arguments import check_probability
+from ppl_inference.arguments import check_flag, check_probability
 from ppl_inference.methods import NUTS
 from ppl_models.core.errors import report
 from ppl_models.core.labels import item_positions
@@ -104,6 +104,7 @@ class EffectMethods(FitBase):
             the share of false discoveries.
         """
         check_probability("prob", prob)
+        check_flag("row_size", row_size)
         self.estimate.schema.require_matrix("`associations`")
         chosen = item_positions(self.estimate.schema.items, items, "items")
         rows = self.evaluator.read(self.data)
@@ -115,6 +116,7 @@ class EffectMethods(FitBase):
 
     def _slopes(self, slopes: Slopes, prob: float, items: Iterable[Hashable] | None, per_unit: bool) -> pd.DataFrame:
         check_probability("prob", prob)
+        check_flag("per_unit", per_unit)
         chosen = item_positions(self.estimate.schema.items, items, "items")
         covariates = self.estimate.schema.covariates[slopes.role]
         has_true_posterior = (

@@ -1,12 +1,13 @@
 """The methods of a fitted zero-inflated embedding that are about rows: scores, predictions and recommendations."""
 
 from collections.abc import Hashable, Iterable
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ppl_inference.arguments import check_count
+from ppl_inference.arguments import check_count, check_flag, check_seed
 from ppl_models.core.scores import Score
 from ppl_models.data.interactions import Interactions
 from ppl_models.zie import single_cells
@@ -130,6 +131,8 @@ class PredictionMethods(FitBase):
         Returns:
             The probabilities or lifts, highest first. For many baskets they are indexed by (row, item).
         """
+        check_count("n", n)
+        check_flag("lift", lift)
         is_allowed = allowed_items(self.estimate.schema.items, candidates, exclude)
         return recommend(self.evaluator, self.predictive_draws, basket, n, covariates, is_allowed, bool(lift))
 
@@ -157,7 +160,8 @@ class PredictionMethods(FitBase):
         """
         self.estimate.schema.require_matrix("`score_ranking`")
         check_count("n", n)
-        if not isinstance(hide, int | float) or not 0 <= hide <= 1:
+        check_seed(seed)
+        if not isinstance(hide, Real) or not 0 <= hide <= 1:
             raise ValueError(f"`hide` is a share of each row's items, from 0 to 1, not {hide!r}.")
         is_allowed = allowed_items(self.estimate.schema.items, candidates, None)
         return ranking.score_ranking(self.evaluator, self.predictive_draws, data, n, hide, is_allowed, seed)
@@ -187,7 +191,7 @@ class PredictionMethods(FitBase):
             For each item that the row lacks: the probability that it was `never_exposed`, and that it would have been
             `nonzero_if_exposed`. The table is sorted by the second, highest first.
         """
-        return exposure_tables.why_zero(self.evaluator, self.predictive_draws, data.select([row]))
+        return exposure_tables.why_zero(self.evaluator, self.predictive_draws, data, row)
 
     def exposure_by_item(self, data: Data | None = None) -> pd.DataFrame:
         """How often each item is seen, and how often it is exposed.

@@ -1,6 +1,6 @@
 """The description of a zero-inflated embedding."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass, replace
@@ -12,12 +12,12 @@ import numpyro.distributions as dist
 import pandas as pd
 from numpyro import handlers
 
-from ppl_inference.arguments import check_choice, check_count, check_method, check_positive
+from ppl_inference.arguments import check_choice, check_count, check_flag, check_method, check_positive
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.runtime.executors import check_executor, thread_safe
 from ppl_inference.runtime.shards import ONE_SHARD, Devices, Shards
 from ppl_models.core.errors import DataError, report
-from ppl_models.core.priors import check_priors, is_same_prior, sample_sites
+from ppl_models.core.priors import check_priors, is_same_prior, priors_by_site, sample_sites
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
 from ppl_models.fitting import hosts
@@ -77,6 +77,8 @@ class ZIE(Settings, Model):
         check_count("dim", self.dim, least=0)
         check_count("window", self.window)
         check_choice("pooling", self.pooling, POOLING_POWERS)
+        check_flag("log_counts", self.log_counts)
+        check_flag("intercept", self.intercept)
         if self.zero_weight is not None:
             check_positive("zero_weight", self.zero_weight)
         if self.zero_samples is not None:
@@ -91,8 +93,8 @@ class ZIE(Settings, Model):
         if isinstance(self.priors, list | tuple) and any(hasattr(x, "eta") for x in self.priors):
             raise TypeError("The fourth argument is `priors`. Pass terms by name, as in `terms=[ppl.Effects()]`.")
         object.__setattr__(self, "terms", tuple(self.terms or ()))
-        object.__setattr__(self, "priors", dict(self.priors or {}))
-        if self.centre not in (None, True, False):
+        object.__setattr__(self, "priors", priors_by_site(self.priors))
+        if not isinstance(self.centre, Hashable) or self.centre not in (None, True, False):
             raise TypeError(f"`centre` must be True or False, not {self.centre!r}.")
         if sum(isinstance(term, Effects) for term in self.terms) > 1:
             raise ValueError("A model takes one `Effects`. Name all the covariates in it.")
@@ -214,6 +216,7 @@ class ZIE(Settings, Model):
             Statistics of the data and of each replicate. `plots.predictive_check` draws them.
         """
         check_count("replicates", replicates)
+        check_count("seed", seed, least=0)
         _, assembly, _ = self._assemble(data)
         priors = assembly.priors.at(assembly.first_scales)
         draw = jax.jit(thread_safe(lambda key: handlers.seed(sample_sites, key)(priors, assembly.shapes)))

@@ -20,6 +20,7 @@ from ppl_models.data.interactions import Interactions
 from ppl_models.zie.distribution import observe_marginal
 from ppl_models.zie.evaluate import Evaluator
 from ppl_models.zie.layouts.batches import Batch, whole_batch
+from ppl_models.zie.layouts.matrix import require_interactions
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
 
@@ -71,6 +72,7 @@ def predictive_check(
     """One replicate for each draw of the parameters."""
     schema, program = evaluator.schema, evaluator.program
     schema.require_matrix("A predictive check")
+    require_interactions(data)
     rng = np.random.default_rng(seed)
     most_rows = max(_MOST_CELLS // len(schema.items), _FEWEST_ROWS)
     if len(data) > most_rows:

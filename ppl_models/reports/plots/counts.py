@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ppl_inference.arguments import check_choice, check_count, check_probability
+from ppl_inference.arguments import check_choice, check_count, check_probability, check_type
 from ppl_models.core.errors import quietly
 from ppl_models.core.labels import locate
 from ppl_models.core.scores import central_interval
@@ -40,6 +40,7 @@ def response_curve(fit: ZIEFit, item: Hashable, along: Any, *, ax: "Axes | None"
     Returns:
         The axes.
     """
+    _check_fit(fit)
     fit.estimate.schema.require_matrix("A response curve")
     table = fit.response(item, along if pd.api.types.is_list_like(along) else _training_range(fit, item, along))
     table = table.sort_values(table.columns[0])
@@ -49,6 +50,10 @@ def response_curve(fit: ZIEFit, item: Hashable, along: Any, *, ax: "Axes | None"
     ax.plot(x, table["expected"], label=as_text(item), markevery=max(len(x) // 8, 1), **style)
     ax.set(xlabel=as_text(x.name), ylabel="expected value")
     return add_legend(ax)
+
+
+def _check_fit(fit: object) -> None:
+    check_type("fit", fit, ZIEFit, "a fit of `ZIE`, from its `fit` or from `ppl.load`")
 
 
 def _training_range(fit: Any, item: Hashable, name: Hashable) -> pd.DataFrame:
@@ -105,7 +110,7 @@ def ordination(row_vectors: pd.DataFrame, colour: Any = None, *, ax: "Axes | Non
     Returns:
         The axes.
     """
-    if not isinstance(row_vectors, pd.DataFrame):
+    if not isinstance(row_vectors, pd.DataFrame) or not _holds_numbers(row_vectors):
         raise TypeError("`ordination` takes the table of `fit.row_vectors()`.")
     ax = new_axes(ax, height=5.5)
     x, y = principal_plane(ax, row_vectors.to_numpy()).T
@@ -113,7 +118,10 @@ def ordination(row_vectors: pd.DataFrame, colour: Any = None, *, ax: "Axes | Non
         ax.scatter(x, y, s=12, color=COLOURS[0], alpha=0.6, linewidths=0)
         return ax
     with quietly():  # it may well describe other rows too
-        values = join_table(colour, row_vectors.index, "colour").iloc[:, 0]
+        table = join_table(colour, row_vectors.index, "colour")
+    if table.shape[1] != 1:
+        raise ValueError(f"`colour` has {table.shape[1]} columns. Pass the one to colour by.")
+    values = table.iloc[:, 0]
     if values.isna().any():
         ax.scatter(x[values.isna()], y[values.isna()], s=12, color="0.8", linewidths=0, label="missing")
     if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2:
@@ -123,6 +131,10 @@ def ordination(row_vectors: pd.DataFrame, colour: Any = None, *, ax: "Axes | Non
     for i, (level, positions) in enumerate(values.groupby(values, observed=True).indices.items()):
         ax.plot(x[positions], y[positions], linestyle="none", alpha=0.6, label=as_text(level), **series_style(i))
     return add_legend(ax)
+
+
+def _holds_numbers(table: pd.DataFrame) -> bool:
+    return table.size > 0 and all(map(pd.api.types.is_numeric_dtype, table.dtypes)) and table.notna().all(axis=None)
 
 
 def exposure_frequency(fit: ZIEFit, n_labels: int = 6, *, ax: "Axes | None" = None) -> "Axes":
@@ -136,6 +148,8 @@ def exposure_frequency(fit: ZIEFit, n_labels: int = 6, *, ax: "Axes | None" = No
     Returns:
         The axes.
     """
+    _check_fit(fit)
+    check_count("n_labels", n_labels, least=0)
     ax, table = new_axes(ax), fit.exposure_by_item().query("frequency > 0")
     ax.scatter(table["frequency"], table["exposure"], s=12, color=COLOURS[0], alpha=0.6, linewidths=0)
     line = np.geomspace(table["frequency"].min(), table["frequency"].max())
@@ -158,6 +172,8 @@ def exposure_effects(fit: ZIEFit, covariate: str, n: int = 16, *, ax: "Axes | No
     Returns:
         The axes.
     """
+    _check_fit(fit)
+    check_count("n", n)
     locate(pd.Index(fit.covariates), [covariate], "covariate")
     table = fit.exposure_effects().xs(covariate, level="covariate")
     table = table.loc[table["effect"].abs().nlargest(n).index].sort_values("effect")
@@ -182,6 +198,7 @@ def predictive_check(check: PredictiveCheck, statistic: str = "zero_share", *, a
     Returns:
         The axes.
     """
+    check_type("check", check, PredictiveCheck, "the result of a fit's or a model's `predictive_check()`")
     check_choice("statistic", statistic, check.observed)
     ax, name = new_axes(ax), statistic.replace("_", " ")
     seen, drawn = check.observed[statistic], check.replicated[statistic]

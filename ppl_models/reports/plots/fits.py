@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from ppl_inference.arguments import check_type
 from ppl_inference.methods import NUTS, Gibbs
 from ppl_models.core.labels import item_positions, largest
 from ppl_models.core.vectors import Vectors, unit_length
@@ -36,7 +37,7 @@ def trace(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
         The axes.
     """
     if not hasattr(fit, "history"):
-        raise TypeError(f"A {type(fit).__name__} has no run to trace.")
+        raise TypeError(f"A {type(fit).__name__} has no run to trace. `fit` must be a fit that has a `history`.")
     ax = new_axes(ax)
     if isinstance(fit.method, NUTS):
         _chain_lines(ax, fit.estimate.posterior.stats["lp"], "draw")
@@ -69,10 +70,13 @@ def vector_map(vectors: Vectors, labels: Iterable[Hashable] | None = None, *, ax
     Returns:
         The axes, whose labels give the share of the variance that each component explains.
     """
+    check_type("vectors", vectors, Vectors, "a fit's `vectors`")
     if labels is not None:
         chosen = item_positions(vectors.labels, labels, "labels")
     else:
         chosen = largest(np.zeros(len(vectors)) if vectors.frequency is None else vectors.frequency, _DEFAULT_LABELS)
+    if not len(chosen):
+        raise ValueError("`labels` is empty. Name some, or leave it out.")
     growth = min(max(len(chosen) / _DEFAULT_LABELS, 1) ** 0.5, 2.5)
     ax = new_axes(ax, height=5.5 * growth, width=7.5 * growth)
     points = principal_plane(ax, unit_length(vectors.values[chosen]))
@@ -90,6 +94,8 @@ def comparison(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     Returns:
         The axes.
     """
+    if not isinstance(table, pd.DataFrame) or not {"difference", "difference_se"} <= set(table):
+        raise TypeError("`table` must be the result of `ppl.compare` or `ppl.cross_validate`.")
     ax, rows = new_axes(ax, height=1 + 0.4 * len(table)), np.arange(len(table))
     ax.axvline(0, color="0.8", linewidth=1)
     ax.errorbar(table["difference"], rows, xerr=2 * table["difference_se"], fmt="o", color=COLOURS[0], capsize=3)

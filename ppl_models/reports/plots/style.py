@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ppl_inference.arguments import check_type
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -14,10 +16,13 @@ _MARKERS = "osD^vPX"
 
 
 def new_axes(ax: "Axes | None", height: float = 4, width: float = 7.5) -> "Axes":
+    from matplotlib.axes import Axes
+
     if ax is None:
         import matplotlib.pyplot as plt
 
         _, ax = plt.subplots(figsize=(width, height), layout="constrained")
+    check_type("ax", ax, Axes, "one Matplotlib axes, such as the second result of `plt.subplots()`")
     ax.spines[["top", "right"]].set_visible(False)
     return ax
 

@@ -15,9 +15,9 @@ from ppl_models.core.errors import report
 from ppl_models.core.labels import locate
 from ppl_models.core.priors import Prior
 from ppl_models.core.scores import central_interval
-from ppl_models.data.labelled import as_pandas, require_columns
+from ppl_models.data.labelled import require_columns
 from ppl_models.zie.answers.item_regressions import ItemRegressions, Solution
-from ppl_models.zie.answers.unknown_cells import unknown_rows
+from ppl_models.zie.answers.new_rows import covariate_table, unknown_rows
 from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.covariates import PartCovariates
 from ppl_models.zie.parts.likelihoods import NegativeBinomial
@@ -89,8 +89,7 @@ class EffectTables:
         self._schema.require_matrix("`response`")
         if not pd.api.types.is_list_like(covariates):
             raise TypeError(f"`covariates` must be a table, or a dict like `{{{covariates!r}: [0, 1, 2]}}`.")
-        is_one_row = isinstance(covariates, dict) and not any(map(pd.api.types.is_list_like, covariates.values()))
-        table = pd.DataFrame([covariates] if is_one_row else as_pandas(covariates))
+        table = covariate_table(self._schema, covariates, "covariates")
         require_columns(pd.DataFrame(columns=self._schema.columns), table, "the fit's covariates")
         rows = self._schema.read_baskets(unknown_rows(self._schema, table.reset_index(drop=True))).fully_centred()
         (solution,) = self._solve(np.array([position]))

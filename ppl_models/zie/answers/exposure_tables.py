@@ -1,12 +1,15 @@
 """What a fit says about exposure: of each cell, and of each item."""
 
+from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from ppl_inference.posterior import Sites
+from ppl_models.data.interactions import Interactions
 from ppl_models.zie.evaluate import Evaluator, log_nonzero, log_observed, log_unexposed, log_unexposed_and_observed
+from ppl_models.zie.layouts.matrix import require_interactions
 
 
 def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame:
@@ -15,9 +18,10 @@ def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame
     return (1 - unexposed).mask(rows.mask.toarray() != 0)
 
 
-def why_zero(evaluator: Evaluator, draws: list[Sites], one_row: Any) -> pd.DataFrame:
+def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: Hashable) -> pd.DataFrame:
     evaluator.schema.require_matrix("`why_zero`")
-    rows = evaluator.read(one_row)
+    require_interactions(data)
+    rows = evaluator.read(data.select([row]))
     ((_, tables),) = evaluator.tables(draws, rows, log_unexposed, log_observed, log_nonzero)
     unexposed, observed, nonzero = (table[0] for table in tables)
     exposed = np.maximum(-np.expm1(unexposed), 1e-37)

@@ -16,7 +16,7 @@ from ppl_inference.posterior import Posterior, Sites
 from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.data.interactions import Interactions, with_items, with_matrix
-from ppl_models.data.labelled import require_columns
+from ppl_models.data.labelled import as_pandas, as_table, require_columns
 from ppl_models.zie.assembly import Assembly, probe_for
 from ppl_models.zie.posterior import Estimate, vector_draws
 from ppl_models.zie.schema import Schema
@@ -29,10 +29,14 @@ def checked_features(schema: Schema, features: Any) -> pd.DataFrame:
     """The new items' table, indexed by their labels."""
     if schema.features is None:
         raise ValueError("A new item is placed by its features. Fit with `structure=ppl.ItemFeatures()`.")
-    if not isinstance(features, pd.DataFrame) or not len(features):
-        raise TypeError("`features` must be a DataFrame with a line for each new item, indexed by its label.")
+    wanted = "`features` must be a DataFrame with a line for each new item, indexed by its label."
+    if isinstance(features, list | tuple) or not pd.api.types.is_list_like(as_pandas(features)):
+        raise TypeError(wanted)
+    features, has_labels = as_table(features, "features")
     if schema.items.name is not None and schema.items.name in features:
-        features = features.set_index(schema.items.name)
+        features, has_labels = features.set_index(schema.items.name), True
+    if not has_labels or not len(features):
+        raise TypeError(wanted)
     labels = unique_labels(features.index, "new items")
     if labels.inferred_type == "integer" and schema.items.inferred_type == "string":
         raise DataError(

@@ -1,6 +1,7 @@
 """How far an item's vector moves when most of its observations go missing: the paper's Table 3."""
 
 from collections.abc import Callable, Hashable, Iterable
+from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from jax import Array
 from scipy.special import logit
 
 from ppl_inference.posterior import Sites
-from ppl_models.core.labels import as_index, locate
+from ppl_models.core.labels import as_index, locate, one_or_many
 from ppl_models.data.interactions import Interactions, with_matrix
 from ppl_models.zie.distribution import ZeroInflated
 from ppl_models.zie.evaluate import Evaluator
@@ -44,9 +45,9 @@ def stability(
 ) -> pd.DataFrame:
     """The table of `ZIEFit.stability`. The two functions give the item's companions in the fit, and in a refit."""
     (column,) = locate(data.items, [item], "item")
-    shares = list(keep)
+    shares = list(one_or_many(keep))
     for share in shares:
-        if not 0 < share <= 1:
+        if not isinstance(share, Real) or not 0 < share <= 1:
             raise ValueError(f"`keep` holds shares of the item's non-zeros, above 0 and up to 1, not {share!r}.")
     cells = np.random.default_rng(seed).permutation(np.flatnonzero(data.matrix.indices == column))
     before = fitted()

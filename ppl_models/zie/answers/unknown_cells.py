@@ -19,21 +19,19 @@ import numpy as np
 import numpyro
 import pandas as pd
 from jax import Array
+from scipy import sparse
 
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.progress import progress_bar
-from ppl_models.core.errors import DataError
-from ppl_models.core.limits import check_dense
-from ppl_models.data.interactions import Interactions, with_items, with_matrix
-from ppl_models.data.labelled import as_pandas
+from ppl_models.data.interactions import Interactions, with_matrix
 from ppl_models.zie import single_cells
+from ppl_models.zie.answers.new_rows import rows_to_simulate
 from ppl_models.zie.evaluate import Evaluator, Quantity, log_nonzero, power_of_two
 from ppl_models.zie.layouts.means import WEIGHT
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
-from ppl_models.zie.schema import Schema
 from ppl_models.zie.single_cells import Contexts
 
 _CHAINS, _WARMUP, _KEPT = 48, 1, 3
@@ -80,38 +78,15 @@ def predictions(
 
 def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int, progress: bool | None) -> Interactions:
     """See `ZIEFit.simulate`."""
-    template = with_items(_as_template(source, evaluator.schema), evaluator.schema.items)
-    rows = evaluator.read(with_matrix(template, np.zeros(template.shape), mask=np.ones(template.shape)))
+    template = rows_to_simulate(evaluator.schema, source)
+    rows = evaluator.read(template)
     rng = np.random.default_rng(seed)
     draw, seeds = draws[rng.integers(len(draws))], rng.integers(2**32, size=len(rows), dtype=np.uint32)
     values = np.zeros(template.shape)
     plan = _Plan(log_nonzero, chains=1, warmup=_SIMULATION_SWEEPS - 1, kept=1)
     for row, item, _, drawn in _sweeps(evaluator.program, plan, [draw], rows, seeds, progress):
         values[row, item] = drawn
-    return with_matrix(template, values, mask=np.zeros(template.shape))
-
-
-def _as_template(source: Any, schema: Schema) -> Interactions:
-    if isinstance(source, Interactions):
-        return source
-    if isinstance(source, int | np.integer) and source > 0:
-        source = pd.DataFrame(index=range(source))
-    table = pd.DataFrame(as_pandas(source)) if not np.isscalar(source) else pd.DataFrame()
-    if not len(table):
-        raise DataError(f"`rows` must be a table of covariates, Interactions, or a number of rows, not {source!r:.40}.")
-    return unknown_rows(schema, table)
-
-
-def unknown_rows(schema: Schema, table: pd.DataFrame) -> Interactions:
-    """Wholly masked rows. A cell covariate takes the table's column for every item, or else each item's mean."""
-    shape = len(table), len(schema.items)
-    check_dense(shape, "Take fewer rows at a time.")
-    cells = {
-        column.name: np.broadcast_to(table[[column.name]] if column.name in table else column.means, shape)
-        for column in schema.cell_columns
-    }
-    of_rows = table.drop(columns=list(cells), errors="ignore")
-    return Interactions(np.zeros(shape), table.index, schema.items, of_rows, mask=np.ones(shape), cell_covariates=cells)
+    return with_matrix(template, values, mask=sparse.csr_array(template.shape))
 
 
 def _content_seeds(rows: Rows) -> np.ndarray:

@@ -28,6 +28,15 @@ _ZERO_SAMPLES = 512
 _MOST_VALIDATION_ROWS = 10_240
 
 
+def require_interactions(data: object) -> None:
+    if not isinstance(data, Interactions):
+        raise DataError(
+            f"This model was fitted to Interactions, and cannot read {type(data).__name__} as its `data`. "
+            "Wrap a table in `ppl.Interactions(...)`, open a file with `ppl.read_interactions`, "
+            "or call a corpus's `to_interactions()`."
+        )
+
+
 @saved_as("matrix layout")
 @dataclass(frozen=True)
 class MatrixLayout(Layout):
@@ -79,8 +88,7 @@ class MatrixLayout(Layout):
         return None if data.unit is None else data.unit.name
 
     def read(self, data: Interactions, items: pd.Index, named: Iterable[Hashable]) -> tuple[Rows, pd.DataFrame]:
-        if not isinstance(data, Interactions):
-            raise DataError(f"This model was fitted to Interactions, and cannot read {type(data).__name__}.")
+        require_interactions(data)
         positions = items.get_indexer(data.items)
         known = np.flatnonzero(positions >= 0)
         if len(data.items) and not len(known):

@@ -7,8 +7,10 @@ from types import MappingProxyType
 import jax.numpy as jnp
 import numpyro.distributions as dist
 from jax import Array
+from pandas.api.types import is_hashable
 
-from ppl_inference.arguments import check_choice
+from ppl_inference.arguments import check_choice, check_flag
+from ppl_models.core.labels import one_or_many
 from ppl_models.core.priors import Param
 from ppl_models.storage.records import saved_as
 
@@ -77,6 +79,7 @@ class Covariates:
 
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ("error", "indicator"))
+        check_flag("row_size", self.row_size)
         object.__setattr__(self, "columns", as_columns(self.columns))
 
     def logits(self, item: Array, covariates: Array, p: Mapping[str, Array]) -> Array:
@@ -94,7 +97,10 @@ class Covariates:
 
 
 def as_columns(columns: Sequence[Hashable] | None) -> tuple[Hashable, ...] | None:
-    """Names without repeats. A string is one name."""
+    """Names without repeats. A string or a number is one name."""
     if columns is None:
         return None
-    return (columns,) if isinstance(columns, str) else tuple(dict.fromkeys(columns))
+    names = list(one_or_many(columns))
+    if isinstance(columns, bool) or not all(map(is_hashable, names)):
+        raise TypeError(f"`columns` must be a list of the columns' names, not {columns!r:.60}.")
+    return tuple(dict.fromkeys(names))

@@ -1,0 +1,78 @@
+"""Rows of which only the covariates are known, for `response` and `simulate`."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import is_list_like
+from scipy import sparse
+
+from ppl_models.core.errors import DataError
+from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
+from ppl_models.data.interactions import Interactions, with_items, with_matrix
+from ppl_models.data.labelled import as_pandas, as_table
+from ppl_models.zie.schema import Schema
+
+
+def covariate_table(schema: Schema, covariates: Any, name: str) -> pd.DataFrame:
+    """A line for each row. One row may be given as a dict or a Series of covariate -> value."""
+    if isinstance(covariates, pd.Series) and len(covariates) and covariates.index.isin(schema.columns).all():
+        covariates = covariates.to_dict()
+    if not isinstance(covariates, Mapping):
+        table, _ = as_table(covariates, name)
+    elif any(map(is_list_like, covariates.values())):
+        table, _ = as_table(_on_one_index(covariates, name), name)
+    else:
+        table = pd.DataFrame([dict(covariates)])
+    if not len(table):
+        raise DataError(f"`{name}` is empty. Give it a line for each row.")
+    return table
+
+
+def rows_to_simulate(schema: Schema, source: Any) -> Interactions:
+    """Wholly masked rows over the fit's items, from whatever `simulate` takes."""
+    if isinstance(source, Interactions):
+        _check_size(schema, len(source))
+        return _wholly_masked(with_items(source, schema.items))
+    if isinstance(source, Integral) and not isinstance(source, bool) and int(source) > 0:
+        return unknown_rows(schema, pd.DataFrame(index=range(int(source))))
+    if not is_list_like(as_pandas(source)):
+        raise DataError(f"`rows` must be a table of covariates, Interactions, or a number of rows, not {source!r:.40}.")
+    return unknown_rows(schema, covariate_table(schema, source, "rows"))
+
+
+def unknown_rows(schema: Schema, table: pd.DataFrame) -> Interactions:
+    """Wholly masked rows. A cell covariate takes the table's column for every item, or else each item's mean."""
+    _check_size(schema, len(table))
+    shape = len(table), len(schema.items)
+    cells = {
+        column.name: np.broadcast_to(table[[column.name]] if column.name in table else column.means, shape)
+        for column in schema.cell_columns
+    }
+    of_rows = table.drop(columns=list(cells), errors="ignore")
+    empty = Interactions(sparse.csr_array(shape), table.index, schema.items, of_rows, cell_covariates=cells)
+    return _wholly_masked(empty)
+
+
+def _on_one_index(columns: Mapping[Any, Any], name: str) -> Mapping[Any, Any]:
+    """Beside a Series, a list or a single value takes that Series's index."""
+    index = next((column.index for column in columns.values() if isinstance(column, pd.Series)), None)
+    if index is None:
+        return columns
+    try:
+        return {
+            label: column if isinstance(column, pd.Series | Mapping) else pd.Series(column, index)
+            for label, column in columns.items()
+        }
+    except (TypeError, ValueError) as error:
+        raise DataError(f"`{name}` is not a table ({error}). Give its columns one length.") from None
+
+
+def _wholly_masked(data: Interactions) -> Interactions:
+    return with_matrix(data, sparse.csr_array(data.shape), mask=np.ones(data.shape, bool))
+
+
+def _check_size(schema: Schema, n_rows: int) -> None:
+    check_dense((n_rows, len(schema.items)), "Take fewer rows at a time.", cell_bytes=40, most=MAX_WORKING_CELLS)
