@@ -1,10 +1,12 @@
 """How to fit: small, frozen settings objects. The engines beside this module do the work."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any
 
+from numpyro.distributions import Distribution
 from numpyro.infer.autoguide import AutoGuide
 
 from ppl_inference.annealing import Annealing
@@ -102,9 +104,22 @@ class SVI(Minibatch):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("draws", self.draws)
-        is_instance = isinstance(self.guide, AutoGuide)
-        if self.guide is not None and (is_instance or not callable(self.guide)):
-            raise TypeError(f"`guide` must be a NumPyro autoguide class, such as `AutoNormal`, not {self.guide!r}.")
+        if self.guide is not None and not _makes_guides(self.guide):
+            raise TypeError(
+                "`guide` must be a NumPyro autoguide class, such as `AutoNormal`, or a function that takes "
+                f"`(program, init_loc_fn)`, not {self.guide!r}."
+            )
+
+
+def _makes_guides(guide: Any) -> bool:
+    """An instance of a guide or of a distribution can be called too, but not on a program."""
+    if isinstance(guide, AutoGuide | Distribution):
+        return False
+    try:
+        inspect.signature(guide).bind("program", init_loc_fn=None)
+    except TypeError:
+        return False
+    return True
 
 
 @dataclass(frozen=True, repr=False)

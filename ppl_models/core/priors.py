@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from jax.tree_util import Partial
 from numpyro import handlers
 from numpyro.primitives import Messenger
@@ -69,6 +70,8 @@ def check_prior(site: str, prior: Any) -> None:
         )
     if isinstance(prior, dist.Distribution):
         _check_continuous(f"The prior of {site}", prior)
+        if type(prior) not in FAMILIES.values():
+            _refuse_labels(f"The prior of {site}", prior)
     elif unknown := [name for name in _required_arguments(prior) if name not in ("shape", "site")]:
         raise TypeError(f"The prior function of {site} takes {preview(unknown)}. It can take only `shape` and `site`.")
 
@@ -88,6 +91,13 @@ def check_priors(priors: Mapping[str, Prior], sites: list[str]) -> None:
         if site not in sites:
             raise ValueError(f"This model has no site {site!r}. Its sites are {preview(sites, len(sites))}.")
         check_prior(repr(site), prior)
+
+
+def has_labels(prior: object) -> bool:
+    """Whether it is a distribution with a Series or a DataFrame among its numbers."""
+    if not isinstance(prior, dist.Distribution):
+        return False
+    return any(isinstance(numbers, pd.Series | pd.DataFrame) for numbers in jax.tree.leaves(prior))
 
 
 def is_same_prior(first: object, second: object) -> bool:
@@ -192,7 +202,17 @@ def _distribution(prior: Prior, site: str, shape: tuple[int, ...]) -> dist.Distr
     if not isinstance(result, dist.Distribution):
         raise TypeError(f"The prior function of {site!r} must return a NumPyro distribution, not {result!r}.")
     _check_continuous(f"The prior of {site!r}", result)
+    _refuse_labels(f"The prior that the function of {site!r} returns", result)
     return result
+
+
+def _refuse_labels(subject: str, prior: dist.Distribution) -> None:
+    if has_labels(prior):
+        raise TypeError(
+            f"{subject} holds a Series or a DataFrame. Only a common family that is given directly, such as "
+            "`dist.Normal(means, 1)`, is joined by label. Pass an array in the data's order: "
+            "`means[data.items].to_numpy()`."
+        )
 
 
 def _check_continuous(subject: str, prior: dist.Distribution) -> None:

@@ -14,6 +14,7 @@ from ppl_models.core.diagnosis import Finding, Gains
 from ppl_models.core.errors import DataError, quietly
 from ppl_models.core.missing import MissingPart
 from ppl_models.data.resampling import bootstrap, split_keeping_items
+from ppl_models.fitting.storable import never_saved
 
 _FEWEST_ROWS = 10
 _HELD_OUT = 0.2
@@ -121,7 +122,7 @@ def _refit_vectors(refit: Callable[[Any, int], Refit], data: Any, seed: int, res
 def _refit_and_score(
     refit: Callable[[Any, int], Refit], data: Any, seed: int, to_score: list[Any]
 ) -> tuple[np.ndarray, list[Gains | None]]:
-    with quietly():  # the reports would repeat those of the first fit
+    with quietly(), never_saved():  # the reports would repeat those of the first fit
         result = refit(data, seed)
         return result.vectors, [result.gains(part) for part in to_score]
 

@@ -1,5 +1,6 @@
 """Fits side by side on the same held-out data."""
 
+import inspect
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from functools import partial
@@ -18,6 +19,7 @@ from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.resampling import row_labels, unit_codes
 from ppl_models.fitting.base import Model
+from ppl_models.fitting.storable import never_saved
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.zie.fit import ZIEFit
 
@@ -104,7 +106,7 @@ def _fold(
     held: np.ndarray,
 ) -> tuple[dict[Any, pd.DataFrame], list[str]]:
     """Each fit's scores on the `held` rows, and what was reported on the way. A worker's reports would go unseen."""
-    with quietly() as messages:
+    with quietly() as messages, never_saved():
         train, test = (data.select(row_labels(data)[chosen]) for chosen in (~held, held))
         fits = {name: model.fit(train, methods.get(name), seed) for name, model in models.items()}
         try:
@@ -122,6 +124,7 @@ def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, **options: Any) 
                 f"Expected a fit, not {type(fit).__name__}, as `fits[{name!r}]`. "
                 "Call the model's `fit` first, or open a file with `ppl.load`."
             )
+        _check_options(fit, options)
     if len({fit.evaluator.scored_events for fit in fits.values()}) > 1:
         raise DataError(
             "These fits do not score the same events. Compare fits of one family, trained on the same items "
@@ -136,6 +139,16 @@ def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, **options: Any) 
             raise ValueError(f"{preview(taken)} is the baseline's name. Rename that fit, or pass `baseline=False`.")
         by_row = baselines | by_row
     return by_row
+
+
+def _check_options(fit: Any, options: Mapping[str, Any]) -> None:
+    _, *known = inspect.signature(fit.score).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in known):
+        return
+    names = [parameter.name for parameter in known]
+    if unknown := [name for name in options if name not in names]:
+        taken = preview(names) or "nothing but the data"
+        raise TypeError(f"Unknown argument {preview(unknown)}. It would go to the fits' `score`, which takes {taken}.")
 
 
 def _table(by_row: dict[Any, pd.DataFrame]) -> pd.DataFrame:

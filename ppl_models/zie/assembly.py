@@ -13,6 +13,7 @@ from ppl_models.core.errors import DataError
 from ppl_models.core.limits import check_parameters
 from ppl_models.core.priors import Hyperparameter, Prior, find_hyperparameters
 from ppl_models.data.covariates import Gather, one_host
+from ppl_models.fitting.labelled_priors import in_order, unlabelled
 from ppl_models.zie.distribution import Support
 from ppl_models.zie.evaluate import Evaluator
 from ppl_models.zie.layouts.cells import POOLING_POWERS, Pooling, with_cell_covariates
@@ -125,7 +126,6 @@ class Assembly:
         self.dims, self.coords = label_sites(self.sites, self.parts, schema, settings.dim)
         self.shapes = {site: tuple(len(self.coords[axis]) for axis in dims) for site, dims in self.dims.items()}
         check_parameters(self.shapes, "Lower `dim`, drop rare items, or use fewer covariates or groups.")
-        self.priors = Priors({name: settings.priors.get(name, site.param.prior) for name, site in self.sites.items()})
 
         zero_weight = float(settings.zero_weight or schema.layout.default_zero_weight(len(schema.items)))
         # The one place that asks whether cells are predicted one by one, or a word is picked from many.
@@ -139,6 +139,16 @@ class Assembly:
             schema.support or Support(),
         )
         self.evaluator = evaluator(self.program, schema)
+
+    @cached_property
+    def priors(self) -> Priors:
+        given = {name: self.settings.priors.get(name, site.param.prior) for name, site in self.sites.items()}
+        return Priors({site: unlabelled(prior) for site, prior in self.in_order(given).items()})
+
+    def in_order(self, priors: Mapping[str, Any]) -> dict[str, Any]:
+        """Those that have labels are joined to their sites' axes."""
+        axes = {site: [self.coords[axis] for axis in dims] for site, dims in self.dims.items()}
+        return {site: in_order(site, prior, axes[site]) for site, prior in priors.items()}
 
     @cached_property
     def hyperparameters(self) -> dict[str, Hyperparameter]:

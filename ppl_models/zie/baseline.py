@@ -2,25 +2,28 @@
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from ppl_models.zie.layouts.rows import ItemCounts, Rows
+from ppl_models.zie.layouts.rows import ItemCounts
 from ppl_models.zie.schema import Schema
 
 
-def popularity(schema: Schema, rows: Rows, zero_weight: float) -> tuple[np.ndarray, np.ndarray]:
+def popularity(
+    schema: Schema, values: sparse.csr_array, mask: sparse.csr_array, zero_weight: float
+) -> tuple[np.ndarray, np.ndarray]:
     """Each row's sum for `Score.all`, and for `Score.nonzero`."""
     share = _nonzero_shares(schema.counts.frequency, zero_weight)
     log_zero = zero_weight * np.log1p(-share)
-    cells = rows.values.tocoo()
+    cells = values.tocoo()
     if schema.support is not None and schema.support.is_continuous:
         log_value = _log_amount_density(schema.counts, cells.col, cells.data)
     else:
         log_value = _log_value_shares(schema.counts.value_counts, cells.data)
     log_nonzero = np.log(share[cells.col]) + log_value
 
-    if_all_zero = log_zero.sum() - rows.mask @ log_zero
-    total = if_all_zero + np.bincount(cells.row, log_nonzero - log_zero[cells.col], len(rows))
-    nonzero = np.bincount(cells.row, log_value if schema.layout.zeros_are_data else log_nonzero, len(rows))
+    if_all_zero = log_zero.sum() - mask @ log_zero
+    total = if_all_zero + np.bincount(cells.row, log_nonzero - log_zero[cells.col], values.shape[0])
+    nonzero = np.bincount(cells.row, log_value if schema.layout.zeros_are_data else log_nonzero, values.shape[0])
     return total, nonzero
 
 

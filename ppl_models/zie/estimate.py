@@ -19,7 +19,7 @@ from ppl_inference.start import Start
 from ppl_inference.svi.loop import Problem, Scales
 from ppl_inference.svi.schedule import TrainingResult, train
 from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.limits import check_dense
+from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.priors import as_arguments
 from ppl_models.data.matrices import outliers
 from ppl_models.zie.assembly import Assembly
@@ -28,6 +28,7 @@ from ppl_models.zie.layouts.loader import DataLoader
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites, vector_draws
 from ppl_models.zie.program import Program
+from ppl_models.zie.shortfall import BELOW_BASELINE, shortfall
 from ppl_models.zie.sites import Dims, hyperparameter_dims
 from ppl_models.zie.start import EarlierFit, cold_start, kept_scales, warm_start
 
@@ -47,6 +48,11 @@ def optimise(
     """Fit by MAP, EM or SVI."""
     if not assembly.program.support.is_continuous:
         _report_outliers(rows)
+    if assembly.settings.dim and not shards.gather(rows.has_pairs).any():
+        report(
+            "Nothing occurs together: no row holds two items, and no document two words. So the vectors can learn "
+            "nothing about which go together. Merge rows that belong together, such as a customer's, or use `dim=0`."
+        )
     dims = _all_dims(assembly)
     program = replace(assembly.program, observe=observe_expected if isinstance(method, EM) else observe_marginal)
     start = cold_start(assembly, seed)
@@ -70,6 +76,10 @@ def optimise(
         shards=shards,
     )
     result = train(problem, method, seed, checkpoint)
+    if assembly.evaluator.has_baseline and result.stop_reason != INTERRUPTED:
+        point = jax.device_put(result.posterior.point)
+        problem_found = shortfall(assembly, rows, loader, _compiled_log_likelihood(program), point, shards)
+        result = _with_shortfall(result, problem_found)
     posterior = replace(result.posterior, point=result.posterior.point | program.empty_sites)
     (vectors,) = vector_draws(assembly.parts.bound_structure, Posterior(posterior.point))
     return _estimate(assembly, rows, posterior, dims, vectors), result._replace(scales=result.scales | kept)
@@ -101,6 +111,18 @@ def sample(
     return _estimate(assembly, rows, posterior, mode.dims, vectors), result._replace(stop_reason=reason)
 
 
+def _with_shortfall(result: TrainingResult, shortfall: str | None) -> TrainingResult:
+    """A run that ends below the baseline has not converged to anything of use, and says so."""
+    if shortfall is None:
+        return result
+    if result.stop_reason.startswith("converged"):
+        reason = f"{BELOW_BASELINE}: {shortfall}"
+    else:
+        reason = f"{result.stop_reason}; {shortfall}"
+    report(f"This fit is worse than predicting each item by its frequency ({reason}).")
+    return result._replace(stop_reason=reason)
+
+
 def _estimate(assembly: Assembly, rows: Rows, posterior: Posterior, dims: Dims, vectors: Sites) -> Estimate:
     own_vectors = None if assembly.parts.bound_structure.is_free else vectors
     signatures = {probe.role: probe.signature(posterior.point) for probe in assembly.probes(rows)}
@@ -130,7 +152,7 @@ def _check_nuts(assembly: Assembly, rows: Rows, method: NUTS) -> None:
         )
     n_parameters = sum(math.prod(shape) for shape in assembly.shapes.values())
     advice = "That is NUTS's draws by their parameters: lower `draws` or `dim`."
-    check_dense((method.chains * method.draws, n_parameters), advice)
+    check_dense((method.chains * method.draws, n_parameters), advice, most=MAX_WORKING_CELLS)
     if fixed := [name for name, hyperparameter in assembly.hyperparameters.items() if not hyperparameter.is_sampled]:
         raise ValueError(f"NUTS cannot learn the `numpyro.param` {preview(fixed)}. Sample it from a prior instead.")
 

@@ -2,8 +2,9 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
+from copy import copy
 from functools import lru_cache, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +16,8 @@ from jax import Array
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import thread_safe
-from ppl_models.core.limits import check_dense
+from ppl_inference.runtime.progress import progress_bar
+from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.scores import Score, summarise
 from ppl_models.zie.baseline import popularity
 from ppl_models.zie.distribution import Support, ZeroInflated
@@ -56,10 +58,18 @@ class Evaluator:
     """Reads data for a program that predicts cell by cell, and evaluates it at given draws of the parameters."""
 
     methods: ClassVar[tuple[type, ...]] = (MAP, EM, SVI, NUTS)  # those that can fit the program
+    has_baseline: ClassVar[bool] = True
 
     def __init__(self, program: Program, schema: Schema) -> None:
         self.program = program
         self.schema = schema
+        self.progress: bool | None = None
+
+    def with_progress(self, progress: bool | None) -> Self:
+        """A copy that shows progress bars as a method with this `progress` does."""
+        changed = copy(self)
+        changed.progress = progress
+        return changed
 
     @property
     def zero_weight(self) -> float:
@@ -84,23 +94,24 @@ class Evaluator:
         check_values(self.program, rows)
 
     def whole_batch(self, rows: Rows) -> Batch:
-        check_dense(rows.values.shape, "Take fewer rows with `select`.")
+        check_dense(rows.values.shape, "Take fewer rows with `select`.", most=MAX_WORKING_CELLS)
         return whole_batch(rows, self.program.zero_sampler)
 
     def tables(self, draws: list[Sites], rows: Rows, *quantities: Quantity) -> Chunks:
         """For each quantity, the log of its mean over the draws, as (rows, items) tables."""
-        return average_over_draws(_compiled_tables(self.program, quantities), self.program, draws, rows)
+        return average_over_draws(_compiled_tables(self.program, quantities), self.program, draws, rows, self.progress)
 
-    def frame(
+    def whole_table(
         self, draws: list[Sites], rows: Rows, quantities: tuple[Quantity, ...], combine: Callable[..., np.ndarray]
-    ) -> pd.DataFrame:
-        """One whole labelled table, which `combine` makes from the `tables`."""
+    ) -> np.ndarray:
+        """(rows, items), which `combine` makes from the `tables`. A masked cell is NaN."""
         chunks = self.tables(draws, rows, *quantities)
         check_dense(rows.values.shape, "`score` and `recommend` work at any size; or pass fewer rows at a time.")
         table = np.empty(rows.values.shape)
         for part, results in chunks:
             table[part] = combine(*results)
-        return pd.DataFrame(table, rows.index(), rows.items)
+            table[part][rows.mask[part].nonzero()] = np.nan
+        return table
 
     def score(self, draws: list[Sites], rows: Rows) -> Score:
         # In a matrix, `Score.nonzero` is given that the cell is non-zero.
@@ -118,7 +129,12 @@ class Evaluator:
     def baselines(self, data: Any) -> dict[str, pd.DataFrame]:
         """`Score.by_row` for predicting from training frequencies alone, under that baseline's name."""
         rows = self.read(data)
-        return {"popularity": rows.tabulate(*popularity(self.schema, rows, self.zero_weight))}
+        return {"popularity": rows.tabulate(*popularity(self.schema, rows.values, rows.mask, self.zero_weight))}
+
+
+def as_frame(rows: Rows, table: np.ndarray) -> pd.DataFrame:
+    """A whole table with its labels. It may be huge, so it is not copied."""
+    return pd.DataFrame(table, rows.index(), rows.items, copy=False)
 
 
 def score_from_sums(rows: Rows, total: np.ndarray, nonzero: np.ndarray, bound_holds: float | None = None) -> Score:
@@ -128,7 +144,11 @@ def score_from_sums(rows: Rows, total: np.ndarray, nonzero: np.ndarray, bound_ho
 
 
 def average_over_draws(
-    function: Callable[[Params, Batch], list[Array]], program: Program, draws: list[Sites], rows: Rows
+    function: Callable[[Params, Batch], list[Array]],
+    program: Program,
+    draws: list[Sites],
+    rows: Rows,
+    progress: bool | None,
 ) -> Chunks:
     """`function` gives logs for a batch's rows. Yields the log of the mean of their exponentials."""
     height = min(power_of_two(len(rows)), power_of_two(_CELLS_AT_ONCE // rows.n_items))
@@ -137,14 +157,16 @@ def average_over_draws(
     batcher = Batcher.exact(rows, program.zero_sampler, height, power_of_two(most_nonzeros))
     rng = np.random.default_rng(0)
     draws = jax.device_put(draws)
-    for start in starts:
-        chosen = np.arange(start, min(start + height, len(rows)))
-        batch = jax.device_put(batcher.build(chosen, rng))
-        log_sums = function(draws[0], batch)
-        for draw in draws[1:]:
-            log_sums = list(map(jnp.logaddexp, log_sums, function(draw, batch)))
-        log_means = [np.asarray(log_sum)[: len(chosen)] - math.log(len(draws)) for log_sum in log_sums]
-        yield slice(start, start + len(chosen)), log_means
+    with progress_bar("Predicting", "rows", len(rows), progress, delay=2) as bar:
+        for start in starts:
+            chosen = np.arange(start, min(start + height, len(rows)))
+            batch = jax.device_put(batcher.build(chosen, rng))
+            log_sums = function(draws[0], batch)
+            for draw in draws[1:]:
+                log_sums = list(map(jnp.logaddexp, log_sums, function(draw, batch)))
+            log_means = [np.asarray(log_sum)[: len(chosen)] - math.log(len(draws)) for log_sum in log_sums]
+            bar.update(len(chosen))
+            yield slice(start, start + len(chosen)), log_means
 
 
 def _tables(program: Program, quantities: tuple[Quantity, ...], p: Params, batch: Batch) -> list[Array]:

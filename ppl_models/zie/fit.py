@@ -23,6 +23,7 @@ from ppl_models.core.views import brief
 from ppl_models.data.interactions import Interactions
 from ppl_models.fitting.base import run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
+from ppl_models.fitting.storable import never_saved
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.answers import export, findings, new_items, thinning
 from ppl_models.zie.answers.associations import any_association
@@ -32,7 +33,7 @@ from ppl_models.zie.fit_effects import EffectMethods
 from ppl_models.zie.fit_predictions import PredictionMethods
 from ppl_models.zie.parts.contracts import check_part
 from ppl_models.zie.parts.structures import BoundStructure, FreeVectors
-from ppl_models.zie.replicates import PredictiveCheck, predictive_check
+from ppl_models.zie.replicates import PredictiveCheck, affordable_replicates, predictive_check
 
 _LEAST_PRODUCT = 0.005  # vectors whose inner products are smaller change no prediction
 
@@ -46,7 +47,8 @@ class ZIEFit(PredictionMethods, EffectMethods):
         model, method, seed: what it was fitted with. `model.fit` is how it refits.
         data: the training data, with only the covariates that were used.
         history: the loss, and the validation log-likelihood per row, after each epoch.
-        stop_reason: why the fit ended. It starts with "converged", "max_steps" or "finished".
+        stop_reason: why the fit ended. It starts with "converged", "max_steps" or "finished", or with
+            "below baseline" if the fit predicts its own training rows clearly worse than popularity does.
         prior_scales: by site, the scales of the normal priors that were not given and had to be chosen.
         estimate: internal. The values that the methods here read.
     """
@@ -138,7 +140,8 @@ class ZIEFit(PredictionMethods, EffectMethods):
         require_whole(self.method)
 
         def refitted(data: Interactions) -> thinning.Companions:
-            return self.model.fit(data, self.method, self.seed)._companions(item)
+            with never_saved():
+                return self.model.fit(data, self.method, self.seed)._companions(item)
 
         return thinning.stability(self.data, item, keep, seed, partial(self._companions, item), refitted)  # type: ignore[arg-type]
 
@@ -159,7 +162,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
         check_seed(seed)
         draws = islice(cycle(self.estimate.posterior.thinned(replicates)), replicates)
         checked: Any = self.data if data is None else data
-        return predictive_check("posterior", self.evaluator, checked, draws, seed)
+        return predictive_check("posterior", self.evaluator, checked, draws, replicates, seed)
 
     def diagnose(self, restarts: int = 2, *, executor: Executor | None = None) -> Diagnosis:
         """Say in plain words whether to trust the fit, and what to do next.
@@ -180,7 +183,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
         if isinstance(self.method, NUTS):
             found = self._sampler_findings()
         else:
-            found = {"convergence": diagnosis.convergence(self.stop_reason)}
+            found = {"convergence": findings.convergence(self.stop_reason)}
             found |= self._refits.findings(
                 restarts if self.model.dim else min(restarts, 1), schema.counts.frequency, executor
             )
@@ -188,7 +191,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
                 del found["restarts"]  # which compares vectors
         if isinstance(self.data, Interactions):
             try:
-                check = self.predictive_check(replicates=20)
+                check = self.predictive_check(replicates=affordable_replicates(*self.data.shape))
                 found["likelihood"] = findings.likelihood(check, self.assembly.program.support.is_continuous)
                 found["row totals"] = findings.row_totals(check)
             except (MissingPart, NotImplementedError) as error:

@@ -40,7 +40,7 @@ class FitBase(Fit):
     @property
     def evaluator(self) -> Evaluator:
         """Internal: reads new data, and evaluates the program on it."""
-        return self.assembly.evaluator
+        return self.assembly.evaluator.with_progress(self.method.progress)
 
     @property
     def predictive_draws(self) -> list[Sites]:

@@ -13,7 +13,7 @@ from ppl_models.data.interactions import Interactions
 from ppl_models.zie import single_cells
 from ppl_models.zie.answers import exposure_tables, ranking, unknown_cells
 from ppl_models.zie.answers.recommend import allowed_items, recommend
-from ppl_models.zie.evaluate import log_mean, log_nonzero, log_observed
+from ppl_models.zie.evaluate import as_frame, log_mean, log_nonzero, log_observed
 from ppl_models.zie.fit_base import Data, FitBase
 
 
@@ -33,9 +33,7 @@ class PredictionMethods(FitBase):
         if not self.estimate.schema.layout.zeros_are_data:
             return self.score(data).by_row["all"].rename("log_prob")
         rows = self.evaluator.read(data)
-        return self.evaluator.frame(self.predictive_draws, rows, (log_observed,), np.asarray).mask(
-            rows.mask.toarray() != 0
-        )
+        return as_frame(rows, self.evaluator.whole_table(self.predictive_draws, rows, (log_observed,), np.asarray))
 
     def predict(self, data: Data) -> pd.DataFrame:
         """P(x > 0 | the row's other known cells, covariates) for each cell, masked ones included.
@@ -47,7 +45,7 @@ class PredictionMethods(FitBase):
         Returns:
             A table of rows by items. A corpus has a row for each token.
         """
-        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_nonzero, self.method.progress)
+        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_nonzero)
 
     def expected(self, data: Interactions) -> pd.DataFrame:
         """The expected value of each cell, given its row's other known cells and its covariates.
@@ -59,7 +57,7 @@ class PredictionMethods(FitBase):
             A table of rows by items.
         """
         self.estimate.schema.require_matrix("`expected`")
-        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_mean, self.method.progress)
+        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_mean)
 
     def simulate(self, rows: Any, seed: int = 0) -> Interactions:
         """Draw whole new rows, by Gibbs sweeps over the items.
@@ -74,7 +72,7 @@ class PredictionMethods(FitBase):
         """
         self.estimate.schema.require_matrix("`simulate`")
         check_count("seed", seed, least=0)
-        return unknown_cells.simulate(self.evaluator, self.predictive_draws, rows, seed, self.method.progress)
+        return unknown_cells.simulate(self.evaluator, self.predictive_draws, rows, seed)
 
     def row_vectors(self, data: Interactions | None = None) -> pd.DataFrame:
         """Each row's pooled context, which places like rows together. `plots.ordination` draws them.
@@ -90,8 +88,9 @@ class PredictionMethods(FitBase):
         self.estimate.schema.require_matrix("`row_vectors`")
         self.estimate.require_vectors()
         rows, pooling = self.evaluator.read(self.data if data is None else data), self.assembly.program.pooling
+        context_vectors = self.estimate.vector_tables["context"]
         contexts = single_cells.pool(
-            pooling, rows.fully_centred(), np.arange(len(rows)), self.estimate.vector_tables["context"]
+            pooling, rows.fully_centred(), np.arange(len(rows)), context_vectors, self.method.progress
         )
         return pd.DataFrame(np.asarray(pooling.divide(contexts.pooled, contexts.size[:, None])), rows.labels)
 

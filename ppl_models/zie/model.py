@@ -23,6 +23,7 @@ from ppl_models.data.interactions import Interactions
 from ppl_models.fitting import hosts
 from ppl_models.fitting.base import Model, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
+from ppl_models.fitting.storable import require_storable
 from ppl_models.storage.records import saved_as
 from ppl_models.zie import estimate
 from ppl_models.zie.assembly import Assembly, Settings, assemble, parts_of
@@ -56,7 +57,8 @@ class ZIE(Settings, Model):
             `Bernoulli()`.
         exposure: `Covariates()`, `PerItem()` or `Always()`.
         priors: by site name. The scales of the vectors, "exposure_weights" and "effect_deviations" are chosen on
-            validation rows, unless their priors are given here.
+            validation rows, unless their priors are given here. A Series or a DataFrame in a prior, as in
+            `dist.Normal(means, 1)`, is joined by its labels.
         zero_weight: the weight of a zero in training. The default is 1 for a matrix. For a corpus it is
             5 / vocabulary size, and applies to the score as well.
         terms: a list of parts that each add something to eta, such as `Effects()` and `Offset(...)`.
@@ -92,7 +94,7 @@ class ZIE(Settings, Model):
             raise TypeError(f"`terms` must be a list of terms, as in `terms=[Trend()]`, not {self.terms!r}.")
         if isinstance(self.priors, list | tuple) and any(hasattr(x, "eta") for x in self.priors):
             raise TypeError("The fourth argument is `priors`. Pass terms by name, as in `terms=[ppl.Effects()]`.")
-        object.__setattr__(self, "terms", tuple(self.terms or ()))
+        object.__setattr__(self, "terms", () if self.terms is None else tuple(self.terms))
         object.__setattr__(self, "priors", priors_by_site(self.priors))
         if not isinstance(self.centre, Hashable) or self.centre not in (None, True, False):
             raise TypeError(f"`centre` must be True or False, not {self.centre!r}.")
@@ -170,6 +172,7 @@ class ZIE(Settings, Model):
         model, assembly, rows = self._assemble(data, shards)
         check_method(model.likelihood, method, *assembly.evaluator.methods)  # not every likelihood takes all four
         data = layout.keep_columns(data, assembly.schema.columns)  # a fit should not carry what the user left out
+        require_storable(data)
         earlier = None if init is None else _earlier_fit(init, assembly)
 
         with long_run(checkpoint, method, model, data, seed, earlier_values, len(shards)) as states:
@@ -221,7 +224,7 @@ class ZIE(Settings, Model):
         priors = assembly.priors.at(assembly.first_scales)
         draw = jax.jit(thread_safe(lambda key: handlers.seed(sample_sites, key)(priors, assembly.shapes)))
         draws = map(draw, jax.random.split(jax.random.key(seed), replicates))
-        return predictive_check("prior", assembly.evaluator, data, draws, seed)
+        return predictive_check("prior", assembly.evaluator, data, draws, replicates, seed)
 
     def _assemble(self, data: Interactions | Corpus, shards: Shards = ONE_SHARD) -> tuple[Self, Assembly, Rows]:
         """The model as a fit keeps it, with its defaults decided and its parts copied. Then its assembly and rows."""
@@ -242,7 +245,9 @@ class ZIE(Settings, Model):
             structure=copy(self.structure),
             centre=True if self.centre is None and has_effects and layout.zeros_are_data else self.centre,
         )
-        return model, *assemble(model, data, layout, gather)
+        assembly, rows = assemble(model, data, layout, gather)
+        vars(model)["priors"] = assembly.in_order(model.priors)  # a file keeps their numbers, and not their labels
+        return model, assembly, rows
 
 
 def _check_fit_arguments(

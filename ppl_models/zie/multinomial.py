@@ -122,6 +122,7 @@ class MultinomialEvaluator(Evaluator):
     """The score is the bound, which no baseline shares, and single words have no probability."""
 
     methods = (MAP, SVI)
+    has_baseline = False
 
     def __init__(self, program: Program, schema: Schema) -> None:
         if schema.layout.zeros_are_data:
@@ -149,7 +150,8 @@ class MultinomialEvaluator(Evaluator):
     def score(self, draws: list[Sites], rows: Rows) -> Score:
         bounds = np.zeros(len(rows))
         n_holding = 0.0
-        for part, (bound, log_holds) in average_over_draws(_compiled_bounds(self.program), self.program, draws, rows):
+        chunks = average_over_draws(_compiled_bounds(self.program), self.program, draws, rows, self.progress)
+        for part, (bound, log_holds) in chunks:
             bounds[part] = bound
             n_holding += float(np.exp(log_holds).sum(dtype=float))
         return score_from_sums(rows, bounds, bounds, n_holding / max(len(rows), 1))

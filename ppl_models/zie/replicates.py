@@ -15,6 +15,8 @@ import pandas as pd
 from numpyro import handlers
 
 from ppl_inference.runtime.executors import thread_safe
+from ppl_inference.runtime.progress import progress_bar
+from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.views import Viewable
 from ppl_models.data.interactions import Interactions
 from ppl_models.zie.distribution import observe_marginal
@@ -26,6 +28,7 @@ from ppl_models.zie.program import Program
 
 _FEWEST_ROWS = 50
 _MOST_CELLS = 2**19
+_ROUTINE_REPLICATES, _FEWEST_REPLICATES = 20, 5
 _SCALARS = ("zero_share", "nonzero_mean", "nonzero_sd")
 
 
@@ -67,26 +70,39 @@ class PredictiveCheck(Viewable):
 
 
 def predictive_check(
-    kind: str, evaluator: Evaluator, data: Interactions, draws: Iterable[Any], seed: int
+    kind: str, evaluator: Evaluator, data: Interactions, draws: Iterable[Any], n_draws: int, seed: int
 ) -> PredictiveCheck:
     """One replicate for each draw of the parameters."""
     schema, program = evaluator.schema, evaluator.program
     schema.require_matrix("A predictive check")
     require_interactions(data)
     rng = np.random.default_rng(seed)
-    most_rows = max(_MOST_CELLS // len(schema.items), _FEWEST_ROWS)
+    most_rows = _most_rows(len(schema.items))
     if len(data) > most_rows:
         data = data.select(data.rows[np.sort(rng.choice(len(data), most_rows, replace=False))])
+    check_dense((n_draws, len(data) + len(schema.items)), "Ask for fewer `replicates`.", most=MAX_WORKING_CELLS)
     rows = evaluator.read(data)
     is_recorded = rows.mask.toarray() == 0
     batch = jax.device_put(whole_batch(rows, program.zero_sampler))
 
     by_replicate = []
-    for draw in draws:
-        table = _compiled_replicate(program)(draw, batch, int(rng.integers(2**31)))
-        by_replicate.append(_statistics(np.asarray(table), is_recorded))
+    with progress_bar("Replicates", "replicates", n_draws, evaluator.progress, delay=2) as bar:
+        for draw in draws:
+            table = _compiled_replicate(program)(draw, batch, int(rng.integers(2**31)))
+            by_replicate.append(_statistics(np.asarray(table), is_recorded))
+            bar.update()
     replicated = {name: np.array([one[name] for one in by_replicate]) for name in by_replicate[0]}
     return PredictiveCheck(kind, _statistics(rows.values.toarray(), is_recorded), replicated, data.rows, schema.items)
+
+
+def affordable_replicates(n_rows: int, n_items: int) -> int:
+    """How many a routine check draws. A very wide table gets fewer, as each has many more cells to go by."""
+    cells = min(n_rows, _most_rows(n_items)) * n_items
+    return int(np.clip(_ROUTINE_REPLICATES * _MOST_CELLS // cells, _FEWEST_REPLICATES, _ROUTINE_REPLICATES))
+
+
+def _most_rows(n_items: int) -> int:
+    return max(_MOST_CELLS // n_items, _FEWEST_ROWS)
 
 
 @lru_cache(maxsize=4)
@@ -99,12 +115,15 @@ def _compiled_replicate(program: Program) -> Any:
 
 
 def _statistics(table: np.ndarray, is_recorded: np.ndarray) -> dict[str, np.ndarray]:
-    table = np.where(is_recorded, table, 0).astype(float)
-    nonzero_values = table[table > 0] if table.any() else np.zeros(1)
+    n_rows, n_items = table.shape
+    row, item = np.divmod(np.flatnonzero((table > 0) & is_recorded), n_items)
+    values = table[row, item].astype(float)
+    nonzero_values = values if len(values) else np.zeros(1)
+    n_recorded = np.count_nonzero(is_recorded, axis=0)
     return {
-        "zero_share": np.asarray(np.mean(table[is_recorded] == 0)),
+        "zero_share": np.asarray(1 - len(values) / n_recorded.sum()),
         "nonzero_mean": np.asarray(nonzero_values.mean()),
         "nonzero_sd": np.asarray(nonzero_values.std()),
-        "item_frequency": (table > 0).sum(axis=0) / np.maximum(is_recorded.sum(axis=0), 1),
-        "row_total": table.sum(axis=1),
+        "item_frequency": np.bincount(item, minlength=n_items) / np.maximum(n_recorded, 1),
+        "row_total": np.bincount(row, values, n_rows).astype(float),
     }

@@ -27,6 +27,7 @@ _WIDE_SCALE = 2.0  # of the prior on a reported effect
 _WIDE_CONCENTRATION = dist.LogNormal(2.0, 2.0)  # allows counts that are nearly Poisson
 _MOST_WORK = 2e10  # rows x items x parameters of an item squared: about a minute
 _FEWEST_POOLED = 5  # items, to learn how much their slopes differ
+_POOLING_SAMPLE = (20, 200)  # the fewest and the most items that are solved for that alone
 _FEWEST_UNITS = 30
 _BAND_DRAWS = 1000
 
@@ -64,7 +65,8 @@ class EffectTables:
         if positions is None:
             raise NoCurvature(f"the prior of {slopes.site!r} is not over all real numbers")
         is_pooled = bool(covariates.cells) and self._is_wide(slopes.site)
-        solved = np.arange(len(self._schema.items)) if is_pooled else chosen
+        self._check_work(len(chosen))
+        solved = np.union1d(chosen, self._pooling_sample()) if is_pooled else chosen
         solutions = self._solve(solved)
 
         contrasts = _contrasts(covariates)
@@ -78,7 +80,7 @@ class EffectTables:
         freedom = np.array([[max(solution.n_units - 1, 1)] for solution in solutions])
         reach = stdtrit(freedom, (1 + prob) / 2) * error
 
-        kept = chosen if is_pooled else slice(None)
+        kept = np.searchsorted(solved, chosen) if is_pooled else slice(None)
         columns = {"effect": effect[kept], "lower": (effect - reach)[kept], "upper": (effect + reach)[kept]}
         return _frame(columns, self._schema.items[chosen], covariates.names)
 
@@ -106,12 +108,26 @@ class EffectTables:
         )
         return table.assign(expected=means[0], lower=lower, upper=upper)
 
+    @property
+    def _affordable_items(self) -> int:
+        regressions = self._regressions
+        return max(int(_MOST_WORK / (len(regressions.rows) * regressions.n_parameters**2)), 1)
+
+    def _check_work(self, n_items: int) -> None:
+        if n_items > self._affordable_items:
+            raise NoCurvature(
+                f"{n_items:,} items in {len(self._regressions.rows):,} rows would take long; "
+                f"name up to {self._affordable_items:,} at a time in `items=`"
+            )
+
+    def _pooling_sample(self) -> np.ndarray:
+        """The items that show how slopes on a cell covariate differ: all, or some from every range of frequency."""
+        by_frequency = np.argsort(self._schema.counts.frequency, kind="stable")
+        size = min(np.clip(self._affordable_items, *_POOLING_SAMPLE), len(by_frequency))
+        return by_frequency[np.linspace(0, len(by_frequency) - 1, size).round().astype(int)]
+
     def _solve(self, items: np.ndarray) -> list[Solution]:
         regressions = self._regressions
-        if len(regressions.rows) * len(items) * regressions.n_parameters**2 > _MOST_WORK and len(items) > 1:
-            raise NoCurvature(
-                f"{len(items):,} items in {len(regressions.rows):,} rows would take long; name some in `items=`"
-            )
         n_units = regressions.rows.unit_codes.max() + 1
         if n_units < _FEWEST_UNITS:
             report(f"The intervals rest on {n_units} rows or units. With under {_FEWEST_UNITS}, they are rough.")
@@ -129,7 +145,7 @@ class EffectTables:
         if self._schema.counts.n_rows not in (None, len(self._data)):
             raise NoCurvature("this host has only some of the training rows")
         rows = self._assembly.evaluator.read(self._data).fully_centred()
-        return ItemRegressions(self._assembly, self._estimate, rows, self._priors())
+        return ItemRegressions(self._assembly, self._estimate, rows, self._priors(), self._progress)
 
     def _is_wide(self, site: str) -> bool:
         """Whether a site's prior was left to the fit, which chose its scale for prediction."""

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from ppl_inference.arguments import check_type
 from ppl_inference.arviz import Export
 from ppl_inference.posterior import Sites
-from ppl_models.core.limits import check_dense
+from ppl_inference.runtime.progress import progress_bar
+from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.vectors import chosen_positions, similarity_draws
 from ppl_models.zie.evaluate import Evaluator
 from ppl_models.zie.parts.structures import BoundStructure
@@ -17,7 +19,7 @@ from ppl_models.zie.replicates import PredictiveCheck
 
 def check_size(estimate: Estimate, values_per_draw: int) -> None:
     advice = "Fit with fewer `draws`, or leave out `raw` and `log_likelihood`."
-    check_dense((estimate.posterior.n_draws, values_per_draw), advice)
+    check_dense((estimate.posterior.n_draws, values_per_draw), advice, most=MAX_WORKING_CELLS)
 
 
 def invariants(estimate: Estimate, structure: BoundStructure, items: Iterable[Hashable] | None) -> Export:
@@ -32,6 +34,7 @@ def invariants(estimate: Estimate, structure: BoundStructure, items: Iterable[Ha
         if items is not None:
             raise ValueError("A model with `dim=0` has no vectors, so items have no similarity. Leave `items` out.")
         return export
+    check_type("items", items, Iterable | None, "a list of labels")
     chosen = chosen_positions(schema.items, schema.counts.frequency, items)
     pairs, cosines = similarity_draws(estimate.context_draws(structure), schema.items, chosen)
     export.add("posterior", "similarity", cosines.reshape(*posterior.shape, len(pairs)), pair=pairs)
@@ -46,7 +49,13 @@ def add_vectors(export: Export, estimate: Estimate, structure: BoundStructure) -
 
 def add_log_likelihood(export: Export, estimate: Estimate, evaluator: Evaluator, data: Any) -> None:
     rows = evaluator.read(data)
-    tables = [evaluator.score([draw], rows).by_row for draw in estimate.posterior.thinned()]
+    is_one_draw = estimate.posterior.n_draws == 1
+    scorer = evaluator if is_one_draw else evaluator.with_progress(False)  # one bar is enough
+    tables = []
+    with progress_bar("Log-likelihood", "draws", estimate.posterior.n_draws, evaluator.progress, delay=2) as bar:
+        for draw in estimate.posterior.thinned():
+            tables.append(scorer.score([draw], rows).by_row)
+            bar.update()
     if rows.unit is not None:  # LOO then leaves out a whole unit
         tables = [table.groupby("unit", sort=False).sum() for table in tables]
     is_scored = tables[0]["n_all"].to_numpy() > 0  # an empty row would be a constant, which `loo` refuses

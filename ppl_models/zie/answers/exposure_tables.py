@@ -8,14 +8,22 @@ import pandas as pd
 
 from ppl_inference.posterior import Sites
 from ppl_models.data.interactions import Interactions
-from ppl_models.zie.evaluate import Evaluator, log_nonzero, log_observed, log_unexposed, log_unexposed_and_observed
+from ppl_models.zie.evaluate import (
+    Evaluator,
+    as_frame,
+    log_nonzero,
+    log_observed,
+    log_unexposed,
+    log_unexposed_and_observed,
+)
 from ppl_models.zie.layouts.matrix import require_interactions
 
 
 def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame:
     rows = evaluator.read(data)
-    unexposed = evaluator.frame(draws, rows, (log_unexposed_and_observed, log_observed), _conditional)
-    return (1 - unexposed).mask(rows.mask.toarray() != 0)
+    table = evaluator.whole_table(draws, rows, (log_unexposed_and_observed, log_observed), _conditional)
+    np.subtract(1, table, out=table)
+    return as_frame(rows, table)
 
 
 def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: Hashable) -> pd.DataFrame:

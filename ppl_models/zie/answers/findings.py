@@ -1,13 +1,22 @@
-"""The checks of `diagnose` that are particular to a matrix of counts."""
+"""The checks of `diagnose` that are particular to the zero-inflated embedding."""
 
 import numpy as np
 
+from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.data.interactions import Interactions
 from ppl_models.zie.replicates import PredictiveCheck
+from ppl_models.zie.shortfall import BELOW_BASELINE
 
 _FEWEST_EXPECTED_ROWS = 10
 _EXCLUSIVE_SHARE = 0.05
+
+
+def convergence(stop_reason: str) -> Finding:
+    kind, _, detail = stop_reason.partition(": ")
+    if kind == BELOW_BASELINE:
+        return Finding(False, f"The run ended below the baseline: {detail}.")
+    return diagnosis.convergence(stop_reason)
 
 
 def likelihood(check: PredictiveCheck, is_continuous: bool) -> Finding:

@@ -68,7 +68,10 @@ class Solution(NamedTuple):
 class ItemRegressions:
     """Those of one fit, on its training rows. Each is solved when it is first asked for."""
 
-    def __init__(self, assembly: Assembly, estimate: Estimate, rows: Rows, priors: Mapping[str, Prior]) -> None:
+    def __init__(
+        self, assembly: Assembly, estimate: Estimate, rows: Rows, priors: Mapping[str, Prior], progress: bool | None
+    ) -> None:
+        self._progress = progress
         self.program, self.rows = assembly.program, rows
         self.point = estimate.posterior.point
         self.blocks = _blocks(assembly, priors, self.point)
@@ -94,7 +97,9 @@ class ItemRegressions:
         return np.asarray(_compiled_means(self.program, self.blocks)(parameters.astype(np.float32), self.point, column))
 
     def _pool(self, rows: Rows) -> Contexts:
-        return single_cells.pool(self.program.pooling, rows, np.arange(len(rows)), self._context_vectors)
+        return single_cells.pool(
+            self.program.pooling, rows, np.arange(len(rows)), self._context_vectors, self._progress
+        )
 
     def _column(self, rows: Rows, contexts: Contexts, item: int) -> Column:
         shares = single_cells.shares(self.program.pooling, rows, np.arange(len(rows)), [item])

@@ -6,7 +6,7 @@ the features by a ridge regression over the fit's own items.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,13 @@ from ppl_models.zie.schema import Schema
 
 Extend = Callable[[np.ndarray, int], np.ndarray]  # lengthens an array's item axis
 _RIDGE = 1.0  # a category of n items then gives a new one n / (n + 1) of its difference from the rest
+
+
+class _Weights(NamedTuple):
+    """A new item takes a weighted sum of the old ones. The weights, `of_new @ of_old`, are never built."""
+
+    of_new: np.ndarray  # (new items, k)
+    of_old: np.ndarray  # (k, old items)
 
 
 def checked_features(schema: Schema, features: Any) -> pd.DataFrame:
@@ -55,7 +62,7 @@ def with_new_items(assembly: Assembly, estimate: Estimate, features: pd.DataFram
     from_features = _predictor(
         _ridge_weights(schema.features.values, schema.counts.frequency, extended.values[len(is_seen) :]), is_seen
     )
-    as_the_average = _predictor(np.tile(is_seen / is_seen.sum(), (len(labels), 1)), is_seen)
+    as_the_average = _predictor(_Weights(np.ones((len(labels), 1)), is_seen[None] / is_seen.sum()), is_seen)
     schema = replace(_extended_schema(schema, features, labels, from_features), features=extended)
 
     def extend(sites: Sites, n_leading: int = 0) -> Sites:
@@ -123,8 +130,8 @@ def _usual_values(column: pd.Series) -> np.ndarray:
     return values
 
 
-def _ridge_weights(old: np.ndarray, frequency: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """(new items, old items): a prediction is this weighted sum of the old items' values.
+def _ridge_weights(old: np.ndarray, frequency: np.ndarray, new: np.ndarray) -> _Weights:
+    """Those of a ridge regression on the features, with an intercept.
 
     An item counts by the root of its frequency. Where frequencies are log-normal, the mean of their logarithms is then
     the logarithm of their mean, so a new item is not expected to be rarer than its like are on average.
@@ -133,16 +140,16 @@ def _ridge_weights(old: np.ndarray, frequency: np.ndarray, new: np.ndarray) -> n
     centred, new = (x - np.average(old, axis=0, weights=counts) for x in (old, new))
     weighted = centred.T * counts
     slopes = np.linalg.solve(weighted @ centred + _RIDGE * np.eye(len(weighted)), weighted)
-    return new @ slopes + counts / counts.sum()
+    return _Weights(np.column_stack([new, np.ones(len(new))]), np.vstack([slopes, counts / counts.sum()]))
 
 
-def _predictor(weights: np.ndarray, is_seen: np.ndarray) -> Extend:
+def _predictor(weights: _Weights, is_seen: np.ndarray) -> Extend:
     """Positive values are predicted as logarithms, and none goes beyond the range of the old items'."""
 
     def extend(values: np.ndarray, axis: int) -> np.ndarray:
         old = np.moveaxis(values, axis, -1)[..., is_seen]
         is_positive = bool((old > 0).all())
-        new = (np.log(old) if is_positive else old) @ weights[:, is_seen].T
+        new = (np.log(old) if is_positive else old) @ weights.of_old[:, is_seen].T @ weights.of_new.T
         new = np.clip(
             np.exp(new) if is_positive else new, old.min(axis=-1, keepdims=True), old.max(axis=-1, keepdims=True)
         )

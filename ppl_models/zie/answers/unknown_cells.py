@@ -27,7 +27,7 @@ from ppl_inference.runtime.progress import progress_bar
 from ppl_models.data.interactions import Interactions, with_matrix
 from ppl_models.zie import single_cells
 from ppl_models.zie.answers.new_rows import rows_to_simulate
-from ppl_models.zie.evaluate import Evaluator, Quantity, log_nonzero, power_of_two
+from ppl_models.zie.evaluate import Evaluator, Quantity, as_frame, log_nonzero, power_of_two
 from ppl_models.zie.layouts.means import WEIGHT
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
@@ -60,23 +60,20 @@ class _Unknown(NamedTuple):
     covariates: dict[str, Any]
 
 
-def predictions(
-    evaluator: Evaluator, draws: list[Sites], data: Any, quantity: Quantity, progress: bool | None
-) -> pd.DataFrame:
+def predictions(evaluator: Evaluator, draws: list[Sites], data: Any, quantity: Quantity) -> pd.DataFrame:
     """The mean of exp(quantity) for every cell, given the other known cells of its row."""
     rows = evaluator.read(data)
-    table = evaluator.frame(draws, rows, (quantity,), np.exp)
+    values = evaluator.whole_table(draws, rows, (quantity,), np.exp)
     if not rows.mask.nnz:
-        return table
-    values = table.to_numpy(copy=True)
+        return as_frame(rows, values)
     values[rows.mask.nonzero()] = 0
     plan = _Plan(quantity, math.ceil(_CHAINS / len(draws)), _WARMUP, _KEPT)
-    for row, item, means, _ in _sweeps(evaluator.program, plan, draws, rows, _content_seeds(rows), progress):
+    for row, item, means, _ in _sweeps(evaluator, plan, draws, rows, _content_seeds(rows)):
         values[row, item] += means / len(draws)
-    return pd.DataFrame(values, table.index, table.columns)
+    return as_frame(rows, values)
 
 
-def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int, progress: bool | None) -> Interactions:
+def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int) -> Interactions:
     """See `ZIEFit.simulate`."""
     template = rows_to_simulate(evaluator.schema, source)
     rows = evaluator.read(template)
@@ -84,7 +81,7 @@ def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int, p
     draw, seeds = draws[rng.integers(len(draws))], rng.integers(2**32, size=len(rows), dtype=np.uint32)
     values = np.zeros(template.shape)
     plan = _Plan(log_nonzero, chains=1, warmup=_SIMULATION_SWEEPS - 1, kept=1)
-    for row, item, _, drawn in _sweeps(evaluator.program, plan, [draw], rows, seeds, progress):
+    for row, item, _, drawn in _sweeps(evaluator, plan, [draw], rows, seeds):
         values[row, item] = drawn
     return with_matrix(template, values, mask=sparse.csr_array(template.shape))
 
@@ -99,15 +96,16 @@ def _content_seeds(rows: Rows) -> np.ndarray:
 
 
 def _sweeps(
-    program: Program, plan: _Plan, draws: list[Sites], rows: Rows, seeds: np.ndarray, progress: bool | None
+    evaluator: Evaluator, plan: _Plan, draws: list[Sites], rows: Rows, seeds: np.ndarray
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """For a few rows and one draw at a time: the unknown cells' rows and items, their means, and their last values."""
+    program = evaluator.program
     n_unknown = np.diff(rows.mask.indptr)
     order = np.argsort(-n_unknown, kind="stable")[: np.count_nonzero(n_unknown)]  # like rows go together
     height = min(power_of_two(len(order)), power_of_two(_CHAINS_AT_ONCE // plan.chains))
     width = power_of_two(n_unknown.max())
     run = _compiled_chains(program, plan)
-    with progress_bar("Unknown cells", "rows", len(order) * len(draws), progress, delay=2) as bar:
+    with progress_bar("Unknown cells", "rows", len(order) * len(draws), evaluator.progress, delay=2) as bar:
         for number, p in enumerate(draws):
             context_vectors = np.asarray(program.parts.bound_structure.vectors(p)[1])
             for start in range(0, len(order), height):

@@ -118,6 +118,10 @@ class MatrixRows(Rows):
     def default_zero_samples(self) -> int:
         return self.n_items if self.n_items <= _WIDE else _ZERO_SAMPLES
 
+    @property
+    def has_pairs(self) -> bool:
+        return bool((self.sizes > 1).any())
+
     def validation_plan(self, wanted: int) -> tuple[int, int]:
         return min(wanted, _MOST_VALIDATION_ROWS), 1
 

@@ -108,6 +108,11 @@ class Rows(ABC):
     def default_zero_samples(self) -> int:
         """How many items' zeros a row uses in training."""
 
+    @property
+    @abstractmethod
+    def has_pairs(self) -> bool:
+        """Whether any non-zero cell has another in its context."""
+
     @abstractmethod
     def validation_plan(self, wanted: int) -> tuple[int, int]:
         """How many rows to hold out, and how many consecutive ones at a time."""

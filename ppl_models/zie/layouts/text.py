@@ -86,6 +86,10 @@ class TextRows(Rows):
     def default_zero_samples(self) -> int:
         return self.n_items if self.n_items <= _WIDE else _ZERO_SAMPLES
 
+    @property
+    def has_pairs(self) -> bool:
+        return bool((np.diff(self.text.offsets) > 1).any())
+
     def validation_plan(self, wanted: int) -> tuple[int, int]:
         """Text is held out in passages, as neighbouring tokens would give each other away."""
         size = min(wanted, _MOST_VALIDATION_TOKENS)
