@@ -23,6 +23,7 @@ from ppl_inference.curvature import Derivatives
 from ppl_inference.runtime.executors import thread_safe
 from ppl_models.core.priors import Prior, as_arguments, sample_sites
 from ppl_models.zie import single_cells
+from ppl_models.zie.answers.one_item import narrowest_program
 from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
@@ -77,7 +78,8 @@ class ItemRegressions:
         self.blocks = _blocks(assembly, priors, self.point)
         self.n_parameters = sum(len(block.positions) for block in self.blocks)
         self._context_vectors = estimate.vector_tables["context"]
-        self._arguments = jax.device_put((as_arguments(priors), self.point))
+        self._narrowed = narrowest_program(assembly, self.point, [priors[block.site] for block in self.blocks])
+        self._priors = jax.device_put(as_arguments(priors))
         self._contexts: Contexts | None = None
         self._solutions: dict[int, Solution] = {}
 
@@ -115,7 +117,9 @@ class ItemRegressions:
         )
 
     def _solve(self, column: Column) -> Solution:
-        compiled = partial(_compiled_derivatives(self.program, self.blocks), *self._arguments, jax.device_put(column))
+        point, position = self._narrowed.at(int(column.item[0]))
+        arguments = jax.device_put((point, column._replace(item=np.array([position], np.int32))))
+        compiled = partial(_compiled_derivatives(self._narrowed.program, self.blocks), self._priors, *arguments)
 
         def derivatives_at(parameters: np.ndarray) -> Derivatives:
             terms, slopes = jax.device_get(compiled(parameters.astype(np.float32)))

@@ -157,11 +157,11 @@ def _chain(
     context_vectors = program.parts.bound_structure.vectors(p)[1]
     key = jax.random.fold_in(jax.random.key(seed), number)
 
-    def redraw(step: Array, state: _State) -> _State:
-        sweep, slot = jnp.divmod(step, n_cells)
+    def redraw(sweep: Array, before: _State, slot: Array, state: _State) -> _State:
+        # It reads a cell from the sweep `before`. XLA would copy whole an array that one step both read and wrote.
         cell = jax.tree.map(lambda x: x[slot][None], cells)
         vector = single_cells.vectors_of(context_vectors, cell.item, state.context.groups)
-        others = state.context.plus(cell.centre - state.weight[slot], -state.presence[slot], vector)
+        others = state.context.plus(cell.centre - before.weight[slot], -before.presence[slot], vector)
         distribution = single_cells.distribution_of(program, p, others, cell.item, cell.covariates)
         value = distribution.sample(jax.random.fold_in(key, sweep * _MOST_ITEMS + slot)).astype(float)
         weight = jnp.minimum(program.pooling.weigh(value), cell.ceiling)
@@ -172,12 +172,15 @@ def _chain(
             state.weight.at[slot].set(weight[0]),
             state.presence.at[slot].set(presence[0]),
             state.value.at[slot].set(value[0]),
-            state.total.at[slot].add(counted[0]),
+            state.total.at[slot].set(before.total[slot] + counted[0]),
         )
+
+    def run_sweep(sweep: Array, before: _State) -> _State:
+        return jax.lax.fori_loop(0, n_cells, partial(redraw, sweep, before), before)
 
     nothing = jnp.zeros_like(cells.weight)
     first = _State(jax.tree.map(lambda x: x[None], context), cells.weight, cells.presence, nothing, nothing)
-    last = jax.lax.fori_loop(0, (plan.warmup + plan.kept) * n_cells, redraw, first)
+    last = jax.lax.fori_loop(0, plan.warmup + plan.kept, run_sweep, first)
     return last.total / plan.kept, last.value
 
 
