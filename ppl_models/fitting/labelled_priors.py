@@ -1,7 +1,7 @@
 """Priors whose numbers are a Series or a DataFrame, such as a mean for each item. They are joined by label."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -10,7 +10,7 @@ from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import unique_labels
 from ppl_models.core.priors import has_labels
 
-Labelled = pd.Series | pd.DataFrame
+Labelled: TypeAlias = pd.Series | pd.DataFrame
 
 
 def in_order(site: str, prior: Any, axes: Sequence[pd.Index]) -> Any:

@@ -28,7 +28,7 @@ from ppl_models.zie.layouts.loader import DataLoader
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites, vector_draws
 from ppl_models.zie.program import Program
-from ppl_models.zie.shortfall import BELOW_BASELINE, shortfall
+from ppl_models.zie.shortfall import TrainingScores, judged_reason
 from ppl_models.zie.sites import Dims, hyperparameter_dims
 from ppl_models.zie.start import EarlierFit, cold_start, kept_scales, warm_start
 
@@ -77,9 +77,9 @@ def optimise(
     )
     result = train(problem, method, seed, checkpoint)
     if assembly.evaluator.has_baseline and result.stop_reason != INTERRUPTED:
-        point = jax.device_put(result.posterior.point)
-        problem_found = shortfall(assembly, rows, loader, _compiled_log_likelihood(program), point, shards)
-        result = _with_shortfall(result, problem_found)
+        at_result = partial(_compiled_log_likelihood(program), jax.device_put(result.posterior.point))
+        scores = TrainingScores.measure(assembly, rows, loader, at_result, shards)
+        result = result._replace(stop_reason=judged_reason(result.stop_reason, scores, assembly))
     posterior = replace(result.posterior, point=result.posterior.point | program.empty_sites)
     (vectors,) = vector_draws(assembly.parts.bound_structure, Posterior(posterior.point))
     return _estimate(assembly, rows, posterior, dims, vectors), result._replace(scales=result.scales | kept)
@@ -109,18 +109,6 @@ def sample(
     if divergences := posterior.stats["diverging"].sum():
         reason += f", of which {divergences:,} diverged; raise `target_accept_prob`"
     return _estimate(assembly, rows, posterior, mode.dims, vectors), result._replace(stop_reason=reason)
-
-
-def _with_shortfall(result: TrainingResult, shortfall: str | None) -> TrainingResult:
-    """A run that ends below the baseline has not converged to anything of use, and says so."""
-    if shortfall is None:
-        return result
-    if result.stop_reason.startswith("converged"):
-        reason = f"{BELOW_BASELINE}: {shortfall}"
-    else:
-        reason = f"{result.stop_reason}; {shortfall}"
-    report(f"This fit is worse than predicting each item by its frequency ({reason}).")
-    return result._replace(stop_reason=reason)
 
 
 def _estimate(assembly: Assembly, rows: Rows, posterior: Posterior, dims: Dims, vectors: Sites) -> Estimate:

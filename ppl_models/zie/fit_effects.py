@@ -37,7 +37,8 @@ class EffectMethods(FitBase):
 
         Args:
             prob: the probability of the intervals.
-            items: the default is all. Name some where the data is large.
+            items: the default is all. Name some where the data is large. Up to 200 others are then solved too, if
+                there are slopes on a cell covariate to pool.
             per_unit: give the effect of one of the covariate's own units, and not of a standard deviation.
 
         Returns:

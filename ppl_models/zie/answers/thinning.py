@@ -45,7 +45,7 @@ def stability(
 ) -> pd.DataFrame:
     """The table of `ZIEFit.stability`. The two functions give the item's companions in the fit, and in a refit."""
     (column,) = locate(data.items, [item], "item")
-    shares = list(one_or_many(keep))
+    shares: list[Any] = list(one_or_many(keep))
     for share in shares:
         if not isinstance(share, Real) or not 0 < share <= 1:
             raise ValueError(f"`keep` holds shares of the item's non-zeros, above 0 and up to 1, not {share!r}.")

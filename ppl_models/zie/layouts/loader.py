@@ -15,7 +15,7 @@ from ppl_models.zie.layouts.batches import Batch, Batcher, MakeZeroSampler
 from ppl_models.zie.layouts.rows import Rows
 
 _FEWEST_VALIDATION_ROWS = 10  # a score on fewer would mean nothing
-_SAMPLED_BATCHES = 4
+_SAMPLED_BATCHES = 8
 
 
 class DataLoader:
@@ -70,11 +70,11 @@ class DataLoader:
         by_host = self._shards.gather(np.sum(by_batch, dtype=float))
         return float(by_host.sum()) / self.n_held_out
 
-    def score_sample(self, log_likelihood: Callable[[Sites, Batch], Any], point: Sites) -> tuple[np.ndarray, float]:
+    def score_sample(self, log_likelihood: Callable[[Batch], Any]) -> tuple[np.ndarray, float]:
         """A few batches' worth of this host's training rows, and their total log-likelihood."""
         rng = np.random.default_rng(0)
         batches = self._batcher.split(np.concatenate(self._training_rows), rng)[:_SAMPLED_BATCHES]
-        totals = [log_likelihood(point, jax.device_put(self._batcher.build(rows, rng, weight=1))) for rows in batches]
+        totals = [log_likelihood(jax.device_put(self._batcher.build(rows, rng, weight=1))) for rows in batches]
         return np.concatenate(batches), float(np.sum(jax.device_get(totals), dtype=float))
 
     def _batches(self, parts: list[np.ndarray]) -> Iterator[Any]:
