@@ -176,7 +176,7 @@ def test_a_wide_matrix_is_never_made_dense():
     fit = ppl.ZIE(8, exposure=ppl.PerItem()).fit(data, ppl.MAP(max_steps=200, refit=False))
     assert [fit.recommend([item], 1).index[0] for item in (0, 2, 5)] == [1, 3, 4]
     with pytest.raises(ppl.DataError, match="`score` and `recommend`"):
-        fit.predict(data)
+        fit.predict(ppl.Interactions(sparse.vstack([matrix] * 5)))
 
 
 @pytest.mark.parametrize(("likelihood", "value"), [(ppl.Poisson(), 0.4), (ppl.Binomial(3), 5), (ppl.Bernoulli(), 2)])
