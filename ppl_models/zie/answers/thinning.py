@@ -47,7 +47,7 @@ def stability(
     (column,) = locate(data.items, [item], "item")
     shares: list[Any] = list(one_or_many(keep))
     for share in shares:
-        if not isinstance(share, Real) or not 0 < share <= 1:
+        if not isinstance(share, Real) or not 0 < float(share) <= 1:
             raise ValueError(f"`keep` holds shares of the item's non-zeros, above 0 and up to 1, not {share!r}.")
     cells = np.random.default_rng(seed).permutation(np.flatnonzero(data.matrix.indices == column))
     before = fitted()
