@@ -47,6 +47,7 @@ def test_a_run_cut_short_is_flagged(survey_split):
     assert "raise `max_steps`" in repr(diagnosis)
 
 
+@pytest.mark.filterwarnings("ignore:This fit is worse")
 def test_a_wrong_likelihood_is_flagged_and_the_right_one_is_not():
     rng = np.random.default_rng(0)
     data = ppl.Interactions(rng.negative_binomial(0.5, 0.1, (400, 8)) * (rng.random((400, 8)) < 0.6))
@@ -54,7 +55,8 @@ def test_a_wrong_likelihood_is_flagged_and_the_right_one_is_not():
         ppl.ZIE(1, likelihood, ppl.PerItem(), FIRM).fit(data).diagnose(restarts=0)
         for likelihood in (ppl.Poisson(), ppl.NegativeBinomial())
     )
-    assert (wrong.flagged, right.flagged) == (["likelihood", "row totals"], [])
+    assert (wrong.flagged, right.flagged) == (["convergence", "likelihood", "row totals"], [])
+    assert "below the baseline" in wrong.findings["convergence"].message
     assert "NegativeBinomial" in wrong.findings["likelihood"].message
 
 
