@@ -1,5 +1,6 @@
 """Fits side by side on the same held-out data."""
 
+import inspect
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from functools import partial
@@ -9,13 +10,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_inference.arguments import check_count
+from ppl_inference.arguments import check_count, check_flag, check_type
 from ppl_inference.runtime.executors import run_all
 from ppl_models.core.errors import DataError, preview, quietly, report
 from ppl_models.core.labels import as_index
 from ppl_models.core.scores import ratio, summarise
+from ppl_models.data.corpus import Corpus
+from ppl_models.data.interactions import Interactions
 from ppl_models.data.resampling import row_labels, unit_codes
 from ppl_models.fitting.base import Model
+from ppl_models.fitting.storable import never_saved
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.zie.fit import ZIEFit
 
@@ -38,6 +42,7 @@ def compare(fits: Mapping[Any, Any], test: Any, *, baseline: bool = True, **opti
         >>> list(ppl.compare({"counts": ppl.SkipGramTopicModel().fit(train)}, test).index)
         ['counts', 'frequency']
     """
+    check_flag("baseline", baseline)
     return _table(_by_row(fits, test, baseline, **options))
 
 
@@ -74,7 +79,10 @@ def cross_validate(
     methods = method if isinstance(method, Mapping) else dict.fromkeys(models, method)
     if unknown := [name for name in methods if name not in models]:
         raise ValueError(f"`method` names {preview(unknown)}, but the models are {preview(list(models))}.")
+    check_type("data", data, Interactions | Corpus, "Interactions or a Corpus")
     check_count("folds", folds, least=2)
+    check_count("seed", seed, least=0)
+    check_flag("baseline", baseline)
     units = unit_codes(data)
     n_units = units.max(initial=-1) + 1
     if folds > n_units:
@@ -98,7 +106,7 @@ def _fold(
     held: np.ndarray,
 ) -> tuple[dict[Any, pd.DataFrame], list[str]]:
     """Each fit's scores on the `held` rows, and what was reported on the way. A worker's reports would go unseen."""
-    with quietly() as messages:
+    with quietly() as messages, never_saved():
         train, test = (data.select(row_labels(data)[chosen]) for chosen in (~held, held))
         fits = {name: model.fit(train, methods.get(name), seed) for name, model in models.items()}
         try:
@@ -110,9 +118,13 @@ def _fold(
 def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, **options: Any) -> dict[Any, pd.DataFrame]:
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("`fits` must be a dict of name -> fit, with at least one fit.")
-    for fit in fits.values():
+    for name, fit in fits.items():
         if not isinstance(fit, Predictor | ZIEFit):
-            raise TypeError(f"Expected a fit, not {type(fit).__name__}. Call the model's `fit` first.")
+            raise TypeError(
+                f"Expected a fit, not {type(fit).__name__}, as `fits[{name!r}]`. "
+                "Call the model's `fit` first, or open a file with `ppl.load`."
+            )
+        _check_options(fit, options)
     if len({fit.evaluator.scored_events for fit in fits.values()}) > 1:
         raise DataError(
             "These fits do not score the same events. Compare fits of one family, trained on the same items "
@@ -127,6 +139,16 @@ def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, **options: Any) 
             raise ValueError(f"{preview(taken)} is the baseline's name. Rename that fit, or pass `baseline=False`.")
         by_row = baselines | by_row
     return by_row
+
+
+def _check_options(fit: Any, options: Mapping[str, Any]) -> None:
+    _, *known = inspect.signature(fit.score).parameters.values()
+    if any(parameter.kind is parameter.VAR_KEYWORD for parameter in known):
+        return
+    names = [parameter.name for parameter in known]
+    if unknown := [name for name in options if name not in names]:
+        taken = preview(names) or "nothing but the data"
+        raise TypeError(f"Unknown argument {preview(unknown)}. It would go to the fits' `score`, which takes {taken}.")
 
 
 def _table(by_row: dict[Any, pd.DataFrame]) -> pd.DataFrame:

@@ -11,8 +11,9 @@ import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from ppl_inference.arguments import check_choice, check_count
+from ppl_inference.arguments import check_choice, check_count, check_flag, check_seed
 from ppl_inference.methods import NUTS
+from ppl_inference.runtime.executors import check_executor
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding, Gains
 from ppl_models.core.labels import locate
@@ -22,6 +23,7 @@ from ppl_models.core.views import brief
 from ppl_models.data.interactions import Interactions
 from ppl_models.fitting.base import run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
+from ppl_models.fitting.storable import never_saved
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.answers import export, findings, new_items, thinning
 from ppl_models.zie.answers.associations import any_association
@@ -31,7 +33,7 @@ from ppl_models.zie.fit_effects import EffectMethods
 from ppl_models.zie.fit_predictions import PredictionMethods
 from ppl_models.zie.parts.contracts import check_part
 from ppl_models.zie.parts.structures import BoundStructure, FreeVectors
-from ppl_models.zie.replicates import PredictiveCheck, predictive_check
+from ppl_models.zie.replicates import PredictiveCheck, affordable_replicates, predictive_check
 
 _LEAST_PRODUCT = 0.005  # vectors whose inner products are smaller change no prediction
 
@@ -45,7 +47,8 @@ class ZIEFit(PredictionMethods, EffectMethods):
         model, method, seed: what it was fitted with. `model.fit` is how it refits.
         data: the training data, with only the covariates that were used.
         history: the loss, and the validation log-likelihood per row, after each epoch.
-        stop_reason: why the fit ended. It starts with "converged", "max_steps" or "finished".
+        stop_reason: why the fit ended. It starts with "converged", "max_steps" or "finished", or with
+            "below baseline" if the fit predicts its own training rows clearly worse than popularity does.
         prior_scales: by site, the scales of the normal priors that were not given and had to be chosen.
         estimate: internal. The values that the methods here read.
     """
@@ -101,12 +104,13 @@ class ZIEFit(PredictionMethods, EffectMethods):
         values = tables[which][position] if tables[which].ndim == 3 else tables[which]
         return Vectors(self.items, values, frequency=self.estimate.schema.counts.frequency)
 
-    def with_items(self, features: pd.DataFrame) -> Self:
+    def with_items(self, features: Any) -> Self:
         """Add items that the training data lacked, from their features alone. Nothing is fitted again.
 
         Args:
-            features: a line for each new item, indexed by its label, with the columns that `ItemFeatures` took. If the
-                model has a cell covariate, a column of that name gives the item's usual value, such as its price.
+            features: a table with a line for each new item, indexed by its label, and the columns that `ItemFeatures`
+                took. If the model has a cell covariate, a column of that name gives the item's usual value, such
+                as its price.
 
         Returns:
             A fit that also scores, predicts and recommends these items. In its `data` they are masked.
@@ -130,12 +134,14 @@ class ZIEFit(PredictionMethods, EffectMethods):
             By share: the `nonzeros` kept, the mean symmetric KL divergence of the other items' presence
             (`presence_kl`), and the `mean_change` in their expected counts.
         """
+        check_seed(seed)
         self.estimate.schema.require_matrix("Thinning")
         self.estimate.require_vectors()
         require_whole(self.method)
 
         def refitted(data: Interactions) -> thinning.Companions:
-            return self.model.fit(data, self.method, self.seed)._companions(item)
+            with never_saved():
+                return self.model.fit(data, self.method, self.seed)._companions(item)
 
         return thinning.stability(self.data, item, keep, seed, partial(self._companions, item), refitted)  # type: ignore[arg-type]
 
@@ -153,9 +159,10 @@ class ZIEFit(PredictionMethods, EffectMethods):
             Statistics of the data and of each replicate. `plots.predictive_check` draws them.
         """
         check_count("replicates", replicates)
+        check_seed(seed)
         draws = islice(cycle(self.estimate.posterior.thinned(replicates)), replicates)
         checked: Any = self.data if data is None else data
-        return predictive_check("posterior", self.evaluator, checked, draws, seed)
+        return predictive_check("posterior", self.evaluator, checked, draws, replicates, seed)
 
     def diagnose(self, restarts: int = 2, *, executor: Executor | None = None) -> Diagnosis:
         """Say in plain words whether to trust the fit, and what to do next.
@@ -170,11 +177,13 @@ class ZIEFit(PredictionMethods, EffectMethods):
         Returns:
             The finding of each check.
         """
+        check_count("restarts", restarts, least=0)
+        check_executor(executor)
         schema = self.estimate.schema
         if isinstance(self.method, NUTS):
             found = self._sampler_findings()
         else:
-            found = {"convergence": diagnosis.convergence(self.stop_reason)}
+            found = {"convergence": findings.convergence(self.stop_reason)}
             found |= self._refits.findings(
                 restarts if self.model.dim else min(restarts, 1), schema.counts.frequency, executor
             )
@@ -182,7 +191,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
                 del found["restarts"]  # which compares vectors
         if isinstance(self.data, Interactions):
             try:
-                check = self.predictive_check(replicates=20)
+                check = self.predictive_check(replicates=affordable_replicates(*self.data.shape))
                 found["likelihood"] = findings.likelihood(check, self.assembly.program.support.is_continuous)
                 found["row totals"] = findings.row_totals(check)
             except (MissingPart, NotImplementedError) as error:
@@ -211,6 +220,9 @@ class ZIEFit(PredictionMethods, EffectMethods):
         Returns:
             An `InferenceData` on ArviZ 0.23, and a `DataTree` on 1.x. A point estimate is one draw.
         """
+        check_flag("log_likelihood", log_likelihood)
+        check_flag("predictive", predictive)
+        check_flag("raw", raw)
         estimate = self.estimate
         export.check_size(estimate, log_likelihood * len(self.data))
         exported = export.invariants(estimate, self._structure, items)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ppl_inference.arguments import check_probability
+from ppl_inference.arguments import check_flag, check_probability
 from ppl_inference.methods import NUTS
 from ppl_models.core.errors import report
 from ppl_models.core.labels import item_positions
@@ -37,7 +37,8 @@ class EffectMethods(FitBase):
 
         Args:
             prob: the probability of the intervals.
-            items: the default is all. Name some where the data is large.
+            items: the default is all. Name some where the data is large. Up to 200 others are then solved too, if
+                there are slopes on a cell covariate to pool.
             per_unit: give the effect of one of the covariate's own units, and not of a standard deviation.
 
         Returns:
@@ -104,6 +105,7 @@ class EffectMethods(FitBase):
             the share of false discoveries.
         """
         check_probability("prob", prob)
+        check_flag("row_size", row_size)
         self.estimate.schema.require_matrix("`associations`")
         chosen = item_positions(self.estimate.schema.items, items, "items")
         rows = self.evaluator.read(self.data)
@@ -115,6 +117,7 @@ class EffectMethods(FitBase):
 
     def _slopes(self, slopes: Slopes, prob: float, items: Iterable[Hashable] | None, per_unit: bool) -> pd.DataFrame:
         check_probability("prob", prob)
+        check_flag("per_unit", per_unit)
         chosen = item_positions(self.estimate.schema.items, items, "items")
         covariates = self.estimate.schema.covariates[slopes.role]
         has_true_posterior = (

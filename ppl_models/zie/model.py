@@ -1,6 +1,6 @@
 """The description of a zero-inflated embedding."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass, replace
@@ -12,17 +12,18 @@ import numpyro.distributions as dist
 import pandas as pd
 from numpyro import handlers
 
-from ppl_inference.arguments import check_choice, check_count, check_method, check_positive
+from ppl_inference.arguments import check_choice, check_count, check_flag, check_method, check_positive
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.runtime.executors import check_executor, thread_safe
 from ppl_inference.runtime.shards import ONE_SHARD, Devices, Shards
 from ppl_models.core.errors import DataError, report
-from ppl_models.core.priors import check_priors, is_same_prior, sample_sites
+from ppl_models.core.priors import check_priors, is_same_prior, priors_by_site, sample_sites
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
 from ppl_models.fitting import hosts
 from ppl_models.fitting.base import Model, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
+from ppl_models.fitting.storable import require_storable
 from ppl_models.storage.records import saved_as
 from ppl_models.zie import estimate
 from ppl_models.zie.assembly import Assembly, Settings, assemble, parts_of
@@ -56,7 +57,8 @@ class ZIE(Settings, Model):
             `Bernoulli()`.
         exposure: `Covariates()`, `PerItem()` or `Always()`.
         priors: by site name. The scales of the vectors, "exposure_weights" and "effect_deviations" are chosen on
-            validation rows, unless their priors are given here.
+            validation rows, unless their priors are given here. A Series or a DataFrame in a prior, as in
+            `dist.Normal(means, 1)`, is joined by its labels.
         zero_weight: the weight of a zero in training. The default is 1 for a matrix. For a corpus it is
             5 / vocabulary size, and applies to the score as well.
         terms: a list of parts that each add something to eta, such as `Effects()` and `Offset(...)`.
@@ -77,6 +79,8 @@ class ZIE(Settings, Model):
         check_count("dim", self.dim, least=0)
         check_count("window", self.window)
         check_choice("pooling", self.pooling, POOLING_POWERS)
+        check_flag("log_counts", self.log_counts)
+        check_flag("intercept", self.intercept)
         if self.zero_weight is not None:
             check_positive("zero_weight", self.zero_weight)
         if self.zero_samples is not None:
@@ -90,9 +94,9 @@ class ZIE(Settings, Model):
             raise TypeError(f"`terms` must be a list of terms, as in `terms=[Trend()]`, not {self.terms!r}.")
         if isinstance(self.priors, list | tuple) and any(hasattr(x, "eta") for x in self.priors):
             raise TypeError("The fourth argument is `priors`. Pass terms by name, as in `terms=[ppl.Effects()]`.")
-        object.__setattr__(self, "terms", tuple(self.terms or ()))
-        object.__setattr__(self, "priors", dict(self.priors or {}))
-        if self.centre not in (None, True, False):
+        object.__setattr__(self, "terms", () if self.terms is None else tuple(self.terms))
+        object.__setattr__(self, "priors", priors_by_site(self.priors))
+        if not isinstance(self.centre, Hashable) or self.centre not in (None, True, False):
             raise TypeError(f"`centre` must be True or False, not {self.centre!r}.")
         if sum(isinstance(term, Effects) for term in self.terms) > 1:
             raise ValueError("A model takes one `Effects`. Name all the covariates in it.")
@@ -168,6 +172,7 @@ class ZIE(Settings, Model):
         model, assembly, rows = self._assemble(data, shards)
         check_method(model.likelihood, method, *assembly.evaluator.methods)  # not every likelihood takes all four
         data = layout.keep_columns(data, assembly.schema.columns)  # a fit should not carry what the user left out
+        require_storable(data)
         earlier = None if init is None else _earlier_fit(init, assembly)
 
         with long_run(checkpoint, method, model, data, seed, earlier_values, len(shards)) as states:
@@ -214,11 +219,12 @@ class ZIE(Settings, Model):
             Statistics of the data and of each replicate. `plots.predictive_check` draws them.
         """
         check_count("replicates", replicates)
+        check_count("seed", seed, least=0)
         _, assembly, _ = self._assemble(data)
         priors = assembly.priors.at(assembly.first_scales)
         draw = jax.jit(thread_safe(lambda key: handlers.seed(sample_sites, key)(priors, assembly.shapes)))
         draws = map(draw, jax.random.split(jax.random.key(seed), replicates))
-        return predictive_check("prior", assembly.evaluator, data, draws, seed)
+        return predictive_check("prior", assembly.evaluator, data, draws, replicates, seed)
 
     def _assemble(self, data: Interactions | Corpus, shards: Shards = ONE_SHARD) -> tuple[Self, Assembly, Rows]:
         """The model as a fit keeps it, with its defaults decided and its parts copied. Then its assembly and rows."""
@@ -239,7 +245,9 @@ class ZIE(Settings, Model):
             structure=copy(self.structure),
             centre=True if self.centre is None and has_effects and layout.zeros_are_data else self.centre,
         )
-        return model, *assemble(model, data, layout, gather)
+        assembly, rows = assemble(model, data, layout, gather)
+        vars(model)["priors"] = assembly.in_order(model.priors)  # a file keeps their numbers, and not their labels
+        return model, assembly, rows
 
 
 def _check_fit_arguments(

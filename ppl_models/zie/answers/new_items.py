@@ -6,7 +6,7 @@ the features by a ridge regression over the fit's own items.
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from ppl_inference.posterior import Posterior, Sites
 from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.data.interactions import Interactions, with_items, with_matrix
-from ppl_models.data.labelled import require_columns
+from ppl_models.data.labelled import as_pandas, as_table, require_columns
 from ppl_models.zie.assembly import Assembly, probe_for
 from ppl_models.zie.posterior import Estimate, vector_draws
 from ppl_models.zie.schema import Schema
@@ -25,14 +25,25 @@ Extend = Callable[[np.ndarray, int], np.ndarray]  # lengthens an array's item ax
 _RIDGE = 1.0  # a category of n items then gives a new one n / (n + 1) of its difference from the rest
 
 
+class _Weights(NamedTuple):
+    """A new item takes a weighted sum of the old ones. The weights, `of_new @ of_old`, are never built."""
+
+    of_new: np.ndarray  # (new items, k)
+    of_old: np.ndarray  # (k, old items)
+
+
 def checked_features(schema: Schema, features: Any) -> pd.DataFrame:
     """The new items' table, indexed by their labels."""
     if schema.features is None:
         raise ValueError("A new item is placed by its features. Fit with `structure=ppl.ItemFeatures()`.")
-    if not isinstance(features, pd.DataFrame) or not len(features):
-        raise TypeError("`features` must be a DataFrame with a line for each new item, indexed by its label.")
+    wanted = "`features` must be a DataFrame with a line for each new item, indexed by its label."
+    if isinstance(features, list | tuple) or not pd.api.types.is_list_like(as_pandas(features)):
+        raise TypeError(wanted)
+    features, has_labels = as_table(features, "features")
     if schema.items.name is not None and schema.items.name in features:
-        features = features.set_index(schema.items.name)
+        features, has_labels = features.set_index(schema.items.name), True
+    if not has_labels or not len(features):
+        raise TypeError(wanted)
     labels = unique_labels(features.index, "new items")
     if labels.inferred_type == "integer" and schema.items.inferred_type == "string":
         raise DataError(
@@ -51,7 +62,7 @@ def with_new_items(assembly: Assembly, estimate: Estimate, features: pd.DataFram
     from_features = _predictor(
         _ridge_weights(schema.features.values, schema.counts.frequency, extended.values[len(is_seen) :]), is_seen
     )
-    as_the_average = _predictor(np.tile(is_seen / is_seen.sum(), (len(labels), 1)), is_seen)
+    as_the_average = _predictor(_Weights(np.ones((len(labels), 1)), is_seen[None] / is_seen.sum()), is_seen)
     schema = replace(_extended_schema(schema, features, labels, from_features), features=extended)
 
     def extend(sites: Sites, n_leading: int = 0) -> Sites:
@@ -119,8 +130,8 @@ def _usual_values(column: pd.Series) -> np.ndarray:
     return values
 
 
-def _ridge_weights(old: np.ndarray, frequency: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """(new items, old items): a prediction is this weighted sum of the old items' values.
+def _ridge_weights(old: np.ndarray, frequency: np.ndarray, new: np.ndarray) -> _Weights:
+    """Those of a ridge regression on the features, with an intercept.
 
     An item counts by the root of its frequency. Where frequencies are log-normal, the mean of their logarithms is then
     the logarithm of their mean, so a new item is not expected to be rarer than its like are on average.
@@ -129,16 +140,16 @@ def _ridge_weights(old: np.ndarray, frequency: np.ndarray, new: np.ndarray) -> n
     centred, new = (x - np.average(old, axis=0, weights=counts) for x in (old, new))
     weighted = centred.T * counts
     slopes = np.linalg.solve(weighted @ centred + _RIDGE * np.eye(len(weighted)), weighted)
-    return new @ slopes + counts / counts.sum()
+    return _Weights(np.column_stack([new, np.ones(len(new))]), np.vstack([slopes, counts / counts.sum()]))
 
 
-def _predictor(weights: np.ndarray, is_seen: np.ndarray) -> Extend:
+def _predictor(weights: _Weights, is_seen: np.ndarray) -> Extend:
     """Positive values are predicted as logarithms, and none goes beyond the range of the old items'."""
 
     def extend(values: np.ndarray, axis: int) -> np.ndarray:
         old = np.moveaxis(values, axis, -1)[..., is_seen]
         is_positive = bool((old > 0).all())
-        new = (np.log(old) if is_positive else old) @ weights[:, is_seen].T
+        new = (np.log(old) if is_positive else old) @ weights.of_old[:, is_seen].T @ weights.of_new.T
         new = np.clip(
             np.exp(new) if is_positive else new, old.min(axis=-1, keepdims=True), old.max(axis=-1, keepdims=True)
         )

@@ -19,21 +19,19 @@ import numpy as np
 import numpyro
 import pandas as pd
 from jax import Array
+from scipy import sparse
 
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.progress import progress_bar
-from ppl_models.core.errors import DataError
-from ppl_models.core.limits import check_dense
-from ppl_models.data.interactions import Interactions, with_items, with_matrix
-from ppl_models.data.labelled import as_pandas
+from ppl_models.data.interactions import Interactions, with_matrix
 from ppl_models.zie import single_cells
-from ppl_models.zie.evaluate import Evaluator, Quantity, log_nonzero, power_of_two
+from ppl_models.zie.answers.new_rows import rows_to_simulate
+from ppl_models.zie.evaluate import Evaluator, Quantity, as_frame, log_nonzero, power_of_two
 from ppl_models.zie.layouts.means import WEIGHT
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
-from ppl_models.zie.schema import Schema
 from ppl_models.zie.single_cells import Contexts
 
 _CHAINS, _WARMUP, _KEPT = 48, 1, 3
@@ -62,56 +60,30 @@ class _Unknown(NamedTuple):
     covariates: dict[str, Any]
 
 
-def predictions(
-    evaluator: Evaluator, draws: list[Sites], data: Any, quantity: Quantity, progress: bool | None
-) -> pd.DataFrame:
+def predictions(evaluator: Evaluator, draws: list[Sites], data: Any, quantity: Quantity) -> pd.DataFrame:
     """The mean of exp(quantity) for every cell, given the other known cells of its row."""
     rows = evaluator.read(data)
-    table = evaluator.frame(draws, rows, (quantity,), np.exp)
+    values = evaluator.whole_table(draws, rows, (quantity,), np.exp)
     if not rows.mask.nnz:
-        return table
-    values = table.to_numpy(copy=True)
+        return as_frame(rows, values)
     values[rows.mask.nonzero()] = 0
     plan = _Plan(quantity, math.ceil(_CHAINS / len(draws)), _WARMUP, _KEPT)
-    for row, item, means, _ in _sweeps(evaluator.program, plan, draws, rows, _content_seeds(rows), progress):
+    for row, item, means, _ in _sweeps(evaluator, plan, draws, rows, _content_seeds(rows)):
         values[row, item] += means / len(draws)
-    return pd.DataFrame(values, table.index, table.columns)
+    return as_frame(rows, values)
 
 
-def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int, progress: bool | None) -> Interactions:
+def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int) -> Interactions:
     """See `ZIEFit.simulate`."""
-    template = with_items(_as_template(source, evaluator.schema), evaluator.schema.items)
-    rows = evaluator.read(with_matrix(template, np.zeros(template.shape), mask=np.ones(template.shape)))
+    template = rows_to_simulate(evaluator.schema, source)
+    rows = evaluator.read(template)
     rng = np.random.default_rng(seed)
     draw, seeds = draws[rng.integers(len(draws))], rng.integers(2**32, size=len(rows), dtype=np.uint32)
     values = np.zeros(template.shape)
     plan = _Plan(log_nonzero, chains=1, warmup=_SIMULATION_SWEEPS - 1, kept=1)
-    for row, item, _, drawn in _sweeps(evaluator.program, plan, [draw], rows, seeds, progress):
+    for row, item, _, drawn in _sweeps(evaluator, plan, [draw], rows, seeds):
         values[row, item] = drawn
-    return with_matrix(template, values, mask=np.zeros(template.shape))
-
-
-def _as_template(source: Any, schema: Schema) -> Interactions:
-    if isinstance(source, Interactions):
-        return source
-    if isinstance(source, int | np.integer) and source > 0:
-        source = pd.DataFrame(index=range(source))
-    table = pd.DataFrame(as_pandas(source)) if not np.isscalar(source) else pd.DataFrame()
-    if not len(table):
-        raise DataError(f"`rows` must be a table of covariates, Interactions, or a number of rows, not {source!r:.40}.")
-    return unknown_rows(schema, table)
-
-
-def unknown_rows(schema: Schema, table: pd.DataFrame) -> Interactions:
-    """Wholly masked rows. A cell covariate takes the table's column for every item, or else each item's mean."""
-    shape = len(table), len(schema.items)
-    check_dense(shape, "Take fewer rows at a time.")
-    cells = {
-        column.name: np.broadcast_to(table[[column.name]] if column.name in table else column.means, shape)
-        for column in schema.cell_columns
-    }
-    of_rows = table.drop(columns=list(cells), errors="ignore")
-    return Interactions(np.zeros(shape), table.index, schema.items, of_rows, mask=np.ones(shape), cell_covariates=cells)
+    return with_matrix(template, values, mask=sparse.csr_array(template.shape))
 
 
 def _content_seeds(rows: Rows) -> np.ndarray:
@@ -124,15 +96,16 @@ def _content_seeds(rows: Rows) -> np.ndarray:
 
 
 def _sweeps(
-    program: Program, plan: _Plan, draws: list[Sites], rows: Rows, seeds: np.ndarray, progress: bool | None
+    evaluator: Evaluator, plan: _Plan, draws: list[Sites], rows: Rows, seeds: np.ndarray
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """For a few rows and one draw at a time: the unknown cells' rows and items, their means, and their last values."""
+    program = evaluator.program
     n_unknown = np.diff(rows.mask.indptr)
     order = np.argsort(-n_unknown, kind="stable")[: np.count_nonzero(n_unknown)]  # like rows go together
     height = min(power_of_two(len(order)), power_of_two(_CHAINS_AT_ONCE // plan.chains))
     width = power_of_two(n_unknown.max())
     run = _compiled_chains(program, plan)
-    with progress_bar("Unknown cells", "rows", len(order) * len(draws), progress, delay=2) as bar:
+    with progress_bar("Unknown cells", "rows", len(order) * len(draws), evaluator.progress, delay=2) as bar:
         for number, p in enumerate(draws):
             context_vectors = np.asarray(program.parts.bound_structure.vectors(p)[1])
             for start in range(0, len(order), height):
@@ -184,11 +157,11 @@ def _chain(
     context_vectors = program.parts.bound_structure.vectors(p)[1]
     key = jax.random.fold_in(jax.random.key(seed), number)
 
-    def redraw(step: Array, state: _State) -> _State:
-        sweep, slot = jnp.divmod(step, n_cells)
+    def redraw(sweep: Array, before: _State, slot: Array, state: _State) -> _State:
+        # It reads a cell from the sweep `before`. XLA would copy whole an array that one step both read and wrote.
         cell = jax.tree.map(lambda x: x[slot][None], cells)
         vector = single_cells.vectors_of(context_vectors, cell.item, state.context.groups)
-        others = state.context.plus(cell.centre - state.weight[slot], -state.presence[slot], vector)
+        others = state.context.plus(cell.centre - before.weight[slot], -before.presence[slot], vector)
         distribution = single_cells.distribution_of(program, p, others, cell.item, cell.covariates)
         value = distribution.sample(jax.random.fold_in(key, sweep * _MOST_ITEMS + slot)).astype(float)
         weight = jnp.minimum(program.pooling.weigh(value), cell.ceiling)
@@ -199,12 +172,15 @@ def _chain(
             state.weight.at[slot].set(weight[0]),
             state.presence.at[slot].set(presence[0]),
             state.value.at[slot].set(value[0]),
-            state.total.at[slot].add(counted[0]),
+            state.total.at[slot].set(before.total[slot] + counted[0]),
         )
+
+    def run_sweep(sweep: Array, before: _State) -> _State:
+        return jax.lax.fori_loop(0, n_cells, partial(redraw, sweep, before), before)
 
     nothing = jnp.zeros_like(cells.weight)
     first = _State(jax.tree.map(lambda x: x[None], context), cells.weight, cells.presence, nothing, nothing)
-    last = jax.lax.fori_loop(0, (plan.warmup + plan.kept) * n_cells, redraw, first)
+    last = jax.lax.fori_loop(0, plan.warmup + plan.kept, run_sweep, first)
     return last.total / plan.kept, last.value
 
 
