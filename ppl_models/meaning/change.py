@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import sparse
 
 from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.tracking import tracked
 from ppl_models.meaning import shuffles
 from ppl_models.meaning.drift import Drift
 from ppl_models.meaning.effect import effect
@@ -42,7 +43,11 @@ class Changes:
 
     def effects(self, words: np.ndarray, prob: float) -> pd.DataFrame:
         """By word: `change`, `lower`, `upper` and `percentile`."""
-        peers = {word: self._peers(word) for word in words}
+        nearest = {uses: self._nearest_in_frequency(uses) for uses in np.unique(self.second_largest[words])}
+        peers = {}
+        for word in words:
+            candidates = nearest[self.second_largest[word]]
+            peers[word] = candidates[candidates != word][:_PEERS]
         measured = np.unique(np.concatenate([words, *peers.values()]))
         compared = {word: self._compared_groups(word) for word in measured}
         by_group: list[list[int]] = [[] for _ in self.grouping.labels]
@@ -52,18 +57,21 @@ class Changes:
         drift = Drift(self.space, self.grouping, by_group)
 
         table = np.full((len(self.second_largest), 3), np.nan)
-        for word, groups in compared.items():
+        for word, groups in tracked(compared.items(), "Changes", "words", self.space.progress):
             cells, sums = self._summed_uses(word)
             groups = groups[np.bincount(cells.group)[groups] >= 2]  # a single unit has no other to be multiplied by
             if len(groups) >= 2:
                 chosen = np.flatnonzero(np.isin(cells.group, groups))
                 residuals = drift.residuals(word, cells, sums, chosen)
-                table[word] = effect(residuals, cells.unit[chosen], cells.group[chosen], cells.sizes[chosen], prob)
+                own_prob = prob if word in peers else None  # a word that is only a peer needs no interval
+                table[word] = effect(residuals, cells.unit[chosen], cells.group[chosen], cells.sizes[chosen], own_prob)
         percentiles = [_percentile(table[word, 0], table[peers[word], 0]) for word in words]
         return pd.DataFrame(table[words], words, ["change", "lower", "upper"]).assign(percentile=percentiles)
 
     def p_values(self, words: np.ndarray, seed: int) -> np.ndarray:
-        return shuffles.p_values(lambda word: shuffles.sample_of(*self._summed_uses(word)), words.tolist(), seed)
+        return shuffles.p_values(
+            lambda word: shuffles.sample_of(*self._summed_uses(word)), words.tolist(), seed, self.space.progress
+        )
 
     def _summed_uses(self, word: int) -> tuple[Cells, np.ndarray]:
         cells = self.grouping.cells(self.space.text, self.space.positions(word))
@@ -76,12 +84,11 @@ class Changes:
         own = slice(*self.counts.indptr[word : word + 2])
         return self.counts.indices[own][self.counts.data[own] >= min(self.min_count, self.second_largest[word])]
 
-    def _peers(self, word: int) -> np.ndarray:
-        uses = self.second_largest
-        candidates = np.flatnonzero(uses >= max(min(self.min_count, uses[word]), 1))
-        candidates = candidates[candidates != word]
-        distances = np.abs(np.log(uses[candidates] / uses[word]))
-        return candidates[np.argsort(distances, kind="stable")[:_PEERS]]
+    def _nearest_in_frequency(self, uses: int) -> np.ndarray:
+        """The peers of a word whose `second_largest` is `uses`, and one more, as it may be among them."""
+        candidates = np.flatnonzero(self.second_largest >= max(min(self.min_count, uses), 1))
+        distances = np.abs(np.log(self.second_largest[candidates] / uses))
+        return candidates[np.argsort(distances, kind="stable")[: _PEERS + 1]]
 
 
 def change_table(

@@ -7,6 +7,7 @@ group's departures are regressed on the words' overall positions, and a word's d
 import numpy as np
 from scipy import sparse
 
+from ppl_models.core.tracking import tracked
 from ppl_models.meaning.groups import Cells, Grouping
 from ppl_models.meaning.space import WordSpace, sum_uses
 
@@ -26,15 +27,17 @@ class Drift:
     def __init__(self, space: WordSpace, grouping: Grouping, wanted: list[list[int]]) -> None:
         self._text = text = space.text
         self._vectors = space.even_vectors
-        token_groups = grouping.token_groups(text)
-        sums, self._counts = self._sum_by_word(np.flatnonzero(token_groups >= 0))
+        grouped = np.flatnonzero(grouping.token_groups(text) >= 0)
+        sums = sum_uses(text, self._vectors, grouped, text.tokens[grouped], text.n_words)
+        self._counts = np.bincount(text.tokens[grouped], minlength=text.n_words)
         self._overall = sums / np.maximum(self._counts, 1)[:, None].astype(np.float32)
         centre = sums.sum(axis=0) / self._counts.sum()
 
         self._expected: dict[tuple[int, int], np.ndarray] = {}
-        for group, words in enumerate(wanted):
+        positions = grouping.positions_by_group(text)
+        for group, words in enumerate(tracked(wanted, "Drift", "groups", space.progress)):
             if words:
-                drifts = self._group_drifts(np.flatnonzero(token_groups == group), np.array(words))
+                drifts = self._group_drifts(positions[group], np.array(words))
                 self._expected |= {(word, group): centre + drift for word, drift in zip(words, drifts, strict=True)}
         self._slants, self._slant_of_document = self._unit_slants(grouping)
 
@@ -45,18 +48,17 @@ class Drift:
         slants = self._slants[self._slant_of_document[cells.document[chosen]]]
         return sums[chosen] / cells.sizes[chosen, None].astype(np.float32) - expected - slants
 
-    def _sum_by_word(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        words, n_words = self._text.tokens[positions], self._text.n_words
-        return sum_uses(self._text, self._vectors, positions, words, n_words), np.bincount(words, minlength=n_words)
-
     def _group_drifts(self, positions: np.ndarray, words: np.ndarray) -> np.ndarray:
-        sums, counts = self._sum_by_word(positions)
-        fewer = np.minimum(counts, self._counts - counts)
+        """`words` are among those of the group's tokens."""
+        present, of_token, counts = np.unique(self._text.tokens[positions], return_inverse=True, return_counts=True)
+        fewer = np.minimum(counts, self._counts[present] - counts)
         weights = np.where(fewer >= _FEWEST_USES, fewer / (fewer + _HALF_WEIGHT_USES), 0)
-        included = np.union1d(np.flatnonzero(weights), words)
-        departures = sums[included] / np.maximum(counts[included], 1)[:, None] - self._overall[included]
-        drifts = _predict_from_the_others(self._overall[included], departures, weights[included])
-        return drifts[np.searchsorted(included, words)].astype(np.float32)
+        included = np.union1d(np.flatnonzero(weights), np.searchsorted(present, words))
+        sums = sum_uses(self._text, self._vectors, positions, of_token, len(present))
+        overall = self._overall[present[included]]
+        departures = sums[included] / counts[included, None] - overall
+        drifts = _predict_from_the_others(overall, departures, weights[included])
+        return drifts[np.searchsorted(present[included], words)].astype(np.float32)
 
     def _unit_slants(self, grouping: Grouping) -> tuple[np.ndarray, np.ndarray]:
         """How all the uses of each long unit depart from its group's, and each document's row in that table.

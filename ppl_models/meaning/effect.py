@@ -8,36 +8,37 @@ units, in which the noise cancels.
 """
 
 import numpy as np
+from scipy import sparse
 from scipy.special import stdtrit
 
 _MOST_BLOCKS = 50  # more units than this are gathered into blocks, which keeps the jackknife quick
+_CELLS_AT_ONCE = 1_000_000
 
 
 def effect(
-    uses: np.ndarray, units: np.ndarray, groups: np.ndarray, sizes: np.ndarray, prob: float
+    uses: np.ndarray, units: np.ndarray, groups: np.ndarray, sizes: np.ndarray, prob: float | None
 ) -> tuple[float, float, float]:
-    """The change, and its interval from a jackknife over the units. Each argument has an entry for each cell.
+    """The change, and with `prob` its interval from a jackknife over the units. Each array has an entry for each cell.
 
     A cell counts by the root of its `sizes`, so that one long speech cannot speak for its group.
     """
     _, groups, n_cells = np.unique(groups, return_inverse=True, return_counts=True)
-    blocks = _blocks(units, groups)
     weights = np.sqrt(sizes, dtype=np.float32)[:, None]
-    sums = np.zeros((blocks.max() + 1, len(n_cells), uses.shape[1] + 1))
-    order = np.lexsort((groups, blocks))
-    starts = np.flatnonzero(np.diff(blocks[order] * len(n_cells) + groups[order], prepend=-1))
-    sums[blocks[order][starts], groups[order][starts]] = np.add.reduceat(
-        np.hstack([weights * uses, weights])[order], starts
-    )
+    sums, members = _sum_by_block(np.hstack([weights * uses, weights]), _blocks(units, groups), groups)
+    products = _Products(sums[..., :-1], members, len(n_cells))
+    pairs = _Products(sums[..., -1:], members, len(n_cells))
 
-    pairs = _products_between_blocks(sums[..., -1:])
-    mean_products = _products_between_blocks(sums[..., :-1]) / np.where(pairs > 1e-6, pairs, np.nan)
-    is_same_group = np.eye(len(n_cells), dtype=bool)
-    within = mean_products[:, is_same_group].mean(axis=1)
-    across = mean_products[:, ~is_same_group].mean(axis=1)
+    means = _mean_products(products.between, pairs.between)
+    totals = np.array([[means.trace(), means.sum()]])
+    if prob is not None:
+        totals = np.vstack([totals, totals + _shifts_by_block(products, pairs, means, members)])
+    within = totals[:, 0] / len(n_cells)
+    across = (totals[:, 1] - totals[:, 0]) / (len(n_cells) * (len(n_cells) - 1))
     # Where a word's contexts are hardly distinct, |a + b| is near 0. Its noise is then the least that is divided by.
     noise = uses.var(axis=0).sum() * np.mean(1 / n_cells)
     change, *jackknifed = (within - across) / np.maximum(within + across, max(noise, 1e-9))
+    if prob is None:
+        return change, np.nan, np.nan
 
     error = np.sqrt((len(jackknifed) - 1) * np.var(jackknifed))
     reach = error * stdtrit(min(n_cells.min(), _MOST_BLOCKS) - 1, (1 + prob) / 2)
@@ -51,13 +52,65 @@ def _blocks(units: np.ndarray, groups: np.ndarray) -> np.ndarray:
     return turn[unit] % _MOST_BLOCKS
 
 
-def _products_between_blocks(sums: np.ndarray) -> np.ndarray:
-    """From (blocks, groups, dim), each pair of groups' products, summed over all pairs of distinct blocks.
+def _sum_by_block(values: np.ndarray, blocks: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sums as (blocks, places, dim), and the group in each place.
 
-    The result is (1 + blocks, groups, groups): with all the blocks, and then with each left out in turn.
+    Of many groups, a block has only a few. Its spare places go to groups that it lacks, whose sums are 0.
     """
-    total = sums.sum(axis=0)
-    within = sums @ sums.mT
-    between = total @ total.T - within.sum(axis=0)
-    with_the_rest = sums @ total.T - within
-    return np.concatenate([between[None], between - with_the_rest - with_the_rest.mT])
+    is_absent = np.ones((blocks.max() + 1, groups.max() + 1), bool)
+    is_absent[blocks, groups] = False
+    n_places = np.sum(~is_absent, axis=1).max()
+    members = np.argsort(is_absent, axis=1, kind="stable")[:, :n_places]
+    places = np.cumsum(~is_absent, axis=1)[blocks, groups] - 1
+    sums = _add_rows(values, blocks * n_places + places, members.size)
+    return sums.reshape(*members.shape, -1), members
+
+
+def _add_rows(values: np.ndarray, bins: np.ndarray, n_bins: int) -> np.ndarray:
+    one_hot = sparse.csc_array((np.ones(len(bins)), bins, np.arange(len(bins) + 1)), (n_bins, len(bins)))
+    return one_hot @ values
+
+
+class _Products:
+    """`between` has each pair of groups' products, summed over all pairs of distinct blocks."""
+
+    def __init__(self, sums: np.ndarray, members: np.ndarray, n_groups: int) -> None:
+        self._sums = sums
+        self._members = members
+        self._totals = _add_rows(sums.reshape(members.size, -1), members.ravel(), n_groups)
+        self._within = sums @ sums.mT
+        pair = members[:, :, None] * n_groups + members[:, None, :]
+        within_blocks = np.bincount(pair.ravel(), self._within.ravel(), n_groups**2)
+        self.between = self._totals @ self._totals.T - within_blocks.reshape(n_groups, n_groups)
+
+    def without_each(self, blocks: slice) -> np.ndarray:
+        """(blocks, places, groups): the rows of `between` that change when a block is left out."""
+        members = self._members[blocks]
+        with_all = self._sums[blocks] @ self._totals.T
+        rows = self.between[members] - with_all
+        own = _own_columns(members)
+        rows[own] += 2 * self._within[blocks] - with_all[own].mT
+        return rows
+
+
+def _own_columns(members: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The index that takes each block's own groups, as (blocks, places, places), from (blocks, places, groups)."""
+    n_blocks, n_places = members.shape
+    return np.arange(n_blocks)[:, None, None], np.arange(n_places)[:, None], members[:, None, :]
+
+
+def _mean_products(products: np.ndarray, pairs: np.ndarray) -> np.ndarray:
+    return products / np.where(pairs > 1e-6, pairs, np.nan)
+
+
+def _shifts_by_block(products: _Products, pairs: _Products, means: np.ndarray, members: np.ndarray) -> np.ndarray:
+    """(blocks, 2): what leaving each block out adds to the trace of `means`, and to its sum."""
+    shifts = np.empty((len(members), 2))
+    step = max(_CELLS_AT_ONCE // (members.shape[1] * len(means)), 1)
+    for start in range(0, len(members), step):
+        blocks = slice(start, start + step)
+        rows = _mean_products(products.without_each(blocks), pairs.without_each(blocks)) - means[members[blocks]]
+        own = rows[_own_columns(members[blocks])]
+        shifts[blocks, 0] = own.trace(axis1=1, axis2=2)
+        shifts[blocks, 1] = 2 * rows.sum(axis=(1, 2)) - own.sum(axis=(1, 2))  # the columns change as the rows do
+    return shifts

@@ -1,14 +1,14 @@
 """The groups of documents that are compared, and the independent units that are resampled and shuffled."""
 
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_hashable, is_list_like
 
 from ppl_inference.arguments import check_positive
-from ppl_inference.windows import Windows
+from ppl_inference.windows import Windows, group_by
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.labelled import join_table, require_columns
@@ -61,6 +61,11 @@ class Grouping:
     def token_groups(self, text: Windows) -> np.ndarray:
         return np.repeat(self.group, np.diff(text.offsets))
 
+    def positions_by_group(self, text: Windows) -> list[np.ndarray]:
+        """Each group's tokens, in the text's order."""
+        order, starts = group_by((self.token_groups(text) + 1).astype(np.int32), len(self.labels) + 1)
+        return np.split(order.astype(np.int64), starts[1:-1])[1:]
+
     def require_two(self, groups: np.ndarray, subject: str) -> None:
         n_groups = len(np.unique(groups[groups >= 0]))
         if n_groups < 2:
@@ -79,12 +84,23 @@ def independent_parts(text: Windows, positions: np.ndarray) -> np.ndarray:
 
 
 def _by_document(corpus: Corpus, given: Any, argument: str) -> pd.Series:
-    if given is None or isinstance(given, pd.DataFrame | dict):
-        raise TypeError(f"`{argument}` must be a metadata column's name, a Series by id, or a list in order.")
-    if not isinstance(given, Hashable):
-        return join_table(given, corpus.ids, argument).iloc[:, 0].rename(getattr(given, "name", None) or "group")
-    require_columns(corpus.metadata, [given], "the metadata")
-    return corpus.metadata[given]
+    wanted = f"`{argument}` must be a metadata column's name, a Series or dict by id, or a list in order"
+    if given is None or callable(given):
+        raise TypeError(f"{wanted}.")
+    is_name = not is_list_like(given) or (isinstance(given, tuple) and len(given) != len(corpus))
+    if is_name and not hasattr(given, "to_pandas"):
+        require_columns(corpus.metadata, [given], "the metadata")
+        values = corpus.metadata[given]
+    elif isinstance(given, list) and 0 < len(given) < len(corpus) and all(x in list(corpus.metadata) for x in given):
+        raise TypeError(f"{wanted}, not the list {given!r:.60}. Name one column, or combine several into a Series.")
+    else:
+        table = join_table(given, corpus.ids, argument)
+        if table.shape[1] != 1:
+            raise TypeError(f"{wanted}, not {table.shape[1]} columns. Pass one, or combine them into one.")
+        values = table.iloc[:, 0].rename(table.columns[0] or "group")
+    if values.dtype == object and not all(map(is_hashable, values)):
+        raise DataError(f"`{argument}` needs one label for each document, and holds lists. Keep one label of each.")
+    return values
 
 
 def _in_periods(values: pd.Series, period: int | None) -> pd.Series:

@@ -11,6 +11,7 @@ from ppl_inference.arguments import check_count, check_probability
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import locate
 from ppl_models.data.corpus import Corpus, known_words, windows
+from ppl_models.data.labelled import as_pandas
 from ppl_models.meaning import concordance, neighbours
 from ppl_models.meaning.change import MIN_COUNT, Changes, change_table
 from ppl_models.meaning.groups import Grouping, independent_parts, unit_codes
@@ -26,11 +27,12 @@ class Lexicon:
 
     Args:
         topic_words: for each chain, a (topics, words) table of counts.
+        progress: the method's.
     """
 
-    def __init__(self, corpus: Corpus, topic_words: Sequence[sparse.csr_array]) -> None:
+    def __init__(self, corpus: Corpus, topic_words: Sequence[sparse.csr_array], progress: bool | None = None) -> None:
         self.corpus = corpus
-        self.space = WordSpace(windows(corpus, 0), topic_words)
+        self.space = WordSpace(windows(corpus, 0), topic_words, progress)
         self._senses: dict[tuple[int, int], Senses] = {}
 
     def find(self, word: Hashable, n: int) -> Senses:
@@ -56,8 +58,8 @@ class Lexicon:
     def uses(self, word: Hashable, corpus: Corpus | None, n: int) -> pd.DataFrame:
         senses = self.find(word, n)
         if corpus is None:
-            return concordance.concordance(senses, self.corpus, self.corpus)
-        return concordance.concordance(senses, corpus, known_words(corpus, self.corpus.vocabulary))
+            return concordance.concordance(senses, self.corpus, self.corpus, self.space.progress)
+        return concordance.concordance(senses, corpus, known_words(corpus, self.corpus.vocabulary), self.space.progress)
 
     def changes(
         self, by: Any, period: int | None, unit: Any, words: Any, min_count: int, prob: float, seed: int
@@ -74,6 +76,7 @@ class Lexicon:
     ) -> pd.DataFrame:
         check_count("n", n)
         check_count("min_count", min_count)
+        check_probability("prob", prob)
         check_count("seed", seed, least=0)
         position = self._one(word)
         grouping = Grouping.read(self.corpus, by, period, unit)
@@ -85,6 +88,7 @@ class Lexicon:
         return neighbours.neighbours_by_group(places, grouping, self.corpus.vocabulary, position, n, min_count, prob)
 
     def axis(self, positive: Any, negative: Any, words: Any, unit: Any, prob: float, seed: int) -> pd.DataFrame:
+        check_probability("prob", prob)
         check_count("seed", seed, least=0)
         vocabulary = self.corpus.vocabulary
         poles = self._many(positive, "positive"), self._many(negative, "negative")
@@ -115,12 +119,12 @@ class Lexicon:
 
     def _many(self, words: Any, argument: str) -> np.ndarray:
         """A string is one word."""
-        if not isinstance(words, Iterable):
-            raise TypeError(f"`{argument}` must be a list of words, not {words!r}.")
-        labels = [words] if isinstance(words, str) else list(dict.fromkeys(words))
+        if isinstance(words, pd.DataFrame | Corpus) or not isinstance(words, Iterable):
+            raise TypeError(f"`{argument}` must be a list of words, not {words!r:.60}.")
+        labels = [words] if isinstance(words, str) else list(as_pandas(words))
         if not labels:
             raise ValueError(f"`{argument}` needs at least one word.")
-        return locate(self.corpus.vocabulary, labels, "word")
+        return pd.unique(locate(self.corpus.vocabulary, labels, "word"))
 
     def _for_each_token(self, by_document: np.ndarray) -> np.ndarray:
         return np.repeat(by_document, np.diff(self.space.text.offsets))

@@ -13,6 +13,7 @@ import pandas as pd
 
 from ppl_models.core.labels import largest
 from ppl_models.core.scores import interval_around, interval_of_chosen
+from ppl_models.core.tracking import tracked
 from ppl_models.core.vectors import unit_length
 from ppl_models.meaning.groups import Grouping
 from ppl_models.meaning.space import WordSpace, sum_uses
@@ -58,15 +59,15 @@ def neighbours_by_group(
 ) -> pd.DataFrame:
     """By (group, neighbour). The candidates keep their corpus-wide places, so that the groups can be compared."""
     space = places.space
-    token_groups = grouping.token_groups(space.text)
-    positions = space.positions(word)
     place_of = lru_cache(_REMEMBERED_WORDS)(places.of_word)
     tables = {}
-    for group in np.unique(token_groups[positions][token_groups[positions] >= 0]):
-        in_group = np.bincount(space.text.tokens[token_groups == group], minlength=len(vocabulary))
-        in_group[word] = 0
-        candidates = np.flatnonzero((space.word_counts >= min_count) & (in_group > 0))
-        own = positions[token_groups[positions] == group]
+    by_group = grouping.positions_by_group(space.text)
+    for group, positions in enumerate(tracked(by_group, "Neighbours", "groups", space.progress)):
+        tokens = space.text.tokens[positions]
+        own = positions[tokens == word]
+        if not len(own):
+            continue
+        candidates = np.unique(tokens[(tokens != word) & (space.word_counts[tokens] >= min_count)])
         placed = places.of(own)
         shortlist = candidates[largest(space.mean_uses[candidates] @ placed.direction, n + _RUNNERS_UP)]
         table = _nearest(placed, [place_of(candidate) for candidate in shortlist], n, prob).assign(tokens=len(own))
@@ -94,7 +95,7 @@ def axis_scores(
     replicates = [np.mean([placed.replicates for placed in pole], axis=0) for pole in poles]
     axis, replicated_axes = unit_length(directions[0] - directions[1]), unit_length(replicates[0] - replicates[1])
     fewest_units = min(sum(placed.n_units for placed in pole) for pole in poles)
-    for word in words:
+    for word in tracked(words, "Axis", "words", places.space.progress):
         placed = places.of_word(word)
         score = placed.direction @ axis
         # A replicate has the noise twice over, which shrinks all its cosines, and with them their spread.

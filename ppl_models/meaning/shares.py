@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import betaincinv
 
 from ppl_models.core.scores import central_interval
+from ppl_models.core.tracking import tracked
 from ppl_models.meaning import shuffles
 from ppl_models.meaning.change import Changes
 from ppl_models.meaning.groups import Cells
@@ -66,9 +67,11 @@ def compare_senses(table: pd.DataFrame, labels: np.ndarray, changes: Changes, wo
     np.add.at(counts, (cells.of_token, labels[np.searchsorted(positions, cells.positions)]), 1)
 
     rng = np.random.default_rng(seed)
-    groups = np.unique(cells.group)
+    groups, n_cells = np.unique(cells.group, return_counts=True)
     index = pd.MultiIndex.from_product([grouping.labels[groups], table.index], names=[grouping.labels.name, "sense"])
-    shares = pd.concat([_shares(counts[cells.group == group], rng) for group in groups]).set_axis(index)
+    by_group = np.split(counts[np.argsort(cells.group, kind="stable")], np.cumsum(n_cells)[:-1])
+    tables = [_shares(own, rng) for own in tracked(by_group, "Shares", "groups", changes.space.progress)]
+    shares = pd.concat(tables).set_axis(index)
     effect = changes.effects(np.array([word]), _PROB).iloc[0]
     return SenseComparison(table, shares, share_test(cells, counts, seed), effect["change"], effect["percentile"])
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from ppl_inference.runtime.executors import usable_cores
 from ppl_inference.runtime.native import inner, jit
+from ppl_models.core.tracking import tracked
 from ppl_models.meaning.groups import Cells
 
 _ENOUGH_EXCEEDANCES = 50  # after which a p-value is known to about a seventh of itself
@@ -46,7 +47,9 @@ def sample_of(cells: Cells, sums: np.ndarray) -> Sample:
     return Sample(deviations.astype(np.float32), groups[order], boundaries)
 
 
-def p_values(sample_for: Callable[[int], Sample], words: Sequence[int], seed: int) -> np.ndarray:
+def p_values(
+    sample_for: Callable[[int], Sample], words: Sequence[int], seed: int, progress: bool | None = False
+) -> np.ndarray:
     """A p-value for each word, by Besag and Clifford's sequential test.
 
     A word stops once enough shuffles have exceeded it. The work goes to the words that are left, in rounds, until their
@@ -66,7 +69,9 @@ def p_values(sample_for: Callable[[int], Sample], words: Sequence[int], seed: in
     left, limit = np.arange(len(words)), _FIRST_ROUND
     with ThreadPoolExecutor(usable_cores()) as pool:
         while len(left):
-            list(pool.map(extend, left, [limit] * len(left)))
+            done = pool.map(extend, left, [limit] * len(left))
+            for _ in tracked(left, f"Up to {limit:,} shuffles", "words", progress):
+                next(done)
             left = np.flatnonzero(exceeded < _ENOUGH_EXCEEDANCES)
             needed = len(words) / (max(len(left), 1) * _SMALLEST_Q)
             affordable = _WORK / max(n_cells[left].sum(), 1)
@@ -86,7 +91,8 @@ def _shuffle(
     sizes = np.bincount(groups)
     squares = (deviations * deviations).sum(axis=1)
     sums = np.empty((len(sizes), deviations.shape[1]), np.float32)
-    observed = _statistic(deviations, squares, groups, sizes, sums)
+    by_dim = np.empty((2, deviations.shape[1]))
+    observed = _statistic(deviations, squares, groups, sizes, sums, by_dim)
     threshold = observed - 1e-4 * squares.mean()  # a tie counts, whatever the rounding
     exceeded = 0
     for done in range(1, most + 1):
@@ -95,7 +101,7 @@ def _shuffle(
             for i in range(strata[stratum + 1] - 1, first, -1):
                 j = first + int(rng.random() * (i - first + 1))
                 groups[i], groups[j] = groups[j], groups[i]
-        exceeded += _statistic(deviations, squares, groups, sizes, sums) >= threshold
+        exceeded += _statistic(deviations, squares, groups, sizes, sums, by_dim) >= threshold
         if exceeded >= enough:
             return exceeded, done
     return exceeded, most
@@ -103,9 +109,17 @@ def _shuffle(
 
 @inner
 def _statistic(
-    deviations: np.ndarray, squares: np.ndarray, groups: np.ndarray, sizes: np.ndarray, sums: np.ndarray
+    deviations: np.ndarray,
+    squares: np.ndarray,
+    groups: np.ndarray,
+    sizes: np.ndarray,
+    sums: np.ndarray,
+    by_dim: np.ndarray,
 ) -> float:
-    """The products of distinct cells in the same group, summed, and divided by that group's size."""
+    """The products of distinct cells in the same group, summed, and divided by that group's size.
+
+    `sums` and `by_dim` are room to work in.
+    """
     dim = deviations.shape[1]
     biggest = np.argmax(sizes)  # its sum need not be added up, as all the sums add up to 0
     sums[:] = 0
@@ -117,10 +131,14 @@ def _statistic(
             own_sum, deviation = sums[group], deviations[cell]
             for d in range(dim):
                 own_sum[d] += deviation[d]
+    by_dim[:] = 0
+    weighted_squares, of_the_others = by_dim[0], by_dim[1]
+    for group in range(len(sizes)):
+        own_sum, weight = sums[group], 1 / sizes[group]
+        for d in range(dim):
+            value = np.float64(own_sum[d])
+            weighted_squares[d] += weight * value * value
+            of_the_others[d] += value
     for d in range(dim):
-        of_the_others = 0.0
-        for group in range(len(sizes)):
-            total += sums[group, d] ** 2 / sizes[group]
-            of_the_others += sums[group, d]
-        total += of_the_others**2 / sizes[biggest]
+        total += weighted_squares[d] + of_the_others[d] ** 2 / sizes[biggest]
     return total

@@ -8,8 +8,10 @@ import numpy as np
 from scipy import sparse
 
 from ppl_inference.runtime.native import jit
+from ppl_inference.runtime.progress import progress_bar
 from ppl_inference.svd import randomized_svd
 from ppl_inference.windows import Windows, group_by
+from ppl_models.core.tracking import DELAY, tracked
 from ppl_models.core.vectors import unit_length
 
 _TOPIC_DIM, _COUNT_DIM = 64, 128
@@ -19,6 +21,7 @@ _SVD_ITERATIONS = 3
 _USE_RADIUS = 5
 _EVEN_DIM = 128
 _SAMPLED_USES = 50_000
+_MANY_WORDS, _MANY_TOKENS = 20_000, 1_000_000  # beyond which one SVD takes seconds, so its bar appears at once
 
 
 class WordSpace:
@@ -29,10 +32,12 @@ class WordSpace:
 
     Args:
         topic_words: for each chain, a (topics, words) table of counts.
+        progress: whether long work in this space shows a bar.
     """
 
-    def __init__(self, text: Windows, topic_words: Sequence[sparse.csr_array]) -> None:
+    def __init__(self, text: Windows, topic_words: Sequence[sparse.csr_array], progress: bool | None = None) -> None:
         self.text = text
+        self.progress = progress
         self.word_counts = np.bincount(text.tokens, minlength=text.n_words)
         self._topic_words = topic_words
         self._by_word, self._word_starts = group_by(text.tokens, text.n_words)
@@ -43,12 +48,19 @@ class WordSpace:
 
     @cached_property
     def vectors(self) -> np.ndarray:
-        return self._from_topics(self._topic_words)
+        is_slow = self.text.n_words > _MANY_WORDS or len(self.text.tokens) > _MANY_TOKENS
+        with progress_bar("Word vectors", "halves", 2, self.progress, 0 if is_slow else DELAY) as bar:
+            from_counts = self._from_counts
+            bar.update()
+            from_topics = self._from_topics(self._topic_words)
+            bar.update()
+        return np.hstack([from_topics, from_counts])
 
     @cached_property
     def vectors_by_chain(self) -> list[np.ndarray]:
         """As they would be from each chain alone."""
-        return [self._from_topics([table]) for table in self._topic_words]
+        tables = tracked(self._topic_words, "Vectors of each chain", "chains", self.progress)
+        return [np.hstack([self._from_topics([table]), self._from_counts]) for table in tables]
 
     @cached_property
     def even_vectors(self) -> np.ndarray:
@@ -84,7 +96,7 @@ class WordSpace:
 
     def _from_topics(self, tables: Sequence[sparse.csr_array]) -> np.ndarray:
         by_topic = ppmi_vectors(sparse.vstack(tables).T.tocsr(), _TOPIC_DIM)
-        return np.hstack([self._directions(by_topic), self._from_counts])
+        return self._directions(by_topic)
 
     def _directions(self, vectors: np.ndarray) -> np.ndarray:
         """Of length 1, and centred on the average token, so that what all words share is in no cosine."""

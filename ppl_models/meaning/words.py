@@ -3,13 +3,17 @@
 import numpy as np
 import pandas as pd
 
-from ppl_inference.arguments import check_choice
+from ppl_inference.arguments import check_choice, check_count
 from ppl_inference.windows import Windows
 from ppl_models.core.labels import largest
+from ppl_models.core.limits import check_dense
+
+_MOST_PAIRS = 100_000_000  # of words, over all topics
 
 
 def rank_words(probabilities: np.ndarray, counts: pd.Series, n: int, by: str) -> pd.Series:
     """A topic's top words, by probability or by p log(p / frequency), their part of its divergence."""
+    check_count("n", n)
     check_choice("by", by, ("probability", "distinctiveness"))
     scores = probabilities.astype(float)
     if by == "distinctiveness":
@@ -21,8 +25,10 @@ def rank_words(probabilities: np.ndarray, counts: pd.Series, n: int, by: str) ->
 
 def coherence(text: Windows, log_topics: np.ndarray, n: int) -> np.ndarray:
     """For each column of (words, topics), the mean normalised PMI over pairs of its `n` most probable words."""
-    if not 2 <= n <= text.n_words:
+    check_count("n", n, least=2)
+    if n > text.n_words:
         raise ValueError(f"`n` must be from 2 to the vocabulary's size, {text.n_words}, not {n}.")
+    check_dense((n * (n - 1) // 2, log_topics.shape[1]), "Lower `n`.", cell_bytes=50, most=_MOST_PAIRS)
     together = text.context_counts(text.tokens, text.n_words).astype(float)
     together.sort_indices()
     together /= together.sum()

@@ -24,6 +24,8 @@ def senses(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """
     if isinstance(table, SenseComparison):
         raise TypeError("This compares groups, so plot it with `sense_shares`, or pass its `.senses`.")
+    if not isinstance(table, pd.DataFrame) or not {"share", "words"} <= set(table):
+        raise TypeError(f"`table` must come from `fit.senses(word)`, not be {table!r:.60}.")
     ax, rows = new_axes(ax, height=1 + 0.45 * len(table)), np.arange(len(table))
     ax.barh(rows, table["share"], height=0.6, color=[series_style(i)["color"] for i in range(len(table))])
     ax.set_yticks(rows, [as_text(", ".join(map(str, words[:4]))) for words in table["words"]])
