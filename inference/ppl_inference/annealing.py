@@ -1,11 +1,12 @@
 """Temperatures for the warm-up sweeps of the Gibbs sampler."""
 
 from dataclasses import dataclass
+from numbers import Real
 from typing import Self
 
 import numpy as np
 
-from ppl_inference.arguments import check_positive
+from ppl_inference.arguments import check_count, check_positive, check_type
 
 _FEWEST_COOLING_SWEEPS = 40
 _COLDEST = 1e-4  # the exact sweep divides by the temperature, in integers of limited range
@@ -28,6 +29,8 @@ class Annealing:
 
     def __post_init__(self) -> None:
         check_positive("start", self.start)
+        check_type("decay", self.decay, Real | None, "a number above 0 and at most 1")
+        check_type("floor", self.floor, Real, "a number of at least 0")
         if self.decay is not None and not 0 < self.decay <= 1:
             raise ValueError(f"`decay` must be above 0 and at most 1, not {self.decay!r}.")
         if not 0 <= self.floor < np.inf:
@@ -51,6 +54,7 @@ class Annealing:
         Returns:
             The temperature of each sweep.
         """
+        check_count("sweeps", sweeps, least=0)
         if self.decay is None:
             n_cooling = min(sweeps, max(sweeps // 2, _FEWEST_COOLING_SWEEPS))
             cooling = np.geomspace(self.start, 1, n_cooling + 1)[:-1]

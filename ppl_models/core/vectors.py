@@ -1,21 +1,29 @@
 """Labelled vectors: neighbours, analogies and export."""
 
+import gzip
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
-from functools import cached_property
-from itertools import combinations
+from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from ppl_inference.arguments import check_count, check_flag, check_probability, check_type
+from ppl_inference.runtime.executors import check_executor
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import largest, locate
+from ppl_models.core.limits import check_dense
 from ppl_models.core.scores import interval_of_chosen
+from ppl_models.core.tracking import tracked
 
 # From the source asked for, a number of refits and an executor, to the source used and its sets of vectors.
 Replicates = Callable[[str, int, Executor | None], tuple[str, Iterator[np.ndarray]]]
+
+_MOST_PAIRED = 10_000  # labels, each pair of which has a name
+_GZIP_LEVEL = 4  # the default takes several times as long, for a file that is hardly smaller
 
 
 class Correlation(NamedTuple):
@@ -42,7 +50,9 @@ class Vectors:
         replicates: Replicates | None = None,
         frequency: np.ndarray | None = None,
         caveat: Callable[[], str | None] | None = None,
+        progress: bool | None = None,
     ) -> None:
+        self._progress = progress
         self.frequency = frequency
         self._caveat = caveat  # gives the reason not to read the neighbours, if there is one
         self.labels = labels
@@ -57,6 +67,8 @@ class Vectors:
         return iter(self.labels)
 
     def __contains__(self, label: Hashable) -> bool:
+        if not pd.api.types.is_hashable(label):
+            raise TypeError(f"Expected one label, not {label!r:.60}. For several, use `labels.isin`.")
         return label in self.labels
 
     def __getitem__(self, label: Hashable) -> np.ndarray:
@@ -117,6 +129,11 @@ class Vectors:
             >>> list(vectors.most_similar("item0", n=1).index)
             ['item4']
         """
+        if not isinstance(uncertainty, str | None):
+            check_flag("uncertainty", uncertainty)
+        check_probability("prob", prob)
+        check_count("refits", refits, least=2 if uncertainty else 0)
+        check_executor(executor)
         nearest = self._nearest([label], [1], n)
         if self._caveat is not None and (caveat := self._caveat()):
             report(caveat)
@@ -124,7 +141,7 @@ class Vectors:
             return nearest
         if self._replicates is None:
             raise ValueError("These vectors have no fit to measure their uncertainty. Use `fit.vectors`.")
-        source, replicates = self._replicates("auto" if uncertainty is True else uncertainty, refits, executor)
+        source, replicates = self._replicates(uncertainty if isinstance(uncertainty, str) else "auto", refits, executor)
         (query,) = locate(self.labels, [label], "label")
         listed = self.labels.get_indexer(nearest.index)
         draws, is_top = [], []
@@ -152,16 +169,17 @@ class Vectors:
         """Compare cosines with ratings of similarity, such as MEN's or SimLex-999's.
 
         Args:
-            pairs: a table or a list of (label, label, rating).
+            pairs: a table or a list of (label, label, rating), or a dict or Series of ratings by pair.
 
         Returns:
             Spearman's correlation, the number of pairs that it is over, and the number with an unknown label.
         """
-        table = pd.DataFrame(pairs)
-        if table.shape[1] != 3:
-            raise DataError(f"`pairs` needs three columns (label, label, rating), and has {table.shape[1]}.")
+        table = _rated_pairs(pairs)
         a, b = (self.labels.get_indexer(table.iloc[:, side]) for side in (0, 1))
         known = (a >= 0) & (b >= 0)
+        if known.sum() < 2:
+            examples = preview(self.labels, 3)
+            report(f"The correlation is NaN: {known.sum()} of the `pairs` have two known labels, such as {examples}.")
         cosines = pd.Series((self._directions[a[known]] * self._directions[b[known]]).sum(axis=1))
         ratings = pd.Series(table.iloc[:, 2].to_numpy(float)[known])
         spearman = cosines.corr(ratings, method="spearman")
@@ -173,8 +191,14 @@ class Vectors:
         The format cannot hold white space in a label, so it becomes "_".
 
         Args:
-            path: the file to write.
+            path: the file to write. A name that ends in ".gz" is compressed.
         """
+        check_type("path", path, str | bytes | os.PathLike, "a file's name")
+        path = Path(os.fsdecode(path))
+        if path.is_dir():
+            raise IsADirectoryError(f"`path` must name a file, and {path} is a folder.")
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"Cannot save to {path}: create the folder {path.parent} first.")
         names = pd.Index(["_".join(str(label).split()) or "_" for label in self.labels])
         if not names.is_unique:
             clashing = self.labels[names.duplicated(keep=False)]
@@ -182,16 +206,18 @@ class Vectors:
         changed = self.labels[names != self.labels.map(str)]
         if len(changed):
             report(f"White space became '_' in the exported labels {preview(changed)}.")
-        with open(path, "w", encoding="utf-8", newline="\n") as file:
+        opener: Any = partial(gzip.open, compresslevel=_GZIP_LEVEL) if path.suffix.lower() == ".gz" else open
+        with opener(path, "wt", encoding="utf-8", newline="\n") as file:
             print(*self.values.shape, file=file)
-            for name, vector in zip(names, self.values, strict=True):
-                print(name, *vector, file=file)
+            for name, vector in zip(tracked(names, "Writing", "vectors", self._progress), self.values, strict=True):
+                print(name, " ".join(map(str, vector)), file=file)
 
     @cached_property
     def _directions(self) -> np.ndarray:
         return unit_length(self.values)
 
     def _nearest(self, labels: list[Hashable], signs: list[int], n: int) -> pd.Series:
+        check_count("n", n)
         given = locate(self.labels, labels, "label")
         cosines = self._directions @ unit_length(signs @ self._directions[given])
         cosines[given] = -np.inf
@@ -199,18 +225,43 @@ class Vectors:
         return pd.Series(cosines[best], self.labels[best], name="cosine")
 
 
+def _rated_pairs(pairs: Any) -> pd.DataFrame:
+    """Three columns: two of labels, and one of ratings. Labels may be in the index, or in the keys."""
+    wanted = "a table or a list of (label, label, rating)"
+    if isinstance(pairs, str | bytes | os.PathLike):
+        raise TypeError(f"`pairs` must be {wanted}, not {pairs!r:.60}. Read a file with `pd.read_csv`.")
+    if isinstance(pairs, Mapping) and all(isinstance(key, tuple) for key in pairs):
+        pairs = [(*key, rating) for key, rating in pairs.items()]
+    try:
+        table = pd.DataFrame(pairs.to_pandas() if hasattr(pairs, "to_pandas") else pairs)
+    except (TypeError, ValueError):
+        raise TypeError(f"`pairs` must be {wanted}, not {pairs!r:.60}.") from None
+    if table.shape[1] + table.index.nlevels == 3 and not isinstance(table.index, pd.RangeIndex):
+        table = table.reset_index(allow_duplicates=True)
+    if table.shape[1] != 3:
+        raise DataError(f"`pairs` needs three columns (label, label, rating), and has {table.shape[1]}.")
+    ratings = table.iloc[:, 2]
+    not_numbers = ratings[pd.to_numeric(ratings, errors="coerce").isna() & ratings.notna()]
+    if len(not_numbers):
+        raise DataError(f"`pairs` needs its ratings in the third column, which holds {preview(list(not_numbers), 3)}.")
+    return table
+
+
 def chosen_positions(labels: pd.Index, frequency: np.ndarray, chosen: Iterable[Hashable] | None) -> np.ndarray:
     """The labels to export, which default to the five most frequent."""
-    if isinstance(chosen, str):
+    if isinstance(chosen, str) or not isinstance(chosen, Iterable | None):
         raise TypeError(f"Expected a list of labels: write `[{chosen!r}]`.")
-    return largest(frequency, 5) if chosen is None else locate(labels, dict.fromkeys(chosen), "label")
+    return largest(frequency, 5) if chosen is None else pd.unique(locate(labels, chosen, "label"))
 
 
 def similarity_draws(draws: Iterable[np.ndarray], labels: pd.Index, chosen: np.ndarray) -> tuple[list[str], np.ndarray]:
     """The name of each pair of the chosen positions, and its cosine in each draw: (draws, pairs)."""
-    pairs = np.array(list(combinations(chosen, 2)), int).reshape(-1, 2)
-    cosines = [unit_length(draw[pairs]).prod(axis=1).sum(axis=-1) for draw in draws]
-    return [f"{labels[a]} ~ {labels[b]}" for a, b in pairs], np.array(cosines)
+    check_dense((len(chosen), len(chosen)), "Ask for fewer labels.", cell_bytes=50, most=_MOST_PAIRED**2)
+    first, second = np.triu_indices(len(chosen), 1)
+    directions = (unit_length(draw[chosen]) for draw in draws)
+    cosines = [(of_draw @ of_draw.T)[first, second] for of_draw in directions]
+    names = list(labels[chosen])
+    return [f"{names[a]} ~ {names[b]}" for a, b in zip(first, second, strict=True)], np.array(cosines)
 
 
 def unit_length(vectors: np.ndarray) -> np.ndarray:

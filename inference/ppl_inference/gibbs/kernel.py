@@ -1,6 +1,6 @@
 """The collapsed Gibbs sampler as a NumPyro `MCMCKernel`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -60,6 +60,11 @@ class CollapsedGibbs(MCMCKernel):
         annealing: Annealing = Gibbs.annealing,
         proposals: int = Gibbs.proposals,
     ) -> None:
+        if isinstance(model, type) or not callable(model):
+            raise TypeError(
+                f"`model` must be a program, not {model!r:.60}. "
+                "Take it from `program, args = MMSGTopicModel(...).program(corpus)`."
+            )
         self._program = model
         self._settings = Gibbs(sampler=sampler, annealing=annealing, proposals=proposals)
 
@@ -82,6 +87,8 @@ class CollapsedGibbs(MCMCKernel):
         Returns:
             The state before the first sweep.
         """
+        if init_params is not None and not (isinstance(init_params, Mapping) and "assignment" in init_params):
+            raise TypeError(f"`init_params` must be `{{'assignment': topics}}`, not {init_params!r:.60}.")
         self._target = target = read_target(self._program, model_args, model_kwargs)
         self._temperatures = self._settings.annealing.temperatures(num_warmup)
         n_tokens, n_topics = len(target.text.tokens), len(target.alpha)
