@@ -1,21 +1,24 @@
 """Several fits' predictions, pooled by their mean or by their product."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from ppl_inference.arguments import check_choice, check_count
-from ppl_models.core.errors import DataError, quietly
+from ppl_inference.arguments import check_choice, check_count, check_type
+from ppl_models.core.errors import DataError, preview, quietly
+from ppl_models.core.labels import as_index
 from ppl_models.core.missing import MissingPart
 from ppl_models.data.corpus import Corpus
+from ppl_models.data.labelled import as_table, by_id, join_table
 from ppl_models.data.resampling import split_keeping_items
 from ppl_models.fitting.base import Saveable
 from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.predictor import Predictor
-from ppl_models.mmsg.product import Product, factor_names
+from ppl_models.mmsg.product import Product, factor_names, shared_progress
 from ppl_models.mmsg.queries import Queries
 from ppl_models.storage.records import saved_as
 
@@ -33,9 +36,10 @@ class Blend(Predictor, Saveable):
     either. In a product, a fit of `SkipGramTopicModel` gives one factor for the word and one for each context word.
 
     Args:
-        fits: fits to one corpus.
+        fits: fits to one corpus, as a list, or as a dict by name.
         weights: a number above 0 for each. In a mean they are shares, and equal by default. In a product they are
-            powers, and by default they are learnt from text that the fits have not seen.
+            powers, and by default they are learnt from text that the fits have not seen. A dict or Series is joined
+            to the fits by their names, or for a list by their positions.
         pool: "mean" or "product".
         validation: that text, as a corpus or as the queries that `score` takes. Without it, the models are fitted
             again to nine tenths of their documents, which takes about as long as they did, and the last tenth is used.
@@ -54,16 +58,18 @@ class Blend(Predictor, Saveable):
 
     def __init__(
         self,
-        fits: Sequence[Predictor],
-        weights: Sequence[float] | None = None,
+        fits: Sequence[Predictor] | Mapping[Any, Predictor],
+        weights: Sequence[float] | Mapping[Any, float] | pd.Series | None = None,
         pool: str = "mean",
         *,
         validation: Corpus | pd.DataFrame | None = None,
         seed: int = 0,
     ) -> None:
-        self.fits = tuple(fits)
+        check_type("fits", fits, Iterable, "a list of fitted skip-gram models, as in `Blend([first, second])`")
+        by_name = dict(by_id(fits))
+        self.fits = tuple(by_name.values())
         if not self.fits or not all(isinstance(fit, Predictor) for fit in self.fits):
-            raise TypeError("`fits` must be a list of fitted skip-gram models.")
+            raise TypeError("`fits` must be a list of fitted skip-gram models. Open a saved one with `ppl.load(path)`.")
         if not all(fit.vocabulary.equals(self.fits[0].vocabulary) for fit in self.fits):
             raise ValueError("The fits have different vocabularies. Fit them to the same corpus.")
         check_choice("pool", pool, ("mean", "product"))
@@ -71,9 +77,7 @@ class Blend(Predictor, Saveable):
         is_learnt = pool == "product" and weights is None
         if validation is not None and not is_learnt:
             raise ValueError("`validation` is for learning the weights of `pool='product'`. Leave it out.")
-        given = np.ones(len(self.fits)) if weights is None else np.array(weights, float)
-        if given.shape != (len(self.fits),) or not np.all((given > 0) & (given < np.inf)):
-            raise ValueError(f"`weights` needs a number above 0 for each of the {len(self.fits)} fits.")
+        given = np.ones(len(self.fits)) if weights is None else _weight_of_each(weights, as_index(by_name))
 
         if pool == "mean":
             self._product = None
@@ -108,7 +112,10 @@ class Blend(Predictor, Saveable):
     @cached_property
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
-        return replace(self._members[0], probabilities=self._probabilities, cue_counts=None, refit=None)
+        first = self._members[0]
+        return WordEvaluator(
+            first.word_counts, first.window, self._probabilities, progress=shared_progress(self._members)
+        )
 
     @property
     def _members(self) -> list[WordEvaluator]:
@@ -125,6 +132,24 @@ class Blend(Predictor, Saveable):
         for weight, member in zip(self.weights, self._members, strict=True):
             total += weight * member.probabilities(queries, context_weight)
         return total
+
+
+def _weight_of_each(weights: Any, names: pd.Index) -> np.ndarray:
+    problem = f"`weights` needs a number above 0 for each of the {len(names)} fits"
+    if isinstance(weights, Mapping | pd.Series | pd.DataFrame):
+        table, _ = as_table(weights, "weights")
+        if table.shape != (len(names), 1) or not names.isin(table.index).all():
+            raise ValueError(
+                f"{problem}, under their labels: {preview(names)}. Pass a list in order, or name the fits in a dict."
+            )
+        weights = join_table(table, names, "weights").iloc[:, 0]
+    try:
+        given = np.array(weights, float)
+    except (TypeError, ValueError):
+        raise ValueError(f"{problem}, not {weights!r:.60}.") from None
+    if given.shape != (len(names),) or not np.all((given > 0) & (given < np.inf)):
+        raise ValueError(f"{problem}.")
+    return given
 
 
 def _learn_product(fits: Sequence[Predictor], validation: Corpus | pd.DataFrame | None, seed: int) -> Product:

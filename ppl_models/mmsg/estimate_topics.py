@@ -21,7 +21,10 @@ def training_text(corpus: Corpus, window: int) -> Windows:
     require_corpus(corpus)
     text = windows(corpus, window)
     if np.diff(text.offsets).max(initial=0) < 2:
-        raise DataError("There is nothing to train on: no document has two words.")
+        raise DataError(
+            "There is nothing to train on: no document has two words, so nothing occurs together. "
+            "Make each document a whole sentence or text, and not one word of it."
+        )
     return text
 
 

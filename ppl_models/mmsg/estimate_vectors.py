@@ -53,6 +53,16 @@ class VectorSettings(NamedTuple):
         check_parameters(vector_shapes(n_inputs, n_words, self.dim), "Lower `dim`, or raise the corpus's `min_count`.")
 
 
+def as_site_priors(priors: Any) -> dict[str, Prior]:
+    """A copy of the argument `priors`."""
+    try:
+        return dict({} if priors is None else priors)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"`priors` must be a dict by site, such as `{{'input': dist.Normal(0, 1)}}`, not {priors!r:.60}."
+        ) from None
+
+
 def vector_priors(given: Mapping[str, Prior], scale: float = _SCALE) -> dict[str, Any]:
     vectors = dist.Normal(0.0, scale)
     return {"input": vectors, "output": vectors, "bias": dist.Normal(0.0, 10.0), **given}

@@ -1,6 +1,6 @@
 """The skip-gram family's results, as ArviZ groups."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
@@ -8,8 +8,9 @@ from scipy.optimize import linear_sum_assignment
 from scipy.special import log_softmax, logsumexp
 
 from ppl_inference.arviz import Export
-from ppl_inference.windows import Windows
+from ppl_inference.windows import Windows, group_by
 from ppl_models.core.limits import check_dense
+from ppl_models.core.tracking import tracked
 from ppl_models.core.vectors import chosen_positions, similarity_draws
 from ppl_models.mmsg.chains import TopicChains
 from ppl_models.mmsg.mixture import TopicCounts
@@ -37,11 +38,14 @@ def add_sampler_stats(export: Export, chains: TopicChains) -> None:
 
 def invariants(chains: TopicChains, vocabulary: pd.Index, chosen: np.ndarray, raw: bool = False) -> Export:
     """The kept draws of what renumbering the topics leaves alone. With `raw`, of the renumbered topics too."""
+    if not len(chosen):
+        raise ValueError("`words` needs at least one word.")
     shape = len(chains), chains.n_kept
     values_per_draw = len(chosen) * (len(chosen) + 2 * raw * chains.n_topics)
     check_dense((shape[0] * shape[1], values_per_draw), "Ask for fewer `words`.")
     text, n_topics = chains.text, chains.n_topics
-    own_tokens = [np.flatnonzero(text.tokens == word) for word in chosen]
+    by_word, starts = group_by(text.tokens, text.n_words)
+    own_tokens = [by_word[starts[word] : starts[word + 1]].astype(np.int64) for word in chosen]
     nearby_tokens = [slots[slots >= 0] for slots in map(text.neighbours, own_tokens)]  # a window is symmetric
     context_sizes = text.context_sizes()
 
@@ -69,7 +73,7 @@ def invariants(chains: TopicChains, vocabulary: pd.Index, chosen: np.ndarray, ra
         "membership": {"word": words, "topic": topics},
         "topic_words": {"topic": topics, "context_word": words},
     }
-    draws = [of_one_draw(chains.assignments[index]) for index in np.ndindex(shape)]
+    draws = [of_one_draw(chains.assignments[index]) for index in _kept_draws(chains)]
     for name, first in draws[0].items():
         export.add("posterior", name, np.reshape([draw[name] for draw in draws], shape + first.shape), **axes[name])
     return export
@@ -87,7 +91,7 @@ def add_log_likelihood(export: Export, chains: TopicChains, ids: pd.Index, rng: 
     check_dense((shape[0] * shape[1], len(ids)), "Lower `keep`.")
     has_context = np.diff(chains.text.offsets) > 1
     values = []
-    for index in np.ndindex(shape):
+    for index in _kept_draws(chains):
         counts = TopicCounts.of(chains.text, chains.assignments[index], chains.n_topics)
         log_topic_words = _log_dirichlet(counts.contexts.toarray() + chains.beta, rng)
         log_membership = _log_dirichlet(counts.inputs.toarray() + chains.alpha, rng)
@@ -100,12 +104,17 @@ def add_replicates(export: Export, chains: TopicChains, vocabulary: pd.Index, rn
     shape = len(chains), chains.n_kept
     check_dense((shape[0] * shape[1], len(vocabulary)), "Lower `keep`.")
     replicates = []
-    for index in np.ndindex(shape):
+    for index in _kept_draws(chains):
         emitted = TopicCounts.of(chains.text, chains.assignments[index], chains.n_topics).contexts
         topic_words = np.exp(_log_dirichlet(emitted.toarray() + chains.beta, rng))
         replicates.append(rng.multinomial(emitted.sum(axis=1).astype(int), topic_words).sum(axis=0))
     export.add("posterior_predictive", "context_count", np.reshape(replicates, (*shape, -1)), vocabulary=vocabulary)
     export.add("observed_data", "context_count", emitted.sum(axis=0).astype(int), vocabulary=vocabulary)
+
+
+def _kept_draws(chains: TopicChains) -> Iterator[tuple[int, ...]]:
+    """The chain and the number of each."""
+    return tracked(list(np.ndindex(len(chains), chains.n_kept)), "Exporting", "draws", chains.method.progress)
 
 
 def _log_dirichlet(concentration: np.ndarray, rng: np.random.Generator) -> np.ndarray:

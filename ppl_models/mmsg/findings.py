@@ -12,6 +12,7 @@ import pandas as pd
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.labels import largest
+from ppl_models.core.tracking import tracked
 from ppl_models.core.vectors import unit_length
 from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg.chains import TopicChains
@@ -60,7 +61,8 @@ def sense_finding(lexicon: Lexicon, word_counts: pd.Series) -> Finding:
     if not len(frequent):
         return Finding(None, f"No word has {_FEWEST_SENSE_USES} uses, so any senses rest on very little.")
     words = frequent[np.unique(np.linspace(0, len(frequent) - 1, _SENSE_WORDS).astype(int))]
-    stability = np.concatenate([lexicon.find(word, 5).stability for word in words])
+    senses = [lexicon.find(word, 5) for word in tracked(words, "Checking senses", "words", lexicon.space.progress)]
+    stability = np.concatenate([found.stability for found in senses])
     n_stable = int(np.sum(stability >= _STABLE))
     figure = (
         f"Of the {len(stability)} senses of {len(words)} words with {_FEWEST_SENSE_USES} or more uses, {n_stable} have "

@@ -41,7 +41,7 @@ class MeaningMethods(ABC):
 
         Args:
             word: one of the vocabulary.
-            by: groups to compare: a metadata column, a Series by document id, or a list in order.
+            by: groups to compare: a metadata column, a Series or dict by document id, or a list in order.
             n: the most senses.
             period: bin a numeric `by`, or the years of a date, into periods that begin at multiples of this.
             unit: given like `by`. Something, such as the speaker, whose documents are not independent, and are

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ppl_inference.arguments import check_count
 from ppl_models.core.labels import largest, locate
 from ppl_models.core.limits import check_dense
 from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.fitting.base import Fit
 from ppl_models.meaning.words import coherence, rank_words
-from ppl_models.mmsg.evaluate import check_context_weight
+from ppl_models.mmsg.checks import check_context_weight
 from ppl_models.mmsg.meaning_methods import MeaningMethods
 from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.predictor import Predictor
@@ -61,8 +62,9 @@ class MixedFit(Predictor, MeaningMethods, Fit):
         Returns:
             By topic, likeliest first: its `probability`, and its most distinctive `words`.
         """
+        check_count("n", n)
         mixture = self._mixture(self.chains.checked(chain))
-        query = Queries.from_labels(self.vocabulary, [word], None if context is None else [context])
+        query = Queries.of_one(self.vocabulary, word, context)
         (posterior,) = mixture.posterior(query, self.context_weight)
         best = largest(posterior, n)
         words = []
@@ -93,12 +95,11 @@ class MixedFit(Predictor, MeaningMethods, Fit):
         shape = len(text.tokens), self.chains.n_topics
         check_dense(shape, "Pass fewer documents, with `select`.")
         table = np.empty(shape)
-        for positions, queries in token_queries(text):
+        for positions, queries in token_queries(text, self.evaluator.progress):
             table[positions] = mixture.posterior(queries, weight)
         labels = [corpus.ids.repeat(np.diff(text.offsets)), self.vocabulary[text.tokens]]
-        return pd.DataFrame(
-            table, pd.MultiIndex.from_arrays(labels, names=["document", "word"]), self.chains.topic_index
-        )
+        index = pd.MultiIndex.from_arrays(labels, names=["document", "word"])
+        return pd.DataFrame(table, index, self.chains.topic_index, copy=False)
 
     def coherence(self, n: int = 10, *, chain: int = 0) -> pd.Series:
         """How well each topic's top words go together. A pair counts where one is in the other's window.

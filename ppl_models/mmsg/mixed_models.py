@@ -12,18 +12,19 @@ from ppl_inference.arguments import check_count, check_method
 from ppl_inference.methods import MAP, Gibbs
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
+from ppl_inference.runtime.executors import check_executor
 from ppl_inference.runtime.shards import Devices, Shards
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError
 from ppl_models.core.priors import Prior
-from ppl_models.data.corpus import Corpus, require_corpus
+from ppl_models.data.corpus import Corpus
 from ppl_models.fitting import hosts
 from ppl_models.fitting.base import Model, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
 from ppl_models.mmsg import programs
+from ppl_models.mmsg.checks import check_context_weight, check_training_corpus, check_window
 from ppl_models.mmsg.estimate_topics import sample_topics, target_for, training_text
-from ppl_models.mmsg.estimate_vectors import VectorSettings, fit_vectors, vector_priors
-from ppl_models.mmsg.evaluate import check_context_weight
+from ppl_models.mmsg.estimate_vectors import VectorSettings, as_site_priors, fit_vectors, vector_priors
 from ppl_models.mmsg.mmsg_fit import MMSGFit
 from ppl_models.mmsg.priors import Concentration, TopicSettings, as_concentration
 from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
@@ -42,7 +43,8 @@ class MMSGTopicModel(Model):
     Args:
         topics: how many topics the words share.
         window: context words on each side.
-        membership_prior: the Dirichlet concentration of a word's topics: a number, or one for each topic.
+        membership_prior: the Dirichlet concentration of a word's topics: a number, or one for each topic, in order
+            or by the topic's number.
         word_prior: that of a topic's words: a number, a dict or Series by word, or a vector in the
             vocabulary's order.
         context_weight: the power on the context's likelihood when the topic of new text is inferred.
@@ -57,7 +59,7 @@ class MMSGTopicModel(Model):
 
     def __post_init__(self) -> None:
         check_count("topics", self.topics)
-        check_count("window", self.window)
+        check_window(self.window)
         check_context_weight(self.context_weight)
         for name in ("membership_prior", "word_prior"):
             object.__setattr__(self, name, as_concentration(name, getattr(self, name)))
@@ -92,7 +94,7 @@ class MMSGTopicModel(Model):
         method = Gibbs() if method is None else method
         check_method(self, method, Gibbs)
         check_count("seed", seed, least=0)
-        require_corpus(corpus)
+        check_training_corpus(corpus)
         with long_run(checkpoint, method, self, corpus, seed) as states:
             return self._sample(corpus, method, seed, states, executor)
 
@@ -148,7 +150,7 @@ class MMSG(Model):
     noise_words: int = 64
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "priors", dict(self.priors or {}))
+        object.__setattr__(self, "priors", as_site_priors(self.priors))
         self._vector_settings.check()
         for name in ("membership_prior", "word_prior"):
             object.__setattr__(self, name, getattr(self._topic_model, name))  # which has checked it
@@ -190,7 +192,8 @@ class MMSG(Model):
         if method is not None:
             check_method(self, method, *((Gibbs, MAP) if topic_fit is None else (MAP,)))
         check_count("seed", seed, least=0)
-        require_corpus(corpus)
+        check_executor(executor)
+        check_training_corpus(corpus)
         if topic_fit is not None:
             self._check_topic_fit(topic_fit, corpus)
         progress = None if method is None else method.progress
@@ -250,7 +253,10 @@ class MMSG(Model):
 
     def _check_topic_fit(self, fit: MMSGTopicModelFit, corpus: Corpus) -> None:
         if not isinstance(fit, MMSGTopicModelFit):
-            raise TypeError(f"`topic_fit` must come from `MMSGTopicModel(...).fit`, not be a {type(fit).__name__}.")
+            raise TypeError(
+                f"`topic_fit` must come from `MMSGTopicModel(...).fit`, not be a {type(fit).__name__}. "
+                "Open a saved one with `ppl.load(path)`. A fit of `MMSG` has its own as `.topic_fit`."
+            )
         for name in _SAMPLED_WITH:
             ours, theirs = getattr(self, name), getattr(fit.model, name)
             if ours is not None and not np.array_equal(ours, theirs):

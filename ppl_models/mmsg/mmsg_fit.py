@@ -14,6 +14,7 @@ from ppl_inference.posterior import Sites
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis
 from ppl_models.core.missing import require_whole
+from ppl_models.core.tracking import tracked
 from ppl_models.core.vectors import Vectors, unit_length
 from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.fitting.base import run_facts, with_settings
@@ -21,11 +22,13 @@ from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import TopicChains
-from ppl_models.mmsg.evaluate import WordEvaluator, check_context_weight
+from ppl_models.mmsg.checks import check_context_weight, refitting
+from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.findings import vector_findings
 from ppl_models.mmsg.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture, mean_prediction
 from ppl_models.mmsg.queries import Queries, token_queries
+from ppl_models.mmsg.ranks import judge_mixtures
 from ppl_models.mmsg.topic_fit import MMSGTopicModelFit, refit_topics, topic_findings
 from ppl_models.storage.records import saved_as
 
@@ -76,14 +79,27 @@ class MMSGFit(MixedFit):
     @cached_property
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
-        return WordEvaluator(self.corpus.counts, self.topic_fit.window, self._probabilities, self._refit_evaluator)
+        return WordEvaluator(
+            self.corpus.counts,
+            self.topic_fit.window,
+            self._probabilities,
+            self._refit_evaluator,
+            judge=self._judge,
+            progress=self.method.progress,
+        )
 
     @cached_property
     def vectors(self) -> Vectors:
         """Each word's topic vectors, weighted by its membership and averaged over the chains."""
         values = self._vectors_of(range(len(self.chains)))
         refits = Refits(self._refit, self.corpus, self.seed)
-        return Vectors(self.vocabulary, values, refits.vector_replicates, self.corpus.counts.to_numpy())
+        return Vectors(
+            self.vocabulary,
+            values,
+            refits.vector_replicates,
+            self.corpus.counts.to_numpy(),
+            progress=self.method.progress,
+        )
 
     def topic_vectors(self, *, chain: int = 0) -> Vectors:
         """The vectors that the words share.
@@ -109,7 +125,7 @@ class MMSGFit(MixedFit):
         """
         check_context_weight(context_weight)
         weight = self.context_weight if context_weight is None else context_weight
-        query = Queries.from_labels(self.vocabulary, [word], None if context is None else [context])
+        query = Queries.of_one(self.vocabulary, word, context)
         by_chain = zip(self._mixtures(), self._params["input"], strict=True)
         return np.mean([mixture.posterior(query, weight)[0] @ topics for mixture, topics in by_chain], axis=0)
 
@@ -124,7 +140,8 @@ class MMSGFit(MixedFit):
         """
         text = windows(known_words(corpus, self.vocabulary), self.window)
         sums = np.zeros((len(corpus), self.model.dim))
-        for mixture, topics in zip(self._mixtures(), self._params["input"], strict=True):
+        for chain in tracked(range(len(self.chains)), "Document vectors", "chains", self.method.progress):
+            mixture, topics = self._mixture(chain), self._params["input"][chain]
             for positions, queries in token_queries(text):
                 documents, starts = np.unique(text.documents(positions), return_index=True)
                 topic_counts = np.add.reduceat(mixture.posterior(queries, self.context_weight), starts)
@@ -174,6 +191,9 @@ class MMSGFit(MixedFit):
         weight = self.context_weight if context_weight is None else context_weight
         return mean_prediction(self._mixtures(), queries, weight)
 
+    def _judge(self, queries: Queries, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return judge_mixtures(self._mixtures(), queries, targets, self.context_weight, self.method.progress)
+
     def _vectors_of(self, chains: Sequence[int]) -> np.ndarray:
         alpha = self.chains.alpha
         by_chain = []
@@ -185,7 +205,8 @@ class MMSGFit(MixedFit):
     def _fit_again(self, corpus: Corpus, seed: int) -> "MMSGFit":
         require_whole(self.method)
         model = with_settings(self.model, membership_prior=None, word_prior=None)  # the topic fit has them
-        return model.fit(corpus, self.method, seed, topic_fit=refit_topics(self.topic_fit, corpus, seed))
+        with refitting():
+            return model.fit(corpus, self.method, seed, topic_fit=refit_topics(self.topic_fit, corpus, seed))
 
     def _refit_evaluator(self, corpus: Corpus, seed: int) -> WordEvaluator:
         return self._fit_again(corpus, seed).evaluator

@@ -34,7 +34,8 @@ class Predictor(ABC):
 
         Args:
             words: the input words.
-            contexts: for each of them, a list of the words already seen around it.
+            contexts: for each of them, a list of the words already seen around it. A dict or Series is joined to
+                the index of `words`, or to the words themselves.
             context_weight: overrides the fit's own. At 1, a context counts as the papers have it.
 
         Returns:

@@ -1,6 +1,6 @@
 """The Dirichlet priors and the context weight: as the user gave them, or chosen on held-out text."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any, NamedTuple
@@ -18,6 +18,8 @@ from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.windows import Windows
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.errors import DataError, preview
+from ppl_models.core.labels import as_index, unique_labels
+from ppl_models.data.labelled import as_pandas, as_table, join_table
 from ppl_models.mmsg.mixture import Mixture, TopicCounts
 from ppl_models.mmsg.queries import hold_out, sample_queries
 
@@ -57,20 +59,49 @@ def as_concentration(name: str, prior: Concentration) -> Concentration:
             f"`{name}` must be a Dirichlet or its concentration, not {type(prior).__name__}: the sampler "
             "integrates the probabilities out, which only a Dirichlet allows."
         )
-    by_word = dict(prior) if isinstance(prior, Mapping | pd.Series) and name == "word_prior" else None
-    values = np.array(prior if by_word is None else list(by_word.values()), float)
+    by_label = _by_label(name, as_pandas(prior))
+    if by_label is None:
+        return _checked_values(name, prior)
+    if name == "word_prior":
+        return dict(zip(by_label, _checked_values(name, list(by_label.values())).tolist(), strict=True))
+    _checked_values(name, list(by_label.values()))
+    return _checked_values(name, as_vector(name, by_label, pd.RangeIndex(len(by_label))))
+
+
+def _by_label(name: str, prior: Concentration) -> dict[Hashable, Any] | None:
+    """None for a prior that has no labels."""
+    if not isinstance(prior, Mapping | pd.Series | pd.DataFrame):
+        return None
+    table, _ = as_table(prior, name)
+    if table.shape[1] != 1:
+        raise DataError(f"`{name}` needs one number for each label. Pass a dict, or a single column as a Series.")
+    return dict(zip(unique_labels(table.index, f"labels of `{name}`"), table.iloc[:, 0], strict=True))
+
+
+def _checked_values(name: str, prior: Concentration) -> Any:
+    """A float, or a read-only vector."""
+    problem = f"`{name}` must be a number or a vector, from {MIN_PRIOR:g} to {MAX_PRIOR:g}"
+    if isinstance(prior, str | bool):
+        raise TypeError(f"{problem}, not {prior!r}. Leave it out to have it chosen.")
+    try:
+        values = np.array(prior, float)
+    except (TypeError, ValueError):
+        raise TypeError(f"{problem}, not {prior!r:.60}.") from None
     if values.ndim > 1 or not np.all((values >= MIN_PRIOR) & (values <= MAX_PRIOR)):
-        raise ValueError(f"`{name}` must be a number or a vector, from {MIN_PRIOR:g} to {MAX_PRIOR:g}.")
+        raise ValueError(f"{problem}.")
     values.flags.writeable = False
-    return by_word or (values if values.ndim else float(values))
+    return values if values.ndim else float(values)
 
 
 def as_vector(name: str, prior: Concentration, labels: pd.Index) -> np.ndarray:
+    """A value for each of the words or topics. A dict may hold others too, as one prior can serve many corpora."""
     if isinstance(prior, dict):
-        lacking = labels[~labels.isin(list(prior))]
+        given = pd.Series(list(prior.values()), as_index(prior))
+        lacking = labels[~labels.isin(given.index)]
         if len(lacking):
-            raise DataError(f"`{name}` has no value for {preview(lacking)}. Give one for every word.")
-        prior = [prior[label] for label in labels]
+            kind = "word" if name == "word_prior" else "topic"
+            raise DataError(f"`{name}` has no value for {preview(lacking)}. Give one for every {kind}.")
+        prior = join_table(given[given.index.isin(labels)], labels, name).iloc[:, 0].to_numpy()
     if np.ndim(prior) and len(prior) != len(labels):
         raise ValueError(f"`{name}` has {len(prior):,} values and needs {len(labels):,}, or a single number.")
     return np.full(len(labels), prior, float)

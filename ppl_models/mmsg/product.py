@@ -15,6 +15,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import minimize
 
+from ppl_models.core.tracking import tracked
 from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.mixture import softmax_in_place
 from ppl_models.mmsg.queries import Queries
@@ -54,8 +55,9 @@ class Product:
         first_guess = cls.from_weights(members, [0.5 / len(members)] * len(members)).alone
         has_lifts = any(member.cue_counts is not None for member in members)
         predictions = _log_predictions(members, queries, None)
+        strengths = _STRENGTHS if has_lifts else (_DEFAULT_STRENGTH,)
         best = np.inf, first_guess, _DEFAULT_STRENGTH
-        for strength in _STRENGTHS if has_lifts else (_DEFAULT_STRENGTH,):
+        for strength in tracked(strengths, "Learning powers", "rounds", shared_progress(members)):
             loss, powers = _best_powers(_factors(members, queries, predictions, strength), targets, first_guess)
             if loss > best[0]:
                 break
@@ -78,6 +80,11 @@ class Product:
         for i, factor in enumerate(_factors(members, queries, predictions, self.strength, weight)):
             logits += powers[:, [i]] * factor
         return softmax_in_place(logits)
+
+
+def shared_progress(members: Sequence[WordEvaluator]) -> bool | None:
+    """That of the first fit whose method says."""
+    return next((member.progress for member in members if member.progress is not None), None)
 
 
 def factor_names(members: Sequence[WordEvaluator], names: Sequence[str]) -> list[str]:

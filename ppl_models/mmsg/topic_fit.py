@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ppl_inference.arguments import check_flag
 from ppl_inference.arviz import warn_if_too_few_for_loo
 from ppl_inference.gibbs.run import evenly_spaced
 from ppl_inference.methods import Gibbs
@@ -24,12 +25,14 @@ from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import TopicChains
+from ppl_models.mmsg.checks import refitting
 from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.findings import chain_findings, sense_finding, vector_findings
 from ppl_models.mmsg.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture, mean_prediction
 from ppl_models.mmsg.priors import TopicSettings, as_vector, settings_finding
 from ppl_models.mmsg.queries import Queries
+from ppl_models.mmsg.ranks import judge_mixtures
 from ppl_models.storage.records import saved_as
 
 _VECTOR_DRAWS = 10  # of each chain
@@ -73,12 +76,20 @@ class MMSGTopicModelFit(MixedFit):
     @cached_property
     def lexicon(self) -> Lexicon:
         """Internal: answers the questions about meaning."""
-        return Lexicon(self.corpus, [self.chains.counts(chain).contexts for chain in range(len(self.chains))])
+        topic_words = [self.chains.counts(chain).contexts for chain in range(len(self.chains))]
+        return Lexicon(self.corpus, topic_words, self.method.progress)
 
     @cached_property
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
-        return WordEvaluator(self.corpus.counts, self.model.window, self._probabilities, self._refit_evaluator)
+        return WordEvaluator(
+            self.corpus.counts,
+            self.model.window,
+            self._probabilities,
+            self._refit_evaluator,
+            judge=self._judge,
+            progress=self.method.progress,
+        )
 
     @cached_property
     def vectors(self) -> Vectors:
@@ -90,7 +101,13 @@ class MMSGTopicModelFit(MixedFit):
         check_dense(shape, "Use `MMSG`.", cell_bytes=4, most=_MOST_VECTOR_CELLS)
         refits = Refits(self._refit, self.corpus, self.seed, self._vector_draws)
         values = self._vectors_of(range(len(self.chains)))
-        return Vectors(self.vocabulary, values, refits.vector_replicates, self.corpus.counts.to_numpy())
+        return Vectors(
+            self.vocabulary,
+            values,
+            refits.vector_replicates,
+            self.corpus.counts.to_numpy(),
+            progress=self.method.progress,
+        )
 
     @property
     def history(self) -> pd.DataFrame:
@@ -128,6 +145,9 @@ class MMSGTopicModelFit(MixedFit):
         Returns:
             An `InferenceData` on ArviZ 0.23, and a `DataTree` on 1.x. A draw is the same sweep in every group.
         """
+        check_flag("log_likelihood", log_likelihood)
+        check_flag("predictive", predictive)
+        check_flag("raw", raw)
         chains = self.chains
         chosen = chosen_positions(self.vocabulary, self.evaluator.word_counts.to_numpy(), words)
         exported = export.invariants(chains, self.vocabulary, chosen, raw)
@@ -154,6 +174,10 @@ class MMSGTopicModelFit(MixedFit):
     def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
         weight = self.context_weight if context_weight is None else context_weight
         return mean_prediction(self.chains.predictive_mixtures(), queries, weight)
+
+    def _judge(self, queries: Queries, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        mixtures = self.chains.predictive_mixtures()
+        return judge_mixtures(mixtures, queries, targets, self.context_weight, self.method.progress)
 
     def _vectors_of(self, chains: Sequence[int]) -> np.ndarray:
         return unit_length(sparse.hstack([self.chains.root_counts(chain) for chain in chains]).toarray())
@@ -186,4 +210,5 @@ def topic_findings(fit: MMSGTopicModelFit) -> dict[str, Finding]:
 
 def refit_topics(fit: MMSGTopicModelFit, corpus: Corpus, seed: int) -> MMSGTopicModelFit:
     """The same model and method on other text, at the settings that this fit chose."""
-    return with_settings(fit.model, **fit._settings).fit(corpus, fit.method, seed)
+    with refitting():
+        return with_settings(fit.model, **fit._settings).fit(corpus, fit.method, seed)

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from ppl_inference.methods import MAP
 from ppl_inference.posterior import Sites
+from ppl_inference.runtime.executors import check_executor
 from ppl_inference.softmax.spectral import spectral_start
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding
@@ -23,6 +24,7 @@ from ppl_models.fitting.base import Fit, run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.meaning.words import rank_words
 from ppl_models.mmsg import export
+from ppl_models.mmsg.checks import refitting
 from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.mixture import softmax_in_place
 from ppl_models.mmsg.predictor import Predictor
@@ -41,13 +43,19 @@ class _WordFit(Predictor, Fit):
     @cached_property
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
-        return WordEvaluator(self.corpus.counts, self.model.window, self._probabilities, self._refit_evaluator)
+        return WordEvaluator(
+            self.corpus.counts, self.model.window, self._probabilities, self._refit_evaluator, progress=self._progress
+        )
 
     @cached_property
     def vectors(self) -> Vectors:
         """One vector for each word."""
         return Vectors(
-            self.vocabulary, self._word_vectors(), self._refits.vector_replicates, self.corpus.counts.to_numpy()
+            self.vocabulary,
+            self._word_vectors(),
+            self._refits.vector_replicates,
+            self.corpus.counts.to_numpy(),
+            progress=self._progress,
         )
 
     def top_words(self, word: Hashable, n: int = 10, by: str = "probability") -> pd.Series:
@@ -77,6 +85,10 @@ class _WordFit(Predictor, Fit):
 
     def _facts(self) -> dict[str, object]:
         return run_facts(self) | {"trained on": self.corpus}
+
+    @property
+    def _progress(self) -> bool | None:
+        return None
 
     @cached_property
     def _refits(self) -> Refits:
@@ -128,15 +140,21 @@ class SkipGramFit(_WordFit):
         Returns:
             The finding of each check.
         """
+        check_executor(executor)
         by_refits = self._refits.findings(restarts, self.evaluator.word_counts.to_numpy(), executor)
         return Diagnosis({"convergence": diagnosis.convergence(self.stop_reason)} | by_refits)
+
+    @property
+    def _progress(self) -> bool | None:
+        return self.method.progress
 
     def _word_vectors(self) -> np.ndarray:
         return self._params["input"]
 
     def _fit_again(self, corpus: Corpus, seed: int) -> _WordFit:
         require_whole(self.method)
-        return with_settings(self.model).fit(corpus, self.method, seed)  # the copy checks that no prior is missing
+        with refitting():
+            return with_settings(self.model).fit(corpus, self.method, seed)  # the copy checks that no prior is missing
 
     def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
         pooled = queries.cues(context_weight) @ self._params["input"]

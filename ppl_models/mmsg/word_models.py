@@ -12,13 +12,14 @@ from ppl_inference.methods import MAP
 from ppl_inference.runtime.shards import Devices, Shards
 from ppl_inference.windows import Windows
 from ppl_models.core.priors import Prior
-from ppl_models.data.corpus import Corpus, require_corpus
+from ppl_models.data.corpus import Corpus
 from ppl_models.fitting import hosts
 from ppl_models.fitting.base import Model
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
 from ppl_models.mmsg import programs
+from ppl_models.mmsg.checks import check_training_corpus, check_window
 from ppl_models.mmsg.estimate_topics import training_text
-from ppl_models.mmsg.estimate_vectors import SITES, VectorSettings, fit_vectors, vector_priors
+from ppl_models.mmsg.estimate_vectors import SITES, VectorSettings, as_site_priors, fit_vectors, vector_priors
 from ppl_models.mmsg.priors import Concentration, as_concentration, as_vector, choose_smoothing
 from ppl_models.mmsg.word_fits import SkipGramFit, SkipGramTopicModelFit
 from ppl_models.storage.records import saved_as
@@ -45,8 +46,8 @@ class SkipGram(Model):
     noise_words: int = 64
 
     def __post_init__(self) -> None:
-        check_count("window", self.window)
-        object.__setattr__(self, "priors", dict(self.priors or {}))
+        check_window(self.window)
+        object.__setattr__(self, "priors", as_site_priors(self.priors))
         self._vector_settings.check()
 
     def fit(
@@ -74,7 +75,7 @@ class SkipGram(Model):
         if method is not None:
             check_method(self, method, MAP)
         check_count("seed", seed, least=0)
-        require_corpus(corpus)
+        check_training_corpus(corpus)
         shards = Shards.over(devices)
         hosts.require_same_call(shards, checkpoint, method, model=self, seed=seed)
         corpus = hosts.with_every_item(corpus, shards)
@@ -123,7 +124,7 @@ class SkipGramTopicModel(Model):
     word_prior: Concentration = None
 
     def __post_init__(self) -> None:
-        check_count("window", self.window)
+        check_window(self.window)
         object.__setattr__(self, "word_prior", as_concentration("word_prior", self.word_prior))
 
     def fit(self, corpus: Corpus, method: None = None, seed: int = 0) -> SkipGramTopicModelFit:
@@ -140,6 +141,7 @@ class SkipGramTopicModel(Model):
         if method is not None:
             raise TypeError("SkipGramTopicModel has a closed form, and takes no method.")
         check_count("seed", seed, least=0)
+        check_training_corpus(corpus)
         return SkipGramTopicModelFit(self, int(seed), corpus, self._beta(corpus, seed))
 
     def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
