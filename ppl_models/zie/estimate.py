@@ -17,6 +17,7 @@ from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.shards import ONE_SHARD, Shards
 from ppl_inference.start import Start
 from ppl_inference.svi.loop import Problem, Scales
+from ppl_inference.svi.native import NativeMAP, can_run
 from ppl_inference.svi.schedule import TrainingResult, train
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
@@ -24,6 +25,7 @@ from ppl_models.core.priors import as_arguments
 from ppl_models.data.matrices import outliers
 from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.distribution import observe_expected, observe_marginal
+from ppl_models.zie.kernel.likelihood import Kernel, has_kernel
 from ppl_models.zie.layouts.loader import DataLoader
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites, vector_draws
@@ -63,21 +65,24 @@ def optimise(
 
     first_priors = as_arguments(assembly.priors.at(assembly.first_scales | kept))
     loader = DataLoader(rows, program.zero_sampler, method, assembly.settings.zero_samples, seed, shards)
+    engine = _native_engine(program, rows, method, first_priors, shards)
+    log_likelihood = partial(engine.log_likelihood, first_priors) if engine else _compiled_log_likelihood(program)
     problem = Problem(
         program,
         priors=lambda scales: first_priors | as_arguments(assembly.priors.normals(scales)),
         start=start,
         batches=loader.training_batches(),
         steps_per_pass=loader.steps_per_pass,
-        validate=partial(loader.validate, _compiled_log_likelihood(program)) if loader.n_held_out else None,
+        validate=partial(loader.validate, log_likelihood) if loader.n_held_out else None,
         n_validation_rows=loader.n_held_out,
         scales={name: scale for name, scale in assembly.first_scales.items() if name not in kept},
         refit_batches=loader.all_batches() if loader.n_held_out and method.refit else None,
         shards=shards,
+        engine=engine,
     )
     result = train(problem, method, seed, checkpoint)
     if assembly.evaluator.has_baseline and result.stop_reason != INTERRUPTED:
-        at_result = partial(_compiled_log_likelihood(program), jax.device_put(result.posterior.point))
+        at_result = partial(log_likelihood, result.posterior.point)
         scores = TrainingScores.measure(assembly, rows, loader, at_result, shards)
         result = result._replace(stop_reason=judged_reason(result.stop_reason, scores, assembly))
     posterior = replace(result.posterior, point=result.posterior.point | program.empty_sites)
@@ -125,6 +130,15 @@ def _all_dims(assembly: Assembly) -> Dims:
         if axes is not None:
             dims[name] = axes
     return dims
+
+
+def _native_engine(
+    program: Program, rows: Rows, method: Minibatch, priors: dict[str, Any], shards: Shards
+) -> NativeMAP | None:
+    """The hand-written kernel, where it computes what the program would, and JAX has no accelerator to offer."""
+    if shards.devices or jax.default_backend() != "cpu" or not has_kernel(program, rows):
+        return None
+    return NativeMAP(Kernel(program)) if can_run(method, priors, {"concentration"} & set(priors)) else None
 
 
 @lru_cache(maxsize=8)

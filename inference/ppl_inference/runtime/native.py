@@ -36,6 +36,11 @@ def inner(function: Callable[..., Any]) -> Any:
     return jit(function, _nrt=False, forceinline=True)
 
 
+def arithmetic(function: Callable[..., Any]) -> Any:
+    """Like `jit`, for loops over floats. Sums may be reordered so that they vectorise, and NaN stays NaN."""
+    return jit(function, fastmath={"reassoc", "contract", "arcp", "nsz"})
+
+
 def address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     """In an intrinsic whose arguments begin (array, tuple of indices), a pointer to that cell."""
     array_type, index_types = signature.args[:2]

@@ -8,12 +8,12 @@ steers it needs no state of its own.
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 from weakref import WeakValueDictionary
 
 import jax
@@ -23,12 +23,34 @@ from tqdm import tqdm
 from ppl_inference.methods import Minibatch
 from ppl_inference.posterior import Posterior, Sites
 from ppl_inference.runtime.checkpoints import Checkpoint
-from ppl_inference.runtime.shards import ONE_SHARD, Shards, stack
+from ppl_inference.runtime.shards import ONE_SHARD, Shards
 from ppl_inference.start import Start
 from ppl_inference.svi.step import SVIInfo, SVIState, compile_svi
 
 Scales = dict[str, float]
 REFIT = "refit"  # the phase that trains on all rows, and so has no validation score
+
+
+class Engine(Protocol):
+    """What takes the steps: `step.CompiledSVI` for any program, or `native.NativeMAP`."""
+
+    needs_compiling: bool
+
+    @property
+    def init(self) -> Callable[[int, Any, Start], SVIState]: ...
+
+    @property
+    def median(self) -> Callable[[Sites, Any], Sites]: ...
+
+    def pack(self, batches: Iterable[Any], length: int) -> Any: ...
+
+    def advance(
+        self, batches: Any, state: SVIState, priors: Any, rate: float, steps: int
+    ) -> tuple[SVIState, SVIInfo]: ...
+
+    def posterior(self, params: Sites, priors: Any, method: Minibatch, seed: int) -> Posterior: ...
+
+    def fingerprint(self, batches: Any, state: SVIState, priors: Any) -> str: ...
 
 
 @dataclass(frozen=True)
@@ -46,6 +68,7 @@ class Problem:
         refit_batches: like `batches`, with the validation rows included.
         steps_per_call: how many batches are stacked for one compiled call. Ctrl-C is heard between calls.
         shards: those whose `join` has made the batches.
+        engine: takes the steps, in place of the compiled program.
     """
 
     program: Callable[..., None]
@@ -59,6 +82,7 @@ class Problem:
     refit_batches: Iterator[Any] | None = None
     steps_per_call: int = 20
     shards: Shards = ONE_SHARD
+    engine: Engine | None = None
 
 
 class Epoch(NamedTuple):
@@ -101,14 +125,15 @@ class Trainer:
         self._learning_rate = method.learning_rate if method.optimizer is None else 1.0
 
         priors = problem.priors(problem.scales)
-        self._svi = compile_svi(problem.program, method, priors, problem.shards)
-        state = self._svi.init(seed, priors, problem.start)
+        self._engine: Engine = problem.engine or compile_svi(problem.program, method, priors, problem.shards)
+        state = self._engine.init(seed, priors, problem.start)
         first_batch = next(problem.batches)
         self._batches: Iterator[Any] = chain([first_batch], problem.batches)
-        stacked = _next_stack(iter([first_batch]), 1, problem.steps_per_call)
+        stacked = self._engine.pack([first_batch], problem.steps_per_call)
         if checkpoint.is_active:
-            checkpoint.require_same("compiled step", self._svi.fingerprint(stacked, state, priors))
-        if not problem.shards.devices:  # with devices, collective operations must come from one thread, in one order
+            checkpoint.require_same("compiled step", self._engine.fingerprint(stacked, state, priors))
+        # With devices, collective operations must come from one thread, in one order.
+        if self._engine.needs_compiling and not problem.shards.devices:
             self._compile(stacked, state, priors)
 
         self.origin = Snapshot(state, {}, problem.scales, -math.inf, ())
@@ -130,7 +155,7 @@ class Trainer:
         else:
             state, params, loss = self._train(before.state, epoch, batches, steps_done)
             priors = self.problem.priors(epoch.scales)
-            validation = validate(self._svi.median(params, priors)) if validate else math.nan
+            validation = validate(self._engine.median(params, priors)) if validate else math.nan
 
         score = validation if validate else -loss
         if not math.isfinite(score):
@@ -151,14 +176,14 @@ class Trainer:
         return after
 
     def posterior(self, snapshot: Snapshot) -> Posterior:
-        return self._svi.posterior(snapshot.params, self.problem.priors(snapshot.scales), self._method, self._seed)
+        return self._engine.posterior(snapshot.params, self.problem.priors(snapshot.scales), self._method, self._seed)
 
     def _compile(self, stacked: Any, state: SVIState, priors: Any) -> None:
         """Compile the steps on another thread. This one compiles the validation meanwhile, and can hear Ctrl-C."""
         pool = ThreadPoolExecutor(1)
-        no_steps = pool.submit(self._svi.advance, stacked, state, priors, 0, 0)
+        no_steps = pool.submit(self._engine.advance, stacked, state, priors, 0, 0)
         pool.shutdown(wait=False)
-        point = self._svi.median(jax.device_get(state.params), priors)
+        point = self._engine.median(jax.device_get(state.params), priors)
         if self.problem.validate:
             self.problem.validate(point)
         no_steps.result()
@@ -194,12 +219,9 @@ class Trainer:
 
         mean_params: Sites = {}
         mean_loss = 0.0
-        stacked = _next_stack(batches, sizes[0], length)
-        for size, next_size in zip(sizes, [*sizes[1:], 0], strict=True):
-            advance = partial(self._svi.advance, stacked, state, priors, rate)
+        for size, stacked in zip(sizes, self._packed(batches, sizes), strict=True):
+            advance = partial(self._engine.advance, stacked, state, priors, rate)
             state, info = advance(size)
-            if next_size:
-                stacked = _next_stack(batches, next_size, length)  # built while the device works
             info = jax.device_get(info)
             if not _is_healthy(info):
                 raise _divergence(advance, size, steps_done)
@@ -209,18 +231,25 @@ class Trainer:
             self._bar.update(size)
         return state, mean_params, mean_loss
 
+    def _packed(self, batches: Iterator[Any], sizes: list[int]) -> Iterator[Any]:
+        """The batches for each call. The next call's are built on another thread while this one's are used."""
+
+        def pack(size: int) -> Any:
+            return self._engine.pack(islice(batches, size), self.problem.steps_per_call)
+
+        current = pack(sizes[0])
+        with ThreadPoolExecutor(1) as builder:
+            for size in sizes[1:]:
+                upcoming = builder.submit(pack, size)
+                yield current
+                current = upcoming.result()
+        yield current
+
 
 def _add_share(total: Sites, values: Sites, share: float) -> Sites:
     """`total + share * values`, where an empty `total` is 0."""
     part = jax.tree.map(lambda value: value * share, values)
     return jax.tree.map(np.add, total, part) if total else part
-
-
-def _next_stack(batches: Iterator[Any], size: int, length: int) -> Any:
-    """The next `size` batches, stacked and padded to the one `length` that was compiled."""
-    taken = list(islice(batches, size))
-    padding = taken[-1:] * (length - size)
-    return stack(taken + padding)
 
 
 def _is_healthy(info: SVIInfo) -> bool:

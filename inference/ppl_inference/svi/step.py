@@ -6,7 +6,7 @@ not mean another compilation.
 """
 
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -23,25 +23,25 @@ from numpyro.infer.util import log_density
 from ppl_inference.methods import SVI, Minibatch
 from ppl_inference.posterior import Posterior, Sites
 from ppl_inference.runtime.executors import thread_safe
-from ppl_inference.runtime.shards import Shards
+from ppl_inference.runtime.shards import Shards, stack
 from ppl_inference.start import Start, init_to_start, param_from_start
 from ppl_inference.svi import guides
 from ppl_inference.svi.optimizers import Optimizer
 
 _ADAM = optax.adam(1.0)  # the learning rate multiplies its steps afterwards, so it is not compiled in
 _RUNS_ONCE = {"xla_backend_optimization_level": 0}  # optimising such code would take longer than it saves
-_RUNAWAY = 1e4  # no parameter of a fit that is going anywhere gets this large
+RUNAWAY = 1e4  # no parameter of a fit that is going anywhere gets this large
 
 
 class SVIState(NamedTuple):
     params: Sites  # the guide's, unconstrained
     optimizer_state: Any
-    rng_key: jax.Array  # raw numbers, which a checkpoint can hold
+    rng_key: Any  # raw numbers, which a checkpoint can hold
 
 
 class SVIInfo(NamedTuple):
     mean_params: Sites  # averaged over the steps
-    losses: jax.Array  # one for each step
+    losses: Any  # one for each step
     is_healthy: dict[str, Any]  # whether each parameter ended finite, and of a sane size
 
 
@@ -68,7 +68,9 @@ def negative_elbo(rng_key: jax.Array, params: Sites, model: Callable[[], None], 
 
 
 class CompiledSVI:
-    """A program with a guide and an optimiser, compiled once."""
+    """A program with a guide and an optimiser, compiled once. It is a `loop.Engine`."""
+
+    needs_compiling = True
 
     def __init__(
         self, program: Callable[..., None], make_guide: Callable[..., Any], optimizer: Any, shards: Shards
@@ -81,6 +83,11 @@ class CompiledSVI:
         self.median = jax.jit(_traceable(self._median), compiler_options=_RUNS_ONCE)
         self._compiled_steps = shards.compile(_traceable(self._steps))
         self._compiled_draws = jax.jit(_traceable(self._draws), static_argnames="n_draws")
+
+    def pack(self, batches: Iterable[Any], length: int) -> Any:
+        """Stacked, and padded to the one `length` that is compiled."""
+        taken = list(batches)
+        return stack(taken + taken[-1:] * (length - len(taken)))
 
     def advance(self, batches: Any, state: SVIState, priors: Any, rate: float, steps: int) -> tuple[SVIState, SVIInfo]:
         """Step through the first `steps` of the stacked batches. `rate` multiplies the optimiser's steps."""
@@ -151,7 +158,7 @@ class CompiledSVI:
         losses = jnp.zeros(len(jax.tree.leaves(batches)[0]))
         state, total, losses = jax.lax.fori_loop(0, steps, body, (state, total, losses))
         mean_params = jax.tree.map(lambda value: value / steps, total)
-        is_healthy = jax.tree.map(lambda value: jnp.all(abs(value) < _RUNAWAY), state.params)
+        is_healthy = jax.tree.map(lambda value: jnp.all(abs(value) < RUNAWAY), state.params)
         return state, SVIInfo(mean_params, losses, is_healthy)
 
     def _median(self, params: Sites, priors: Any) -> Sites:

@@ -52,7 +52,7 @@ class DataLoader:
         self._batcher = Batcher.for_training(rows, make_sampler, parts, method.batch_size, zero_samples, shards)
         self.steps_per_pass = math.ceil(shards.gather(len(self._all_rows[0])).max() / self._batcher.height)
         self._validation_batches = [
-            jax.device_put(self._batcher.build(batch_rows, rng, weight=1))
+            self._batcher.build(batch_rows, rng, weight=1)
             for (_, held_out), rng in zip(splits, self._rngs, strict=True)
             for batch_rows in self._batcher.split(held_out, rng)
         ]
@@ -74,7 +74,7 @@ class DataLoader:
         """A few batches' worth of this host's training rows, and their total log-likelihood."""
         rng = np.random.default_rng(0)
         batches = self._batcher.split(np.concatenate(self._training_rows), rng)[:_SAMPLED_BATCHES]
-        totals = [log_likelihood(jax.device_put(self._batcher.build(rows, rng, weight=1))) for rows in batches]
+        totals = [log_likelihood(self._batcher.build(rows, rng, weight=1)) for rows in batches]
         return np.concatenate(batches), float(np.sum(jax.device_get(totals), dtype=float))
 
     def _batches(self, parts: list[np.ndarray]) -> Iterator[Any]:
