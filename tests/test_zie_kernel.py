@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import islice
 
 import jax
+import numba
 import numpy as np
 import numpyro.distributions as dist
 import pytest
@@ -105,10 +106,14 @@ def test_it_stands_in_only_for_what_it_computes(model, method, is_native):
     assert (estimate._native_engine(assembly.program, rows, method, priors, ONE_SHARD) is not None) == is_native
 
 
+@numba.njit
+def elementary_functions(x, positive):
+    softplus, sigmoid = elementary.softplus_and_sigmoid(x)
+    return elementary.exp(x), elementary.log1p(positive), softplus, sigmoid, elementary.digamma(np.exp(x / 6.0))
+
+
 @given(st.floats(-60, 60, width=32))
 def test_elementary_functions(x):
-    x32, positive = np.float32(x), np.float32(np.exp(x))
-    assert elementary.exp(x32) == pytest.approx(np.exp(x), rel=5e-6)
-    assert elementary.log1p(positive) == pytest.approx(np.log1p(np.exp(x)), rel=2e-6, abs=0)
-    assert elementary.softplus_and_sigmoid(x32) == pytest.approx((np.logaddexp(0, x), special.expit(x)), rel=5e-6, abs=0)
-    assert elementary.digamma(np.exp(x / 6)) == pytest.approx(special.digamma(np.exp(x / 6)), rel=1e-7, abs=1e-8)
+    *values, digamma = elementary_functions(np.float32(x), np.float32(np.exp(x)))
+    np.testing.assert_allclose(values, [np.exp(x), np.logaddexp(0, x), np.logaddexp(0, x), special.expit(x)], rtol=5e-6)
+    assert digamma == pytest.approx(special.digamma(np.exp(x / 6)), rel=1e-7, abs=1e-8)

@@ -78,6 +78,7 @@ def optimise(
         scales={name: scale for name, scale in assembly.first_scales.items() if name not in kept},
         refit_batches=loader.all_batches() if loader.n_held_out and method.refit else None,
         shards=shards,
+        is_costly=loader.samples_zeros,
         engine=engine,
     )
     result = train(problem, method, seed, checkpoint)

@@ -9,6 +9,8 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
+_REORDERING = {"reassoc", "contract", "arcp", "nsz"}
+
 
 def intrinsic(in_python: Callable[..., Any]) -> Callable[..., Any]:
     """Define a function by the LLVM code that it emits.
@@ -38,7 +40,23 @@ def inner(function: Callable[..., Any]) -> Any:
 
 def arithmetic(function: Callable[..., Any]) -> Any:
     """Like `jit`, for loops over floats. Sums may be reordered so that they vectorise, and NaN stays NaN."""
-    return jit(function, fastmath={"reassoc", "contract", "arcp", "nsz"})
+    return jit(function, fastmath=_REORDERING, no_cfunc_wrapper=True)
+
+
+def section(function: Callable[..., Any]) -> Any:
+    """A part of an `arithmetic` function, written apart. Numba would optimise a real callee again in each caller."""
+    return numba.njit(inline="always")(function)
+
+
+def in_place(function: Callable[..., Any], **options: Any) -> Any:
+    """A loop that allocates nothing, and is called only by compiled code. Counting references would slow it down."""
+    unwrapped = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True}
+    return numba.njit(fastmath=_REORDERING, error_model="numpy", _nrt=False, **unwrapped, **options)(function)
+
+
+def formula(function: Callable[..., Any]) -> Any:
+    """Like `in_place`, for a small function that a loop calls. A loop with a real call in it is never vectorised."""
+    return in_place(function, forceinline=True)
 
 
 def address(context: Any, builder: Any, signature: Any, args: Any) -> Any:

@@ -68,6 +68,7 @@ class Problem:
         refit_batches: like `batches`, with the validation rows included.
         steps_per_call: how many batches are stacked for one compiled call. Ctrl-C is heard between calls.
         shards: those whose `join` has made the batches.
+        is_costly: whether a step takes so long that the schedule should be thrifty.
         engine: takes the steps, in place of the compiled program.
     """
 
@@ -82,6 +83,7 @@ class Problem:
     refit_batches: Iterator[Any] | None = None
     steps_per_call: int = 20
     shards: Shards = ONE_SHARD
+    is_costly: bool = False
     engine: Engine | None = None
 
 

@@ -1,6 +1,6 @@
 """The log-probability of a flat list of cells, and its derivatives.
 
-Every likelihood here has P(0) = exp(-hazard). A zero needs only that, and a count adds one more term.
+Every likelihood here has P(0) = exp(-hazard). A zero needs only that.
 """
 
 import math
@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_inference.runtime.native import arithmetic
+from ppl_inference.runtime.native import in_place, section
 from ppl_models.zie.kernel.elementary import ONE, ZERO, digamma, exp, log1p, softplus_and_sigmoid
 
 BINOMIAL, POISSON, NEGATIVE_BINOMIAL = range(3)
@@ -23,28 +23,32 @@ class Family(NamedTuple):
 
 
 class Cells(NamedTuple):
-    """Flat float32 arrays of one length. `zeros` and `counts` overwrite the first three with derivatives.
+    """Flat float32 arrays of one length.
 
-    That by the concentration is with respect to its logarithm.
+    `zeros` and `counts` overwrite the first three with derivatives. That by the concentration is by its logarithm.
     """
 
     eta: np.ndarray
     logit: np.ndarray  # of exposure
     concentration: np.ndarray
     weight: np.ndarray  # how many cells of the data each stands for
+    mean: np.ndarray  # this and the rest are room to work in
+    slope: np.ndarray
+    hazard: np.ndarray
 
 
-@arithmetic
+@section
 def empty_cells(n: int) -> Cells:
-    return Cells(np.empty(n, np.float32), np.empty(n, np.float32), np.empty(n, np.float32), np.empty(n, np.float32))
+    table = np.empty((7, n), np.float32)
+    return Cells(table[0], table[1], table[2], table[3], table[4], table[5], table[6])
 
 
-@arithmetic
+@in_place
 def zeros(family: Family, cells: Cells) -> float:
     """Eq. 13 for zeros. Returns the weighted sum of the log-probabilities."""
-    eta, logit, concentration, weight = cells
-    mean, slope = _means(family, eta)
-    hazard = _hazards(family, mean, slope, concentration)
+    eta, logit, concentration, weight, _, slope, hazard = cells
+    _means(family, cells)
+    _hazards(family, cells)
     total = ZERO
     if family.has_exposure:
         for c in range(len(eta)):
@@ -65,20 +69,16 @@ def zeros(family: Family, cells: Cells) -> float:
     return float(total)
 
 
-@arithmetic
+@in_place
 def counts(family: Family, cells: Cells, value: np.ndarray) -> float:
     """Eq. 13 for values above 0. Returns the weighted sum of the log-probabilities."""
-    eta, logit, concentration, weight = cells
-    mean, slope = _means(family, eta)
-    log_prob, by_eta, by_concentration = _count_terms(family, eta, mean, slope, concentration, value)
-    hazard = _hazards(family, mean, slope, concentration)
+    eta, logit, concentration, weight, mean, slope, _ = cells
+    _means(family, cells)
     total = 0.0
     for c in range(len(eta)):
-        total += weight[c] * (log_prob[c] - hazard[c])
-        eta[c] = weight[c] * (by_eta[c] - slope[c])
-    if family.kind == NEGATIVE_BINOMIAL:
-        for c in range(len(eta)):
-            concentration[c] = weight[c] * (by_concentration[c] - concentration[c])
+        log_prob, by_eta, by_concentration = _count(family, value[c], eta[c], mean[c], slope[c], concentration[c])
+        total += weight[c] * log_prob
+        eta[c], concentration[c] = weight[c] * by_eta, weight[c] * by_concentration
     if family.has_exposure:
         for c in range(len(eta)):
             surprise, unexposed = softplus_and_sigmoid(-logit[c])
@@ -87,23 +87,22 @@ def counts(family: Family, cells: Cells, value: np.ndarray) -> float:
     return total
 
 
-@arithmetic
-def _means(family: Family, eta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The inverse link, and its derivative. For a binomial, it is the hazard of one trial."""
-    mean, slope = np.empty_like(eta), np.empty_like(eta)
+@section
+def _means(family: Family, cells: Cells) -> None:
+    """The inverse link, and its slope. For a binomial, it is the hazard of one trial."""
+    eta, mean, slope = cells.eta, cells.mean, cells.slope
     if family.has_log_link:
         for c in range(len(eta)):
             mean[c] = slope[c] = exp(eta[c])
     else:
         for c in range(len(eta)):
             mean[c], slope[c] = softplus_and_sigmoid(eta[c])
-    return mean, slope
 
 
-@arithmetic
-def _hazards(family: Family, mean: np.ndarray, slope: np.ndarray, concentration: np.ndarray) -> np.ndarray:
-    """`slope` and `concentration` are overwritten with the hazard's derivatives."""
-    hazard = np.empty_like(mean)
+@section
+def _hazards(family: Family, cells: Cells) -> None:
+    """The slope and the concentration are overwritten with the hazard's derivatives."""
+    _, _, concentration, _, mean, slope, hazard = cells
     if family.kind == NEGATIVE_BINOMIAL:
         for c in range(len(mean)):
             ratio = mean[c] / concentration[c]
@@ -115,33 +114,30 @@ def _hazards(family: Family, mean: np.ndarray, slope: np.ndarray, concentration:
         for c in range(len(mean)):
             hazard[c] = trials * mean[c]
             slope[c] *= trials
-    return hazard
 
 
-@arithmetic
-def _count_terms(
-    family: Family, eta: np.ndarray, mean: np.ndarray, slope: np.ndarray, concentration: np.ndarray, value: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """log P(x) - log P(0), and its derivatives by eta and by the log concentration."""
-    log_prob, by_eta, by_concentration = np.empty(len(eta)), np.empty(len(eta)), np.empty(len(eta))
-    for c in range(len(eta)):
-        x = np.float64(value[c])
-        if family.kind == BINOMIAL:
-            log_prob[c] = x * eta[c] + _log_rising(family.trials - x + 1, x) - _log_rising(1.0, x)
-            by_eta[c] = x
-            continue
-        is_linear = family.has_log_link or eta[c] < _LINEAR_BELOW
-        log_prob[c] = x * (eta[c] if is_linear else math.log(mean[c])) - _log_rising(1.0, x)
-        by_eta[c] = x if is_linear else x * slope[c] / mean[c]
-        if family.kind == NEGATIVE_BINOMIAL:
-            r = np.float64(concentration[c])
-            log_prob[c] += _log_rising(r, x) - x * math.log(r + mean[c])
-            by_eta[c] *= r / (r + mean[c])
-            by_concentration[c] = r * (digamma(r + x) - digamma(r) - x / (r + mean[c]))
-    return log_prob, by_eta, by_concentration
+@section
+def _count(
+    family: Family, value: float, eta: float, mean: float, slope: float, concentration: float
+) -> tuple[float, float, float]:
+    """log P(value) if exposed, and its derivatives by eta and by the log concentration. Its sums are in float64."""
+    x, r, n = np.float64(value), np.float64(concentration), family.trials
+    log_factorial = _log_rising(1.0, x)
+    if family.kind == BINOMIAL:
+        return _log_rising(n - x + 1, x) - log_factorial + x * eta - n * mean, x - n * slope, 0.0
+
+    is_linear = family.has_log_link or eta < _LINEAR_BELOW
+    log_mean, log_slope = (eta, ONE) if is_linear else (math.log(mean), slope / mean)
+    if family.kind == POISSON:
+        return x * log_mean - mean - log_factorial, x * log_slope - slope, 0.0
+
+    hazard, share = r * math.log1p(mean / r), r / (r + mean)
+    log_prob = _log_rising(r, x) - log_factorial + x * (log_mean - math.log(r + mean)) - hazard
+    by_concentration = r * (digamma(r + x) - digamma(r)) + (mean - x) * share - hazard
+    return log_prob, (x - mean) * share * log_slope, by_concentration
 
 
-@arithmetic
+@in_place
 def _log_rising(a: float, n: float) -> float:
     """log(a (a + 1) ... (a + n - 1)). Most counts are 1."""
     if n == 1:
@@ -149,7 +145,7 @@ def _log_rising(a: float, n: float) -> float:
     return math.lgamma(a + n) - math.lgamma(a)
 
 
-@arithmetic
+@in_place
 def exponentiate(values: np.ndarray) -> None:
     for c in range(len(values)):
         values[c] = exp(values[c])

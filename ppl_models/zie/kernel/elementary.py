@@ -1,59 +1,53 @@
-"""Elementary functions in float32 arithmetic alone, which LLVM can vectorise. It cannot do so with the C library's."""
+"""Elementary functions in float32 formula alone, which LLVM can vectorise. It cannot do so with the C library's."""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from ppl_inference.runtime.native import arithmetic
+from ppl_inference.runtime.native import formula
 
 ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
 _LOG_2, _HALF = np.float32(math.log(2)), np.float32(0.5)
 _WIDEST_EXPONENT = np.float32(80)
 _FRACTION_BITS, _BIAS = np.int32(23), np.int32(127)
-_EXP_SERIES = tuple(np.float32(1 / math.factorial(n)) for n in range(7, -1, -1))
-_ARTANH_SERIES = tuple(np.float32(2 / n) for n in range(9, 0, -2))
+_E2, _E3, _E4, _E5, _E6 = (np.float32(1 / math.factorial(n)) for n in range(2, 7))
+_A3, _A5, _A7, _A9 = (np.float32(1 / n) for n in (3, 5, 7, 9))
 _ROOT_2 = np.float32(math.sqrt(2))
 
 
-@arithmetic
-def _polynomial(coefficients: Any, x: Any) -> Any:
-    total = ZERO
-    for coefficient in coefficients:
-        total = total * x + coefficient
-    return total
-
-
-@arithmetic
+@formula
 def _power_of_2(n: Any) -> Any:
     return np.int32((n + _BIAS) << _FRACTION_BITS).view(np.float32)
 
 
-@arithmetic
+@formula
 def exp(x: Any) -> Any:
     """2^n exp(r), where r is small enough for Taylor's series. It levels off where float32 is about to give out."""
     x = min(max(x, -_WIDEST_EXPONENT), _WIDEST_EXPONENT)
     n = np.floor(x / _LOG_2 + _HALF)
-    return _power_of_2(np.int32(n)) * _polynomial(_EXP_SERIES, x - n * _LOG_2)
+    r = x - n * _LOG_2
+    return _power_of_2(np.int32(n)) * (ONE + r * (ONE + r * (_E2 + r * (_E3 + r * (_E4 + r * (_E5 + r * _E6))))))
 
 
-@arithmetic
+@formula
 def log1p(x: Any) -> Any:
     """For x >= 0: n log(2) + log(1 + r), where r is small enough for the series of 2 artanh(r / (2 + r))."""
     n = np.int32((np.float32((ONE + x) * _ROOT_2).view(np.int32) >> _FRACTION_BITS) - _BIAS)
     r = x if n == 0 else (ONE + x) * _power_of_2(-n) - ONE
     s = r / (TWO + r)
-    return np.float32(n) * _LOG_2 + s * _polynomial(_ARTANH_SERIES, s * s)
+    t = s * s
+    return np.float32(n) * _LOG_2 + TWO * s * (ONE + t * (_A3 + t * (_A5 + t * (_A7 + t * _A9))))
 
 
-@arithmetic
+@formula
 def softplus_and_sigmoid(x: Any) -> tuple[Any, Any]:
     """log(1 + exp(x)), and its derivative."""
     t = exp(-abs(x))
     return max(x, ZERO) + log1p(t), (ONE if x >= ZERO else t) / (ONE + t)
 
 
-@arithmetic
+@formula
 def digamma(x: float) -> float:
     """In float64: the recurrence up to 6, and from there the asymptotic series."""
     total = 0.0

@@ -16,7 +16,7 @@ from ppl_models.zie.parts.likelihoods import Bernoulli, Binomial, NegativeBinomi
 from ppl_models.zie.program import Program
 
 _KINDS = {Bernoulli: BINOMIAL, Binomial: BINOMIAL, Poisson: POISSON, NegativeBinomial: NEGATIVE_BINOMIAL}
-_WORTH_SHARING = 2**24  # multiplications in a batch, beyond which two threads each take half of its rows
+_WORTH_SHARING = 2**25  # zeros in a batch times `dim`, beyond which two threads each take half of its rows
 
 
 def has_kernel(program: Program, data: Rows) -> bool:
@@ -48,7 +48,7 @@ class Kernel:
         arrays = self._as_arrays(batch)
         model = self._model._replace(context_has_the_cell=batch.context.includes_the_cell())
         slabs = _slabs(len(arrays.zero_items), batch.height // len(arrays.zero_items))
-        is_large = arrays.is_zero.size * self.shapes["embedding"][1] > _WORTH_SHARING / 3
+        is_large = arrays.is_zero.size * self.shapes["embedding"][1] > _WORTH_SHARING
         return [partial(self._piece, model, arrays, own) for own in np.array_split(slabs, 2 if is_large else 1)]
 
     def _piece(self, model: rows.Model, batch: rows.Arrays, slabs: np.ndarray, p: Sites, gradient: Sites) -> float:

@@ -9,12 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_inference.runtime.native import arithmetic
+from ppl_inference.runtime.native import arithmetic, formula, in_place, prefetch, section
 from ppl_models.zie.kernel import cells as cell_terms
-from ppl_models.zie.kernel.cells import NEGATIVE_BINOMIAL, Family
+from ppl_models.zie.kernel.cells import NEGATIVE_BINOMIAL, Cells, Family
 
 SLAB = 32  # rows
 _LARGEST_PRODUCT = 2**18  # multiplications; BLAS would start threads for a larger matrix product
+_AHEAD, _CACHE_LINE = 4, 16  # rows, and numbers
 _NARROWEST, _WIDEST = 16, 256  # items in a tile of zeros
 
 
@@ -57,28 +58,40 @@ class Arrays(NamedTuple):
     covariates: np.ndarray  # (rows, covariates), of the exposure model
 
 
+class Slab(NamedTuple):
+    """A few rows, with their non-zero cells."""
+
+    pooled: np.ndarray
+    factor: np.ndarray  # by which the pooling multiplies
+    covariates: np.ndarray
+    starts: np.ndarray  # of each row's cells, in the batch's list
+    item: np.ndarray
+    own_weight: np.ndarray  # each cell's f(x)
+
+
 @arithmetic
 def log_likelihood(model: Model, p: Parameters, batch: Arrays, slabs: np.ndarray, gradient: Parameters) -> float:
     """Each slab is (chunk, first row, last row + 1). Their gradient is added to `gradient`."""
     total = 0.0
     for s in range(len(slabs)):
         chunk, first, stop = slabs[s, 0], slabs[s, 1], slabs[s, 2]
-        pooled, size = _pool(p.context, batch.context, first, stop)
-        by_pooled = np.zeros_like(pooled)
+        shape = stop - first, p.context.shape[1]
+        pooled, by_pooled, size = np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.zeros(stop - first)
+        _pool(p.context, batch.context, first, pooled, size)
         total += _zeros(model, p, batch, chunk, first, pooled, size, by_pooled, gradient)
         total += _counts(model, p, batch, first, pooled, size, by_pooled, gradient)
         _unpool(gradient.context, batch.context, first, by_pooled)
     return total
 
 
-@arithmetic
+@formula
 def _add(target: np.ndarray, i: int, factor: float, source: np.ndarray, j: int) -> None:
     """target[i] += factor * source[j]"""
     for d in range(target.shape[1]):
         target[i, d] += np.float32(factor) * source[j, d]
 
 
-@arithmetic
+@formula
 def _dot(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
     """a[i] . b[j]"""
     total = np.float32(0)
@@ -87,43 +100,51 @@ def _dot(a: np.ndarray, i: int, b: np.ndarray, j: int) -> float:
     return total  # type: ignore[return-value]
 
 
-@arithmetic
-def _gather(table: np.ndarray, items: np.ndarray) -> np.ndarray:
-    taken = np.empty((len(items), table.shape[1]), np.float32)
+@formula
+def _fetch(table: np.ndarray, items: np.ndarray, k: int) -> None:
+    """Start to load the row that the loop over `items` will soon need."""
+    if k + _AHEAD < len(items):
+        for d in range(0, table.shape[1], _CACHE_LINE):
+            prefetch(table, (max(items[k + _AHEAD], 0), d))
+
+
+@in_place
+def _gather(table: np.ndarray, items: np.ndarray, rows: np.ndarray) -> None:
     for j in range(len(items)):
+        _fetch(table, items, j)
         item = items[j]
         for d in range(table.shape[1]):
-            taken[j, d] = table[item, d]
-    return taken
+            rows[j, d] = table[item, d]
 
 
-@arithmetic
+@in_place
 def _scatter(table: np.ndarray, items: np.ndarray, rows: np.ndarray) -> None:
     for j in range(len(items)):
+        _fetch(table, items, j)
         _add(table, items[j], 1.0, rows, j)
 
 
-@arithmetic
-def _pool(vectors: np.ndarray, context: ByRow, first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
+@in_place
+def _pool(vectors: np.ndarray, context: ByRow, first: int, pooled: np.ndarray, size: np.ndarray) -> None:
     """Each row's weighted sum of context vectors, and how many there are."""
-    pooled, size = np.zeros((stop - first, vectors.shape[1]), np.float32), np.zeros(stop - first)
-    for i in range(stop - first):
+    for i in range(len(pooled)):
         for k in range(context.starts[first + i], context.starts[first + i + 1]):
+            _fetch(vectors, context.item, k)
             if context.item[k] >= 0:
                 _add(pooled, i, context.value[k], vectors, context.item[k])
                 size[i] += 1
-    return pooled, size
 
 
-@arithmetic
+@in_place
 def _unpool(by_vectors: np.ndarray, context: ByRow, first: int, by_pooled: np.ndarray) -> None:
     for i in range(len(by_pooled)):
         for k in range(context.starts[first + i], context.starts[first + i + 1]):
+            _fetch(by_vectors, context.item, k)
             if context.item[k] >= 0:
                 _add(by_vectors, context.item[k], context.value[k], by_pooled, i)
 
 
-@arithmetic
+@section
 def _describe(model: Model, batch: Arrays, first: int, size: np.ndarray, less: int) -> tuple[np.ndarray, np.ndarray]:
     """For a cell whose context is its row's `size` less `less`: the pooling's factor, and the covariates."""
     n_given = batch.covariates.shape[1]
@@ -137,7 +158,7 @@ def _describe(model: Model, batch: Arrays, first: int, size: np.ndarray, less: i
     return factor, covariates
 
 
-@arithmetic
+@section
 def _zeros(
     model: Model,
     p: Parameters,
@@ -164,17 +185,20 @@ def _zeros(
         eta, logit = cells.eta.reshape(n_rows, -1), cells.logit.reshape(n_rows, -1)
         concentration, weight = cells.concentration.reshape(n_rows, -1), cells.weight.reshape(n_rows, -1)
 
-        embedding = _gather(p.embedding, items)
+        embedding, line = np.empty((len(items), dim), np.float32), np.empty((1, len(items)), np.float32)
+        _gather(p.embedding, items, embedding)
         np.dot(scaled, embedding.T, eta)
-        _add_by_item(eta, p.intercept, items)
+        _add_by_item(eta, p.intercept, items, line)
         if covariates.shape[1]:
-            np.dot(covariates, _gather(p.exposure_weights, items).T, logit)
+            exposure_weights = np.empty((len(items), covariates.shape[1]), np.float32)
+            _gather(p.exposure_weights, items, exposure_weights)
+            np.dot(covariates, exposure_weights.T, logit)
         else:
             cells.logit.fill(0)
-        _add_by_item(logit, p.exposure_intercept, items)
+        _add_by_item(logit, p.exposure_intercept, items, line)
         if model.family.kind == NEGATIVE_BINOMIAL:
             cells.concentration.fill(0)
-            _add_by_item(concentration, p.concentration, items)
+            _add_by_item(concentration, p.concentration, items, line)
             cell_terms.exponentiate(cells.concentration)
         _weigh(weight, batch.is_zero[first:], batch.zero_weight, left)
 
@@ -184,17 +208,17 @@ def _zeros(
         for i in range(n_rows):
             _add(by_pooled, i, factor[i], by_scaled, i)
         _scatter(gradient.embedding, items, np.dot(eta.T, scaled))
-        _sum_by_item(gradient.intercept, items, eta)
+        _sum_by_item(gradient.intercept, items, eta, line)
         if model.family.has_exposure:
-            _sum_by_item(gradient.exposure_intercept, items, logit)
+            _sum_by_item(gradient.exposure_intercept, items, logit, line)
         if covariates.shape[1]:
             _scatter(gradient.exposure_weights, items, np.dot(logit.T, covariates))
         if model.family.kind == NEGATIVE_BINOMIAL:
-            _sum_by_item(gradient.concentration, items, concentration)
+            _sum_by_item(gradient.concentration, items, concentration, line)
     return total
 
 
-@arithmetic
+@in_place
 def _weigh(tile: np.ndarray, is_zero: np.ndarray, weights: np.ndarray, left: int) -> None:
     for i in range(len(tile)):
         in_row, in_tile = is_zero[i, left:], weights[left:]
@@ -202,25 +226,26 @@ def _weigh(tile: np.ndarray, is_zero: np.ndarray, weights: np.ndarray, left: int
             tile[i, j] = in_tile[j] * np.float32(in_row[j])
 
 
-@arithmetic
-def _add_by_item(tile: np.ndarray, values: np.ndarray, items: np.ndarray) -> None:
-    line = np.empty((1, len(items)), np.float32)
+@in_place
+def _add_by_item(tile: np.ndarray, values: np.ndarray, items: np.ndarray, line: np.ndarray) -> None:
+    """`line` is room for one row of the tile."""
     for j in range(len(items)):
         line[0, j] = values[items[j]]
     for i in range(len(tile)):
         _add(tile, i, 1.0, line, 0)
 
 
-@arithmetic
-def _sum_by_item(totals: np.ndarray, items: np.ndarray, tile: np.ndarray) -> None:
-    line = np.zeros((1, len(items)), np.float32)
+@in_place
+def _sum_by_item(totals: np.ndarray, items: np.ndarray, tile: np.ndarray, line: np.ndarray) -> None:
+    for j in range(len(items)):
+        line[0, j] = 0
     for i in range(len(tile)):
         _add(line, 0, 1.0, tile, i)
     for j in range(len(items)):
         totals[items[j]] += line[0, j]
 
 
-@arithmetic
+@section
 def _counts(
     model: Model,
     p: Parameters,
@@ -231,36 +256,50 @@ def _counts(
     by_pooled: np.ndarray,
     gradient: Parameters,
 ) -> float:
-    """A cell at a time. One that is in its own row's context is taken out of it."""
+    """As a flat list."""
     starts = batch.nonzero.starts[first : first + len(pooled) + 1]
-    item, value = batch.nonzero.item[starts[0] : starts[-1]], batch.nonzero.value[starts[0] : starts[-1]]
-    own_weight = batch.context.value[starts[0] :]
+    own = slice(starts[0], starts[-1])
     factor, covariates = _describe(model, batch, first, size, int(model.context_has_the_cell))
-    cells = cell_terms.empty_cells(len(item))
-    eta, logit, concentration, weight = cells
-    for i in range(len(pooled)):
-        for c in range(starts[i] - starts[0], starts[i + 1] - starts[0]):
-            product = _dot(pooled, i, p.embedding, item[c])
-            if model.context_has_the_cell:
-                product -= own_weight[c] * _dot(p.context, item[c], p.embedding, item[c])
-            eta[c] = factor[i] * product + p.intercept[item[c]]
-            logit[c] = _dot(covariates, i, p.exposure_weights, item[c]) + p.exposure_intercept[item[c]]
-            concentration[c] = p.concentration[item[c]]
-    cell_terms.exponentiate(concentration)
-    weight.fill(batch.nonzero_weight)
-
-    total = cell_terms.counts(model.family, cells, value)
-
-    for i in range(len(pooled)):
-        for c in range(starts[i] - starts[0], starts[i + 1] - starts[0]):
-            by_product = factor[i] * eta[c]
-            _add(by_pooled, i, by_product, p.embedding, item[c])
-            _add(gradient.embedding, item[c], by_product, pooled, i)
-            if model.context_has_the_cell:
-                _add(gradient.embedding, item[c], -by_product * own_weight[c], p.context, item[c])
-                _add(gradient.context, item[c], -by_product * own_weight[c], p.embedding, item[c])
-            gradient.intercept[item[c]] += eta[c]
-            gradient.exposure_intercept[item[c]] += logit[c]
-            _add(gradient.exposure_weights, item[c], logit[c], covariates, i)
-            gradient.concentration[item[c]] += concentration[c]
+    slab = Slab(pooled, factor, covariates, starts, batch.nonzero.item[own], batch.context.value[own])
+    cells = cell_terms.empty_cells(len(slab.item))
+    _predict_counts(model, p, slab, cells)
+    cell_terms.exponentiate(cells.concentration)
+    cells.weight.fill(batch.nonzero_weight)
+    total = cell_terms.counts(model.family, cells, batch.nonzero.value[own])
+    _counts_backward(model, p, slab, cells, by_pooled, gradient)
     return total
+
+
+@in_place
+def _predict_counts(model: Model, p: Parameters, slab: Slab, cells: Cells) -> None:
+    """A cell that is in its own row's context is taken out of it."""
+    for i in range(len(slab.pooled)):
+        for c in range(slab.starts[i] - slab.starts[0], slab.starts[i + 1] - slab.starts[0]):
+            _fetch(p.embedding, slab.item, c)
+            item = slab.item[c]
+            product = _dot(slab.pooled, i, p.embedding, item)
+            if model.context_has_the_cell:
+                product -= slab.own_weight[c] * _dot(p.context, item, p.embedding, item)
+            cells.eta[c] = slab.factor[i] * product + p.intercept[item]
+            cells.logit[c] = _dot(slab.covariates, i, p.exposure_weights, item) + p.exposure_intercept[item]
+            cells.concentration[c] = p.concentration[item]
+
+
+@in_place
+def _counts_backward(
+    model: Model, p: Parameters, slab: Slab, by: Cells, by_pooled: np.ndarray, gradient: Parameters
+) -> None:
+    """The chain rule through `_predict_counts`."""
+    for i in range(len(slab.pooled)):
+        for c in range(slab.starts[i] - slab.starts[0], slab.starts[i + 1] - slab.starts[0]):
+            _fetch(gradient.embedding, slab.item, c)
+            item, by_product = slab.item[c], slab.factor[i] * by.eta[c]
+            _add(by_pooled, i, by_product, p.embedding, item)
+            _add(gradient.embedding, item, by_product, slab.pooled, i)
+            if model.context_has_the_cell:
+                _add(gradient.embedding, item, -by_product * slab.own_weight[c], p.context, item)
+                _add(gradient.context, item, -by_product * slab.own_weight[c], p.embedding, item)
+            gradient.intercept[item] += by.eta[c]
+            gradient.exposure_intercept[item] += by.logit[c]
+            _add(gradient.exposure_weights, item, by.logit[c], slab.covariates, i)
+            gradient.concentration[item] += by.concentration[c]

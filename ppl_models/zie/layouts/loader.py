@@ -51,6 +51,7 @@ class DataLoader:
         parts = list(zip(self._all_rows, map(len, self._training_rows), strict=True))
         self._batcher = Batcher.for_training(rows, make_sampler, parts, method.batch_size, zero_samples, shards)
         self.steps_per_pass = math.ceil(shards.gather(len(self._all_rows[0])).max() / self._batcher.height)
+        self.samples_zeros = not self._batcher.zeros.takes_every_zero
         self._validation_batches = [
             self._batcher.build(batch_rows, rng, weight=1)
             for (_, held_out), rng in zip(splits, self._rngs, strict=True)

@@ -1,8 +1,8 @@
 """The zeros of a batch, as rectangular blocks.
 
-A narrow matrix has one block with every item. A wide one has a block of its most frequent items, and a sampled block
-that is weighted up, so that the objective stays unbiased. For that one, the batch's rows are cut into chunks, and the
-other items are dealt out among the chunks. A chunk's rows share their items, which keeps the work a matrix product,
+A narrow matrix has one block with every item. A wide one has a block of its most frequent items, if any stand out,
+and a sampled block that is weighted up, so that the objective stays unbiased. For that one, the batch's rows are cut
+into chunks, and the other items are dealt out among the chunks. A chunk's rows share their items, which keeps the work a matrix product,
 and nearly every item meets some zeros in every step, which keeps Adam steady.
 """
 
@@ -12,6 +12,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ppl_models.zie.layouts.rows import Entries, pad
+
+_FREQUENT = 1.5  # times the mean; items that are no more frequent than that deserve no block of their own
 
 
 class Block(NamedTuple):
@@ -31,7 +33,10 @@ class ZeroBlocks:
             self._frequent = np.arange(self.n_items, dtype=np.int32)
             return
         by_frequency = np.argsort(-nonzeros_by_item, kind="stable").astype(np.int32)
-        self._frequent, self._rare = np.split(by_frequency, [n_used // 2])
+        n_frequent = n_used // 2
+        if n_frequent and nonzeros_by_item[by_frequency[:n_frequent]].mean() < _FREQUENT * nonzeros_by_item.mean():
+            n_frequent = 0
+        self._frequent, self._rare = np.split(by_frequency, [n_frequent])
         self._n_sampled = n_used - len(self._frequent)  # for each chunk
         chunks_to_cover_items = math.ceil(len(self._rare) / self._n_sampled)
         chunk_height = math.ceil(height / chunks_to_cover_items)
