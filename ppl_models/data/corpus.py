@@ -12,7 +12,7 @@ from scipy import sparse
 from ppl_inference.arguments import check_flag, check_type
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.labels import as_index, unique_labels
+from ppl_models.core.labels import unique_labels
 from ppl_models.core.views import Viewable
 from ppl_models.data.covariates import how_read
 from ppl_models.data.interactions import Interactions
@@ -21,7 +21,7 @@ from ppl_models.data.splits import split_positions
 from ppl_models.data.text import documents as reading
 from ppl_models.data.text.alignment import token_end
 from ppl_models.data.text.documents import Document, Preparation
-from ppl_models.data.text.paragraphs import split_paragraphs
+from ppl_models.data.text.paragraphs import as_paragraphs
 from ppl_models.data.text.phrases import JOINER
 from ppl_models.data.text.stop_words import MOST_FREQUENT, stop_words_among
 from ppl_models.storage.records import saved_as
@@ -118,7 +118,7 @@ class Corpus(Viewable):
         metadata = _by_index_name(metadata, texts)
         texts = reading.each_document(texts)
         if paragraphs:
-            texts, metadata = _as_paragraphs(list(texts), metadata)
+            texts, metadata = as_paragraphs(list(texts), metadata)
         corpus = cls.__new__(cls)
         corpus._read(reading.from_texts(texts, tokenizer), metadata, preparation, None)
         return corpus
@@ -256,18 +256,6 @@ def _by_index_name(metadata: Any, documents: Any) -> Any:
     if not isinstance(documents, pd.Series) or documents.index.name is None:
         return metadata
     return join_table(metadata, unique_labels(documents.index, "documents"), "metadata")
-
-
-def _as_paragraphs(texts: list[tuple[Hashable, Any]], metadata: Any) -> tuple[list[tuple[Hashable, str]], pd.DataFrame]:
-    """The paragraphs with their ids, and their metadata."""
-    ids = unique_labels([name for name, _ in texts], "documents")
-    table = join_table(metadata, ids, "metadata")
-    if "document" in table:
-        raise DataError("With `paragraphs=True`, the metadata get a column 'document'. Rename the one that they have.")
-    split = [split_paragraphs(reading.checked_text(name, text)) for name, text in texts]
-    paragraphs = [((name, i), x) for name, own in zip(ids, split, strict=True) for i, x in enumerate(own)]
-    table = table.assign(document=ids).iloc[np.repeat(np.arange(len(ids)), list(map(len, split)))]
-    return list(paragraphs), table.set_axis(as_index(name for name, _ in paragraphs))
 
 
 def restrict(corpus: C, vocabulary: pd.Index) -> C:

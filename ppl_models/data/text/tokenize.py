@@ -8,16 +8,19 @@ from bisect import bisect_left
 import regex
 
 _LETTERS = r"[\p{L}\p{N}][\p{L}\p{M}\p{N}\u200c\u200d\u00ad\u2060\ufeff]*"
-_LINK = r"(?:https?|ftp)://[^\s<>\"]+|www\.[^\s<>\"]+|</?(?:a|b|i|p|br|em|div|span|strong)(?: [^<>]*=[^<>]*| ?/)?>"
-_ADDRESS = r"@[\w-]+(?:\.[\w-]+)+"  # after a word, it makes that the start of an e-mail address
+_LINK = r"(?:(?:https?|ftp)://|(?<![\w.-])(?:www\.|(?:[\w-]+\.)+(?:com|org|net|gov|edu|co|ly|be|io|gl)/))[^\s<>\"]+"
+_ADDRESS = r"(?<![\w.+-])[\w.+-]+@(?:[\w-]+\.)+[a-z]{2,}\b"
+_TAG_NAMES = "a|b|i|p|u|br|em|hr|h[1-6]|li|ol|ul|td|th|tr|div|img|pre|sub|sup|body|code|font|head|html|span|table|title"
+_ATTRIBUTE = r"""\s+[\w:-]+=(?:"[^"<>]*"|'[^'<>]*'|[^\s"'<>]+)"""
+_TAG = rf"</?(?:{_TAG_NAMES}|strong|blockquote)(?:{_ATTRIBUTE})*+\s*/?>"
 TOKEN = regex.compile(
     r"(?:\p{L}\.){2,}"  # initials: U.S.
     rf"|{_LETTERS}(?:(?:['\u2019_]|(?<=\d)[.,/:](?=\d)){_LETTERS})*"  # don't, health_care, 9/11, 3.5, 1,000
 )
 _ASCII_TOKEN = re.compile(r"(?:[a-z]\.){2,}|[a-z0-9]+(?:(?:['_]|(?<=\d)[.,/:](?=\d))[a-z0-9]+)*")
-_MARKUP = re.compile(rf"(?<![\w.+-])[\w.+-]+{_ADDRESS}|(?:(?<!\w)|(?=http|<))(?:{_LINK})", re.IGNORECASE)
-_MAY_HAVE_MARKUP = re.compile(r"://|www\.|[@<]", re.IGNORECASE)
-_ENTITY = re.compile(r"&(?:amp;)*(#?\w+;)")
+_MARKUP = re.compile(f"{_ADDRESS}|{_LINK}|{_TAG}", re.IGNORECASE)
+_MAY_HAVE_MARKUP = re.compile(r"://|www\.|\.[a-z]{2,3}/|[@<]", re.IGNORECASE)
+_ENTITY = re.compile(r"&(?:(?:amp;)+(?=(?:amp|lt|gt|quot|apos|nbsp|#\w+);))?(#?\w+;)")  # some are escaped twice
 _VARIANTS = str.maketrans("\u2019\u02bc", "''", "\u00ad\u2060\ufeff")
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 
