@@ -53,7 +53,11 @@ def item_positions(items: pd.Index, labels: Iterable[Hashable] | None, argument:
     """The positions of the items that an argument names, or of all if it is None."""
     if isinstance(labels, str) or not isinstance(labels, Iterable | None):
         raise TypeError(f"`{argument}` must be a list of labels: write `[{labels!r}]`.")
-    return np.arange(len(items)) if labels is None else locate(items, dict.fromkeys(labels), "item")
+    if labels is None:
+        return np.arange(len(items))
+    if getattr(labels, "ndim", 1) != 1 or not all(map(is_hashable, listed := list(labels))):
+        raise TypeError(f"`{argument}` must be one flat list of labels, not {labels!r:.60}.")
+    return locate(items, dict.fromkeys(listed), "item")
 
 
 def stable_order(labels: Iterable[Hashable]) -> list[Hashable]:
