@@ -51,6 +51,7 @@ def assert_settled_by_an_argument(message):
         (WIDE.rename_axis("site").reset_index().to_csv(), {"row": "site"}),
         (WIDE.rename_axis("site").reset_index().to_csv(), {}),
         (WIDE.to_csv(), {"row": "site"}),
+        (WIDE.rename_axis("Unnamed: 0").reset_index().to_csv(), {}),
         (WIDE.T.to_csv(), {"transpose": True}),
         (CLEAN + "e,1", {"skip_lines": [6]}),
     ],
@@ -97,12 +98,79 @@ def test_margins_are_left_out_whatever_their_name(save, name):
     assert_wide(ppl.Interactions(table, items=table.columns), table)
 
 
+def test_margins_of_long_tiny_and_rounded_tables(save):
+    table = WIDE.assign(Total=WIDE.sum(axis=1))
+    table.loc["Total"] = table.sum()
+    melted = save(table.stack().rename_axis(["r", "i"]).rename("n").to_csv())
+    with pytest.warns(ppl.DataWarning, match="'Total' is a total.*`keep_totals=True`"):
+        assert_wide(ppl.read_interactions(melted, "r", "i", "n"))
+    assert_wide(ppl.read_interactions(melted, "r", "i", "n", keep_totals=True), table)
+    with pytest.warns(ppl.DataWarning, match="total"):
+        assert ppl.read_interactions(save("r,i,n\n1,a,2\n2,b,1\nSumme,,3\n"), "r", "i", "n").shape == (2, 2)
+    with pytest.warns(ppl.DataWarning, match="total"):
+        assert ppl.read_interactions(save("id,x,y,Summe\n1,1,2,3\n2,0,1,1\n3,0,1,1\nSumme,1,4,5\n")).shape == (3, 2)
+    with pytest.warns(ppl.DataWarning, match="'Total', is no sum"):
+        ppl.read_interactions(save("id,x,y,Total\na,0.33,0.33,0.67\n"))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BODY, "looks like counts.*`names=`"),
+        ("wren;crow\n1,5;2\n2,5;3\n", "`row=False`"),
+        (",Probe,x\n0,11,1\n2,12,0\n5,13,1\n6,14,2\n", "second column, 'Probe'"),
+    ],
+)
+def test_a_header_or_ids_in_doubt_are_named(save, text, message):
+    with pytest.warns(ppl.DataWarning, match=message):
+        ppl.read_interactions(save(text))
+
+
+def test_an_item_with_the_name_of_an_id_stays(save):
+    assert ppl.read_interactions(save(",no,yes\n0,1,2\n1,3,0\n")).shape == (2, 2)
+    assert ppl.read_interactions(save(",code,yes\n0,1,2\n1,1,0\n")).shape == (2, 2)
+    assert list(ppl.read_interactions(save("InvoiceNo,x\n536,1\n537,2\n")).rows) == [536, 537]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",x\nb,2\na,1\n",
+        '"x"\n"b" 2\n"a" 1\n',
+        '"x"\n"b"\t2\n"a"\t1\n',
+        ",plot,x\n0,b,2\n1,a,1\n",
+        ",Unnamed: 0,site,x\n0,p,b,2\n1,q,a,1\n",
+    ],
+)
+def test_covariates_beside_an_unnamed_index(save, text):
+    data = ppl.read_interactions(save("site,wren,crow\na,1,0\nb,2,5\n"), covariates=save(text, "sites.csv"))
+    assert data.covariates.to_dict() == {"x": {"a": 1, "b": 2}}
+
+
+def test_parquet_with_its_index_as_a_column_or_with_lists(tmp_path):
+    long = pd.DataFrame({"r": ["a", "b"], "i": ["x", "y"], "lists": [["x"], ["y"]]})
+    long.set_index("r", drop=False).to_parquet(tmp_path / "a.parquet")
+    assert ppl.read_interactions(tmp_path / "a.parquet", "r", "i").shape == (2, 2)
+    with pytest.raises(ppl.DataError, match="holds lists"):
+        ppl.read_interactions(tmp_path / "a.parquet", "r", "lists")
+
+
 def test_an_item_that_is_a_sum_by_chance_stays(save):
     assert ppl.read_interactions(save("id,a,b,c\nx,1,1,2\ny,0,3,3\n")).shape == (2, 3)
     assert ppl.read_interactions(save("id,Tide,All\nx,1,4\ny,0,3\n")).shape == (2, 2)
 
 
-@pytest.mark.parametrize("footer", ["Source: the 2024 survey", "\nCounted by the club in spring,,,", "* estimated,,,"])
+@pytest.mark.parametrize(
+    "footer",
+    [
+        "Source: the survey",
+        "Counted by the club in spring,,,",
+        "* estimated,,,",
+        "\nStand 2024,,,",
+        "Notes\n1. wet",
+        "来源\uff1a局",
+    ],
+)
 def test_a_footer_is_no_row(save, footer):
     with pytest.warns(ppl.DataWarning, match="taken for a note"):
         assert_wide(ppl.read_interactions(save(CLEAN + footer)))
@@ -113,6 +181,8 @@ def test_a_footer_is_no_row(save, footer):
     ("text", "options", "message"),
     [
         (CLEAN + "e,1", {}, "line 6, has fewer cells"),
+        ("wren\tcrow\tjay\n" + BODY.replace(",", "\t") + "e\t1", {}, "line 6, has fewer cells"),
+        ("1::31::4\n1::32::4\n", {}, "line 2, holds no count.*`sep=`"),
         (CLEAN.replace("5", "-5"), {}, "line 4: column 'wren' holds -5"),
         ("milk,tea\nbread\njam,tea,milk\ntea\n", {}, "`baskets=True`"),
         ("r\ti\tn\n1\ta\t3\n2\ta\t12.000\n", {"row": "r", "item": "i", "value": "n"}, "line 3: '12.000'"),
@@ -140,6 +210,15 @@ def test_a_basket_on_each_line(save, text):
     data = ppl.read_interactions(save(text), baskets=True)
     assert data.to_frame().to_dict("list") == {"whole milk": [1, 0, 0], "tea": [1, 0, 2], "jam": [0, 1, 0]}
     assert list(ppl.read_interactions(save("3 1 2 \n2\n"), baskets=True).items) == [3, 1, 2]
+
+
+def test_baskets_in_a_padded_table(save, tmp_path):
+    pd.DataFrame([["milk", "tea"], ["jam", None]]).to_excel(tmp_path / "a.xlsx", header=False, index=False)
+    for path in (tmp_path / "a.xlsx", save("milk,tea\njam,NA\n")):
+        assert list(ppl.read_interactions(path, baskets=True).items) == ["milk", "tea", "jam"]
+    for text, argument in {"V1,V2\nmilk,tea\njam,\n": "skip_lines", "milk tea\njam\n": "sep"}.items():
+        with pytest.warns(ppl.DataWarning, match=f"`{argument}="):
+            ppl.read_interactions(save(text), baskets=True)
 
 
 @pytest.mark.parametrize("closing", ['pipe 5"', 'a 5" pipe', "pipe"])
@@ -193,6 +272,8 @@ def test_matrix_market_is_joined_to_ids_from_0_or_from_1(save):
     [
         (["45%", "7.5 %"], [45, 7.5]),
         (["$3.50", "-$1,200.00"], [3.5, -1200]),
+        (["CHF 3.50", "CHF 4"], [3.5, 4]),
+        (["05JAN2024", "06FEB2024"], pd.to_datetime(["2024-01-05", "2024-02-06"])),
         (["06:30", "1:15 PM"], [6.5, 13.25]),
         (["1/5/24", "12/25/24"], pd.to_datetime(["2024-01-05", "2024-12-25"])),
         (["1/5/24", "25/12/24"], pd.to_datetime(["2024-05-01", "2024-12-25"])),
@@ -293,7 +374,7 @@ def test_ebird_as_r_writes_it(save):
         "sampling.csv",
     )
     observations = save(
-        "sampling_event_identifier,category,common_name,observation_count\nS1,species,Crow,2\n"
+        "sampling.event.identifier,category,common.name,observation_count\nS1,species,Crow,2\n"
         "S2,domestic,Domestic goose sp. (Domestic type),4\nS2,domestic,Rock Pigeon,3\n"
     )
     with pytest.warns(ppl.DataWarning, match="eBird: 1 records not identified"):

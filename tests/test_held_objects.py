@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import ppl_models as ppl
+from ppl_models.core.labels import item_positions
 from ppl_models.data.covariates import Encoding
 
 pytestmark = pytest.mark.filterwarnings("error::ppl_models.DataWarning")
@@ -90,8 +91,38 @@ def test_recommend_reads_baskets_as_a_fit_does(zie):
 
 
 def test_a_series_of_numbers_is_counts_unless_it_is_a_column_of_labels():
-    baskets = [pd.Series({40: 2, 17: 1}), pd.Series([17, 40], [3, 8], name="film"), pd.Series([40, 40]).value_counts()]
-    assert ppl.Interactions.from_baskets(baskets).to_frame().to_dict("list") == {40: [2, 1, 2], 17: [1, 1, 0]}
+    def counts(baskets):
+        return ppl.Interactions.from_baskets(baskets).to_frame().to_dict("list")
+
+    assert counts([pd.Series({40: 2, 17: 1}), pd.Series([40, 40]).value_counts()]) == {40: [2, 2], 17: [1, 0]}
+    films = pd.Series([17, 17, 40, 40], name="film")
+    assert counts([piece for _, piece in films.groupby([1, 1, 1, 2])]) == {17: [2, 0], 40: [1, 1]}
+    with pytest.warns(ppl.DataWarning, match=r"`\.to_dict\(\)` if they are counts"):
+        assert counts([pd.Series({40: 2, 17: 1}, name="n")]) == {2: [1], 1: [1]}
+    assert ppl.Interactions([pd.Series([1, 0]), pd.Series([3, 1])]).matrix.toarray().tolist() == [[1, 0], [3, 1]]
+
+
+def test_a_column_of_ids_is_no_covariate():
+    baskets = pd.Series([["a"], ["b"]], pd.Index([7, 9], name="id"))
+    data = ppl.Interactions.from_baskets(baskets, pd.DataFrame({"id": [9, 7], "age": [2, 1]}))
+    assert data.covariates.to_dict() == {"age": {7: 1, 9: 2}}
+
+
+def test_margins_are_left_out_of_masked_melted_and_nested_tables():
+    long = pd.DataFrame({"r": [1, 1, 2, 2, 3], "i": list("ababa"), "n": [1, 2, 3, 4, 5]})
+    table = long.pivot_table("n", "r", "i", "sum", margins=True)
+    for build in (
+        lambda: ppl.Interactions(table, mask=table.isna()),
+        lambda: ppl.Interactions(table, mask=table.isna().to_numpy()),
+        lambda: ppl.Interactions.from_frame(table.fillna(0).stack().rename("n"), "r", "i", "n"),
+        lambda: ppl.Interactions(long.pivot_table(["n"], "r", "i", "sum", 0, margins=True)),
+    ):
+        with pytest.warns(ppl.DataWarning, match="is a total of the others"):
+            data = build()
+        assert data.matrix.toarray().tolist() == [[1, 2], [3, 4], [5, 0]]
+        assert data.rows.dtype == np.int64
+        assert len(data.summary()["dropped or merged"]) == 2
+    assert ppl.Interactions(pd.DataFrame({"good": [1], "all": [1]})).shape == (1, 2)
 
 
 DAYS = [datetime.date(2024, 1, day) for day in (1, 2, 4)]
@@ -132,6 +163,9 @@ def test_a_category_with_a_level_for_most_rows_is_named():
         (lambda data: ppl.Interactions(data.matrix, covariates="rows.csv"), "`covariates` must be a table"),
         (lambda data: ppl.Interactions.from_frame("long.csv", "r", "i"), "`frame`"),
         (lambda data: ppl.Interactions.from_baskets([[["a", 1]]]), "no label"),
+        (lambda data: ppl.Interactions.from_frame(pd.DataFrame({"r": [1], "i": [["a"]]}), "r", "i"), "`explode`"),
+        (lambda data: item_positions(data.items, np.eye(2, dtype=int), "items"), "`items` must be one flat list"),
+        (lambda data: item_positions(data.items, [[0], [1]], "items"), "`items` must be one flat list"),
         (lambda data: ppl.Corpus([[["a"]]]), "holds lists"),
         (lambda data: ppl.Corpus([["a"]], min_count=0.1), "`min_count`"),
         (lambda data: ppl.Corpus.from_texts(["a"], tokenizer="spacy"), "`tokenizer`"),

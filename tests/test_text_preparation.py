@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+import time
 
 import numpy as np
 import pandas as pd
@@ -27,6 +28,8 @@ def words(text, **options):
         ("\ufb01eld fi\u00adeld \uff26ield", ["field"] * 3),
         ("see https://t.co/x, (www.a.org/b) or a.b@c.org", ["see", "or"]),
         ("tea &amp; jam &amp;amp; don&#39;t caf&eacute;<br />R&D;", ["tea", "jam", "don't", "café", "r", "d"]),
+        ("if 0<p and x=1 then y>0", ["if", "0", "p", "and", "x", "1", "then", "y", "0"]),
+        ("<li>see pic.twitter.com/Ab1 bit.ly/x</li> meet@5.30 AT&amp;T;", ["see", "meet", "5.30", "at", "t"]),
         ("a<b and c>d @home", ["a", "b", "and", "c", "d", "home"]),
     ],
 )
@@ -182,3 +185,62 @@ def test_a_treebank_is_judged_by_its_tags(tmp_path):
     assert list(ppl.read_corpus(tmp_path / "dev.conll", 1)) == [["r", "&", "%", "-"]]
     with pytest.warns(ppl.DataWarning, match="README"):
         assert list(ppl.read_corpus(tmp_path, 1)) == [["r", "&", "%", "-"]] * 2
+
+
+def test_an_open_tag_takes_no_time():
+    began = time.process_time()
+    assert len(words("<a " + "x=1 " * 20_000)) == 40_001
+    assert time.process_time() - began < 3
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda table, path: table.to_csv(path / "a.tsv", sep="\t"),
+        lambda table, path: table.to_parquet(path / "a.parquet"),
+        lambda table, path: table.assign(text=table["text"].str.split()).to_parquet(path / "a.parquet"),
+        lambda table, path: table.to_excel(path / "a.xlsx"),
+        lambda table, path: table.to_json(path / "a.json", date_format="iso"),
+        lambda table, path: table.to_json(path / "a.json", orient="split", date_format="iso"),
+    ],
+)
+def test_a_frame_of_texts_keeps_its_lines_its_ids_and_its_dates(tmp_path, write):
+    table = pd.DataFrame({"text": ["a b\nc", "d"], "day": pd.to_datetime(["2020-01-02", "2021-03-04"])}, ["p", "q"])
+    write(table, tmp_path)
+    corpus = ppl.read_corpus(next(tmp_path.iterdir()), 1)
+    assert list(corpus) == [["a", "b", "c"], ["d"]]
+    assert corpus.metadata.to_dict() == table[["day"]].to_dict()
+    assert corpus.metadata["day"].dtype.kind == "M"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", "text\na\tb\nc; d\n"),
+        ("a.csv", 'text,year\n"a\nb" ,1\nc d,2\n'),
+        ("a.csv", "title,text\nOne,a b\nTotal,c d\n"),
+        ("a.txt", '"text"\n"1" "a b"\n"2" "c d"\n'),
+        ("a.json", '{"users": [{"n": 1}], "posts": [{"text": "a b"}, {"text": "c d"}]}'),
+    ],
+)
+def test_odd_tables_of_texts(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    assert list(ppl.read_corpus(tmp_path / name, 1, text="text")) == [["a", "b"], ["c", "d"]]
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options", "message"),
+    [
+        ("a.json", '{"title": "a", "body": "b"}', {"text": "bdy"}, "none under 'bdy'"),
+        ("a.conll", "EU\tNNP\tB-NP\tB-ORG\n", {}, "line 1.*not CoNLL-U"),
+    ],
+)
+def test_keys_and_tags_never_become_documents(tmp_path, name, content, options, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(ppl.DataError, match=message):
+        ppl.read_corpus(tmp_path / name, 1, **options)
+
+
+def test_headlines_are_no_wrapped_book(tmp_path):
+    (tmp_path / "a.txt").write_text("Council approves the new budget, and the mayor objects\n" * 5)
+    assert len(ppl.read_corpus(tmp_path / "a.txt", 1)) == 5

@@ -18,8 +18,9 @@ def holds_baskets(matrix: Any) -> bool:
     if not isinstance(matrix, list | tuple | Mapping | pd.Series):
         return False
     return any(
-        isinstance(row, Set | Mapping | pd.Series)
-        or (isinstance(row, list | tuple | np.ndarray) and any(isinstance(x, str | tuple) for x in row))
+        isinstance(row, Set | Mapping)
+        or (isinstance(row, pd.Series) and not row.index.equals(pd.RangeIndex(len(row))))
+        or (isinstance(row, list | tuple | np.ndarray | pd.Series) and any(isinstance(x, str | tuple) for x in row))
         for _, row in by_id(matrix)
     )
 
@@ -36,12 +37,27 @@ def count_baskets(baskets: Any, items: pd.Index | None = None) -> tuple[sparse.c
     ids: list[Hashable] = []
     columns: dict[Hashable, int] = {}
     i, j, values = [], [], []
+    of_labels: list[pd.Series] = []
+    in_doubt: list[Hashable] = []
     for row, basket in by_id(baskets):
-        for label, count in _entries(basket, f"Basket {show(row)}", items):
+        if isinstance(basket, pd.Series):
+            holds_counts = _holds_counts(basket, items)
+            if holds_counts is None:
+                in_doubt.append(row)
+            if holds_counts:
+                basket = dict(basket.items())
+            else:
+                of_labels.append(basket)
+        for label, count in _entries(basket, f"Basket {show(row)}"):
             i.append(len(ids))
             j.append(columns.setdefault(label, len(columns)))
             values.append(count)
         ids.append(row)
+    if in_doubt and not _are_one_column(of_labels):
+        report(
+            f"Basket {show(in_doubt[0])} is a Series of numbers, which were taken for its items. Pass `.tolist()` if "
+            "they are, and `.to_dict()` if they are counts by item."
+        )
     if columns and all(isinstance(x, tuple) and len(x) == 2 and isinstance(x[1], Real) for x in columns):
         report(
             f"Each pair such as {next(iter(columns))!r} was taken for one item's label. If the pairs are (item, "
@@ -51,11 +67,11 @@ def count_baskets(baskets: Any, items: pd.Index | None = None) -> tuple[sparse.c
     return matrix, baskets.index if isinstance(baskets, pd.Series) else as_index(ids), as_index(columns)
 
 
-def _entries(basket: Any, name: str, items: pd.Index | None) -> list[tuple[Hashable, float]]:
+def _entries(basket: Any, name: str) -> list[tuple[Hashable, float]]:
     """(item, count) for each entry of a basket. A gap or an empty string is padding, and no item."""
     if isinstance(basket, str | bytes | pd.DataFrame) or not isinstance(basket, Iterable):
         raise DataError(f"{name} is {basket!r:.60}. Each basket must be a list of item labels.")
-    if isinstance(basket, Mapping) or (isinstance(basket, pd.Series) and _holds_counts(basket, items)):
+    if isinstance(basket, Mapping):
         entries = list(basket.items())
     else:
         entries = [(label, 1) for label in (stable_order(basket) if isinstance(basket, Set) else basket)]
@@ -71,14 +87,22 @@ def _is_padding(label: Any) -> bool:
     return not label.strip() if isinstance(label, str) else pd.isna(label) is True
 
 
-def _holds_counts(basket: pd.Series, items: pd.Index | None) -> bool:
-    """A Series of numbers is counts by item, or else a list of numeric labels, such as a column of a long table."""
+def _holds_counts(basket: pd.Series, items: pd.Index | None) -> bool | None:
+    """A Series of numbers is counts by item, or a list of numeric labels, such as a column. None if either may be."""
     if not pd.api.types.is_numeric_dtype(basket.infer_objects()) or not basket.index.is_unique:
         return False
     if items is not None and basket.index.isin(items).all() != basket.isin(items).all():
         return bool(basket.index.isin(items).all())
     if basket.name == "count":  # as `value_counts` names it
         return True
-    is_numbered = pd.api.types.is_integer_dtype(basket.index) and basket.index.name is None
-    is_column = isinstance(basket.name, str) or basket.index.equals(pd.RangeIndex(len(basket)))
-    return not (is_numbered and is_column and basket.is_unique)
+    if not pd.api.types.is_integer_dtype(basket.index) or basket.index.name is not None:
+        return True
+    if basket.index.equals(pd.RangeIndex(len(basket))):
+        return False if basket.is_unique else None
+    return None if isinstance(basket.name, str) else True
+
+
+def _are_one_column(baskets: list[pd.Series]) -> bool:
+    """Its pieces, as `groupby` gives them, share no line of their index."""
+    lines = [line for basket in baskets for line in basket.index]
+    return len(baskets) > 1 and len(set(lines)) == len(lines)

@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_inference.arguments import check_least, check_positive, check_type
-from ppl_models.core.errors import DataError, preview, quietly, report, show
-from ppl_models.core.labels import as_index, locate, unique_labels
+from ppl_inference.arguments import check_least, check_positive
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.labels import locate, unique_labels
 from ppl_models.core.limits import check_dense
 from ppl_models.core.views import Viewable
 from ppl_models.data.baskets import count_baskets, holds_baskets
 from ppl_models.data.covariates import how_read
-from ppl_models.data.labelled import as_pandas, check_overlap, chosen_positions, indexed_by, join_table, require_columns
+from ppl_models.data.labelled import as_pandas, chosen_positions, join_table
+from ppl_models.data.long_tables import as_long_table, widened
 from ppl_models.data.matrices import (
-    as_numbers,
     as_sparse,
     cell_numbers,
     is_sparse_frame,
@@ -25,9 +25,9 @@ from ppl_models.data.matrices import (
     refuse_cells,
     text_columns,
 )
-from ppl_models.data.side_tables import join_cell_covariates, join_unit, unit_column
+from ppl_models.data.side_tables import join_cell_covariates, join_unit
 from ppl_models.data.splits import split_positions
-from ppl_models.data.totals import without_totals
+from ppl_models.data.totals import without_melted_totals, without_totals
 from ppl_models.storage.records import saved_as
 
 D = TypeVar("D", bound="Interactions")
@@ -90,8 +90,8 @@ class Interactions(Viewable):
             rows = ids if rows is None else rows
         elif isinstance(matrix, pd.Series):  # of lists of numbers
             matrix, rows = matrix.tolist(), matrix.index if rows is None else rows
-        if isinstance(matrix, pd.DataFrame) and rows is None and items is None and mask is None:
-            matrix = self._without_totals(matrix)
+        if isinstance(matrix, pd.DataFrame) and rows is None and items is None:
+            matrix, mask = self._without_totals(matrix, mask)
         for name, labels in {"rows": rows, "items": items}.items():
             if isinstance(labels, str | pd.DataFrame) or not isinstance(labels, Iterable | None):
                 raise DataError(f"`{name}` must be a list of labels, not {labels!r:.60}.")
@@ -155,42 +155,18 @@ class Interactions(Viewable):
             cell_covariates: as for `Interactions`.
 
         Returns:
-            The counts, with repeated (row, item) pairs summed.
+            The counts, with repeated (row, item) pairs summed, and without a row or an item that is their total.
         """
-        frame, mask = _long_table(frame, "frame", [row, item]), _long_table(mask, "mask", [row, item])
-        require_columns(frame, [row, item] if value is None else [row, item, value], "the table")
-        if row == item:
-            raise ValueError(f"`row` and `item` must be different columns, and both are {row!r}.")
-        covariates = indexed_by(covariates, row, "covariates")
-        item_features = indexed_by(item_features, item, "item_features")
-        if isinstance(unit, str) and unit in frame and unit not in getattr(covariates, "columns", ()):
-            unit = unit_column(frame, row, unit)
-        elif isinstance(unit, list | np.ndarray):
-            raise DataError("A long table has no order of rows for `unit` to follow. Name a column, or pass a Series.")
-        pairs = frame[[row, item]]
-        if mask is not None:
-            require_columns(mask, [row, item], "`mask`")
-            pairs = pd.concat([pairs, mask[[row, item]]])
-        for column in (row, item):
-            is_empty = pairs[column].isna() | pairs[column].isin([""])
-            if is_empty.any():
-                line = pairs.index[is_empty][0]
-                raise DataError(f"Column {column!r} is empty at index {show(line)}. Fill or drop that line.")
-        i, row_labels = pd.factorize(pairs[row])
-        j, item_labels = pd.factorize(pairs[item])
-        rows, items = as_index(row_labels), as_index(item_labels)
-        if isinstance(covariates, pd.DataFrame | pd.Series):
-            check_overlap(covariates.index, rows, "covariates")
-            extra = covariates.index[~covariates.index.isin(rows)].unique()
-            rows = rows.append(extra) if len(extra) else rows
-
-        n = len(frame)  # the mask's pairs come after these
-        shape = len(rows), len(items)
-        values = np.ones(n) if value is None else as_numbers(frame[value], frame[row], frame[item])
-        matrix = sparse.coo_array((values, (i[:n], j[:n])), shape=shape)
-        hidden = sparse.coo_array((np.ones(len(i) - n), (i[n:], j[n:])), shape=shape)
-        others = _given(unit=unit, item_features=item_features, cell_covariates=cell_covariates)
-        return cls(matrix, rows.set_names([row]), items.set_names([item]), covariates, mask=hidden, **others)
+        frame = as_long_table(frame, "frame", row, item, value)
+        mask = None if mask is None else as_long_table(mask, "mask", row, item)
+        notes: list[str] = []
+        if value is not None:
+            frame, notes = without_melted_totals(frame, row, item, value, "A wide table with `items=` keeps it.")
+        for note in notes:
+            report(note)
+        sides: dict[str, Any] = {"unit": unit, "item_features": item_features, "cell_covariates": cell_covariates}
+        arguments, by_name = widened(frame, row, item, value, covariates, mask=mask, **sides)
+        return with_notes(cls(*arguments, **_given(**by_name)), *notes)
 
     @classmethod
     def from_baskets(
@@ -349,14 +325,20 @@ class Interactions(Viewable):
         facts["dropped or merged"] = list(self._notes)
         return pd.Series(facts, dtype=object)
 
-    def _without_totals(self, table: pd.DataFrame) -> pd.DataFrame:
+    def _without_totals(self, table: pd.DataFrame, mask: Any) -> tuple[pd.DataFrame, Any]:
         if is_sparse_frame(table) or text_columns(table):
-            return table
-        with quietly() as notes:
-            table = without_totals(table, "", "`items=frame.columns`")
+            return table, mask
+        kept, notes = without_totals(table, "`items=frame.columns` keeps it.")
         for note in notes:
             self._report(note)
-        return table
+        if mask is None or kept.shape == table.shape:
+            return kept, mask
+        if not isinstance(mask, pd.DataFrame) and np.shape(mask) == table.shape:
+            mask = pd.DataFrame(as_sparse(mask).toarray(), table.index, table.columns)
+        if isinstance(mask, pd.DataFrame):
+            mask = mask.drop(table.index[~table.index.isin(kept.index)], errors="ignore")
+            mask = mask.drop(columns=table.columns[~table.columns.isin(kept.columns)], errors="ignore")
+        return kept, mask
 
     def _with_values(self, values: np.ndarray) -> Self:
         changed = copy(self)
@@ -426,17 +408,6 @@ def with_matrix(data: D, matrix: Any, mask: Any = None) -> D:
     changed.matrix.eliminate_zeros()
     changed.mask = data.mask if mask is None else sparse.csr_array(mask, dtype=bool)
     return changed
-
-
-def _long_table(table: Any, name: str, columns: list[Hashable]) -> Any:
-    """As a frame, with any of `columns` that its index holds, as after `groupby`, made a column."""
-    table = as_pandas(table)
-    if table is None and name == "mask":
-        return None
-    table = table.to_frame() if isinstance(table, pd.Series) else table
-    check_type(name, table, pd.DataFrame, "a pandas or Polars frame with a line for each cell")
-    in_index = [level for level in table.index.names if level in columns and level not in table]
-    return table.reset_index(in_index) if in_index else table
 
 
 def _given(**arguments: Any) -> dict[str, Any]:

@@ -1,41 +1,88 @@
 """The margins of a pivot table, which are neither rows nor items."""
 
 import re
+from collections.abc import Hashable
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from ppl_models.core.errors import report, show
+from ppl_models.core.errors import show
+from ppl_models.core.labels import as_index
 
-_NAMES_A_TOTAL = re.compile(r"all|sum|(grand |row |column )?totals?:?", re.IGNORECASE)
+_TOTAL = (
+    r"(grand |row |column )?totals?|totale?( g[eé]n[eé]rale?| geral| result| complessivo)?|(eind)?totaal|summ[ae]|suma"
+    r"|(ins)?gesamt(summe|ergebnis)?|razem|итого|общий итог|[合总総總][计計]|합계"
+)
+_NAMES_A_TOTAL = re.compile(rf"(all|sum|{_TOTAL}):?", re.IGNORECASE)
+_NAMES_A_SUMMARY = re.compile(rf"(mean|average|{_TOTAL}):?", re.IGNORECASE)
 _ENOUGH_SUMS = 3  # a line of any other name must be a true sum so often, as it could be one by chance
 
 
-def without_totals(table: pd.DataFrame, source: str, to_keep: str) -> pd.DataFrame:
-    """A table of numbers without a row or a column that is the sum of the rest. That is reported."""
-    if table.empty or not any(isinstance(label, str) for label in (*table.index[[0, -1]], *table.columns[[0, -1]])):
-        return table
-    values = np.nan_to_num(table.to_numpy(float, na_value=np.nan))
-    row = _total(values, table.index)
-    column = _total(values.T if row is None else np.delete(values, row, 0).T, table.columns)
-    if row is None and column is None and table.index[-1] == table.columns[-1] == "All":  # pandas's margins of means
-        row, column = len(table) - 1, table.shape[1] - 1
-    for axis, (what, position) in enumerate({"row": row, "column": column}.items()):
+def names_a_total(label: Hashable) -> bool:
+    return bool(_NAMES_A_TOTAL.fullmatch(_name(label)))
+
+
+def without_totals(table: pd.DataFrame, to_keep: str) -> tuple[pd.DataFrame, list[str]]:
+    """A wide table of numbers without a row or a column that is the sum of the rest, and what to report."""
+    if table.empty:
+        return table, []
+    values = sparse.csr_array(np.nan_to_num(table.to_numpy(float, na_value=np.nan)))
+    axes = as_index(table.index), as_index(table.columns)
+    totals = _total(values, axes[0]), _total(values.T, axes[1])
+    if totals == (None, None) and _name(axes[0][-1]) == _name(axes[1][-1]) == "All":  # pandas's margins of means
+        totals = len(axes[0]) - 1, len(axes[1]) - 1
+    notes = []
+    for axis, what in enumerate(("row", "column")):
+        labels, position = axes[axis], totals[axis]
         if position is not None:
-            label = table.axes[axis][position]
-            report(f"{source}The {what} {show(label)} is a total of the others, and left out. {to_keep} keeps it.")
-            table = table.drop(label, axis=axis)
-    return table
+            notes.append(_left_out(what, labels[position], to_keep))
+            kept = np.delete(np.arange(len(labels)), position)
+            table = table.take(kept, axis).set_axis(labels[kept].infer_objects(), axis=axis)
+        elif _NAMES_A_SUMMARY.fullmatch(_name(labels[-1])):
+            notes.append(f"The last {what}, {show(labels[-1])}, is no sum of the others, and stays. Is it a margin?")
+    return table, notes
 
 
-def _total(values: np.ndarray, labels: pd.Index) -> int | None:
+def without_melted_totals(
+    table: pd.DataFrame, row: Hashable, item: Hashable, value: Hashable, to_keep: str
+) -> tuple[pd.DataFrame, list[str]]:
+    """The same for a long table, from which go the lines of such a row or item."""
+    if table.empty:
+        return table, []
+    i, rows = pd.factorize(table[row], use_na_sentinel=False)
+    j, items = pd.factorize(table[item], use_na_sentinel=False)
+    numbers = pd.to_numeric(table[value], errors="coerce").to_numpy(float, na_value=0)
+    values = sparse.csr_array((numbers, (i, j)))
+    notes, is_kept = [], np.ones(len(table), bool)
+    for what, labels, codes, matrix in ("row", rows, i, values), ("item", items, j, values.T):
+        if (position := _total(matrix, labels)) is not None:
+            notes.append(_left_out(what, labels[position], to_keep))
+            is_kept &= codes != position
+    return (table[is_kept].infer_objects() if notes else table), notes
+
+
+def _left_out(what: str, label: Hashable, to_keep: str) -> str:
+    return f"The {what} {show(label)} is a total of the others, and left out. {to_keep}"
+
+
+def _name(label: Hashable) -> str:
+    """The text that could name a margin, which pandas puts in one of several levels."""
+    texts = [part for part in (label if isinstance(label, tuple) else [label]) if isinstance(part, str)]
+    return next(filter(_NAMES_A_TOTAL.fullmatch, texts), " ".join(texts))
+
+
+def _total(values: sparse.sparray, labels: pd.Index) -> int | None:
     """The position of the row that is the sum of the others, if there is one."""
     sums = values.sum(axis=1)
     largest = len(sums) - 1 - int(np.argmax(sums[::-1]))
-    if not isinstance(labels[largest], str) or not sums[largest] > 0:
+    name = _name(labels[largest])
+    if not name or not sums[largest] > 0:
         return None
-    if not np.allclose(2 * values[largest], values.sum(axis=0), rtol=1e-6):
+    own = sparse.csr_array(values)[[largest]].toarray()[0]
+    if not np.allclose(2 * own, values.sum(axis=0), rtol=1e-6):
         return None
-    true_sums = values[largest][np.count_nonzero(values, axis=0) > 2]
+    true_sums = own[(values != 0).sum(axis=0) > 2]
     is_evident = len(true_sums) >= _ENOUGH_SUMS and np.ptp(true_sums) > 0 and largest in (0, len(sums) - 1)
-    return largest if is_evident or _NAMES_A_TOTAL.fullmatch(labels[largest]) else None
+    is_named = names_a_total(name) and (len(true_sums) > 0 or name not in ("all", "sum"))  # those may be words
+    return largest if is_evident or is_named else None

@@ -12,6 +12,7 @@ import pandas as pd
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.readers.tables import key
+from ppl_models.data.totals import names_a_total
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null"}
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
@@ -43,31 +44,33 @@ def is_gap(cell: Any) -> bool:
 def each(cells: Any, function: Callable[[Any], object], dtype: type = object) -> np.ndarray:
     """`function` of each cell of a column or a table, with one call for each distinct cell."""
     flat = cells if cells.ndim == 1 else cells.to_numpy().ravel()
-    codes, distinct = pd.factorize(flat, use_na_sentinel=False)
+    try:
+        codes, distinct = pd.factorize(flat, use_na_sentinel=False)
+    except TypeError:
+        raise DataError("A column holds lists. Read it with pandas, and use `Interactions.from_baskets`.") from None
     return np.array([function(cell) for cell in distinct.tolist()], dtype)[codes].reshape(cells.shape)
 
 
 def decimal_mark(table: pd.DataFrame, path: PathLike, given: str | None, are_counts: bool = True) -> str:
     """The point or the comma, from the cells that can be read in only one way."""
-    sep = table.attrs.get("sep")
     if given is not None:
         return given
+    sep = table.attrs.get("sep")
     texts = table.select_dtypes(exclude="number")
     distinct = [cell for cell in pd.unique(texts.to_numpy(object).ravel()) if isinstance(cell, str)]
-    readings = {cell: [point for point in _NUMBER if _NUMBER[point].fullmatch(cell)] for cell in distinct}
-    votes = {point: list(readings.values()).count([point]) for point in _NUMBER}
-    doubtful = [x for x, points in readings.items() if len(points) == 2 and ("," in x or ("." in x and sep != ","))]
-    if doubtful and votes["."] == votes[","]:
-        lines, columns = np.nonzero(each(texts, lambda cell: cell == doubtful[0], bool))
+    with_point, with_comma = (set(filter(pattern.fullmatch, distinct)) for pattern in _NUMBER.values())
+    doubtful = {cell for cell in with_point & with_comma if "," in cell or ("." in cell and sep != ",")}
+    if doubtful and len(with_point) == len(with_comma):
+        i, j = np.argwhere(each(texts, doubtful.__contains__, bool))[0]
         message = (
-            f"{path}, line {texts.index[lines[0]]}: {doubtful[0]!r} could have a decimal mark or a thousands "
+            f"{path}, line {texts.index[i]}: {texts.iat[i, j]!r} could have a decimal mark or a thousands "
             "separator. Pass `decimal='.'` or `decimal=','`."
         )
-        has_whole_numbers = each(texts.iloc[:, columns[0]], lambda cell: str(cell).isdecimal(), bool).any()
-        if sep == ";" or any("," in cell for cell in doubtful) or (are_counts and has_whole_numbers):
+        has_whole_counts = are_counts and texts.iloc[:, j].astype(str).str.isdecimal().any()
+        if sep == ";" or "," in "".join(doubtful) or has_whole_counts:
             raise DataError(message)
         report(f"{message} It was read with a decimal point.")
-    return "," if votes[","] > votes["."] else "."
+    return "," if len(with_comma) > len(with_point) else "."
 
 
 def numbers(table: pd.DataFrame, path: PathLike, point: str, blank: float = np.nan) -> np.ndarray:
@@ -92,18 +95,16 @@ def as_label(cell: Any) -> str:
 def labels(column: pd.Series, path: PathLike) -> pd.Series:
     """Ids as text. "NA" and "007" stay as they are."""
     texts = pd.Series(each(column, as_label), column.index, object)
-    if (texts == "").any():
-        line = texts.index[texts == ""][0]
-        raise DataError(f"{path}, line {line}: column {column.name!r} is empty. Fill it in, or remove the line.")
-    distinct = pd.Series(texts.unique(), dtype=object)
+    distinct = texts.drop_duplicates()  # each on its first line
+    if len(empty := distinct.index[distinct == ""]):
+        raise DataError(f"{path}, line {empty[0]}: column {column.name!r} is empty. Fill it in, or remove the line.")
     if distinct.str.fullmatch(r"(0|[1-9]\d*)\.0+").all():  # whole numbers that went through a column of floats
         return texts.str.replace(r"\.0+", "", regex=True)
-    if len(odd := distinct[~distinct.str.isdecimal()]) in (1, 2) and len(distinct) > 2 * len(odd):
-        line = texts.index[texts == odd.iloc[0]][0]
-        report(f"{path}, line {line}: {odd.iloc[0]!r:.60} is among ids that are numbers. Remove it if it is no id.")
-    if len(merged := distinct[distinct.str.contains(r"\n.*[,;|]|[,;|].*\n")]):
-        line = texts.index[texts == merged.iloc[0]][0]
-        report(f"{path}, line {line}: the label {merged.iloc[0]!r:.60} runs over several lines. Is a quote left open?")
+    odd = distinct[~distinct.str.isdecimal()]
+    if len(odd) in (1, 2) and len(distinct) > 2 * len(odd) and not names_a_total(cell := odd.iloc[0]):
+        report(f"{path}, line {odd.index[0]}: {cell!r:.60} is among ids that are numbers. Remove it if it is no id.")
+    for line, cell in distinct[distinct.str.contains(r"\n.*[,;|]|[,;|].*\n")].head(1).items():
+        report(f"{path}, line {line}: the label {cell!r:.60} runs over several lines. Is a quote left open?")
     if len(alike := distinct[distinct.map(lambda cell: key(cell).rstrip(".")).duplicated(keep=False)]):
         report(
             f"{path}, column {column.name!r}: labels that differ only in case, spacing or a full stop are kept apart: "

@@ -12,6 +12,7 @@ from ppl_models.data.text.documents import Document, Preparation, from_tokens
 from ppl_models.data.text.tokenize import spelling
 
 _UNIVERSAL_TAG = re.compile("ADJ|ADP|ADV|AUX|CCONJ|DET|INTJ|NOUN|NUM|PART|PRON|PROPN|PUNCT|SCONJ|SYM|VERB|X")
+_ID = re.compile(r"\d+([-.]\d+)?")
 _BRACKETS = ("-lrb-", "-rrb-", "-lsb-", "-rsb-", "-lcb-", "-rcb-")
 Tagged = dict[Hashable, list[tuple[str, str]]]  # for each document, its (word, part of speech)
 
@@ -51,6 +52,8 @@ def _add_documents(path: Path, encoding: str | None, documents: Tagged) -> None:
             fields = line.split("\t")
             if len(fields) < 4:
                 raise DataError(f"{path}, line {number}, has {len(fields)} fields. CoNLL-U has 10, between tabs.")
+            if not _ID.fullmatch(fields[0].strip()):
+                raise DataError(f"{path}, line {number}, does not begin with a word's number, so it is not CoNLL-U.")
             if fields[0].strip().isdecimal():  # not a range such as 1-2, nor an empty node such as 8.1
                 name = len(documents) if name is None else name
                 documents.setdefault(name, []).append((spelling(fields[1].strip()), fields[3].strip()))

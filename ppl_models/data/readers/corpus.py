@@ -15,15 +15,15 @@ from ppl_models.data.readers import cells
 from ppl_models.data.readers.conllu import read_conllu
 from ppl_models.data.readers.files import read_text, suffix
 from ppl_models.data.readers.json_texts import is_json, read_json
-from ppl_models.data.readers.options import checked_format, is_binary, refuse_unused
+from ppl_models.data.readers.options import Format, checked_format, is_binary, refuse_unused
 from ppl_models.data.readers.side_tables import without_footer
-from ppl_models.data.readers.tables import Format, NoColumn, key, read_table
-from ppl_models.data.readers.variables import variables
+from ppl_models.data.readers.tables import NoColumn, key, read_table
+from ppl_models.data.readers.variables import as_moments, variables
 from ppl_models.data.text.paragraphs import is_hard_wrapped, split_paragraphs
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet")
 _JSON = (".json", ".jsonl", ".ndjson")
-_TREEBANKS = (".conllu", ".conll")
+_TREEBANKS = (".conllu", ".conll", ".conllx")
 _TEXTS = (".txt", ".text", ".md", "")
 _ABOUT_A_FOLDER = ("readme", "license", "licence", "contributing")
 
@@ -85,7 +85,7 @@ def read_corpus(
         texts = _read_folder(path, encoding)
     elif kind in (*_TABLES, *_JSON) or any(option is not None for option in (text, id, sep, names)):
         if kind in _JSON or (kind not in _TABLES and is_json(path)):
-            refuse_unused(path, "JSON", dayfirst=dayfirst, **cell_options)
+            refuse_unused(path, "JSON", **cell_options)
             kind = ".json"
         elif is_binary(path):
             refuse_unused(path, "no text file", sep=sep, encoding=encoding)
@@ -109,20 +109,33 @@ def _read_columns(path: Path, text: str, id: str | None, form: Format, is_json: 
     if is_json:
         table, ids = read_json(path, columns, form.encoding)
         metadata = table.drop(columns=columns).infer_objects()
+        for name, column in metadata.items():  # JSON has numbers of its own, but no dates
+            is_text = pd.api.types.infer_dtype(column) == "string" and column.notna().any()
+            if is_text and (moments := as_moments(column, path, form.dayfirst)) is not None:
+                metadata[name] = moments
     else:
         try:
             table, ids = read_table(path, form, columns), None
         except NoColumn as error:
             raise DataError(f"{error} `text=` names the one with the documents.") from None
-        table = table if table.columns[0] == text else without_footer(table, path)
+        if table[text].tail(1).astype(str).eq("").any():  # a line with a text is a document, whatever it begins with
+            table = without_footer(table, path)
+        if id is None and "" in table and table[""].is_unique and pd.to_numeric(table[""], "coerce").isna().all():
+            id = ""  # an index of names, as pandas and R write it
         metadata = variables(table.drop(columns=columns), path, form)
         if table.attrs.get("short") == table.index[-1:].tolist() != []:
             report(f"{path}, line {table.index[-1]}, ends early, as if the file were cut. `skip_lines=` leaves it out.")
     if id is not None:
-        ids = pd.Index(*cells.integers_if_all(cells.labels(table[id], path))).rename(id)
+        ids = pd.Index(*cells.integers_if_all(cells.labels(table[id], path))).rename(id or None)
     index = pd.RangeIndex(len(table)) if ids is None else ids
-    texts = ["" if pd.isna(cell) is True else str(cell) for cell in table[text]]
-    return pd.Series(texts, index, object), metadata.set_axis(index)
+    return pd.Series(list(map(_as_text, table[text])), index, object), metadata.set_axis(index)
+
+
+def _as_text(cell: Any) -> str:
+    """Parquet may hold a list of sentences or of words."""
+    if pd.api.types.is_list_like(cell):
+        return " ".join(map(_as_text, cell))
+    return "" if pd.isna(cell) else str(cell)
 
 
 def _read_lines(path: Path, paragraphs: bool | None, encoding: str | None) -> list[str]:

@@ -7,8 +7,9 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.interactions import Interactions, with_notes
 from ppl_models.data.readers import cells
+from ppl_models.data.readers.options import Format
 from ppl_models.data.readers.side_tables import with_side_table, without_footer
-from ppl_models.data.readers.tables import Format, read_table
+from ppl_models.data.readers.tables import read_table
 from ppl_models.data.readers.variables import hours, variables
 
 _ID, _GROUP, _COMPLETE = "SAMPLING EVENT IDENTIFIER", "GROUP IDENTIFIER", "ALL SPECIES REPORTED"

@@ -3,7 +3,6 @@
 import codecs
 import gzip
 import io
-import os
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -35,14 +34,13 @@ def read_bytes(path: PathLike) -> bytes:
     """Unpacked, if the file is gzipped."""
     if (path := as_path(path)).is_dir():
         raise DataError(f"{path} is a folder. Name one of its files.")
-    check_size(os.path.getsize(path), path)
+    check_size(path.stat().st_size, path)
     raw = path.read_bytes()
     if not raw.startswith(b"\x1f\x8b"):
         return raw
     try:
-        check_size(
-            gzip.GzipFile(fileobj=io.BytesIO(raw)).seek(MAX_FILE_BYTES + 1), path
-        )  # this keeps nothing in memory
+        unpacked_size = gzip.GzipFile(fileobj=io.BytesIO(raw)).seek(MAX_FILE_BYTES + 1)  # this keeps nothing in memory
+        check_size(unpacked_size, path)
         return gzip.decompress(raw)
     except (EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise DataError(f"{path} is a damaged gzip file ({error}). Copy it again.") from error
@@ -77,10 +75,6 @@ def as_text(raw: bytes, path: PathLike, encoding: str | None) -> Text:
         encoding = codecs.lookup(found["encoding"] or "utf-8").name
         if not encoding.startswith("utf") and not raw.isascii():
             report(f"{path} is not UTF-8, and was read as {encoding}. If its accents look wrong, pass `encoding=`.")
-    try:
-        "a".encode(encoding)
-    except (LookupError, TypeError):
-        raise DataError(f"There is no encoding {encoding!r}. Common ones are 'utf-8' and 'cp1252'.") from None
     return Text(path, raw, encoding)
 
 

@@ -53,7 +53,7 @@ def read_interactions(
         transpose: the file has a line for each item, as an OTU table does. Its columns of text become item features.
         negative: for a long table's negative values, such as returns: "error", "drop" those lines, or "subtract"
             them from the same row and item, down to 0.
-        keep_totals: keep a row or a column that looks like a total of the others.
+        keep_totals: keep a row or an item that looks like a total of the others, and last lines that look like notes.
         names: the names of the columns, for a table with no header.
         sheet: the sheet of a workbook. The default is the first visible one.
         skip_lines: the numbers of lines to leave out, from 1, as messages give them.
@@ -75,18 +75,14 @@ def read_interactions(
         refuse_unused(path, "no text file", sep=sep, encoding=encoding)
     sides = layouts.SideTables(covariates, item_features, form, {"unit": unit, "cell_covariates": cell_covariates})
     long_only = {"item": item, "value": value, "negative": None if negative == "error" else negative}
-    table_only = {"names": names, "sheet": sheet, "keep_totals": keep_totals or None}
+    table_only = {"names": names, "keep_totals": keep_totals or None}
 
     notes: list[str] = []
     try:
         with quietly() as notes:
             if path.is_dir() or suffix(path) in (".mtx", ".mm"):
-                unused: dict[str, Any] = {
-                    "baskets": baskets or None,
-                    "skip_lines": skip_lines,
-                    **long_only,
-                    **table_only,
-                }
+                unused: dict[str, Any] = {"baskets": baskets or None, "sheet": sheet, "skip_lines": skip_lines}
+                unused |= long_only | table_only
                 if not side_files:
                     unused |= {"sep": sep, "decimal": decimal, "row": row if covariates is None else None}
                 refuse_unused(path, "Matrix Market", **unused)

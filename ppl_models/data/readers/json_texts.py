@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from ppl_models.core.errors import DataError, preview
+from ppl_models.data.readers.cells import integers_if_all
 from ppl_models.data.readers.files import read_text, suffix
 from ppl_models.data.readers.tables import key
 from ppl_models.data.text.documents import whole_characters
@@ -37,8 +38,15 @@ def read_json(path: Path, columns: list[str], encoding: str | None) -> tuple[pd.
         if error.msg != "Extra data":
             raise DataError(f"{path}, line {error.lineno}, is not valid JSON ({error.msg}). Mend it.") from None
         return _as_table(_json_lines(lines, path), columns, f"{path}, line"), None
-    records, ids = _records(whole, columns[0])
-    records = [{columns[0]: record} if isinstance(record, str) else record for record in records]
+    try:
+        records, keys = _records(whole, columns[0])
+    except ValueError as error:
+        raise DataError(f"{path} holds columns that do not make a table ({error}). Write a list of records.") from None
+    if records and all(isinstance(record, str) for record in records):
+        if columns != ["text"]:
+            raise DataError(f"{path} holds bare texts, and none under {preview(columns)}. Leave `text=` and `id=` out.")
+        records = [{"text": record} for record in records]
+    ids = None if keys is None else pd.Index(*integers_if_all(pd.Series(keys, dtype=object).map(str)))
     return _as_table(enumerate(records, 1), columns, f"{path}, record"), ids
 
 
@@ -50,17 +58,23 @@ def _json_lines(lines: Iterable[str], path: Path) -> Iterable[tuple[int, Any]]:
             raise DataError(f"{path}, line {number}, is not a JSON object. JSON Lines has one on each line.") from None
 
 
-def _records(whole: Any, text: str) -> tuple[list[Any], pd.Index | None]:
-    """From a list of records, an object that wraps one, an object of columns, or an object of id -> record."""
+def _records(whole: Any, text: str) -> tuple[list[Any], list[Any] | None]:
+    """With their ids, if they have any.
+
+    From a list of records, an object that wraps one, an object of columns, or an object of id -> record.
+    """
     if not isinstance(whole, dict):
         return whole if isinstance(whole, list) else [whole], None
+    if {"columns", "data"} <= set(whole) <= {"columns", "data", "index"}:  # pandas's `orient="split"`
+        return [dict(zip(whole["columns"], line, strict=True)) for line in whole["data"]], whole.get("index")
     if texts := [value for name, value in whole.items() if key(name) == key(text)]:
         if not isinstance(texts[0], list | dict):
             return [whole], None
-        table = pd.DataFrame({name: pd.Series(column, dtype=object) for name, column in whole.items()})
-        return table.astype(object).where(table.notna(), None).to_dict("records"), None
+        table = pd.DataFrame(whole, dtype=object)
+        return table.where(table.notna(), None).to_dict("records"), list(table.index)
     wrapped = [value for value in whole.values() if isinstance(value, list) and value and isinstance(value[0], dict)]
-    return (wrapped[0], None) if len(wrapped) == 1 else (list(whole.values()), pd.Index(list(whole)))
+    wrapped = [records for records in wrapped if key(text) in map(key, records[0])] or wrapped
+    return (wrapped[0], None) if len(wrapped) == 1 else (list(whole.values()), list(whole))
 
 
 def _as_table(records: Iterable[tuple[int, Any]], columns: list[str], where: str) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """Each way in which a file can lay out counts, read and joined to its side tables."""
 
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -10,12 +9,14 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, report
 from ppl_models.data.interactions import Interactions
+from ppl_models.data.long_tables import widened
 from ppl_models.data.readers import cells, matrix_market
-from ppl_models.data.readers.files import read_text
-from ppl_models.data.readers.records import split_lines
+from ppl_models.data.readers.basket_lines import read_baskets
+from ppl_models.data.readers.options import Format
 from ppl_models.data.readers.side_tables import counted_from_0, with_side_table, without_footer
-from ppl_models.data.readers.tables import Format, NoColumn, read_table
-from ppl_models.data.readers.wide import read_wide
+from ppl_models.data.readers.tables import NoColumn, read_table
+from ppl_models.data.readers.wide import KEEP_TOTALS, read_wide
+from ppl_models.data.totals import without_melted_totals
 
 
 @dataclass(frozen=True)
@@ -48,19 +49,26 @@ def from_long(
         raise DataError(f"{error} If it has no header, name its columns with `names=`.") from None
     if table.empty:
         raise DataError(f"{path} has a header and no data.")
-    table = table if keep_totals else without_footer(table, path)
+    table = table if keep_totals else without_footer(table, path, KEEP_TOTALS)
     if table.attrs.get("short") == [table.index[-1]]:
         report(f"{path}, line {table.index[-1]}, ends early, as if the file were cut. `skip_lines=` leaves it out.")
-    ids, row_table = sides.of_rows(cells.labels(table[row], path), row, is_named=True)
-    items, item_table = sides.of_items(cells.labels(table[item], path), item)
-    long = pd.DataFrame({row: ids, item: items})
-    for name in table.columns.intersection(unit_column):
-        (long[name],) = cells.integers_if_all(cells.labels(table[name], path))
+    long = pd.DataFrame({name: cells.labels(table[name], path) for name in (row, item)})
     if value is not None:
         point = cells.decimal_mark(table[[value]], path, sides.form.decimal)
         long[value] = cells.numbers(table[[value]], path, point)[:, 0]
+        long, notes = (long, []) if keep_totals else without_melted_totals(long, row, item, value, KEEP_TOTALS)
+        for note in notes:
+            report(f"{path}: {note}")
+    ids, row_table = sides.of_rows(long[row], row, is_named=True)
+    items, item_table = sides.of_items(long[item], item)
+    long = long.copy()
+    long[row], long[item] = ids, items
+    for name in table.columns.intersection(unit_column):
+        (long[name],) = cells.integers_if_all(cells.labels(table[name].loc[long.index], path))
+    if value is not None:
         long = _without_negatives(long, path, row, item, value, negative)
-    return Interactions.from_frame(long, row, item, value, row_table, item_features=item_table, **sides.others)
+    arguments, by_name = widened(long, row, item, value, row_table, item_features=item_table, **sides.others)
+    return Interactions(*arguments, **by_name)
 
 
 def _without_negatives(long: pd.DataFrame, path: Path, row: str, item: str, value: str, rule: str) -> pd.DataFrame:
@@ -89,8 +97,9 @@ def from_wide(path: Path, row: Any, transpose: bool | None, keep_totals: bool, s
         if "line" not in str(error) or "skip_lines" in str(error) or "encoding=" in str(error):
             raise
         raise DataError(
-            f"{error} The file was read as a wide table, whose ids `row=` names. For a long one, add `item=` and "
-            "`value=`; for a basket on each line, pass `baskets=True`; and for a line for each item, `transpose=True`."
+            f"{error} `skip_lines=` leaves lines out. The file was read as a wide table, whose ids `row=` names, or "
+            "`row=False` if it has none. For a long one, add `item=` and `value=`; for a basket on each line, pass "
+            "`baskets=True`; and for a line for each item, `transpose=True`."
         ) from None
     id_column, is_named = counts.index.name, bool(row)
     counts = counts.T if transpose else counts
@@ -106,14 +115,8 @@ def from_wide(path: Path, row: Any, transpose: bool | None, keep_totals: bool, s
 
 
 def from_baskets(path: Path, sides: SideTables) -> Interactions:
-    text = read_text(path, sides.form.encoding)
-    top = list(islice(text, 1000))
-    spaces = " " if all(word.isdecimal() for line in top for word in line.split()) else ""  # a name may hold one
-    sep = sides.form.sep or max(f"\t;,|{spaces}", key=lambda sep: sum(sep in line.strip() for line in top))
-    lines = [(n, names) for n, names in split_lines(text, sep) if n not in sides.form.skip_lines]
-    if not lines:
-        raise DataError(f"{path} is empty.")
-    entries = [(number, str(i), name) for i, (number, names) in enumerate(lines) for name in names if name]
+    lines = read_baskets(path, sides.form)
+    entries = [(number, str(i), name) for i, (number, names) in enumerate(lines) for name in names]
     table = pd.DataFrame(entries, columns=["line", "row", "item"], dtype=object).set_index("line")
     ids, row_table = sides.of_rows(table["row"])
     items, item_table = sides.of_items(cells.labels(table["item"], path))

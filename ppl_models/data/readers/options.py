@@ -1,14 +1,35 @@
-"""The checks on the readers' arguments: each is used, or else refused."""
+"""The readers' arguments: each is used, or else refused."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from ppl_inference.arguments import check_choice, check_count, check_flag, check_type
+from ppl_models.core.errors import DataError
 from ppl_models.core.labels import one_or_many
 from ppl_models.core.paths import PathLike
-from ppl_models.data.readers.tables import Format
 
 _SPELT_OUT = {r"\t": "\t", "tab": "\t", r"\s+": " "}
+
+
+@dataclass(frozen=True)
+class Format:
+    """What a user has said about how the files are written. What is None is found from each file."""
+
+    sep: str | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    dayfirst: bool | None = None
+    sheet: str | None = None
+    names: Sequence[str] | None = None
+    skip_lines: frozenset[int] = frozenset()
+    quoted: bool = True
+
+    def __post_init__(self) -> None:
+        try:
+            "a".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, TypeError):
+            raise DataError(f"There is no encoding {self.encoding!r}. Common ones are 'utf-8' and 'cp1252'.") from None
 
 
 def checked_format(

@@ -12,10 +12,13 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.labelled import as_table
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.tables import Format, key, read_table
+from ppl_models.data.readers.options import Format
+from ppl_models.data.readers.tables import key, read_table
 from ppl_models.data.readers.variables import variables
+from ppl_models.data.totals import names_a_total
 
-_NOTE = re.compile(r"(sources?|notes?)\b|[*#©]|.*: |(\S+ ){4}", re.IGNORECASE)
+_NOTE = re.compile(r"(sources?|notes?)\b|[*#©†※]|.*(: |:$|\uff1a)|(\S+ ){4}", re.IGNORECASE)
+_MOST_NOTES = 50
 
 
 def with_side_table(
@@ -33,7 +36,7 @@ def with_side_table(
         wanted = [] if id_column is None else [id_column]
         table = read_with_ids(source, form, id_column) if is_named else read_table(source, form, wanted, lenient=True)
         table = without_footer(table, source)
-        id_column = id_column if id_column in table else table.columns[0]
+        id_column = id_column if id_column in table else _id_column(table, ids, source)
         theirs = cells.labels(table[id_column], source)
         table = variables(table.drop(columns=id_column), source, form)
     else:
@@ -48,6 +51,21 @@ def with_side_table(
         raise DataError(f"`{name}` has a header and no data.")
     ids, theirs = cells.integers_if_all(ids, theirs)
     return ids, table.set_axis(pd.Index(theirs).rename(None))
+
+
+def _id_column(table: pd.DataFrame, ids: pd.Series, path: PathLike) -> Any:
+    """The first, unless that only numbers the lines, and the second has more of the ids."""
+    if table.columns[0] != "" or table.shape[1] < 3 or not is_counter(table[""]) or not table.iloc[:, 1].is_unique:
+        return table.columns[0]
+    first, second = (pd.Index(cells.each(table.iloc[:, j], cells.as_label)) for j in (0, 1))
+    in_first, in_second = first.isin(ids).sum(), second.isin(ids).sum()
+    chosen = int(in_second > in_first)
+    if 0 < in_first <= in_second and not first.equals(second):
+        report(
+            f"{path}, line {table.index[0]}: its ids could be in its first column or its second, and were taken from "
+            f"the {('first', 'second')[chosen]}. Give the right one the same name in both files."
+        )
+    return table.columns[chosen]
 
 
 def read_with_ids(path: PathLike, form: Format, id_column: str) -> pd.DataFrame:
@@ -71,20 +89,36 @@ def is_counter(column: pd.Series) -> bool:
     return any(np.array_equal(values, np.arange(len(values)) + start) for start in (0, 1))
 
 
-def without_footer(table: pd.DataFrame, path: PathLike) -> pd.DataFrame:
+def without_footer(table: pd.DataFrame, path: PathLike, to_keep: str = "Change it if it is data.") -> pd.DataFrame:
     """Without any last lines of notes, and any last line of totals."""
     if table.shape[1] < 2 or table.empty:
         return table
-    labels = table.iloc[:, 0]
-    notes_stand_out = len(table) > 1 and not _NOTE.match(str(labels.iloc[0]))
-    end = len(table)
-    while notes_stand_out and _NOTE.match(str(labels.iloc[end - 1])) and set(map(str, table.iloc[end - 1, 1:])) == {""}:
+    end = _start_of_notes(table)
+    if end < len(table):
+        report(f"{path}, line {table.index[end]}, is taken for a note, and left out with any after it. {to_keep}")
+    labels = table.iloc[:end, 0]
+    is_total = key(labels.iloc[-1]).rstrip(":") in ("total", "totals", "grand total")
+    is_total |= names_a_total(labels.iloc[-1]) and "" in map(str, table.iloc[end - 1])  # as under a long table
+    if end > 1 and is_total and labels.eq(labels.iloc[-1]).sum() == 1:
         end -= 1
-        report(f"{path}, line {table.index[end]}, is taken for a note, and left out. Give it a value if it is data.")
-    if end > 1 and key(labels.iloc[end - 1]).rstrip(":") in ("total", "totals", "grand total"):
-        end -= 1
-        report(f"{path}, line {table.index[end]}, is taken for a total, and left out. Rename it if it is data.")
+        report(f"{path}, line {table.index[end]}, is taken for a total, and left out. {to_keep}")
     return table.iloc[:end]
+
+
+def _start_of_notes(table: pd.DataFrame) -> int:
+    """Notes fill only their first cell. They read unlike the ids, or follow the table's only blank line."""
+    bare = len(table)
+    while bare > max(1, len(table) - _MOST_NOTES) and set(map(str, table.iloc[bare - 1, 1:])) == {""}:
+        bare -= 1
+    labels = table.iloc[:, 0]
+    notes_stand_out = not any(_NOTE.match(str(label)) for label in labels.iloc[: min(bare, 1000)])
+    for position in range(bare, len(table)):
+        above = table.iloc[position - 1]
+        is_unbroken = position > 1 and above.name - table.index[0] == position - 1
+        is_apart = is_unbroken and table.index[position] > above.name + 1 + "".join(map(str, above)).count("\n")
+        if is_apart or (notes_stand_out and _NOTE.match(str(labels.iloc[position]))):
+            return position
+    return len(table)
 
 
 def counted_from_0(table: pd.DataFrame, size: int, name: str) -> pd.DataFrame:

@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -14,33 +14,23 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview
 from ppl_models.core.paths import PathLike
+from ppl_models.data.readers import records
 from ppl_models.data.readers.files import Text, as_text, read_bytes
-from ppl_models.data.readers.records import OpenQuote, Record, binary_format, read_sheet, split_lines
+from ppl_models.data.readers.options import Format
 
 _SAMPLE_LINES = 100
+_ONE_COLUMN_FROM_R = re.compile(r'"([^"]+)"\n"([^"]+)"([\t;, ])("[^"]*"|[^\s";,]+)\n?')
+_MADE_UP_NAME = re.compile(r"^(Unnamed: 0(\.\d)*|\.\.\.1|__index_level_0__)$")  # by pandas, readr or Arrow
 
 
 class NoColumn(DataError):
     """A table lacks a column that was asked for."""
 
 
-@dataclass(frozen=True)
-class Format:
-    """What a user has said about how the files are written. What is None is found from each file."""
-
-    sep: str | None = None
-    decimal: str | None = None
-    encoding: str | None = None
-    dayfirst: bool | None = None
-    sheet: str | None = None
-    names: Sequence[str] | None = None
-    skip_lines: frozenset[int] = frozenset()
-    quoted: bool = True
-
-
 def key(name: object) -> str:
-    """A column's name without what typing changes: case, spacing, and spaces for underscores."""
-    return " ".join(unicodedata.normalize("NFKC", str(name)).replace("_", " ").casefold().split())
+    """A column's name without what typing changes: case, spacing, and underscores or R's full stops for spaces."""
+    spaced = re.sub(r"_|(?<=[A-Za-z])\.(?=[A-Za-z])", " ", unicodedata.normalize("NFKC", str(name)))
+    return " ".join(spaced.casefold().split())
 
 
 def read_table(
@@ -62,53 +52,61 @@ def read_table(
     raw = read_bytes(path)
     asked = {key(name): name for name in (*columns, *optional)}
     kept = None if others else list(asked)
-    is_workbook = raw.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
-    if form.sheet is not None and not is_workbook:
+    if raw.startswith(records.WORKBOOKS):
+        table = _under_header(records.read_sheet(raw, path, form.sheet), path, form, columns, kept)
+    elif form.sheet is not None:
         raise ValueError(f"{path} is no workbook. Leave `sheet=` out.")
-    if is_workbook:
-        table = _under_header(read_sheet(raw, path, form.sheet), path, form, columns, kept)
     elif raw.startswith(b"PAR1"):
         table = _read_parquet(raw, path, form)
     else:
-        text = as_text(raw, path, form.encoding)
-        sep = form.sep or max("\t;,| ", key=lambda sep: _merit(text, sep, form, columns))
-        is_quoted = next(iter(text), "").startswith('"')  # by R, or by a spreadsheet that saved it again
-        settings = path, form, columns, kept, is_quoted or sep != ","
-        try:
-            table = _under_header(split_lines(text, sep, form.quoted or is_quoted), *settings)
-        except OpenQuote:
-            if sep != "\t":
-                raise
-            table = _under_header(split_lines(text, sep, quoted=False), *settings)
-        table.attrs["sep"] = sep
-    table.columns = pd.Index([asked.get(key(name), _tidy_name(name)) for name in table.columns], dtype=object)
+        table = _read_delimited(as_text(raw, path, form.encoding), form, columns, kept)
+    names = [_MADE_UP_NAME.sub("", unicodedata.normalize("NFC", x)) if isinstance(x, str) else x for x in table]
+    table.columns = pd.Index([asked.get(key(name), name) for name in names], dtype=object)
+    if names.count("") > 1:  # each round trip through pandas adds an index before the first one
+        table = table.loc[:, (table.columns != "") | ~table.columns.duplicated("last")]
     if not lenient and (missing := [name for name in columns if name not in table.columns]):
         raise NoColumn(f"{path} has no column {preview(missing)}. Its columns are {preview(table.columns, 20)}.")
     if len(twice := table.columns[table.columns.duplicated()]):
-        raise DataError(f"{path} has the column {preview(twice)} twice. Rename one.")
+        raise DataError(f"{path} has the column {preview(twice)} twice. Rename one. With no header, pass `names=`.")
     return table
-
-
-def _tidy_name(name: Any) -> Any:
-    """pandas and readr make up a name for a first column that has none."""
-    return re.sub(r"^(Unnamed: 0|\.\.\.1)$", "", unicodedata.normalize("NFC", name)) if isinstance(name, str) else name
 
 
 def _read_parquet(raw: bytes, path: PathLike, form: Format) -> pd.DataFrame:
     if form.names is not None:
         raise ValueError(f"{path} names its own columns. Leave `names=` out.")
-    with binary_format(path, "pyarrow"):
+    with records.binary_format(path, "pyarrow"):
         table = pd.read_parquet(io.BytesIO(raw))
     is_counter = table.index.names == [None] and table.index.equals(pd.RangeIndex(len(table)))
-    table = table.rename_axis([x or "" for x in table.index.names]).reset_index(drop=is_counter, allow_duplicates=True)
+    is_needless = is_counter or set(table.index.names) <= set(table)
+    table = table.rename_axis([name or "" for name in table.index.names])
+    table = table.reset_index(drop=is_needless, allow_duplicates=True)
     return table.set_axis(table.index + 1).drop(list(form.skip_lines), errors="ignore")
+
+
+def _read_delimited(text: Text, form: Format, columns: Sequence[str], kept: list[str] | None) -> pd.DataFrame:
+    opening = "".join(islice(text, 2))
+    is_quoted = opening.startswith('"')  # by R, or by a spreadsheet that saved it again
+    found = _ONE_COLUMN_FROM_R.fullmatch(opening)  # its header could pass for a title
+    if found and form.names is None and not _names_all([found[2], found[4].strip('"')], columns):
+        form = replace(form, sep=form.sep or found[3], names=["", found[1]], skip_lines=form.skip_lines | {1})
+    candidates = records.UNIT_SEPARATOR + "\t;,| "
+    sep = form.sep or max(candidates, key=lambda sep: _merit(text, sep, form, columns))
+    settings = text.path, form, columns, kept, is_quoted or sep != ","
+    try:
+        table = _under_header(records.split_lines(text, sep, form.quoted or is_quoted), *settings)
+    except records.OpenQuote:
+        if sep != "\t" or is_quoted:
+            raise
+        table = _under_header(records.split_lines(text, sep, quoted=False), *settings)
+    table.attrs["sep"] = sep
+    return table
 
 
 def _merit(text: Text, sep: str, form: Format, columns: Sequence[str]) -> tuple[bool, bool, int, int]:
     """A separator should show the wanted columns, and split the most lines as it splits the header."""
     sample: list[list[str]] = []
-    with suppress(OpenQuote):
-        sample.extend(cells for _, cells in islice(split_lines(text, sep, form.quoted), _SAMPLE_LINES))
+    with suppress(records.OpenQuote):
+        sample.extend(cells for _, cells in islice(records.split_lines(text, sep, form.quoted), _SAMPLE_LINES))
     if not sample:
         return False, False, 0, 0
     header = form.names or sample[_header_position(sample, columns)]
@@ -126,44 +124,48 @@ def _header_position(sample: list[list[Any]], columns: Sequence[str]) -> int:
     filled = [len(cells) - cells.count("") for cells in sample]
     enough = max(max(filled) - 1, min(max(filled), 2))
     named = (i for i, cells in enumerate(sample) if _names_all(cells, columns))
-    return next(chain(named, (i for i, n in enumerate(filled) if n >= enough)))
+    full = (i for i, cells in enumerate(sample) if filled[i] >= enough or (enough == 2 and cells[:-1] == [""]))
+    return next(chain(named, full))
 
 
 def _under_header(
-    records: Iterable[Record],
+    lines: Iterable[records.Record],
     path: PathLike,
     form: Format,
     columns: Sequence[str],
     kept: list[str] | None,
     may_be_from_r: bool = False,
 ) -> pd.DataFrame:
-    records = (record for record in records if record[0] not in form.skip_lines)
-    sample = list(islice(records, _SAMPLE_LINES))
+    lines = (line for line in lines if line[0] not in form.skip_lines)
+    sample = list(islice(lines, _SAMPLE_LINES))
     if not sample:
         raise DataError(f"{path} is empty.")
-    if form.names is None:
-        (_, header), *sample = sample[_header_position([cells for _, cells in sample], columns) :]
-    else:
-        header = list(form.names)
-    is_one_short = all(len(cells) == len(header) + 1 for _, cells in sample) and any(x[-1] for _, x in sample)
-    if may_be_from_r and is_one_short and form.names is None:  # `write.table` gives its row names no heading
-        header = ["", *header]
+    header = list(form.names or ())
+    if not header:
+        position = _header_position([cells for _, cells in sample], columns)
+        (_, header), *sample = sample[position:]
+        body = [cells for _, cells in (sample[:-1] if len(sample) > 2 else sample)]  # the last may be cut, or a note
+        if may_be_from_r and {*map(len, body)} == {len(header) + 1} and any(cells[-1] for cells in body):
+            header = ["", *header]  # `write.table` gives its row names no heading
 
     named = [j for j, name in enumerate(header) if name != ""]
-    first = named[0] - (named[0] > 0 and any(cells[named[0] - 1 : named[0]] not in ([], [""]) for _, cells in sample))
+    first = named[0]
+    if first and any(len(cells) >= first and cells[first - 1] != "" for _, cells in sample):
+        first -= 1  # ids with no heading
     used = sorted({first, *named})
-    unused = sorted(set(range(len(header))) - set(used))
-    kept = kept if _names_all(header, columns) else None  # the error will list them all
-    used = [j for j in used if kept is None or j == first or key(header[j]) in kept]
+    unused = set(range(len(header))) - set(used)
+    if kept is not None and _names_all(header, columns):  # otherwise the error lists them all
+        used = [j for j in used if j == first or key(header[j]) in kept]
     numbers, flat, short = [], [], []
-    for number, cells in chain(sample, records):
+    for number, cells in chain(sample, lines):
         if len(cells) <= named[-1]:
             short.append(number)
         cells += [""] * (len(header) - len(cells))
-        if (unused or len(cells) > len(header)) and {*cells[len(header) :], *(cells[j] for j in unused)} != {""}:
+        unnamed = cells[len(header) :] + [cells[j] for j in unused]
+        if unnamed.count("") < len(unnamed):
             raise DataError(
                 f"{path}, line {number}, has a value in a column with no name. "
-                "Name the column, quote a value that holds the separator, or pass the right `sep=`."
+                "Name the column, quote a value that holds the separator, or pass the right `sep=` or `names=`."
             )
         if cells != header or len(named) == 1:  # the header comes again where files were joined
             numbers.append(number)

@@ -8,28 +8,27 @@ import pandas as pd
 from ppl_models.core.errors import report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.tables import Format
+from ppl_models.data.readers.options import Format
 
 # pandas reads nearly anything as a date, "May" and "3-4" too. Only these shapes are given to it.
 _DAY, _MONTH = r"\d\d?(?:st|nd|rd|th)?", r"[^\W\d]{3,9}\.?"
 _DATE = re.compile(
-    rf"(?:(?:{_MONTH},? )?(?:{_DAY}[-/ ]{_MONTH}[-/, ]+|{_MONTH}[-/ ]{_DAY}[-/, ]+)\d\d(?:\d\d)?"
+    rf"(?:(?:{_MONTH},? )?(?:{_DAY}\.?[-/ ]{_MONTH}[-/, ]+|{_MONTH}[-/ ]{_DAY}[-/, ]+)\d\d(?:\d\d)?|\d\d{_MONTH}\d{{4}}"
     r"|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d)(?:[ T,].*)?"
 )
 _TIME = re.compile(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
-_UNIT = re.compile(r"\s*[%$€£¥₹]\s*")
+_UNIT = re.compile(r"\s*(?:[A-Z]{0,2}\$|[%€£¥₹₽₩]|USD|EUR|GBP|CHF|kr|zł)\s*")
 _ZONE = r"(Z|[-+]\d\d:?\d\d)$"
 
 
 def variables(table: pd.DataFrame, path: PathLike, form: Format) -> pd.DataFrame:
-    """A first column with no name that only numbers the lines is left out."""
-    if "" in table and np.isfinite(cells.each(table[""], lambda cell: cells.number(cell, "."), float)).all():
-        table = table.drop(columns="")
+    """A column with no name is the index that pandas or R wrote, and is left out."""
+    table = table.drop(columns="", errors="ignore")
     bare = pd.DataFrame({name: _without_unit(column) for name, column in table.items() if _is_text(column)})
     bare.attrs = table.attrs
     point = cells.decimal_mark(bare, path, form.decimal, are_counts=False)
-    read = {name: _variable(x, bare[name], path, point, form) if name in bare else x for name, x in table.items()}
-    return pd.DataFrame(read, table.index)
+    read = {name: _variable(table[name], bare[name], path, point, form) for name in bare}
+    return pd.DataFrame(dict(table.infer_objects().items()) | read, table.index)
 
 
 def hours(times: pd.Series) -> pd.Series:
@@ -58,13 +57,11 @@ def _variable(column: pd.Series, bare: pd.Series, path: PathLike, point: str, fo
     values = pd.Series(cells.each(bare, lambda cell: cells.number(cell, point), float), column.index)
     odd = values.isna() & ~gaps
     if not odd.any():
-        return values if gaps.any() or (values % 1 != 0).any() or values.abs().max() > 2**53 else values.astype(int)
+        are_integers = ((values % 1 == 0) & (values.abs() <= 2**53)).all()
+        return values.astype(int) if are_integers else values
     texts = pd.Series(cells.each(column, cells.as_label), column.index, object, column.name)
-    given = texts[~gaps].unique()
-    if all(map(_TIME.fullmatch, given)):
-        return hours(pd.to_datetime(texts.mask(gaps), format="mixed"))
-    if all(map(_DATE.fullmatch, given)) and (dates := _dates(texts.mask(gaps), path, form.dayfirst)) is not None:
-        return dates
+    if (moments := as_moments(texts.mask(gaps), path, form.dayfirst)) is not None:
+        return moments
     if odd.sum() < values.notna().sum():
         line = odd.index[odd][0]
         report(
@@ -74,8 +71,13 @@ def _variable(column: pd.Series, bare: pd.Series, path: PathLike, point: str, fo
     return texts.mask(texts == "").infer_objects()  # among categories, "NA" may be one
 
 
-def _dates(texts: pd.Series, path: PathLike, dayfirst: bool | None) -> pd.Series | None:
-    """None if the cells are not all dates, or if the order of day and month is in doubt."""
+def as_moments(texts: pd.Series, path: PathLike, dayfirst: bool | None) -> pd.Series | None:
+    """Dates, or times of day in hours. None if the cells are not all such, or if the order of day and month is open."""
+    given = texts.dropna().unique()
+    if all(map(_TIME.fullmatch, given)):
+        return hours(pd.to_datetime(texts, format="mixed"))
+    if not all(map(_DATE.fullmatch, given)):
+        return None
     parts = texts.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.]").astype(float)
     must_be_day_first, must_be_month_first = (parts > 12).any()
     if dayfirst is None and must_be_day_first != must_be_month_first:

@@ -9,16 +9,20 @@ import pandas as pd
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.readers import cells
+from ppl_models.data.readers.options import Format
 from ppl_models.data.readers.side_tables import read_with_ids, without_footer
-from ppl_models.data.readers.tables import Format, key, read_table
+from ppl_models.data.readers.tables import key, read_table
 from ppl_models.data.readers.variables import variables
 from ppl_models.data.totals import without_totals
 
 _NAMES_IDS = re.compile(
-    r"(.*\W)?(id|no\.?|nr\.?|number|code|index)|(row|site|plot|user|customer|basket|sample|visit|(check)?list) ?(id)?"
+    r"(.*\W)?(id|nr\.?|number|code|index)|.*\Wno\.?|no\.|"
+    r"(row|site|plot|user|customer|basket|sample|visit|(check)?list) ?(id)?"
 )
 _NAMES_FEATURES = re.compile(r"#? ?(otu|asv|feature|gene|taxon)s? ?(id)?")
 _ENOUGH_TO_TELL = 10  # so many counts do not rise from line to line by chance
+_ENOUGH_TO_DOUBT = 4
+KEEP_TOTALS = "`keep_totals=True` keeps it."
 
 
 class Wide(NamedTuple):
@@ -34,7 +38,7 @@ def read_wide(path: PathLike, form: Format, row: Any, unit: Any, transpose: bool
     table = read_with_ids(path, form, row) if is_named else read_table(path, form)
     if table.empty:
         raise DataError(f"{path} has a header and no data.")
-    table = table if keep_totals else without_footer(table, path)
+    table = table if keep_totals else without_footer(table, path, KEEP_TOTALS)
     _check_short_lines(table, path)
     id_column = row if is_named else None if row is False else _id_column(table, path)
     if id_column is None:
@@ -50,8 +54,11 @@ def read_wide(path: PathLike, form: Format, row: Any, unit: Any, transpose: bool
 
     described = [name for name in table if isinstance(unit, str) and key(name) == key(unit)]
     if transpose:  # such as a taxonomy
-        described = list(table.columns[_is_text(table)])
+        is_filled = (table.notna() & (table != "")).any()
+        described = list(table.columns[is_filled & ~_is_number(table).any(axis=0)])
     values = table.drop(columns=described)
+    if values.columns.empty:
+        raise DataError(f"{path}, line {table.index[0]}, holds no count. If it has several cells, pass their `sep=`.")
     numbers = cells.numbers(values, path, cells.decimal_mark(values, path, form.decimal), blank=0)
     if (numbers < 0).any():
         i, j = np.argwhere(numbers < 0)[0]
@@ -60,13 +67,17 @@ def read_wide(path: PathLike, form: Format, row: Any, unit: Any, transpose: bool
             f"least 0. Correct it, or leave the line out with `skip_lines=[{table.index[i]}]`."
         )
     items = cells.labels(pd.Series(values.columns, name="header"), path)
+    if form.names is None and not is_named and id_column != "" and not _names_ids(id_column):
+        _check_header(values.columns, numbers, path)
     if ids.duplicated().any():
         line = ids.duplicated().idxmax()
         raise DataError(f"{path}, line {line}, repeats the id {ids[line]!r}. If no column has ids, pass `row=False`.")
     counts = pd.DataFrame(numbers, pd.Index(ids, object, name=id_column or None), pd.Index(items, object, name=None))
     descriptions = variables(table[described], path, form).set_axis(counts.index)
     if not keep_totals:
-        counts = without_totals(counts, f"{path}: ", "`keep_totals=True`")
+        counts, notes = without_totals(counts, KEEP_TOTALS)
+        for note in notes:
+            report(f"{path}: {note}")
     return Wide(counts, descriptions.loc[counts.index])
 
 
@@ -85,30 +96,52 @@ def _check_short_lines(table: pd.DataFrame, path: PathLike) -> None:
         )
 
 
+def _check_header(names: pd.Index, counts: np.ndarray, path: PathLike) -> None:
+    """Items that are numbered stand in order, or lie above the counts."""
+    numbers = pd.to_numeric(names, errors="coerce")
+    if numbers.notna().all() and not numbers.is_monotonic_increasing and numbers.max() <= 2 * counts.max():
+        report(f"The first line of {path} looks like counts, and was taken for the header. With none, pass `names=`.")
+
+
 def _id_column(table: pd.DataFrame, path: PathLike) -> Any:
     """The first, unless that is a numeric index that pandas or R wrote before the ids."""
     first = table.columns[0]
-    values = cells.each(table[first], lambda cell: cells.number(cell, "."), float)
-    if np.isnan(values).any():
+    if not _is_number(table[first]).all():
         return first
-    if first == "":
-        has_own = table.shape[1] > 2 and (_is_text(table.iloc[:, [1]])[0] or _names_ids(table.columns[1]))
-        return table.columns[1] if has_own else first
-    rises = len(values) >= _ENOUGH_TO_TELL and (np.diff(values) > 0).all()
-    if not rises and not _names_ids(first) and table[first].is_unique:
-        report(
-            f"{path}, line {table.index[0]}: the first column, {first!r}, holds numbers, and was taken for the rows' "
-            f"ids. Pass `row={first!r}` if it is those, and `row=False` if it is an item."
-        )
+    if first != "":
+        if table[first].is_unique and not _names_ids(first) and not _rises(table[first], _ENOUGH_TO_TELL):
+            _report_guess(table, first, "first", False, path)
+        return first
+    if table.shape[1] < 3:
+        return first
+    second = table.iloc[:, 1]
+    is_text = not _is_number(second).any() and not cells.each(second, cells.is_gap, bool).all()
+    if is_text or (second.is_unique and _names_ids(second.name)):
+        return second.name
+    if _rises(second, _ENOUGH_TO_DOUBT):
+        _report_guess(table, second.name, "second", "", path)
+        return second.name
     return first
 
 
+def _report_guess(table: pd.DataFrame, column: Any, place: str, other: Any, path: PathLike) -> None:
+    report(
+        f"{path}, line {table.index[0]}: the {place} column, {column!r}, holds numbers, and was taken for the rows' "
+        f"ids. Pass `row={column!r}` if it is those, and `row={other!r}` if it is an item."
+    )
+
+
+def _rises(column: pd.Series, fewest: int) -> bool:
+    """Whether it holds at least so many whole numbers, each above the one before."""
+    values = cells.each(column, lambda cell: cells.number(cell, "."), float)
+    return len(values) >= fewest and bool((np.diff(values) > 0).all() and (values % 1 == 0).all())
+
+
 def _names_ids(name: object) -> bool:
-    return bool(_NAMES_IDS.fullmatch(key(name)) or _NAMES_FEATURES.fullmatch(key(name)))
+    words = key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)))  # as in InvoiceNo
+    return bool(_NAMES_IDS.fullmatch(words) or _NAMES_FEATURES.fullmatch(words))
 
 
-def _is_text(table: pd.DataFrame) -> np.ndarray:
-    """For each column, whether it has text and no number."""
-    is_number = cells.each(table, lambda x: not np.isnan([cells.number(x, "."), cells.number(x, ",")]).all(), bool)
-    is_empty = cells.each(table, cells.is_gap, bool).all(axis=0)
-    return np.asarray(~is_number.any(axis=0) & ~is_empty)
+def _is_number(table: pd.DataFrame | pd.Series) -> np.ndarray:
+    """For each cell, with either decimal mark."""
+    return cells.each(table, lambda x: not np.isnan([cells.number(x, "."), cells.number(x, ",")]).all(), bool)

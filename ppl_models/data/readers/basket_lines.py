@@ -1,0 +1,52 @@
+"""A file that lists the items of one basket on each line."""
+
+import re
+from itertools import islice
+from pathlib import Path
+
+from ppl_models.core.errors import DataError, report
+from ppl_models.data.readers import cells
+from ppl_models.data.readers.files import Text, as_text, read_bytes
+from ppl_models.data.readers.options import Format
+from ppl_models.data.readers.records import WORKBOOKS, Record, read_sheet, split_lines
+
+
+def read_baskets(path: Path, form: Format) -> list[Record]:
+    """Each line's number and its items, without padding."""
+    raw = read_bytes(path)
+    if raw.startswith(b"PAR1"):
+        raise DataError(f"{path} is Parquet. Read it with pandas, and pass its baskets to `Interactions.from_baskets`.")
+    if raw.startswith(WORKBOOKS):
+        records = read_sheet(raw, path, form.sheet)
+    elif form.sheet is not None:
+        raise ValueError(f"{path} is no workbook. Leave `sheet=` out.")
+    else:
+        text = as_text(raw, path, form.encoding)
+        records = split_lines(text, form.sep or _separator(text))
+    lines = [(number, names) for number, names in records if number not in form.skip_lines]
+    if not lines:
+        raise DataError(f"{path} is empty.")
+    if len({len(names) for _, names in lines}) == 1:  # a table, which may have a header, and which R pads with NA
+        _check_header(lines, path)
+        for _, names in lines:
+            while len(names) > 1 and cells.is_gap(names[-1]):
+                names.pop()
+    return [(number, [name for name in names if name != ""]) for number, names in lines]
+
+
+def _separator(text: Text) -> str:
+    """The one that most lines hold. A name may hold a space, so only numbers are split at spaces."""
+    top = [line.strip() for line in islice(text, 1000)]
+    are_numbers = all(word.isdecimal() for line in top for word in line.split())
+    sep = max("\t;,| " if are_numbers else "\t;,|", key=lambda sep: sum(sep in line for line in top))
+    if not any(sep in line for line in top) and any(" " in line for line in top):
+        report(f"Each whole line of {text.path} was taken for one item. If spaces part the items, pass `sep=' '`.")
+    return sep
+
+
+def _check_header(lines: list[Record], path: Path) -> None:
+    """Columns that a program numbered, such as V1 or "Item 1", which no basket holds."""
+    (number, first), *others = lines
+    are_numbered = len(first) > 1 and all(re.fullmatch(r"\D*\d\d?", str(name)) for name in first[1:])
+    if are_numbered and len(others) > 1 and all(set(first).isdisjoint(names) for _, names in others):
+        report(f"{path}, line {number}, was read as a basket. If it is a header, pass `skip_lines=[{number}]`.")
