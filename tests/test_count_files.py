@@ -147,6 +147,13 @@ def test_covariates_beside_an_unnamed_index(save, text):
     assert data.covariates.to_dict() == {"x": {"a": 1, "b": 2}}
 
 
+def test_line_numbers_that_could_be_ids_are_named(save):
+    counts = save("site,wren,crow\n1,1,0\n2,2,5\n")
+    with pytest.warns(ppl.DataWarning, match="taken from the second"):
+        data = ppl.read_interactions(counts, covariates=save(",plot,x\n0,2,20\n1,1,10\n", "sites.csv"))
+    assert data.covariates.to_dict() == {"x": {1: 10, 2: 20}}
+
+
 def test_parquet_with_its_index_as_a_column_or_with_lists(tmp_path):
     long = pd.DataFrame({"r": ["a", "b"], "i": ["x", "y"], "lists": [["x"], ["y"]]})
     long.set_index("r", drop=False).to_parquet(tmp_path / "a.parquet")

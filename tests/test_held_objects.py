@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import ppl_models as ppl
 from ppl_models.core.labels import item_positions
+from ppl_models.data.baskets import count_baskets
 from ppl_models.data.covariates import Encoding
 
 pytestmark = pytest.mark.filterwarnings("error::ppl_models.DataWarning")
@@ -99,6 +100,8 @@ def test_a_series_of_numbers_is_counts_unless_it_is_a_column_of_labels():
     assert counts([piece for _, piece in films.groupby([1, 1, 1, 2])]) == {17: [2, 0], 40: [1, 1]}
     with pytest.warns(ppl.DataWarning, match=r"`\.to_dict\(\)` if they are counts"):
         assert counts([pd.Series({40: 2, 17: 1}, name="n")]) == {2: [1], 1: [1]}
+    with pytest.warns(ppl.DataWarning, match="if they are counts"):
+        count_baskets([pd.Series({0: 2, 1: 1})], pd.RangeIndex(5))
     assert ppl.Interactions([pd.Series([1, 0]), pd.Series([3, 1])]).matrix.toarray().tolist() == [[1, 0], [3, 1]]
 
 

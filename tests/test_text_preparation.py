@@ -220,6 +220,7 @@ def test_a_frame_of_texts_keeps_its_lines_its_ids_and_its_dates(tmp_path, write)
         ("a.csv", 'text,year\n"a\nb" ,1\nc d,2\n'),
         ("a.csv", "title,text\nOne,a b\nTotal,c d\n"),
         ("a.txt", '"text"\n"1" "a b"\n"2" "c d"\n'),
+        ("a.csv", '"A title"\n"id","text"\n1,a b\n2,c d\n'),
         ("a.json", '{"users": [{"n": 1}], "posts": [{"text": "a b"}, {"text": "c d"}]}'),
     ],
 )

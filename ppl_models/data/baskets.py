@@ -98,7 +98,8 @@ def _holds_counts(basket: pd.Series, items: pd.Index | None) -> bool | None:
     if not pd.api.types.is_integer_dtype(basket.index) or basket.index.name is not None:
         return True
     if basket.index.equals(pd.RangeIndex(len(basket))):
-        return False if basket.is_unique else None
+        may_be_items = items is not None and basket.index.isin(items).all()  # pandas indexes {0: 2, 1: 1} so too
+        return None if may_be_items or not basket.is_unique else False
     return None if isinstance(basket.name, str) else True
 
 
