@@ -62,7 +62,9 @@ def test_value_and_gradient(case, monkeypatch):
         assert len(pieces) == n_pieces
         assert sum(piece(params, gradient) for piece in pieces) == pytest.approx(float(expected), rel=2e-5)
         for site, values in expected_gradient.items():
-            np.testing.assert_allclose(gradient[site], values, rtol=1e-3, atol=2e-5 * np.abs(values).max(), err_msg=site)
+            np.testing.assert_allclose(
+                gradient[site], values, rtol=1e-3, atol=2e-5 * np.abs(values).max(), err_msg=site
+            )
 
 
 def test_the_same_steps_as_the_compiled_program(monkeypatch):

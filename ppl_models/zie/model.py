@@ -70,7 +70,7 @@ class ZIE(Settings, Model):
         intercept: give each item an intercept in eta.
         window: for a corpus, the context words on each side.
         zero_samples: how many items' zeros a training batch uses. The default for a matrix is all of up to 2,000
-            items, or else 512, and for a corpus all of up to 128 words, or else 32. The objective stays unbiased.
+            items, or else 256, and for a corpus all of up to 128 words, or else 32. The objective stays unbiased.
         centre: for a matrix, weigh a context item by how far it lies from what the covariates lead one to expect.
             The vectors then describe what the covariates leave unexplained. By default, a model with `Effects` does.
     """

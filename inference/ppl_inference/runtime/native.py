@@ -50,8 +50,8 @@ def section(function: Callable[..., Any]) -> Any:
 
 def in_place(function: Callable[..., Any], **options: Any) -> Any:
     """A loop that allocates nothing, and is called only by compiled code. Counting references would slow it down."""
-    unwrapped = {"no_cfunc_wrapper": True, "no_cpython_wrapper": True}
-    return numba.njit(fastmath=_REORDERING, error_model="numpy", _nrt=False, **unwrapped, **options)(function)
+    options |= {"no_cfunc_wrapper": True, "no_cpython_wrapper": True, "_nrt": False}
+    return numba.njit(fastmath=_REORDERING, error_model="numpy", **options)(function)
 
 
 def formula(function: Callable[..., Any]) -> Any:

@@ -7,7 +7,7 @@ import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -20,7 +20,7 @@ from ppl_inference.runtime.native import arithmetic
 from ppl_inference.start import Start
 from ppl_inference.svi.step import RUNAWAY, SVIInfo, SVIState
 
-Piece = Callable[[Sites, Sites], float]
+Piece = Callable[[Sites, Sites | None], float]
 _DECAYS, _EPSILON = (0.9, 0.999), 1e-8  # optax's defaults
 
 
@@ -38,7 +38,7 @@ class Likelihood(Protocol):
     def pieces(self, batch: Any) -> Sequence[Piece]:
         """One or two functions `piece(params, gradient)`, whose results add up to the batch's log-likelihood.
 
-        Each adds its own gradient to `gradient`, and releases the GIL. A positive site is given as its logarithm.
+        Each adds its own gradient to any `gradient`, and releases the GIL. A positive site is given as its logarithm.
         """
 
 
@@ -109,8 +109,7 @@ class NativeMAP:
 
     def log_likelihood(self, priors: Any, point: Sites, batch: Any) -> float:
         params = {site: np.log(x) if _is_positive(priors[site]) else x for site, x in point.items()}
-        pieces = self._likelihood.pieces(batch)
-        return self._sum([partial(piece, params, x) for piece, x in zip(pieces, self._unused, strict=False)])
+        return self._sum([partial(piece, params, None) for piece in self._likelihood.pieces(batch)])
 
     def median(self, params: Sites, priors: Any) -> Sites:
         return {site: np.exp(x) if _is_positive(priors[site]) else x for site, x in params.items()}
@@ -123,11 +122,6 @@ class NativeMAP:
         for array in jax.tree.leaves((state, priors)):
             digest.update(np.asarray(array).tobytes())
         return digest.hexdigest()
-
-    @cached_property
-    def _unused(self) -> list[Sites]:
-        """Where the gradients go when only a value is wanted."""
-        return [self._zeros(), self._zeros()]
 
     def _zeros(self) -> Sites:
         return {site: np.zeros(shape, np.float32) for site, shape in sorted(self._likelihood.shapes.items())}

@@ -3,7 +3,7 @@
 Epochs that do not lead to the best validation score are dropped, and the refit repeats those that do.
 
 Where steps are costly, the schedule is thrifty. It chooses the scales as soon as the score rises slowly, takes small
-gains for level, and in place of the refit goes on from the best epoch for a short time on all rows.
+gains for level, and has a short last stretch on all rows in place of the whole refit.
 """
 
 import math
@@ -23,9 +23,9 @@ _SCALE_NOISE = 0.006  # the relative gain that one validation row can show by ch
 _MOST_SCALE_ROUNDS = 8
 _TRIAL_STEPS = 60  # that a change of scale gets to prove itself
 _SETTLING_SLOWDOWN = 0.2
+_THRIFTY_TRIAL_STEPS = 40
 _THRIFTY_TOLERANCE = 3  # a factor on the tolerance
-_ROUGHLY = 3  # and a further one, before the scales are chosen
-_FINISHING_STEPS = 180  # on all rows, or else one pass if that is longer
+_FINISHING_STEPS = 150  # on all rows, or else one pass if that is longer
 
 
 class TrainingResult(NamedTuple):
@@ -53,9 +53,11 @@ class _Schedule:
         self.trainer = trainer
         self.problem = trainer.problem
         self.method = method
-        calls_per_pass = math.ceil(self.problem.steps_per_pass / self.problem.steps_per_call)
-        self.epoch_steps = min(calls_per_pass * self.problem.steps_per_call, _LONGEST_EPOCH)
-        self.trial_epochs = math.ceil(_TRIAL_STEPS / self.epoch_steps)
+        per_call, per_pass = self.problem.steps_per_call, self.problem.steps_per_pass
+        whole_calls = math.ceil(per_pass / per_call) * per_call
+        self.epoch_steps = min(max(per_pass, per_call) if self.problem.is_costly else whole_calls, _LONGEST_EPOCH)
+        trial_steps = _THRIFTY_TRIAL_STEPS if self.problem.is_costly else _TRIAL_STEPS
+        self.trial_epochs = math.ceil(trial_steps / self.epoch_steps)
         self.tolerance = _TOLERANCE * math.sqrt(max(self.epoch_steps / 20, 1))
         self.level_tolerance = self.tolerance * (_THRIFTY_TOLERANCE if self.problem.is_costly else 1)
         self.ran_out_of_steps = False
@@ -63,13 +65,15 @@ class _Schedule:
     def run(self) -> tuple[Snapshot, str]:
         """The last snapshot, and why the run ended."""
         has_scales = bool(self.problem.validate and self.problem.scales)
-        best = self.until_level(self.trainer.origin, 1.0, "fit", roughly=has_scales and self.problem.is_costly)
+        patience = self.method.patience
+        first_patience = 1 if has_scales and self.problem.is_costly else patience
+        best = first = self.until_level(self.trainer.origin, 1.0, "fit", first_patience)
         if has_scales:
             best = self.choose_scales(best)
-            best = self.until_level(best, 1.0, "fit")
-        best = self.until_level(best, _SETTLING_SLOWDOWN, "settle")
+            best = self.until_level(best, 1.0, "fit", patience)
+        best = self.until_level(best, _SETTLING_SLOWDOWN, "settle", patience)
         if self.problem.refit_batches is not None:
-            best = self.refit(best)
+            best = self.refit(first, best)
 
         watched = "validation score" if self.problem.validate else "training loss"
         if self.ran_out_of_steps:
@@ -77,15 +81,14 @@ class _Schedule:
             return best, f"max_steps: reached {limit:,} steps before the {watched} levelled off; raise `max_steps`"
         return best, f"converged: the {watched} stopped improving after {best.steps:,} steps"
 
-    def until_level(self, current: Snapshot, slowdown: float, phase: str, roughly: bool = False) -> Snapshot:
+    def until_level(self, current: Snapshot, slowdown: float, phase: str, patience: int) -> Snapshot:
         """Train until the score levels off. Returns the best snapshot seen, which may be the one given."""
         best = current
         epochs_without_gain = 0
-        tolerance = self.level_tolerance * (_ROUGHLY if roughly else 1)
-        while epochs_without_gain < (1 if roughly else self.method.patience) and self._has_room(current, 1):
+        while epochs_without_gain < patience and self._has_room(current, 1):
             in_first_pass = current.steps < self.problem.steps_per_pass  # some rows have not yet been seen
             current = self._epoch(current, current.scales, slowdown, phase)
-            if in_first_pass or _improves_on(current, best, tolerance):
+            if in_first_pass or _improves_on(current, best, self.level_tolerance):
                 epochs_without_gain = 0
             else:
                 epochs_without_gain += 1
@@ -119,16 +122,25 @@ class _Schedule:
             current = best
         return current if scales == current.scales else self._trial(current, scales)
 
-    def refit(self, best: Snapshot) -> Snapshot:
-        """Train on the validation rows too."""
-        n_finishing = math.ceil(max(_FINISHING_STEPS, self.problem.steps_per_pass) / self.epoch_steps)
-        finishing_steps = n_finishing * self.epoch_steps
-        current, epochs = self.trainer.origin, best.epochs
-        if self.problem.is_costly and finishing_steps < best.steps <= self.method.max_steps - finishing_steps:
-            current, epochs = best, (best.epochs[-1]._replace(steps=self.epoch_steps),) * n_finishing
+    def refit(self, first: Snapshot, best: Snapshot) -> Snapshot:
+        """Train on the validation rows too. `first` is where the first phase ended, on the way to `best`."""
+        current, epochs = self._shortcut(first, best) or (self.trainer.origin, best.epochs)
         for epoch in epochs:
             current = self.trainer.run_epoch(current, epoch, REFIT)
         return current
+
+    def _shortcut(self, first: Snapshot, best: Snapshot) -> tuple[Snapshot, tuple[Epoch, ...]] | None:
+        """A thrifty refit: where to begin, and the epochs from there. They cover every row at least once."""
+        n_finishing = math.ceil(max(_FINISHING_STEPS, self.problem.steps_per_pass) / self.epoch_steps)
+        finishing_steps = n_finishing * self.epoch_steps
+        if not self.problem.is_costly or best.steps <= finishing_steps:
+            return None
+        last = best.epochs[-1]
+        if last.slowdown == 1 and best.steps - first.steps >= self.problem.steps_per_pass:
+            return first, best.epochs[len(first.epochs) :]  # it did not gain by settling, so going on would overfit
+        if best.steps + finishing_steps <= self.method.max_steps:
+            return best, (last._replace(steps=self.epoch_steps),) * n_finishing
+        return None
 
     def _trial(self, current: Snapshot, scales: Scales) -> Snapshot:
         for _ in range(self.trial_epochs):

@@ -1,12 +1,12 @@
 """Which programs the kernel can stand in for, and their batches in the form that it takes."""
 
 import math
-from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
 
 from ppl_inference.posterior import Sites
+from ppl_inference.svi.native import Piece
 from ppl_models.zie.kernel import rows
 from ppl_models.zie.kernel.cells import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, Family
 from ppl_models.zie.layouts.batches import Batch
@@ -39,11 +39,11 @@ class Kernel:
             has_log_link=getattr(likelihood, "link", None) == "log",
             has_exposure=not isinstance(program.parts.exposure, Always),
         )
-        self._model = rows.Model(family, program.pooling.power, centres.get("exposure", 0.0), bool(centres), True)
+        self._model = rows.Model(family, program.pooling.power, centres.get("exposure", 0.0), bool(centres))
         self.shapes = {site: shape for site, shape in program.shapes if 0 not in shape}
         self.settings = repr((self._model, program.pooling, program.zero_weight))
 
-    def pieces(self, batch: Batch) -> list[Callable[[Sites, Sites], float]]:
+    def pieces(self, batch: Batch) -> list[Piece]:
         """How many there are depends on the batch's shape alone, so a result does not depend on the cores."""
         arrays = self._as_arrays(batch)
         model = self._model._replace(context_has_the_cell=batch.context.includes_the_cell())
@@ -51,8 +51,11 @@ class Kernel:
         is_large = arrays.is_zero.size * self.shapes["embedding"][1] > _WORTH_SHARING
         return [partial(self._piece, model, arrays, own) for own in np.array_split(slabs, 2 if is_large else 1)]
 
-    def _piece(self, model: rows.Model, batch: rows.Arrays, slabs: np.ndarray, p: Sites, gradient: Sites) -> float:
-        return rows.log_likelihood(model, self._with_every_site(p), batch, slabs, self._with_every_site(gradient))
+    def _piece(
+        self, model: rows.Model, batch: rows.Arrays, slabs: np.ndarray, p: Sites, gradient: Sites | None
+    ) -> float:
+        model = model._replace(wants_gradient=gradient is not None)
+        return rows.log_likelihood(model, self._with_every_site(p), batch, slabs, self._with_every_site(gradient or p))
 
     def _with_every_site(self, sites: Sites) -> rows.Parameters:
         n_items = self.shapes["embedding"][0]

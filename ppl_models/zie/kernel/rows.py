@@ -35,7 +35,8 @@ class Model(NamedTuple):
     power: float  # of the pooling
     size_centre: float  # where the exposure model takes the row's size as its last covariate
     takes_size: bool
-    context_has_the_cell: bool
+    context_has_the_cell: bool = True
+    wants_gradient: bool = True
 
 
 class ByRow(NamedTuple):
@@ -80,7 +81,8 @@ def log_likelihood(model: Model, p: Parameters, batch: Arrays, slabs: np.ndarray
         _pool(p.context, batch.context, first, pooled, size)
         total += _zeros(model, p, batch, chunk, first, pooled, size, by_pooled, gradient)
         total += _counts(model, p, batch, first, pooled, size, by_pooled, gradient)
-        _unpool(gradient.context, batch.context, first, by_pooled)
+        if model.wants_gradient:
+            _unpool(gradient.context, batch.context, first, by_pooled)
     return total
 
 
@@ -203,6 +205,8 @@ def _zeros(
         _weigh(weight, batch.is_zero[first:], batch.zero_weight, left)
 
         total += cell_terms.zeros(model.family, cells)
+        if not model.wants_gradient:
+            continue
 
         by_scaled = np.dot(eta, embedding)
         for i in range(n_rows):
@@ -266,7 +270,8 @@ def _counts(
     cell_terms.exponentiate(cells.concentration)
     cells.weight.fill(batch.nonzero_weight)
     total = cell_terms.counts(model.family, cells, batch.nonzero.value[own])
-    _counts_backward(model, p, slab, cells, by_pooled, gradient)
+    if model.wants_gradient:
+        _counts_backward(model, p, slab, cells, by_pooled, gradient)
     return total
 
 

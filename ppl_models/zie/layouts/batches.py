@@ -16,7 +16,6 @@ from ppl_models.zie.layouts.rows import Entries, Rows, pad
 
 _DENSE = 0.01  # the share of non-zeros above which a dense context is the faster one
 _FEWEST_ROWS, _FEWEST_BATCHES = 128, 8  # in a default batch, and in a pass
-_FEWEST_RUNS = 1024  # of consecutive rows, in a batch
 _CAPACITY_BITS = 4
 
 
@@ -127,12 +126,8 @@ class Batcher:
         chosen = self.rows.dealing_order(chosen, rng)
         while self.rows.sizes[chosen[::n_batches]].sum() > self.capacity:
             n_batches += 1
-        run = min(self.rows.run_length, max(self.height // _FEWEST_RUNS, 1))
-        n_in_runs = len(chosen) - len(chosen) % (n_batches * run)
-        rest = np.pad(chosen[n_in_runs:], (0, -len(chosen) % n_batches), constant_values=-1)
-        rounds = chosen[:n_in_runs].reshape(-1, n_batches, run), rest.reshape(-1, n_batches, 1)
-        hands = np.hstack([_deal(cards, rng) for cards in rounds])
-        return [hand[hand >= 0] for hand in hands]
+        rounds = np.pad(chosen, (0, -len(chosen) % n_batches), constant_values=-1).reshape(-1, n_batches)
+        return [dealt[dealt >= 0] for dealt in rng.permuted(rounds, axis=1).T]
 
     def build(self, chosen: np.ndarray, rng: np.random.Generator, weight: float | None = None) -> Batch:
         rows, height = self.rows, self.height
@@ -165,13 +160,6 @@ def whole_batch(rows: Rows, make_sampler: MakeZeroSampler, seed: int = 0) -> Bat
     """All the rows, with every zero."""
     batcher = Batcher.exact(rows, make_sampler, len(rows), rows.values.nnz)
     return batcher.build(np.arange(len(rows)), np.random.default_rng(seed))
-
-
-def _deal(rounds: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """From (rounds, batches, run) to (batches, rows). Each round goes around in an order of its own."""
-    n_rounds, n_batches, run = rounds.shape
-    order = rng.permuted(np.tile(np.arange(n_batches), (n_rounds, 1)), axis=1)
-    return rounds[np.arange(n_rounds), order.T].reshape(n_batches, n_rounds * run)
 
 
 def _heaviest_batch(sizes: np.ndarray, n_training: int, height: int) -> int:

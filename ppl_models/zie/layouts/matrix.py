@@ -24,7 +24,7 @@ from ppl_models.zie.parts.likelihoods import NegativeBinomial, Poisson
 
 _LARGEST_BATCH = 512
 _WIDE = 2000  # items beyond which zeros are sampled
-_ZERO_SAMPLES = 512
+_ZERO_SAMPLES = 256
 _MOST_VALIDATION_ROWS = 10_240
 
 
@@ -112,7 +112,8 @@ class MatrixLayout(Layout):
 class MatrixRows(Rows):
     @property
     def largest_batch(self) -> int:
-        return _LARGEST_BATCH
+        """Every step updates every item, so a wide matrix does better with fewer, larger steps."""
+        return _LARGEST_BATCH * (2 if self.n_items > _WIDE else 1)
 
     @property
     def default_zero_samples(self) -> int:

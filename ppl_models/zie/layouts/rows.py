@@ -51,8 +51,6 @@ class Rows(ABC):
         expectations: for a matrix, what the covariates lead one to expect of each cell.
     """
 
-    run_length: ClassVar[int] = 1  # how many consecutive rows may go to a batch together
-
     values: sparse.csr_array
     mask: sparse.csr_array
     items: pd.Index

@@ -75,8 +75,6 @@ class TextLayout(Layout):
 
 @dataclass(frozen=True, kw_only=True)
 class TextRows(Rows):
-    run_length = 8  # neighbours share most of their context, whose vectors are then read from memory only once
-
     text: Windows
 
     @property

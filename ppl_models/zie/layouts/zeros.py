@@ -2,8 +2,8 @@
 
 A narrow matrix has one block with every item. A wide one has a block of its most frequent items, if any stand out,
 and a sampled block that is weighted up, so that the objective stays unbiased. For that one, the batch's rows are cut
-into chunks, and the other items are dealt out among the chunks. A chunk's rows share their items, which keeps the work a matrix product,
-and nearly every item meets some zeros in every step, which keeps Adam steady.
+into chunks, and the other items are dealt out among the chunks. A chunk's rows share their items, which keeps the work
+a matrix product, and nearly every item meets some zeros in every step, which keeps Adam steady.
 """
 
 import math
