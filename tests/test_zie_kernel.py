@@ -71,9 +71,9 @@ def test_the_same_steps_as_the_compiled_program(monkeypatch):
     monkeypatch.setattr(likelihood, "_WORTH_SHARING", 0)
     model = ppl.ZIE(3, ppl.NegativeBinomial(), priors={"intercept": dist.Normal(-1.0, 2.0)})
     assembly, program, batches = prepare(model, COUNTS.select(items=COUNTS.items[:30]))
-    priors, batches = as_arguments(assembly.priors.at(assembly.first_scales)), list(islice(batches, 5))
+    priors, batches = as_arguments(assembly.priors.at(assembly.first_scales), assembly.shapes), list(islice(batches, 5))
     results = []
-    for engine in (compile_svi(program, ppl.MAP(), priors, ONE_SHARD), NativeMAP(likelihood.Kernel(program))):
+    for engine in (compile_svi(program, ppl.MAP(), ONE_SHARD), NativeMAP(likelihood.Kernel(program))):
         state = engine.init(0, priors, cold_start(assembly, 0))
         for rate in (0.03, 0.01):
             state, info = engine.advance(engine.pack(batches, 5), state, priors, rate, 5)
@@ -104,7 +104,7 @@ class OwnPoisson(ppl.Poisson):
 )
 def test_it_stands_in_only_for_what_it_computes(model, method, is_native):
     _, assembly, rows = model._assemble(COUNTS)
-    priors = as_arguments(assembly.priors.at(assembly.first_scales))
+    priors = as_arguments(assembly.priors.at(assembly.first_scales), assembly.shapes)
     assert (estimate._native_engine(assembly.program, rows, method, priors, ONE_SHARD) is not None) == is_native
 
 

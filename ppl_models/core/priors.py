@@ -1,8 +1,8 @@
 """Named parameters, and priors that swap by site name."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -13,8 +13,10 @@ import numpyro.distributions as dist
 import pandas as pd
 from jax.tree_util import Partial
 from numpyro import handlers
+from numpyro.infer.util import log_density
 from numpyro.primitives import Messenger
 
+from ppl_inference.runtime import compilation
 from ppl_inference.runtime.executors import thread_safe
 from ppl_models.core.errors import preview
 from ppl_models.core.missing import Missing, MissingPart
@@ -108,19 +110,47 @@ def is_same_prior(first: object, second: object) -> bool:
     return all(np.array_equal(np.float32(getattr(first, name)), np.float32(getattr(second, name))) for name in names)
 
 
-def as_arguments(priors: Mapping[str, Prior]) -> dict[str, Any]:
+def as_arguments(priors: Mapping[str, Prior], shapes: Shapes) -> dict[str, Any]:
     """Priors as arguments of a compiled function.
 
     The numbers of the common families are traced, so that a new scale needs no new compilation.
-    Anything else is compiled in, anew for each call of this function.
+    Anything else is compiled in, and compiled again only if what it computes has changed.
     """
+    others = {site: prior for site, prior in priors.items() if type(prior) not in FAMILIES.values()}
+    fingerprint = _fingerprint(others, {site: shapes[site] for site in others}) if others else None
 
-    def as_argument(prior: Prior) -> Any:
-        if type(prior) in FAMILIES.values():
-            return jax.tree.map(lambda number: np.asarray(number, np.float32), prior)
-        return Partial(lambda site, shape: _distribution(prior, site, shape))
+    def as_argument(site: str, prior: Prior) -> Any:
+        if site in others:
+            return Partial(_CompiledIn(fingerprint, prior))
+        return jax.tree.map(lambda number: np.asarray(number, np.float32), prior)
 
-    return {site: as_argument(prior) for site, prior in priors.items()}
+    return {site: as_argument(site, prior) for site, prior in priors.items()}
+
+
+@dataclass(frozen=True)
+class _CompiledIn:
+    fingerprint: Hashable
+    prior: Prior = field(compare=False)
+
+    def __call__(self, site: str, shape: tuple[int, ...]) -> dist.Distribution:
+        return _distribution(self.prior, site, shape)
+
+
+@thread_safe
+def _fingerprint(priors: Mapping[str, Prior], shapes: Shapes) -> Hashable:
+    """It changes with these priors' density, and with the names and supports of all that they sample or learn."""
+    described: list[Hashable] = []
+
+    def density(key: jax.Array) -> Any:
+        anywhere = handlers.substitute(handlers.seed(sample_sites, key), substitute_fn=numpyro.infer.init_to_uniform)
+        value, trace = log_density(anywhere, (priors, shapes), {}, {})
+        sites = {name: x for name, x in trace.items() if x["type"] in ("sample", "param", "deterministic")}
+        described.extend((name, x["type"], repr(x.get("kwargs", {}).get("constraint"))) for name, x in sites.items())
+        return value, [site["value"] for site in sites.values()]
+
+    with numpyro.validation_enabled(False):
+        traced = compilation.trace(density, jax.ShapeDtypeStruct((2,), np.uint32))
+    return traced.fingerprint, *described
 
 
 def sample_sites(priors: Mapping[str, Prior], shapes: Shapes) -> dict[str, jax.Array]:

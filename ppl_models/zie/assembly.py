@@ -1,8 +1,8 @@
 """A model's settings and a schema put together: the program, with the labels of its sites."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import jax
@@ -110,6 +110,11 @@ def schema_with_means(settings: Settings, schema: Schema, training_data: Any) ->
     return schema.with_means(rows, pooling_for(settings, schema).weigh, False, one_host)
 
 
+def _fingerprint(probes: list[Probe], shapes: Mapping[str, tuple[int, ...]]) -> Hashable:
+    p: Any = {site: jax.ShapeDtypeStruct(shape, np.float32) for site, shape in shapes.items()}
+    return tuple((probe.role, probe.fingerprint(p)) for probe in probes)
+
+
 class Assembly:
     """A model on one schema.
 
@@ -132,7 +137,7 @@ class Assembly:
         is_multinomial = isinstance(self.parts.likelihood, Multinomial)
         program, evaluator = (MultinomialProgram, MultinomialEvaluator) if is_multinomial else (Program, Evaluator)
         self.program = program(
-            self.parts,
+            self.parts.known_by(partial(_fingerprint, self._blank_probes(), self.shapes)),
             pooling_for(settings, schema),
             tuple(self.shapes.items()),
             zero_weight,
@@ -176,6 +181,15 @@ class Assembly:
         for role, part in self.parts.own.items():
             grid = self._covariate_grid(role, rows) if role in rows.covariates else None
             yield probe_for(role, part, grid, self.schema, self.settings.dim)
+
+    def _blank_probes(self) -> list[Probe]:
+        """Like `probes`, with covariates that do not depend on any rows."""
+        probes = []
+        for role, part in self.parts.own.items():
+            taken = self.schema.covariates.get(role)
+            grid = None if taken is None else covariate_grid(np.zeros((1, len(taken.names))), has_row_size=False)
+            probes.append(probe_for(role, part, grid, self.schema, self.settings.dim))
+        return probes
 
     def _covariate_grid(self, role: str, rows: Rows) -> np.ndarray:
         covariates, taken = rows.covariates[role], self.schema.covariates[role]

@@ -63,13 +63,13 @@ def optimise(
         start = warm_start(start, earlier, assembly, dims)
         kept = kept_scales(earlier, assembly)
 
-    first_priors = as_arguments(assembly.priors.at(assembly.first_scales | kept))
+    first_priors = as_arguments(assembly.priors.at(assembly.first_scales | kept), assembly.shapes)
     loader = DataLoader(rows, program.zero_sampler, method, assembly.settings.zero_samples, seed, shards)
     engine = _native_engine(program, rows, method, first_priors, shards)
     log_likelihood = partial(engine.log_likelihood, first_priors) if engine else _compiled_log_likelihood(program)
     problem = Problem(
         program,
-        priors=lambda scales: first_priors | as_arguments(assembly.priors.normals(scales)),
+        priors=lambda scales: first_priors | as_arguments(assembly.priors.normals(scales), assembly.shapes),
         start=start,
         batches=loader.training_batches(),
         steps_per_pass=loader.steps_per_pass,

@@ -14,14 +14,17 @@ from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import likelihood_at
 from ppl_models.zie.parts.counts import ExactAtZero
 from ppl_models.zie.parts.exposure import Always
-from ppl_models.zie.parts.likelihoods import LARGEST_COUNT
+from ppl_models.zie.parts.likelihoods import LARGEST_COUNT, Bernoulli, Binomial, NegativeBinomial, Poisson
 from ppl_models.zie.program import Program
 
 _NEAR_ZERO = 1e-20
+_COUNTS = (Bernoulli, Binomial, NegativeBinomial, Poisson)  # to ask these would only cost compilations
 
 
 def find_support(program: Program, rows: Rows) -> Support:
     """Ask the likelihood, on the first row's cells."""
+    if type(program.parts.likelihood) in _COUNTS:
+        return Support()
     name = type(program.parts.likelihood).__name__
     likelihood = _likelihood(program, rows, np.zeros(rows.n_items, int), np.arange(rows.n_items))
     allowed = likelihood.support
@@ -47,7 +50,9 @@ def find_support(program: Program, rows: Rows) -> Support:
 def check_values(program: Program, rows: Rows) -> None:
     name = type(program.parts.likelihood).__name__
     cells = rows.values.tocoo()
-    if "likelihood" in rows.covariates:  # then each cell may have a support of its own
+    if type(part := program.parts.likelihood) in _COUNTS:
+        highest = np.full(cells.nnz, 1 if isinstance(part, Bernoulli) else getattr(part, "trials", np.inf))
+    elif "likelihood" in rows.covariates:  # then each cell may have a support of its own
         highest = _highest_values(_likelihood(program, rows, cells.row, cells.col))
     else:
         highest = _highest_values(_likelihood(program, rows, None, np.arange(rows.n_items)))[cells.col]

@@ -127,7 +127,7 @@ class Trainer:
         self._learning_rate = method.learning_rate if method.optimizer is None else 1.0
 
         priors = problem.priors(problem.scales)
-        self._engine: Engine = problem.engine or compile_svi(problem.program, method, priors, problem.shards)
+        self._engine: Engine = problem.engine or compile_svi(problem.program, method, problem.shards)
         state = self._engine.init(seed, priors, problem.start)
         first_batch = next(problem.batches)
         self._batches: Iterator[Any] = chain([first_batch], problem.batches)

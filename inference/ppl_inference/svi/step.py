@@ -6,7 +6,7 @@ not mean another compilation.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -15,7 +15,6 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import optax
-from jax.tree_util import Partial
 from numpyro import handlers
 from numpyro.infer import init_to_feasible
 from numpyro.infer.util import log_density
@@ -201,12 +200,7 @@ def _traceable(function: Callable[..., Any]) -> Callable[..., Any]:
 _cached = lru_cache(maxsize=8)(CompiledSVI)
 
 
-def compile_svi(
-    program: Callable[..., None], method: Minibatch, priors: Mapping[str, Any], shards: Shards
-) -> CompiledSVI:
+def compile_svi(program: Callable[..., None], method: Minibatch, shards: Shards) -> CompiledSVI:
     """The compiled functions for this program and method, from an earlier fit if one has made them."""
     optimizer = _ADAM if method.optimizer is None else method.optimizer
-    # A prior that is compiled in is new for each fit, and its compilations would only pile up in a shared object.
-    has_compiled_prior = any(isinstance(prior, Partial) for prior in priors.values())
-    make = CompiledSVI if has_compiled_prior else _cached
-    return make(program, guides.guide_for(method), optimizer, shards)
+    return _cached(program, guides.guide_for(method), optimizer, shards)

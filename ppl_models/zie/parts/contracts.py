@@ -147,6 +147,13 @@ class Parts:
             check_part(role, part)
         self.bound_structure = BoundStructure(self.structure, features)
         self._features = None if features is None else features.tobytes()  # they are compiled in
+        self._fingerprint: Callable[[], Hashable] = object
+
+    def known_by(self, fingerprint: Callable[[], Hashable]) -> Self:
+        """The same parts, with a function that tells what the user's own compute. It is called when first needed."""
+        known = copy(self)
+        known._fingerprint = fingerprint
+        return known
 
     @property
     def by_role(self) -> dict[str, Any]:
@@ -181,8 +188,10 @@ class Parts:
 
     @cached_property
     def _identity(self) -> Hashable:
-        """A user's part may have changed since it was last compiled, so it never equals an earlier one."""
-        return object() if self.own else (*self.by_role.values(), self._features)
+        """A user's part may have changed since it was compiled, so it equals an earlier one only by its fingerprint."""
+        own = self.own
+        built_in = tuple((role, part) for role, part in self.by_role.items() if role not in own)
+        return built_in, self._features, self._fingerprint() if own else None
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Parts) and self._identity == other._identity

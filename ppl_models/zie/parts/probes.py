@@ -1,5 +1,6 @@
 """Try the user's own parts on made-up cells: to check them against their contracts, and to know them again."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,10 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.experimental import checkify
+from numbers import Real
 from numpyro.primitives import Messenger
 
+from ppl_inference.runtime import compilation
 from ppl_inference.runtime.executors import thread_safe
 from ppl_models.zie.parts.contracts import CovariateRequest, Params, kind_of, likelihood_at
 from ppl_models.zie.parts.structures import BoundStructure
@@ -74,7 +77,21 @@ class Probe:
             *CovariateRequest.of(self.part),
             getattr(self.part, "by", None) if self.role == "structure" else None,
         )
-        return {"asks for": request, "covariates": self.covariates, "output": np.asarray(jax.jit(self._summary)(p))}
+        output = np.asarray(compilation.run(self._summary, p))
+        return {"asks for": request, "covariates": self.covariates, "output": output}
+
+    def fingerprint(self, p: Params) -> Hashable:
+        """Equal for parts that would be compiled to the same code."""
+        structures = []
+
+        def outputs(p: Params) -> Any:
+            if self.role != "likelihood":
+                return self._summary(p)
+            likelihood = self._likelihood(np.zeros((1, 1), int), np.arange(self.n_items)[None], p)
+            structures.append((type(likelihood), str(jax.tree.structure(likelihood))))  # they decide its draws
+            return self._summary(p), [x for x in jax.tree.leaves(likelihood) if isinstance(x, Array | np.ndarray | Real)]
+
+        return type(self.part), compilation.trace(outputs, p).fingerprint, *structures
 
     def matches(self, signature: dict[str, Any], p: Params) -> bool:
         """Outputs may differ by the rounding of another machine."""
@@ -119,8 +136,7 @@ class Probe:
         covariates = None if self.covariates is None else jnp.asarray(self.covariates[row])
         with _NoSites(self._name), numpyro.validation_enabled(False):
             if self.role == "likelihood":
-                eta = jnp.broadcast_to(np.linspace(-4, 4, _ROWS)[row], shape)
-                return self._log_probs(likelihood_at(self.part, eta, jnp.asarray(item), covariates, p), shape)
+                return self._log_probs(self._likelihood(row, item, p), shape)
             method = self.part.logits if self.role == "exposure" else self.part.eta
             values = method(jnp.asarray(item), covariates, p)
         if values is None and self.role == "exposure":
@@ -130,6 +146,13 @@ class Probe:
         except (TypeError, ValueError):
             found = "None" if values is None else f"the shape {jnp.shape(values)}"
             raise TypeError(f"{self._name}.{method.__name__} gave {found} for cells of shape {shape}.") from None
+
+    @thread_safe
+    def _likelihood(self, row: np.ndarray, item: np.ndarray, p: Params) -> Any:
+        eta = jnp.broadcast_to(np.linspace(-4, 4, _ROWS)[row], np.broadcast_shapes(row.shape, item.shape))
+        covariates = None if self.covariates is None else jnp.asarray(self.covariates[row])
+        with numpyro.validation_enabled(False):
+            return likelihood_at(self.part, eta, jnp.asarray(item), covariates, p)
 
     def _log_probs(self, likelihood: Any, shape: tuple[int, ...]) -> Array:
         if not isinstance(likelihood, dist.Distribution) or likelihood.shape() != shape:
@@ -145,7 +168,6 @@ class Probe:
         if kind_of(self.role) == "term":  # the other kinds have always been allowed to assume a block of two axes
             rows = rows.reshape(2, -1, 1)
 
-        @jax.jit
         def last_row_both_ways(p: Params) -> tuple[Array, Array]:
             in_blocks = self._outputs(rows, item[None], p)
             in_a_list = self._outputs(np.full_like(item, _ROWS - 1), item, p)
@@ -156,7 +178,7 @@ class Probe:
             "and take no sum or mean over the cells."
         )
         try:
-            in_blocks, in_a_list = last_row_both_ways(p)
+            in_blocks, in_a_list = compilation.run(last_row_both_ways, p)
         except (TypeError, ValueError) as error:
             raise TypeError(advice) from error
         if not np.allclose(in_blocks, in_a_list, rtol=1e-4, atol=1e-5, equal_nan=True):

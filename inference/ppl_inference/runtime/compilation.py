@@ -1,0 +1,38 @@
+"""Know a user's code by what it computes, so that it is compiled again only if it has changed.
+
+An object's identity would not do: its attributes, its closure or a global that it reads may have changed.
+"""
+
+import hashlib
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import jax
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A function at some shapes of arguments. Two are equal if they compute the same, constants included."""
+
+    fingerprint: Hashable
+    lowered: Any = field(compare=False)
+
+
+def trace(function: Callable[..., Any], *args: Any) -> Traced:
+    lowered = jax.jit(lambda *args: function(*args), keep_unused=True).lower(*args)  # JAX caches by the function
+    text = lowered.as_text()
+    if "callback" in text:  # then the text does not say what is called
+        return Traced(object(), lowered)
+    return Traced((hashlib.sha256(text.encode()).digest(), str(lowered.in_tree), str(lowered.out_tree)), lowered)
+
+
+def run(function: Callable[..., Any], *args: Any) -> Any:
+    """`jax.jit(function)(*args)`, with any earlier compilation of the same computation."""
+    return _compile(trace(function, *args))(*args)
+
+
+@lru_cache(maxsize=32)
+def _compile(traced: Traced) -> Any:
+    return traced.lowered.compile()
