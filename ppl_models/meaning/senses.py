@@ -90,6 +90,8 @@ def find_senses(space: WordSpace, word: int, most: int) -> Senses:
     if most < 2:
         return one_sense
     uses = _Uses(space, sample, word_weights, rng)
+    if not uses.has_signal(np.ones(len(sample), np.float32)):
+        most = 2  # no split is allowed, and only the first says how stable the one sense is
     splits = [uses.split(k) for k in range(2, most + 1)]
     allowed = [split for split in splits if split.is_allowed]
     if not allowed:
@@ -155,6 +157,11 @@ class _Uses:
             replicates=replicates
         )
 
+    def has_signal(self, weights: np.ndarray) -> bool:
+        """Whether the two sides of the weighted uses agree more than by chance."""
+        agreement = self.side_agreement
+        return bool(weights @ agreement / weights.sum() > _LEAST_Z * agreement.std() / np.sqrt(len(agreement)))
+
     def quality(self, split: _Split) -> float:
         agreement = np.mean([clusters.adjusted_rand_index(split.labels, x.labels) for x in split.replicates])
         return clusters.silhouette(self.points, split.labels) * float(agreement)
@@ -181,9 +188,7 @@ class _Uses:
         labels = np.argmax(points @ centres.T, axis=1)
         is_large = np.bincount(labels, minlength=k).min() >= max(_SMALLEST_SHARE * len(labels), _FEWEST_USES)
         is_distinct = (centres @ centres.T)[np.triu_indices(k, 1)].max() < _ALIKE
-        agreement = self.side_agreement
-        has_signal = weights @ agreement / weights.sum() > _LEAST_Z * agreement.std() / np.sqrt(len(agreement))
-        return _Split(centres, labels, bool(is_large and is_distinct and has_signal), [])
+        return _Split(centres, labels, bool(is_large and is_distinct and self.has_signal(weights)), [])
 
 
 def _side_agreement(before: np.ndarray, after: np.ndarray) -> np.ndarray:
