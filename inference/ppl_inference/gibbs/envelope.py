@@ -177,6 +177,13 @@ def weigh(envelope: Envelope, top: int, power: float) -> float:
 
 
 @inner
+def most_weight(envelope: Envelope, highest: int, top: int, power: float) -> float:
+    """An upper bound on the sum that `weigh` would return, where no score is above `highest`."""
+    exponent = (max(highest, floor(top, power)) - top) * power / ONE
+    return len(envelope.scores) * 2.0 ** (exponent + ROUGH_ERROR)
+
+
+@inner
 def search(envelope: Envelope, mass: float) -> int:
     """The topic at which the running sum of weights passes `mass`, or one past the end if rounding leaves none."""
     width = len(envelope.weights) // WIDTH * WIDTH

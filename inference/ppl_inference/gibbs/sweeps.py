@@ -64,12 +64,18 @@ def exact_sweep(
             if slack > _LOOSE * temperature:
                 threshold = top - slack - _CONTENDING * temperature
                 top = _tighten(envelope.scores, threshold, counts, word, slots, size, old)
-            top = max(top, math.ceil(log_old * (1 / _UNIT)))
+            rival, top = top, max(top, math.ceil(log_old * (1 / _UNIT)))
             stay = math.exp((log_old - top * _UNIT) * power)
+
+            # Many tokens would stay even if every topic weighed as much as the best rival, and need no weights.
+            draw = rng.random()
+            most = bound.most_weight(envelope, rival, top, power)
+            if draw * (stay + most) >= most:
+                continue
             leave = bound.weigh(envelope, top, power)
 
             while True:
-                mass = rng.random() * (stay + leave)
+                mass, draw = draw * (stay + leave), rng.random()
                 if not mass < leave:  # true of NaN too, which counts that have overflowed can give
                     break
                 new = np.uint32(bound.search(envelope, mass))
