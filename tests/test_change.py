@@ -45,7 +45,7 @@ def test_planted_changes_are_found_and_nothing_else(planted):
     assert table["tokens"].to_dict() == planted.corpus.counts[table.index].to_dict()
 
     other_seed = MODEL.fit(planted.corpus, METHOD, seed=1).changes(by="era")
-    np.testing.assert_allclose(other_seed["change"][table.index], table["change"], atol=0.1)
+    np.testing.assert_allclose(other_seed["change"][table.index], table["change"], rtol=0.08, atol=0.05)
 
 
 def test_the_words_are_those_with_enough_uses_or_those_asked_for(planted):

@@ -22,6 +22,7 @@ from ppl_inference.gibbs.alias import build_alias, draw_experts, expert_weight
 from ppl_inference.gibbs.chain import Chain, Target
 from ppl_inference.gibbs.counts import MIN_PRIOR, empty_slots, read_context
 from ppl_inference.gibbs.lanes import ONE
+from ppl_inference.gibbs.start import topics_by_word
 from ppl_inference.windows import Windows
 
 TINY = ppl.Corpus([list("abaab"), list("cac")])  # contexts repeat words, and are cut short by both documents
@@ -90,6 +91,7 @@ def test_fit_matches_the_enumerated_posterior(sampler, posterior):
 
 
 @pytest.mark.parametrize("sampler", ["exact", "alias"])
+@pytest.mark.slow
 def test_the_kernel_under_mcmc_matches_the_enumerated_posterior(sampler, posterior):
     program, args = MODEL.program(TINY)
     mcmc = MCMC(
@@ -161,6 +163,8 @@ def test_the_envelope_bounds_the_conditional_and_cannot_underflow(seed, radius, 
     exact, scores = (np.log2(n[0] + alpha) + np.log2(factors).sum(axis=0))[:8], bound.scores[:8]
     assert ((scores / ONE >= exact) & (scores / ONE <= exact + slack / ONE)).all()
     assert top == scores.max()
+    for lead, power in itertools.product([0, 7 * ONE // 2, 500 * ONE], [0.3, 1.0, 20.0]):
+        assert envelope.weigh(bound, top + lead, power) <= envelope.most_weight(bound, top, top + lead, power)
 
 
 def test_a_kept_logarithm_is_never_too_low():
@@ -212,6 +216,15 @@ def test_an_expert_draws_by_the_weights_that_correct_for_it():
         np.testing.assert_allclose([expert_weight(experts, word, BETA[word], k) for k in range(3)], q)
         draws = np.bincount(draw_experts(experts, np.full(20_000, word), rng))
         assert stats.chisquare(draws, q / q.sum() * 20_000).pvalue > 1e-4
+
+
+@given(st.integers(0, 99), st.integers(1, 70))
+def test_a_chain_starts_from_equal_topics_that_keep_words_together(seed, n_topics):
+    rng = np.random.default_rng(seed)
+    text = Windows(rng.integers(9, size=60, dtype=np.int32), np.array([0, 60]), 2, 9)
+    topics = topics_by_word(text, n_topics, rng)
+    assert np.ptp(np.bincount(topics, minlength=n_topics)) <= 1
+    assert len(set(zip(text.tokens, topics, strict=True))) < 9 + n_topics
 
 
 def test_schedules():

@@ -62,9 +62,9 @@ def test_gibbs_resumes_to_the_same_result(text, tmp_path, monkeypatch, sampler, 
         fail_after(patch, Chain, "sweep", sweeps, MemoryError)
         with pytest.raises(MemoryError):
             TOPICS.fit(text.corpus, method, checkpoint=path)
-    made = fail_after(monkeypatch, Chain, "sweep", 36, AssertionError)
+    made = fail_after(monkeypatch, Chain, "sweep", 34, AssertionError)
     resumed = TOPICS.fit(text.corpus, replace(method, progress=False), checkpoint=path)
-    assert len(made) <= 36 - sweeps + 2  # the pilot's 6 and the chains' 30; a sweep on each thread may be lost
+    assert len(made) <= 34 - sweeps + 2  # the pilot's 4 and the chains' 30; a sweep on each thread may be lost
     pd.testing.assert_frame_equal(resumed.history, unbroken.history, check_exact=True)
     np.testing.assert_array_equal(resumed.chains.assignments, unbroken.chains.assignments)
 

@@ -7,6 +7,8 @@ from scipy import stats
 from scipy.special import softmax
 
 import ppl_models as ppl
+from ppl_inference.gibbs.chain import Target
+from ppl_models.mmsg import topic_settings
 
 NAMES = ["MMSGTopicModel", "MMSG", "SkipGram", "SkipGramTopicModel"]
 
@@ -115,12 +117,47 @@ def test_chosen_priors_beat_the_authors_on_sparse_text_and_given_ones_stay():
     assert ppl.MMSGTopicModel(4, membership_prior=0.123).fit(train, ppl.Gibbs(1, 1, 1)).membership_prior == 0.123
 
 
+@pytest.mark.parametrize(("chains", "expected"), [(1, 0.1), (4, 0.2), (9, 0.2)])
+def test_too_low_a_context_weight_rises_as_far_as_the_chains_allow(topic_fit, chains, expected):
+    sampled = topic_fit.chains
+    target, topics = Target(sampled.text, sampled.alpha, sampled.beta), sampled.assignments[np.arange(chains) % 2, -1]
+    assert topic_settings.weight_for_chains(target, topics, 0.1, np.random.SeedSequence(0)) == expected
+
+
+def test_a_long_texts_pilot_keeps_the_tokens_of_each_topic(text, monkeypatch):
+    targets, run_chains = [], topic_settings.run_chains
+    monkeypatch.setattr(topic_settings, "_PILOT_TOKENS", 4500)
+    monkeypatch.setattr(topic_settings, "_FEWEST_PILOT_TOPICS", 2)
+    monkeypatch.setattr(topic_settings, "run_chains", lambda *a, **k: targets.append(a[0]) or run_chains(*a, **k))
+    for membership_prior in (None, np.ones(20)):
+        ppl.MMSGTopicModel(20, 2, membership_prior).fit(text.corpus, ppl.Gibbs(0, 1, 1))
+    sizes = [(len(target.text.tokens), len(target.alpha)) for target in targets]
+    assert sizes == [(4500, 5), (18_000, 20)]
+
+
 def test_vector_priors_swap_by_name_and_validation_can_choose_them(text_split, topic_fit, grid):
     tight = ppl.MMSG(dim=8, priors={"output": dist.Laplace(0, 1e-5)}).fit(text_split[0], topic_fit=topic_fit)
     assert mass(tight.predict(["t2w0"]).iloc[0], 2) < 0.35
     validated = ppl.MMSG(dim=8).fit(text_split[0], ppl.MAP(), topic_fit=topic_fit)
     assert set(validated.history["phase"]) == {"fit", "choose scales", "settle", "refit"}
     assert mass(validated.predict(["t2w0"]).iloc[0], 2) > 0.7
+
+
+@pytest.mark.parametrize("name", ["MMSG", "SkipGram"])
+def test_a_vector_prior_is_joined_by_word(text_split, topic_fit, tmp_path, name):
+    train, method = text_split[0], ppl.MAP(validation=0, max_steps=2)
+    means = pd.Series(np.linspace(-3, 3, len(train.vocabulary)), train.vocabulary)
+    given = {"topic_fit": topic_fit} if name == "MMSG" else {}
+
+    def fit(means):
+        return getattr(ppl, name)(dim=2, priors={"bias": dist.Normal(means, 0.01)}).fit(train, method, **given)
+
+    by_word, in_order = fit(means[::-1]), fit(means.to_numpy())
+    np.testing.assert_array_equal(by_word.predict(["bank"]), in_order.predict(["bank"]))
+    by_word.save(tmp_path / "fit.npz")
+    np.testing.assert_allclose(ppl.load(tmp_path / "fit.npz").model.priors["bias"].loc, means, rtol=1e-6)
+    with pytest.raises(ppl.DataError, match="lack 'bank'"):
+        fit(means.drop("bank"))
 
 
 def test_coherence_by_hand():

@@ -13,7 +13,8 @@ import ppl_models as ppl
 from ppl_models.core import tracking
 from ppl_models.core.vectors import Vectors
 from ppl_models.meaning import effect
-from ppl_models.mmsg import checks, evaluate, ranks
+from ppl_models.mmsg import evaluate, ranks
+from ppl_models.storage import files
 
 MODELS = [ppl.MMSGTopicModel, ppl.MMSG, ppl.SkipGram, ppl.SkipGramTopicModel]
 SLIPS = [
@@ -68,7 +69,7 @@ def test_every_model_refuses_alike_before_it_fits(model, text, monkeypatch):
         model(window=101)
     with pytest.raises(ppl.DataError, match="nothing occurs together"):
         model().fit(ppl.Corpus([["a"], ["b"], ["a"]]))
-    monkeypatch.setattr(checks, "check_storable", refuse_to_store)
+    monkeypatch.setattr(files, "check_storable", refuse_to_store)
     with pytest.raises(ppl.DataError, match="cannot be stored"):
         model().fit(text.corpus)
 
@@ -78,7 +79,7 @@ def refuse_to_store(corpus):
 
 
 def test_a_refit_does_not_encode_the_corpus_again(topic_fit, monkeypatch):
-    monkeypatch.setattr(checks, "check_storable", refuse_to_store)
+    monkeypatch.setattr(files, "check_storable", refuse_to_store)
     assert topic_fit.evaluator.refit(topic_fit.corpus, 1).vocabulary.equals(topic_fit.vocabulary)
 
 

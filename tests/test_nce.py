@@ -12,8 +12,10 @@ from scipy import sparse
 import ppl_models as ppl
 from ppl_inference.softmax import nce
 from ppl_inference.softmax.exact import row_batches
+from ppl_inference.softmax.kernel import SoftmaxKernel
+from ppl_inference.softmax.product import add_product
 from ppl_models.mmsg.estimate_vectors import vector_priors
-from ppl_models.mmsg.programs import TableProgram
+from ppl_models.mmsg.programs import TableProgram, vector_shapes
 
 CORPUS = ppl.Corpus([list("abaabd"), list("cac")])
 
@@ -24,7 +26,7 @@ def test_the_table_objective_is_the_program_given_its_topics(model):
     rng, mixed = np.random.default_rng(0), isinstance(model, ppl.MMSG)
     n, z = (3, rng.integers(3, size=9, dtype=np.int32)) if mixed else (4, text.tokens)
     p = {"input": rng.normal(size=(n, 2)), "output": rng.normal(size=(4, 2)), "bias": rng.normal(size=4)}
-    batch = next(row_batches(text.context_counts(z, n), None, rng)[0])
+    batch = next(row_batches(text.context_counts(z, n), None, rng)[0]).densified()
 
     def whole(p):
         _, trace = log_density(program, (text,), {}, {**p, "assignment": z, "membership": np.full((4, 3), 1 / 3)})
@@ -38,12 +40,51 @@ def test_the_table_objective_is_the_program_given_its_topics(model):
         np.testing.assert_allclose(a, b, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.parametrize(("n_rows", "n_words", "dim"), [(1, 2, 1), (7, 5, 3), (403, 450, 37)])
+def test_the_kernel_is_the_table_objective_in_value_and_gradient(n_rows, n_words, dim):
+    """The largest is in two pieces of several blocks, and its batch is padded with an empty row."""
+    rng, shapes = np.random.default_rng(0), vector_shapes(n_rows, n_words, dim)
+    table = sparse.csr_array(rng.poisson(0.7, (n_rows, n_words)).astype(np.float32))
+    p = {site: rng.normal(size=shape).astype(np.float32) for site, shape in shapes.items()}
+    p["bias"] += 100  # beyond what float32 can exponentiate
+    batches, steps = row_batches(table, 300, rng)
+    for batch in itertools.islice(batches, steps):
+        gradient = {site: np.zeros_like(values) for site, values in p.items()}
+        value = sum(piece(p, gradient) for piece in SoftmaxKernel(shapes).pieces(batch))
+        expected_value, expected = jax.jit(jax.value_and_grad(batch.densified().objective))(p)
+        assert value == pytest.approx(float(expected_value), rel=1e-4, abs=1e-3)
+        for site in p:
+            np.testing.assert_allclose(gradient[site], expected[site], atol=1e-4 * (1 + abs(expected[site]).max()))
+
+
+@pytest.mark.parametrize(("height", "depth", "width"), [(1, 1, 1), (6, 5, 16), (199, 390, 35)])
+def test_a_product_is_added_whatever_its_shape_and_layout(height, depth, width):
+    rng = np.random.default_rng(0)
+    shapes = (height, width), (height, depth), (depth, width)
+    before, left, right = (rng.integers(-9, 9, shape).astype(np.float32) for shape in shapes)
+    for layout in "CF":
+        total = before.copy()
+        add_product(total, np.array(left, order=layout), right)
+        np.testing.assert_array_equal(total, before + left @ right)
+
+
+def test_the_kernel_takes_the_compiled_programs_steps(text_split, topic_fit):
+    """Naming a device makes JAX take the steps."""
+    method = ppl.MAP(validation=0, max_steps=40, batch_size=7)
+    by_hand, compiled = (
+        ppl.MMSG(dim=4).fit(text_split[0], method, topic_fit=topic_fit, devices=devices)
+        for devices in (None, jax.devices()[:1])
+    )
+    np.testing.assert_allclose(by_hand.history["loss"], compiled.history["loss"], rtol=1e-4)
+    np.testing.assert_allclose(by_hand.vectors.values, compiled.vectors.values, atol=2e-3)
+
+
 def test_row_batches_cover_the_table_once():
     table = np.arange(1, 22, dtype=np.float32).reshape(7, 3)
     batches, steps = row_batches(sparse.csr_array(table), 3, np.random.default_rng(0))
     total = np.zeros_like(table)
     for batch in itertools.islice(batches, steps):
-        np.add.at(total, batch.inputs, batch.counts / steps)
+        np.add.at(total, batch.inputs, batch.counts.toarray() / steps)
     np.testing.assert_allclose(total, table)
 
 

@@ -179,11 +179,11 @@ class Gibbs(Sampler):
         progress: show a progress bar. By default, only in a terminal or notebook.
     """
 
-    warmup: int = 8
+    warmup: int = 3
     draws: int = 4
     chains: int = 4
     sampler: str = "auto"
-    annealing: Annealing = field(default=Annealing(), kw_only=True)
+    annealing: Annealing = field(default=Annealing(2.0), kw_only=True)
     proposals: int = field(default=2, kw_only=True)
     keep: int | None = field(default=None, kw_only=True)
 

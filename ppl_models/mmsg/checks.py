@@ -1,8 +1,5 @@
 """Checks of the arguments that several of the skip-gram models take."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from numbers import Real
 
 import numpy as np
@@ -10,9 +7,7 @@ import numpy as np
 from ppl_inference.arguments import check_count, check_type
 from ppl_inference.gibbs.envelope import MAX_RADIUS
 from ppl_models.data.corpus import Corpus, require_corpus
-from ppl_models.storage.files import check_storable
-
-_is_refit: ContextVar[bool] = ContextVar("is_refit", default=False)
+from ppl_models.fitting.storable import require_storable
 
 
 def check_window(window: int) -> None:
@@ -32,15 +27,4 @@ def check_context_weight(context_weight: float | None) -> None:
 def check_training_corpus(corpus: Corpus) -> None:
     """What a fit could not be saved with is refused before the work is done."""
     require_corpus(corpus)
-    if not _is_refit.get():
-        check_storable(corpus)
-
-
-@contextmanager
-def refitting() -> Iterator[None]:
-    """Around a fit that the library makes for its own use, and never saves."""
-    token = _is_refit.set(True)
-    try:
-        yield
-    finally:
-        _is_refit.reset(token)
+    require_storable(corpus)

@@ -9,12 +9,13 @@ import pandas as pd
 from ppl_inference.gibbs.chain import Target, check_size
 from ppl_inference.gibbs.run import Samples, run_chains
 from ppl_inference.methods import Gibbs
-from ppl_inference.runtime.checkpoints import Checkpoint
+from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import check_executor
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError
 from ppl_models.data.corpus import Corpus, require_corpus, windows
-from ppl_models.mmsg.priors import TopicSettings, as_vector, choose_settings
+from ppl_models.mmsg.priors import as_vector
+from ppl_models.mmsg.topic_settings import TopicSettings, choose_settings, weight_for_chains
 
 
 def training_text(corpus: Corpus, window: int) -> Windows:
@@ -47,7 +48,7 @@ def sample_topics(
     checkpoint: Checkpoint,
     executor: Executor | None,
 ) -> tuple[TopicSettings, Samples]:
-    """Choose the settings that were not given, and run the chains at them."""
+    """Choose the settings that were not given, run the chains at them, and suit the context weight to the chains."""
     check_executor(executor)
     first_target = target_for(corpus, n_topics, window, given)  # refuses bad sizes before the pilot chain runs
     if not isinstance(given.word_prior, float | None):
@@ -56,4 +57,11 @@ def sample_topics(
     settings = choose_settings(first_target.text, n_topics, given, method, pilot_seed, checkpoint)
     target = target_for(corpus, n_topics, window, settings)
     method = replace(method, sampler=target.resolve(method.sampler))
-    return settings, run_chains(target, method, chain_seed, checkpoint, executor)
+    samples = run_chains(target, method, chain_seed, checkpoint, executor)
+    if given.context_weight is None:
+        try:
+            weight = weight_for_chains(target, samples.assignments[:, -1], settings.context_weight, pilot_seed)
+        except KeyboardInterrupt:
+            return settings, samples._replace(stop_reason=INTERRUPTED)
+        settings = settings._replace(context_weight=weight)
+    return settings, samples

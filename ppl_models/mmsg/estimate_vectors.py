@@ -1,13 +1,15 @@
 """Fit input and output vectors to the context words of given topics."""
 
+import math
 import operator
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial, reduce
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 from scipy import sparse
 
 from ppl_inference.arguments import check_choice, check_count
@@ -17,14 +19,17 @@ from ppl_inference.runtime.checkpoints import Checkpoint
 from ppl_inference.runtime.shards import Shards
 from ppl_inference.softmax import nce
 from ppl_inference.softmax.exact import RowBatch, row_batches
+from ppl_inference.softmax.kernel import SoftmaxKernel
 from ppl_inference.softmax.spectral import spectral_start
 from ppl_inference.start import Start
 from ppl_inference.svi.loop import Problem
+from ppl_inference.svi.native import NativeMAP, can_run
 from ppl_inference.svi.schedule import TrainingResult, train
 from ppl_inference.windows import Windows
 from ppl_models.core.limits import check_parameters
 from ppl_models.core.priors import Prior, as_arguments, check_priors
 from ppl_models.data.covariates import Gather, one_host
+from ppl_models.fitting.labelled_priors import in_order, unlabelled
 from ppl_models.fitting.start import near_priors
 from ppl_models.mmsg.programs import TableProgram, vector_shapes
 from ppl_models.mmsg.queries import hold_out
@@ -52,6 +57,12 @@ class VectorSettings(NamedTuple):
     def check_size(self, n_inputs: int, n_words: int) -> None:
         check_parameters(vector_shapes(n_inputs, n_words, self.dim), "Lower `dim`, or raise the corpus's `min_count`.")
 
+    def priors_in_order(self, inputs: pd.Index, words: pd.Index) -> dict[str, Prior]:
+        """The priors, with those that have labels joined to their sites' axes."""
+        dims = pd.RangeIndex(self.dim)
+        axes = {"input": [inputs, dims], "output": [words, dims], "bias": [words]}
+        return {site: in_order(site, prior, axes[site]) for site, prior in self.priors.items()}
+
 
 def as_site_priors(priors: Any) -> dict[str, Prior]:
     """A copy of the argument `priors`."""
@@ -65,7 +76,11 @@ def as_site_priors(priors: Any) -> dict[str, Prior]:
 
 def vector_priors(given: Mapping[str, Prior], scale: float = _SCALE) -> dict[str, Any]:
     vectors = dist.Normal(0.0, scale)
-    return {"input": vectors, "output": vectors, "bias": dist.Normal(0.0, 10.0), **given}
+    return {"input": vectors, "output": vectors, "bias": dist.Normal(0.0, 10.0), **_without_labels(given)}
+
+
+def _without_labels(priors: Mapping[str, Prior]) -> dict[str, Prior]:
+    return {site: unlabelled(prior) for site, prior in priors.items()}
 
 
 def fit_vectors(
@@ -104,25 +119,47 @@ def fit_vectors(
         if kept.nnz and held.nnz:
             training, validate = kept, partial(_validate, _validation_batch(held, rng))
 
-    batches = partial(_batches, exact, method.batch_size, settings.noise_words, rng, shards)
+    is_native = exact and _suits_kernel(method, settings.priors, shards)
+    batches: Callable[[sparse.csr_array], tuple[Iterator[Any], int]]
+    if is_native:
+        batches = partial(row_batches, size=method.batch_size, rng=rng)
+    else:
+        batches = partial(_batches, exact, method.batch_size, settings.noise_words, rng, shards)
     stream, steps_per_pass = batches(training)
-    given_priors = as_arguments(settings.priors)
+    given = _without_labels(settings.priors)
+    given_priors = as_arguments(given)
     has_free_scale = not {"input", "output"} <= set(settings.priors)
     first_values = spectral_start(training, settings.dim, rng)
-    exact_steps_per_call = int(np.clip(_CELLS_PER_CALL // np.prod(whole.shape), 1, _MOST_STEPS_PER_CALL))
+    shapes = vector_shapes(whole.shape[0], text.n_words, settings.dim)
     problem = Problem(
         TableProgram(whole.shape[0], text.n_words, settings.dim, exact),
         priors=lambda scales: as_arguments(vector_priors({}, scales.get("vectors", _SCALE))) | given_priors,
-        start=near_priors(Start(first_values, first_values), settings.priors),
+        start=near_priors(Start(first_values, first_values), given),
         batches=stream,
         steps_per_pass=steps_per_pass,
         validate=validate,
         scales={"vectors": _SCALE} if has_free_scale else {},
         refit_batches=batches(whole)[0] if validate and method.refit else None,
-        steps_per_call=exact_steps_per_call if exact else _MOST_STEPS_PER_CALL,
+        steps_per_call=_steps_per_call(whole, steps_per_pass, exact, is_native),
         shards=shards,
+        is_costly=exact and validate is None and math.prod(whole.shape) > _CELLS_PER_CALL,
+        engine=NativeMAP(SoftmaxKernel(shapes)) if is_native else None,
     )
     return method, train(problem, method, seed, checkpoint)
+
+
+def _suits_kernel(method: MAP, given: Mapping[str, Prior], shards: Shards) -> bool:
+    """Whether the hand-written kernel would take the program's steps, and JAX has no accelerator to offer."""
+    return not shards.devices and jax.default_backend() == "cpu" and can_run(method, vector_priors(given), ())
+
+
+def _steps_per_call(table: sparse.csr_array, steps_per_pass: int, exact: bool, is_native: bool) -> int:
+    if not exact:
+        return _MOST_STEPS_PER_CALL
+    steps = int(np.clip(_CELLS_PER_CALL // np.prod(table.shape), 1, _MOST_STEPS_PER_CALL))
+    if is_native:  # its batches are sparse, so a call has room for a whole epoch
+        return steps * math.ceil(steps_per_pass / steps)
+    return steps
 
 
 def _batches(
@@ -131,7 +168,8 @@ def _batches(
     """Endless batches for this host's shards, and the number in a pass."""
     stream: Iterator[Any]
     if exact:
-        stream, steps = row_batches(table, size, rng, len(shards))
+        sparse_stream, steps = row_batches(table, size, rng, len(shards))
+        stream = map(RowBatch.densified, sparse_stream)
     else:
         stream, steps = nce.pair_batches(table, size, noise_words, rng, len(shards))
     if len(shards) == 1:  # splitting it into one part would only copy it

@@ -26,8 +26,9 @@ from ppl_models.mmsg.checks import check_context_weight, check_training_corpus, 
 from ppl_models.mmsg.estimate_topics import sample_topics, target_for, training_text
 from ppl_models.mmsg.estimate_vectors import VectorSettings, as_site_priors, fit_vectors, vector_priors
 from ppl_models.mmsg.mmsg_fit import MMSGFit
-from ppl_models.mmsg.priors import Concentration, TopicSettings, as_concentration
+from ppl_models.mmsg.priors import Concentration, as_concentration
 from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
+from ppl_models.mmsg.topic_settings import TopicSettings
 from ppl_models.storage.records import saved_as
 
 _SAMPLED_WITH = ("topics", "window", "membership_prior", "word_prior")
@@ -133,7 +134,8 @@ class MMSG(Model):
         topics, window, membership_prior, word_prior, context_weight: as for `MMSGTopicModel`, which gives
             each token its topic. With a `topic_fit`, those left out are that fit's.
         dim: length of the vectors.
-        priors: by site: "input" (the topics' vectors), "output" (the context words') and "bias".
+        priors: by site: "input" (the topics' vectors), "output" (the context words') and "bias". A Series or a
+            DataFrame among the numbers of the last two is joined by word.
         objective: "softmax", "nce", or "auto" for whichever is cheaper.
         noise_words: for NCE, noise words to each true one.
     """
@@ -200,17 +202,19 @@ class MMSG(Model):
         sampler = method if isinstance(method, Gibbs) else Gibbs(progress=progress)
         optimiser = method if isinstance(method, MAP) else None
         self._vector_settings.check_size(self._topic_model.topics * sampler.chains, len(corpus.vocabulary))
+        n_topics = self._topic_model.topics if topic_fit is None else topic_fit.model.topics
+        model = with_settings(self, priors=self._priors_for(corpus, n_topics))
         shards = Shards.over(devices)
-        hosts.require_same_call(shards, checkpoint, method, model=self, corpus=corpus, seed=seed, topic_fit=topic_fit)
+        hosts.require_same_call(shards, checkpoint, method, model=model, corpus=corpus, seed=seed, topic_fit=topic_fit)
 
-        with long_run(checkpoint, method, self, corpus, seed, topic_fit, len(shards)) as states:
+        with long_run(checkpoint, method, model, corpus, seed, topic_fit, len(shards)) as states:
             if topic_fit is None:
                 topic_fit = self._topic_model._sample(corpus, sampler, seed, states, executor)
             chains = topic_fit.chains
             topics = chains.assignments[:, -1]
             try:
                 optimiser, run = fit_vectors(
-                    self._vector_settings,
+                    model._vector_settings,
                     chains.text,
                     topics,
                     chains.n_topics,
@@ -223,7 +227,7 @@ class MMSG(Model):
             except KeyboardInterrupt:
                 raise Interrupted(topic_fit) from None
 
-        model = with_settings(self, topics=chains.n_topics, window=topic_fit.window)
+        model = with_settings(model, topics=chains.n_topics, window=topic_fit.window)
         params = _centred(run.posterior.point, len(chains))
         history = pd.DataFrame(run.history)
         return unless_interrupted(MMSGFit(model, optimiser, int(seed), topic_fit, history, run.stop_reason, params))
@@ -239,7 +243,7 @@ class MMSG(Model):
         """
         settings = TopicSettings(self.membership_prior, None, None)
         target = target_for(corpus, self._topic_model.topics, self._topic_model.window, settings)
-        priors = vector_priors(self.priors)
+        priors = vector_priors(self._priors_for(corpus, len(target.alpha)))
         return partial(programs.mmsg, alpha=target.alpha, dim=self.dim, priors=priors), (target.text,)
 
     @property
@@ -250,6 +254,9 @@ class MMSG(Model):
     def _topic_model(self) -> MMSGTopicModel:
         settings = {name: getattr(self, name) for name in (*_SAMPLED_WITH, "context_weight")}
         return MMSGTopicModel(**{name: value for name, value in settings.items() if value is not None})
+
+    def _priors_for(self, corpus: Corpus, n_topics: int) -> dict[str, Prior]:
+        return self._vector_settings.priors_in_order(pd.RangeIndex(n_topics), corpus.vocabulary)
 
     def _check_topic_fit(self, fit: MMSGTopicModelFit, corpus: Corpus) -> None:
         if not isinstance(fit, MMSGTopicModelFit):

@@ -27,7 +27,7 @@ class TopicCounts:
 
     def log_topics(self, beta: np.ndarray) -> np.ndarray:
         """(n_words, n_topics): the log of each topic's posterior mean."""
-        table = np.ascontiguousarray(self.contexts.T.toarray())
+        table = self.contexts.T.toarray(order="C")
         table += beta.astype(np.float32)[:, None]
         table /= (self.contexts.sum(axis=1, dtype=float) + beta.sum()).astype(np.float32)
         return np.log(table, out=table)
@@ -43,11 +43,21 @@ class Mixture:
 
     def posterior(self, queries: Queries, context_weight: float) -> np.ndarray:
         """(queries, n_topics): p(topic | word, context), the context's likelihood raised to its weight."""
-        log_prior = np.log(self.inputs[queries.words].toarray() + self.alpha.astype(np.float32))
+        log_prior = self._log_prior(queries)
         return softmax_in_place(log_prior + np.float32(context_weight) * (queries.contexts @ self.log_topics))
+
+    def probabilities_of(self, targets: np.ndarray, queries: Queries, context_weights: Iterable[float]) -> np.ndarray:
+        """(weights, queries): the probability of each query's target, at each context weight."""
+        log_prior, log_context = self._log_prior(queries), queries.contexts @ self.log_topics
+        by_topic = np.exp(self.log_topics[targets])
+        posteriors = (softmax_in_place(log_prior + np.float32(weight) * log_context) for weight in context_weights)
+        return np.array([np.einsum("qk,qk->q", posterior, by_topic) for posterior in posteriors])
 
     def predict(self, queries: Queries, context_weight: float) -> np.ndarray:
         return self.posterior(queries, context_weight) @ np.exp(self.log_topics).T
+
+    def _log_prior(self, queries: Queries) -> np.ndarray:
+        return np.log(self.inputs[queries.words].toarray() + self.alpha.astype(np.float32))
 
 
 def mean_prediction(mixtures: Iterable[Mixture], queries: Queries, context_weight: float) -> np.ndarray:

@@ -19,10 +19,11 @@ from ppl_models.core.vectors import Vectors, unit_length
 from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.fitting.base import run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
+from ppl_models.fitting.storable import never_saved
 from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import TopicChains
-from ppl_models.mmsg.checks import check_context_weight, refitting
+from ppl_models.mmsg.checks import check_context_weight
 from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.findings import vector_findings
 from ppl_models.mmsg.mixed_fit import MixedFit
@@ -205,7 +206,7 @@ class MMSGFit(MixedFit):
     def _fit_again(self, corpus: Corpus, seed: int) -> "MMSGFit":
         require_whole(self.method)
         model = with_settings(self.model, membership_prior=None, word_prior=None)  # the topic fit has them
-        with refitting():
+        with never_saved():
             return model.fit(corpus, self.method, seed, topic_fit=refit_topics(self.topic_fit, corpus, seed))
 
     def _refit_evaluator(self, corpus: Corpus, seed: int) -> WordEvaluator:

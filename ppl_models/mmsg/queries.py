@@ -1,7 +1,7 @@
 """Questions of the form "given this word, and these around it, which other word is near?"."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -153,12 +153,16 @@ def read_queries(table: pd.DataFrame, vocabulary: pd.Index) -> tuple[Queries, np
     return Queries.from_labels(vocabulary, table["word"].iloc[lines], contexts), targets[lines], lines
 
 
+def in_passages(text: Windows) -> Windows:
+    """The same tokens, with the documents cut into short ones."""
+    return replace(text, offsets=np.union1d(text.offsets, np.arange(0, text.offsets[-1], _PASSAGE)))
+
+
 def hold_out(text: Windows, share: float, rng: np.random.Generator) -> tuple[Windows, Windows, np.ndarray]:
     """Split whole documents, or passages where documents are few: (train, held out, which tokens train)."""
-    offsets = text.offsets
-    if len(offsets) <= _FEWEST_DOCUMENTS:
-        offsets = np.union1d(offsets, np.arange(0, offsets[-1], _PASSAGE))
-    lengths = np.diff(offsets)
+    if len(text.offsets) <= _FEWEST_DOCUMENTS:
+        text = in_passages(text)
+    lengths = np.diff(text.offsets)
     is_training = rng.permutation(len(lengths)) >= max(round(share * len(lengths)), 1)
 
     def part(chosen: np.ndarray) -> Windows:

@@ -22,17 +22,18 @@ from ppl_models.core.views import brief
 from ppl_models.data.corpus import Corpus, windows
 from ppl_models.fitting.base import run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
+from ppl_models.fitting.storable import never_saved
 from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import TopicChains
-from ppl_models.mmsg.checks import refitting
 from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.findings import chain_findings, sense_finding, vector_findings
 from ppl_models.mmsg.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture, mean_prediction
-from ppl_models.mmsg.priors import TopicSettings, as_vector, settings_finding
+from ppl_models.mmsg.priors import as_vector
 from ppl_models.mmsg.queries import Queries
 from ppl_models.mmsg.ranks import judge_mixtures
+from ppl_models.mmsg.topic_settings import TopicSettings, settings_finding
 from ppl_models.storage.records import saved_as
 
 _VECTOR_DRAWS = 10  # of each chain
@@ -210,5 +211,5 @@ def topic_findings(fit: MMSGTopicModelFit) -> dict[str, Finding]:
 
 def refit_topics(fit: MMSGTopicModelFit, corpus: Corpus, seed: int) -> MMSGTopicModelFit:
     """The same model and method on other text, at the settings that this fit chose."""
-    with refitting():
+    with never_saved():
         return with_settings(fit.model, **fit._settings).fit(corpus, fit.method, seed)

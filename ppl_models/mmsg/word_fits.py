@@ -22,9 +22,9 @@ from ppl_models.core.vectors import Vectors
 from ppl_models.data.corpus import Corpus, windows
 from ppl_models.fitting.base import Fit, run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
+from ppl_models.fitting.storable import never_saved
 from ppl_models.meaning.words import rank_words
 from ppl_models.mmsg import export
-from ppl_models.mmsg.checks import refitting
 from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.mixture import softmax_in_place
 from ppl_models.mmsg.predictor import Predictor
@@ -153,7 +153,7 @@ class SkipGramFit(_WordFit):
 
     def _fit_again(self, corpus: Corpus, seed: int) -> _WordFit:
         require_whole(self.method)
-        with refitting():
+        with never_saved():
             return with_settings(self.model).fit(corpus, self.method, seed)  # the copy checks that no prior is missing
 
     def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:

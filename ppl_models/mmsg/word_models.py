@@ -14,7 +14,7 @@ from ppl_inference.windows import Windows
 from ppl_models.core.priors import Prior
 from ppl_models.data.corpus import Corpus
 from ppl_models.fitting import hosts
-from ppl_models.fitting.base import Model
+from ppl_models.fitting.base import Model, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
 from ppl_models.mmsg import programs
 from ppl_models.mmsg.checks import check_training_corpus, check_window
@@ -33,7 +33,8 @@ class SkipGram(Model):
     Args:
         dim: length of the vectors.
         window: context words on each side.
-        priors: by site: "input" (the words' vectors), "output" (the context words') and "bias".
+        priors: by site: "input" (the words' vectors), "output" (the context words') and "bias". A Series or a DataFrame
+            among a prior's numbers is joined by word.
         objective: "softmax", "nce", or "auto" for whichever is cheaper.
         noise_words: for NCE, noise words to each true one.
     """
@@ -81,16 +82,17 @@ class SkipGram(Model):
         corpus = hosts.with_every_item(corpus, shards)
         text = training_text(corpus, self.window)
         self._vector_settings.check_size(text.n_words, text.n_words)
+        model = with_settings(self, priors=self._priors_for(corpus))
 
         topics = text.tokens[None]  # one "chain", in which a token's topic is its word
         gather = partial(hosts.gather, shards)
-        with long_run(checkpoint, method, self, corpus, seed, len(shards)) as states:
+        with long_run(checkpoint, method, model, corpus, seed, len(shards)) as states:
             method, run = fit_vectors(
-                self._vector_settings, text, topics, text.n_words, method, seed, states, shards, gather=gather
+                model._vector_settings, text, topics, text.n_words, method, seed, states, shards, gather=gather
             )
         params = {site: run.posterior.point[site] for site in SITES}
         history = pd.DataFrame(run.history)
-        return unless_interrupted(SkipGramFit(self, int(seed), corpus, method, history, run.stop_reason, params))
+        return unless_interrupted(SkipGramFit(model, int(seed), corpus, method, history, run.stop_reason, params))
 
     def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
         """The plain NumPyro program.
@@ -101,8 +103,11 @@ class SkipGram(Model):
         Returns:
             The program and its arguments.
         """
-        program = partial(programs.skip_gram, dim=self.dim, priors=vector_priors(self.priors))
-        return program, (training_text(corpus, self.window),)
+        text = training_text(corpus, self.window)
+        return partial(programs.skip_gram, dim=self.dim, priors=vector_priors(self._priors_for(corpus))), (text,)
+
+    def _priors_for(self, corpus: Corpus) -> dict[str, Prior]:
+        return self._vector_settings.priors_in_order(corpus.vocabulary, corpus.vocabulary)
 
     @property
     def _vector_settings(self) -> VectorSettings:

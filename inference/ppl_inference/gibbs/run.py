@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from ppl_inference.gibbs.alias import Experts
 from ppl_inference.gibbs.chain import Chain, SweepInfo, Target
+from ppl_inference.gibbs.start import topics_by_word
 from ppl_inference.methods import Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import as_finished, run_all, usable_cores
@@ -45,7 +46,7 @@ def run_chains(
 
     runs = {}
     for i, stream in enumerate(seed.spawn(method.chains)):
-        name = f"{label} {i}"
+        name = f"{label}, chain {i}"
         runs[name] = _ChainRun(target, method, stream, checkpoint.get(name))
 
     reason = f"finished: {method.chains} chains of {method.warmup} + {method.draws} sweeps"
@@ -116,8 +117,7 @@ class _ChainRun:
         }
 
     def _begin(self) -> Chain:
-        n_topics, n_tokens = len(self.target.alpha), len(self.target.text.tokens)
-        return Chain(self.target, self._rng.integers(n_topics, size=n_tokens))
+        return Chain(self.target, topics_by_word(self.target.text, len(self.target.alpha), self._rng))
 
     def _resume(self) -> Chain:
         chain = Chain(self.target, self.saved["latest"])

@@ -22,6 +22,10 @@ class RowBatch(NamedTuple):
         log_normalisers = jax.nn.logsumexp(logits, axis=1)
         return jnp.sum(self.counts * logits) - self.counts.sum(axis=1) @ log_normalisers
 
+    def densified(self) -> Self:
+        """With sparse counts made into the array that `objective` takes."""
+        return type(self)(self.inputs, self.counts.toarray())
+
     def shard(self, i: int, n: int) -> Self:
         """Part `i` of `n`, weighted to stand for the whole."""
         return type(self)(self.inputs[i::n], self.counts[i::n] * n)
@@ -30,7 +34,7 @@ class RowBatch(NamedTuple):
 def row_batches(
     table: sparse.csr_array, size: int | None, rng: np.random.Generator, n_shards: int = 1
 ) -> tuple[Iterator[RowBatch], int]:
-    """Endless passes over the table's rows, and the number of batches in a pass."""
+    """Endless passes over the table's rows, with sparse counts, and the number of batches in a pass."""
     n_rows, n_words = table.shape
     size = size or max(_BATCH_CELLS // n_words, 1)
     steps = math.ceil(n_rows / size)
@@ -42,6 +46,6 @@ def row_batches(
         while True:
             order = np.pad(rng.permutation(n_rows), (0, n_padding), constant_values=n_rows)  # pads with the empty row
             for rows in order.reshape(-1, steps).T:
-                yield RowBatch((rows % n_rows).astype(np.int32), weighted[rows].toarray())
+                yield RowBatch((rows % n_rows).astype(np.int32), weighted[rows])
 
     return batches(), steps
