@@ -10,6 +10,7 @@ from pathlib import Path
 import stand_ins
 
 WITH_FOLDER = (
+    "whole_calls",
     "speed",
     "movielens",
     "birds",

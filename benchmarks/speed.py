@@ -1,61 +1,29 @@
-"""Each hot path beside its peer. Whole fits are timed in new processes, so that JAX's compilation counts."""
+"""Parts of the work beside their peers. Whole fits are timed in new processes, so that JAX's compilation counts."""
 
 import gzip
 import math
-import multiprocessing
-import resource
 import statistics
 import tempfile
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import jax
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 import tomotopy
-from scipy import sparse
 
 import bare_loop
 import ppl_models as ppl
-from common import QUICK, arguments, show, timed
+from common import QUICK, timed
 from context_words import load
 from ppl_inference.gibbs.chain import Chain, Target
 from ppl_models.data.corpus import windows
-from word2vec import Word2Vec
+from timing import Row, fresh, peak, run_parts
 
-Row = tuple[str, float, str, float, str]  # the work, its seconds, the yardstick, its seconds, a remark
 SHRINK = 50 if QUICK else 1
 SCALE = 0.25  # of the fixed priors on MovieLens
-
-
-def fresh(function: Callable[..., Any], *args: Any) -> Any:
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()
-
-
-def peak() -> float:
-    """This process's peak memory in GB, on Linux."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
-
-
-def _mmsg(folder: Path, name: str, topics: int) -> tuple[float, str]:
-    train, test = load(folder, name)
-    fit, seconds = timed(ppl.MMSG(topics // SHRINK).fit, train)
-    return seconds, f"{peak():.1f} GB; mean reciprocal rank {fit.score(test).mrr:.3f}"
-
-
-def mmsg(folder: Path, name: str = "sotu", topics: int = 500) -> Iterator[Row]:
-    ppl.MMSGTopicModel(2).fit(ppl.simulate_corpus().corpus)  # fills Numba's cache
-    (seconds, remark), (_, peer) = fresh(_mmsg, folder, name, topics), timed(Word2Vec, load(folder, name)[0], True)
-    yield f"MMSG on {name}, {topics} topics", seconds, "gensim's skip-gram", peer, remark
-
-
-def nips(folder: Path) -> Iterator[Row]:
-    return mmsg(folder, "nips", 2000)
 
 
 def sweeps(folder: Path) -> Iterator[Row]:
@@ -119,37 +87,6 @@ def ratings(folder: Path) -> Iterator[Row]:
     yield "a second fit, with another seed and scale", second, "the first", first, f"{compilations:g} compilations"
 
 
-def _text(folder: Path, dim: int, window: int, passes: int) -> float:
-    corpus = load(folder, "sotu")[0]
-    size = min(16_384, corpus.n_tokens // 8)  # the default at this vocabulary
-    method = ppl.MAP(batch_size=size, max_steps=passes * math.ceil(corpus.n_tokens / size), validation=0, patience=99)
-    return timed(ppl.ZIE(dim, window=window).fit, corpus, method)[1]
-
-
-def text(folder: Path) -> Iterator[Row]:
-    corpus, passes = load(folder, "sotu")[0], 20
-    for dim, window in [(32, 2), (128, 5)][: 1 if QUICK else 2]:
-        seconds = fresh(_text, folder, dim, window, passes)
-        _, peer = timed(Word2Vec, corpus, False, dim, window, passes, sample=0)
-        remark = f"{passes * corpus.n_tokens / seconds:,.0f} tokens a second"
-        yield f"ZIE on sotu, {passes} passes, dim {dim}, window {window}", seconds, "gensim's CBOW", peer, remark
-
-
-def _baskets(n_rows: int) -> tuple[float, str]:
-    """A row draws 8 of 8,000 items from one of 100 overlapping Zipf distributions."""
-    rng, weights = np.random.default_rng(0), 1 / np.arange(10, 8010)
-    ranks, shifts = rng.choice(8000, (n_rows, 8), p=weights / weights.sum()), 80 * rng.integers(100, size=(n_rows, 1))
-    cells = np.ones(8 * n_rows), (np.arange(8 * n_rows) // 8, ((ranks + shifts) % 8000).ravel())
-    fit, seconds = timed(ppl.ZIE().fit, ppl.Interactions(sparse.csr_array(cells, (n_rows, 8000))))
-    return seconds, f"{peak():.1f} GB; {fit.history['step'].iloc[-1]:,} steps"
-
-
-def rows(folder: Path) -> Iterator[Row]:
-    small, large = (20, 50) if QUICK else (20_000, 200_000)
-    (base, _), (seconds, remark) = fresh(_baskets, small), fresh(_baskets, large)
-    yield f"ZIE on {large:,} rows by 8,000 items", seconds, f"{small:,} rows", base, remark
-
-
 def _read(path: Path) -> tuple[float, float, int]:
     before, (corpus, seconds) = peak(), timed(ppl.read_corpus, path)
     return seconds, (peak() - before) * 1e9 / corpus.n_tokens, corpus.n_tokens
@@ -194,9 +131,4 @@ def twenty(folder: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    parts: dict[str, Any] = {f.__name__: f for f in (mmsg, nips, sweeps, ratings, text, rows, reading, tagged, twenty)}
-    args = arguments(__doc__, tuple(parts))
-    results = [row for part in args.parts for row in parts[part](args.folder)]
-    table = pd.DataFrame(results, columns=["work", "seconds", "against", "its seconds", "remark"]).set_index("work")
-    table.insert(3, "ratio", table["seconds"] / table["its seconds"])
-    show("Speed", table)
+    run_parts(__doc__, "Parts of the work", [sweeps, ratings, reading, tagged, twenty])

@@ -106,6 +106,6 @@ def test_every_public_name_is_in_the_reference():
 
 def test_import_is_light_and_survives_a_users_inference_module(tmp_path):
     (tmp_path / "inference.py").write_text("raise RuntimeError('the user\\'s own module was imported')")
-    code = "import sys, ppl_models; print([m for m in ('arviz', 'matplotlib.pyplot') if m in sys.modules])"
+    code = "import sys, ppl_models; print([m for m in ('arviz', 'matplotlib', 'scipy.optimize') if m in sys.modules])"
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, check=True)
     assert result.stdout.strip() == "[]"

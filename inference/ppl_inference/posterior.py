@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.linalg import orthogonal_procrustes
+import scipy
 
 Sites = dict[str, np.ndarray]
 _ALIGNMENT_ROUNDS = 3
@@ -63,6 +63,6 @@ def aligning_rotations(vectors: np.ndarray) -> np.ndarray:
     """For (draws, n, dim) vectors, the (draws, dim, dim) rotations that bring the draws closest together."""
     target = vectors[-1]
     for _ in range(_ALIGNMENT_ROUNDS):
-        rotations = np.array([orthogonal_procrustes(draw, target)[0] for draw in vectors])
+        rotations = np.array([scipy.linalg.orthogonal_procrustes(draw, target)[0] for draw in vectors])
         target = (vectors @ rotations).mean(axis=0)
     return rotations

@@ -13,7 +13,9 @@ from ppl_inference.arguments import check_type
 from ppl_inference.methods import Method
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint, Interrupted
 from ppl_models.core.errors import DataError
+from ppl_models.core.paths import as_path
 from ppl_models.storage import files
+from ppl_models.storage.writing import remove_leftovers
 
 CheckpointPath = str | os.PathLike[str] | None
 F = TypeVar("F")
@@ -30,6 +32,7 @@ class _CheckpointFile(Checkpoint):
         self._lock = threading.Lock()
         self._next_write = 0.0
         self._has_changed = not path.exists()
+        remove_leftovers(path.resolve(), time.time())
         if path.exists():
             saved = files.read(path)
             if not isinstance(saved, dict) or saved.get("fingerprint") != fingerprint:
@@ -86,7 +89,7 @@ def long_run(path: CheckpointPath, method: Method | None, *inputs: object) -> It
     file = None
     if path is not None:
         check_type("checkpoint", path, str | os.PathLike, 'the name of a file, such as "run.npz"')
-        file = _CheckpointFile(Path(path), files.fingerprint([without_progress(method), *inputs]))
+        file = _CheckpointFile(as_path(path), files.fingerprint([without_progress(method), *inputs]))
     try:
         yield file or Checkpoint()
     except Interrupted:

@@ -14,8 +14,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax, softmax
 
 from ppl_inference.windows import Windows
@@ -181,7 +181,7 @@ class _Uses:
         def surprise(log_sharpness: float) -> float:
             return -np.sum(votes * log_softmax(np.exp(log_sharpness) * cosines, axis=1))
 
-        return float(np.exp(minimize_scalar(surprise, bounds=(-2, 5), method="bounded").x))
+        return float(np.exp(scipy.optimize.minimize_scalar(surprise, bounds=(-2, 5), method="bounded").x))
 
     def _cluster(self, points: np.ndarray, weights: np.ndarray, k: int, restarts: int) -> _Split:
         centres = clusters.k_means(points, weights, k, restarts, self.rng)

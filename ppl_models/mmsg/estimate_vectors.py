@@ -127,13 +127,13 @@ def fit_vectors(
         batches = partial(_batches, exact, method.batch_size, settings.noise_words, rng, shards)
     stream, steps_per_pass = batches(training)
     given = _without_labels(settings.priors)
-    given_priors = as_arguments(given)
     has_free_scale = not {"input", "output"} <= set(settings.priors)
     first_values = spectral_start(training, settings.dim, rng)
     shapes = vector_shapes(whole.shape[0], text.n_words, settings.dim)
+    given_priors = as_arguments(given, shapes)
     problem = Problem(
         TableProgram(whole.shape[0], text.n_words, settings.dim, exact),
-        priors=lambda scales: as_arguments(vector_priors({}, scales.get("vectors", _SCALE))) | given_priors,
+        priors=lambda scales: as_arguments(vector_priors({}, scales.get("vectors", _SCALE)), shapes) | given_priors,
         start=near_priors(Start(first_values, first_values), given),
         batches=stream,
         steps_per_pass=steps_per_pass,

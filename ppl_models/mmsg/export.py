@@ -4,7 +4,7 @@ from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
+import scipy
 from scipy.special import log_softmax, logsumexp
 
 from ppl_inference.arviz import Export
@@ -82,7 +82,7 @@ def invariants(chains: TopicChains, vocabulary: pd.Index, chosen: np.ndarray, ra
 def renumbering(assignments: np.ndarray, reference: np.ndarray, n_topics: int) -> np.ndarray:
     """For each topic of `reference`, the topic of `assignments` that shares most tokens with it, one to one."""
     overlap = np.bincount(reference.astype(np.int64) * n_topics + assignments, minlength=n_topics**2)
-    return linear_sum_assignment(overlap.reshape(n_topics, n_topics), maximize=True)[1]
+    return scipy.optimize.linear_sum_assignment(overlap.reshape(n_topics, n_topics), maximize=True)[1]
 
 
 def add_log_likelihood(export: Export, chains: TopicChains, ids: pd.Index, rng: np.random.Generator) -> None:

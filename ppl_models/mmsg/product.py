@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.optimize import minimize
 
 from ppl_models.core.tracking import tracked
 from ppl_models.mmsg.evaluate import WordEvaluator
@@ -141,5 +141,5 @@ def _best_powers(factors: list[np.ndarray], targets: np.ndarray, first_guess: np
         expected = np.einsum("fqw,qw->fq", stacked.reshape(-1, *shape), probabilities).sum(axis=1, dtype=float)
         return loss / len(targets), (expected - observed + pull) / len(targets)
 
-    result = minimize(loss_and_gradient, first_guess, jac=True, method="BFGS", options={"gtol": 2e-3})
+    result = scipy.optimize.minimize(loss_and_gradient, first_guess, jac=True, method="BFGS", options={"gtol": 2e-3})
     return float(result.fun), result.x

@@ -23,14 +23,14 @@ class SoftmaxKernel:
     shapes: dict[str, tuple[int, ...]]
     settings: str = "exact softmax"
 
-    def pieces(self, batch: RowBatch) -> list[Callable[[Sites, Sites], float]]:
+    def pieces(self, batch: RowBatch) -> list[Callable[[Sites, Sites | None], float]]:
         n_rows, n_words = batch.counts.shape
         is_shared = n_rows > 1 and n_rows * n_words >= _FEWEST_SHARED_CELLS
         parts = [slice(n_rows // 2), slice(n_rows // 2, None)] if is_shared else [slice(None)]
         return [partial(_add_gradient, batch, rows) for rows in parts]
 
 
-def _add_gradient(batch: RowBatch, rows: slice, params: Sites, gradient: Sites) -> float:
+def _add_gradient(batch: RowBatch, rows: slice, params: Sites, gradient: Sites | None) -> float:
     """Returns the log-likelihood of those rows. Dense tables here are (words, rows)."""
     inputs, outputs = params["input"][batch.inputs[rows]], params["output"]
     counts = batch.counts[rows]
@@ -42,9 +42,11 @@ def _add_gradient(batch: RowBatch, rows: slice, params: Sites, gradient: Sites) 
     weights = np.exp(logits, out=logits)
     normalisers = weights.sum(axis=0)
 
-    _to_residuals(weights, (totals / normalisers).astype(np.float32), by_word.indptr, by_word.indices, by_word.data)
-    by_row = _backwards(weights, inputs, outputs, gradient["output"], gradient["bias"])
-    np.add.at(gradient["input"], batch.inputs[rows], by_row)
+    if gradient is not None:
+        factors = (totals / normalisers).astype(np.float32)
+        _to_residuals(weights, factors, by_word.indptr, by_word.indices, by_word.data)
+        by_row = _backwards(weights, inputs, outputs, gradient["output"], gradient["bias"])
+        np.add.at(gradient["input"], batch.inputs[rows], by_row)
     return float(log_weights - np.sum(totals * np.log(normalisers)))
 
 

@@ -2,8 +2,8 @@
 
 Epochs that do not lead to the best validation score are dropped, and the refit repeats those that do.
 
-Where steps are costly, the schedule is thrifty. It chooses the scales as soon as the score rises slowly, takes small
-gains for level, and has a short last stretch on all rows in place of the whole refit.
+Where steps are costly, the schedule is thrifty. It takes small gains for level, is patient only in its last phase, and
+has a short last stretch on all rows in place of the whole refit.
 """
 
 import math
@@ -66,11 +66,11 @@ class _Schedule:
         """The last snapshot, and why the run ended."""
         has_scales = bool(self.problem.validate and self.problem.scales)
         patience = self.method.patience
-        first_patience = 1 if has_scales and self.problem.is_costly else patience
-        best = first = self.until_level(self.trainer.origin, 1.0, "fit", first_patience)
+        early_patience = 1 if has_scales and self.problem.is_costly else patience
+        best = first = self.until_level(self.trainer.origin, 1.0, "fit", early_patience)
         if has_scales:
             best = self.choose_scales(best)
-            best = self.until_level(best, 1.0, "fit", patience)
+            best = self.until_level(best, 1.0, "fit", early_patience)
         best = self.until_level(best, _SETTLING_SLOWDOWN, "settle", patience)
         if self.problem.refit_batches is not None:
             best = self.refit(first, best)

@@ -79,7 +79,7 @@ class ItemRegressions:
         self.n_parameters = sum(len(block.positions) for block in self.blocks)
         self._context_vectors = estimate.vector_tables["context"]
         self._narrowed = narrowest_program(assembly, self.point, [priors[block.site] for block in self.blocks])
-        self._priors = jax.device_put(as_arguments(priors))
+        self._priors = jax.device_put(as_arguments(priors, assembly.shapes))
         self._contexts: Contexts | None = None
         self._solutions: dict[int, Solution] = {}
 

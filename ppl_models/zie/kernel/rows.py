@@ -16,7 +16,7 @@ from ppl_models.zie.kernel.cells import NEGATIVE_BINOMIAL, Cells, Family
 SLAB = 32  # rows
 _LARGEST_PRODUCT = 2**18  # multiplications; BLAS would start threads for a larger matrix product
 _AHEAD, _CACHE_LINE = 4, 16  # rows, and numbers
-_NARROWEST, _WIDEST = 16, 256  # items in a tile of zeros
+_NARROWEST, _WIDEST = 16, 64  # items in a tile of zeros
 
 
 class Parameters(NamedTuple):

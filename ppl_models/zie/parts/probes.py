@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import jax
@@ -11,7 +12,6 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.experimental import checkify
-from numbers import Real
 from numpyro.primitives import Messenger
 
 from ppl_inference.runtime import compilation
@@ -89,7 +89,9 @@ class Probe:
                 return self._summary(p)
             likelihood = self._likelihood(np.zeros((1, 1), int), np.arange(self.n_items)[None], p)
             structures.append((type(likelihood), str(jax.tree.structure(likelihood))))  # they decide its draws
-            return self._summary(p), [x for x in jax.tree.leaves(likelihood) if isinstance(x, Array | np.ndarray | Real)]
+            return self._summary(p), [
+                x for x in jax.tree.leaves(likelihood) if isinstance(x, Array | np.ndarray | Real)
+            ]
 
         return type(self.part), compilation.trace(outputs, p).fingerprint, *structures
 
