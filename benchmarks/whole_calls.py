@@ -1,5 +1,6 @@
 """The time that a user waits for a default call, beside a peer. Each fit is the first in a new process."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from implicit.als import AlternatingLeastSquares
 from scipy import sparse
 from threadpoolctl import threadpool_limits
 
+import ppl_inference
 import ppl_models as ppl
 from common import QUICK, timed
 from context_words import load
@@ -90,6 +92,8 @@ def _swap() -> list[float]:
 
 
 def small(folder: Path) -> Iterator[Row]:
+    for package in (ppl, ppl_inference):  # as pip does, unless the install is editable
+        compileall.compile_dir(package.__path__[0], quiet=1)
     imports = _process("import numpyro, pandas")
     yield "a new process, to a small fit's score", _process(SMALL_FIT), "importing NumPyro and pandas", imports, ""
     _, another_seed, another_likelihood = fresh(_swap)

@@ -72,8 +72,10 @@ class MAP(Minibatch):
         batch_size: rows in a batch. The default depends on the data's size.
         max_steps: the most steps that may lead to the result.
         validation: the share of rows held out to stop early and to choose prior scales.
-        patience: epochs without progress after which the score counts as level.
-        refit: repeat the chosen steps on all rows, so that the validation rows train too.
+        patience: epochs without progress after which the score counts as level. For a wide matrix or text, whose
+            steps are costly, the phases before the last wait for only one.
+        refit: repeat the chosen steps on all rows, so that the validation rows train too. Where steps are costly,
+            only the last stretch is on all rows.
         progress: show a progress bar. By default, only in a terminal or notebook.
     """
 

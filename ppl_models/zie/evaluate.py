@@ -15,6 +15,7 @@ from jax import Array
 
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.posterior import Sites
+from ppl_inference.runtime.compilation import RUNS_BRIEFLY
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.progress import progress_bar
 from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
@@ -32,6 +33,7 @@ from ppl_models.zie.support import check_values, find_support
 Quantity = Callable[[ZeroInflated, Any], Array]  # the log of something about a cell, from its distribution and value
 Chunks = Iterator[tuple[slice, list[np.ndarray]]]  # some of the rows, with an array of results for each quantity
 _CELLS_AT_ONCE = 2**20
+_FEW_CELLS = 2**15
 
 
 def log_observed(cell: ZeroInflated, value: Any) -> Array:
@@ -99,7 +101,9 @@ class Evaluator:
 
     def tables(self, draws: list[Sites], rows: Rows, *quantities: Quantity) -> Chunks:
         """For each quantity, the log of its mean over the draws, as (rows, items) tables."""
-        return average_over_draws(_compiled_tables(self.program, quantities), self.program, draws, rows, self.progress)
+        is_brief = len(draws) * len(rows) * rows.n_items <= _FEW_CELLS
+        function = _compiled_tables(self.program, quantities, is_brief)
+        return average_over_draws(function, self.program, draws, rows, self.progress)
 
     def whole_table(
         self, draws: list[Sites], rows: Rows, quantities: tuple[Quantity, ...], combine: Callable[..., np.ndarray]
@@ -178,9 +182,9 @@ def _tables(program: Program, quantities: tuple[Quantity, ...], p: Params, batch
 
 
 @lru_cache(maxsize=16)
-def _compiled_tables(program: Program, quantities: tuple[Quantity, ...]) -> Any:
+def _compiled_tables(program: Program, quantities: tuple[Quantity, ...], is_brief: bool) -> Any:
     unvalidated = numpyro.validation_enabled(False)(partial(_tables, program, quantities))  # `read` has checked
-    return jax.jit(thread_safe(unvalidated))
+    return jax.jit(thread_safe(unvalidated), compiler_options=RUNS_BRIEFLY if is_brief else None)
 
 
 def power_of_two(n: int) -> int:

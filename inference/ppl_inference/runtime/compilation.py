@@ -11,6 +11,8 @@ from typing import Any
 
 import jax
 
+RUNS_BRIEFLY = {"xla_backend_optimization_level": 0}  # optimising such code would take longer than it saves
+
 
 @dataclass(frozen=True)
 class Traced:
@@ -29,10 +31,10 @@ def trace(function: Callable[..., Any], *args: Any) -> Traced:
 
 
 def run(function: Callable[..., Any], *args: Any) -> Any:
-    """`jax.jit(function)(*args)`, with any earlier compilation of the same computation."""
+    """`jax.jit(function)(*args)`, for brief work, with any earlier compilation of the same computation."""
     return _compile(trace(function, *args))(*args)
 
 
 @lru_cache(maxsize=32)
 def _compile(traced: Traced) -> Any:
-    return traced.lowered.compile()
+    return traced.lowered.compile(RUNS_BRIEFLY)

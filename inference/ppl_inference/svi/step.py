@@ -21,6 +21,7 @@ from numpyro.infer.util import log_density
 
 from ppl_inference.methods import SVI, Minibatch
 from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.runtime.compilation import RUNS_BRIEFLY
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.shards import Shards, stack
 from ppl_inference.start import Start, init_to_start, param_from_start
@@ -28,7 +29,6 @@ from ppl_inference.svi import guides
 from ppl_inference.svi.optimizers import Optimizer
 
 _ADAM = optax.adam(1.0)  # the learning rate multiplies its steps afterwards, so it is not compiled in
-_RUNS_ONCE = {"xla_backend_optimization_level": 0}  # optimising such code would take longer than it saves
 RUNAWAY = 1e4  # no parameter of a fit that is going anywhere gets this large
 
 
@@ -78,8 +78,8 @@ class CompiledSVI:
         self._make_guide = make_guide
         self._optimizer = Optimizer(optimizer)
         self._shards = shards
-        self.init = jax.jit(_traceable(self._init), compiler_options=_RUNS_ONCE)
-        self.median = jax.jit(_traceable(self._median), compiler_options=_RUNS_ONCE)
+        self.init = jax.jit(_traceable(self._init), compiler_options=RUNS_BRIEFLY)
+        self.median = jax.jit(_traceable(self._median), compiler_options=RUNS_BRIEFLY)
         self._compiled_steps = shards.compile(_traceable(self._steps))
         self._compiled_draws = jax.jit(_traceable(self._draws), static_argnames="n_draws")
 
