@@ -27,6 +27,7 @@ def test_independent_species_have_no_associations(design):
     assert 0.06 < share < 0.1 + 3 * np.sqrt(0.09 / (20 * 66))
 
 
+@pytest.mark.slow
 def test_a_shared_factor_is_found_whatever_the_seed():
     data, _ = survey(0, rows=1000, species=20, sharing=3)
     table, again = (MODEL.fit(data, UNFITTED, seed).associations() for seed in (0, 1))
@@ -66,6 +67,7 @@ def test_vectors_without_signal_are_flagged_and_those_with_it_are_not():
     assert [fit.diagnose(restarts=1).findings["embedding"].ok for fit in (empty, real)] == [False, True]
 
 
+@pytest.mark.slow
 def test_choices_and_a_missed_spread_of_totals_are_flagged():
     rng = np.random.default_rng(0)
     model = ppl.ZIE(0, ppl.Bernoulli(), ppl.Always())

@@ -48,6 +48,7 @@ def test_a_run_cut_short_is_flagged(survey_split):
 
 
 @pytest.mark.filterwarnings("ignore:This fit is worse")
+@pytest.mark.slow
 def test_a_wrong_likelihood_is_flagged_and_the_right_one_is_not():
     rng = np.random.default_rng(0)
     data = ppl.Interactions(rng.negative_binomial(0.5, 0.1, (400, 8)) * (rng.random((400, 8)) < 0.6))

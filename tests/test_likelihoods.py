@@ -104,6 +104,7 @@ POSITIVE_COUNTS = IS_THERE * RNG.choice([x for x in RNG.poisson(1.5, 9000) if x]
     ],
     ids=["hurdle", "hurdle by EM", "ordinal", "own ordinal", "own truncated", "own hurdle"],
 )
+@pytest.mark.slow
 def test_ratings_and_amounts_are_fitted(likelihood, exposure, method, values):
     data = ppl.Interactions(values)
     fit = ppl.ZIE(1, likelihood, exposure).fit(data, method)

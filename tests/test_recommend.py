@@ -35,6 +35,7 @@ def test_ranking_metrics_match_the_lists_that_recommend_gives(zie, survey_split)
     assert table.loc["ZIE", "ndcg"] > table.loc["popularity", "ndcg"]
 
 
+@pytest.mark.slow
 def test_new_items_are_placed_by_their_features(survey_split, tmp_path):
     train, test = survey_split
     features = pd.DataFrame({"group": np.resize(["a", "b", "c"], 24)}, train.items)

@@ -133,6 +133,7 @@ def test_a_planted_difference_in_shares_is_found_and_printed(topic_fit):
     assert result.change == pytest.approx(topic_fit.changes("group")["change"]["bank"], rel=1e-4)
 
 
+@pytest.mark.slow
 def test_keeps_its_false_positive_rate_where_a_token_level_test_does_not(topic_fit):
     rng, ids = np.random.default_rng(0), topic_fit.corpus.ids
     results = [topic_fit.senses("bank", by=pd.Series(rng.integers(2, size=len(ids)), ids), n=2) for _ in range(100)]

@@ -36,6 +36,7 @@ def test_a_wholly_unknown_row_gets_the_richness_and_totals_that_are_seen(fit_and
     np.testing.assert_allclose(fit.row_vectors(blank), 0, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_known_cells_help_and_other_rows_do_not_matter(fit_and_test):
     fit, test = fit_and_test
     mask = np.resize([True, False], test.shape)
@@ -48,6 +49,7 @@ def test_known_cells_help_and_other_rows_do_not_matter(fit_and_test):
     assert set(offered) == {1, 3, 5, 7, 9, 11}
 
 
+@pytest.mark.slow
 def test_a_cells_probabilities_sum_to_one_and_give_its_expected_value(fit_and_test):
     fit, test = fit_and_test
     counts, mask = np.tile(test.matrix.toarray()[0], (600, 1)), np.zeros((600, 12), bool)

@@ -64,6 +64,7 @@ def test_a_given_prior_is_left_as_given(effort):
     assert fit.params["concentration"].median() == pytest.approx(1, abs=0.4)  # a geometric's is 1
 
 
+@pytest.mark.slow
 def test_the_plain_program_runs_under_numpyros_own_svi(effort):
     program, args = ppl.ZIE(1, Geometric(), SharedEffort(), FIXED).program(effort)
     guide = AutoDelta(program)

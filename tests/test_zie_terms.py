@@ -118,6 +118,7 @@ def test_terms_and_grouped_vectors_give_the_equation_cell_by_cell(varying, n_ite
     ],
     ids=["text", "matrix", "multinomial", "SVI", "EM", "NUTS"],
 )
+@pytest.mark.slow
 def test_vectors_by_group_find_the_word_that_moved(as_matrix, settings, method):
     corpus = planted_text(0, moves=True)
     model = ppl.ZIE(3, exposure=ppl.PerItem(), structure=ByGroup("embedding"), **settings)
@@ -216,6 +217,7 @@ def test_a_likelihood_can_ask_for_covariates():
         fit.score(ppl.Interactions([[5, 0], [5, 0]], covariates={"trials": [9, 4]}))
 
 
+@pytest.mark.slow
 def test_a_horseshoe_has_its_sites_shape_and_labels(trending):
     model = ppl.ZIE(1, ppl.Bernoulli(), ppl.Always(), TIGHT | {"trend": horseshoe}, terms=[Trend()])
     fit = model.fit(trending, ppl.SVI())
