@@ -79,6 +79,7 @@ def optimise(
         refit_batches=loader.all_batches() if loader.n_held_out and method.refit else None,
         shards=shards,
         is_costly=loader.samples_zeros,
+        chooses_scales_early=loader.samples_zeros and assembly.schema.layout.zeros_are_data,
         engine=engine,
     )
     result = train(problem, method, seed, checkpoint)

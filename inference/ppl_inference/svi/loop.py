@@ -69,6 +69,7 @@ class Problem:
         steps_per_call: how many batches are stacked for one compiled call. Ctrl-C is heard between calls.
         shards: those whose `join` has made the batches.
         is_costly: whether a step takes so long that the schedule should be thrifty.
+        chooses_scales_early: well before the score levels off. Text would then overfit, and a matrix does not.
         engine: takes the steps, in place of the compiled program.
     """
 
@@ -84,6 +85,7 @@ class Problem:
     steps_per_call: int = 20
     shards: Shards = ONE_SHARD
     is_costly: bool = False
+    chooses_scales_early: bool = False
     engine: Engine | None = None
 
 

@@ -25,6 +25,8 @@ _TRIAL_STEPS = 60  # that a change of scale gets to prove itself
 _SETTLING_SLOWDOWN = 0.2
 _THRIFTY_TRIAL_STEPS = 40
 _THRIFTY_TOLERANCE = 3  # a factor on the tolerance
+_ROUGHNESS = 3  # a further factor, where the scales are chosen early
+_CLEAR_GAIN = 0.01  # with which a larger scale is taken, and no smaller one tried
 _FINISHING_STEPS = 150  # on all rows, or else one pass if that is longer
 
 
@@ -67,7 +69,8 @@ class _Schedule:
         has_scales = bool(self.problem.validate and self.problem.scales)
         patience = self.method.patience
         early_patience = 1 if has_scales and self.problem.is_costly else patience
-        best = first = self.until_level(self.trainer.origin, 1.0, "fit", early_patience)
+        roughness = _ROUGHNESS if has_scales and self.problem.chooses_scales_early else 1
+        best = first = self.until_level(self.trainer.origin, 1.0, "fit", early_patience, roughness)
         if has_scales:
             best = self.choose_scales(best)
             best = self.until_level(best, 1.0, "fit", early_patience)
@@ -81,14 +84,16 @@ class _Schedule:
             return best, f"max_steps: reached {limit:,} steps before the {watched} levelled off; raise `max_steps`"
         return best, f"converged: the {watched} stopped improving after {best.steps:,} steps"
 
-    def until_level(self, current: Snapshot, slowdown: float, phase: str, patience: int) -> Snapshot:
+    def until_level(
+        self, current: Snapshot, slowdown: float, phase: str, patience: int, roughness: float = 1
+    ) -> Snapshot:
         """Train until the score levels off. Returns the best snapshot seen, which may be the one given."""
         best = current
         epochs_without_gain = 0
         while epochs_without_gain < patience and self._has_room(current, 1):
             in_first_pass = current.steps < self.problem.steps_per_pass  # some rows have not yet been seen
             current = self._epoch(current, current.scales, slowdown, phase)
-            if in_first_pass or _improves_on(current, best, self.level_tolerance):
+            if in_first_pass or _improves_on(current, best, roughness * self.level_tolerance):
                 epochs_without_gain = 0
             else:
                 epochs_without_gain += 1
@@ -110,17 +115,28 @@ class _Schedule:
                 break
             best = control = self._trial(current, scales)
             for name in list(moving):
-                smaller, larger = (
-                    self._trial(current, control.scales | {name: control.scales[name] * _SCALE_FACTOR**sign})
-                    for sign in (-1, 1)
-                )
-                step = _newton_step(smaller.score, control.score, larger.score, noise * abs(control.score))
+                step, trials = self._try_scale(current, control, name, noise * abs(control.score))
                 scales = scales | {name: scales[name] * _SCALE_FACTOR**step}
                 if abs(step) < _LONG_STEP:
                     moving.remove(name)
-                best = max(best, smaller, larger, key=lambda snapshot: snapshot.score)
+                best = max(best, *trials, key=lambda snapshot: snapshot.score)
             current = best
         return current if scales == current.scales else self._trial(current, scales)
+
+    def _try_scale(self, start: Snapshot, control: Snapshot, name: str, noise: float) -> tuple[float, list[Snapshot]]:
+        """How far the scale should move, from -1 to 1, and the trials that showed it."""
+
+        def trial(sign: int) -> Snapshot:
+            return self._trial(start, control.scales | {name: control.scales[name] * _SCALE_FACTOR**sign})
+
+        if self.problem.is_costly:
+            larger = trial(1)
+            if larger.score > control.score + _CLEAR_GAIN * abs(control.score):
+                return 1.0, [larger]
+            smaller = trial(-1)
+        else:
+            smaller, larger = trial(-1), trial(1)
+        return _newton_step(smaller.score, control.score, larger.score, noise), [smaller, larger]
 
     def refit(self, first: Snapshot, best: Snapshot) -> Snapshot:
         """Train on the validation rows too. `first` is where the first phase ended, on the way to `best`."""
