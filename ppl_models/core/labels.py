@@ -69,5 +69,9 @@ def largest(scores: np.ndarray, n: int) -> np.ndarray:
     """Positions of the `n` largest scores, best first. NaN and -inf are never among them."""
     if n < 1:
         raise ValueError(f"n must be at least 1, not {n}.")
-    order = np.argsort(-scores, kind="stable")[:n]
+    candidates = np.arange(len(scores))
+    if n < len(scores):
+        threshold = np.partition(-scores, n - 1)[n - 1]
+        candidates = np.flatnonzero(~(-scores > threshold))
+    order = candidates[np.argsort(-scores[candidates], kind="stable")[:n]]
     return order[scores[order] > -np.inf]

@@ -1,12 +1,15 @@
 """Short text and HTML views. In HTML, users' labels are always escaped."""
 
+from collections.abc import Iterable
 from html import escape
 from typing import Any
 
 import numpy as np
 import numpyro.distributions as dist
+import pandas as pd
 
 _MOST_SHOWN = 10  # of a dict's items
+_LEFT = 'style="text-align: left"'
 
 
 class Viewable:
@@ -17,12 +20,22 @@ class Viewable:
         raise NotImplementedError
 
     def _repr_html_(self) -> str:
-        style = 'style="text-align: left"'
         rows = [
-            f"<tr><th {style}>{escape(name)}</th><td {style}>{escape(str(value))}</td></tr>"
+            f"<tr><th {_LEFT}>{escape(name)}</th><td {_LEFT}>{escape(str(value))}</td></tr>"
             for name, value in self._facts().items()
         ]
         return f"<table><caption>{type(self).__name__}</caption>{''.join(rows)}</table>"
+
+
+def html_table(table: pd.DataFrame, caption: str) -> str:
+    """With its index. The classes keep Jupyter from reading dollar signs in the cells as mathematics."""
+    table = table.reset_index()
+    rows = [_html_row("th", table.columns)] + [_html_row("td", row) for row in table.itertuples(index=False)]
+    return f'<table class="tex2jax_ignore mathjax_ignore"><caption>{escape(caption)}</caption>{"".join(rows)}</table>'
+
+
+def _html_row(tag: str, cells: Iterable[object]) -> str:
+    return "<tr>" + "".join(f"<{tag} {_LEFT}>{escape(str(cell))}</{tag}>" for cell in cells) + "</tr>"
 
 
 def brief(value: Any) -> str:

@@ -10,6 +10,7 @@ from pandas.api.types import is_hashable, is_list_like
 from ppl_inference.arguments import check_positive
 from ppl_inference.windows import Windows, group_by
 from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.labels import one_or_many
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.labelled import join_table, require_columns
 
@@ -35,18 +36,30 @@ class Grouping:
     labels: pd.Index  # of the groups
     group: np.ndarray
     unit: np.ndarray
+    times: pd.Series | None = None  # each document's number or year, if the groups are periods
 
     @classmethod
     def read(cls, corpus: Corpus, by: Any, period: int | None, unit: Any) -> Self:
         """From the arguments `by`, `period` and `unit`."""
-        values = _in_periods(_by_document(corpus, by, "by"), period)
+        values, times = _by_document(corpus, by, "by"), None
+        if period is not None:
+            check_positive("period", period)
+            times = _as_times(values)
+            values = times // period * period
         units = unit_codes(corpus, unit)
         is_left_out = values.isna().to_numpy() | (units < 0)
         if is_left_out.any():
             report(f"Documents without a group or unit are left out: {preview(corpus.ids[is_left_out])}.")
         group = np.full(len(corpus), -1)
         group[~is_left_out], labels = pd.factorize(values[~is_left_out], sort=True)
-        return cls(pd.Index(labels, name=values.name), group, units)
+        return cls(pd.Index(labels, name=values.name), group, units, times)
+
+    def spans(self, groups: np.ndarray) -> pd.DataFrame:
+        """A row for each of `groups`. A period has its `first` and `last` time, since its label may be earlier."""
+        if self.times is None:
+            return pd.DataFrame(index=range(len(groups)))
+        spans = self.times.groupby(self.group).agg(first="min", last="max")
+        return spans.loc[groups].reset_index(drop=True)
 
     def cells(self, text: Windows, positions: np.ndarray) -> Cells:
         documents = text.documents(positions)
@@ -77,6 +90,19 @@ def unit_codes(corpus: Corpus, unit: Any) -> np.ndarray:
     return np.arange(len(corpus)) if unit is None else pd.factorize(_by_document(corpus, unit, "unit"))[0]
 
 
+def metadata_columns(corpus: Corpus, given: Any, argument: str) -> pd.DataFrame:
+    """From a metadata column's name, a list of such names, or a Series or table by document id."""
+    if isinstance(given, pd.Series | pd.DataFrame | dict) or hasattr(given, "to_pandas"):
+        table = join_table(given, corpus.ids, argument)
+    else:
+        names = list(one_or_many(given))
+        require_columns(corpus.metadata, names, "the metadata")
+        table = corpus.metadata[list(dict.fromkeys(names))]
+    if not table.shape[1]:
+        raise ValueError(f"`{argument}` is empty. Name some metadata columns, or leave it out.")
+    return table
+
+
 def independent_parts(text: Windows, positions: np.ndarray) -> np.ndarray:
     """For each position, its document. Where documents are too few to resample, its passage."""
     documents = text.documents(positions)
@@ -103,12 +129,9 @@ def _by_document(corpus: Corpus, given: Any, argument: str) -> pd.Series:
     return values
 
 
-def _in_periods(values: pd.Series, period: int | None) -> pd.Series:
-    if period is None:
-        return values
-    check_positive("period", period)
+def _as_times(values: pd.Series) -> pd.Series:
     if values.dtype.kind == "M":
         values = values.dt.year
     if not pd.api.types.is_numeric_dtype(values):
         raise DataError(f"`period` needs numbers or dates, and {values.name!r} holds {preview(values.unique(), 3)}.")
-    return values // period * period
+    return values

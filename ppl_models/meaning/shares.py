@@ -23,7 +23,8 @@ class SenseComparison:
     Attributes:
         senses: the table that `senses(word)` gives.
         shares: by (group, sense), the share of the group's tokens, with a 90% interval from resampling its
-            units. The senses are held fixed, so the interval leaves out their own uncertainty.
+            units. The senses are held fixed, so the interval leaves out their own uncertainty. With `period`,
+            `first` and `last` are the least and greatest value that the period's documents have.
         p_value: how often shuffling the units' groups gives shares that differ at least as much.
         change, percentile: the word's, as in `changes`. Most words differ between eras, so it is the percentile
             that says whether this one stands out.
@@ -71,7 +72,9 @@ def compare_senses(table: pd.DataFrame, labels: np.ndarray, changes: Changes, wo
     index = pd.MultiIndex.from_product([grouping.labels[groups], table.index], names=[grouping.labels.name, "sense"])
     by_group = np.split(counts[np.argsort(cells.group, kind="stable")], np.cumsum(n_cells)[:-1])
     tables = [_shares(own, rng) for own in tracked(by_group, "Shares", "groups", changes.space.progress)]
-    shares = pd.concat(tables).set_axis(index)
+    spans = grouping.spans(groups)
+    spans = spans.loc[spans.index.repeat(len(table))].set_axis(index)
+    shares = pd.concat([pd.concat(tables).set_axis(index), spans], axis=1)
     effect = changes.effects(np.array([word]), _PROB).iloc[0]
     return SenseComparison(table, shares, share_test(cells, counts, seed), effect["change"], effect["percentile"])
 

@@ -17,10 +17,14 @@ def rank_words(probabilities: np.ndarray, counts: pd.Series, n: int, by: str) ->
     check_choice("by", by, ("probability", "distinctiveness"))
     scores = probabilities.astype(float)
     if by == "distinctiveness":
-        lift = np.maximum(scores, 1e-300) * counts.sum() / np.maximum(counts.to_numpy(), 1)
-        scores = scores * np.log(lift)
+        scores = distinctiveness(scores, counts.to_numpy())
     best = largest(scores, n)
     return pd.Series(scores[best], counts.index[best], name=by)
+
+
+def distinctiveness(probabilities: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    lift = np.maximum(probabilities, 1e-300) * counts.sum() / np.maximum(counts, 1)
+    return probabilities * np.log(lift)
 
 
 def coherence(text: Windows, log_topics: np.ndarray, n: int) -> np.ndarray:
@@ -34,7 +38,7 @@ def coherence(text: Windows, log_topics: np.ndarray, n: int) -> np.ndarray:
     together /= together.sum()
     alone = together.sum(axis=1)
 
-    top = np.argsort(-log_topics, axis=0, kind="stable")[:n]
+    top = np.column_stack([largest(column, n) for column in log_topics.T])
     a, b = (top[side].ravel() for side in np.triu_indices(n, 1))
     joint = together[a, b]
     with np.errstate(divide="ignore", invalid="ignore"):

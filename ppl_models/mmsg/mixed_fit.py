@@ -1,6 +1,5 @@
 """What the fits of the two mixed membership models have in common."""
 
-from abc import abstractmethod
 from collections.abc import Hashable
 from typing import Any
 
@@ -10,29 +9,28 @@ import pandas as pd
 from ppl_inference.arguments import check_count
 from ppl_models.core.labels import largest, locate
 from ppl_models.core.limits import check_dense
+from ppl_models.core.views import html_table
 from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.fitting.base import Fit
+from ppl_models.meaning.topics import topic_words
 from ppl_models.meaning.words import coherence, rank_words
 from ppl_models.mmsg.checks import check_context_weight
 from ppl_models.mmsg.meaning_methods import MeaningMethods
-from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.mmsg.queries import Queries, token_queries
+from ppl_models.mmsg.topic_methods import TopicMethods
 
 _WORDS_SHOWN = 8
 
 
-class MixedFit(Predictor, MeaningMethods, Fit):
+class MixedFit(Predictor, TopicMethods, MeaningMethods, Fit):
     """Predictions average over all chains. Topic numbers only mean something within a chain, so whatever
     names a topic takes `chain`, and reads that chain's last draw.
     """
 
-    corpus: Corpus
-    context_weight: float
-
-    @abstractmethod
-    def _mixture(self, chain: int) -> Mixture:
-        """The chain's last draw."""
+    def _repr_html_(self) -> str:
+        caption = f"The largest of {self.chains.n_topics:,} topics. See topic_table() or explore() for all."
+        return super()._repr_html_() + html_table(self._main_topics(), caption)
 
     def top_words(self, topic: int, n: int = 10, by: str = "probability", *, chain: int = 0) -> pd.Series:
         """The words that a topic is likeliest to emit.
@@ -67,12 +65,7 @@ class MixedFit(Predictor, MeaningMethods, Fit):
         query = Queries.of_one(self.vocabulary, word, context)
         (posterior,) = mixture.posterior(query, self.context_weight)
         best = largest(posterior, n)
-        words = []
-        for topic in best:
-            probabilities = np.exp(mixture.log_topics[:, topic])
-            words.append(
-                list(rank_words(probabilities, self.evaluator.word_counts, _WORDS_SHOWN, "distinctiveness").index)
-            )
+        words = topic_words(mixture.log_topics[:, best], self.evaluator.word_counts, _WORDS_SHOWN)
         return pd.DataFrame(
             {"probability": posterior[best].astype(float), "words": words}, self.chains.topic_index[best]
         )

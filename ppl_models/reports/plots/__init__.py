@@ -10,6 +10,7 @@ from ppl_models.reports.plots.counts import (
 )
 from ppl_models.reports.plots.fits import comparison, trace, vector_map
 from ppl_models.reports.plots.meaning import sense_shares, senses
+from ppl_models.reports.plots.topic_plots import prevalence, topics
 
 __all__ = [
     "associations",
@@ -18,9 +19,11 @@ __all__ = [
     "exposure_frequency",
     "ordination",
     "predictive_check",
+    "prevalence",
     "response_curve",
     "sense_shares",
     "senses",
+    "topics",
     "trace",
     "vector_map",
 ]

@@ -23,6 +23,8 @@ from ppl_models.reports.plots.style import (
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.replicates import PredictiveCheck
 
+_BINS = 25
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
@@ -203,7 +205,10 @@ def predictive_check(check: PredictiveCheck, statistic: str = "zero_share", *, a
     ax, name = new_axes(ax), statistic.replace("_", " ")
     seen, drawn = check.observed[statistic], check.replicated[statistic]
     if seen.ndim == 0:
-        ax.hist(drawn, color=COLOURS[5], label="replicated")
+        # The bins span the observed value too, so that replicates which are all alike still make a visible bar.
+        values = np.append(drawn, seen)
+        bins = np.histogram_bin_edges(values[np.isfinite(values)], _BINS)
+        ax.hist(drawn, bins.tolist(), color=COLOURS[5], label="replicated")
         ax.axvline(float(seen), color=COLOURS[6], label="observed")
         ax.set(xlabel=name, ylabel="replicates")
     else:

@@ -1,12 +1,13 @@
 """Plots of a word's senses."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from ppl_models.meaning.shares import SenseComparison
-from ppl_models.reports.plots.style import add_legend, as_text, new_axes, series_style
+from ppl_models.reports.plots.shares import draw_shares
+from ppl_models.reports.plots.style import as_text, new_axes, series_style
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,6 +37,9 @@ def senses(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
 def sense_shares(result: SenseComparison, *, ax: "Axes | None" = None) -> "Axes":
     """Each sense's share by period or group, with its interval.
 
+    A period is drawn in the middle of the time that its documents span. A group of one unit has no interval, and is
+    drawn hollow on a dotted line.
+
     Args:
         result: from `fit.senses(word, by=...)`.
         ax: the Matplotlib axes to draw on. The default is a new figure.
@@ -45,20 +49,7 @@ def sense_shares(result: SenseComparison, *, ax: "Axes | None" = None) -> "Axes"
     """
     if not isinstance(result, SenseComparison):
         raise TypeError("`sense_shares` takes `fit.senses(word, by=...)`. Without `by`, plot it with `senses`.")
-    ax, groups = new_axes(ax), result.shares.index.unique(0)
-    ordered = pd.api.types.is_numeric_dtype(groups)
-    x = groups.to_numpy() if ordered else np.arange(len(groups))
-    for sense, words in result.senses["words"].items():
-        shares = result.shares.xs(sense, level="sense")
-        style: dict[str, Any] = series_style(sense) | {"label": as_text(", ".join(map(str, words[:3])))}
-        if ordered:
-            ax.fill_between(x, shares["lower"], shares["upper"], color=style["color"], alpha=0.15, linewidth=0)
-            ax.plot(x, shares["share"], **style)
-        else:
-            at = x + 0.6 * ((sense + 0.5) / len(result.senses) - 0.5)
-            ax.vlines(at, shares["lower"], shares["upper"], color=style["color"])
-            ax.plot(at, shares["share"], linestyle="none", **style)
-    if not ordered:
-        ax.set_xticks(x, map(as_text, groups), rotation=30 if len(x) > 3 else 0, ha="right" if len(x) > 3 else "center")
-    ax.set(xlabel=as_text(groups.name), ylabel="share of the word's tokens", ylim=(-0.02, 1.02))
-    return add_legend(ax)
+    names = {sense: ", ".join(map(str, words[:3])) for sense, words in result.senses["words"].items()}
+    ax = new_axes(ax)
+    ax.set(ylabel="share of the word's tokens", ylim=(-0.02, 1.02))
+    return draw_shares(ax, result.shares, names)

@@ -1,5 +1,6 @@
 """What the plots share: axes, colours, legends and labels."""
 
+import re
 from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 # Okabe and Ito's palette. Series differ by marker too.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 _MARKERS = "osD^vPX"
+_UNLABELLED = re.compile(r"|_nolegend_|_child\d+")  # what Matplotlib calls an artist that was given no label
 
 
 def new_axes(ax: "Axes | None", height: float = 4, width: float = 7.5) -> "Axes":
@@ -37,7 +39,12 @@ def as_text(label: object) -> str:
 
 
 def add_legend(ax: "Axes") -> "Axes":
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    """Matplotlib would leave out a label that starts with an underscore, so the labels are put in afterwards."""
+    artists = [*ax.lines, *ax.patches, *ax.collections]
+    labelled = [artist for artist in artists if not _UNLABELLED.fullmatch(str(artist.get_label() or ""))]
+    legend = ax.legend(labelled, [" "] * len(labelled), loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for text, artist in zip(legend.get_texts(), labelled, strict=True):
+        text.set_text(artist.get_label())
     return ax
 
 

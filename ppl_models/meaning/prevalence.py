@@ -1,0 +1,192 @@
+"""Each topic's share of the tokens in groups of documents, with intervals from leaving out one unit at a time.
+
+A share is a prediction of a linear regression of the documents' topic shares, weighted by their lengths. With the
+groups as its only covariates, that is the plain share of the group's tokens.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+from scipy.special import betaincinv, ndtri, stdtrit
+
+from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
+from ppl_models.core.tracking import tracked
+from ppl_models.data.covariates import Encoding
+from ppl_models.meaning.groups import Grouping
+
+_MOST_ROWS = 20_000_000  # of the result
+_TOLERANCE = 1e-9  # of an eigenvalue, against the largest
+
+
+class Documents(NamedTuple):
+    """Those that have a group, a unit and some tokens."""
+
+    counts: sparse.csr_array  # (documents, topics)
+    lengths: np.ndarray
+    group: np.ndarray  # counted from 0
+    unit: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Documents":
+        return Documents(self.counts[rows], self.lengths[rows], self.group[rows], self.unit[rows])
+
+
+class Estimate(NamedTuple):
+    """One group's, for every topic."""
+
+    share: np.ndarray
+    variance: np.ndarray
+    tokens: float  # the group's, less what adjusting costs in precision
+
+
+def prevalence_table(
+    counts: sparse.csr_array,
+    topics: pd.Index,
+    grouping: Grouping,
+    covariates: pd.DataFrame | None,
+    prob: float,
+    progress: bool | None,
+) -> pd.DataFrame:
+    """By (group, topic). `counts` is (documents, all topics), and `topics` has the numbers of those to report."""
+    lengths = counts.sum(axis=1)
+    kept = np.flatnonzero((grouping.group >= 0) & (lengths > 0))
+    if not len(kept):
+        raise DataError("No document has both a group and some words. Give the documents a group.")
+    groups, group = np.unique(grouping.group[kept], return_inverse=True)
+    if len(groups) < len(grouping.labels):
+        report(f"Groups whose documents have no words are left out: {preview(grouping.labels.delete(groups))}.")
+    advice = "Name the `topics`, or make fewer groups with `period`."
+    check_dense((len(groups), len(topics)), advice, cell_bytes=100, most=_MOST_ROWS)
+
+    documents = Documents(counts[kept][:, topics.to_numpy()], lengths[kept], group, grouping.unit[kept])
+    if covariates is None:
+        estimates = _plain_estimates(documents, progress)
+    else:
+        estimates = _adjusted_estimates(documents, covariates.iloc[kept], progress)
+    tokens = np.bincount(group, documents.lengths).astype(int)
+    units = np.bincount(np.unique([group, documents.unit], axis=1)[0])
+
+    share, variance, effective_tokens = (np.array(part) for part in zip(*estimates, strict=True))
+    share = np.clip(share, 0, 1)
+    lower, upper = _intervals(share, variance, effective_tokens, units, prob)
+    by_group = pd.DataFrame({"tokens": tokens, "units": units}).join(grouping.spans(groups))
+    table = pd.DataFrame({"share": share.ravel(), "lower": lower.ravel(), "upper": upper.ravel()})
+    table = table.join(by_group.loc[by_group.index.repeat(len(topics))].reset_index(drop=True))
+    return table.set_axis(pd.MultiIndex.from_product([grouping.labels[groups], topics]))
+
+
+def _plain_estimates(documents: Documents, progress: bool | None) -> list[Estimate]:
+    """The groups share no coefficient, so each has a small regression of its own."""
+    order = np.argsort(documents.group, kind="stable")
+    by_group = np.split(order, np.cumsum(np.bincount(documents.group))[:-1])
+    estimates = []
+    for rows in tracked(by_group, "Prevalence", "groups", progress):
+        estimates += _regress(documents.take(rows), np.ones((len(rows), 1)), np.ones((1, 1)), False)
+    return estimates
+
+
+def _adjusted_estimates(documents: Documents, covariates: pd.DataFrame, progress: bool | None) -> list[Estimate]:
+    """Each group's shares, had its covariates the mean that they have over all the tokens."""
+    if covariates.isna().any(axis=None):
+        name = covariates.columns[covariates.isna().any()][0]
+        gaps = preview(covariates.index[covariates[name].isna()])
+        raise DataError(f"Cannot adjust for {name!r}, which is missing for {gaps}. Fill it in, or leave it out.")
+    encoding = Encoding.learn(covariates, fill_gaps=False)
+    n_groups = documents.group.max() + 1
+    shape = len(covariates), n_groups + len(encoding.names)
+    check_dense(shape, "Make fewer groups, or adjust for fewer categories.", most=MAX_WORKING_CELLS)
+
+    encoded = encoding.encode(covariates).astype(float)
+    encoded -= np.average(encoded, axis=0, weights=documents.lengths)
+    design = np.hstack([np.eye(n_groups)[documents.group], encoded])
+    contrasts = np.eye(design.shape[1], n_groups)
+    information = _information(design, documents.lengths)
+    if not np.allclose(information @ _inverse(information) @ contrasts, contrasts, atol=1e-5):
+        raise DataError(
+            f"The groups cannot be told apart from {preview(covariates.columns)}, as when each speaker has one party. "
+            "Leave that out of `adjust`. To allow for documents that belong together, pass it as `unit`."
+        )
+    return _regress(documents, design, contrasts, progress)
+
+
+def _regress(documents: Documents, design: np.ndarray, contrasts: np.ndarray, progress: bool | None) -> list[Estimate]:
+    """An estimate for each column of `contrasts`, with its jackknife variance over the units."""
+    counts, lengths = documents.counts, documents.lengths
+    _, unit = np.unique(documents.unit, return_inverse=True)
+    n_units = unit.max() + 1
+    inverse = _inverse(_information(design, lengths))
+    coefficients = inverse @ (counts.T @ design).T
+    weights = design @ inverse @ contrasts  # an estimate is its weights times the counts
+    influence = _influence(design, lengths, unit, contrasts, progress)
+
+    estimates = []
+    for column in tracked(range(contrasts.shape[1]), "Prevalence", "groups", progress):
+        to_units = sparse.csr_array((influence[:, column], (unit, np.arange(len(unit)))))
+        squares = _squared_residuals(to_units @ counts, to_units @ (design * lengths[:, None]), coefficients)
+        share = contrasts[:, column] @ coefficients
+        estimates.append(Estimate(share, squares * (n_units - 1) / n_units, 1 / (weights[:, column] ** 2 @ lengths)))
+    return estimates
+
+
+def _influence(
+    design: np.ndarray, lengths: np.ndarray, unit: np.ndarray, contrasts: np.ndarray, progress: bool | None
+) -> np.ndarray:
+    """(documents, contrasts): leaving a unit out moves an estimate by these times its documents' residual counts."""
+    information = _information(design, lengths)
+    solved = design @ _inverse(information)
+    remainder = 1 - lengths * np.sum(solved * design, axis=1)  # 1 less the leverage
+    influence = solved @ contrasts / np.where(remainder > _TOLERANCE, remainder, np.inf)[:, None]
+
+    # That is all for a unit of one document. The others each need the regression without them.
+    by_unit = np.split(np.argsort(unit, kind="stable"), np.cumsum(np.bincount(unit))[:-1])
+    for rows in tracked([rows for rows in by_unit if len(rows) > 1], "Leaving out", "units", progress):
+        without = _inverse(information - _information(design[rows], lengths[rows]), scale=information.max())
+        influence[rows] = design[rows] @ without @ contrasts
+    return influence
+
+
+def _information(design: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    return design.T @ (design * lengths[:, None])
+
+
+def _inverse(information: np.ndarray, scale: float | None = None) -> np.ndarray:
+    """The pseudo-inverse, since the indicators of a category are collinear."""
+    values, vectors = np.linalg.eigh(information)
+    is_kept = values > _TOLERANCE * (information.max() if scale is None else scale)
+    return vectors[:, is_kept] / values[is_kept] @ vectors[:, is_kept].T
+
+
+def _squared_residuals(observed: sparse.csr_array, design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+    """The column sums of (observed - design @ coefficients) squared, without that dense table."""
+    cross = np.sum((observed.T @ design).T * coefficients, axis=0)
+    fitted = np.sum((design.T @ design @ coefficients) * coefficients, axis=0)
+    return np.maximum(observed.power(2).sum(axis=0) - 2 * cross + fitted, 0)
+
+
+def _intervals(
+    share: np.ndarray, variance: np.ndarray, tokens: np.ndarray, units: np.ndarray, prob: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Beta intervals for (groups, topics), at Korn and Graubard's effective sample size. NaN for a group of one unit.
+
+    A topic comes in bursts, and a group that happens to have had few shows too little variance. So, as in Fay and
+    Feuer's interval for rates, one more burst is added for the upper bound, and half of one for the lower. A burst's
+    size is the topic's variance over its mean, pooled over the groups.
+    """
+    has_spread = units > 1
+    lower, upper = np.full((2, *share.shape), np.nan)
+    share, variance, tokens = share[has_spread], variance[has_spread], tokens[has_spread, None]
+    burst_tokens = (variance * tokens**2).sum(axis=0) / np.maximum((share * tokens).sum(axis=0), 1)
+    burst = np.maximum(burst_tokens, 1) / tokens
+    tail = (1 - prob) / 2
+    widening = stdtrit(units[has_spread, None] - 1, tail) / ndtri(tail)
+
+    def quantile(level: float, added: float) -> np.ndarray:
+        mean = (share + added * burst) / (1 + burst)
+        size = mean * (1 - mean) / (variance * widening**2 + added * burst**2)
+        return np.nan_to_num(betaincinv(size * mean, size * (1 - mean), level), nan=1)  # NaN where the mean is 1
+
+    lower[has_spread] = np.minimum(quantile(tail, 0.5), share)
+    upper[has_spread] = np.maximum(quantile(1 - tail, 1), share)
+    return lower, upper

@@ -1,0 +1,101 @@
+"""Topics as a reader sees them: their words, their passages, and whether another chain finds them again."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_inference.windows import Windows
+from ppl_models.core.labels import largest
+from ppl_models.data.corpus import Corpus, passage
+from ppl_models.meaning.words import distinctiveness, rank_words
+
+STABLE, UNSTABLE = 0.75, 0.5  # a topic can be relied on from the first, and seldom comes back below the second
+_PASSAGE_RADIUS = 15  # kept words on each side
+
+
+def topic_words(log_topics: np.ndarray, word_counts: pd.Series, n: int) -> list[list]:
+    """The `n` most distinctive words of each column of (words, topics)."""
+    return [list(rank_words(np.exp(column), word_counts, n, "distinctiveness").index) for column in log_topics.T]
+
+
+def document_counts(text: Windows, token_topics: np.ndarray, n_topics: int) -> sparse.csr_array:
+    """(documents, topics): how many of each document's tokens each topic has."""
+    ones = np.ones(len(token_topics))
+    counts = sparse.csr_array((ones, token_topics, text.offsets), shape=(len(text.offsets) - 1, n_topics), copy=True)
+    counts.sum_duplicates()
+    return counts
+
+
+def stability(own: sparse.csr_array, others: Sequence[sparse.csr_array]) -> np.ndarray:
+    """For each topic, its similarity to the most similar topic of another chain, averaged over those chains.
+
+    Each argument holds (topics, words) counts. A topic with no tokens gets NaN, as do all if there is no other chain.
+    """
+    if not others:
+        return np.full(own.shape[0], np.nan)
+    best = [_similarities(own, other).max(axis=1) for other in others]
+    return np.where(own.sum(axis=1) > 0, np.clip(np.mean(best, axis=0), 0, 1), np.nan)
+
+
+def _similarities(first: sparse.csr_array, second: sparse.csr_array) -> np.ndarray:
+    """Cosines between topics' Pearson residuals, (p - f) / sqrt(f), where f is the corpus's word frequency.
+
+    Topics that are only noise all resemble f, and so each other. Their residuals do not.
+    """
+    totals = second.sum(axis=0, dtype=float)  # alike in every chain, and `first` may hold only some of its topics
+    root_frequency = np.sqrt(np.maximum(totals, 1) / totals.sum())
+    a, b = _shares(first) / root_frequency, _shares(second) / root_frequency
+    # The sum of (p - f)(q - f) / f is that of pq / f, less 1. This keeps the tables sparse.
+    products = (a @ b.T).toarray() - 1
+    lengths = [np.sqrt(np.maximum(side.power(2).sum(axis=1) - 1, 0)) for side in (a, b)]
+    scale = np.outer(*lengths)
+    return np.divide(products, scale, out=np.zeros_like(products), where=scale > 1e-6)
+
+
+def _shares(counts: sparse.csr_array) -> sparse.csr_array:
+    return counts.astype(float) / np.maximum(counts.sum(axis=1, dtype=float), 1)[:, None]
+
+
+def best_passages(
+    corpus: Corpus, text: Windows, positions: np.ndarray, word_counts: np.ndarray, n: int
+) -> pd.DataFrame:
+    """The passages in which a topic is densest. They do not overlap, and no document gives two before all give one.
+
+    `positions` are those of the topic's tokens, ascending. A token counts for more if its word is distinctive.
+    """
+    documents = text.documents(positions)
+    starts = np.maximum(positions - _PASSAGE_RADIUS, text.offsets[documents])
+    ends = np.minimum(positions + _PASSAGE_RADIUS + 1, text.offsets[documents + 1])
+    first, last = np.searchsorted(positions, starts), np.searchsorted(positions, ends)
+    words = text.tokens[positions]
+    probabilities = np.bincount(words, minlength=text.n_words) / max(len(words), 1)
+    token_weights = np.sqrt(np.maximum(distinctiveness(probabilities, word_counts), 0))[words]
+    running = np.append(0, np.cumsum(token_weights))
+    scores = running[last] - running[first] + token_weights  # the marked word counts twice
+
+    chosen = _spread_out(scores, positions, documents, n)
+    return pd.DataFrame(
+        {
+            "document": corpus.ids[documents[chosen]],
+            "position": positions[chosen] - text.offsets[documents[chosen]],
+            "share": (last - first)[chosen] / (ends - starts)[chosen],
+            "passage": [passage(corpus, position, _PASSAGE_RADIUS)[1] for position in positions[chosen].tolist()],
+        }
+    )
+
+
+def _spread_out(scores: np.ndarray, positions: np.ndarray, documents: np.ndarray, n: int) -> np.ndarray:
+    """Up to `n` of the best, in rounds that take one from each document."""
+    is_free = np.ones(len(scores), bool)
+    chosen: list[int] = []
+    while len(chosen) < n and is_free.any():
+        ranked = largest(np.where(is_free, scores, -np.inf), len(scores))
+        _, best_of_document = np.unique(documents[ranked], return_index=True)
+        for best in ranked[np.sort(best_of_document)][: n - len(chosen)]:
+            chosen.append(best)
+            reach = 2 * _PASSAGE_RADIUS
+            near = slice(*np.searchsorted(positions, [positions[best] - reach, positions[best] + reach + 1]))
+            is_free[near] &= documents[near] != documents[best]
+    return np.array(chosen, int)
