@@ -18,6 +18,7 @@ WITH_FOLDER = (
     "groceries",
     "brown",
     "context_words",
+    "topics",
     "senses",
     "change",
     "annealing",
