@@ -20,7 +20,7 @@ def true_topic(words):
 
 
 def shuffled(corpus):
-    documents = [corpus[document] for document in corpus.ids]
+    documents = list(corpus)
     words = np.random.default_rng(0).permutation(np.concatenate(documents))
     return ppl.Corpus([part.tolist() for part in np.split(words, np.cumsum([len(d) for d in documents])[:-1])])
 
@@ -83,8 +83,7 @@ def test_new_documents_get_the_mean_of_their_tokens_topics(grid, text_split, mod
 def test_documents_shares_are_those_of_their_true_topics(topic_fit):
     names = topic_fit.topic_table()["words"].map(true_topic)
     found = topic_fit.document_topics().T.groupby(names).sum().T
-    corpus = topic_fit.corpus
-    true = [[np.mean([word.startswith(name) for word in corpus[d]]) for name in found] for d in corpus.ids]
+    true = [[np.mean([word.startswith(name) for word in words]) for name in found] for words in topic_fit.corpus]
     assert np.corrcoef(found.to_numpy().ravel(), np.ravel(true))[0, 1] > 0.97
 
 
@@ -100,8 +99,9 @@ def test_passages_quote_the_topic_from_different_documents(topic_fit):
     topic = table["share"].idxmax()
     passages = topic_fit.passages(topic=topic, n=4)
     assert passages["document"].nunique() == 4
+    words = dict(zip(topic_fit.corpus.ids, topic_fit.corpus, strict=True))
     for document, position, share, passage in passages.itertuples(index=False):
-        assert passage.split("**")[1] == topic_fit.corpus[document][position]
+        assert passage.split("**")[1] == words[document][position]
         assert passage.count(true_topic(table.loc[topic, "words"])) >= 25
         assert 0.5 < share <= 1
 
@@ -146,7 +146,7 @@ def test_the_html_view_shows_the_main_topics_as_text(grid):
         (lambda fit: fit.passages(10), KeyError, "Unknown topic 10"),
         (lambda fit: fit.passages(1, n=0), ValueError, "`n`"),
         (lambda fit: fit.topic_table(chain=7), KeyError, "Unknown chain"),
-        (lambda fit: fit.document_topics(["some text"]), TypeError, "Corpus"),
+        (lambda fit: fit.document_topics(["some text"]), ppl.DataError, "Expected a Corpus"),
     ],
 )
 def test_slips_are_named(topic_fit, call, error, message):

@@ -28,7 +28,7 @@ def run(out: Path, seed: int = 0, quick: bool = False) -> None:
     left, right = top.subplots(1, 2)
     plots.comparison(count_scores, ax=left).set_title("Word counts in a paragraph")
     plots.comparison(text_scores, ax=right).set_title("Context words")
-    plots.sense_shares(senses, ax=bottom.subplots()).set(title=f'Senses of "{WORD}"', xlabel="30 years from")
+    plots.sense_shares(senses, ax=bottom.subplots()).set(title=f'Senses of "{WORD}"', xlabel="year")
     figure.savefig(out / "demo.png", dpi=120)
     print(f"\nSaved efe.npz, zie.npz, mmsg.npz and demo.png in {out}. Open a fit with ppl_models.load.")
 
