@@ -14,6 +14,12 @@ from ppl_models.mmsg.mixed_fit import MixedFit
 
 TOP_WORDS = 10
 FOUND_AGAIN = 5  # top words in common
+GROUPS_DRAWN = 20 if QUICK else 200
+COMPARISONS = {
+    "two groups": pd.Index(list("ab")),
+    "ten groups": pd.Index(list("abcdefghij")),
+    "ten periods": pd.RangeIndex(10),
+}
 
 
 def between_seeds(first: MixedFit, second: MixedFit) -> pd.DataFrame:
@@ -33,19 +39,31 @@ def shuffled(corpus: ppl.Corpus) -> ppl.Corpus:
     return ppl.Corpus(np.split(words, np.cumsum([len(document) for document in documents])[:-1]))
 
 
-def coverage(fit: MixedFit, unit: pd.Series, n_units: int, repeats: int) -> float:
-    """Draw groups of `n_units` units with replacement, and see how often their intervals hold the whole text's shares.
+def coverage(fit: MixedFit, unit: pd.Series, labels: pd.Index, n_units: int) -> float:
+    """Draw `n_units` units for each label, with replacement: how often do the intervals hold the whole text's shares?
 
     A fit has each document once, so the groups are made from its documents' counts.
     """
     lengths = pd.Series([len(words) for words in fit.corpus], fit.corpus.ids)
     by_unit = fit.document_topics().mul(lengths, axis=0).groupby(unit).sum().round()
     truth = by_unit.sum() / by_unit.sum().sum()
-    drawn = np.random.default_rng(0).integers(len(by_unit), size=repeats * n_units)
-    grouping = Grouping(pd.RangeIndex(repeats), np.arange(len(drawn)) // n_units, np.arange(len(drawn)))
-    table = prevalence_table(sparse.csr_array(by_unit.to_numpy()[drawn]), truth.index, grouping, None, 0.9, False)
-    true_shares = np.tile(truth, repeats)
-    return float(np.mean((table["lower"] <= true_shares) & (true_shares <= table["upper"])))
+    true_shares = np.tile(truth, len(labels))
+    units = np.arange(len(labels) * n_units)
+    grouping = Grouping(labels, units // n_units, units)
+    rng, covered = np.random.default_rng(0), []
+    for _ in range(GROUPS_DRAWN // len(labels)):
+        counts = sparse.csr_array(rng.choice(by_unit.to_numpy(), len(units)))
+        table = prevalence_table(counts, truth.index, grouping, None, 0.9, False)
+        covered.append(np.mean((table["lower"] <= true_shares) & (true_shares <= table["upper"])))
+    return float(np.mean(covered))
+
+
+def coverages(fit: MixedFit, unit: pd.Series) -> pd.DataFrame:
+    rows = {
+        name: {n_units: coverage(fit, unit, labels, n_units) for n_units in (2, 5, 20, 100)}
+        for name, labels in COMPARISONS.items()
+    }
+    return pd.DataFrame(rows).T
 
 
 if __name__ == "__main__":
@@ -59,5 +77,4 @@ if __name__ == "__main__":
         show(f"{name}, {corpus.n_tokens:,} tokens, {n_topics} topics: another seed", between_seeds(first, second))
         stability = model.fit(shuffled(corpus)).topic_table()["stability"]
         show("Stability with the words shuffled", stability.agg(["median", "max"]).to_frame())
-        covered = {n: coverage(first, corpus.metadata[unit], n, repeats=200) for n in (2, 5, 20, 100)}
-        show(f"Coverage of 90% intervals, by the number of {unit}s", pd.Series(covered, name="coverage").to_frame())
+        show(f"Coverage of 90% intervals, by the {unit}s in a group", coverages(first, corpus.metadata[unit]))

@@ -133,3 +133,18 @@ def test_a_gap_in_what_is_adjusted_for_is_refused(topic_fit):
     age = pd.Series(np.r_[np.nan, 1 : len(topic_fit.corpus)], topic_fit.corpus.ids, name="age")
     with pytest.raises(ppl.DataError, match="Cannot adjust for 'age'"):
         topic_fit.prevalence(by="group", adjust=age)
+
+
+def test_a_topic_of_later_periods_does_not_widen_the_earlier_ones():
+    rng = np.random.default_rng(0)
+    period = np.repeat(np.arange(6), 5)
+    topic = np.where(period >= 4, rng.exponential(1000, 30).round(), 0)
+    upper = table_of(np.column_stack([topic, 10_000 - topic]), period, np.arange(30))["upper"].xs(0, level="topic")
+    assert upper[:3].max() < 0.001 < upper[3]
+
+
+def test_two_small_groups_are_covered_where_topics_come_in_bursts():
+    rng = np.random.default_rng(0)
+    group, unit = np.repeat([0, 1], 6), np.arange(12)
+    draws = (rng.multinomial(2000, rng.dirichlet(np.full(20, 0.3), 12)) for _ in range(50))
+    assert 0.87 < np.mean([coverage(table_of(counts, group, unit), 1 / 20) for counts in draws]) < 0.97

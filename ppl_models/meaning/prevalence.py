@@ -70,7 +70,8 @@ def prevalence_table(
 
     share, variance, effective_tokens = (np.array(part) for part in zip(*estimates, strict=True))
     share = np.clip(share, 0, 1)
-    lower, upper = _intervals(share, variance, effective_tokens, units, prob)
+    is_ordered = grouping.labels.dtype.kind in "iufM"
+    lower, upper = _intervals(share, variance, effective_tokens, units, prob, is_ordered)
     by_group = pd.DataFrame({"tokens": tokens, "units": units}).join(grouping.spans(groups))
     table = pd.DataFrame({"share": share.ravel(), "lower": lower.ravel(), "upper": upper.ravel()})
     table = table.join(by_group.loc[by_group.index.repeat(len(topics))].reset_index(drop=True))
@@ -166,21 +167,22 @@ def _squared_residuals(observed: sparse.csr_array, design: np.ndarray, coefficie
 
 
 def _intervals(
-    share: np.ndarray, variance: np.ndarray, tokens: np.ndarray, units: np.ndarray, prob: float
+    share: np.ndarray, variance: np.ndarray, tokens: np.ndarray, units: np.ndarray, prob: float, is_ordered: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Beta intervals for (groups, topics), at Korn and Graubard's effective sample size. NaN for a group of one unit.
 
     A topic comes in bursts, and a group that happens to have had few shows too little variance. So, as in Fay and
-    Feuer's interval for rates, one more burst is added for the upper bound, and half of one for the lower. A burst's
-    size is the topic's variance over its mean, pooled over the groups.
+    Feuer's interval for rates, one more burst is added for the upper bound, and half of one for the lower.
     """
     has_spread = units > 1
     lower, upper = np.full((2, *share.shape), np.nan)
-    share, variance, tokens = share[has_spread], variance[has_spread], tokens[has_spread, None]
-    burst_tokens = (variance * tokens**2).sum(axis=0) / np.maximum((share * tokens).sum(axis=0), 1)
-    burst = np.maximum(burst_tokens, 1) / tokens
+    if not has_spread.any():
+        return lower, upper
+    share, variance = share[has_spread], variance[has_spread]
+    tokens, units = tokens[has_spread, None], units[has_spread, None]
+    burst = _bursts(share, variance, tokens, units, is_ordered)
     tail = (1 - prob) / 2
-    widening = stdtrit(units[has_spread, None] - 1, tail) / ndtri(tail)
+    widening = stdtrit(units - 1, tail) / ndtri(tail)
 
     def quantile(level: float, added: float) -> np.ndarray:
         mean = (share + added * burst) / (1 + burst)
@@ -190,3 +192,24 @@ def _intervals(
     lower[has_spread] = np.minimum(quantile(tail, 0.5), share)
     upper[has_spread] = np.maximum(quantile(1 - tail, 1), share)
     return lower, upper
+
+
+def _bursts(
+    share: np.ndarray, variance: np.ndarray, tokens: np.ndarray, units: np.ndarray, is_ordered: bool
+) -> np.ndarray:
+    """(groups, topics): what one more unit with a burst of the topic would add to the group's share.
+
+    Within a unit, a burst's share is the variance between units over their mean, pooled over the groups. Periods pool
+    only with their two neighbours, since a topic of one century says nothing of another.
+    """
+
+    def pooled(values: np.ndarray) -> np.ndarray:
+        if not is_ordered:
+            return values.sum(axis=0)
+        padded = np.pad(values, [(1, 1), (0, 0)])
+        return padded[:-2] + values + padded[2:]
+
+    within_unit = pooled(variance * units * tokens) / np.maximum(pooled(share * tokens), 1)
+    # Few groups have seldom seen the largest bursts. The 2 brings the coverage on real text to its stated level.
+    allowance = 1 + 2 / pooled(np.ones_like(tokens))
+    return allowance * np.maximum(within_unit / units, 1 / tokens)
