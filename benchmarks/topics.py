@@ -68,13 +68,13 @@ def coverages(fit: MixedFit, unit: pd.Series) -> pd.DataFrame:
 
 if __name__ == "__main__":
     irish = irish_debates(arguments(__doc__).folder)
-    studies = {"Irish debates": (irish, 10 if QUICK else 50, "speaker")}
+    studies = {"Irish debates": (irish, 10 if QUICK else 50)}
     if not QUICK:
-        studies["State of the Union"] = (ppl.datasets.state_of_the_union(), 200, "president")
-    for name, (corpus, n_topics, unit) in studies.items():
+        studies["State of the Union"] = (ppl.datasets.state_of_the_union(), 200)
+    for name, (corpus, n_topics) in studies.items():
         model = ppl.MMSGTopicModel(n_topics)
         first, second = (model.fit(corpus, seed=seed) for seed in (0, 1))
         show(f"{name}, {corpus.n_tokens:,} tokens, {n_topics} topics: another seed", between_seeds(first, second))
         stability = model.fit(shuffled(corpus)).topic_table()["stability"]
         show("Stability with the words shuffled", stability.agg(["median", "max"]).to_frame())
-        show(f"Coverage of 90% intervals, by the {unit}s in a group", coverages(first, corpus.metadata[unit]))
+        show("Coverage of 90% intervals, by the speakers in a group", coverages(first, corpus.metadata["speaker"]))

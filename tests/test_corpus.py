@@ -126,3 +126,9 @@ def test_any_tokens_leave_the_text_whole(text, tokens):
 def test_ascii_text_is_tokenised_like_any_other(text):
     words, starts = tokenize(f"{text} é")
     assert tokenize(text) == (words[:-1], starts[:-1])
+
+
+@pytest.mark.slow
+def test_the_example_speeches_tell_presidents_of_one_surname_apart():
+    speakers = ppl.datasets.state_of_the_union().metadata.groupby("president")["speaker"].nunique()
+    assert list(speakers.index[speakers > 1]) == ["Adams", "Bush", "Johnson", "Roosevelt"]
