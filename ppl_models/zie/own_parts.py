@@ -23,8 +23,13 @@ def checked_parts(
         if not isinstance(part, Sequence) or len(part) != len(saved):
             names = ", ".join(f"{getattr(term, 'name', type(term).__name__)}(...)" for term in saved)
             raise ValueError(f"The fit in {path} has {len(saved)} terms. Pass `terms=[{names}]`, in that order.")
+        if saved and not any(isinstance(term, Missing) for term in saved):
+            raise ValueError(f"The fit in {path} needs no term handed back. Leave `terms=` out.")
         for i, (term, saved_term) in enumerate(zip(part, saved, strict=True)):
-            _check_same(f"term {i}", term, saved_term, settings.dim, estimate, path)
+            if isinstance(saved_term, Missing):
+                _check_same(f"term {i}", term, saved_term, settings.dim, estimate, path)
+            elif term != saved_term:
+                raise ValueError(f"The fit in {path} has {saved_term!r} as term {i}. Pass that in its place.")
     return {argument: tuple(part) if argument == "terms" else part for argument, part in given.items()}
 
 
