@@ -36,6 +36,22 @@ def test_mmsg(text, tmp_path, monkeypatch, capsys):
     assert main(["mmsg", "docs.txt", "--topics", "4", "--dim", "4"]) == 0
     assert "sweeps" in capsys.readouterr().err
     assert ppl.load("docs-fit.npz").vectors.most_similar("t3w0", 1).index[0].startswith("t3")
+    assert ppl.load("docs-fit.npz").has_data
+
+
+@pytest.mark.parametrize("is_interrupted", [False, True])
+def test_no_data_holds_for_an_interrupted_fit_too(grid, tmp_path, monkeypatch, is_interrupted):
+    def fit(*args, **kwargs):
+        if is_interrupted:
+            raise ppl.Interrupted(grid["MMSGTopicModel"])
+        return grid["MMSG"]
+
+    monkeypatch.setattr(ppl.MMSG, "fit", fit)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "docs.txt").write_text("river bank\n" * 5)
+    assert main(["mmsg", "docs.txt", "--no-data"]) == (130 if is_interrupted else 0)
+    (saved,) = tmp_path.glob("*.npz")
+    assert not ppl.load(saved).has_data
 
 
 @pytest.mark.parametrize(
@@ -67,9 +83,10 @@ def test_a_fit_that_meets_a_full_disk_is_kept_elsewhere(grid, tmp_path, monkeypa
     monkeypatch.setattr(os, "fsync", fsync)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     with pytest.raises(OSError, match=r"Cannot save to .*full.fit\.npz: No space.*kept in"):
-        commands._save(grid["SkipGram"], full / "fit.npz")
+        commands._save(grid["SkipGram"], full / "fit.npz", data=False)
     (rescued,) = tmp_path.glob("fit-rescued-*.npz")
     assert ppl.load(rescued).window == grid["SkipGram"].window
+    assert not ppl.load(rescued).has_data
 
 
 @pytest.mark.slow

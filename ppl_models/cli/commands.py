@@ -92,15 +92,15 @@ def _holds(source: Path, file: Path) -> bool:
     return source.exists() and file.samefile(source)
 
 
-def _save(fit: Any, out: Path) -> None:
+def _save(fit: Any, out: Path, data: bool) -> None:
     """If `out` cannot be written, the fit is kept wherever else there is room."""
     try:
-        fit.save(out)
+        fit.save(out, data=data)
     except OSError as error:
         for folder in (Path(tempfile.gettempdir()), Path.cwd(), Path.home()):
             rescued = folder / f"{out.stem}-rescued-{secrets.token_hex(4)}.npz"
             with suppress(OSError):
-                fit.save(rescued)
+                fit.save(rescued, data=data)
                 break
         else:
             raise
@@ -113,10 +113,10 @@ def _fit(model: Any, data: Any, method: Any, args: argparse.Namespace, out: Path
         fit = model.fit(data, method, args.seed, checkpoint=args.checkpoint)
     except ppl.Interrupted as stop:
         if stop.fit is not None:
-            _save(stop.fit, partial := out.with_suffix(".partial.npz"))
+            _save(stop.fit, partial := out.with_suffix(".partial.npz"), args.with_data)
             print(f"Saved the work so far to {partial}.")
         raise
-    _save(fit, out)
+    _save(fit, out, args.with_data)
     print(fit)
     if model.dim:
         first = fit.vectors.labels[0]
@@ -178,6 +178,9 @@ def _parser() -> argparse.ArgumentParser:
 
     for sub in (zie, mmsg):
         sub.add_argument("--out", type=Path, help="where to save the fit (default: NAME-fit.npz, here)")
+        sub.add_argument(
+            "--no-data", dest="with_data", action="store_false", help="save the fit without its text or rows, to share"
+        )
         sub.add_argument("--checkpoint", type=Path, metavar="FILE", help="keep the run here, and resume it from here")
         sub.add_argument("--quiet", dest="progress", action="store_false", help="show no progress on stderr")
         sub.add_argument("--names", nargs="+", metavar="NAME", help="the columns of a table with no header")

@@ -3,10 +3,12 @@
 import os
 from copy import copy
 from dataclasses import MISSING, fields
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
-from ppl_inference.arguments import check_type
+from ppl_inference.arguments import check_flag, check_type
+from ppl_models.core.missing import MissingData
 from ppl_models.core.views import Viewable, brief
+from ppl_models.fitting.summaries import Summary
 from ppl_models.storage import files
 
 M = TypeVar("M", bound="Model")
@@ -42,14 +44,39 @@ def with_settings(model: M, **changes: Any) -> M:
 class Saveable:
     """A frozen dataclass that `load` can give back."""
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one file that `ppl.load` opens. It holds the training data too, the text of a corpus included.
+    @property
+    def has_data(self) -> bool:
+        """Whether it holds its training data. It does unless it was saved with `data=False`."""
+        raise NotImplementedError
+
+    def save(self, path: str | os.PathLike[str], *, data: bool = True) -> None:
+        """Write one file that `ppl.load` opens. By default it holds the training data, a corpus's text included.
 
         Args:
             path: the file's exact name. An earlier file there stays whole until the new one is.
+            data: false leaves out the training data, for a file that is to be shared: it then holds no text, token
+                sequence, row or id. The fit still predicts, scores, and gives its topics and vectors, and a call that
+                needs the data says so. Labels of words, items and categories remain, and so do totals such as word
+                counts. docs/storage.md lists them, and says what they can reveal.
+
+        Example:
+            >>> ppl.SkipGramTopicModel().fit(ppl.simulate_corpus().corpus).save("shareable.npz", data=False)
+            >>> ppl.load("shareable.npz").has_data
+            False
         """
         check_type("path", path, str | os.PathLike, "the name of a file")
-        files.write(self, path)
+        check_flag("data", data)
+        if data and not self.has_data:
+            raise MissingData.saying("To save it as it is, pass `data=False`.")
+        files.write(self if data else self.without_data(), path)
+
+    def without_data(self) -> Self:
+        """Internal: what `save(path, data=False)` writes.
+
+        Returns:
+            A copy that holds only totals of the training data, or the fit itself if that is all it has.
+        """
+        raise NotImplementedError
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle leaves out what the fit has cached."""
@@ -58,6 +85,13 @@ class Saveable:
 
 class Fit(Saveable, Viewable):
     """A fitted model."""
+
+    trained_on: Any  # the training data, or its `Summary`
+
+    @property
+    def has_data(self) -> bool:
+        """Whether it holds its training data. It does unless it was saved with `data=False`."""
+        return not isinstance(self.trained_on, Summary)
 
     def _facts(self) -> dict[str, object]:
         return run_facts(self)

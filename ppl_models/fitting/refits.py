@@ -15,6 +15,7 @@ from ppl_models.core.errors import DataError, quietly
 from ppl_models.core.missing import MissingPart
 from ppl_models.data.resampling import bootstrap, split_keeping_items
 from ppl_models.fitting.storable import never_saved
+from ppl_models.fitting.summaries import require_data
 
 _FEWEST_ROWS = 10
 _HELD_OUT = 0.2
@@ -32,7 +33,7 @@ class Refits:
 
     Args:
         refit: `refit(data, seed)` fits the same model by the same method, and keeps whatever the fit chose.
-        data, seed: the fit's own.
+        data, seed: the fit's own. With only a summary of the data, there are draws and no refits.
         vector_draws: gives the vectors in each posterior draw, or None where there are no draws.
         without_vectors: like `refit`, for the model without its embedding, if it has such a form.
     """
@@ -64,8 +65,9 @@ class Refits:
             if source == "posterior":
                 raise ValueError("This fit is a point estimate, with no posterior. Ask for 'bootstrap' or 'restarts'.")
             source = "bootstrap"
+        data = require_data(self._data)
         jobs = {
-            (source, i): partial(_refit_vectors, self._refit, self._data, self._new_seed(i), source == "bootstrap")
+            (source, i): partial(_refit_vectors, self._refit, data, self._new_seed(i), source == "bootstrap")
             for i in range(n)
             if (source, i) not in self._vectors
         }
@@ -77,7 +79,7 @@ class Refits:
         check_count("restarts", restarts, least=0)
         if restarts == 0:
             return _not_checked("`restarts` is 0.")
-        if len(self._data) < _FEWEST_ROWS:
+        if len(require_data(self._data)) < _FEWEST_ROWS:
             return _not_checked(f"Refits need at least {_FEWEST_ROWS} rows or documents.")
         if restarts not in self._findings:
             try:

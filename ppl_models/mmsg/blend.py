@@ -1,9 +1,10 @@
 """Several fits' predictions, pooled by their mean or by their product."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,11 +12,10 @@ import pandas as pd
 from ppl_inference.arguments import check_choice, check_count, check_type
 from ppl_models.core.errors import DataError, preview, quietly
 from ppl_models.core.labels import as_index
-from ppl_models.core.missing import MissingPart
+from ppl_models.core.missing import MissingData, MissingPart
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.labelled import as_table, by_id, join_table
 from ppl_models.data.resampling import split_keeping_items
-from ppl_models.fitting.base import Saveable
 from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.mmsg.product import Product, factor_names, shared_progress
@@ -29,7 +29,7 @@ _PASS_VALIDATION = "Pass held-out text as `validation=`, or give `weights`."
 
 @saved_as("blend", product="_product")
 @dataclass(init=False, eq=False, repr=False)
-class Blend(Predictor, Saveable):
+class Blend(Predictor):
     """The predictions of several skip-gram fits, pooled. It has `predict`, `score` and `save`.
 
     A mixed membership fit generalises and `SkipGramTopicModel` remembers, so the two together predict better than
@@ -97,6 +97,11 @@ class Blend(Predictor, Saveable):
         return f"Blend({' x '.join(f'{name} ^ {weight:.2g}' for weight, name in pairs)})"
 
     @property
+    def has_data(self) -> bool:
+        """Whether all its fits hold their training data. They do unless they were saved with `data=False`."""
+        return all(fit.has_data for fit in self.fits)
+
+    @property
     def pool(self) -> str:
         """Either "mean" or "product"."""
         return "mean" if self._product is None else "product"
@@ -124,6 +129,11 @@ class Blend(Predictor, Saveable):
     @property
     def _names(self) -> list[str]:
         return [type(fit).__name__ for fit in self.fits]
+
+    def without_data(self) -> Self:
+        blend = copy(self)
+        blend.fits = tuple(fit.without_data() for fit in self.fits)
+        return blend
 
     def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
         if self._product is not None:
@@ -169,6 +179,8 @@ def _learn_product(fits: Sequence[Predictor], validation: Corpus | pd.DataFrame 
 
 def _refitted(fits: Sequence[Predictor], seed: int) -> tuple[list[WordEvaluator], Corpus]:
     """Each model on nine tenths of the documents, and the last tenth."""
+    if not fits[0].has_data:
+        raise MissingData.saying("Or pass held-out text as `validation=`, or give `weights`.")
     refits = [fit.evaluator.refit for fit in fits]
     corpus = getattr(fits[0], "corpus", None)
     if corpus is None or None in refits:

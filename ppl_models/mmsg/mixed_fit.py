@@ -1,7 +1,8 @@
 """What the fits of the two mixed membership models have in common."""
 
+from abc import abstractmethod
 from collections.abc import Hashable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -9,16 +10,18 @@ import pandas as pd
 from ppl_inference.arguments import check_count
 from ppl_models.core.labels import largest, locate
 from ppl_models.core.limits import check_dense
-from ppl_models.core.views import html_table
+from ppl_models.core.missing import MissingData
 from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.fitting.base import Fit
+from ppl_models.fitting.summaries import require_data
 from ppl_models.meaning.topics import topic_words
 from ppl_models.meaning.words import coherence, rank_words
 from ppl_models.mmsg.checks import check_context_weight
 from ppl_models.mmsg.meaning_methods import MeaningMethods
+from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.predictor import Predictor
 from ppl_models.mmsg.queries import Queries, token_queries
-from ppl_models.mmsg.topic_methods import TopicMethods
+from ppl_models.mmsg.topic_methods import COHERENCE_WORDS, TopicMethods
 
 _WORDS_SHOWN = 8
 
@@ -26,11 +29,16 @@ _WORDS_SHOWN = 8
 class MixedFit(Predictor, TopicMethods, MeaningMethods, Fit):
     """Predictions average over all chains. Topic numbers only mean something within a chain, so whatever
     names a topic takes `chain`, and reads that chain's last draw.
+
+    Coherence is measured on the text, so a fit that is saved without it has `kept_coherence`, by chain and topic.
     """
 
-    def _repr_html_(self) -> str:
-        caption = f"The largest of {self.chains.n_topics:,} topics. See topic_table() or explore() for all."
-        return super()._repr_html_() + html_table(self._main_topics(), caption)
+    kept_coherence: np.ndarray | None
+
+    @property
+    def corpus(self) -> Corpus:
+        """The training text. A fit saved with `data=False` has none."""
+        return require_data(self.trained_on)
 
     def top_words(self, topic: int, n: int = 10, by: str = "probability", *, chain: int = 0) -> pd.Series:
         """The words that a topic is likeliest to emit.
@@ -98,11 +106,41 @@ class MixedFit(Predictor, TopicMethods, MeaningMethods, Fit):
         """How well each topic's top words go together. A pair counts where one is in the other's window.
 
         Args:
-            n: how many of its most probable words to take.
+            n: how many of its most probable words to take. A fit saved with `data=False` has only the default.
             chain: the one that numbers the topics.
 
         Returns:
             By topic, the mean normalised PMI of those pairs in the training text, from -1 to 1.
         """
-        log_topics = self._mixture(self.chains.checked(chain)).log_topics
-        return pd.Series(coherence(self.chains.text, log_topics, n), self.chains.topic_index, name="coherence")
+        check_count("n", n, least=2)
+        chain = self.chains.checked(chain)
+        if self.has_data:
+            values = coherence(self.chains.text, self._mixture(chain).log_topics, n)
+        elif self.kept_coherence is not None and n == self._n_coherence_words:
+            values = self.kept_coherence[chain].copy()
+        else:
+            raise MissingData.saying(f"Or pass `n={self._n_coherence_words}`, for which the coherence was kept.")
+        return pd.Series(values, self.chains.topic_index, name="coherence")
+
+    @property
+    def _n_coherence_words(self) -> int:
+        """As many as `topic_table` takes."""
+        return min(COHERENCE_WORDS, len(self.vocabulary))
+
+    @abstractmethod
+    def _mixture(self, chain: int) -> Mixture:
+        """The chain's last draw."""
+
+    @abstractmethod
+    def _without_text(self, kept_coherence: np.ndarray | None) -> Self:
+        """A copy that holds only totals of the text, and this coherence."""
+
+    def without_data(self) -> Self:
+        return self._without_text(self._coherence_to_keep()) if self.has_data else self
+
+    def _coherence_to_keep(self) -> np.ndarray | None:
+        """(chains, topics), or None if the vocabulary has no pair of words."""
+        n = self._n_coherence_words
+        if n < 2:
+            return None
+        return np.stack([self.coherence(n, chain=chain) for chain in range(len(self.chains))])

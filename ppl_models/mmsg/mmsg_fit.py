@@ -1,9 +1,9 @@
 """A fit of the mixed membership skip-gram."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.fitting.base import run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.fitting.storable import never_saved
+from ppl_models.fitting.summaries import CorpusSummary
 from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import TopicChains
@@ -34,7 +35,7 @@ from ppl_models.mmsg.topic_fit import MMSGTopicModelFit, refit_topics, topic_fin
 from ppl_models.storage.records import saved_as
 
 
-@saved_as("mmsg fit", params="_params")
+@saved_as("mmsg fit", params="_params", coherence="kept_coherence")
 @dataclass(frozen=True, eq=False, repr=False)
 class MMSGFit(MixedFit):
     """What `MMSG.fit` returns. Every chain's topics have vectors, all in one space.
@@ -44,6 +45,7 @@ class MMSGFit(MixedFit):
         topic_fit: the topic model whose assignments they were fitted to.
         history: the loss after each epoch.
         stop_reason: why the run ended.
+        kept_coherence: internal. See `MixedFit`.
     """
 
     model: Any
@@ -53,14 +55,15 @@ class MMSGFit(MixedFit):
     history: pd.DataFrame
     stop_reason: str
     _params: Sites  # "input" is (chains, topics, dim), centred on 0
+    kept_coherence: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"MMSGFit(dim {self.model.dim}, {self.topic_fit!r}; {self.stop_reason})"
 
     @property
-    def corpus(self) -> Corpus:  # type: ignore[override]
-        """The training text."""
-        return self.topic_fit.corpus
+    def trained_on(self) -> Corpus | CorpusSummary:
+        """Internal: the training `corpus`, or a summary of it."""
+        return self.topic_fit.trained_on
 
     @property
     def context_weight(self) -> float:  # type: ignore[override]
@@ -81,7 +84,7 @@ class MMSGFit(MixedFit):
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
         return WordEvaluator(
-            self.corpus.counts,
+            self.trained_on.counts,
             self.topic_fit.window,
             self._probabilities,
             self._refit_evaluator,
@@ -93,12 +96,12 @@ class MMSGFit(MixedFit):
     def vectors(self) -> Vectors:
         """Each word's topic vectors, weighted by its membership and averaged over the chains."""
         values = self._vectors_of(range(len(self.chains)))
-        refits = Refits(self._refit, self.corpus, self.seed)
+        refits = Refits(self._refit, self.trained_on, self.seed)
         return Vectors(
             self.vocabulary,
             values,
             refits.vector_replicates,
-            self.corpus.counts.to_numpy(),
+            self.trained_on.counts.to_numpy(),
             progress=self.method.progress,
         )
 
@@ -179,7 +182,10 @@ class MMSGFit(MixedFit):
         return exported.to_arviz()
 
     def _facts(self) -> dict[str, object]:
-        return run_facts(self) | {"trained on": self.corpus}
+        return run_facts(self) | {"trained on": self.trained_on}
+
+    def _without_text(self, kept_coherence: np.ndarray | None) -> Self:
+        return replace(self, topic_fit=self.topic_fit.without_data(), kept_coherence=kept_coherence)
 
     def _mixture(self, chain: int) -> Mixture:
         logits = self._params["output"] @ self._params["input"][chain].T + self._params["bias"][:, None]

@@ -8,10 +8,11 @@ import pandas as pd
 
 from ppl_models.core.scores import WordScore
 from ppl_models.data.corpus import Corpus
+from ppl_models.fitting.base import Saveable
 from ppl_models.mmsg.evaluate import WordEvaluator
 
 
-class Predictor(ABC):
+class Predictor(Saveable, ABC):
     @property
     @abstractmethod
     def evaluator(self) -> WordEvaluator:

@@ -1,9 +1,9 @@
 """A fit of the mixed membership topic model."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,6 @@ from scipy import sparse
 
 from ppl_inference.arguments import check_flag
 from ppl_inference.arviz import warn_if_too_few_for_loo
-from ppl_inference.gibbs.run import evenly_spaced
 from ppl_inference.methods import Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED
 from ppl_models.core import diagnosis
@@ -23,9 +22,11 @@ from ppl_models.data.corpus import Corpus, windows
 from ppl_models.fitting.base import run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.fitting.storable import never_saved
+from ppl_models.fitting.summaries import CorpusSummary
 from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import TopicChains
+from ppl_models.mmsg.draws import AssignedDraws, CountedDraws
 from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.findings import chain_findings, sense_finding, vector_findings
 from ppl_models.mmsg.mixed_fit import MixedFit
@@ -36,43 +37,52 @@ from ppl_models.mmsg.ranks import judge_mixtures
 from ppl_models.mmsg.topic_settings import TopicSettings, settings_finding
 from ppl_models.storage.records import saved_as
 
-_VECTOR_DRAWS = 10  # of each chain
 _MOST_VECTOR_CELLS = 5 * 10**8
 
 
-@saved_as("mmsg topic model fit", assignments="_assignments", trace="_trace")
+@saved_as(
+    "mmsg topic model fit",
+    corpus="trained_on",
+    assignments="_assignments",
+    trace="_trace",
+    counts="_counts",
+    coherence="kept_coherence",
+)
 @dataclass(frozen=True, eq=False, repr=False)
 class MMSGTopicModelFit(MixedFit):
     """What `MMSGTopicModel.fit` returns.
 
     Attributes:
-        model, method, seed, corpus: what it was fitted with.
+        model, method, seed: what it was fitted with.
         membership_prior, word_prior, context_weight: as they were given, or chosen.
         stop_reason: why the run ended.
+        trained_on: internal. The training `corpus`, or a summary of it.
+        kept_coherence: internal. See `MixedFit`.
     """
 
     model: Any
     seed: int
-    corpus: Corpus
+    trained_on: Corpus | CorpusSummary
     membership_prior: Any
     word_prior: Any
     context_weight: float
     method: Gibbs
     stop_reason: str
-    _assignments: np.ndarray
+    _assignments: np.ndarray | None
     _trace: dict[str, np.ndarray]
+    _counts: CountedDraws | None = None  # in place of the assignments, where there is no corpus
+    kept_coherence: np.ndarray | None = None
 
     def __repr__(self) -> str:
         chosen = "".join(f", {name} {brief(value)}" for name, value in self._settings.items())
-        return f"MMSGTopicModelFit({self.model.topics:,} topics, {self.corpus!r}, {self.method!r}{chosen})"
+        return f"MMSGTopicModelFit({self.model.topics:,} topics, {self.trained_on!r}, {self.method!r}{chosen})"
 
     @cached_property
     def chains(self) -> TopicChains:
         """Internal: the sampled topics."""
         alpha = as_vector("membership_prior", self.membership_prior, pd.RangeIndex(self.model.topics))
-        beta = as_vector("word_prior", self.word_prior, self.corpus.vocabulary)
-        text = windows(self.corpus, self.model.window)
-        return TopicChains(text, alpha, beta, self.method, self._assignments, self._trace)
+        beta = as_vector("word_prior", self.word_prior, self.trained_on.vocabulary)
+        return TopicChains(self._counts or self._assigned_draws(), alpha, beta, self.method, self._trace)
 
     @cached_property
     def lexicon(self) -> Lexicon:
@@ -84,7 +94,7 @@ class MMSGTopicModelFit(MixedFit):
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
         return WordEvaluator(
-            self.corpus.counts,
+            self.trained_on.counts,
             self.model.window,
             self._probabilities,
             self._refit_evaluator,
@@ -100,13 +110,13 @@ class MMSGTopicModelFit(MixedFit):
         """
         shape = len(self.vocabulary), self.model.topics * len(self.chains)
         check_dense(shape, "Use `MMSG`.", cell_bytes=4, most=_MOST_VECTOR_CELLS)
-        refits = Refits(self._refit, self.corpus, self.seed, self._vector_draws)
+        refits = Refits(self._refit, self.trained_on, self.seed, self._vector_draws)
         values = self._vectors_of(range(len(self.chains)))
         return Vectors(
             self.vocabulary,
             values,
             refits.vector_replicates,
-            self.corpus.counts.to_numpy(),
+            self.trained_on.counts.to_numpy(),
             progress=self.method.progress,
         )
 
@@ -167,7 +177,20 @@ class MMSGTopicModelFit(MixedFit):
 
     def _facts(self) -> dict[str, object]:
         settings = {name: brief(value) for name, value in self._settings.items()}
-        return run_facts(self) | {"trained on": self.corpus} | settings
+        return run_facts(self) | {"trained on": self.trained_on} | settings
+
+    def _assigned_draws(self) -> AssignedDraws:
+        assert self._assignments is not None
+        return AssignedDraws(windows(self.corpus, self.model.window), self._assignments, self.model.topics)
+
+    def _without_text(self, kept_coherence: np.ndarray | None) -> Self:
+        return replace(
+            self,
+            trained_on=CorpusSummary.of(self.corpus),
+            _assignments=None,
+            _counts=CountedDraws.of(self.chains.assigned),
+            kept_coherence=kept_coherence,
+        )
 
     def _mixture(self, chain: int) -> Mixture:
         return self.chains.mixture(chain)
@@ -185,7 +208,7 @@ class MMSGTopicModelFit(MixedFit):
 
     def _vector_draws(self) -> Iterator[np.ndarray] | None:
         chains = self.chains
-        draws = [(chain, draw) for chain in range(len(chains)) for draw in evenly_spaced(chains.n_kept, _VECTOR_DRAWS)]
+        draws = [(chain, draw) for chain in range(len(chains)) for draw in chains.draws.for_vectors]
         return (chains.root_counts(*draw).toarray() for draw in draws) if len(draws) > 1 else None
 
     def _refit_evaluator(self, corpus: Corpus, seed: int) -> WordEvaluator:

@@ -12,6 +12,7 @@ from ppl_inference.arguments import check_count, check_probability
 from ppl_models.core.errors import preview, report
 from ppl_models.core.labels import largest, locate, one_or_many
 from ppl_models.core.limits import check_dense
+from ppl_models.core.views import Viewable, html_table
 from ppl_models.data.corpus import Corpus, known_words, require_corpus, windows
 from ppl_models.meaning.groups import Grouping, metadata_columns
 from ppl_models.meaning.prevalence import prevalence_table
@@ -21,15 +22,19 @@ from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.queries import token_queries
 
-_COHERENCE_WORDS = 10
+COHERENCE_WORDS = 10
 _MAIN_TOPICS, _MAIN_WORDS = 10, 8
 
 
-class TopicMethods(ABC):
+class TopicMethods(Viewable, ABC):
     """Shares of the training text are counts of one chain's last draw, so all these tables agree with each other."""
 
-    corpus: Corpus
     context_weight: float
+
+    @property
+    @abstractmethod
+    def corpus(self) -> Corpus:
+        """The training text."""
 
     @property
     @abstractmethod
@@ -75,7 +80,7 @@ class TopicMethods(ABC):
         columns = {
             "share": self._topic_shares(chain),
             "words": topic_words(self._mixture(chain).log_topics, word_counts, n),
-            "coherence": self.coherence(min(_COHERENCE_WORDS, len(word_counts)), chain=chain),
+            "coherence": self.coherence(min(COHERENCE_WORDS, len(word_counts)), chain=chain),
             "stability": self._stability(chain),
         }
         return pd.DataFrame(columns, self.chains.topic_index)
@@ -172,6 +177,10 @@ class TopicMethods(ABC):
         covariates = None if adjust is None else metadata_columns(self.corpus, adjust, "adjust")
         counts = self._document_counts(chain)
         return prevalence_table(counts, chosen, grouping, covariates, prob, self.evaluator.progress)
+
+    def _repr_html_(self) -> str:
+        caption = f"The largest of {self.chains.n_topics:,} topics. See topic_table() or explore() for all."
+        return super()._repr_html_() + html_table(self._main_topics(), caption)
 
     def _main_topics(self) -> pd.DataFrame:
         """The largest topics of chain 0, for the HTML view."""

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -23,6 +23,7 @@ from ppl_models.data.corpus import Corpus, windows
 from ppl_models.fitting.base import Fit, run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.fitting.storable import never_saved
+from ppl_models.fitting.summaries import CorpusSummary, require_data
 from ppl_models.meaning.words import rank_words
 from ppl_models.mmsg import export
 from ppl_models.mmsg.evaluate import WordEvaluator
@@ -38,13 +39,22 @@ _SPECTRAL_DIM = 128
 class _WordFit(Predictor, Fit):
     model: Any
     seed: int
-    corpus: Corpus
+    trained_on: Corpus | CorpusSummary
+
+    @property
+    def corpus(self) -> Corpus:
+        """The training text. A fit saved with `data=False` has none."""
+        return require_data(self.trained_on)
 
     @cached_property
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
         return WordEvaluator(
-            self.corpus.counts, self.model.window, self._probabilities, self._refit_evaluator, progress=self._progress
+            self.trained_on.counts,
+            self.model.window,
+            self._probabilities,
+            self._refit_evaluator,
+            progress=self._progress,
         )
 
     @cached_property
@@ -54,7 +64,7 @@ class _WordFit(Predictor, Fit):
             self.vocabulary,
             self._word_vectors(),
             self._refits.vector_replicates,
-            self.corpus.counts.to_numpy(),
+            self.trained_on.counts.to_numpy(),
             progress=self._progress,
         )
 
@@ -84,7 +94,10 @@ class _WordFit(Predictor, Fit):
         return export.similarities(self.vectors.values, self.evaluator.word_counts, words).to_arviz()
 
     def _facts(self) -> dict[str, object]:
-        return run_facts(self) | {"trained on": self.corpus}
+        return run_facts(self) | {"trained on": self.trained_on}
+
+    def without_data(self) -> Self:
+        return replace(self, trained_on=CorpusSummary.of(self.corpus)) if self.has_data else self
 
     @property
     def _progress(self) -> bool | None:
@@ -92,7 +105,7 @@ class _WordFit(Predictor, Fit):
 
     @cached_property
     def _refits(self) -> Refits:
-        return Refits(self._refit, self.corpus, self.seed)
+        return Refits(self._refit, self.trained_on, self.seed)
 
     def _refit(self, corpus: Corpus, seed: int) -> Refit:
         fit = self._fit_again(corpus, seed)
@@ -111,13 +124,14 @@ class _WordFit(Predictor, Fit):
     def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray: ...
 
 
-@saved_as("skip-gram fit", params="_params")
+@saved_as("skip-gram fit", corpus="trained_on", params="_params")
 @dataclass(frozen=True, eq=False, repr=False)
 class SkipGramFit(_WordFit):
     """What `SkipGram.fit` returns. Its `vectors` are the input vectors, and a context adds up those of all its words.
 
     Attributes:
-        model, method, seed, corpus: what it was fitted with.
+        model, method, seed: what it was fitted with.
+        trained_on: internal. The training `corpus`, or a summary of it.
         history: the loss after each epoch.
         stop_reason: why the run ended.
     """
@@ -161,7 +175,7 @@ class SkipGramFit(_WordFit):
         return softmax_in_place(pooled @ self._params["output"].T + self._params["bias"])
 
 
-@saved_as("skip-gram topic model fit", beta="_beta")
+@saved_as("skip-gram topic model fit", corpus="trained_on", beta="_beta", table="_kept_table")
 @dataclass(frozen=True, eq=False, repr=False)
 class SkipGramTopicModelFit(_WordFit):
     """What `SkipGramTopicModel.fit` returns. With a context, it averages the topics of all the words.
@@ -169,10 +183,12 @@ class SkipGramTopicModelFit(_WordFit):
     The model has no vectors of its own: `vectors` are a 128-dimensional SVD of its table of counts.
 
     Attributes:
-        model, seed, corpus: what it was fitted with.
+        model, seed: what it was fitted with.
+        trained_on: internal. The training `corpus`, or a summary of it.
     """
 
     _beta: np.ndarray
+    _kept_table: sparse.csr_array | None = None  # where there is no corpus to count it from
 
     def __repr__(self) -> str:
         return f"SkipGramTopicModelFit({len(self.vocabulary):,} words, prior strength {self._beta.sum():.3g})"
@@ -198,14 +214,21 @@ class SkipGramTopicModelFit(_WordFit):
     @cached_property
     def _table(self) -> sparse.csr_array:
         """(input word, context word) counts."""
+        if self._kept_table is not None:
+            return self._kept_table
         text = windows(self.corpus, self.window)
-        return text.context_counts(text.tokens, text.n_words)
+        table = text.context_counts(text.tokens, text.n_words)
+        table.sort_indices()  # a row comes in the order of the text, which a file without the text must not show
+        return table
+
+    def without_data(self) -> Self:
+        return replace(super().without_data(), _kept_table=self._table)
 
     def _word_vectors(self) -> np.ndarray:
         return spectral_start(self._table, _SPECTRAL_DIM, np.random.default_rng(self.seed))["input"]
 
     def _fit_again(self, corpus: Corpus, seed: int) -> _WordFit:
-        return replace(self, corpus=corpus, seed=seed)
+        return replace(self, trained_on=corpus, seed=seed, _kept_table=None)
 
     def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
         cues = queries.cues(context_weight)

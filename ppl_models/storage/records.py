@@ -64,7 +64,10 @@ def to_record(value: object) -> Record | None:
             f"A file holds no code, so your {type(value).__name__} is saved as a plain {binding.cls.__name__}, "
             f"without its own methods{f' and its attributes {preview(own)}' if own else ''}."
         )
-    return Record(binding.kind, {field: getattr(value, name) for field, name in binding.attributes.items()})
+    known = RECORDS[binding.kind]
+    fields = {field: getattr(value, name) for field, name in binding.attributes.items()}
+    written = {field: item for field, item in fields.items() if item is not None or not known[field].is_rare}
+    return Record(binding.kind, written)
 
 
 def instantiate(value: Any) -> Any:

@@ -16,6 +16,7 @@ REQUIRED = object()
 class Field(NamedTuple):
     default: Any = REQUIRED
     holds_code: bool = False  # it may hold the user's own objects, of which only the name is saved
+    is_rare: bool = False  # it is written only where it is not None, so earlier releases still open the other files
 
 
 class Record(NamedTuple):
@@ -30,6 +31,7 @@ def _fields(required: str = "", **others: Field) -> dict[str, Field]:
 
 
 _NONE = Field(default=None)
+_RARE = Field(default=None, is_rare=True)
 _CODE = Field(holds_code=True)
 _OPTIONAL_CODE = Field(default=None, holds_code=True)
 _MINIBATCH = _fields("learning_rate batch_size max_steps validation patience refit progress", optimizer=_CODE)
@@ -44,6 +46,9 @@ RECORDS: dict[str, dict[str, Field]] = {
     "encoding": _fields("columns fill_gaps"),
     "cell covariate": _fields("name position means scale"),
     "item features": _fields("encoding values"),
+    # What stands for the data in a fit that was saved without it
+    "matrix summary": _fields("n_rows n_items n_nonzeros n_covariates has_units has_signal"),
+    "corpus summary": _fields("n_documents vocabulary uses"),
     # Methods
     "map": _MINIBATCH,
     "em": _MINIBATCH,
@@ -92,11 +97,14 @@ RECORDS: dict[str, dict[str, Field]] = {
     "skip-gram": _fields("dim window objective noise_words", priors=_CODE),
     "skip-gram topic model": _fields("window word_prior"),
     "mmsg topic model fit": _fields(
-        "model seed corpus membership_prior word_prior context_weight method stop_reason assignments trace"
+        "model seed corpus membership_prior word_prior context_weight method stop_reason assignments trace",
+        counts=_RARE,
+        coherence=_RARE,
     ),
-    "mmsg fit": _fields("model method seed topic_fit history stop_reason params"),
+    "counted draws": _fields("shape for_predictions for_vectors inputs contexts"),
+    "mmsg fit": _fields("model method seed topic_fit history stop_reason params", coherence=_RARE),
     "skip-gram fit": _fields("model seed corpus method history stop_reason params"),
-    "skip-gram topic model fit": _fields("model seed corpus beta"),
+    "skip-gram topic model fit": _fields("model seed corpus beta", table=_RARE),
     "blend": _fields("fits weights", product=_NONE),
     "product": _fields("with_context alone strength typical_size"),
 }

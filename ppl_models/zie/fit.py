@@ -24,9 +24,11 @@ from ppl_models.data.interactions import Interactions
 from ppl_models.fitting.base import run_facts, with_settings
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.fitting.storable import never_saved
+from ppl_models.fitting.summaries import CorpusSummary, MatrixSummary, require_data
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.answers import export, findings, new_items, thinning
 from ppl_models.zie.answers.associations import any_association
+from ppl_models.zie.answers.without_rows import shareable_estimate
 from ppl_models.zie.assembly import pooling_for, schema_with_means
 from ppl_models.zie.fit_base import Data
 from ppl_models.zie.fit_effects import EffectMethods
@@ -38,14 +40,14 @@ from ppl_models.zie.replicates import PredictiveCheck, affordable_replicates, pr
 _LEAST_PRODUCT = 0.005  # vectors whose inner products are smaller change no prediction
 
 
-@saved_as("zie fit")
+@saved_as("zie fit", data="trained_on")
 @dataclass(frozen=True, eq=False, repr=False)
 class ZIEFit(PredictionMethods, EffectMethods):
     """What `ZIE.fit` returns. After `SVI` or `NUTS`, probabilities are averaged over 32 draws.
 
     Attributes:
         model, method, seed: what it was fitted with. `model.fit` is how it refits.
-        data: the training data, with only the covariates that were used.
+        trained_on: internal. The training `data`, or a summary of it.
         history: the loss, and the validation log-likelihood per row, after each epoch.
         stop_reason: why the fit ended. It starts with "converged", "max_steps" or "finished", or with
             "below baseline" if the fit predicts its own training rows clearly worse than popularity does.
@@ -117,8 +119,11 @@ class ZIEFit(PredictionMethods, EffectMethods):
         """
         features = new_items.checked_features(self.estimate.schema, features)
         estimate = new_items.with_new_items(self.assembly, self.estimate, features)
-        data = new_items.with_unknown_items(self.data, features, estimate.schema.items)  # type: ignore[arg-type]
-        return replace(self, data=data, estimate=estimate)
+        items = estimate.schema.items
+        if isinstance(self.trained_on, MatrixSummary):
+            return replace(self, trained_on=replace(self.trained_on, n_items=len(items)), estimate=estimate)
+        data = new_items.with_unknown_items(self.data, features, items)  # type: ignore[arg-type]
+        return replace(self, trained_on=data, estimate=estimate)
 
     def stability(self, item: Hashable, keep: Iterable[float] = (0.01, 0.1), seed: int = 0) -> pd.DataFrame:
         """Refit with most of one item's non-zeros removed, and see how far its vector moves.
@@ -161,7 +166,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
         check_count("replicates", replicates)
         check_seed(seed)
         draws = islice(cycle(self.estimate.posterior.thinned(replicates)), replicates)
-        checked: Any = self.data if data is None else data
+        checked: Any = require_data(self.trained_on, "Or pass other rows as `data`.") if data is None else data
         return predictive_check("posterior", self.evaluator, checked, draws, replicates, seed)
 
     def diagnose(self, restarts: int = 2, *, executor: Executor | None = None) -> Diagnosis:
@@ -189,14 +194,15 @@ class ZIEFit(PredictionMethods, EffectMethods):
             )
             if self.model.dim == 0:
                 del found["restarts"]  # which compares vectors
-        if isinstance(self.data, Interactions):
+        if schema.layout.zeros_are_data:
+            data: Any = self.data
             try:
-                check = self.predictive_check(replicates=affordable_replicates(*self.data.shape))
+                check = self.predictive_check(replicates=affordable_replicates(*data.shape))
                 found["likelihood"] = findings.likelihood(check, self.assembly.program.support.is_continuous)
                 found["row totals"] = findings.row_totals(check)
             except (MissingPart, NotImplementedError) as error:
                 found["likelihood"] = Finding(None, str(error) or "The likelihood has no `sample` method.")
-            found["choices"] = findings.choices(self.data, schema.counts.frequency)
+            found["choices"] = findings.choices(data, schema.counts.frequency)
         return Diagnosis(found)
 
     def to_arviz(
@@ -224,7 +230,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
         check_flag("predictive", predictive)
         check_flag("raw", raw)
         estimate = self.estimate
-        export.check_size(estimate, log_likelihood * len(self.data))
+        export.check_size(estimate, len(self.data) if log_likelihood else 0)
         exported = export.invariants(estimate, self._structure, items)
         if raw:
             export.add_vectors(exported, estimate, self._structure)
@@ -238,7 +244,16 @@ class ZIEFit(PredictionMethods, EffectMethods):
 
     def _facts(self) -> dict[str, object]:
         scales = {f"prior scale of {site}": f"{scale:.2g}" for site, scale in self.prior_scales.items()}
-        return run_facts(self) | {"trained on": self.data} | scales
+        return run_facts(self) | {"trained on": self.trained_on} | scales
+
+    def without_data(self) -> Self:
+        if not self.has_data:
+            return self
+        data = self.data
+        estimate = shareable_estimate(self.model, self.estimate, data)
+        if isinstance(data, Interactions):
+            return replace(self, trained_on=MatrixSummary.of(data, self._has_signal), estimate=estimate)
+        return replace(self, trained_on=CorpusSummary.of(data), estimate=estimate)
 
     @property
     def _structure(self) -> BoundStructure:
@@ -269,6 +284,8 @@ class ZIEFit(PredictionMethods, EffectMethods):
         schema = self.estimate.schema
         if not schema.layout.zeros_are_data:
             return True
+        if isinstance(self.trained_on, MatrixSummary):
+            return self.trained_on.has_signal
         schema = schema_with_means(self.model, schema, self.data)
         return any_association(pooling_for(self.model, schema), schema.read(self.data), schema.counts.frequency)
 
@@ -276,7 +293,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
     def _refits(self) -> Refits:
         has_plain_form = self.model.dim > 0 and self.estimate.schema.layout.zeros_are_data
         plain = self._refit_without_vectors if has_plain_form else None
-        return Refits(self._refit, self.data, self.seed, self._vector_draws, plain)
+        return Refits(self._refit, self.trained_on, self.seed, self._vector_draws, plain)
 
     def _vector_draws(self) -> Iterator[np.ndarray] | None:
         return None if self.estimate.posterior.n_draws == 1 else self.estimate.context_draws(self._structure)

@@ -11,6 +11,7 @@ from ppl_inference.methods import NUTS
 from ppl_models.core.errors import report
 from ppl_models.core.labels import item_positions
 from ppl_models.core.missing import MissingPart
+from ppl_models.fitting.summaries import MatrixSummary
 from ppl_models.zie.answers import effects
 from ppl_models.zie.answers.associations import associations
 from ppl_models.zie.answers.effects import EffectTables, NoCurvature, Slopes
@@ -113,16 +114,20 @@ class EffectMethods(FitBase):
 
     @cached_property
     def _effect_tables(self) -> EffectTables:
-        return EffectTables(self.assembly, self.estimate, self.data, self.prior_scales, self.method.progress)
+        return EffectTables(self.assembly, self.estimate, self.trained_on, self.prior_scales, self.method.progress)
+
+    @property
+    def _has_units(self) -> bool:
+        if isinstance(self.trained_on, MatrixSummary):
+            return self.trained_on.has_units
+        return getattr(self.trained_on, "unit", None) is not None
 
     def _slopes(self, slopes: Slopes, prob: float, items: Iterable[Hashable] | None, per_unit: bool) -> pd.DataFrame:
         check_probability("prob", prob)
         check_flag("per_unit", per_unit)
         chosen = item_positions(self.estimate.schema.items, items, "items")
         covariates = self.estimate.schema.covariates[slopes.role]
-        has_true_posterior = (
-            isinstance(self.method, NUTS) and getattr(self.data, "unit", None) is None and not self.model.centre
-        )
+        has_true_posterior = isinstance(self.method, NUTS) and not self._has_units and not self.model.centre
         if has_true_posterior or not covariates.names or not len(chosen):
             table = effects.as_fitted(self.estimate, slopes, chosen, prob)
         else:

@@ -10,6 +10,7 @@ import pandas as pd
 from ppl_inference.arguments import check_count, check_flag, check_seed
 from ppl_models.core.scores import Score
 from ppl_models.data.interactions import Interactions
+from ppl_models.fitting.summaries import require_data
 from ppl_models.zie import single_cells
 from ppl_models.zie.answers import exposure_tables, ranking, unknown_cells
 from ppl_models.zie.answers.recommend import allowed_items, recommend
@@ -87,7 +88,8 @@ class PredictionMethods(FitBase):
         """
         self.estimate.schema.require_matrix("`row_vectors`")
         self.estimate.require_vectors()
-        rows, pooling = self.evaluator.read(self.data if data is None else data), self.assembly.program.pooling
+        rows = self.evaluator.read(self._given_or_own(data))
+        pooling = self.assembly.program.pooling
         context_vectors = self.estimate.vector_tables["context"]
         contexts = single_cells.pool(
             pooling, rows.fully_centred(), np.arange(len(rows)), context_vectors, self.method.progress
@@ -201,4 +203,7 @@ class PredictionMethods(FitBase):
         Returns:
             By item: its `frequency`, the share of rows that hold it, and its mean probability of `exposure`.
         """
-        return exposure_tables.by_item(self.evaluator, self.predictive_draws, self.data if data is None else data)
+        return exposure_tables.by_item(self.evaluator, self.predictive_draws, self._given_or_own(data))
+
+    def _given_or_own(self, data: Data | None) -> Data:
+        return require_data(self.trained_on, "Or pass other rows as `data`.") if data is None else data

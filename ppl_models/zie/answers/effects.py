@@ -16,6 +16,7 @@ from ppl_models.core.labels import locate
 from ppl_models.core.priors import Prior
 from ppl_models.core.scores import central_interval
 from ppl_models.data.labelled import require_columns
+from ppl_models.fitting.summaries import require_data
 from ppl_models.zie.answers.item_regressions import ItemRegressions, Solution
 from ppl_models.zie.answers.new_rows import covariate_table, unknown_rows
 from ppl_models.zie.assembly import Assembly
@@ -142,9 +143,10 @@ class EffectTables:
     def _regressions(self) -> ItemRegressions:
         if not self._schema.layout.zeros_are_data:
             raise NoCurvature("they are for a fit to a matrix")
-        if self._schema.counts.n_rows not in (None, len(self._data)):
+        data: Any = require_data(self._data, "The effects that it predicts with, which are shrunk, are in `params`.")
+        if self._schema.counts.n_rows not in (None, len(data)):
             raise NoCurvature("this host has only some of the training rows")
-        rows = self._assembly.evaluator.read(self._data).fully_centred()
+        rows = self._assembly.evaluator.read(data).fully_centred()
         return ItemRegressions(self._assembly, self._estimate, rows, self._priors(), self._progress)
 
     def _is_wide(self, site: str) -> bool:

@@ -1,0 +1,89 @@
+"""What a fit keeps in place of its training data, once it is saved with `data=False`.
+
+A summary has the `repr` of the data that it stands for, so a fit shows itself alike with or without that data.
+"""
+
+from dataclasses import dataclass
+from typing import Self, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.core.errors import report
+from ppl_models.core.missing import MissingData
+from ppl_models.data.corpus import Corpus
+from ppl_models.data.interactions import Interactions
+from ppl_models.storage.records import saved_as
+
+D = TypeVar("D", bound=Interactions | Corpus)
+
+
+class Summary:
+    """Totals of some data, with nothing of any one row or document."""
+
+
+@saved_as("corpus summary")
+@dataclass(frozen=True, eq=False, repr=False)
+class CorpusSummary(Summary):
+    """It has a corpus's `vocabulary`, `counts` and `n_tokens`."""
+
+    n_documents: int
+    vocabulary: pd.Index
+    uses: np.ndarray  # of each word
+
+    @classmethod
+    def of(cls, corpus: Corpus) -> Self:
+        uses = corpus.counts.to_numpy()
+        if n_single := int(np.sum(uses == 1)):
+            report(
+                f"{n_single:,} of the {len(uses):,} words occur only once. The file lists them in the order of the "
+                "text, and can show which words were near them. To prevent that, fit with a higher `min_count`."
+            )
+        return cls(len(corpus), corpus.vocabulary, uses)
+
+    @property
+    def counts(self) -> pd.Series:
+        return pd.Series(self.uses, self.vocabulary, name="count")
+
+    @property
+    def n_tokens(self) -> int:
+        return int(self.uses.sum())
+
+    def __repr__(self) -> str:
+        return f"Corpus({self.n_documents:,} documents, {self.n_tokens:,} tokens, {len(self.vocabulary):,} words)"
+
+
+@saved_as("matrix summary")
+@dataclass(frozen=True, repr=False)
+class MatrixSummary(Summary):
+    """The size of a matrix, and the two facts about it that decide how a fit answers.
+
+    Attributes:
+        has_units: whether its rows belonged to units.
+        has_signal: whether its items went together enough for the fit's vectors to mean something.
+    """
+
+    n_rows: int
+    n_items: int
+    n_nonzeros: int
+    n_covariates: int
+    has_units: bool
+    has_signal: bool
+
+    @classmethod
+    def of(cls, data: Interactions, has_signal: bool) -> Self:
+        n_rows, n_items = data.shape
+        return cls(n_rows, n_items, data.matrix.nnz, data.covariates.shape[1], data.unit is not None, has_signal)
+
+    def __repr__(self) -> str:
+        return (
+            f"Interactions({self.n_rows:,} rows x {self.n_items:,} items, "
+            f"{self.n_nonzeros:,} non-zeros, {self.n_covariates} covariates)"
+        )
+
+
+def require_data(trained_on: D | Summary, alternative: str = "") -> D:
+    """A fit's training data, if it has more than a summary. `alternative` is as for `MissingData.saying`."""
+    if isinstance(trained_on, Summary):
+        raise MissingData.saying(alternative)
+    return trained_on
