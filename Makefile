@@ -2,13 +2,19 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo notebooks test test-slow lint pytest bench
+.PHONY: demo notebooks docs test test-slow lint pytest bench
 
 demo: $(VENV)/.examples
 	$(BIN)/ppl-models demo
 
 notebooks: $(VENV)/.notebooks
 	$(BIN)/jupyter lab notebooks
+
+# The manual and the API reference, as a site that needs no network. Any warning, such as a broken link, is an error.
+docs: $(VENV)/.docs
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site docs build/docs
+	@echo "Open build/docs/index.html"
 
 test: lint pytest
 
@@ -33,6 +39,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # An empty file records that an extra is installed.
-$(VENV)/.examples $(VENV)/.notebooks $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
+$(VENV)/.examples $(VENV)/.notebooks $(VENV)/.docs $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable '.[$*]'
 	touch $@
