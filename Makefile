@@ -27,7 +27,7 @@ lint: $(VENV)/.dev
 pytest: $(VENV)/.dev
 	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
 
-test-slow: $(VENV)/.dev
+test-slow: $(VENV)/.dev $(VENV)/.docs
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
 
 # With DATA=folder, every benchmark. Without, a quick run on simulated data.

@@ -101,7 +101,29 @@ def test_inference_is_only_a_source_folder():
 
 def test_every_public_name_is_in_the_reference():
     reference = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
-    assert [name for name in ppl.__all__ if f"`{name}" not in reference] == []
+    listed = set(re.findall(r"`(\w+)[`(]", reference))
+    results = tuple(f"{cls.__name__}." for cls in RESULTS)
+    methods = {name.partition(".")[2] for name, _ in public_calls() if name.startswith(results)}
+    assert {*ppl.__all__, *ppl.plots.__all__, *ppl.datasets.__all__, *methods} - listed == set()
+
+
+def entry_name(path):
+    """`zie.fit.ZIEFit.save` -> `ZIEFit.save`, and `plots.trace` -> `trace`, as `public_calls` names them."""
+    *owners, name = path.split(".")
+    return f"{owners[-1]}.{name}" if owners and owners[-1][0].isupper() else name
+
+
+@pytest.mark.slow
+def test_the_site_needs_no_network_and_has_an_entry_for_every_public_call(tmp_path):
+    pytest.importorskip("sphinx", reason="the site needs the `docs` extra")
+    sphinx = [sys.executable, "-m", "sphinx", "--quiet", "--fail-on-warning", "--conf-dir", "docs/site"]
+    subprocess.run([*sphinx, "docs", tmp_path], cwd=ROOT, check=True)
+    site = "\n".join(path.read_text(encoding="utf-8") for path in tmp_path.rglob("*.html"))
+
+    entries = re.findall(r'<dt class="sig [^>]* id="ppl_models\.([\w.]+)">', site)
+    assert {name for name, _ in public_calls()} - set(map(entry_name, entries)) == set()
+    assert re.findall(r'<(?:script|link|img)\b[^>]*"(?:https?:)?//[^>]*>', site) == []
+    assert '<div class="equation"><math' in (tmp_path / "models.html").read_text(encoding="utf-8")
 
 
 def test_import_is_light_and_survives_a_users_inference_module(tmp_path):

@@ -16,7 +16,6 @@ exclude_patterns = ["site"]
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
 myst_dmath_allow_digits = False  # so that prices are not maths
-smartquotes_action = "q"  # curl the quotes, but leave the dashes of --options alone
 
 default_role = "literal"  # docstrings put code between single backticks
 highlight_language = "python"

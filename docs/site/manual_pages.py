@@ -23,13 +23,19 @@ def put_readme_on_home_page(app: Sphinx, page: str, source: list[str]) -> None:
     source[0] = f"{text}\n{source[0]}"
 
 
+def to_mathml(latex: str, display: str) -> str:
+    """latex2mathml leaves no space around a tilde, or between a logarithm and its argument."""
+    mathml = convert(latex, display=display).replace("<mi>&#x0007E;</mi>", "<mo>&#x0223C;</mo>")
+    return mathml.replace("<mi>log</mi><mi>", '<mi>log</mi><mspace width="0.167em"></mspace><mi>')
+
+
 def write_inline_math(writer: HTML5Translator, node: nodes.math) -> None:
-    writer.body.append(convert(node.astext()))
+    writer.body.append(to_mathml(node.astext(), "inline"))
     raise nodes.SkipNode
 
 
 def write_block_math(writer: HTML5Translator, node: nodes.math_block) -> None:
-    writer.body.append(f'<div class="equation">{convert(node.astext(), display="block")}</div>')
+    writer.body.append(f'<div class="equation">{to_mathml(node.astext(), "block")}</div>')
     raise nodes.SkipNode
 
 
