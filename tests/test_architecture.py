@@ -69,7 +69,8 @@ def public_calls():
         yield from ((name, getattr(module, name)) for name in module.__all__ if callable(getattr(module, name)))
     for cls in [*RESULTS, *filter(inspect.isclass, (getattr(ppl, name) for name in ppl.__all__))]:
         for name, member in inspect.getmembers(cls, callable):
-            if not name.startswith("_") and (getattr(member, "__module__", None) or "").startswith("ppl_"):
+            is_internal = name.startswith("_") or (inspect.getdoc(member) or "").startswith("Internal")
+            if not is_internal and (getattr(member, "__module__", None) or "").startswith("ppl_"):
                 yield f"{cls.__name__}.{name}", member
 
 
