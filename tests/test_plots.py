@@ -137,3 +137,10 @@ def test_topics_are_drawn_largest_first_under_their_words(topic_fit):
     assert ax.get_title() == "The 3 largest of 10 topics"
     with pytest.raises(ValueError, match="1 to 7"):
         ppl.plots.prevalence(topic_fit.prevalence("group"), table)
+
+
+@pytest.mark.parametrize(("units", "is_in_view"), [(2, False), (3, True)])
+def test_only_the_interval_of_two_units_may_run_off_the_top(units, is_in_view):
+    index = pd.MultiIndex.from_product([["a", "b"], [0]], names=["party", "topic"])
+    table = pd.DataFrame({"share": 0.01, "lower": 0.0, "upper": [0.02, 0.9], "units": [10, units]}, index)
+    assert (ppl.plots.prevalence(table).get_ylim()[1] >= 0.9) == is_in_view

@@ -59,7 +59,7 @@ def prevalence(table: pd.DataFrame, topics: Any = None, *, ax: "Axes | None" = N
     """Some topics' shares over time or by group, with their intervals.
 
     A period is drawn in the middle of the time that its documents span. A group of one unit has no interval, and is
-    drawn hollow on a dotted line. An interval that is far wider than the rest runs off the top.
+    drawn hollow on a dotted line. The interval of a group of two units may be so wide that it runs off the top.
 
     Args:
         table: from `fit.prevalence(by=...)`.
@@ -71,7 +71,7 @@ def prevalence(table: pd.DataFrame, topics: Any = None, *, ax: "Axes | None" = N
         The axes.
     """
     is_prevalence = isinstance(table, pd.DataFrame) and table.index.names[1:] == ["topic"]
-    if not is_prevalence or not {"share", "lower", "upper"} <= set(table):
+    if not is_prevalence or not {"share", "lower", "upper", "units"} <= set(table):
         raise TypeError(f"`table` must come from `fit.prevalence(by=...)`, not be {table!r:.60}.")
     present = table.index.unique(1)
     is_cut = topics is None and len(present) > len(COLOURS)
@@ -84,11 +84,16 @@ def prevalence(table: pd.DataFrame, topics: Any = None, *, ax: "Axes | None" = N
 
     ax = draw_shares(new_axes(ax, width=8.5), table, names)
     ax.set_ylabel("share of the tokens")
-    highest = table.loc[table.index.isin(list(names), level=1), "share"].max()
-    ax.set_ylim(0, min(ax.get_ylim()[1], _HEADROOM * highest or 1))
+    ax.set_ylim(0, min(ax.get_ylim()[1], _ceiling(table[table.index.isin(list(names), level=1)])))
     if is_cut:
         ax.set_title(f"The {len(names)} largest of {len(present):,} topics")
     return ax
+
+
+def _ceiling(table: pd.DataFrame) -> float:
+    """A height that holds every share, and the interval of every group of more than two units."""
+    upper = table["upper"].where(table["units"] > 2, 0)
+    return max(_HEADROOM * table["share"].max(), 1.05 * upper.max()) or 1
 
 
 def _names(topics: Any, n_words: int) -> dict[Hashable, str]:
