@@ -17,6 +17,7 @@ from ppl_models.fitting.summaries import require_data
 from ppl_models.meaning.topics import topic_words
 from ppl_models.meaning.words import coherence, rank_words
 from ppl_models.mmsg.checks import check_context_weight
+from ppl_models.mmsg.explorable import Explorable
 from ppl_models.mmsg.meaning_methods import MeaningMethods
 from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.predictor import Predictor
@@ -26,7 +27,7 @@ from ppl_models.mmsg.topic_methods import COHERENCE_WORDS, TopicMethods
 _WORDS_SHOWN = 8
 
 
-class MixedFit(Predictor, TopicMethods, MeaningMethods, Fit):
+class MixedFit(Predictor, TopicMethods, MeaningMethods, Explorable, Fit):
     """Predictions average over all chains. Topic numbers only mean something within a chain, so whatever
     names a topic takes `chain`, and reads that chain's last draw.
 

@@ -1,0 +1,252 @@
+"""The metadata by which the page compares documents: which columns, and in what periods."""
+
+import math
+import re
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from itertools import count
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import infer_dtype, is_bool_dtype, is_hashable, is_list_like, is_numeric_dtype
+
+from ppl_inference.arguments import check_positive
+from ppl_models.core.errors import DataError, preview, quietly
+from ppl_models.data.corpus import Corpus
+from ppl_models.explorer.plain import Record, distinct_labels, label
+from ppl_models.meaning.groups import Grouping
+
+_MOST_COLUMNS = 6  # that are chosen by default
+_MOST_LEVELS = 60  # of a category that is chosen by default
+_MOST_GROUPS = 400  # of a column that is asked for
+_MOST_PERIODS = 25
+_DOCUMENTS_IN_A_PERIOD = 4  # on average, at the least
+_YEARS = 1000, 2200
+_TIME_NAME = re.compile(r"year|date|time|decade|period|month|week|day", re.IGNORECASE)
+_ID_NAME = re.compile(r"(^|[\W_])(id|index|key)$|^document$|^unnamed", re.IGNORECASE)
+_ISO_DATE = r"\d{4}-\d\d-\d\d([T ].*)?"
+_DAY, _MOMENT = "%Y-%m-%d", "%Y-%m-%d %H:%M:%S"
+_SPANS = "s", "min", "h", "D", "W", "M", "Q"  # pandas's names for the periods that are shorter than a year
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One way to group the documents.
+
+    Attributes:
+        values: for each document, the number, date or category that was given.
+        by, period: the arguments that make the groups, as `prevalence` and `senses` take them.
+    """
+
+    name: str
+    values: pd.Series
+    by: pd.Series
+    period: Any
+    grouping: Grouping
+
+    def value_of(self, position: int) -> str | None:
+        """One document's value, as a citation gives it. Other numbers than times need their column's name."""
+        value = self.values.iloc[position]
+        if pd.isna(value):
+            return None
+        if _is_date(self.values):
+            return value.strftime(_DAY)
+        if _is_ordered(self.values):
+            return f"{value:.10g}" if _is_time(self.values) else f"{self.name} {value:.10g}"
+        return f"{self.name} {value}" if isinstance(value, bool | np.bool_) else label(value)
+
+    def record(self) -> Record:
+        """A period is named after the values that are really in it, and is drawn midway between them."""
+        record = {"name": self.name, "missing": int(np.sum(self.grouping.group < 0))}
+        if not _is_ordered(self.values):
+            return record | {"kind": "category", "labels": distinct_labels(self.grouping.labels)}
+        has_group = self.grouping.group >= 0
+        ends = self.values[has_group].groupby(self.grouping.group[has_group]).agg(["min", "max"])
+        if _is_date(self.values):
+            days_differ = ends["min"].dt.date.is_unique
+            first, last = (ends[end].dt.strftime(_DAY if days_differ else _MOMENT) for end in ends)
+            middles = ends["min"] + (ends["max"] - ends["min"]) / 2
+            record |= {"kind": "date", "x": middles.dt.strftime(_MOMENT).tolist()}
+        else:
+            first, last = (ends[end].map("{:.10g}".format) for end in ends)
+            record |= {"kind": "number", "x": ends.astype(float).mean(axis=1).tolist()}
+        return record | {"labels": [a if a == b else f"{a} to {b}" for a, b in zip(first, last, strict=True)]}
+
+
+def read_unit(corpus: Corpus, unit: Any) -> pd.Series | None:
+    """Each document's unit, read once so that whatever is wrong with it is reported once."""
+    if unit is None:
+        return None
+    codes = Grouping.read(corpus, [0] * len(corpus), None, unit).unit
+    return pd.Series(codes, corpus.ids).where(codes >= 0)
+
+
+def choose_columns(corpus: Corpus, by: Any, period: Any, unit: pd.Series | None) -> tuple[list[Column], list[str]]:
+    """The columns that `by` names or else the usable ones, time first. And a note on each that is left out."""
+    if by is None:
+        chosen, notes = _usable(corpus, unit, list(period) if isinstance(period, Mapping) else [])
+    else:
+        chosen, notes = [_read(corpus, one) for one in _each(corpus, by)], []
+    periods = _periods(chosen, period)
+    names = distinct_labels(values.name for values in chosen)
+    columns = [_column(corpus, *arguments, unit) for arguments in zip(names, chosen, periods, strict=True)]
+    for column in columns:
+        n_groups = len(column.grouping.labels)
+        if n_groups < 2:
+            cure = "Leave it out of `by`." if column.period is None else "Shorten `period`."
+            raise DataError(f"{column.name!r} makes {n_groups} group, and a comparison needs two. {cure}")
+        if n_groups > _MOST_GROUPS:
+            raise DataError(
+                f"{column.name!r} makes {n_groups:,} groups, and the page draws at most {_MOST_GROUPS}. "
+                "Merge some, or lengthen `period`."
+            )
+    if unit is not None and not columns:
+        raise ValueError("`unit` is for comparing groups, and the metadata have no column to compare. Pass `by` too.")
+    return columns, notes
+
+
+def _each(corpus: Corpus, by: Any) -> list[Any]:
+    """`by` is one grouping or a list of them. A list as long as the corpus is one, unless it names columns."""
+    if not isinstance(by, list):
+        return [by]
+    names_columns = all(is_hashable(one) and one in corpus.metadata.columns for one in by)
+    has_groupings = any(is_list_like(one) and not isinstance(one, tuple) for one in by)
+    return by if names_columns or has_groupings or len(by) != len(corpus) else [by]
+
+
+def _read(corpus: Corpus, by: Any) -> pd.Series:
+    """A value for each document. Dates that are held as objects or as ISO text become dates."""
+    grouping = Grouping.read(corpus, by, None, None)
+    has_value = grouping.group >= 0
+    present = pd.Series(grouping.labels[grouping.group[has_value]], corpus.ids[has_value], name=grouping.labels.name)
+    if isinstance(present.dtype, pd.PeriodDtype):
+        present = present.dt.to_timestamp()
+    kind = infer_dtype(present)
+    if kind in ("date", "datetime") or (kind == "string" and present.str.fullmatch(_ISO_DATE).all()):
+        dates = pd.to_datetime(present.astype(str), format="ISO8601", errors="coerce", utc=True)
+        present = present if dates.hasnans else dates
+    if _is_date(present):
+        present = present.dt.tz_localize(None)
+    elif _is_ordered(present) and not np.isfinite(present.to_numpy(float)).all():
+        raise DataError(f"{present.name!r} has infinite values. Make them NaN, which leaves their documents out.")
+    return present.reindex(corpus.ids)
+
+
+def _usable(corpus: Corpus, unit: pd.Series | None, wanted: list[Hashable]) -> tuple[list[pd.Series], list[str]]:
+    """`wanted` are the columns that were given a period, and so are kept."""
+    usable, notes = [], []
+    for name in corpus.metadata:
+        try:
+            with quietly():
+                values = _read(corpus, corpus.metadata[name]).rename(name)
+            flaw = None if name in wanted else _flaw(values, unit)
+        except (DataError, TypeError):
+            flaw = "its values cannot be sorted into groups"
+        if flaw is None:
+            usable.append(values)
+        else:
+            notes.append(f"The column “{label(name)}” is left out, because {flaw}.")
+    usable.sort(key=lambda values: (values.name not in wanted, not _is_time(values)))
+    most = max(_MOST_COLUMNS, len(wanted))
+    if rest := [label(values.name) for values in usable[most:]]:
+        notes.append(f"The page compares by {most} columns, and leaves out {preview(rest, 20)}.")
+    if notes:
+        notes[-1] += " To choose the columns, pass by=[…] to explore()."
+    return usable[:most], notes
+
+
+def _flaw(values: pd.Series, unit: pd.Series | None) -> str | None:
+    """Why a column makes no useful groups, if it does not."""
+    if unit is not None:
+        values = values[unit.notna().to_numpy()]
+    n_levels, n_present = values.nunique(), values.count()
+    if n_levels < 2:
+        return "it has fewer than two values"
+    if _is_time(values):
+        return None
+    if _is_ordered(values):
+        is_numbering = n_levels == n_present and float(values.max()) - float(values.min()) == n_levels - 1
+        return "it looks like an id" if is_numbering or _ID_NAME.search(str(values.name)) else None
+    if n_levels == n_present:
+        return "each document has a value of its own, as with an id"
+    if n_levels > _MOST_LEVELS:
+        return f"it has {n_levels:,} different values"
+    if unit is not None:
+        units_in_groups = unit.dropna().groupby(values.to_numpy(), sort=False).nunique()
+        if units_in_groups.max() < 2:
+            return "each of its groups is a single unit"
+    return None
+
+
+def _periods(chosen: list[pd.Series], period: Any) -> list[Any]:
+    """For each column, the period that was asked for, or None. One number is for the first column that can take it."""
+    ordered = [values.name for values in chosen if _is_ordered(values)]
+    if period is None:
+        return [None] * len(chosen)
+    if not isinstance(period, Mapping):
+        check_positive("period", period)
+        if not ordered:
+            raise DataError("`period` needs numbers or dates, and the page has no such column. Name one in `by`.")
+        period = {ordered[0]: period}
+    for name, length in period.items():
+        check_positive("period", length)
+        if name not in ordered:
+            raise DataError(
+                f"`period` names {name!r}, and the page's columns of numbers or dates are {preview(ordered) or 'none'}."
+            )
+    return [period.get(values.name) if _is_ordered(values) else None for values in chosen]
+
+
+def _column(corpus: Corpus, name: str, values: pd.Series, period: Any, unit: pd.Series | None) -> Column:
+    by = values
+    if period is None and _is_ordered(values):
+        by, period = _in_few_groups(values)
+    elif _is_date(values) and period % 1:
+        raise DataError(
+            f"`period` is in whole years for dates such as {name!r}, not {period}. Leave it out for shorter ones."
+        )
+    with quietly():  # the page counts the documents that have no group
+        return Column(name, values, by, period, Grouping.read(corpus, by, period, unit))
+
+
+def _in_few_groups(values: pd.Series) -> tuple[pd.Series, Any]:
+    """The `by` and `period` of the finest round periods that leave several documents in each."""
+    most = int(np.clip(values.count() // _DOCUMENTS_IN_A_PERIOD, 5, _MOST_PERIODS))
+    if values.nunique() <= most:
+        return values, None
+    numbers = values
+    if _is_date(values):
+        finer = values
+        for span in _SPANS:
+            starts = values.dt.to_period(span).dt.start_time
+            if starts.nunique() <= most:
+                return (starts if starts.nunique() > 1 else finer), None
+            finer = starts
+        numbers = values.dt.year
+    spread = float(numbers.max()) - float(numbers.min())
+    first_power = math.floor(math.log10(spread / most))
+    lengths = (
+        step * 10**power
+        for power in count(max(first_power, 0) if _is_date(values) else first_power)
+        for step in (1, 2, 5)
+    )
+    return values, next(length for length in lengths if (numbers // length).nunique() <= most)
+
+
+def _is_date(values: pd.Series) -> bool:
+    return values.dtype.kind == "M"
+
+
+def _is_ordered(values: pd.Series) -> bool:
+    return _is_date(values) or (is_numeric_dtype(values) and not is_bool_dtype(values))
+
+
+def _is_time(values: pd.Series) -> bool:
+    if not _is_ordered(values):
+        return False
+    if _is_date(values) or _TIME_NAME.search(str(values.name)):
+        return True
+    present = values.dropna()
+    are_years = present.between(*_YEARS).all() and (present % 1 == 0).all()
+    return bool(are_years) and not _ID_NAME.search(str(values.name))

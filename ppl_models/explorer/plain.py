@@ -1,0 +1,52 @@
+"""Labels and numbers as the plain values that the page's JSON holds."""
+
+import math
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ppl_models.core.errors import show
+
+Record = dict[str, Any]
+
+LONGEST_LABEL = 120  # characters
+_DIGITS = 4  # one more than the page shows
+
+
+def label(value: object) -> str:
+    """A word, an id or a metadata value, as it is shown."""
+    if isinstance(value, tuple):
+        return clipped(", ".join(map(label, value)), LONGEST_LABEL)
+    return clipped(str(value), LONGEST_LABEL)
+
+
+def distinct_labels(values: Iterable[Hashable]) -> list[str]:
+    """Labels that tell the values apart, even 1 from "1"."""
+    values = list(values)
+    plain = [label(value) for value in values]
+    uses = Counter(plain)
+    spelt = [label(show(value)) if uses[text] > 1 else text for value, text in zip(values, plain, strict=True)]
+    uses = Counter(spelt)
+    return [f"{text} ({i + 1})" if uses[text] > 1 else text for i, text in enumerate(spelt)]
+
+
+def number(value: float) -> float | None:
+    """Rounded, which saves room. JSON has no NaN."""
+    return float(f"{value:.{_DIGITS}g}") if math.isfinite(value) else None
+
+
+def numbers(values: Any) -> list[float | None]:
+    return [number(value) for value in np.asarray(values, float).tolist()]
+
+
+def series(table: pd.DataFrame) -> Record:
+    """The shares of one topic or sense. `table` has a row for each group, which is NaN where the group has no token."""
+    shares = {name: numbers(table[name]) for name in ("share", "lower", "upper")}
+    return shares | {"tokens": table["tokens"].fillna(0).astype(int).tolist()}
+
+
+def clipped(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[:longest] + "…"

@@ -1,0 +1,44 @@
+"""What the page is made from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from ppl_models.core.vectors import Vectors, unit_length
+from ppl_models.data.corpus import Corpus
+from ppl_models.meaning.lexicon import Lexicon
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """A fit's results, with the topics numbered by one chain. The functions are its public calls of the same names.
+
+    Attributes:
+        model: says in a few words what was fitted.
+        word_topics: (words, topics), how many of each word's tokens have each topic.
+        topic_words: (topics, words), how often each word is in the context of each topic's tokens.
+        membership_prior: for each topic, what is added to `word_topics`.
+        progress: the method's.
+    """
+
+    model: str
+    corpus: Corpus
+    lexicon: Lexicon
+    word_topics: sparse.csr_array
+    topic_words: sparse.csr_array
+    membership_prior: np.ndarray
+    topic_table: Callable[..., pd.DataFrame]
+    passages: Callable[..., pd.DataFrame]
+    prevalence: Callable[..., pd.DataFrame]
+    senses: Callable[..., pd.DataFrame]
+    vectors: Callable[[], Vectors]
+    progress: bool | None
+
+    @cached_property
+    def topic_directions(self) -> np.ndarray:
+        """(topics, dim): the mean vector of each topic's words, at length 1."""
+        return unit_length(self.topic_words @ self.lexicon.space.vectors)

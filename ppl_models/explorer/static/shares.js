@@ -1,0 +1,144 @@
+// The shares of a topic, or of a word's senses, in each group of a metadata column.
+//
+// A series has `share`, `lower`, `upper` and `tokens` for each group. A group with no share has no token. One with no
+// interval is a single unit: it is drawn hollow, and no line or band goes through it.
+
+const ROW_HEIGHT = 20;
+const MANY_ROWS = 15;
+
+const groupsWith = (series, name) => [...series.share.keys()].filter((group) => series[name][group] !== null);
+const loneGroups = (series) => groupsWith(series, "share").filter((group) => series.lower[group] === null);
+const seriesColour = (i) => `--colour: var(--series-${i})`;
+
+/** The group with the highest share among those that have an interval, or null. */
+function peak(series) {
+  const higher = (best, group) => (best === null || series.share[group] > series.share[best] ? group : best);
+  return groupsWith(series, "lower").reduce(higher, null);
+}
+
+function shareText(series, group, unit) {
+  const [share, lower, upper] = [series.share[group], series.lower[group], series.upper[group]];
+  const interval = lower === null ? `one ${unit}, so no interval` : `${percent(lower)} to ${percent(upper)}`;
+  return `${percent(share)} (${interval})`;
+}
+
+/** Runs of groups that follow one another. */
+function runs(groups) {
+  const found = [];
+  for (const group of groups) {
+    if (found.at(-1)?.at(-1) === group - 1) found.at(-1).push(group);
+    else found.push([group]);
+  }
+  return found;
+}
+
+/** A series' traces. `positions` has each group's place along its axis, which for categories is the vertical one. */
+function seriesTraces(series, column, positions, hue, unit) {
+  const [along, across] = column.kind === "category" ? ["y", "x"] : ["x", "y"];
+  const at = (groups, name) => groups.map((group) => series[name][group]);
+  const describe = (group) => [column.labels[group], series.name, shareText(series, group, unit)].filter(Boolean);
+  const points = (groups, style) => ({
+    [along]: groups.map((group) => positions[group]),
+    [across]: at(groups, "share"),
+    hovertext: groups.map((group) => describe(group).map(literal).join("<br>")),
+    hoverinfo: "text",
+    mode: "markers",
+    marker: { color: hue, size: 7 },
+    cliponaxis: false,
+    ...style,
+  });
+  const band = (run) => ({
+    x: [...run, ...run.toReversed()].map((group) => positions[group]),
+    y: [...at(run, "upper"), ...at(run.toReversed(), "lower")],
+    mode: "none",
+    fill: "toself",
+    fillcolor: faint(hue, 0.18),
+    hoverinfo: "skip",
+  });
+  const bars = (groups) => ({
+    array: groups.map((group) => series.upper[group] - series.share[group]),
+    arrayminus: groups.map((group) => series.share[group] - series.lower[group]),
+    color: faint(hue, 0.6),
+    thickness: 2,
+    width: 0,
+  });
+
+  const sure = groupsWith(series, "lower");
+  const joined = column.kind === "category" ? [] : runs(sure).filter((run) => run.length > 1);
+  const apart = sure.filter((group) => !joined.some((run) => run.includes(group)));
+  const line = { color: hue, width: 2, dash: series.isUnstable ? "dot" : "solid" };
+  return [
+    ...joined.map(band),
+    ...joined.map((run) => points(run, { mode: "lines+markers", line, marker: { color: hue, size: 5 } })),
+    points(apart, { [`error_${across}`]: bars(apart) }),
+    points(loneGroups(series), { marker: { color: hue, size: 7, symbol: "circle-open", opacity: 0.75 } }),
+  ];
+}
+
+function groupAxis(column, width) {
+  if (column.kind === "category") {
+    const ticktext = column.labels.map((label) => literal(shortened(label, Math.round(width / 20))));
+    return { tickvals: [...ticktext.keys()], ticktext, range: [ticktext.length - 0.5, -0.5] };
+  }
+  const nticks = Math.max(3, Math.min(9, Math.round(width / 65)));
+  if (column.kind === "date") return { type: "date", nticks, showgrid: false };
+  const span = column.x.at(-1) - column.x[0];
+  const wholeSteps = span <= nticks && column.x.every((x) => Number.isInteger(2 * x)) && span >= 1 ? { dtick: 1 } : {};
+  return { type: "linear", nticks, showgrid: false, tickformat: "~f", ...wholeSteps }; // years as 2008, not 2,008.5
+}
+
+function sharesFigure(allSeries, column, unit, width) {
+  const isCategory = column.kind === "category";
+  const traces = allSeries.flatMap((series, i) => {
+    const shift = (0.7 * (i + 0.5)) / allSeries.length - 0.35; // the senses share a category's row
+    const positions = isCategory ? column.labels.map((_, group) => group + shift) : column.x;
+    return seriesTraces(series, column, positions, colour(`series-${i}`), unit);
+  });
+  const lines = { gridcolor: colour("line"), zerolinecolor: colour("line") };
+  const axis = { ...lines, fixedrange: true, automargin: true, ticklabelstandoff: 4 };
+  const groups = { ...axis, zeroline: false, ...groupAxis(column, width) };
+  const range = allSeries.length > 1 ? { range: [0, 1.02], dtick: 0.25 } : { rangemode: "tozero", nticks: 6 };
+  const shares = { ...axis, ...range, tickformat: "~%", tickangle: 0 };
+  if (isCategory && column.labels.length > MANY_ROWS) shares.side = "top"; // where it is seen without scrolling
+  const axes = isCategory ? { xaxis: shares, yaxis: groups } : { xaxis: groups, yaxis: shares };
+  return { traces, layout: { ...axes, margin: { l: 10, r: 16, t: 8, b: 24 } } };
+}
+
+function sharesTable(allSeries, column, unit) {
+  const row = (tag, [first, ...rest]) =>
+    element("tr", {}, element(tag, { class: "text" }, isolated(first)), rest.map((text) => element(tag, {}, text)));
+  const heads = allSeries.flatMap((series) => [series.name ?? "Share", "Tokens"]);
+  const rows = groupsWith(allSeries[0], "share").map((group) => {
+    const cells = allSeries.flatMap((series) => [shareText(series, group, unit), count(series.tokens[group])]);
+    return row("td", [column.labels[group], ...cells]);
+  });
+  return element("table", { class: "numbers" }, row("th", [column.name, ...heads]), rows);
+}
+
+/** The chart, with its key and its numbers. */
+function sharesView(allSeries, column, unit) {
+  const rowHeight = Math.max(ROW_HEIGHT, 10 * allSeries.length);
+  const height = column.kind === "category" ? 50 + rowHeight * column.labels.length : 210;
+  const attributes = { style: `height: ${height}px`, role: "img", "aria-label": `Shares by ${column.name}` };
+  const named = allSeries.filter((series) => series.name);
+  const key = [
+    ...named.map((series, i) => [element("span", { class: "dot", style: seriesColour(i) }), series.name]),
+    `90% intervals, taking each ${unit} as independent`,
+    loneGroups(allSeries[0]).length > 0 && `○ one ${unit}, so no interval`,
+    column.missing > 0 && `Documents without a group, and left out: ${count(column.missing)}`,
+  ];
+  return [
+    chart(element("div", attributes), (width) => sharesFigure(allSeries, column, unit, width)),
+    element("p", { class: "key" }, key.filter(Boolean).map((entry) => element("span", {}, entry))),
+    element("details", {}, element("summary", {}, "The numbers"), sharesTable(allSeries, column, unit)),
+  ];
+}
+
+/** A heading with a choice among `columns`, over what `view(position of the column)` gives. */
+function byColumn(heading, columns, chosen, view) {
+  const body = element("div", {}, view(chosen));
+  if (columns.length === 1) return [element("h3", {}, `${heading} by `, isolated(columns[0].name)), body];
+  const options = columns.map((column, i) => new Option(shortened(column.name, 40), i, false, i === chosen));
+  const select = element("select", { onchange: () => fill(body, view(select.selectedIndex)) }, options);
+  return [element("h3", {}, element("label", {}, `${heading} by`, select)), body];
+}

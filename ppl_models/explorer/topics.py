@@ -1,0 +1,69 @@
+"""What the page says of each topic."""
+
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.runtime.progress import progress_bar
+from ppl_models.core.errors import quietly
+from ppl_models.core.labels import largest
+from ppl_models.core.tracking import tracked
+from ppl_models.data.corpus import Corpus, windows
+from ppl_models.explorer.columns import Column
+from ppl_models.explorer.layout import place
+from ppl_models.explorer.plain import Record, number, numbers, series
+from ppl_models.explorer.quotations import quotation
+from ppl_models.explorer.source import Source
+
+_MOST_TOPICS = 1000
+_WORDS, _PASSAGES = 12, 5
+_SIMILAR = 4
+
+
+def topic_records(source: Source, spellings: list[str], columns: list[Column], unit: pd.Series | None) -> list[Record]:
+    """The largest topics that have tokens, largest first."""
+    with progress_bar("Topic table", "tables", 1, source.progress) as bar:  # at once, so that the wait has a start
+        table = source.topic_table(_WORDS)
+        bar.update()
+    shares = table["share"].to_numpy()
+    topics = largest(np.where(shares > 0, shares, -np.inf), _MOST_TOPICS)
+    directions = source.topic_directions[topics]
+    places = place(directions)
+    cosines = directions @ directions.T
+    np.fill_diagonal(cosines, -np.inf)
+    by_column = [
+        _prevalence(source, topics, column, unit)
+        for column in tracked(columns, "Prevalence", "columns", source.progress)
+    ]
+
+    records = []
+    for i, topic in enumerate(tracked(topics.tolist(), "Passages", "topics", source.progress)):
+        row = table.loc[topic]
+        records.append(
+            {
+                "id": topic,
+                "share": number(row["share"]),
+                "coherence": number(row["coherence"]),
+                "stability": number(row["stability"]),
+                "words": [spellings[word] for word in source.corpus.vocabulary.get_indexer(row["words"])],
+                "place": numbers(places[i]),
+                "similar": topics[largest(cosines[i], _SIMILAR)].tolist(),
+                "passages": _quotations(source.corpus, columns, source.passages(topic, _PASSAGES)),
+                "prevalence": [by_topic[topic] for by_topic in by_column],
+            }
+        )
+    return records
+
+
+def _prevalence(source: Source, topics: np.ndarray, column: Column, unit: pd.Series | None) -> dict[int, Record]:
+    with quietly():  # the page counts the documents that have no group
+        table = source.prevalence(column.by, period=column.period, unit=unit, topics=topics.tolist())
+    return {topic: series(own.droplevel(1).reindex(column.grouping.labels)) for topic, own in table.groupby(level=1)}
+
+
+def _quotations(corpus: Corpus, columns: list[Column], passages: pd.DataFrame) -> list[list[str]]:
+    text = windows(corpus, 0)
+    starts = text.offsets[corpus.ids.get_indexer(passages["document"])]
+    words = corpus.vocabulary[text.tokens[starts + passages["position"].to_numpy(int)]]
+    return list(map(partial(quotation, corpus, columns), passages["document"], passages["passage"], words))

@@ -1,0 +1,67 @@
+"""What the page says of every word that it can find: its neighbours and its topics."""
+
+import numpy as np
+
+from ppl_models.core.errors import DataError
+from ppl_models.core.labels import largest
+from ppl_models.core.tracking import tracked
+from ppl_models.core.vectors import unit_length
+from ppl_models.explorer.plain import Record, numbers
+from ppl_models.explorer.source import Source
+
+_MOST_WORDS, _FEWEST_WORDS = 20_000, 500
+_WORK = 1e11  # multiplications, in the search for all the neighbours
+_COSINES_AT_ONCE = 4_000_000
+_NEIGHBOURS = 12
+_TOPICS = 5
+_LEAST_MEMBERSHIP = 0.02
+
+
+def word_records(source: Source, spellings: list[str], needed: list[int]) -> tuple[list[Record], list[str]]:
+    """The `needed` words and then the most frequent, as many as can be done in a few seconds. And notes for the page.
+
+    Args:
+        spellings: each word of the vocabulary as it is shown.
+        needed: positions in the vocabulary.
+    """
+    counts = source.lexicon.space.word_counts
+    try:
+        directions, notes = unit_length(source.vectors().values), []
+    except DataError as error:
+        directions, notes = None, [f"No word has neighbours, because the fit cannot make its vectors. {error}"]
+    affordable = _MOST_WORDS if directions is None else int(_WORK / directions.size)
+    frequent = largest(np.where(counts > 0, counts, -np.inf), int(np.clip(affordable, _FEWEST_WORDS, _MOST_WORDS)))
+    words = list(dict.fromkeys([*needed, *frequent.tolist()]))
+
+    records = []
+    at_once = max(_COSINES_AT_ONCE // len(counts), 1)
+    for start in tracked(range(0, len(words), at_once), "Neighbours", "blocks", source.progress):
+        block = words[start : start + at_once]
+        cosines = np.empty((len(block), 0)) if directions is None else directions[block] @ directions.T
+        for word, own in zip(block, cosines, strict=True):
+            nearest = _nearest(own, word)
+            record = {"word": spellings[word], "tokens": int(counts[word])}
+            record |= {"neighbours": [spellings[other] for other in nearest], "cosines": numbers(own[nearest])}
+            records.append(record | _main_topics(source, word))
+    return records, notes
+
+
+def _nearest(cosines: np.ndarray, word: int) -> np.ndarray:
+    """As `most_similar` orders them, without sorting the whole vocabulary."""
+    if len(cosines) < 2:
+        return np.empty(0, int)
+    cosines[word] = -np.inf
+    n = min(_NEIGHBOURS, len(cosines) - 1)
+    candidates = np.flatnonzero(cosines >= np.partition(cosines, -n)[-n])
+    return candidates[largest(cosines[candidates], n)]
+
+
+def _main_topics(source: Source, word: int) -> Record:
+    """As `topics_of` gives them, among the topics that some token of the word has."""
+    table, prior = source.word_topics, source.membership_prior
+    row = slice(*table.indptr[word : word + 2])
+    topics, tokens = table.indices[row], table.data[row]
+    membership = (tokens + prior[topics]) / (tokens.sum() + prior.sum())
+    best = largest(membership, _TOPICS)
+    best = best[membership[best] >= min(_LEAST_MEMBERSHIP, membership.max())]
+    return {"topics": topics[best].tolist(), "membership": numbers(membership[best])}
