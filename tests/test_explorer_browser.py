@@ -1,0 +1,274 @@
+"""The explorer in a real Chromium, by clicking and typing: as a file with the network off, and in JupyterLab.
+
+They are skipped where there is no browser, unless the environment has PPL_MODELS_BROWSER=required.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import subprocess
+import sys
+import time
+
+import nbformat
+import pytest
+from selenium import webdriver
+from selenium.common.exceptions import StaleElementReferenceException
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.common.by import By
+from selenium.webdriver.support.ui import Select, WebDriverWait
+
+from explorer_fits import IMAGE, MARKUP, MARKUP_COLUMN, markup_fit, speeches_fit
+
+pytestmark = pytest.mark.slow
+
+PATIENCE = 60  # seconds
+FLAGS = [
+    "--headless",
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--window-size=1400,1100",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
+LIGHT, DARK = "rgb(255, 255, 255)", "rgb(21, 24, 29)"
+
+
+class Browser:
+    """What a user does. Elements are named by CSS selectors."""
+
+    def __init__(self, driver):
+        self.driver = driver
+
+    def until(self, condition):
+        wait = WebDriverWait(self.driver, PATIENCE, 0.05, [StaleElementReferenceException])
+        return wait.until(lambda _: condition())
+
+    def all(self, selector):
+        return self.driver.find_elements(By.CSS_SELECTOR, selector)
+
+    def one(self, selector):
+        return self.until(lambda: self.all(selector))[0]
+
+    def texts(self, selector):
+        """Waits until there are some."""
+        script = "return [...document.querySelectorAll(arguments[0])].map((node) => node.textContent)"
+        return self.until(lambda: self.driver.execute_script(script, selector))
+
+    def click(self, selector, text):
+        self.all(selector)[self.texts(selector).index(text)].click()
+
+    def type(self, selector, text):
+        self.one(selector).clear()
+        self.one(selector).send_keys(text)
+
+    def point_at(self, selector):
+        return ActionChains(self.driver, duration=0).move_to_element(self.one(selector))
+
+    def paper(self):
+        return self.driver.execute_script("return getComputedStyle(document.body).backgroundColor")
+
+    def set_theme(self, name):
+        features = [{"name": "prefers-color-scheme", "value": name}]
+        self.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"features": features})
+
+    def chosen_topic(self):
+        return int(self.texts("#topic .facts b")[0])
+
+    def listed_topics(self):
+        return [int(text) for text in self.texts("#topic-list tbody td:first-child")]
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    programs = filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"]))
+    program, driver_path = next(programs, None), shutil.which("chromedriver")
+    if program is None or driver_path is None:
+        give_up = pytest.fail if os.environ.get("PPL_MODELS_BROWSER") == "required" else pytest.skip
+        give_up("Chromium and chromedriver are not both on PATH")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    for flag in [*FLAGS, f"--user-data-dir={tmp_path_factory.mktemp('profile')}"]:
+        options.add_argument(flag)
+    if os.name == "posix" and os.geteuid() == 0:
+        options.add_argument("--no-sandbox")  # Chromium refuses to run as root with it
+    options.set_capability("goog:loggingPrefs", {"browser": "SEVERE"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver_path)) as driver:
+        yield Browser(driver)
+
+
+@pytest.fixture
+def open_offline(browser, tmp_path):
+    """Opens a page as a file. The test fails on any error in the console, which a refused request also is."""
+
+    def open_page(page):
+        page.save(tmp_path / "corpus.html")
+        browser.driver.get((tmp_path / "corpus.html").as_uri())
+        browser.one("#map .point")
+
+    browser.driver.get("about:blank")
+    browser.driver.get_log("browser")
+    browser.driver.set_network_conditions(offline=True, latency=0, throughput=0)
+    yield open_page
+    browser.driver.delete_network_conditions()
+    assert browser.driver.get_log("browser") == []
+
+
+def test_topics_can_be_sorted_filtered_and_picked(browser, open_offline):
+    fit = speeches_fit()
+    table = fit.topic_table(12).query("share > 0")
+    open_offline(fit.explore(["year", "party"], senses=0))
+    assert table["share"][browser.listed_topics()].is_monotonic_decreasing
+    browser.click("#topic-list th button", "Topic")
+    assert browser.listed_topics() == table.index.tolist()
+    browser.click("#topic-list th button", "Topic")
+    assert browser.listed_topics() == table.index.tolist()[::-1]
+
+    first, second, *_ = browser.listed_topics()
+    browser.one("#topic-list tbody tr").click()
+    assert browser.chosen_topic() == first
+    ActionChains(browser.driver).send_keys(Keys.DOWN).perform()
+    assert browser.chosen_topic() == second
+    assert browser.texts("#topic .chips bdi") == table["words"][second]
+    assert browser.texts("#topic blockquote div") == fit.passages(second)["passage"].str.replace("**", "").tolist()
+    assert "1940" in browser.texts("#topic .xtick")
+
+    Select(browser.one("#topic select")).select_by_visible_text("party")
+    assert browser.texts("#topic .ytick") == ["left", "right"]
+    browser.one("#topic summary").click()
+    shown = [float(text.partition("%")[0]) / 100 for text in browser.texts("#topic .numbers td:nth-child(2)")]
+    assert shown == pytest.approx(fit.prevalence("party", topics=second)["share"].tolist(), abs=0.0051)
+
+    browser.type("#filter", "T3W0")
+    assert set(browser.listed_topics()) == {topic for topic, words in table["words"].items() if "t3w0" in words}
+
+    browser.point_at("#map .point:nth-child(3)").perform()
+    hovered = int(browser.texts("#map .hovertext .line")[1].split()[1].rstrip(","))
+    assert hovered == table["share"].nlargest(3).index[-1]
+    browser.point_at("#map .point:nth-child(3)").click().perform()
+    browser.until(lambda: browser.chosen_topic() == hovered)
+
+
+def test_a_word_can_be_looked_up(browser, open_offline):
+    fit = speeches_fit()
+    page = fit.explore(words=["bank"], senses=0)
+    open_offline(page)
+    browser.type("#search", "Ban")
+    neighbours = fit.vectors.most_similar("bank", 12).index.tolist()
+    assert browser.texts("#word h2") == ["bank"]
+    assert browser.texts("#word div > .chips bdi") == neighbours
+    assert browser.texts("#word .sense h4") == ["Sense 0", "Sense 1"]
+    assert set(browser.texts("#word .sense mark")) == {"bank"}
+    assert "1940" in browser.texts("#word .xtick")
+
+    browser.one("#word .chips button").click()
+    assert browser.texts("#word h2") == neighbours[:1]
+    assert f'words=["{neighbours[0]}"]' in browser.one("#word .notice").text
+    browser.one("#word .links button").click()
+    assert browser.one("#topic").is_displayed()
+    assert browser.chosen_topic() == fit.topics_of(neighbours[0]).index[0]
+
+    browser.type("#search", "zebra")
+    assert "does not have this word" in browser.one("#word .notice").text
+    browser.click("#facts button", "What is left out")
+    assert [note.text for note in browser.all("#left-out li")] == list(page.left_out)
+
+    for theme, paper in [("dark", DARK), ("light", LIGHT)]:
+        browser.set_theme(theme)
+        assert browser.paper() == paper
+
+
+def test_users_text_stays_text(browser, open_offline):
+    def foreign_elements():
+        return browser.all("img, i, u, s, blockquote b, .chips b, td b, h2 b, svg tspan[style]")
+
+    fit = markup_fit()
+    open_offline(fit.explore(words=["<u>bank</u>", "__proto__"], senses=0, title=IMAGE))
+    assert browser.driver.title == browser.one("h1").text == IMAGE
+    assert f"Prevalence by {MARKUP_COLUMN}" in browser.texts("#topic h3")
+    assert browser.texts("#topic cite")[0].startswith("<s>")
+    assert {"</script>", "<b>x</b>", "$x$", "&amp;", "%{x}"} <= set(browser.texts("#topic .ytick"))
+    first_words = {words[0] for words in fit.topic_table()["words"]}
+    assert set(browser.texts("#map .textpoint")) <= first_words
+    assert set(browser.texts("#map .textpoint")) & set(MARKUP)
+
+    browser.point_at("#map .point").perform()
+    assert browser.texts("#map .hovertext .line")[0].startswith(browser.one("#topic h2").text[:40])
+    browser.point_at(f"#topic .point:nth-child({sorted(MARKUP).index('<b>x</b>') + 1})").perform()
+    assert browser.texts("#topic .hovertext .line")[0] == "<b>x</b>"
+    assert foreign_elements() == []
+
+    for word in ["__proto__", "constructor", "</script>", IMAGE, "<u>bank</u>"]:
+        browser.type("#search", word)
+        assert browser.texts("#word h2") == [word]
+        assert browser.texts("#word .facts b")[0] == str(fit.corpus.counts[word])
+        assert foreign_elements() == []
+    assert set(browser.texts("#word .sense mark")) == {"<u>bank</u>"}
+    assert browser.driver.title == IMAGE
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """The address of a notebook in a JupyterLab of its own, on loopback."""
+    speeches_fit().save(tmp_path / "fit.npz")
+    code = "import ppl_models as ppl\nppl.load('fit.npz').explore(words=['bank'], senses=0)"
+    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3"}}
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(code)], metadata=kernel)
+    nbformat.write(notebook, tmp_path / "study.ipynb")
+
+    folders = ["JUPYTER_CONFIG_DIR", "JUPYTER_DATA_DIR", "JUPYTER_RUNTIME_DIR", "IPYTHONDIR"]
+    token = secrets.token_hex()
+    environment = os.environ | {name: str(tmp_path / name) for name in folders} | {"JUPYTER_TOKEN": token}
+    options = ["--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0", "--expose-app-in-browser"]
+    offline = [
+        "--LabApp.news_url=None",
+        "--LabApp.extension_manager=readonly",
+        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    ]
+    command = [sys.executable, "-m", "jupyterlab", *options, *offline]
+    with subprocess.Popen(command, cwd=tmp_path, env=environment) as server:
+        try:
+            yield f"{address_of(server, tmp_path / 'JUPYTER_RUNTIME_DIR')}lab/tree/study.ipynb?token={token}"
+        finally:
+            server.terminate()
+
+
+def address_of(server, folder):
+    """A server writes its address once it listens."""
+    deadline = time.monotonic() + PATIENCE
+    while server.poll() is None and time.monotonic() < deadline:
+        for path in folder.glob("jpserver-*.json"):
+            if (text := path.read_text()).endswith("}"):
+                return json.loads(text)["url"]
+        time.sleep(0.1)
+    pytest.fail("JupyterLab did not start")
+
+
+def test_the_page_works_in_jupyterlab_and_takes_its_theme(browser, lab):
+    driver = browser.driver
+    driver.get(lab)
+    browser.until(lambda: "Idle" in browser.texts("#jp-main-statusbar")[0])
+    browser.until(lambda: not browser.all("#jupyterlab-splash"))
+    browser.one(".jp-CodeCell .cm-content").click()
+    ActionChains(driver).key_down(Keys.CONTROL).send_keys(Keys.ENTER).key_up(Keys.CONTROL).perform()
+    frame = browser.one("iframe.ppl-explorer")
+    assert "trust this notebook" not in browser.one(".jp-OutputArea").text
+
+    driver.switch_to.frame(frame)
+    browser.one("#map .point")
+    browser.one("#topic-list tbody tr:nth-child(2)").click()
+    assert browser.chosen_topic() == browser.listed_topics()[1]
+    browser.type("#search", "bank")  # "b" and "a" are also the notebook's keys for a new cell
+    assert browser.texts("#word .sense h4") == ["Sense 0", "Sense 1"]
+    assert "1940" in browser.texts("#word .xtick")
+    assert browser.paper() == LIGHT
+
+    driver.switch_to.default_content()
+    assert len(browser.all(".jp-Cell")) == 1
+    driver.execute_script("jupyterapp.commands.execute('apputils:change-theme', {theme: 'JupyterLab Dark'})")
+    driver.switch_to.frame(frame)
+    browser.until(lambda: browser.paper() == DARK)
