@@ -13,9 +13,9 @@ from ppl_models.explorer.columns import Column
 from ppl_models.explorer.plain import Record, number, series
 from ppl_models.explorer.quotations import quotation
 from ppl_models.explorer.source import Source
-from ppl_models.meaning.change import Changes
 from ppl_models.meaning.concordance import sense_labels
-from ppl_models.meaning.shares import compare_senses
+from ppl_models.meaning.groups import Grouping
+from ppl_models.meaning.shares import UsesBySense
 
 _MOST_SENSES = 5  # the default of `fit.senses`
 # The time that a word takes is counted in uses: one for each that is clustered, and some for what does not vary.
@@ -61,18 +61,10 @@ def _division(source: Source, word: int) -> float:
     return float(np.linalg.eigvalsh(departures @ departures.T)[-1])
 
 
-class _WithoutEffects(Changes):
-    """Ranking a word's change among its peers is nearly all the time of a comparison, and the page does not show it."""
-
-    def effects(self, words: np.ndarray, prob: float) -> pd.DataFrame:
-        return pd.DataFrame(np.nan, words, ["change", "lower", "upper", "percentile"])
-
-
 def sense_records(
     source: Source, spellings: list[str], words: list[int], cited: list[Column], compared: list[Column]
 ) -> list[Record]:
     """For each word, its senses. Their passages name the columns `cited`, and their shares are by those `compared`."""
-    comparisons = [_WithoutEffects(source.lexicon.space, column.grouping) for column in compared]
     vocabulary = source.corpus.vocabulary
     quote = partial(quotation, source.corpus, cited)
     records = []
@@ -89,17 +81,18 @@ def sense_records(
             }
             for sense in table.itertuples()
         ]
-        shares = [_shares(source, word, table, changes) for changes in comparisons] if len(table) > 1 else []
+        shares = [_shares(source, word, table, column.grouping) for column in compared] if len(table) > 1 else []
         records.append({"word": spellings[position], "senses": senses, "shares": shares})
     return records
 
 
-def _shares(source: Source, word: Hashable, table: pd.DataFrame, changes: Changes) -> list[Record] | None:
+def _shares(source: Source, word: Hashable, table: pd.DataFrame, grouping: Grouping) -> list[Record] | None:
     """For each sense, what `senses(word, by).shares` has. None if the word is not in two groups."""
+    space = source.lexicon.space
     senses = source.lexicon.find(word, _MOST_SENSES)
-    labels = sense_labels(senses, source.lexicon.space)
     try:
-        shares = compare_senses(table, labels, changes, senses.word, seed=0).shares
+        uses = UsesBySense.count(space, grouping, senses.word, sense_labels(senses, space), table.index)
     except DataError:
         return None
-    return [series(shares.xs(sense, level=1).reindex(changes.grouping.labels)) for sense in table.index]
+    shares = uses.shares(seed=0, progress=False)
+    return [series(shares.xs(sense, level=1).reindex(grouping.labels)) for sense in table.index]

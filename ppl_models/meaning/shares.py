@@ -1,6 +1,7 @@
 """A word's senses in each group of documents."""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,8 @@ from ppl_models.core.scores import central_interval
 from ppl_models.core.tracking import tracked
 from ppl_models.meaning import shuffles
 from ppl_models.meaning.change import Changes
-from ppl_models.meaning.groups import Cells
+from ppl_models.meaning.groups import Cells, Grouping
+from ppl_models.meaning.space import WordSpace
 
 _RESAMPLES, _AT_ONCE = 2000, 200
 _PROB = 0.9
@@ -61,22 +63,44 @@ class SenseComparison:
 
 def compare_senses(table: pd.DataFrame, labels: np.ndarray, changes: Changes, word: int, seed: int) -> SenseComparison:
     """`labels` has the sense of each of the word's tokens."""
-    grouping, positions = changes.grouping, changes.space.positions(word)
-    cells = grouping.cells(changes.space.text, positions)
-    grouping.require_two(cells.group, "The word occurs")
-    counts = np.zeros((len(cells.sizes), len(table)))
-    np.add.at(counts, (cells.of_token, labels[np.searchsorted(positions, cells.positions)]), 1)
-
-    rng = np.random.default_rng(seed)
-    groups, n_cells = np.unique(cells.group, return_counts=True)
-    index = pd.MultiIndex.from_product([grouping.labels[groups], table.index], names=[grouping.labels.name, "sense"])
-    by_group = np.split(counts[np.argsort(cells.group, kind="stable")], np.cumsum(n_cells)[:-1])
-    tables = [_shares(own, rng) for own in tracked(by_group, "Shares", "groups", changes.space.progress)]
-    spans = grouping.spans(groups)
-    spans = spans.loc[spans.index.repeat(len(table))].set_axis(index)
-    shares = pd.concat([pd.concat(tables).set_axis(index), spans], axis=1)
+    uses = UsesBySense.count(changes.space, changes.grouping, word, labels, table.index)
+    shares = uses.shares(seed, changes.space.progress)
+    p_value = share_test(uses.cells, uses.counts, seed)
     effect = changes.effects(np.array([word]), _PROB).iloc[0]
-    return SenseComparison(table, shares, share_test(cells, counts, seed), effect["change"], effect["percentile"])
+    return SenseComparison(table, shares, p_value, effect["change"], effect["percentile"])
+
+
+@dataclass(frozen=True, eq=False)
+class UsesBySense:
+    """How often each cell, which is one unit in one group, uses a word in each of its senses."""
+
+    grouping: Grouping
+    cells: Cells
+    senses: pd.Index
+    counts: np.ndarray  # (cells, senses)
+
+    @classmethod
+    def count(cls, space: WordSpace, grouping: Grouping, word: int, labels: np.ndarray, senses: pd.Index) -> Self:
+        """`labels` has the sense of each of the word's tokens. The word must occur in two groups or more."""
+        positions = space.positions(word)
+        cells = grouping.cells(space.text, positions)
+        grouping.require_two(cells.group, "The word occurs")
+        counts = np.zeros((len(cells.sizes), len(senses)))
+        np.add.at(counts, (cells.of_token, labels[np.searchsorted(positions, cells.positions)]), 1)
+        return cls(grouping, cells, senses, counts)
+
+    def shares(self, seed: int, progress: bool | None) -> pd.DataFrame:
+        """The table that `SenseComparison.shares` describes."""
+        rng = np.random.default_rng(seed)
+        groups, n_cells = np.unique(self.cells.group, return_counts=True)
+        by_group = np.split(self.counts[np.argsort(self.cells.group, kind="stable")], np.cumsum(n_cells)[:-1])
+        tables = [_shares(own, rng) for own in tracked(by_group, "Shares", "groups", progress)]
+
+        labels = self.grouping.labels[groups]
+        index = pd.MultiIndex.from_product([labels, self.senses], names=[labels.name, "sense"])
+        spans = self.grouping.spans(groups)
+        spans = spans.loc[spans.index.repeat(len(self.senses))]
+        return pd.concat([pd.concat(tables).set_axis(index), spans.set_axis(index)], axis=1)
 
 
 def share_test(cells: Cells, counts: np.ndarray, seed: int) -> float:
