@@ -135,3 +135,11 @@ def test_cleaning_is_explicit_and_the_summary_tells_of_it():
     np.testing.assert_array_equal(data.binarize().to_frame(), counts > 0)
     np.testing.assert_array_equal(data.to_frame(), counts)
     assert data.summary()["dropped or merged"] == []
+
+
+def test_a_printed_summary_shows_how_each_covariate_was_read():
+    covariates = pd.DataFrame({f"a rather long name {i}": [1, 2] for i in range(5)} | {"habitat": ["wood", "fen"]})
+    summary = ppl.Interactions(np.eye(2), covariates=covariates).summary()
+    assert isinstance(summary, pd.Series)
+    assert "habitat: category (2 levels)" in str(summary)
+    assert "..." not in str(summary)

@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 import pandas as pd
 
 _MOST_SHOWN = 10  # of a dict's items
+_MOST_LINES = 30  # for one fact
 _LEFT = 'style="text-align: left"'
 
 
@@ -25,6 +26,25 @@ class Viewable:
             for name, value in self._facts().items()
         ]
         return f"<table><caption>{type(self).__name__}</caption>{''.join(rows)}</table>"
+
+
+class Facts(pd.Series):
+    """A Series that prints each value whole, where pandas would cut it at 50 characters."""
+
+    def __repr__(self) -> str:
+        width = max(map(len, self.index), default=0) + 2
+        margin = "\n" + " " * width
+        return "\n".join(f"{name:<{width}}{margin.join(_lines(value))}" for name, value in self.items())
+
+
+def _lines(value: object) -> list[str]:
+    """A line for each of a dict's or a list's items, up to a number that fits on a screen."""
+    if isinstance(value, dict):
+        value = [f"{key}: {item}" for key, item in value.items()]
+    if not isinstance(value, list):
+        return [str(value)]
+    left_out = [f"and {len(value) - _MOST_LINES:,} more"] if len(value) > _MOST_LINES else []
+    return [*map(str, value[:_MOST_LINES]), *left_out] or ["none"]
 
 
 def html_table(table: pd.DataFrame, caption: str) -> str:

@@ -13,7 +13,7 @@ from ppl_inference.arguments import check_flag, check_type
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import unique_labels
-from ppl_models.core.views import Viewable
+from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.covariates import how_read
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.labelled import chosen_positions, join_table
@@ -213,7 +213,7 @@ class Corpus(Viewable):
             facts["stop words"] = (
                 f"{preview(words)} are among the most frequent words. `stop_words={language!r}` drops them."
             )
-        return pd.Series(facts, dtype=object)
+        return Facts(facts, dtype=object)
 
     def _facts(self) -> dict[str, object]:
         return {**self.summary(), "most frequent": preview(self.counts.nlargest(10).index, 10)}

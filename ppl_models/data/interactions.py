@@ -12,7 +12,7 @@ from ppl_inference.arguments import check_least, check_positive
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import locate, unique_labels
 from ppl_models.core.limits import check_dense
-from ppl_models.core.views import Viewable
+from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.baskets import count_baskets, holds_baskets
 from ppl_models.data.covariates import how_read
 from ppl_models.data.labelled import as_pandas, chosen_positions, join_table
@@ -323,7 +323,7 @@ class Interactions(Viewable):
         if self.cell_covariates:
             facts["cell covariates"] = list(self.cell_covariates)
         facts["dropped or merged"] = list(self._notes)
-        return pd.Series(facts, dtype=object)
+        return Facts(facts, dtype=object)
 
     def _without_totals(self, table: pd.DataFrame, mask: Any) -> tuple[pd.DataFrame, Any]:
         if is_sparse_frame(table) or text_columns(table):
