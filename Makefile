@@ -24,8 +24,9 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# With TESTS=files, only the quick tests in those.
 pytest: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow"
+	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(TESTS)
 
 test-slow: $(VENV)/.dev $(VENV)/.docs
 	$(BIN)/pytest -n 2 --dist loadfile -m slow
