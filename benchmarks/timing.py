@@ -1,7 +1,6 @@
 """What the benchmarks of speed share."""
 
 import multiprocessing
-import resource
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -21,8 +20,9 @@ def fresh(function: Callable[..., Any], *args: Any) -> Any:
 
 
 def peak() -> float:
-    """This process's peak memory in GB, on Linux."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+    """This process's peak memory in GB, on Linux. `getrusage` would count the peak of the process that started it."""
+    status = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
+    return int(status["VmHWM"].removesuffix("kB")) * 1024 / 1e9
 
 
 def run_parts(description: str | None, title: str, parts: Sequence[Callable[[Path], Iterator[Row]]]) -> None:
