@@ -36,7 +36,7 @@ class Explorable:
             unit: something, such as the speaker, whose documents are not independent, as for `prevalence`.
             words: those that must be on the page, with their senses.
             senses: how many other words get senses. They are those whose topics are most divided. The default is as
-                many as take 20 to 60 seconds, and at most a tenth of the vocabulary.
+                many as take 20 to 40 seconds, and at most a tenth of the vocabulary.
             title: the page's heading.
             chain: the one that numbers the topics.
 
