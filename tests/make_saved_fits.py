@@ -1,11 +1,12 @@
 """Write a small fit of each kind into tests/saved/format-N, with what each one answers.
 
-Run this once for a new format version. The folders of released versions never change.
+Run this for a new format version, or a new kind of fit. It adds what the folder lacks, and changes no file.
 """
 
 import json
 from pathlib import Path
 
+import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
@@ -13,28 +14,35 @@ import ppl_models as ppl
 from own_parts import ByGroup, Geometric, SharedEffort, Trend, horseshoe
 from ppl_models.storage.version2 import VERSION
 
+WITHOUT_DATA = ["zie-effects", "zie-svi", "zie-text", "topics", "mmsg", "skip-gram", "counts", "product"]
 ITEMS = ["hot dog", "NA", "007", "crème", "=1+1", 41481282915]
 
 
 def load_saved(path):
     """With the parts of its own that the fit needs."""
     model = getattr(ppl.load(path), "model", None)
-    if getattr(model, "structure", None):
+    if path.stem == "zie-own-parts" and model.structure is not None:
         return ppl.load(path, terms=[Trend()], structure=ByGroup())
     if path.stem == "zie-own-parts":
         return ppl.load(path, likelihood=Geometric(), exposure=SharedEffort())
     return ppl.load(path)
 
 
+def has_vectors(fit):
+    return hasattr(fit, "model") and getattr(fit.model, "dim", None) != 0
+
+
 def answers(fit):
     found = {"exact": []}
-    if hasattr(fit, "vectors"):
+    if has_vectors(fit):
         found["exact"] += list(fit.vectors)
         found["cosines"] = fit.vectors.most_similar(found["exact"][0], 100).tolist()
-    if hasattr(fit, "log_prob"):
+    if not hasattr(fit, "log_prob"):
+        found["prediction"] = fit.predict(["bank"], [["t0w0"]]).iloc[0].tolist()
+    elif fit.has_data:
         found["score"] = fit.score(fit.data).all
     else:
-        found["prediction"] = fit.predict(["bank"], [["t0w0"]]).iloc[0].tolist()
+        found["recommended"] = fit.recommend([fit.items[0]]).tolist()
     return found
 
 
@@ -47,6 +55,8 @@ def fits():
     corpus = ppl.simulate_corpus(6, 40, topics=2, words_per_topic=4).corpus
     short = ppl.MAP(max_steps=40)
     topics, counts = ppl.MMSGTopicModel(3, 2).fit(corpus, ppl.Gibbs(3, 4, 2)), ppl.SkipGramTopicModel(2).fit(corpus)
+    texts = [" ".join(["New York,", *document, "in New York."]) for document in corpus]
+    raw_text = ppl.Corpus.from_texts(texts, metadata=pd.DataFrame({"year": range(6)}), phrases=["new york"])
     return {
         "zie-map": ppl.ZIE(2, ppl.NegativeBinomial(), exposure, {"context": dist.Laplace(0, 1)}).fit(data, short),
         "zie-svi": ppl.ZIE(2, ppl.Binomial(3), exposure).fit(data.cap(3), ppl.SVI(max_steps=40, draws=5)),
@@ -58,13 +68,45 @@ def fits():
         "skip-gram": ppl.SkipGram(2, 2).fit(corpus, short),
         "counts": counts,
         "blend": ppl.Blend([topics, counts]),
+        "product": ppl.Blend({"topics": topics, "counts": counts}, pool="product"),
+        "topics-raw-text": ppl.MMSGTopicModel(3, 2).fit(raw_text, ppl.Gibbs(3, 4, 2, "alias")),
+        "skip-gram-nce": ppl.SkipGram(2, 2, objective="nce").fit(corpus, short),
+        "zie-multinomial": ppl.ZIE(2, ppl.Multinomial(3)).fit(corpus, short),
+        **survey_fits(short),
+    }
+
+
+def survey_fits(method):
+    """The built-in terms and structure, the other likelihoods, and all that a matrix can carry beside its counts."""
+    rng, simulated = np.random.default_rng(0), ppl.simulate_interactions(30, 6, groups=2, covariates=1).data
+    covariates = simulated.covariates.assign(site=np.arange(30) // 3, effort=rng.normal(0, 0.3, 30))
+    extras = {
+        "mask": rng.random((30, 6)) < 0.1,
+        "unit": "site",
+        "item_features": pd.DataFrame({"mass": rng.normal(size=6), "diet": ["seeds", "insects"] * 3}, ITEMS),
+        "cell_covariates": {"price": pd.DataFrame(rng.normal(size=(30, 6)), columns=ITEMS)},
+    }
+    counts = simulated.matrix.toarray() * ~extras["mask"]
+    data, amounts = (ppl.Interactions(x, None, ITEMS, covariates, **extras) for x in (counts, counts * 0.37))
+    terms = [ppl.Effects(["x0", "price"]), ppl.Offset("effort")]
+    with_features = ppl.ZIE(2, structure=ppl.ItemFeatures()).fit(data, method)
+    return {
+        "zie-effects": ppl.ZIE(2, ppl.NegativeBinomial("log"), ppl.Covariates(["x0"]), terms=terms).fit(data, method),
+        "zie-regression": ppl.ZIE(0, ppl.Bernoulli(), ppl.Always(), terms=terms[:1]).fit(data.binarize(), method),
+        "zie-ordinal": ppl.ZIE(2, ppl.Ordinal(3), ppl.PerItem(), centre=True).fit(data.cap(3), method),
+        "zie-amounts": ppl.ZIE(2, ppl.HurdleGamma()).fit(amounts, method),
+        "zie-new-items": with_features.with_items(pd.DataFrame({"mass": [0.5], "diet": ["seeds"]}, ["newcomer"])),
     }
 
 
 if __name__ == "__main__":
     folder, expected = Path(__file__).parent / "saved" / f"format-{VERSION}", {}
-    folder.mkdir(parents=True)
-    for name, fit in fits().items():
-        fit.save(folder / f"{name}.npz")
-        expected[name] = answers(fit)
-    (folder / "answers.json").write_text(json.dumps(expected) + "\n", encoding="utf-8")
+    folder.mkdir(parents=True, exist_ok=True)
+    made = fits()
+    for name, fit in (made | {f"{name}-without-data": made[name] for name in WITHOUT_DATA}).items():
+        if not (path := folder / f"{name}.npz").exists():
+            fit.save(path, data=not name.endswith("-without-data"))
+            expected[name] = answers(load_saved(path))
+    if expected:
+        number = len(list(folder.glob("answers*.json"))) + 1
+        (folder / f"answers-{number}.json").write_text(json.dumps(expected) + "\n", encoding="utf-8")

@@ -14,7 +14,7 @@ import pytest
 from scipy import sparse
 
 import ppl_models as ppl
-from make_saved_fits import load_saved
+from make_saved_fits import has_vectors, load_saved
 from own_parts import ByGroup, Trend
 from ppl_models.core.missing import MissingData
 from ppl_models.core.vectors import Vectors
@@ -400,7 +400,11 @@ def test_a_zie_fit_to_text_needs_its_data_only_to_refit_or_to_read_it(name, tmp_
 
 
 @pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
-@pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.npz")), ids=lambda path: f"{path.parent.name}-{path.stem}")
+@pytest.mark.parametrize(
+    "path",
+    [path for path in sorted(SAVED.glob("*/*.npz")) if not path.stem.endswith("-without-data")],
+    ids=lambda path: f"{path.parent.name}-{path.stem}",
+)
 def test_the_data_can_be_left_out_of_a_released_file(path, tmp_path):
     whole = load_saved(path)
     whole.save(tmp_path / path.name, data=False)
@@ -410,7 +414,7 @@ def test_the_data_can_be_left_out_of_a_released_file(path, tmp_path):
         by_row = {len(whole.data), len(whole.data) + 1}  # a sparse matrix has one pointer more than it has rows
         assert by_row & axis_lengths(path)
         assert not by_row & axis_lengths(tmp_path / path.name)
-    if hasattr(fit, "vectors"):
+    if has_vectors(fit):
         first = fit.vectors.labels[0]
         assert_same(fit.vectors.most_similar(first), whole.vectors.most_similar(first))
     if not hasattr(fit, "log_prob"):
@@ -421,6 +425,8 @@ def test_the_data_can_be_left_out_of_a_released_file(path, tmp_path):
     elif path.stem == "zie-map":
         with pytest.raises(MissingData, match="shrunk, are in `params`"):
             fit.exposure_effects()
+    elif path.stem not in ("zie-own-parts", "zie-text"):
+        assert_same(fit.params, whole.params)
     elif fit.model.structure is not None:
         assert_same(fit.group_vectors("a"), whole.group_vectors("a"))
 
