@@ -27,7 +27,7 @@ MODULES = {
     for path in (base / package).rglob("*.py")
 }
 RESULTS = [ZIEFit, MMSGFit, MMSGTopicModelFit, SkipGramFit, SkipGramTopicModelFit, Vectors, Diagnosis, PredictiveCheck]
-NAMED_TUPLE = {"_replace", "_fields", "_asdict", "_getframe"}
+OF_OTHER_LIBRARIES = {"_replace", "_fields", "_asdict", "_getframe", "_lowering", "_cache", "_impl"}
 
 
 def imported(tree):
@@ -55,7 +55,7 @@ def foreign_private_names(tree):
     defined |= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
     defined |= {x.attr for x in attributes if isinstance(x.ctx, ast.Store) and ast.unparse(x.value) == "self"}
     used = {node.attr for node in attributes} | {name.rpartition(".")[2] for name in imported(tree)}
-    return {name for name in used - defined - NAMED_TUPLE if re.fullmatch(r"_[a-zA-Z]\w*", name)}
+    return {name for name in used - defined - OF_OTHER_LIBRARIES if re.fullmatch(r"_[a-zA-Z]\w*", name)}
 
 
 def test_no_module_reads_anothers_private_names():

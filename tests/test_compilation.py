@@ -1,4 +1,8 @@
-"""A user's own code is compiled again when it has changed, and only then."""
+"""Code is compiled again, and a checkpoint refused, when what it computes has changed, and only then."""
+
+import os
+import subprocess
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -68,3 +72,59 @@ def test_a_change_to_a_global_is_noticed(change):
     before = what_compilations_are_kept_by()
     SETTINGS.update(change)
     assert (what_compilations_are_kept_by() == before) == (not change)
+
+
+WIDE = ppl.simulate_interactions(40, 300).data
+TABLE = np.linspace(-2, 2, 300, dtype=np.float32)  # over 1,024 bytes, which JAX 0.12 keeps out of a program's text
+
+
+class Tabled:
+    columns = ()
+
+    def __init__(self, table):
+        self.params, self.table = {}, table
+
+    def eta(self, item, covariates, p):
+        return jnp.asarray(self.table)[item]
+
+
+def with_term(table):
+    return ppl.ZIE(0, ppl.Poisson("log"), ppl.Always(), terms=[Tabled(-table)])
+
+
+def with_prior(table):
+    return ppl.ZIE(0, ppl.Poisson("log"), ppl.Always(), priors={"intercept": lambda: dist.Normal(table, 0.05)})
+
+
+@pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
+@pytest.mark.parametrize("model_with", [with_term, with_prior])
+def test_a_change_to_a_large_table_is_noticed(model_with, tmp_path):
+    method, path = ppl.MAP(max_steps=60, validation=0, learning_rate=0.1), tmp_path / "run.npz"
+    first = model_with(TABLE).fit(WIDE, method, checkpoint=path)
+    second = model_with(-TABLE).fit(WIDE, method)
+    assert np.corrcoef(first.params["intercept"], TABLE)[0, 1] > 0.5
+    assert np.corrcoef(second.params["intercept"], TABLE)[0, 1] < -0.5
+    with pytest.raises(ppl.DataError, match="is not a checkpoint of this"):
+        model_with(-TABLE).fit(WIDE, method, checkpoint=path)
+
+
+RESUME = """
+import sys, numpyro.distributions as dist, ppl_models as ppl
+from ppl_inference.svi.loop import Trainer
+
+if sys.argv[1] == "resume":
+    Trainer._train = None
+data = ppl.simulate_interactions(60, 6).data
+for name, prior in {"by hand": dist.Normal(0.5, 2), "compiled": dist.StudentT(3, 0.5, 2)}.items():
+    model = ppl.ZIE(2, ppl.Poisson(), ppl.Always(), priors={"intercept": prior})
+    print(model.fit(data, ppl.MAP(max_steps=20, validation=0), checkpoint=name).params["intercept"].tolist())
+"""
+
+
+def test_a_checkpoint_is_taken_up_whatever_the_hash_seed(tmp_path):
+    """NumPyro lists a normal's fields in one order under seed 1, and in the other under 6."""
+    written, resumed = (
+        subprocess.check_output([sys.executable, "-c", RESUME, step], cwd=tmp_path, env=os.environ | seed)
+        for step, seed in (("write", {"PYTHONHASHSEED": "1"}), ("resume", {"PYTHONHASHSEED": "6"}))
+    )
+    assert written == resumed

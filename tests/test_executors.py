@@ -1,8 +1,11 @@
 """The same seed gives the same result wherever its jobs run."""
 
+import _thread
 import multiprocessing
 import os
 import signal
+import threading
+import time
 from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
 from copy import copy
 from functools import partial
@@ -12,6 +15,7 @@ import pandas as pd
 import pytest
 
 import ppl_models as ppl
+from ppl_inference.runtime.executors import run_all
 
 TOPICS, CHAINS = ppl.MMSGTopicModel(6, 3), ppl.Gibbs(4, 3, 3)
 
@@ -51,6 +55,24 @@ def test_threads_may_trace_programs_at_once_and_their_reports_come_back(text):
     with pytest.warns(ppl.DataWarning, match="hapax"):
         pd.testing.assert_frame_equal(table, run(), check_exact=True)
     assert pool.jobs == 2
+
+
+def test_ctrl_c_is_heard_while_a_job_runs():
+    """As on Windows, `interrupt_main` wakes no thread that waits."""
+    heard = threading.Event()
+
+    def job():
+        time.sleep(0.2)  # for the caller to begin its wait
+        _thread.interrupt_main()
+        outcomes.append(heard.wait(20))
+
+    outcomes, previous = [], signal.signal(signal.SIGINT, signal.default_int_handler)
+    with ThreadPoolExecutor(1) as pool:
+        with pytest.raises(KeyboardInterrupt):
+            run_all([job], pool)
+        heard.set()
+    signal.signal(signal.SIGINT, previous)
+    assert outcomes == [True]
 
 
 def test_what_is_no_executor_or_has_no_jobs_is_refused(text, survey):

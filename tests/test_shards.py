@@ -31,7 +31,7 @@ def two_hosts(folder):
     if not shutil.which("unshare") or subprocess.run([*ISOLATED, LOOPBACK], capture_output=True).returncode:
         pytest.skip("needs `unshare` and `ip`, and leave to make a network namespace")
     command = shlex.join(["timeout", "-s", "KILL", "600", *SCRIPT, os.fspath(folder), "127.0.0.1:4711"])
-    first, second = (f"PYTHONHASHSEED={1 + i} {command} {i}" for i in (0, 1))  # real hosts hash in their own ways
+    first, second = (f"PYTHONHASHSEED={1 + 5 * i} {command} {i}" for i in (0, 1))  # 1 and 6 order sets differently
     subprocess.run([*ISOLATED, f"{LOOPBACK} && {{ {first} & {second} && wait $!; }}"], check=True)
 
 

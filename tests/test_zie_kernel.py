@@ -21,6 +21,7 @@ from ppl_models.zie import estimate
 from ppl_models.zie.distribution import observe_marginal
 from ppl_models.zie.kernel import elementary, likelihood
 from ppl_models.zie.layouts.loader import DataLoader
+from ppl_models.zie.parts import contracts
 from ppl_models.zie.start import cold_start
 
 COUNTS = ppl.simulate_interactions(150, 300, groups=3).data
@@ -104,8 +105,20 @@ class OwnPoisson(ppl.Poisson):
 )
 def test_it_stands_in_only_for_what_it_computes(model, method, is_native):
     _, assembly, rows = model._assemble(COUNTS)
-    priors = as_arguments(assembly.priors.at(assembly.first_scales), assembly.shapes)
+    priors = assembly.priors.at(assembly.first_scales)
     assert (estimate._native_engine(assembly.program, rows, method, priors, ONE_SHARD) is not None) == is_native
+
+
+def test_a_new_built_in_part_or_a_mask_takes_the_program(monkeypatch):
+    class Constant(ppl.PerItem):
+        def logits(self, item, covariates, p):
+            return 0 * item
+
+    monkeypatch.setattr(contracts, "is_built_in", lambda part: True)
+    masked = ppl.Interactions(COUNTS.matrix, mask=(COUNTS.matrix.toarray() == 0) & (np.arange(150) == 9)[:, None])
+    for exposure, data in ((Constant(), COUNTS), (ppl.PerItem(), masked)):
+        _, assembly, rows = ppl.ZIE(2, ppl.Poisson(), exposure)._assemble(data)
+        assert not likelihood.has_kernel(assembly.program, rows)
 
 
 @numba.njit

@@ -115,14 +115,18 @@ def as_arguments(priors: Mapping[str, Prior], shapes: Shapes) -> dict[str, Any]:
 
     The numbers of the common families are traced, so that a new scale needs no new compilation.
     Anything else is compiled in, and compiled again only if what it computes has changed.
+
+    The numbers are passed by name. As a pytree, a distribution lists them in an order that varies with Python's hash
+    seed, so two processes would not agree on the compiled code, nor on a checkpoint of it.
     """
     others = {site: prior for site, prior in priors.items() if type(prior) not in FAMILIES.values()}
     fingerprint = _fingerprint(others, {site: shapes[site] for site in others}) if others else None
 
-    def as_argument(site: str, prior: Prior) -> Any:
+    def as_argument(site: str, prior: Any) -> Partial:
         if site in others:
             return Partial(_CompiledIn(fingerprint, prior))
-        return jax.tree.map(lambda number: np.asarray(number, np.float32), prior)
+        numbers = {name: np.asarray(getattr(prior, name), np.float32) for name in prior.arg_constraints}
+        return Partial(type(prior), **numbers)
 
     return {site: as_argument(site, prior) for site, prior in priors.items()}
 

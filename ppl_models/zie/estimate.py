@@ -63,9 +63,10 @@ def optimise(
         start = warm_start(start, earlier, assembly, dims)
         kept = kept_scales(earlier, assembly)
 
-    first_priors = as_arguments(assembly.priors.at(assembly.first_scales | kept), assembly.shapes)
+    priors = assembly.priors.at(assembly.first_scales | kept)
+    first_priors = as_arguments(priors, assembly.shapes)
     loader = DataLoader(rows, program.zero_sampler, method, assembly.settings.zero_samples, seed, shards)
-    engine = _native_engine(program, rows, method, first_priors, shards)
+    engine = _native_engine(program, rows, method, priors, shards)
     log_likelihood = partial(engine.log_likelihood, first_priors) if engine else _compiled_log_likelihood(program)
     problem = Problem(
         program,

@@ -10,6 +10,7 @@ from functools import lru_cache
 from typing import Any
 
 import jax
+import numpy as np
 
 RUNS_BRIEFLY = {"xla_backend_optimization_level": 0}  # optimising such code would take longer than it saves
 
@@ -24,10 +25,22 @@ class Traced:
 
 def trace(function: Callable[..., Any], *args: Any) -> Traced:
     lowered = jax.jit(lambda *args: function(*args), keep_unused=True).lower(*args)  # JAX caches by the function
-    text = lowered.as_text()
-    if "callback" in text:  # then the text does not say what is called
+    if "callback" in lowered.as_text():  # then the text does not say what is called
         return Traced(object(), lowered)
-    return Traced((hashlib.sha256(text.encode()).digest(), str(lowered.in_tree), str(lowered.out_tree)), lowered)
+    return Traced((code_digest(lowered), str(lowered.in_tree), str(lowered.out_tree)), lowered)
+
+
+def code_digest(lowered: Any) -> str:
+    """A hash of a lowered function's code and constants. From JAX 0.12, its text leaves out the large constants."""
+    return digest(lowered.as_text(), lowered._lowering.const_args)
+
+
+def digest(text: str, arrays: Any) -> str:
+    """A hash of some text and a tree of arrays."""
+    result = hashlib.sha256(text.encode())
+    for array in jax.tree.leaves(arrays):
+        result.update(np.asarray(array).tobytes())
+    return result.hexdigest()
 
 
 def run(function: Callable[..., Any], *args: Any) -> Any:

@@ -2,14 +2,15 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from concurrent.futures import Executor, as_completed
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from functools import wraps
 from typing import Any, TypeVar
 
 K = TypeVar("K")
 T = TypeVar("T")
 _HANDLER_STACK_LOCK = threading.RLock()
+_LONGEST_WAIT = 0.1  # seconds
 
 
 def usable_cores() -> int:
@@ -33,11 +34,19 @@ def as_finished(jobs: Mapping[K, Callable[[], T]], executor: Executor | None) ->
         return
     futures = {executor.submit(job): key for key, job in jobs.items()}
     try:
-        for future in as_completed(futures):
+        for future in completed(futures):
             yield futures[future], future.result()
     finally:
         for future in futures:
             future.cancel()
+
+
+def completed(futures: Iterable[Future[T]]) -> Iterator[Future[T]]:
+    """`as_completed` in short waits. On Windows, Ctrl-C is not heard until a wait ends."""
+    pending = set(futures)
+    while pending:
+        done, pending = wait(pending, _LONGEST_WAIT, FIRST_COMPLETED)
+        yield from done
 
 
 def run_all(jobs: Sequence[Callable[[], T]], executor: Executor | None) -> list[T]:

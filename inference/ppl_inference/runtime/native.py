@@ -1,6 +1,13 @@
 """Numba helpers: cached compilation without the GIL, and two machine instructions that it does not offer."""
 
+import hashlib
+import pickle
+import re
+import sys
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from types import ModuleType
 from typing import Any
 
 import numba
@@ -8,8 +15,10 @@ import numba.extending
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
+from numba.core.caching import FunctionCache, IndexDataCacheFile
 
 _REORDERING = {"reassoc", "contract", "arcp", "nsz"}
+_FROM_IMPORT = re.compile(r"^from ([\w.]+) import (\([^)]*\)|.*)", re.MULTILINE)
 
 
 def intrinsic(in_python: Callable[..., Any]) -> Callable[..., Any]:
@@ -26,11 +35,40 @@ def intrinsic(in_python: Callable[..., Any]) -> Callable[..., Any]:
 
 def jit(function: Callable[..., Any], **options: Any) -> Any:
     """Compile `function`, with a disk cache wherever one can be written."""
-    options = {"nogil": True, "error_model": "numpy", **options}
-    try:
-        return numba.njit(cache=True, **options)(function)
-    except RuntimeError:  # neither the package's folder nor the home folder is writable
-        return numba.njit(**options)(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", **options)(function)
+    with suppress(RuntimeError):  # neither the package's folder nor the home folder is writable
+        compiled._cache = _DiskCache(function)
+    return compiled
+
+
+class _DiskCache(FunctionCache):
+    """Numba's cache, stamped with all the source that a function can compile in. Numba stamps only its own file."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        stamp = _source_digest(sys.modules[function.__module__])
+        self._cache_file = IndexDataCacheFile(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        """None makes Numba compile the function, and write its files again."""
+        try:
+            return super().load_overload(sig, target_context)
+        except (pickle.UnpicklingError, EOFError):  # a file was cut short, as by a full disk
+            self.flush()
+            return None
+
+
+@cache
+def _source_digest(module: ModuleType) -> str:
+    """A hash of a module's source, and in turn of each module that it imports from its own package or this one."""
+    source = module.__loader__.get_source(module.__name__) or ""  # type: ignore[union-attr]
+    names = set()
+    for origin, members in _FROM_IMPORT.findall(source):
+        if origin.startswith((module.__name__.partition(".")[0], "ppl_inference")):
+            names |= {origin, *(f"{origin}.{member}" for member in re.findall(r"\w+", members))}
+    imported = [sys.modules[name] for name in sorted(names) if name in sys.modules]
+    digests = [_source_digest(other) for other in imported if not hasattr(other, "__path__")]  # not the packages
+    return hashlib.sha256("".join([source, *digests]).encode()).hexdigest()
 
 
 def inner(function: Callable[..., Any]) -> Any:

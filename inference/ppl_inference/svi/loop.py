@@ -23,6 +23,7 @@ from tqdm import tqdm
 from ppl_inference.methods import Minibatch
 from ppl_inference.posterior import Posterior, Sites
 from ppl_inference.runtime.checkpoints import Checkpoint
+from ppl_inference.runtime.executors import completed
 from ppl_inference.runtime.shards import ONE_SHARD, Shards
 from ppl_inference.start import Start
 from ppl_inference.svi.step import SVIInfo, SVIState, compile_svi
@@ -190,7 +191,7 @@ class Trainer:
         point = self._engine.median(jax.device_get(state.params), priors)
         if self.problem.validate:
             self.problem.validate(point)
-        no_steps.result()
+        next(completed([no_steps])).result()
 
     def _record(self) -> None:
         snapshots = {

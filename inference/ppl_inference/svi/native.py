@@ -3,7 +3,6 @@
 It takes the same steps as `step.CompiledSVI` does with its default optimiser, and there is nothing to compile.
 """
 
-import hashlib
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -13,9 +12,11 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 import numpyro.distributions as dist
+from jax.tree_util import Partial
 
 from ppl_inference.methods import MAP, Minibatch
 from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.runtime.compilation import digest
 from ppl_inference.runtime.native import arithmetic
 from ppl_inference.start import Start
 from ppl_inference.svi.step import RUNAWAY, SVIInfo, SVIState
@@ -56,7 +57,10 @@ def can_run(method: Minibatch, priors: Mapping[str, Any], positive_sites: Iterab
 
 
 class NativeMAP:
-    """A `loop.Engine`. It holds scratch arrays and a thread, so each fit makes its own."""
+    """A `loop.Engine`. It holds scratch arrays and a thread, so each fit makes its own.
+
+    Each prior comes as `Partial(family, loc=..., scale=...)`.
+    """
 
     needs_compiling = False
 
@@ -118,10 +122,7 @@ class NativeMAP:
         return Posterior(self.median(params, priors))
 
     def fingerprint(self, batches: Any, state: SVIState, priors: Any) -> str:
-        digest = hashlib.sha256(self._likelihood.settings.encode())
-        for array in jax.tree.leaves((state, priors)):
-            digest.update(np.asarray(array).tobytes())
-        return digest.hexdigest()
+        return digest(self._likelihood.settings, (state, priors))
 
     def _zeros(self) -> Sites:
         return {site: np.zeros(shape, np.float32) for site, shape in sorted(self._likelihood.shapes.items())}
@@ -132,13 +133,13 @@ class NativeMAP:
         return jobs[0]() + sum(other.result() for other in others)
 
 
-def _is_positive(prior: dist.Distribution) -> bool:
-    return isinstance(prior, dist.LogNormal)
+def _is_positive(prior: Partial) -> bool:
+    return prior.func is dist.LogNormal
 
 
-def _as_normal(prior: Any) -> tuple[float, float, float]:
+def _as_normal(prior: Partial) -> tuple[float, float, float]:
     """The centre and scale of the prior's density as a function of the unconstrained value, and its log at the top."""
-    centre, scale = float(prior.loc), float(prior.scale)
+    centre, scale = float(prior.keywords["loc"]), float(prior.keywords["scale"])
     log_peak = -math.log(scale * math.sqrt(2 * math.pi))
     if _is_positive(prior):  # a mode takes no Jacobian, so the density's factor 1 / x moves the centre
         return centre - scale**2, scale, log_peak - centre + scale**2 / 2

@@ -5,7 +5,6 @@ sites, which is all that a guide has to see. Priors are arguments and not consta
 not mean another compilation.
 """
 
-import hashlib
 from collections.abc import Callable, Iterable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
@@ -21,7 +20,7 @@ from numpyro.infer.util import log_density
 
 from ppl_inference.methods import SVI, Minibatch
 from ppl_inference.posterior import Posterior, Sites
-from ppl_inference.runtime.compilation import RUNS_BRIEFLY
+from ppl_inference.runtime.compilation import RUNS_BRIEFLY, code_digest, digest
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.shards import Shards, stack
 from ppl_inference.start import Start, init_to_start, param_from_start
@@ -95,10 +94,7 @@ class CompiledSVI:
     def fingerprint(self, batches: Any, state: SVIState, priors: Any) -> str:
         """A hash of what `advance` computes, and from what. It changes with any part, prior or optimiser setting."""
         arguments = self._shards.place(batches, state, priors, np.float32(0), 0)
-        digest = hashlib.sha256(self._compiled_steps.lower(*arguments).as_text().encode())
-        for array in jax.tree.leaves((batches, state, priors)):
-            digest.update(np.asarray(array).tobytes())
-        return digest.hexdigest()
+        return digest(code_digest(self._compiled_steps.lower(*arguments)), (batches, state, priors))
 
     def posterior(self, params: Sites, priors: Any, method: Minibatch, seed: int) -> Posterior:
         point = jax.device_get(self.median(params, priors))

@@ -3,28 +3,44 @@
 import math
 from functools import cache, partial
 
+import jax
 import numpy as np
 
 from ppl_inference.posterior import Sites
 from ppl_inference.svi.native import Piece
 from ppl_models.zie.kernel import rows
 from ppl_models.zie.kernel.cells import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, Family
-from ppl_models.zie.layouts.batches import Batch
+from ppl_models.zie.layouts.batches import Batch, Batcher
 from ppl_models.zie.layouts.rows import Rows
-from ppl_models.zie.parts.exposure import Always
+from ppl_models.zie.parts.exposure import Always, Covariates, PerItem
 from ppl_models.zie.parts.likelihoods import Bernoulli, Binomial, NegativeBinomial, Poisson
+from ppl_models.zie.parts.structures import FreeVectors
 from ppl_models.zie.program import Program
 
 _KINDS = {Bernoulli: BINOMIAL, Binomial: BINOMIAL, Poisson: POISSON, NegativeBinomial: NEGATIVE_BINOMIAL}
+_PARTS: dict[str, list[type]] = {
+    "structure": [FreeVectors],
+    "likelihood": list(_KINDS),
+    "exposure": [Always, PerItem, Covariates],
+}
+_LINKS = {"softplus", "log", None}
+_BATCH_FIELDS = {"nonzero", "zeros", "context", "covariates", "weight"}
 _WORTH_SHARING = 2**25  # zeros in a batch times `dim`, beyond which two threads each take half of its rows
 
 
 def has_kernel(program: Program, data: Rows) -> bool:
-    """Free vectors, a built-in exposure model and a common likelihood, with no terms, centres or masked cells."""
-    parts = program.parts
-    is_plain = not (parts.own or parts.terms or data.mask.nnz or data.is_centred or data.cell_covariates)
-    has_vectors = parts.bound_structure.is_free and 0 not in dict(program.shapes)["embedding"]
-    return is_plain and has_vectors and type(parts.likelihood) in _KINDS
+    """Whether each part, each site and all that a batch holds is listed here. Anything else takes the program."""
+    batcher = Batcher.exact(data, program.zero_sampler, height=1, most_nonzeros=int(data.sizes[0]))
+    batch = batcher.build(np.arange(1), np.random.default_rng(0))
+    held = {name for name, value in batch._asdict().items() if jax.tree.leaves(value)}
+    shapes = dict(program.shapes)
+    return (
+        all(type(part) in _PARTS.get(role, ()) for role, part in program.parts.by_role.items())
+        and getattr(program.parts.likelihood, "link", None) in _LINKS
+        and set(shapes) <= set(rows.Parameters._fields)
+        and held <= _BATCH_FIELDS
+        and shapes["embedding"][1] > 0
+    )
 
 
 class Kernel:
