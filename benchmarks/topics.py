@@ -53,7 +53,7 @@ def coverage(fit: MixedFit, unit: pd.Series, labels: pd.Index, n_units: int) -> 
     rng, covered = np.random.default_rng(0), []
     for _ in range(GROUPS_DRAWN // len(labels)):
         counts = sparse.csr_array(rng.choice(by_unit.to_numpy(), len(units)))
-        table = prevalence_table(counts, truth.index, grouping, None, 0.9, False)
+        table = prevalence_table(counts, truth.index, grouping, None, 0.9)
         covered.append(np.mean((table["lower"] <= true_shares) & (true_shares <= table["upper"])))
     return float(np.mean(covered))
 

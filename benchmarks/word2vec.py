@@ -5,14 +5,17 @@ import numpy as np
 
 import ppl_models as ppl
 from ppl_models.core.vectors import Vectors
+from ppl_models.fitting.base import Fit
 from ppl_models.mmsg.evaluate import WordEvaluator
 from ppl_models.mmsg.mixture import softmax_in_place
-from ppl_models.mmsg.predictor import Predictor
 from ppl_models.mmsg.queries import Queries
+from ppl_models.mmsg.text_fit import TextFit
 
 
-class Word2Vec(Predictor):
+class Word2Vec(Fit):
     """Negative sampling learns log P(word) less the log of its noise distribution, which is added back."""
+
+    predict, score = TextFit.predict, TextFit.score
 
     def __init__(
         self,

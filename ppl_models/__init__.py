@@ -5,9 +5,8 @@ The names in `__all__` are the public interface. The modules below this one are 
 
 from importlib.metadata import version
 
-from ppl_inference.annealing import Annealing
 from ppl_inference.gibbs.kernel import CollapsedGibbs
-from ppl_inference.methods import EM, MAP, NUTS, SVI, Gibbs
+from ppl_inference.methods import EM, MAP, NUTS, SVI, Annealing, Gibbs
 from ppl_inference.runtime.checkpoints import Interrupted
 from ppl_models.core.errors import DataError, DataWarning
 from ppl_models.core.priors import Param
@@ -20,8 +19,7 @@ from ppl_models.data.readers.interactions import read_interactions
 from ppl_models.data.simulate import simulate_corpus, simulate_interactions
 from ppl_models.loading import load
 from ppl_models.mmsg.blend import Blend
-from ppl_models.mmsg.mixed_models import MMSG, MMSGTopicModel
-from ppl_models.mmsg.word_models import SkipGram, SkipGramTopicModel
+from ppl_models.mmsg.models import MMSG, MMSGTopicModel, SkipGram, SkipGramTopicModel
 from ppl_models.reports import plots
 from ppl_models.reports.comparison import compare, cross_validate
 from ppl_models.zie.model import ZIE

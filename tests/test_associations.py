@@ -16,7 +16,7 @@ UNFITTED = ppl.MAP(max_steps=1, validation=0)  # associations do not read the fi
 def pairs(data, model=MODEL):
     """Without a compilation for each data set."""
     _, assembly, rows = model._assemble(data)
-    return associations(assembly.program.pooling, rows, np.arange(rows.n_items), 0.9, True, False)
+    return associations(assembly.program.pooling, rows, np.arange(rows.n_items), 0.9, True)
 
 
 @pytest.mark.parametrize("design", [{}, {"visits": 4}, {"curved": 0.3}], ids=str)

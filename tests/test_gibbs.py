@@ -19,10 +19,9 @@ from scipy.special import gammaln, softmax
 import ppl_models as ppl
 from ppl_inference.gibbs import envelope
 from ppl_inference.gibbs.alias import build_alias, draw_experts, expert_weight
-from ppl_inference.gibbs.chain import Chain, Target
+from ppl_inference.gibbs.chain import Chain, Target, topics_by_word
 from ppl_inference.gibbs.counts import MIN_PRIOR, empty_slots, read_context
 from ppl_inference.gibbs.lanes import ONE
-from ppl_inference.gibbs.start import topics_by_word
 from ppl_inference.windows import Windows
 
 TINY = ppl.Corpus([list("abaab"), list("cac")])  # contexts repeat words, and are cut short by both documents

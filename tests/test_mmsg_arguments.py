@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 import ppl_models as ppl
-from ppl_models.core import tracking
+from ppl_inference.runtime import progress as bars
 from ppl_models.core.vectors import Vectors
 from ppl_models.meaning import effect
 from ppl_models.mmsg import evaluate, ranks
@@ -176,7 +176,7 @@ def test_the_jackknife_over_many_groups_leaves_out_each_unit(monkeypatch):
 
 @pytest.mark.parametrize("progress", [True, False])
 def test_long_calls_follow_the_methods_progress(topic_fit, progress, monkeypatch, capsys):
-    monkeypatch.setattr(tracking, "DELAY", 0)
+    monkeypatch.setattr(bars, "DELAY", 0)
     fit = replace(topic_fit, method=replace(topic_fit.method, progress=progress))
     fit.changes("group", words=["bank"])
     fit.predict(["bank"])

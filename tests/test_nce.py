@@ -8,12 +8,13 @@ from jax.flatten_util import ravel_pytree
 from numpyro.infer import Predictive
 from numpyro.infer.util import log_density
 from scipy import sparse
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import ppl_models as ppl
+from ppl_inference.runtime.executors import one_blas_thread
 from ppl_inference.softmax import nce
 from ppl_inference.softmax.exact import row_batches
 from ppl_inference.softmax.kernel import SoftmaxKernel
-from ppl_inference.softmax.product import add_product
 from ppl_models.mmsg.estimate_vectors import vector_priors
 from ppl_models.mmsg.programs import TableProgram, vector_shapes
 
@@ -42,7 +43,7 @@ def test_the_table_objective_is_the_program_given_its_topics(model):
 
 @pytest.mark.parametrize(("n_rows", "n_words", "dim"), [(1, 2, 1), (7, 5, 3), (403, 450, 37)])
 def test_the_kernel_is_the_table_objective_in_value_and_gradient(n_rows, n_words, dim):
-    """The largest is in two pieces of several blocks, and its batch is padded with an empty row."""
+    """The largest is in two pieces, and its batch is padded with an empty row."""
     rng, shapes = np.random.default_rng(0), vector_shapes(n_rows, n_words, dim)
     table = sparse.csr_array(rng.poisson(0.7, (n_rows, n_words)).astype(np.float32))
     p = {site: rng.normal(size=shape).astype(np.float32) for site, shape in shapes.items()}
@@ -57,15 +58,19 @@ def test_the_kernel_is_the_table_objective_in_value_and_gradient(n_rows, n_words
             np.testing.assert_allclose(gradient[site], expected[site], atol=1e-4 * (1 + abs(expected[site]).max()))
 
 
-@pytest.mark.parametrize(("height", "depth", "width"), [(1, 1, 1), (6, 5, 16), (199, 390, 35)])
-def test_a_product_is_added_whatever_its_shape_and_layout(height, depth, width):
-    rng = np.random.default_rng(0)
-    shapes = (height, width), (height, depth), (depth, width)
-    before, left, right = (rng.integers(-9, 9, shape).astype(np.float32) for shape in shapes)
-    for layout in "CF":
-        total = before.copy()
-        add_product(total, np.array(left, order=layout), right)
-        np.testing.assert_array_equal(total, before + left @ right)
+def test_overlapping_fits_keep_blas_on_one_thread_and_then_give_the_others_back():
+    def threads():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    first, second = one_blas_thread(), one_blas_thread()
+    with threadpool_limits(2, "blas"):
+        before = threads()
+        first.__enter__()
+        second.__enter__()
+        first.__exit__(None, None, None)
+        assert threads() == {1}
+        second.__exit__(None, None, None)
+        assert threads() == before != {1}
 
 
 def test_the_kernel_takes_the_compiled_programs_steps(text_split, topic_fit):

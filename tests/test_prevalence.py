@@ -15,7 +15,7 @@ from ppl_models.meaning.groups import Grouping
 def table_of(counts, group, unit, covariates=None):
     grouping = Grouping(pd.RangeIndex(group.max() + 1, name="group"), group, unit)
     topics = pd.RangeIndex(counts.shape[1], name="topic")
-    return prevalence.prevalence_table(sparse.csr_array(counts, dtype=float), topics, grouping, covariates, 0.9, False)
+    return prevalence.prevalence_table(sparse.csr_array(counts, dtype=float), topics, grouping, covariates, 0.9)
 
 
 def coverage(table, truth):

@@ -1,13 +1,13 @@
-"""The thrifty schedule, which wide matrices and text get."""
+"""The short schedule for costly steps, which wide matrices and text get."""
 
 import numpy as np
 import pytest
 
 import ppl_models as ppl
-from ppl_models.zie.layouts.zeros import ZeroBlocks
+from ppl_models.zie.layouts.batches import ZeroBlocks
 
 
-def test_a_thrifty_fit_scores_as_a_full_one_and_repeats(survey_split, zie):
+def test_a_short_fit_scores_as_a_full_one_and_repeats(survey_split, zie):
     train, test = survey_split
     model = ppl.ZIE(4, zero_samples=16)
     fit, again = model.fit(train), model.fit(train)

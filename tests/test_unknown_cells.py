@@ -102,7 +102,7 @@ def test_single_cells_equal_the_program(centre, structure):
         p, batch
     )
 
-    contexts = single_cells.pool(program.pooling, rows, everything, p["context"])
+    contexts = single_cells.contexts_of(program.pooling, rows, p["context"])
     weight, presence, centres = single_cells.shares(program.pooling, rows, everything)
     log_mean = jax.jit(lambda *arguments: single_cells.distribution_of(program, *arguments).log_mean())
     for j in range(rows.n_items):

@@ -16,9 +16,9 @@ from scipy import sparse
 import ppl_models as ppl
 from make_saved_fits import has_vectors, load_saved
 from own_parts import ByGroup, Trend
-from ppl_models.core.missing import MissingData
+from ppl_models.core.errors import MissingData
 from ppl_models.core.vectors import Vectors
-from ppl_models.mmsg import draws
+from ppl_models.mmsg import chains
 from ppl_models.storage import files
 from ppl_models.storage.records import BINDINGS
 from ppl_models.storage.version2 import RECORDS
@@ -452,7 +452,7 @@ def test_vectors_warn_of_no_signal_as_they_did(zie, tmp_path):
 
 
 def test_a_large_corpus_keeps_only_the_draws_that_it_reads(tmp_path, monkeypatch):
-    monkeypatch.setattr(draws, "_PREDICTIVE_WORK", 4 * secret_corpus().n_tokens)
+    monkeypatch.setattr(chains, "_PREDICTIVE_WORK", 4 * secret_corpus().n_tokens)
     whole = ppl.MMSGTopicModel(3, 2).fit(secret_corpus(), ppl.Gibbs(1, 25, 2))
     fit = shared(whole, tmp_path)
     assert fit.chains.draws.contexts[0].shape[0] == 4 * 3

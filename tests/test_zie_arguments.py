@@ -12,12 +12,12 @@ from numpyro.infer.autoguide import AutoNormal
 
 import ppl_models as ppl
 from ppl_inference.runtime import progress
-from ppl_models.core.limits import check_dense
+from ppl_models.core.errors import check_dense
 from ppl_models.data.interactions import with_matrix
 from ppl_models.storage import files
 from ppl_models.zie import evaluate, replicates
 from ppl_models.zie.answers import effects, findings, item_regressions
-from ppl_models.zie.answers.one_item import WholeProgram
+from ppl_models.zie.answers.item_regressions import WholeProgram
 
 BRIEF = ppl.MAP(max_steps=20)
 plots = ppl.plots
@@ -149,7 +149,7 @@ def test_a_dense_result_is_held_once(zie, monkeypatch):
 
 @pytest.mark.parametrize("is_shown", [True, False])
 def test_long_calls_show_progress_as_the_method_asks(zie, monkeypatch, capsys, is_shown):
-    monkeypatch.setattr(evaluate, "progress_bar", lambda *args, delay: progress.progress_bar(*args))
+    monkeypatch.setattr(progress, "DELAY", 0)
     replace(zie, method=ppl.MAP(progress=is_shown)).score(zie.data)
     assert ("2400/2400" in capsys.readouterr().err) == is_shown
 

@@ -54,7 +54,7 @@ class Export:
 def warn_if_too_few_for_loo(n_draws: int, advice: str) -> None:
     if n_draws < _FEWEST_LOO_DRAWS:
         message = f"`az.loo` and `az.compare` need at least {_FEWEST_LOO_DRAWS} draws, and this fit has {n_draws}."
-        warnings.warn(f"{message} {advice}", stacklevel=3)
+        warnings.warn(f"{message} {advice}", stacklevel=4)
 
 
 def mixing(draws: Mapping[str, np.ndarray]) -> dict[str, tuple[float, float]]:

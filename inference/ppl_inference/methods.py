@@ -4,15 +4,69 @@ import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
 from numpyro.distributions import Distribution
 from numpyro.infer.autoguide import AutoGuide
 
-from ppl_inference.annealing import Annealing
-from ppl_inference.arguments import check_choice, check_count, check_flag, check_positive, check_probability
+from ppl_inference.arguments import check_choice, check_count, check_flag, check_positive, check_probability, check_type
 
+_FEWEST_COOLING_SWEEPS = 40
+_COLDEST = 1e-4  # the exact sweep divides by the temperature, in integers of limited range
 SAMPLERS = ("auto", "exact", "alias")
+
+
+@dataclass(frozen=True)
+class Annealing:
+    """The temperatures of the Gibbs sampler's warm-up. Sweep j runs at `floor + start * decay ** j`.
+
+    Args:
+        start: the first temperature. `Annealing(1)` does not anneal.
+        decay: the factor from one sweep to the next. Without it, the temperature falls geometrically to 1 over the
+            first half of the warm-up, or its first 40 sweeps if that is longer. The rest lets the chain settle.
+        floor: added to every temperature.
+    """
+
+    start: float = 3.0
+    decay: float | None = None
+    floor: float = 0.0
+
+    def __post_init__(self) -> None:
+        check_positive("start", self.start)
+        check_type("decay", self.decay, Real | None, "a number above 0 and at most 1")
+        check_type("floor", self.floor, Real, "a number of at least 0")
+        if self.decay is not None and not 0 < self.decay <= 1:
+            raise ValueError(f"`decay` must be above 0 and at most 1, not {self.decay!r}.")
+        if not 0 <= self.floor < np.inf:
+            raise ValueError(f"`floor` must be a finite number of at least 0, not {self.floor!r}.")
+
+    @classmethod
+    def paper(cls) -> Self:
+        """Foulds's schedule, meant for 1,000 sweeps.
+
+        Returns:
+            The schedule 0.0001 + 10 * 0.99 ** j, which ends near temperature 0.
+        """
+        return cls(start=10.0, decay=0.99, floor=1e-4)
+
+    def temperatures(self, sweeps: int) -> np.ndarray:
+        """The schedule for one warm-up.
+
+        Args:
+            sweeps: the length of the warm-up.
+
+        Returns:
+            The temperature of each sweep.
+        """
+        check_count("sweeps", sweeps, least=0)
+        if self.decay is None:
+            n_cooling = min(sweeps, max(sweeps // 2, _FEWEST_COOLING_SWEEPS))
+            cooling = np.geomspace(self.start, 1, n_cooling + 1)[:-1]
+            schedule = np.concatenate([cooling, np.ones(sweeps - n_cooling)])
+        else:
+            schedule = self.start * self.decay ** np.arange(sweeps)
+        return np.maximum(self.floor + schedule, _COLDEST)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -72,8 +126,8 @@ class MAP(Minibatch):
         batch_size: rows in a batch. The default depends on the data's size.
         max_steps: the most steps that may lead to the result.
         validation: the share of rows held out to stop early and to choose prior scales.
-        patience: epochs without progress after which the score counts as level. For a wide matrix or text, whose
-            steps are costly, the phases before the last wait for only one.
+        patience: epochs without a gain in the score, after which a phase of training ends. For a wide matrix or
+            text, whose steps are costly, the phases before the last wait for only one.
         refit: repeat the chosen steps on all rows, so that the validation rows train too. Where steps are costly,
             only the last stretch is on all rows.
         progress: show a progress bar. By default, only in a terminal or notebook.

@@ -12,11 +12,10 @@ from numpyro.infer.util import constrain_fn, initialize_model, potential_energy
 from tqdm import tqdm
 
 from ppl_inference.methods import NUTS
-from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.posterior import Posterior, Sites, Start, init_to_start
 from ppl_inference.runtime.executors import as_finished, thread_safe
 from ppl_inference.runtime.progress import progress_bar
 from ppl_inference.runtime.shards import stack
-from ppl_inference.start import Start, init_to_start
 
 
 def sample(
@@ -26,7 +25,7 @@ def sample(
     length = method.warmup + method.draws
     seeds = np.random.SeedSequence(seed).generate_state(len(starts)) >> 1  # JAX takes a signed 32-bit seed
     chains = {}
-    with progress_bar("NUTS", "draws", len(starts) * length, method.progress) as bar:
+    with progress_bar("NUTS", "draws", len(starts) * length, at_once=True) as bar:
         run: Callable[..., tuple[Sites, Sites]]
         if executor is None:
             run = partial(_Sampler(model, method).run, bar=bar)

@@ -1,11 +1,15 @@
-"""What a method learnt about a program's latent sites."""
+"""Values of a program's latent sites: where a method starts, and what it learns."""
 
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
 import scipy
+from numpyro.distributions import biject_to
 
 Sites = dict[str, np.ndarray]
 _ALIGNMENT_ROUNDS = 3
@@ -66,3 +70,34 @@ def aligning_rotations(vectors: np.ndarray) -> np.ndarray:
         rotations = np.array([scipy.linalg.orthogonal_procrustes(draw, target)[0] for draw in vectors])
         target = (vectors @ rotations).mean(axis=0)
     return rotations
+
+
+class Start(NamedTuple):
+    """Where to begin. A site starts at its value if its prior allows that, and else at its noise.
+
+    Noise is unconstrained, and is mapped to the prior's support. A site that has neither takes noise of 0.
+    """
+
+    values: Sites
+    noise: Sites
+
+
+def init_to_start(site: dict[str, Any] | None = None, *, start: Start) -> Any:
+    """Like NumPyro's `init_to_value`, this returns itself as a function of the site when it is given none."""
+    if site is None:
+        return partial(init_to_start, start=start)
+    if site["type"] != "sample" or site["is_observed"] or site["fn"].support.is_discrete:
+        return None
+    name, support = site["name"], site["fn"].support
+    to_support = biject_to(support)
+    shape = to_support.inverse_shape(site["fn"].shape())
+    from_noise = to_support(jnp.resize(start.noise.get(name, jnp.zeros(())), shape))
+    if name not in start.values:
+        return from_noise
+    is_allowed = jnp.all(support(start.values[name]))
+    return jnp.where(is_allowed, start.values[name], from_noise)
+
+
+def param_from_start(site: dict[str, Any], start: Start) -> Any:
+    """For `handlers.substitute`: the start of a `numpyro.param`, which no initialisation strategy reaches."""
+    return start.values.get(site["name"]) if site["type"] == "param" else None

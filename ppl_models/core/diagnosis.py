@@ -16,6 +16,7 @@ from ppl_models.core.scores import ratio
 from ppl_models.core.vectors import unit_length
 from ppl_models.core.views import Viewable
 
+BELOW_BASELINE = "below baseline"  # a reason to stop
 MOST_R_HAT = 1.1
 LEAST_ESS = 50
 LEAST_AGREEMENT = 0.8
@@ -72,6 +73,8 @@ def convergence(stop_reason: str) -> Finding:
     kind, _, detail = stop_reason.partition(": ")
     if kind == "converged":
         return Finding(True, f"{detail.capitalize()}.")
+    if kind == BELOW_BASELINE:
+        return Finding(False, f"The run ended below the baseline: {detail}.")
     return Finding(False, f"The run was cut short: {detail}.")
 
 

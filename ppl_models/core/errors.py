@@ -1,19 +1,26 @@
-"""How the library says that something is wrong with the data."""
+"""How the library says that something is wrong: with the data, its size, or what a loaded fit lacks."""
 
+import math
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 from types import FrameType
+from typing import Self
 
 import numpy as np
 import pandas as pd
 
 _PACKAGE = str(Path(__file__).parents[1])
 _withheld: ContextVar[list[str] | None] = ContextVar("withheld", default=None)
+MAX_DENSE_CELLS = 500_000_000  # of a result, which is held once
+MAX_WORKING_CELLS = 150_000_000  # of a table that is worked on whole, and so is held several times over
+MAX_PARAMETERS = 200_000_000
+_BYTES_PER_PARAMETER = 80  # with the optimiser's state, and the few copies that early stopping keeps
 
 
 class DataError(ValueError):
@@ -58,3 +65,46 @@ def preview(values: Sequence[object] | pd.Index | np.ndarray, n: int = 5) -> str
     """The first few values, for a message."""
     rest = f" and {len(values) - n:,} more" if len(values) > n else ""
     return ", ".join(map(show, islice(values, n))) + rest
+
+
+@dataclass(frozen=True)
+class Missing:
+    """A part, prior, optimiser or guide that the user made, and has not handed back to `load`."""
+
+    name: str
+
+
+class MissingPart(ValueError):
+    """A loaded fit was asked for something that needs a part that was not handed back."""
+
+
+class MissingData(DataError):
+    """A fit that was saved with `data=False` was asked for something that needs its training data."""
+
+    @classmethod
+    def saying(cls, alternative: str = "") -> Self:
+        """The cause and the fix. `alternative` is a sentence on what the call can do without the data."""
+        message = (
+            "This needs the training data, and the fit was saved with `data=False`. "
+            "Load a file that was saved with its data, or fit the model again."
+        )
+        return cls(f"{message} {alternative}".strip())
+
+
+def require_whole(method: object) -> None:
+    names = [name for name, value in vars(method).items() if isinstance(value, Missing)]
+    if names:
+        raise MissingPart(f"The method's {' and '.join(names)} was not saved. Pass `method=` to `load`.")
+
+
+def check_dense(shape: tuple[int, int], advice: str, cell_bytes: int = 8, most: int = MAX_DENSE_CELLS) -> None:
+    if shape[0] * shape[1] > most:
+        gigabytes = shape[0] * shape[1] * cell_bytes / 1e9
+        raise DataError(f"A table of {shape[0]:,} x {shape[1]:,} would take {gigabytes:.1f} GB. {advice}")
+
+
+def check_parameters(shapes: Mapping[str, tuple[int, ...]], advice: str) -> None:
+    size = sum(math.prod(shape) for shape in shapes.values())
+    if size > MAX_PARAMETERS:
+        gigabytes = size * _BYTES_PER_PARAMETER / 1e9
+        raise ValueError(f"{size:,} parameters would take about {gigabytes:.0f} GB to fit. {advice}")

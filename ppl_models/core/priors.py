@@ -1,7 +1,7 @@
-"""Named parameters, and priors that swap by site name."""
+"""Named parameters, and priors that swap by site name. A Series or a DataFrame in a prior is joined by label."""
 
 import inspect
-from collections.abc import Callable, Collection, Hashable, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias
 
@@ -18,8 +18,8 @@ from numpyro.primitives import Messenger
 
 from ppl_inference.runtime import compilation
 from ppl_inference.runtime.executors import thread_safe
-from ppl_models.core.errors import preview
-from ppl_models.core.missing import Missing, MissingPart
+from ppl_models.core.errors import DataError, Missing, MissingPart, preview
+from ppl_models.core.labels import unique_labels
 
 Prior: TypeAlias = dist.Distribution | Callable[..., dist.Distribution]
 Shapes = Mapping[str, tuple[int, ...]]
@@ -32,6 +32,7 @@ FAMILIES = {
         *(dist.HalfNormal, dist.HalfCauchy, dist.LogNormal, dist.Gamma, dist.Exponential, dist.Dirichlet),
     )
 }
+Labelled: TypeAlias = pd.Series | pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -78,13 +79,13 @@ def check_prior(site: str, prior: Any) -> None:
         raise TypeError(f"The prior function of {site} takes {preview(unknown)}. It can take only `shape` and `site`.")
 
 
-def priors_by_site(priors: Any) -> dict[str, Prior]:
+def priors_by_site(priors: Any, example: str = "intercept") -> dict[str, Prior]:
     """A copy of the argument `priors`."""
     try:
         return {} if priors is None else dict(priors)
     except (TypeError, ValueError):
         raise TypeError(
-            f"`priors` must be a dict of site -> prior, as in `{{'intercept': dist.Normal(0, 1)}}`, not {priors!r:.60}."
+            f"`priors` must be a dict of site -> prior, as in `{{{example!r}: dist.Normal(0, 1)}}`, not {priors!r:.60}."
         ) from None
 
 
@@ -264,3 +265,46 @@ def _broadcast(site: str, prior: dist.Distribution, shape: tuple[int, ...], shar
             message += f" It shares {preview(shared)} with an earlier site. Take `site`, and put that in their names."
         raise ValueError(message)
     return prior.expand(batch_shape).to_event(len(batch_shape))
+
+
+def in_order(site: str, prior: Any, axes: Sequence[pd.Index]) -> Any:
+    """The prior with just the labels of the site's axes, in their order. Any other prior as it is."""
+    return _with_numbers(prior, lambda numbers: _join(site, numbers, axes))
+
+
+def unlabelled(prior: Any) -> Any:
+    """The prior as JAX takes it."""
+    return _with_numbers(prior, lambda numbers: numbers.to_numpy(np.float32))
+
+
+def _with_numbers(prior: Any, change: Callable[[Labelled], Any]) -> Any:
+    if not has_labels(prior):
+        return prior
+    arguments = {name: getattr(prior, name) for name in prior.arg_constraints}
+    changed = {name: change(numbers) for name, numbers in arguments.items() if isinstance(numbers, Labelled)}
+    return type(prior)(**arguments | changed, validate_args=False)
+
+
+def _join(site: str, numbers: Labelled, axes: Sequence[pd.Index]) -> Labelled:
+    if numbers.ndim > len(axes):
+        raise DataError(f"The prior of {site!r} has {numbers.ndim} labelled axes, and the site has {len(axes)}.")
+    if isinstance(numbers, pd.Series) and len(axes) > 1 and _runs_along(numbers.index, axes[-2], rather_than=axes[-1]):
+        numbers = numbers.to_frame()  # a column, which broadcasts along the last axis
+    if isinstance(numbers, pd.Series):
+        return numbers.iloc[_positions(site, numbers.index, axes[-1])]
+    lines = numbers.iloc[_positions(site, numbers.index, axes[-2])]
+    return lines if lines.shape[1] == 1 else lines.iloc[:, _positions(site, lines.columns, axes[-1])]
+
+
+def _runs_along(labels: pd.Index, axis: pd.Index, rather_than: pd.Index) -> bool:
+    return labels.isin(axis).sum() > labels.isin(rather_than).sum()
+
+
+def _positions(site: str, labels: pd.Index, axis: pd.Index) -> np.ndarray:
+    positions = unique_labels(labels, f"labels in the prior of {site!r}").get_indexer(axis)
+    if (positions < 0).any():
+        raise DataError(
+            f"The prior of {site!r} is joined by its labels ({preview(labels, 3)}), which lack "
+            f"{preview(axis[positions < 0])}. Give it a number for each, or pass an array in the data's order."
+        )
+    return positions

@@ -13,11 +13,10 @@ import pandas as pd
 
 from ppl_inference.arguments import check_count, check_flag, check_probability, check_type
 from ppl_inference.runtime.executors import check_executor
-from ppl_models.core.errors import DataError, preview, report
+from ppl_inference.runtime.progress import showing, tracked
+from ppl_models.core.errors import DataError, check_dense, preview, report
 from ppl_models.core.labels import largest, locate
-from ppl_models.core.limits import check_dense
 from ppl_models.core.scores import interval_of_chosen
-from ppl_models.core.tracking import tracked
 
 # From the source asked for, a number of refits and an executor, to the source used and its sets of vectors.
 Replicates = Callable[[str, int, Executor | None], tuple[str, Iterator[np.ndarray]]]
@@ -135,8 +134,9 @@ class Vectors:
         check_count("refits", refits, least=2 if uncertainty else 0)
         check_executor(executor)
         nearest = self._nearest([label], [1], n)
-        if self._caveat is not None and (caveat := self._caveat()):
-            report(caveat)
+        with showing(self._progress):
+            if self._caveat is not None and (caveat := self._caveat()):
+                report(caveat)
         if not uncertainty:
             return nearest
         if self._replicates is None:
@@ -207,9 +207,9 @@ class Vectors:
         if len(changed):
             report(f"White space became '_' in the exported labels {preview(changed)}.")
         opener: Any = partial(gzip.open, compresslevel=_GZIP_LEVEL) if path.suffix.lower() == ".gz" else open
-        with opener(path, "wt", encoding="utf-8", newline="\n") as file:
+        with opener(path, "wt", encoding="utf-8", newline="\n") as file, showing(self._progress):
             print(*self.values.shape, file=file)
-            for name, vector in zip(tracked(names, "Writing", "vectors", self._progress), self.values, strict=True):
+            for name, vector in zip(tracked(names, "Writing", "vectors"), self.values, strict=True):
                 print(name, " ".join(map(str, vector)), file=file)
 
     @cached_property

@@ -1,8 +1,8 @@
-"""From a table of covariates to numbers, the same way for training rows and new ones."""
+"""From covariates of rows, cells or items to numbers, the same way for the training data and for new data."""
 
 import datetime
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import chain
 from numbers import Real
@@ -13,6 +13,7 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report, show
 from ppl_models.core.labels import as_index, stable_order
+from ppl_models.data.all_hosts import gather, total
 from ppl_models.data.labelled import require_columns
 from ppl_models.storage.records import saved_as
 
@@ -24,12 +25,6 @@ _KINDS: dict[str, Any] = {
     "duration": datetime.timedelta,
     "time of day": datetime.time,
 }
-Gather = Callable[[Any], list[Any]]  # from this host's summary of its rows to those of all hosts
-
-
-def one_host(value: Any) -> list[Any]:
-    """The `Gather` of a fit on one machine."""
-    return [value]
 
 
 @saved_as("covariate")
@@ -44,18 +39,18 @@ class Column:
     has_gaps: bool = False  # adds an indicator for "missing"
 
     @classmethod
-    def learn(cls, values: pd.Series, gather: Gather, standardize: bool) -> Self:
+    def learn(cls, values: pd.Series, standardize: bool) -> Self:
         has_gaps = any(gather(bool(values.isna().any())))
         if all(gather(_kind(values) is not None)):
-            mean, scale = _mean_and_scale(values, gather) if standardize else (0.0, 1.0)
+            mean, scale = _mean_and_scale(values) if standardize else (0.0, 1.0)
             return cls(values.name, None, mean, scale, has_gaps)
-        levels = stable_order(distinct_values(values, gather))
+        levels = stable_order(distinct_values(values))
         if len(levels) > MAX_LEVELS:
             raise DataError(
                 f"Covariate {values.name!r} has {len(levels):,} levels, and each costs a weight for every "
                 "item. Group them, or name the columns to use: `Covariates([...])`."
             )
-        n_rows = sum(gather(int(values.count())))
+        n_rows = total(int(values.count()))
         if len(levels) >= _FEW_LEVELS and len(levels) > n_rows / 2:
             report(
                 f"Covariate {values.name!r} is a category with {len(levels):,} levels in {n_rows:,} rows, such as "
@@ -91,10 +86,10 @@ class Encoding:
     fill_gaps: bool
 
     @classmethod
-    def learn(cls, table: pd.DataFrame, fill_gaps: bool, gather: Gather = one_host, standardize: bool = True) -> Self:
+    def learn(cls, table: pd.DataFrame, fill_gaps: bool, standardize: bool = True) -> Self:
         if len(set(gather(tuple(table.columns)))) > 1:
             raise DataError("The hosts have different covariates. Give each the same columns, in the same order.")
-        return cls(tuple(Column.learn(values, gather, standardize) for _, values in table.items()), fill_gaps)
+        return cls(tuple(Column.learn(values, standardize) for _, values in table.items()), fill_gaps)
 
     @property
     def sources(self) -> list[Hashable]:
@@ -118,7 +113,7 @@ class Encoding:
         return np.hstack([np.empty((len(table), 0)), *parts], dtype=np.float32)
 
 
-def distinct_values(values: pd.Series, gather: Gather) -> list[Hashable]:
+def distinct_values(values: pd.Series) -> list[Hashable]:
     """Those of all hosts, without the gaps."""
     own = values.dropna().drop_duplicates().tolist()
     return list(dict.fromkeys(chain.from_iterable(gather(own))))
@@ -138,7 +133,7 @@ def level_codes(values: pd.Series, levels: Iterable[Hashable]) -> np.ndarray:
     return codes
 
 
-def _mean_and_scale(values: pd.Series, gather: Gather) -> tuple[float, float]:
+def _mean_and_scale(values: pd.Series) -> tuple[float, float]:
     """Over all hosts. A constant's scale is infinite, so that it is encoded as 0."""
     x = _quantity(values.dropna())
     own = [len(x), x.mean(), x.var(), x.min(), x.max()] if len(x) else [0, 0, 0, np.inf, -np.inf]
@@ -197,3 +192,88 @@ def _quantity(values: pd.Series) -> np.ndarray:
             "Replace it with a finite number."
         )
     return numbers
+
+
+@saved_as("cell covariate")
+@dataclass(frozen=True, eq=False)
+class CellColumn:
+    """Standardised, it is the distance from the item's own mean, in the standard deviation that items have in common.
+
+    Attributes:
+        position: its place among the part's encoded covariates.
+        means: by item.
+        scale: None where the values are taken as they are.
+    """
+
+    name: Hashable
+    position: int
+    means: np.ndarray
+    scale: float | None
+
+    @classmethod
+    def learn(cls, name: Hashable, position: int, table: pd.DataFrame, standardize: bool) -> Self:
+        counts = total(table.count().to_numpy())
+        means = total(table.sum().to_numpy()) / np.maximum(counts, 1)
+        if not standardize:
+            return cls(name, position, means, None)
+        squares = total(float(np.nansum((table.to_numpy() - means) ** 2)))
+        scale = float(np.sqrt(squares / max(counts.sum(), 1)))
+        if scale <= 1e-9 * np.abs(means).max():
+            report(f"Cell covariate {name!r} is constant for each item, so its effect cannot be learnt.")
+            scale = np.inf
+        return cls(name, position, means, scale)
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        """(rows, items) float32. A gap takes the item's mean."""
+        filled = np.where(np.isnan(values), self.means, values)
+        return (filled if self.scale is None else (filled - self.means) / self.scale).astype(np.float32)
+
+
+def refuse_gaps(name: Hashable, table: pd.DataFrame, is_needed: np.ndarray) -> None:
+    is_gap = table.isna().to_numpy() & is_needed
+    if is_gap.any():
+        row = int(is_gap.any(axis=1).argmax())
+        raise DataError(
+            f"Cell covariate {name!r} is missing for {is_gap.sum():,} cells, first in row "
+            f"{preview(table.index[[row]])} for item {preview(table.columns[is_gap[row]])}. "
+            "A zero needs it too: fill it in, or mask the cell."
+        )
+
+
+@saved_as("item features")
+@dataclass(frozen=True, eq=False)
+class Features:
+    """A number is standardised, and a category has an indicator for each level. A gap gets a flag."""
+
+    encoding: Encoding
+    values: np.ndarray  # (items, features)
+
+    @classmethod
+    def learn(cls, table: pd.DataFrame | None, columns: Sequence[Hashable] | None) -> Self:
+        if table is None or table.shape[1] == 0:
+            raise DataError(
+                "The structure takes features of the items, and the data has none. "
+                "Pass `item_features=` to `Interactions`: a table with a line for each item."
+            )
+        if columns is not None:
+            require_columns(table, columns, "the item features")
+            table = table[list(columns)]
+        if len(with_gaps := table.index[table.isna().any(axis=1)]):
+            report(f"The items {preview(with_gaps)} have gaps in their features, which count as a kind of their own.")
+        encoding = Encoding.learn(table, fill_gaps=True)
+        return cls(encoding, encoding.encode(table))
+
+    def with_items(self, table: pd.DataFrame) -> Self:
+        """With these items after the others. A category that none of the others has tells nothing."""
+        require_columns(table, self.encoding.sources, "the new items' features")
+        table = table.copy()
+        for column in self.encoding.columns:
+            values = table[column.name]
+            is_unknown = values.isna() if column.levels is None else ~values.isin(column.levels)
+            if is_unknown.any():
+                report(
+                    f"The new items {preview(table.index[is_unknown])} have a {column.name!r} that is missing, or that "
+                    "no item of the fit has. They are placed by their other features."
+                )
+                table[column.name] = values.astype(object).mask(is_unknown)
+        return replace(self, values=np.vstack([self.values, self.encoding.encode(table)]))

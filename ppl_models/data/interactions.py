@@ -9,9 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from ppl_inference.arguments import check_least, check_positive
-from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.errors import DataError, check_dense, preview, report
 from ppl_models.core.labels import locate, unique_labels
-from ppl_models.core.limits import check_dense
 from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.baskets import count_baskets, holds_baskets
 from ppl_models.data.covariates import how_read

@@ -6,9 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import DataError, preview
+from ppl_models.core.errors import DataError, check_dense, preview
 from ppl_models.core.labels import as_index, unique_labels
-from ppl_models.core.limits import check_dense
 from ppl_models.data.labelled import as_pandas, check_overlap, join_table, require_columns
 
 

@@ -7,6 +7,5 @@ From a fit's results to the file:
 - `topics`, `words`, `senses`: each section's records. `layout` places the topics, `quotations` cites the passages, and
   `plain` writes values for JSON.
 - `content`: gathers the records, cuts them to size, and says what is left out.
-- `document`: one HTML file, from those records, Plotly and the files in `static/`.
-- `page`: what the user gets.
+- `page`: one HTML file, from those records, Plotly and the files in `static/`.
 """

@@ -9,8 +9,7 @@ from ppl_models.core.labels import locate, one_or_many
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.labelled import as_pandas
 from ppl_models.explorer.columns import choose_columns, read_unit
-from ppl_models.explorer.document import assemble, pack, plotly_notice
-from ppl_models.explorer.page import Page
+from ppl_models.explorer.page import Page, assemble, pack, plotly_notice
 from ppl_models.explorer.plain import LONGEST_LABEL, Record, distinct_labels, label
 from ppl_models.explorer.quotations import LONGEST_SIDE
 from ppl_models.explorer.senses import choose_words, sense_records

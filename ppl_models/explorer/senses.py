@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import DataError
 from ppl_models.core.labels import largest
-from ppl_models.core.tracking import tracked
 from ppl_models.explorer.columns import Column
 from ppl_models.explorer.plain import Record, number, series
 from ppl_models.explorer.quotations import quotation
@@ -32,7 +32,7 @@ def choose_words(source: Source, asked: list[int], n: int | None) -> list[int]:
     """Words, besides those `asked`, that are likely to have several senses: `n`, or as many as the budget allows."""
     if n == 0:
         return []
-    counts = source.lexicon.space.word_counts
+    counts = source.space.word_counts
     is_candidate = counts > 0
     is_candidate[asked] = False
     candidates = largest(np.where(is_candidate, counts, -np.inf), max(_MOST_CANDIDATES, n or 0))
@@ -68,7 +68,7 @@ def sense_records(
     vocabulary = source.corpus.vocabulary
     quote = partial(quotation, source.corpus, cited)
     records = []
-    for position in tracked(words, "Senses", "words", source.progress):
+    for position in tracked(words, "Senses", "words"):
         word = vocabulary[position]
         table = source.senses(word, n=_MOST_SENSES)
         senses = [
@@ -88,11 +88,11 @@ def sense_records(
 
 def _shares(source: Source, word: Hashable, table: pd.DataFrame, grouping: Grouping) -> list[Record] | None:
     """For each sense, what `senses(word, by).shares` has. None if the word is not in two groups."""
-    space = source.lexicon.space
-    senses = source.lexicon.find(word, _MOST_SENSES)
+    space = source.space
+    senses = source.find_senses(source.corpus.vocabulary.get_loc(word), _MOST_SENSES)
     try:
         uses = UsesBySense.count(space, grouping, senses.word, sense_labels(senses, space), table.index)
     except DataError:
         return None
-    shares = uses.shares(seed=0, progress=False)
+    shares = uses.shares(seed=0)
     return [series(shares.xs(sense, level=1).reindex(grouping.labels)) for sense in table.index]

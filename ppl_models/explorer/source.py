@@ -10,7 +10,8 @@ from scipy import sparse
 
 from ppl_models.core.vectors import Vectors, unit_length
 from ppl_models.data.corpus import Corpus
-from ppl_models.meaning.lexicon import Lexicon
+from ppl_models.meaning.senses import Senses
+from ppl_models.meaning.space import WordSpace
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,15 +20,16 @@ class Source:
 
     Attributes:
         model: says in a few words what was fitted.
+        find_senses: from a word's position and the most senses to the clusters of its uses.
         word_topics: (words, topics), how many of each word's tokens have each topic.
         topic_words: (topics, words), how often each word is in the context of each topic's tokens.
         membership_prior: for each topic, what is added to `word_topics`.
-        progress: the method's.
     """
 
     model: str
     corpus: Corpus
-    lexicon: Lexicon
+    space: WordSpace
+    find_senses: Callable[[int, int], Senses]
     word_topics: sparse.csr_array
     topic_words: sparse.csr_array
     membership_prior: np.ndarray
@@ -36,9 +38,8 @@ class Source:
     prevalence: Callable[..., pd.DataFrame]
     senses: Callable[..., pd.DataFrame]
     vectors: Callable[[], Vectors]
-    progress: bool | None
 
     @cached_property
     def topic_directions(self) -> np.ndarray:
         """(topics, dim): the mean vector of each topic's words, at length 1."""
-        return unit_length(self.topic_words @ self.lexicon.space.vectors)
+        return unit_length(self.topic_words @ self.space.vectors)

@@ -5,10 +5,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ppl_inference.runtime.progress import progress_bar
+from ppl_inference.runtime.progress import progress_bar, tracked
 from ppl_models.core.errors import quietly
 from ppl_models.core.labels import largest
-from ppl_models.core.tracking import tracked
 from ppl_models.data.corpus import Corpus, windows
 from ppl_models.explorer.columns import Column
 from ppl_models.explorer.layout import place
@@ -23,7 +22,7 @@ _SIMILAR = 4
 
 def topic_records(source: Source, spellings: list[str], columns: list[Column], unit: pd.Series | None) -> list[Record]:
     """The largest topics that have tokens, largest first."""
-    with progress_bar("Topic table", "tables", 1, source.progress) as bar:  # at once, so that the wait has a start
+    with progress_bar("Topic table", "tables", 1, at_once=True) as bar:  # so that the wait has a start
         table = source.topic_table(_WORDS)
         bar.update()
     shares = table["share"].to_numpy()
@@ -32,13 +31,10 @@ def topic_records(source: Source, spellings: list[str], columns: list[Column], u
     places = place(directions)
     cosines = directions @ directions.T
     np.fill_diagonal(cosines, -np.inf)
-    by_column = [
-        _prevalence(source, topics, column, unit)
-        for column in tracked(columns, "Prevalence", "columns", source.progress)
-    ]
+    by_column = [_prevalence(source, topics, column, unit) for column in tracked(columns, "Prevalence", "columns")]
 
     records = []
-    for i, topic in enumerate(tracked(topics.tolist(), "Passages", "topics", source.progress)):
+    for i, topic in enumerate(tracked(topics.tolist(), "Passages", "topics")):
         row = table.loc[topic]
         records.append(
             {

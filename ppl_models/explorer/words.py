@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import DataError
 from ppl_models.core.labels import largest
-from ppl_models.core.tracking import tracked
 from ppl_models.core.vectors import unit_length
 from ppl_models.explorer.plain import Record, numbers
 from ppl_models.explorer.source import Source
@@ -24,7 +24,7 @@ def word_records(source: Source, spellings: list[str], needed: list[int]) -> tup
         spellings: each word of the vocabulary as it is shown.
         needed: positions in the vocabulary.
     """
-    counts = source.lexicon.space.word_counts
+    counts = source.space.word_counts
     try:
         directions, notes = unit_length(source.vectors().values), []
     except DataError as error:
@@ -35,7 +35,7 @@ def word_records(source: Source, spellings: list[str], needed: list[int]) -> tup
 
     records = []
     at_once = max(_COSINES_AT_ONCE // len(counts), 1)
-    for start in tracked(range(0, len(words), at_once), "Neighbours", "blocks", source.progress):
+    for start in tracked(range(0, len(words), at_once), "Neighbours", "blocks"):
         block = words[start : start + at_once]
         cosines = np.empty((len(block), 0)) if directions is None else directions[block] @ directions.T
         for word, own in zip(block, cosines, strict=True):

@@ -1,17 +1,24 @@
 """What every model and every fit has, whichever family it belongs to."""
 
 import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from copy import copy
 from dataclasses import MISSING, fields
+from functools import wraps
+from inspect import isfunction
 from typing import Any, Self, TypeVar
 
 from ppl_inference.arguments import check_flag, check_type
-from ppl_models.core.missing import MissingData
+from ppl_inference.runtime.progress import showing
+from ppl_models.core.errors import MissingData
 from ppl_models.core.views import Viewable, brief
 from ppl_models.fitting.summaries import Summary
 from ppl_models.storage import files
 
 M = TypeVar("M", bound="Model")
+_may_be_saved = ContextVar("may_be_saved", default=True)
 
 
 class Model(Viewable):
@@ -41,13 +48,25 @@ def with_settings(model: M, **changes: Any) -> M:
     return changed
 
 
-class Saveable:
-    """A frozen dataclass that `load` can give back."""
+class Fit(Viewable):
+    """A fitted model: a dataclass that `load` can give back. Its public methods show progress as its `method` asks."""
+
+    trained_on: Any  # the training data, or its `Summary`
+
+    def __init_subclass__(cls) -> None:
+        for name, member in list(vars(cls).items()):
+            if isfunction(member) and not name.startswith("_"):
+                setattr(cls, name, _showing_progress(member))
+
+    @property
+    def progress(self) -> bool | None:
+        """Internal: whether long calls show a bar."""
+        return self.method.progress if hasattr(self, "method") else None
 
     @property
     def has_data(self) -> bool:
         """Whether it holds its training data. It does unless it was saved with `data=False`."""
-        raise NotImplementedError
+        return not isinstance(self.trained_on, Summary)
 
     def save(self, path: str | os.PathLike[str], *, data: bool = True) -> None:
         """Write one file that `ppl.load` opens. By default it holds the training data, a corpus's text included.
@@ -82,22 +101,31 @@ class Saveable:
         """A pickle leaves out what the fit has cached."""
         return {field.name: getattr(self, field.name) for field in fields(self)}  # type: ignore[arg-type]
 
-
-class Fit(Saveable, Viewable):
-    """A fitted model."""
-
-    trained_on: Any  # the training data, or its `Summary`
-
-    @property
-    def has_data(self) -> bool:
-        """Whether it holds its training data. It does unless it was saved with `data=False`."""
-        return not isinstance(self.trained_on, Summary)
-
     def _facts(self) -> dict[str, object]:
-        return run_facts(self)
+        names = [name for name in ("model", "method", "seed", "stop_reason", "trained_on") if hasattr(self, name)]
+        return {name.replace("_", " "): getattr(self, name) for name in names}
 
 
-def run_facts(fit: Fit) -> dict[str, object]:
-    """The first rows of a fit's HTML view."""
-    names = [name for name in ("model", "method", "seed", "stop_reason") if hasattr(fit, name)]
-    return {name.replace("_", " "): getattr(fit, name) for name in names}
+def _showing_progress(call: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(call)
+    def with_progress(self: Fit, /, *args: Any, **kwargs: Any) -> Any:
+        with showing(self.progress):
+            return call(self, *args, **kwargs)
+
+    return with_progress
+
+
+def require_storable(data: object) -> None:
+    """Refuse data that could not be saved before the work of a fit is spent on it."""
+    if _may_be_saved.get():
+        files.check_storable(data)
+
+
+@contextmanager
+def never_saved() -> Iterator[None]:
+    """Around the library's own fits, such as refits and folds, which no user gets to hold."""
+    token = _may_be_saved.set(False)
+    try:
+        yield
+    finally:
+        _may_be_saved.reset(token)

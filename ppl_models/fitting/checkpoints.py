@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from ppl_inference.arguments import check_type
 from ppl_inference.methods import Method
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint, Interrupted
+from ppl_inference.runtime.progress import showing
 from ppl_models.core.errors import DataError
 from ppl_models.core.paths import as_path
 from ppl_models.storage import files
@@ -84,6 +85,7 @@ def without_progress(method: Method | None) -> Method | None:
 def long_run(path: CheckpointPath, method: Method | None, *inputs: object) -> Iterator[Checkpoint]:
     """Around a fit. Whatever ends it, the checkpoint is brought up to date, and Ctrl-C becomes `Interrupted`.
 
+    The method says whether it shows progress.
     An earlier checkpoint is taken up only if it had the same `method` and `inputs`.
     """
     file = None
@@ -91,7 +93,8 @@ def long_run(path: CheckpointPath, method: Method | None, *inputs: object) -> It
         check_type("checkpoint", path, str | os.PathLike, 'the name of a file, such as "run.npz"')
         file = _CheckpointFile(as_path(path), files.fingerprint([without_progress(method), *inputs]))
     try:
-        yield file or Checkpoint()
+        with showing(None if method is None else method.progress):
+            yield file or Checkpoint()
     except Interrupted:
         raise
     except KeyboardInterrupt as error:

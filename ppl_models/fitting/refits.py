@@ -11,10 +11,9 @@ from ppl_inference.arguments import check_choice, check_count
 from ppl_inference.runtime.executors import as_finished, run_all
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding, Gains
-from ppl_models.core.errors import DataError, quietly
-from ppl_models.core.missing import MissingPart
+from ppl_models.core.errors import DataError, MissingPart, quietly
 from ppl_models.data.resampling import bootstrap, split_keeping_items
-from ppl_models.fitting.storable import never_saved
+from ppl_models.fitting.base import never_saved
 from ppl_models.fitting.summaries import require_data
 
 _FEWEST_ROWS = 10

@@ -1,7 +1,7 @@
 """Begin a fit where its priors allow.
 
 Early stopping watches the validation score, which knows nothing of the priors. From a start far outside a firm
-prior, the score would fall as the prior took hold, and the fit would end before the prior had had its say.
+prior, the score would fall as the prior took hold, and the fit would end before the prior had taken effect.
 """
 
 import math
@@ -14,8 +14,8 @@ import numpy as np
 import numpyro.distributions as dist
 from numpyro import handlers
 
+from ppl_inference.posterior import Start, init_to_start, param_from_start
 from ppl_inference.runtime.executors import thread_safe
-from ppl_inference.start import Start, init_to_start, param_from_start
 from ppl_models.core.priors import Prior, sample_sites
 
 _MOST_DRAWS, _FEWEST_DRAWS, _DRAWN_NUMBERS = 1000, 8, 2**22

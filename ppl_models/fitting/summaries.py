@@ -9,8 +9,7 @@ from typing import Self, TypeVar
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import report
-from ppl_models.core.missing import MissingData
+from ppl_models.core.errors import MissingData, report
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
 from ppl_models.storage.records import saved_as

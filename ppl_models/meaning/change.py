@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.tracking import tracked
 from ppl_models.meaning import shuffles
 from ppl_models.meaning.drift import Drift
 from ppl_models.meaning.effect import effect
@@ -57,7 +57,7 @@ class Changes:
         drift = Drift(self.space, self.grouping, by_group)
 
         table = np.full((len(self.second_largest), 3), np.nan)
-        for word, groups in tracked(compared.items(), "Changes", "words", self.space.progress):
+        for word, groups in tracked(compared.items(), "Changes", "words"):
             cells, sums = self._summed_uses(word)
             groups = groups[np.bincount(cells.group)[groups] >= 2]  # a single unit has no other to be multiplied by
             if len(groups) >= 2:
@@ -69,14 +69,12 @@ class Changes:
         return pd.DataFrame(table[words], words, ["change", "lower", "upper"]).assign(percentile=percentiles)
 
     def p_values(self, words: np.ndarray, seed: int) -> np.ndarray:
-        return shuffles.p_values(
-            lambda word: shuffles.sample_of(*self._summed_uses(word)), words.tolist(), seed, self.space.progress
-        )
+        return shuffles.p_values(lambda word: shuffles.sample_of(*self._summed_uses(word)), words.tolist(), seed)
 
     def _summed_uses(self, word: int) -> tuple[Cells, np.ndarray]:
         cells = self.grouping.cells(self.space.text, self.space.positions(word))
         return cells, sum_uses(
-            self.space.text, self.space.even_vectors, cells.positions, cells.of_token, len(cells.sizes)
+            self.space.text, self.space.whitened_vectors, cells.positions, cells.of_token, len(cells.sizes)
         )
 
     def _compared_groups(self, word: int) -> np.ndarray:

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from ppl_inference.runtime.progress import tracked
 from ppl_inference.windows import Windows
 from ppl_models.core.labels import largest
-from ppl_models.core.tracking import tracked
 from ppl_models.data.corpus import Corpus, passage, windows
 from ppl_models.meaning import clusters
 from ppl_models.meaning.senses import Senses, nearby_words
@@ -17,7 +17,7 @@ _WORDS, _EXAMPLES = 8, 3
 _NEAR = 0.17  # the weight of a word ten places away
 
 
-def concordance(senses: Senses, corpus: Corpus, known: Corpus, progress: bool | None) -> pd.DataFrame:
+def concordance(senses: Senses, corpus: Corpus, known: Corpus) -> pd.DataFrame:
     """The uses in `corpus`. `known` is the same text in the vocabulary of the senses."""
     text, own_text = windows(known, 0), windows(corpus, 0)
     probabilities = senses.probabilities(senses.uses(text, np.flatnonzero(text.tokens == senses.word)))
@@ -32,7 +32,7 @@ def concordance(senses: Senses, corpus: Corpus, known: Corpus, progress: bool | 
             "probability": probabilities.max(axis=1),
             "passage": [
                 passage(corpus, position, _PASSAGE_RADIUS)[1]
-                for position in tracked(positions.tolist(), "Passages", "uses", progress)
+                for position in tracked(positions.tolist(), "Passages", "uses")
             ],
         }
     )

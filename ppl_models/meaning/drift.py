@@ -1,24 +1,29 @@
-"""How the language as a whole differs between the groups, so that a word's change can be measured beyond it.
+"""Corpus-wide drift between groups of documents, which is removed before a word's own change is measured.
 
-The drift is not one direction: words about war move one way between two eras, and words about money another. So each
-group's departures are regressed on the words' overall positions, and a word's drift is what the other words predict.
+The mean context vector of word w in unit u of group g is decomposed as
+
+    mean[w, u, g] = centre + drift[w, g] + unit effect[u, g] + residual[w, u, g].
+
+Drift is not one direction: words about war move one way between two eras, and words about money another. So in each
+group, the words' deviations from their corpus-wide means are regressed on those means, by ridge regression.
+`drift[w, g]` is the leave-one-out prediction, so that a word's own change never enters it.
 """
 
 import numpy as np
 from scipy import sparse
 
-from ppl_models.core.tracking import tracked
+from ppl_inference.runtime.progress import tracked
 from ppl_models.meaning.groups import Cells, Grouping
 from ppl_models.meaning.space import WordSpace, sum_uses
 
 _FEWEST_USES = 5  # in a group and outside it, for a word to inform that group's drift
-_HALF_WEIGHT_USES = 50  # beyond which a word's own ways, and not its sampling noise, are most of its departure
-_PENALTIES = (1e6, 10.0, 1.0, 0.1, 0.01)  # in units of the mean variance of the positions
-_SHORT = 200  # tokens, below which a unit's slant cannot be told from the few contexts that it has
+_HALF_WEIGHT_USES = 50  # a word's weight in the regression is uses / (uses + this)
+_PENALTIES = (1e6, 10.0, 1.0, 0.1, 0.01)  # ridge penalties, in units of the mean variance of the predictors
+_SHORT = 200  # tokens. A shorter unit's effect cannot be estimated, and is taken as 0.
 
 
 class Drift:
-    """What to expect of a word's uses in a unit and group, if it changed only as all words do.
+    """The drift and the unit effects of one grouping.
 
     Args:
         wanted: for each group, the words that will be asked about.
@@ -26,7 +31,7 @@ class Drift:
 
     def __init__(self, space: WordSpace, grouping: Grouping, wanted: list[list[int]]) -> None:
         self._text = text = space.text
-        self._vectors = space.even_vectors
+        self._vectors = space.whitened_vectors
         grouped = np.flatnonzero(grouping.token_groups(text) >= 0)
         sums = sum_uses(text, self._vectors, grouped, text.tokens[grouped], text.n_words)
         self._counts = np.bincount(text.tokens[grouped], minlength=text.n_words)
@@ -35,18 +40,18 @@ class Drift:
 
         self._expected: dict[tuple[int, int], np.ndarray] = {}
         positions = grouping.positions_by_group(text)
-        for group, words in enumerate(tracked(wanted, "Drift", "groups", space.progress)):
+        for group, words in enumerate(tracked(wanted, "Drift", "groups")):
             if words:
                 drifts = self._group_drifts(positions[group], np.array(words))
                 self._expected |= {(word, group): centre + drift for word, drift in zip(words, drifts, strict=True)}
-        self._slants, self._slant_of_document = self._unit_slants(grouping)
+        self._unit_effects, self._unit_of_document = self._estimate_unit_effects(grouping)
 
     def residuals(self, word: int, cells: Cells, sums: np.ndarray, chosen: np.ndarray) -> np.ndarray:
-        """The mean use of each chosen cell, centred, and without its group's drift or its unit's slant."""
+        """The mean use of each chosen cell, centred, and without its group's drift or its unit's effect."""
         groups, group_of_cell = np.unique(cells.group[chosen], return_inverse=True)
         expected = np.array([self._expected[word, group] for group in groups])[group_of_cell]
-        slants = self._slants[self._slant_of_document[cells.document[chosen]]]
-        return sums[chosen] / cells.sizes[chosen, None].astype(np.float32) - expected - slants
+        effects = self._unit_effects[self._unit_of_document[cells.document[chosen]]]
+        return sums[chosen] / cells.sizes[chosen, None].astype(np.float32) - expected - effects
 
     def _group_drifts(self, positions: np.ndarray, words: np.ndarray) -> np.ndarray:
         """`words` are among those of the group's tokens."""
@@ -56,15 +61,15 @@ class Drift:
         included = np.union1d(np.flatnonzero(weights), np.searchsorted(present, words))
         sums = sum_uses(self._text, self._vectors, positions, of_token, len(present))
         overall = self._overall[present[included]]
-        departures = sums[included] / counts[included, None] - overall
-        drifts = _predict_from_the_others(overall, departures, weights[included])
+        deviations = sums[included] / counts[included, None] - overall
+        drifts = _leave_one_out_ridge(overall, deviations, weights[included])
         return drifts[np.searchsorted(present[included], words)].astype(np.float32)
 
-    def _unit_slants(self, grouping: Grouping) -> tuple[np.ndarray, np.ndarray]:
-        """How all the uses of each long unit depart from its group's, and each document's row in that table.
+    def _estimate_unit_effects(self, grouping: Grouping) -> tuple[np.ndarray, np.ndarray]:
+        """The units' fixed effects, centred within each group, and each document's row in that table.
 
-        A group's drift holds the mean slant of its units. Left in the units themselves, that slant would pass for
-        noise that is no longer there, and every change in a small group would come out too low.
+        A unit's effect is the mean deviation of all its tokens from their words' corpus-wide means. The drift has
+        already absorbed the group's mean effect, so the rest must go too, or small groups' changes are biased low.
         """
         text = self._text
         cells = grouping.cells(text, np.arange(len(text.tokens)))
@@ -78,17 +83,17 @@ class Drift:
         )
         totals = (sum_uses(text, self._vectors, cells.positions, rows, n_rows) - word_counts @ self._overall)[:-1]
         groups, sizes = cells.group[long_cells], cells.sizes[long_cells]
-        slants = np.zeros((n_rows, totals.shape[1]), np.float32)
+        effects = np.zeros((n_rows, totals.shape[1]), np.float32)
         for group in np.unique(groups):
             own = np.flatnonzero(groups == group)
-            slants[own] = totals[own] / sizes[own, None] - totals[own].sum(axis=0) / sizes[own].sum()
+            effects[own] = totals[own] / sizes[own, None] - totals[own].sum(axis=0) / sizes[own].sum()
         row_of_document = np.full(len(grouping.group), len(long_cells))
         row_of_document[text.documents(cells.positions)] = rows
-        return slants, row_of_document
+        return effects, row_of_document
 
 
-def _predict_from_the_others(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Each row of `y`, by a weighted ridge regression that leaves that row out. The penalty is the best at this."""
+def _leave_one_out_ridge(x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Each row of `y`, by weighted ridge regression without that row. Leave-one-out error picks the penalty."""
     if np.count_nonzero(weights) < 2:
         return np.zeros_like(y)
     shares = weights / weights.sum()

@@ -1,10 +1,15 @@
-"""The size of one word's change, and its interval.
+"""The size of one word's change, with a jackknife interval.
 
-With a and b the word's mean uses in two groups, the change is |a - b|^2 / |a + b|^2. That is 0 where they agree, and 1
-where they are at right angles. More groups are averaged in pairs.
+With a and b the word's mean context vectors in two groups,
 
-Noise would make the means of a rare word look far apart. So the squares are made only of products between different
-units, in which the noise cancels.
+    change = |a - b|^2 / |a + b|^2 = (within - across) / (within + across),
+
+where within is the mean of a . a and b . b, and across is a . b. That is 0 where they agree, and 1 where they are at
+right angles. With more groups, both are means over all of them.
+
+Sampling noise inflates a . a, most of all for a rare word. So each inner product is a U-statistic: a mean over pairs
+of distinct units, which is unbiased. The interval is from a delete-a-group jackknife, whose groups of units are
+called blocks here.
 """
 
 import numpy as np
@@ -20,7 +25,7 @@ def effect(
 ) -> tuple[float, float, float]:
     """The change, and with `prob` its interval from a jackknife over the units. Each array has an entry for each cell.
 
-    A cell counts by the root of its `sizes`, so that one long speech cannot speak for its group.
+    A cell is one unit in one group. Its weight is the square root of its `sizes`, so that no long unit dominates.
     """
     _, groups, n_cells = np.unique(groups, return_inverse=True, return_counts=True)
     weights = np.sqrt(sizes, dtype=np.float32)[:, None]
@@ -34,35 +39,35 @@ def effect(
         totals = np.vstack([totals, totals + _shifts_by_block(products, pairs, means, members)])
     within = totals[:, 0] / len(n_cells)
     across = (totals[:, 1] - totals[:, 0]) / (len(n_cells) * (len(n_cells) - 1))
-    # Where a word's contexts are hardly distinct, |a + b| is near 0. Its noise is then the least that is divided by.
+    # Where a word's contexts are hardly distinct, |a + b| is near 0. The sampling variance is a floor for it.
     noise = uses.var(axis=0).sum() * np.mean(1 / n_cells)
     change, *jackknifed = (within - across) / np.maximum(within + across, max(noise, 1e-9))
     if prob is None:
         return change, np.nan, np.nan
 
     error = np.sqrt((len(jackknifed) - 1) * np.var(jackknifed))
-    reach = error * stdtrit(min(n_cells.min(), _MOST_BLOCKS) - 1, (1 + prob) / 2)
-    return change, change - reach, change + reach
+    half_width = error * stdtrit(min(n_cells.min(), _MOST_BLOCKS) - 1, (1 + prob) / 2)
+    return change, change - half_width, change + half_width
 
 
 def _blocks(units: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """Each cell's block. Units are dealt out group by group, so that every group is spread over the blocks."""
+    """Each cell's block. The assignment is systematic and stratified, so every group is spread over the blocks."""
     _, first_cell, unit = np.unique(units, return_index=True, return_inverse=True)
     turn = np.argsort(np.argsort(groups[first_cell], kind="stable"))
     return turn[unit] % _MOST_BLOCKS
 
 
 def _sum_by_block(values: np.ndarray, blocks: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sums as (blocks, places, dim), and the group in each place.
+    """Each block's sum for each of its groups, as (blocks, slots, dim), and the group in each slot.
 
-    Of many groups, a block has only a few. Its spare places go to groups that it lacks, whose sums are 0.
+    Of many groups, a block has only a few, so the table is ragged. It is padded with absent groups, whose sums are 0.
     """
     is_absent = np.ones((blocks.max() + 1, groups.max() + 1), bool)
     is_absent[blocks, groups] = False
-    n_places = np.sum(~is_absent, axis=1).max()
-    members = np.argsort(is_absent, axis=1, kind="stable")[:, :n_places]
-    places = np.cumsum(~is_absent, axis=1)[blocks, groups] - 1
-    sums = _add_rows(values, blocks * n_places + places, members.size)
+    n_slots = np.sum(~is_absent, axis=1).max()
+    members = np.argsort(is_absent, axis=1, kind="stable")[:, :n_slots]
+    slots = np.cumsum(~is_absent, axis=1)[blocks, groups] - 1
+    sums = _add_rows(values, blocks * n_slots + slots, members.size)
     return sums.reshape(*members.shape, -1), members
 
 
@@ -72,7 +77,7 @@ def _add_rows(values: np.ndarray, bins: np.ndarray, n_bins: int) -> np.ndarray:
 
 
 class _Products:
-    """`between` has each pair of groups' products, summed over all pairs of distinct blocks."""
+    """The groups' Gram matrix without the same-block terms: between[g, h] = sum over i != j of s[i, g] . s[j, h]."""
 
     def __init__(self, sums: np.ndarray, members: np.ndarray, n_groups: int) -> None:
         self._sums = sums
@@ -84,7 +89,7 @@ class _Products:
         self.between = self._totals @ self._totals.T - within_blocks.reshape(n_groups, n_groups)
 
     def without_each(self, blocks: slice) -> np.ndarray:
-        """(blocks, places, groups): the rows of `between` that change when a block is left out."""
+        """(blocks, slots, groups): the rows of `between` that change when a block is left out."""
         members = self._members[blocks]
         with_all = self._sums[blocks] @ self._totals.T
         rows = self.between[members] - with_all
@@ -94,9 +99,9 @@ class _Products:
 
 
 def _own_columns(members: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The index that takes each block's own groups, as (blocks, places, places), from (blocks, places, groups)."""
-    n_blocks, n_places = members.shape
-    return np.arange(n_blocks)[:, None, None], np.arange(n_places)[:, None], members[:, None, :]
+    """The index that takes each block's own groups, as (blocks, slots, slots), from (blocks, slots, groups)."""
+    n_blocks, n_slots = members.shape
+    return np.arange(n_blocks)[:, None, None], np.arange(n_slots)[:, None], members[:, None, :]
 
 
 def _mean_products(products: np.ndarray, pairs: np.ndarray) -> np.ndarray:

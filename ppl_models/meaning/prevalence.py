@@ -11,9 +11,8 @@ import pandas as pd
 from scipy import sparse
 from scipy.special import betaincinv, ndtri, stdtrit
 
-from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
-from ppl_models.core.tracking import tracked
+from ppl_inference.runtime.progress import tracked
+from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview, report
 from ppl_models.data.covariates import Encoding
 from ppl_models.meaning.groups import Grouping
 
@@ -47,7 +46,6 @@ def prevalence_table(
     grouping: Grouping,
     covariates: pd.DataFrame | None,
     prob: float,
-    progress: bool | None,
 ) -> pd.DataFrame:
     """By (group, topic). `counts` is (documents, all topics), and `topics` has the numbers of those to report."""
     lengths = counts.sum(axis=1)
@@ -62,9 +60,9 @@ def prevalence_table(
 
     documents = Documents(counts[kept][:, topics.to_numpy()], lengths[kept], group, grouping.unit[kept])
     if covariates is None:
-        estimates = _plain_estimates(documents, progress)
+        estimates = _plain_estimates(documents)
     else:
-        estimates = _adjusted_estimates(documents, covariates.iloc[kept], progress)
+        estimates = _adjusted_estimates(documents, covariates.iloc[kept])
     tokens = np.bincount(group, documents.lengths).astype(int)
     units = np.bincount(np.unique([group, documents.unit], axis=1)[0])
 
@@ -78,17 +76,17 @@ def prevalence_table(
     return table.set_axis(pd.MultiIndex.from_product([grouping.labels[groups], topics]))
 
 
-def _plain_estimates(documents: Documents, progress: bool | None) -> list[Estimate]:
+def _plain_estimates(documents: Documents) -> list[Estimate]:
     """The groups share no coefficient, so each has a small regression of its own."""
     order = np.argsort(documents.group, kind="stable")
     by_group = np.split(order, np.cumsum(np.bincount(documents.group))[:-1])
     estimates = []
-    for rows in tracked(by_group, "Prevalence", "groups", progress):
-        estimates += _regress(documents.take(rows), np.ones((len(rows), 1)), np.ones((1, 1)), False)
+    for rows in tracked(by_group, "Prevalence", "groups"):
+        estimates += _regress(documents.take(rows), np.ones((len(rows), 1)), np.ones((1, 1)))
     return estimates
 
 
-def _adjusted_estimates(documents: Documents, covariates: pd.DataFrame, progress: bool | None) -> list[Estimate]:
+def _adjusted_estimates(documents: Documents, covariates: pd.DataFrame) -> list[Estimate]:
     """Each group's shares, had its covariates the mean that they have over all the tokens."""
     if covariates.isna().any(axis=None):
         name = covariates.columns[covariates.isna().any()][0]
@@ -109,10 +107,10 @@ def _adjusted_estimates(documents: Documents, covariates: pd.DataFrame, progress
             f"The groups cannot be told apart from {preview(covariates.columns)}, as when each speaker has one party. "
             "Leave that out of `adjust`. To allow for documents that belong together, pass it as `unit`."
         )
-    return _regress(documents, design, contrasts, progress)
+    return _regress(documents, design, contrasts)
 
 
-def _regress(documents: Documents, design: np.ndarray, contrasts: np.ndarray, progress: bool | None) -> list[Estimate]:
+def _regress(documents: Documents, design: np.ndarray, contrasts: np.ndarray) -> list[Estimate]:
     """An estimate for each column of `contrasts`, with its jackknife variance over the units."""
     counts, lengths = documents.counts, documents.lengths
     _, unit = np.unique(documents.unit, return_inverse=True)
@@ -120,10 +118,10 @@ def _regress(documents: Documents, design: np.ndarray, contrasts: np.ndarray, pr
     inverse = _inverse(_information(design, lengths))
     coefficients = inverse @ (counts.T @ design).T
     weights = design @ inverse @ contrasts  # an estimate is its weights times the counts
-    influence = _influence(design, lengths, unit, contrasts, progress)
+    influence = _influence(design, lengths, unit, contrasts)
 
     estimates = []
-    for column in tracked(range(contrasts.shape[1]), "Prevalence", "groups", progress):
+    for column in tracked(range(contrasts.shape[1]), "Prevalence", "groups"):
         to_units = sparse.csr_array((influence[:, column], (unit, np.arange(len(unit)))))
         squares = _squared_residuals(to_units @ counts, to_units @ (design * lengths[:, None]), coefficients)
         share = contrasts[:, column] @ coefficients
@@ -131,9 +129,7 @@ def _regress(documents: Documents, design: np.ndarray, contrasts: np.ndarray, pr
     return estimates
 
 
-def _influence(
-    design: np.ndarray, lengths: np.ndarray, unit: np.ndarray, contrasts: np.ndarray, progress: bool | None
-) -> np.ndarray:
+def _influence(design: np.ndarray, lengths: np.ndarray, unit: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
     """(documents, contrasts): leaving a unit out moves an estimate by these times its documents' residual counts."""
     information = _information(design, lengths)
     solved = design @ _inverse(information)
@@ -142,7 +138,7 @@ def _influence(
 
     # That is all for a unit of one document. The others each need the regression without them.
     by_unit = np.split(np.argsort(unit, kind="stable"), np.cumsum(np.bincount(unit))[:-1])
-    for rows in tracked([rows for rows in by_unit if len(rows) > 1], "Leaving out", "units", progress):
+    for rows in tracked([rows for rows in by_unit if len(rows) > 1], "Leaving out", "units"):
         without = _inverse(information - _information(design[rows], lengths[rows]), scale=information.max())
         influence[rows] = design[rows] @ without @ contrasts
     return influence

@@ -42,8 +42,8 @@ class Senses:
     Attributes:
         vectors, word_weights: each word's vector, and how well it goes with this one.
         centres: (senses, dim).
-        sharpness: from a use's cosines with the centres to the logits of its senses.
-        stability: each sense's mean overlap with its likeness in the replicates, from 0 to 1.
+        sharpness: the inverse temperature of the softmax over a use's cosines with the centres.
+        stability: each sense's mean Jaccard index with its best match in the replicates, from 0 to 1.
     """
 
     word: int
@@ -167,7 +167,7 @@ class _Uses:
         return clusters.silhouette(self.points, split.labels) * float(agreement)
 
     def sharpness(self, split: _Split) -> float:
-        """The one that best predicts the sense that a use gets in a replicate, from resampled words around it."""
+        """The inverse temperature that best predicts the sense that a use gets when its context is bootstrapped."""
         votes = np.zeros((len(self.points), len(split.centres)))
         for replicate in split.replicates:
             sense_of_cluster = clusters.overlap_table(replicate.labels, split.labels).argmax(axis=1)
@@ -192,7 +192,7 @@ class _Uses:
 
 
 def _side_agreement(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """For each use, the product of how its two sides depart from the word's usual ones. It is 0 if one is empty.
+    """For each use, the inner product of its centred left and right contexts. It is 0 if one is empty.
 
     Where the word never has both, as when it opens every document, the sides cannot be compared, and all uses pass.
     """

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import betaincinv
 
+from ppl_inference.runtime.progress import tracked
 from ppl_models.core.scores import central_interval
-from ppl_models.core.tracking import tracked
 from ppl_models.meaning import shuffles
 from ppl_models.meaning.change import Changes
 from ppl_models.meaning.groups import Cells, Grouping
@@ -64,7 +64,7 @@ class SenseComparison:
 def compare_senses(table: pd.DataFrame, labels: np.ndarray, changes: Changes, word: int, seed: int) -> SenseComparison:
     """`labels` has the sense of each of the word's tokens."""
     uses = UsesBySense.count(changes.space, changes.grouping, word, labels, table.index)
-    shares = uses.shares(seed, changes.space.progress)
+    shares = uses.shares(seed)
     p_value = share_test(uses.cells, uses.counts, seed)
     effect = changes.effects(np.array([word]), _PROB).iloc[0]
     return SenseComparison(table, shares, p_value, effect["change"], effect["percentile"])
@@ -89,12 +89,12 @@ class UsesBySense:
         np.add.at(counts, (cells.of_token, labels[np.searchsorted(positions, cells.positions)]), 1)
         return cls(grouping, cells, senses, counts)
 
-    def shares(self, seed: int, progress: bool | None) -> pd.DataFrame:
+    def shares(self, seed: int) -> pd.DataFrame:
         """The table that `SenseComparison.shares` describes."""
         rng = np.random.default_rng(seed)
         groups, n_cells = np.unique(self.cells.group, return_counts=True)
         by_group = np.split(self.counts[np.argsort(self.cells.group, kind="stable")], np.cumsum(n_cells)[:-1])
-        tables = [_shares(own, rng) for own in tracked(by_group, "Shares", "groups", progress)]
+        tables = [_shares(own, rng) for own in tracked(by_group, "Shares", "groups")]
 
         labels = self.grouping.labels[groups]
         index = pd.MultiIndex.from_product([labels, self.senses], names=[labels.name, "sense"])

@@ -12,7 +12,7 @@ import numpy as np
 
 from ppl_inference.runtime.executors import usable_cores
 from ppl_inference.runtime.native import inner, jit
-from ppl_models.core.tracking import tracked
+from ppl_inference.runtime.progress import tracked
 from ppl_models.meaning.groups import Cells
 
 _ENOUGH_EXCEEDANCES = 50  # after which a p-value is known to about a seventh of itself
@@ -32,13 +32,13 @@ class Sample(NamedTuple):
 
 
 def sample_of(cells: Cells, sums: np.ndarray) -> Sample:
-    """From each cell's sum of some vectors. A cell counts by the root of its tokens, as they are not independent."""
+    """From each cell's sum of some vectors. Its weight is the square root of its tokens, which are correlated."""
     is_in_one_group = np.bincount(cells.unit)[cells.unit] == 1
     stratum = np.where(is_in_one_group, -1, cells.unit)
     order = np.argsort(stratum, kind="stable")
     boundaries = np.r_[0, 1 + np.flatnonzero(np.diff(stratum[order])), len(order)]
 
-    # Each stratum is centred on its own mean. If not, a speaker's habits would count for their busiest year.
+    # Each stratum is centred on its own mean. That removes a unit's fixed effect.
     sizes = cells.sizes[order, None]
     weights, means = np.sqrt(sizes), sums[order] / sizes
     centres = np.add.reduceat(weights * means, boundaries[:-1]) / np.add.reduceat(weights, boundaries[:-1])
@@ -47,9 +47,7 @@ def sample_of(cells: Cells, sums: np.ndarray) -> Sample:
     return Sample(deviations.astype(np.float32), groups[order], boundaries)
 
 
-def p_values(
-    sample_for: Callable[[int], Sample], words: Sequence[int], seed: int, progress: bool | None = False
-) -> np.ndarray:
+def p_values(sample_for: Callable[[int], Sample], words: Sequence[int], seed: int) -> np.ndarray:
     """A p-value for each word, by Besag and Clifford's sequential test.
 
     A word stops once enough shuffles have exceeded it. The work goes to the words that are left, in rounds, until their
@@ -70,7 +68,7 @@ def p_values(
     with ThreadPoolExecutor(usable_cores()) as pool:
         while len(left):
             done = pool.map(extend, left, [limit] * len(left))
-            for _ in tracked(left, f"Up to {limit:,} shuffles", "words", progress):
+            for _ in tracked(left, f"Up to {limit:,} shuffles", "words"):
                 next(done)
             left = np.flatnonzero(exceeded < _ENOUGH_EXCEEDANCES)
             needed = len(words) / (max(len(left), 1) * _SMALLEST_Q)

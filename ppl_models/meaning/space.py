@@ -8,10 +8,9 @@ import numpy as np
 from scipy import sparse
 
 from ppl_inference.runtime.native import jit
-from ppl_inference.runtime.progress import progress_bar
+from ppl_inference.runtime.progress import progress_bar, tracked
 from ppl_inference.svd import randomized_svd
 from ppl_inference.windows import Windows, group_by
-from ppl_models.core.tracking import DELAY, tracked
 from ppl_models.core.vectors import unit_length
 
 _TOPIC_DIM, _COUNT_DIM = 64, 128
@@ -19,7 +18,7 @@ _COUNT_RADIUS = 5
 _CONTEXT_SMOOTHING = 0.75  # a power on a context word's frequency, which keeps rare ones from dominating the PMI
 _SVD_ITERATIONS = 3
 _USE_RADIUS = 5
-_EVEN_DIM = 128
+_WHITENED_DIM = 128
 _SAMPLED_USES = 50_000
 _MANY_WORDS, _MANY_TOKENS = 20_000, 1_000_000  # beyond which one SVD takes seconds, so its bar appears at once
 
@@ -28,16 +27,14 @@ class WordSpace:
     """A vector for each word, in two halves of equal weight.
 
     One half says which topics emit the word, in all the chains side by side. The other says which words it stands
-    near. That half does not depend on the seed, and so steadies the first.
+    near. Each is the SVD of a PPMI table. The second does not depend on the seed, which lowers the variance.
 
     Args:
         topic_words: for each chain, a (topics, words) table of counts.
-        progress: whether long work in this space shows a bar.
     """
 
-    def __init__(self, text: Windows, topic_words: Sequence[sparse.csr_array], progress: bool | None = None) -> None:
+    def __init__(self, text: Windows, topic_words: Sequence[sparse.csr_array]) -> None:
         self.text = text
-        self.progress = progress
         self.word_counts = np.bincount(text.tokens, minlength=text.n_words)
         self._topic_words = topic_words
         self._by_word, self._word_starts = group_by(text.tokens, text.n_words)
@@ -49,7 +46,7 @@ class WordSpace:
     @cached_property
     def vectors(self) -> np.ndarray:
         is_slow = self.text.n_words > _MANY_WORDS or len(self.text.tokens) > _MANY_TOKENS
-        with progress_bar("Word vectors", "halves", 2, self.progress, 0 if is_slow else DELAY) as bar:
+        with progress_bar("Word vectors", "halves", 2, at_once=is_slow) as bar:
             from_counts = self._from_counts
             bar.update()
             from_topics = self._from_topics(self._topic_words)
@@ -59,12 +56,12 @@ class WordSpace:
     @cached_property
     def vectors_by_chain(self) -> list[np.ndarray]:
         """As they would be from each chain alone."""
-        tables = tracked(self._topic_words, "Vectors of each chain", "chains", self.progress)
+        tables = tracked(self._topic_words, "Vectors of each chain", "chains")
         return [np.hstack([self._from_topics([table]), self._from_counts]) for table in tables]
 
     @cached_property
-    def even_vectors(self) -> np.ndarray:
-        """`vectors`, shrunk along the few directions in which all uses vary most, such as the era or the genre.
+    def whitened_vectors(self) -> np.ndarray:
+        """`vectors`, partly whitened: shrunk along the leading principal components of the uses, such as era or genre.
 
         Those directions would otherwise be most of the noise in any comparison of uses.
         """
@@ -72,7 +69,7 @@ class WordSpace:
         uses = sum_uses(self.text, self.vectors, sample, np.arange(len(sample)), len(sample))
         variances, directions = np.linalg.eigh(np.cov(uses, rowvar=False))
         shrunk = directions / np.sqrt(1 + variances / max(variances.mean(), 1e-12))
-        return np.ascontiguousarray(self.vectors @ shrunk[:, -_EVEN_DIM:], np.float32)
+        return np.ascontiguousarray(self.vectors @ shrunk[:, -_WHITENED_DIM:], np.float32)
 
     @cached_property
     def typical_use(self) -> np.ndarray:

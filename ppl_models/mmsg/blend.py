@@ -1,4 +1,11 @@
-"""Several fits' predictions, pooled by their mean or by their product."""
+"""Several fits' predictions, pooled by their mean or by their weighted product:
+
+    log P(w) = a log frequency(w) + sum over the fits of b log P_fit(w) + sum over the cues of c lift(cue, w) + constant
+    lift(cue, w) = log(1 + count(cue, w) / (strength * frequency(w)))
+
+A counting fit gives the lifts, one for the input word and one for each word of its context. Any other fit gives its
+own prediction. The powers a, b and c are those under which held-out words are likeliest.
+"""
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
@@ -8,28 +15,148 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import scipy
+from scipy import sparse
 
 from ppl_inference.arguments import check_choice, check_count, check_type
-from ppl_models.core.errors import DataError, preview, quietly
+from ppl_inference.runtime.progress import showing, tracked
+from ppl_models.core.errors import DataError, MissingData, MissingPart, preview, quietly
 from ppl_models.core.labels import as_index
-from ppl_models.core.missing import MissingData, MissingPart
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.labelled import as_table, by_id, join_table
 from ppl_models.data.resampling import split_keeping_items
+from ppl_models.fitting.base import Fit
 from ppl_models.mmsg.evaluate import WordEvaluator
-from ppl_models.mmsg.predictor import Predictor
-from ppl_models.mmsg.product import Product, factor_names, shared_progress
+from ppl_models.mmsg.mixture import softmax_in_place
 from ppl_models.mmsg.queries import Queries
+from ppl_models.mmsg.text_fit import TextFit
 from ppl_models.storage.records import saved_as
 
+_STRENGTHS = (100.0, 400.0, 1600.0, 6400.0, 25600.0)
+_DEFAULT_STRENGTH = 1600.0
+_PRIOR_WEIGHT = 1.0  # in queries, of a pull toward the first guess, which keeps the powers finite on little text
+_SMALLEST = 1e-30
 _HELD_OUT = 0.1
 _MOST_QUERIES, _FEWEST_QUERIES, _LEARNING_CELLS = 3000, 500, 25_000_000
 _PASS_VALIDATION = "Pass held-out text as `validation=`, or give `weights`."
 
 
+@saved_as("product")
+@dataclass(frozen=True, eq=False)
+class Product:
+    """The powers of the factors, in the order of `factor_names`.
+
+    A whole context says far more than the word alone, so each case has powers of its own. A short context takes a mix.
+    """
+
+    with_context: np.ndarray
+    alone: np.ndarray
+    strength: float
+    typical_size: float  # of the contexts that `with_context` is for
+
+    @classmethod
+    def from_weights(cls, members: Sequence[WordEvaluator], weights: Sequence[float]) -> Self:
+        """Each fit's factors take its weight. The frequency takes what the predictions' powers lack of 1."""
+        pairs = list(zip(members, weights, strict=True))
+        powers = [1 - sum(weight for member, weight in pairs if member.cue_counts is None)]
+        for member, weight in pairs:
+            powers += [weight] if member.cue_counts is None else [weight, weight]
+        return cls(np.array(powers), np.array(powers), _DEFAULT_STRENGTH, 1.0)
+
+    @classmethod
+    def learn(cls, members: Sequence[WordEvaluator], queries: Queries, targets: np.ndarray) -> Self:
+        """From queries that none of the `members` has seen."""
+        first_guess = cls.from_weights(members, [0.5 / len(members)] * len(members)).alone
+        has_lifts = any(member.cue_counts is not None for member in members)
+        predictions = _log_predictions(members, queries, None)
+        strengths = _STRENGTHS if has_lifts else (_DEFAULT_STRENGTH,)
+        best = np.inf, first_guess, _DEFAULT_STRENGTH
+        for strength in tracked(strengths, "Learning powers", "rounds"):
+            loss, powers = _best_powers(_factors(members, queries, predictions, strength), targets, first_guess)
+            if loss > best[0]:
+                break
+            best = loss, powers, strength
+        _, with_context, strength = best
+
+        bare = queries.without_context()
+        factors = _factors(members, bare, _log_predictions(members, bare, None), strength)
+        _, alone = _best_powers(factors, targets, with_context)  # the powers that it cannot learn stay as they are
+        return cls(with_context, alone, strength, max(float(queries.contexts.sum()) / len(queries), 1.0))
+
+    def probabilities(
+        self, members: Sequence[WordEvaluator], queries: Queries, context_weight: float | None
+    ) -> np.ndarray:
+        weight = 1.0 if context_weight is None else context_weight
+        fullness = np.minimum(weight * queries.contexts.sum(axis=1) / self.typical_size, 1)[:, None]
+        powers = (fullness * self.with_context + (1 - fullness) * self.alone).astype(np.float32)
+        predictions = _log_predictions(members, queries, context_weight)
+        logits = np.zeros(queries.contexts.shape, np.float32)
+        for i, factor in enumerate(_factors(members, queries, predictions, self.strength, weight)):
+            logits += powers[:, [i]] * factor
+        return softmax_in_place(logits)
+
+
+def factor_names(members: Sequence[WordEvaluator], names: Sequence[str]) -> list[str]:
+    factors = ["frequency"]
+    for member, name in zip(members, names, strict=True):
+        factors += [name] if member.cue_counts is None else [f"{name}: the word", f"{name}: each context word"]
+    return factors
+
+
+def _log_predictions(members: Sequence[WordEvaluator], queries: Queries, weight: float | None) -> dict[int, np.ndarray]:
+    """By position, for the members that do not count."""
+    return {
+        i: np.log(np.maximum(member.probabilities(queries, weight), _SMALLEST), dtype=np.float32)
+        for i, member in enumerate(members)
+        if member.cue_counts is None
+    }
+
+
+def _factors(
+    members: Sequence[WordEvaluator],
+    queries: Queries,
+    log_predictions: dict[int, np.ndarray],
+    strength: float,
+    context_weight: float = 1.0,
+) -> list[np.ndarray]:
+    """The log of each factor, as (queries, words)."""
+    counts = members[0].word_counts.to_numpy() + 0.5
+    frequency = (counts / counts.sum()).astype(np.float32)
+    factors = [np.broadcast_to(np.log(frequency), queries.contexts.shape)]
+    for i, member in enumerate(members):
+        if member.cue_counts is None:
+            factors.append(log_predictions[i])
+            continue
+        table = member.cue_counts()
+        lifts = np.log1p(table.data / (np.float32(strength) * frequency[table.indices]))
+        lift = sparse.csr_array((lifts, table.indices, table.indptr), table.shape)
+        factors += [lift[queries.words].toarray(), np.float32(context_weight) * (queries.contexts @ lift).toarray()]
+    return factors
+
+
+def _best_powers(factors: list[np.ndarray], targets: np.ndarray, first_guess: np.ndarray) -> tuple[float, np.ndarray]:
+    """The least negative log-likelihood of the targets, which is convex in the powers, and those powers."""
+    stacked = np.stack(factors).reshape(len(factors), -1)
+    shape = factors[0].shape
+    observed = np.array([factor[np.arange(len(targets)), targets].sum(dtype=float) for factor in factors])
+
+    def loss_and_gradient(powers: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = (powers.astype(np.float32) @ stacked).reshape(shape)
+        peaks = logits.max(axis=1)
+        probabilities = softmax_in_place(logits)
+        log_normalisers = peaks - np.log(probabilities.max(axis=1))
+        pull = _PRIOR_WEIGHT * (powers - first_guess)
+        loss = log_normalisers.sum(dtype=float) - powers @ observed + pull @ (powers - first_guess) / 2
+        expected = np.einsum("fqw,qw->fq", stacked.reshape(-1, *shape), probabilities).sum(axis=1, dtype=float)
+        return loss / len(targets), (expected - observed + pull) / len(targets)
+
+    result = scipy.optimize.minimize(loss_and_gradient, first_guess, jac=True, method="BFGS", options={"gtol": 2e-3})
+    return float(result.fun), result.x
+
+
 @saved_as("blend", product="_product")
 @dataclass(init=False, eq=False, repr=False)
-class Blend(Predictor):
+class Blend(Fit):
     """The predictions of several skip-gram fits, pooled. It has `predict`, `score` and `save`.
 
     A mixed membership fit generalises and `SkipGramTopicModel` remembers, so the two together predict better than
@@ -52,13 +179,16 @@ class Blend(Predictor):
         True
     """
 
-    fits: tuple[Predictor, ...]
+    fits: tuple[Any, ...]
     weights: tuple[float, ...]
     _product: Product | None
 
+    # These need only an `evaluator`.
+    vocabulary, window, predict, score = TextFit.vocabulary, TextFit.window, TextFit.predict, TextFit.score
+
     def __init__(
         self,
-        fits: Sequence[Predictor] | Mapping[Any, Predictor],
+        fits: Sequence[TextFit | Self] | Mapping[Any, TextFit | Self],
         weights: Sequence[float] | Mapping[Any, float] | pd.Series | None = None,
         pool: str = "mean",
         *,
@@ -68,7 +198,7 @@ class Blend(Predictor):
         check_type("fits", fits, Iterable, "a list of fitted skip-gram models, as in `Blend([first, second])`")
         by_name = dict(by_id(fits))
         self.fits = tuple(by_name.values())
-        if not self.fits or not all(isinstance(fit, Predictor) for fit in self.fits):
+        if not self.fits or not all(isinstance(fit, TextFit | Blend) for fit in self.fits):
             raise TypeError("`fits` must be a list of fitted skip-gram models. Open a saved one with `ppl.load(path)`.")
         if not all(fit.vocabulary.equals(self.fits[0].vocabulary) for fit in self.fits):
             raise ValueError("The fits have different vocabularies. Fit them to the same corpus.")
@@ -83,7 +213,8 @@ class Blend(Predictor):
             self._product = None
             self.weights = tuple((given / given.sum()).tolist())
         elif is_learnt:
-            self._product = _learn_product(self.fits, validation, seed)
+            with showing(self.progress):
+                self._product = _learn_product(self.fits, validation, seed)
             last_factors = np.cumsum([1 if member.cue_counts is None else 2 for member in self._members])
             self.weights = tuple(self._product.with_context[last_factors].tolist())
         else:
@@ -114,13 +245,19 @@ class Blend(Predictor):
         columns = {"with context": self._product.with_context, "alone": self._product.alone}
         return pd.DataFrame(columns, pd.Index(factor_names(self._members, self._names), name="factor"))
 
+    @property
+    def progress(self) -> bool | None:
+        """Internal: that of the first fit whose method says."""
+        return next((fit.progress for fit in self.fits if fit.progress is not None), None)
+
     @cached_property
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
         first = self._members[0]
-        return WordEvaluator(
-            first.word_counts, first.window, self._probabilities, progress=shared_progress(self._members)
-        )
+        return WordEvaluator(first.word_counts, first.window, self._probabilities)
+
+    def _facts(self) -> dict[str, object]:
+        return {"pool": self.pool, "weights": repr(self)}
 
     @property
     def _members(self) -> list[WordEvaluator]:
@@ -162,7 +299,7 @@ def _weight_of_each(weights: Any, names: pd.Index) -> np.ndarray:
     return given
 
 
-def _learn_product(fits: Sequence[Predictor], validation: Corpus | pd.DataFrame | None, seed: int) -> Product:
+def _learn_product(fits: Sequence[TextFit], validation: Corpus | pd.DataFrame | None, seed: int) -> Product:
     """The fits have seen all their text, and on it the counts would look far better than they are."""
     members = [fit.evaluator for fit in fits]
     if validation is None:
@@ -177,7 +314,7 @@ def _learn_product(fits: Sequence[Predictor], validation: Corpus | pd.DataFrame 
     return Product.learn(members, queries[chosen], targets[chosen])
 
 
-def _refitted(fits: Sequence[Predictor], seed: int) -> tuple[list[WordEvaluator], Corpus]:
+def _refitted(fits: Sequence[TextFit], seed: int) -> tuple[list[WordEvaluator], Corpus]:
     """Each model on nine tenths of the documents, and the last tenth."""
     if not fits[0].has_data:
         raise MissingData.saying("Or pass held-out text as `validation=`, or give `weights`.")

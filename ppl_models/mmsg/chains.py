@@ -1,19 +1,109 @@
-"""The topic model's sampled state: the kept draws of each chain, with the priors that make topics of them."""
+"""The topic model's sampled state: the kept draws of each chain, with the priors that make topics of them.
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+The draws are held as every token's topic, or only as the counts that those give. A `draw` counts the kept ones, from 0.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache, partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_inference.gibbs.run import kept_sweeps
+from ppl_inference.gibbs.run import evenly_spaced, kept_sweeps
 from ppl_inference.methods import Gibbs
 from ppl_inference.windows import Windows
+from ppl_models.core.errors import MissingData
 from ppl_models.core.labels import locate
-from ppl_models.core.missing import MissingData
-from ppl_models.mmsg.draws import AssignedDraws, CountedDraws
+from ppl_models.meaning.senses import Senses, find_senses
+from ppl_models.meaning.space import WordSpace
 from ppl_models.mmsg.mixture import Mixture, TopicCounts
+from ppl_models.storage.records import saved_as
+
+_PREDICTIVE_WORK = 2_000_000  # tokens, over a chain's draws, whose counts a prediction may take
+_MOST_PREDICTIVE_DRAWS = 1000
+_VECTOR_DRAWS = 10  # of each chain
+_REMEMBERED_SENSES = 256
+
+
+@dataclass(frozen=True, eq=False)
+class AssignedDraws:
+    """Every token's topic, in every kept draw."""
+
+    text: Windows
+    assignments: np.ndarray  # (chains, kept draws, n_tokens)
+    n_topics: int
+    _counts: dict[tuple[int, int], TopicCounts] = field(default_factory=dict, init=False)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.assignments.shape
+
+    @property
+    def for_predictions(self) -> np.ndarray:
+        """The draws that a prediction averages. Those of one chain are much alike, so a large corpus takes few."""
+        work_per_draw = max(len(self.text.tokens), self.n_topics * self.text.n_words // 8)
+        return evenly_spaced(self.shape[1], min(_PREDICTIVE_WORK // work_per_draw, _MOST_PREDICTIVE_DRAWS))
+
+    @property
+    def for_vectors(self) -> np.ndarray:
+        """The draws that show how uncertain the words' vectors are."""
+        return evenly_spaced(self.shape[1], _VECTOR_DRAWS)
+
+    def counts(self, chain: int, draw: int) -> TopicCounts:
+        if (chain, draw) not in self._counts:
+            self._counts[chain, draw] = TopicCounts.of(self.text, self.assignments[chain, draw], self.n_topics)
+        return self._counts[chain, draw]
+
+    def input_counts(self, chain: int, draw: int) -> sparse.csr_array:
+        return self.counts(chain, draw).inputs
+
+
+@saved_as("counted draws")
+@dataclass(frozen=True, eq=False)
+class CountedDraws:
+    """The count tables of the draws that answers are made from, for a fit that is saved without its text.
+
+    Attributes:
+        shape, for_predictions, for_vectors: those of the `AssignedDraws`. Both lists end with the last draw.
+        inputs: for each chain, the (words, topics) tables of the draws in either list, one below another.
+        contexts: for each chain, the (topics, words) tables of the draws `for_predictions`, likewise.
+    """
+
+    shape: tuple[int, ...]
+    for_predictions: np.ndarray
+    for_vectors: np.ndarray
+    inputs: list[sparse.csr_array]
+    contexts: list[sparse.csr_array]
+
+    @classmethod
+    def of(cls, draws: AssignedDraws) -> Self:
+        either = np.union1d(draws.for_predictions, draws.for_vectors)
+        inputs, contexts = [], []
+        for chain in range(draws.shape[0]):
+            inputs.append(_stacked([draws.input_counts(chain, draw) for draw in either]))
+            contexts.append(_stacked([draws.counts(chain, draw).contexts for draw in draws.for_predictions]))
+        return cls(draws.shape, draws.for_predictions, draws.for_vectors, inputs, contexts)
+
+    def counts(self, chain: int, draw: int) -> TopicCounts:
+        contexts = _table_of(draw, self.for_predictions, self.contexts[chain])
+        return TopicCounts(self.input_counts(chain, draw), contexts)
+
+    def input_counts(self, chain: int, draw: int) -> sparse.csr_array:
+        return _table_of(draw, np.union1d(self.for_predictions, self.for_vectors), self.inputs[chain])
+
+
+def _stacked(tables: list[sparse.csr_array]) -> sparse.csr_array:
+    stack = sparse.vstack(tables, format="csr")
+    return stack.sorted_indices()  # a row comes in the order of the text, which the file must not show
+
+
+def _table_of(draw: int, draws: np.ndarray, stack: sparse.csr_array) -> sparse.csr_array:
+    height = stack.shape[0] // len(draws)
+    start = height * draws.tolist().index(draw)
+    return stack[start : start + height]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +152,21 @@ class TopicChains:
         """The positions in `trace` of the kept draws."""
         return kept_sweeps(replace(self.method, keep=self.n_kept), n_tokens=self.draws.shape[2])
 
+    @cached_property
+    def space(self) -> WordSpace:
+        """The word vectors that senses and change are measured with."""
+        return WordSpace(replace(self.text, radius=0), self.topic_words)
+
+    @cached_property
+    def senses(self) -> Callable[[int, int], Senses]:
+        """`senses(word, most)`, which remembers its recent answers."""
+        return lru_cache(_REMEMBERED_SENSES)(partial(find_senses, self.space))
+
+    @property
+    def topic_words(self) -> list[sparse.csr_array]:
+        """For each chain, its (topics, words) counts."""
+        return [self.counts(chain).contexts for chain in range(len(self))]
+
     def checked(self, chain: int) -> int:
         """A chain's number, as a user gave it."""
         return int(locate(pd.RangeIndex(len(self)), [chain], "chain")[0])
@@ -76,7 +181,3 @@ class TopicChains:
     def mixture(self, chain: int, draw: int = -1) -> Mixture:
         counts = self.counts(chain, draw)
         return Mixture(counts.inputs, self.alpha, counts.log_topics(self.beta))
-
-    def predictive_mixtures(self) -> Iterator[Mixture]:
-        """Those that a prediction averages."""
-        return (self.mixture(chain, draw) for chain in range(len(self)) for draw in self.draws.for_predictions)

@@ -1,9 +1,8 @@
 """Fit input and output vectors to the context words of given topics."""
 
 import math
-import operator
 from collections.abc import Callable, Iterator, Mapping
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -14,22 +13,21 @@ from scipy import sparse
 
 from ppl_inference.arguments import check_choice, check_count
 from ppl_inference.methods import MAP
-from ppl_inference.posterior import Sites
+from ppl_inference.posterior import Sites, Start
 from ppl_inference.runtime.checkpoints import Checkpoint
+from ppl_inference.runtime.executors import one_blas_thread
 from ppl_inference.runtime.shards import Shards
 from ppl_inference.softmax import nce
 from ppl_inference.softmax.exact import RowBatch, row_batches
 from ppl_inference.softmax.kernel import SoftmaxKernel
-from ppl_inference.softmax.spectral import spectral_start
-from ppl_inference.start import Start
+from ppl_inference.svd import spectral_start
 from ppl_inference.svi.loop import Problem
 from ppl_inference.svi.native import NativeMAP, can_run
 from ppl_inference.svi.schedule import TrainingResult, train
 from ppl_inference.windows import Windows
-from ppl_models.core.limits import check_parameters
-from ppl_models.core.priors import Prior, as_arguments, check_priors
-from ppl_models.data.covariates import Gather, one_host
-from ppl_models.fitting.labelled_priors import in_order, unlabelled
+from ppl_models.core.errors import check_parameters
+from ppl_models.core.priors import Prior, as_arguments, check_priors, in_order, unlabelled
+from ppl_models.data.all_hosts import total
 from ppl_models.fitting.start import near_priors
 from ppl_models.mmsg.programs import TableProgram, vector_shapes
 from ppl_models.mmsg.queries import hold_out
@@ -64,16 +62,6 @@ class VectorSettings(NamedTuple):
         return {site: in_order(site, prior, axes[site]) for site, prior in self.priors.items()}
 
 
-def as_site_priors(priors: Any) -> dict[str, Prior]:
-    """A copy of the argument `priors`."""
-    try:
-        return dict({} if priors is None else priors)
-    except (TypeError, ValueError):
-        raise TypeError(
-            f"`priors` must be a dict by site, such as `{{'input': dist.Normal(0, 1)}}`, not {priors!r:.60}."
-        ) from None
-
-
 def vector_priors(given: Mapping[str, Prior], scale: float = _SCALE) -> dict[str, Any]:
     vectors = dist.Normal(0.0, scale)
     return {"input": vectors, "output": vectors, "bias": dist.Normal(0.0, 10.0), **_without_labels(given)}
@@ -92,25 +80,22 @@ def fit_vectors(
     seed: int,
     checkpoint: Checkpoint,
     shards: Shards,
-    progress: bool | None = None,
-    gather: Gather = one_host,
 ) -> tuple[MAP, TrainingResult]:
     """The method that was used, and its result.
 
-    `topics` is (chains, n_tokens). The chains' topics are stacked as inputs, and share the outputs. Where each host
-    has its own text, `gather` collects their tables of counts.
+    `topics` is (chains, n_tokens). The chains' topics are stacked as inputs, and share the outputs.
     """
 
     def count(part: Windows, is_in_part: Any) -> sparse.csr_array:
         by_chain = [part.context_counts(chain[is_in_part].astype(np.int32), n_topics) for chain in topics]
-        return reduce(operator.add, gather(sparse.vstack(by_chain, "csr")))
+        return total(sparse.vstack(by_chain, "csr"))
 
     rng = np.random.default_rng(seed)
     whole = count(text, slice(None))
     exact = settings.objective == "softmax" or (settings.objective == "auto" and not nce.is_cheaper_than_softmax(whole))
     if method is None:
         learning_rate = 0.05 if exact else 0.01  # NCE's gradients are far noisier
-        method = MAP(validation=0, learning_rate=learning_rate, patience=2, progress=progress)
+        method = MAP(validation=0, learning_rate=learning_rate, patience=2)
 
     training, validate = whole, None
     if method.validation:
@@ -145,7 +130,8 @@ def fit_vectors(
         is_costly=exact and validate is None and math.prod(whole.shape) > _CELLS_PER_CALL,
         engine=NativeMAP(SoftmaxKernel(shapes)) if is_native else None,
     )
-    return method, train(problem, method, seed, checkpoint)
+    with one_blas_thread():
+        return method, train(problem, method, seed, checkpoint)
 
 
 def _suits_kernel(method: MAP, given: Mapping[str, Prior], shards: Shards) -> bool:

@@ -2,20 +2,20 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_inference.arguments import check_count, check_flag, check_seed
+from ppl_inference.arguments import check_count, check_flag, check_seed, check_type
+from ppl_inference.runtime.progress import tracked
 from ppl_models.core.diagnosis import Gains
-from ppl_models.core.limits import check_dense
+from ppl_models.core.errors import check_dense
 from ppl_models.core.scores import WordScore, summarise
-from ppl_models.core.tracking import tracked
 from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.data.labelled import as_table
-from ppl_models.mmsg.checks import check_context_weight
 from ppl_models.mmsg.queries import Queries, pair_with_contexts, read_queries, sample_queries
 from ppl_models.mmsg.ranks import count_in_rows
 
@@ -34,7 +34,6 @@ class WordEvaluator:
         refit: gives the same model's evaluator after a fit to another corpus, with a seed.
         cue_counts: for the counting model, gives its table of input words by context words.
         judge: from queries and targets to the targets' probabilities and ranks, where that needs no whole table.
-        progress: the method's.
     """
 
     word_counts: pd.Series
@@ -43,7 +42,6 @@ class WordEvaluator:
     refit: Callable[[Corpus, int], "WordEvaluator"] | None = None
     cue_counts: Callable[[], sparse.csr_array] | None = None
     judge: Callable[[Queries, np.ndarray], tuple[np.ndarray, np.ndarray]] | None = None
-    progress: bool | None = None
 
     @property
     def vocabulary(self) -> pd.Index:
@@ -125,4 +123,12 @@ class WordEvaluator:
     def _parts(self, n_queries: int, description: str) -> Iterator[slice]:
         step = max(_CELLS_AT_ONCE // len(self.vocabulary), 1)
         parts = [slice(start, start + step) for start in range(0, n_queries, step)]
-        return tracked(parts, description, "batches", self.progress)
+        return tracked(parts, description, "batches")
+
+
+def check_context_weight(context_weight: float | None) -> None:
+    if context_weight is None:
+        return
+    check_type("context_weight", context_weight, Real, "a number of at least 0")
+    if not 0 <= context_weight < np.inf:
+        raise ValueError(f"`context_weight` must be a finite number of at least 0, not {context_weight!r}.")

@@ -8,9 +8,9 @@ import scipy
 from scipy.special import log_softmax, logsumexp
 
 from ppl_inference.arviz import Export
+from ppl_inference.runtime.progress import tracked
 from ppl_inference.windows import Windows, group_by
-from ppl_models.core.limits import check_dense
-from ppl_models.core.tracking import tracked
+from ppl_models.core.errors import check_dense
 from ppl_models.core.vectors import chosen_positions, similarity_draws
 from ppl_models.mmsg.chains import TopicChains
 from ppl_models.mmsg.mixture import TopicCounts
@@ -114,7 +114,7 @@ def add_replicates(export: Export, chains: TopicChains, vocabulary: pd.Index, rn
 
 def _kept_draws(chains: TopicChains) -> Iterator[tuple[int, ...]]:
     """The chain and the number of each."""
-    return tracked(list(np.ndindex(len(chains), chains.n_kept)), "Exporting", "draws", chains.method.progress)
+    return tracked(list(np.ndindex(len(chains), chains.n_kept)), "Exporting", "draws")
 
 
 def _log_dirichlet(concentration: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -9,12 +9,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import pandas as pd
 
+from ppl_inference.runtime.progress import tracked
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.labels import largest
-from ppl_models.core.tracking import tracked
 from ppl_models.core.vectors import unit_length
-from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg.chains import TopicChains
 from ppl_models.mmsg.export import invariants
 from ppl_models.mmsg.mixture import mean_prediction
@@ -55,13 +54,13 @@ def vector_findings(
     }
 
 
-def sense_finding(lexicon: Lexicon, word_counts: pd.Series) -> Finding:
+def sense_finding(chains: TopicChains, word_counts: pd.Series) -> Finding:
     """From words that are spread evenly over the ranks of the frequent ones."""
     frequent = word_counts[word_counts >= _FEWEST_SENSE_USES].sort_values(ascending=False, kind="stable").index
     if not len(frequent):
         return Finding(None, f"No word has {_FEWEST_SENSE_USES} uses, so any senses rest on very little.")
     words = frequent[np.unique(np.linspace(0, len(frequent) - 1, _SENSE_WORDS).astype(int))]
-    senses = [lexicon.find(word, 5) for word in tracked(words, "Checking senses", "words", lexicon.space.progress)]
+    senses = [chains.senses(word_counts.index.get_loc(word), 5) for word in tracked(words, "Checking senses", "words")]
     stability = np.concatenate([found.stability for found in senses])
     n_stable = int(np.sum(stability >= _STABLE))
     figure = (

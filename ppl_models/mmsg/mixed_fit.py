@@ -1,47 +1,95 @@
-"""What the fits of the two mixed membership models have in common."""
+"""The fit of a model in which words share topics. `MMSGFit` and `MMSGTopicModelFit` differ only in those topics."""
 
 from abc import abstractmethod
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from ppl_inference.arguments import check_count
-from ppl_models.core.labels import largest, locate
-from ppl_models.core.limits import check_dense
-from ppl_models.core.missing import MissingData
-from ppl_models.data.corpus import Corpus, known_words, windows
-from ppl_models.fitting.base import Fit
-from ppl_models.fitting.summaries import require_data
-from ppl_models.meaning.topics import topic_words
-from ppl_models.meaning.words import coherence, rank_words
-from ppl_models.mmsg.checks import check_context_weight
-from ppl_models.mmsg.explorable import Explorable
-from ppl_models.mmsg.meaning_methods import MeaningMethods
-from ppl_models.mmsg.mixture import Mixture
-from ppl_models.mmsg.predictor import Predictor
+from ppl_inference.arguments import check_count, check_probability
+from ppl_models.core.errors import DataError, MissingData, check_dense, preview, report
+from ppl_models.core.labels import largest, locate, one_or_many
+from ppl_models.core.views import html_table
+from ppl_models.data.corpus import Corpus, known_words, require_corpus, windows
+from ppl_models.data.labelled import as_pandas
+from ppl_models.explorer.content import make_page
+from ppl_models.explorer.page import Page
+from ppl_models.explorer.source import Source
+from ppl_models.meaning import concordance, neighbours
+from ppl_models.meaning.change import MIN_COUNT, Changes, change_table
+from ppl_models.meaning.groups import Grouping, metadata_columns
+from ppl_models.meaning.prevalence import prevalence_table
+from ppl_models.meaning.senses import Senses
+from ppl_models.meaning.shares import SenseComparison, compare_senses
+from ppl_models.meaning.topics import best_passages, coherence, document_counts, rank_words, stability, topic_words
+from ppl_models.mmsg.chains import TopicChains
+from ppl_models.mmsg.evaluate import WordEvaluator, check_context_weight
+from ppl_models.mmsg.mixture import Mixture, mean_prediction
 from ppl_models.mmsg.queries import Queries, token_queries
-from ppl_models.mmsg.topic_methods import COHERENCE_WORDS, TopicMethods
+from ppl_models.mmsg.ranks import judge_mixtures
+from ppl_models.mmsg.text_fit import TextFit
 
-_WORDS_SHOWN = 8
+_COHERENCE_WORDS = 10
+_MAIN_TOPICS, _WORDS_SHOWN = 10, 8
 
 
-class MixedFit(Predictor, TopicMethods, MeaningMethods, Explorable, Fit):
-    """Predictions average over all chains. Topic numbers only mean something within a chain, so whatever
-    names a topic takes `chain`, and reads that chain's last draw.
+class MixedFit(TextFit):
+    """Predictions and senses use all chains. A topic's number holds only within a chain, so whatever names a topic
+    takes `chain`, and reads that chain's last draw. All such tables then agree with each other.
 
     Coherence is measured on the text, so a fit that is saved without it has `kept_coherence`, by chain and topic.
     """
 
+    context_weight: float
     kept_coherence: np.ndarray | None
 
     @property
-    def corpus(self) -> Corpus:
-        """The training text. A fit saved with `data=False` has none."""
-        return require_data(self.trained_on)
+    @abstractmethod
+    def chains(self) -> TopicChains:
+        """Internal: the sampled topics."""
 
-    def top_words(self, topic: int, n: int = 10, by: str = "probability", *, chain: int = 0) -> pd.Series:
+    @cached_property
+    def evaluator(self) -> WordEvaluator:
+        """Internal: makes the predictions and scores them."""
+        return replace(super().evaluator, judge=self._judge)
+
+    # Topics
+
+    def topic_table(self, n: int = 8, *, chain: int = 0) -> pd.DataFrame:
+        """All the topics, with what you need to name them and to judge them.
+
+        Args:
+            n: how many words to give for each.
+            chain: the one that numbers the topics.
+
+        Returns:
+            By topic, in the order of their numbers:
+
+            - `share`: of the training text's tokens.
+            - `words`: a list of its most distinctive ones, as from `top_words(by="distinctiveness")`.
+            - `coherence`: from -1 to 1, as from `coherence()`.
+            - `stability`: from 0 to 1, how like it the nearest topic of each other chain is. Rely on a topic from about
+              0.75. Below 0.5, another seed is unlikely to find it. It is NaN for an unused topic, or with one chain.
+
+        Example:
+            >>> fit = ppl.MMSGTopicModel(topics=10).fit(ppl.simulate_corpus().corpus)
+            >>> largest = fit.topic_table().nlargest(3, "share")
+        """
+        check_count("n", n)
+        chain = self.chains.checked(chain)
+        columns = {
+            "share": self._topic_shares(chain),
+            "words": topic_words(self._mixture(chain).log_topics, self.evaluator.word_counts, n),
+            "coherence": self.coherence(self._n_coherence_words, chain=chain),
+            "stability": self._stability(chain),
+        }
+        return pd.DataFrame(columns, self.chains.topic_index)
+
+    def top_words(self, topic: int, n: int = 10, by: str = "probability", *, chain: int = 0) -> pd.Series:  # type: ignore[override]
         """The words that a topic is likeliest to emit.
 
         Args:
@@ -79,30 +127,6 @@ class MixedFit(Predictor, TopicMethods, MeaningMethods, Explorable, Fit):
             {"probability": posterior[best].astype(float), "words": words}, self.chains.topic_index[best]
         )
 
-    def token_topics(self, corpus: Corpus, *, context_weight: float | None = None, chain: int = 0) -> pd.DataFrame:
-        """p(topic | word, context) for each token of a text.
-
-        Args:
-            corpus: the text. Words that the fit has not seen are reported and left out.
-            context_weight: overrides the fit's own.
-            chain: the one that numbers the topics.
-
-        Returns:
-            A row for each token, indexed by (document, word), and a column for each topic.
-        """
-        check_context_weight(context_weight)
-        weight = self.context_weight if context_weight is None else context_weight
-        text = windows(known_words(corpus, self.vocabulary), self.window)
-        mixture = self._mixture(self.chains.checked(chain))
-        shape = len(text.tokens), self.chains.n_topics
-        check_dense(shape, "Pass fewer documents, with `select`.")
-        table = np.empty(shape)
-        for positions, queries in token_queries(text, self.evaluator.progress):
-            table[positions] = mixture.posterior(queries, weight)
-        labels = [corpus.ids.repeat(np.diff(text.offsets)), self.vocabulary[text.tokens]]
-        index = pd.MultiIndex.from_arrays(labels, names=["document", "word"])
-        return pd.DataFrame(table, index, self.chains.topic_index, copy=False)
-
     def coherence(self, n: int = 10, *, chain: int = 0) -> pd.Series:
         """How well each topic's top words go together. A pair counts where one is in the other's window.
 
@@ -123,25 +147,435 @@ class MixedFit(Predictor, TopicMethods, MeaningMethods, Explorable, Fit):
             raise MissingData.saying(f"Or pass `n={self._n_coherence_words}`, for which the coherence was kept.")
         return pd.Series(values, self.chains.topic_index, name="coherence")
 
-    @property
-    def _n_coherence_words(self) -> int:
-        """As many as `topic_table` takes."""
-        return min(COHERENCE_WORDS, len(self.vocabulary))
+    def token_topics(self, corpus: Corpus, *, context_weight: float | None = None, chain: int = 0) -> pd.DataFrame:
+        """p(topic | word, context) for each token of a text.
+
+        Args:
+            corpus: the text. Words that the fit has not seen are reported and left out.
+            context_weight: overrides the fit's own.
+            chain: the one that numbers the topics.
+
+        Returns:
+            A row for each token, indexed by (document, word), and a column for each topic.
+        """
+        weight = self._weight(context_weight)
+        text = windows(known_words(corpus, self.vocabulary), self.window)
+        mixture = self._mixture(self.chains.checked(chain))
+        shape = len(text.tokens), self.chains.n_topics
+        check_dense(shape, "Pass fewer documents, with `select`.")
+        table = np.empty(shape)
+        for positions, queries in token_queries(text):
+            table[positions] = mixture.posterior(queries, weight)
+        labels = [corpus.ids.repeat(np.diff(text.offsets)), self.vocabulary[text.tokens]]
+        index = pd.MultiIndex.from_arrays(labels, names=["document", "word"])
+        return pd.DataFrame(table, index, self.chains.topic_index, copy=False)
+
+    def document_topics(self, corpus: Corpus | None = None, *, chain: int = 0) -> pd.DataFrame:
+        """Each document's shares of the topics.
+
+        Args:
+            corpus: new text, whose shares are the means of its `token_topics`. Words that the fit has not seen are
+                reported and left out. The default is the training text, with the topics that the chain gave its tokens.
+            chain: the one that numbers the topics.
+
+        Returns:
+            A row for each document and a column for each topic. A row sums to 1, or is NaN if it has no known word.
+        """
+        chain = self.chains.checked(chain)
+        documents = self.corpus if corpus is None else corpus
+        require_corpus(documents)
+        check_dense((len(documents), self.chains.n_topics), "Pass fewer documents, with `select`, or use `prevalence`.")
+        if corpus is None:
+            counts = self._document_counts(chain).toarray()
+        else:
+            counts = np.zeros((len(corpus), self.chains.n_topics))
+            text = windows(known_words(corpus, self.vocabulary), self.window)
+            for rows, expected in self._mixture(chain).document_counts(text, self.context_weight):
+                counts[rows] += expected
+        lengths = counts.sum(axis=1)
+        if not lengths.all():
+            report(f"Documents with no known word have no topics, and get NaN: {preview(documents.ids[lengths == 0])}.")
+        counts /= np.where(lengths > 0, lengths, np.nan)[:, None]
+        return pd.DataFrame(counts, documents.ids, self.chains.topic_index, copy=False)
+
+    def passages(self, topic: int, n: int = 5, *, chain: int = 0) -> pd.DataFrame:
+        """The passages of the training text that show a topic best. Read them before you name it.
+
+        Args:
+            topic: its number.
+            n: how many passages. They come from different documents as far as possible, and never overlap, so a
+                small topic may have fewer.
+            chain: the one that numbers the topics.
+
+        Returns:
+            A row for each passage, best first: its `document`, the `position` of its middle word among that document's
+            tokens, the topic's `share` of its tokens, and the `passage`, in which that word is marked **so**.
+        """
+        check_count("n", n)
+        chains = self.chains
+        chain = chains.checked(chain)
+        (number,) = locate(chains.topic_index, [topic], "topic")
+        corpus = self.corpus
+        positions = np.flatnonzero(chains.assignments[chain, -1] == number)
+        return best_passages(corpus, chains.text, positions, self.evaluator.word_counts.to_numpy(), n)
+
+    def prevalence(
+        self,
+        by: Any,
+        *,
+        period: int | None = None,
+        unit: Any = None,
+        adjust: Any = None,
+        topics: Iterable[int] | int | None = None,
+        prob: float = 0.9,
+        chain: int = 0,
+    ) -> pd.DataFrame:
+        """How much each group of documents uses each topic.
+
+        Args:
+            by: the groups: a metadata column, a Series or dict by document id, or a list in order.
+            period: bin a numeric `by`, or the years of a date, into periods that begin at multiples of this.
+            unit: given like `by`. Something, such as the speaker, whose documents are not independent. Without it,
+                each document counts as fresh evidence. A unit may be in several groups.
+            adjust: metadata to hold equal between the groups: a column's name, a list of names, or a table by
+                document id. A number is allowed for by a straight line, and a category level by level.
+            topics: the numbers of those to report. The default is all.
+            prob: the probability of the interval.
+            chain: the one that numbers the topics.
+
+        Returns:
+            By (group, topic):
+
+            - `share`: of the group's tokens. With `adjust`, the share that a linear regression predicts for the group
+              at the whole corpus's mean of that metadata, or 0 where that is negative.
+            - `lower` and `upper`: for the share that more units of the group would give. The topics are held fixed, so
+              check their `stability` in `topic_table`. They are NaN for a group of one unit.
+            - `tokens` and `units`: how many the group has.
+            - With `period`, `first` and `last`: the least and greatest value that the period's documents have.
+
+        Example:
+            >>> fit = ppl.MMSGTopicModel(topics=10).fit(ppl.simulate_corpus(shift=0.5).corpus)
+            >>> by_group = fit.prevalence(by="group")["share"].unstack()
+        """
+        check_probability("prob", prob)
+        chain = self.chains.checked(chain)
+        chosen = self.chains.topic_index
+        if topics is not None:
+            chosen = chosen[pd.unique(locate(chosen, one_or_many(topics), "topic"))]
+        if not len(chosen):
+            raise ValueError("`topics` is empty. Name some, or leave it out.")
+        grouping = Grouping.read(self.corpus, by, period, unit)
+        covariates = None if adjust is None else metadata_columns(self.corpus, adjust, "adjust")
+        counts = self._document_counts(chain)
+        return prevalence_table(counts, chosen, grouping, covariates, prob)
+
+    # The meanings of words
+
+    def senses(
+        self,
+        word: Hashable,
+        by: Any = None,
+        *,
+        n: int = 5,
+        period: int | None = None,
+        unit: Any = None,
+        chain: int = 0,
+        seed: int = 0,
+    ) -> pd.DataFrame | SenseComparison:
+        """The ways in which a word is used in the training text. Their number comes from the data, and can be one.
+
+        Args:
+            word: one of the vocabulary.
+            by: groups to compare: a metadata column, a Series or dict by document id, or a list in order.
+            n: the most senses.
+            period: bin a numeric `by`, or the years of a date, into periods that begin at multiples of this.
+            unit: given like `by`. Something, such as the speaker, whose documents are not independent, and are
+                resampled and shuffled together. A unit may be in several groups.
+            chain: the one that numbers the column `topics`. The senses use all chains.
+            seed: for the resampling and the shuffles of a comparison. The senses do not depend on it.
+
+        Returns:
+            By sense, largest first: its `share` and `tokens`, the `words` that describe it, `examples` as
+            (document, passage), its main `topics`, and its `stability`. That is the overlap, from 0 to 1, with the
+            same sense as found again from single chains and resampled documents. Rely on a sense from about 0.75.
+            With `by`, a `SenseComparison`.
+
+        Example:
+            >>> fit = ppl.MMSGTopicModel(topics=10).fit(ppl.simulate_corpus().corpus)
+            >>> len(fit.senses("bank")), len(fit.senses("t3w0"))
+            (2, 1)
+        """
+        if by is None and (period is not None or unit is not None):
+            raise ValueError("`period` and `unit` are for comparing groups. Pass `by` too.")
+        space, token_topics = self.chains.space, self.chains.assignments[self.chains.checked(chain), -1]
+        senses = self._senses(word, n)
+        table = concordance.sense_table(senses, space, self.corpus, token_topics)
+        if by is None:
+            return table
+        check_count("seed", seed, least=0)
+        changes = Changes(space, Grouping.read(self.corpus, by, period, unit))
+        return compare_senses(table, concordance.sense_labels(senses, space), changes, senses.word, seed)
+
+    def uses(self, word: Hashable, corpus: Corpus | None = None, *, n: int = 5) -> pd.DataFrame:
+        """A concordance: every token of a word, with its sense.
+
+        Args:
+            word: one of the vocabulary.
+            corpus: new text, whose tokens are given the senses of the training text. The default is that text.
+            n: the most senses, as for `senses`, which numbers them alike.
+
+        Returns:
+            A row for each token, in the corpus's order: its `document`, its `position` among that document's tokens,
+            its likeliest `sense` with that sense's `probability`, and the `passage`, in which it is marked **so**.
+        """
+        senses = self._senses(word, n)
+        if corpus is None:
+            return concordance.concordance(senses, self.corpus, self.corpus)
+        return concordance.concordance(senses, corpus, known_words(corpus, self.vocabulary))
+
+    def changes(
+        self,
+        by: Any,
+        *,
+        period: int | None = None,
+        unit: Any = None,
+        words: Iterable[Hashable] | None = None,
+        min_count: int = MIN_COUNT,
+        prob: float = 0.9,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """The words whose use differs most between groups of documents.
+
+        Args:
+            by, period, unit: as for `senses`.
+            words: those to measure, however rare. The default is every word with `min_count` uses in two groups.
+            min_count: a word's change is over the groups in which it has this many uses.
+            prob: the probability of the interval.
+            seed: for the shuffles.
+
+        Returns:
+            By word, largest first:
+
+            - `change`, with `lower` and `upper`: how far apart the word's mean uses point, after the drift of the
+              whole corpus is taken out. It is 1 for unrelated uses. For no change it is 0 on average, at any
+              frequency, and so it can be negative.
+            - `percentile`: from 0 to 100, its rank among words of like frequency. This says whether it stands out.
+            - `p_value`, and Benjamini and Hochberg's `q_value`: for "no difference between the groups", from
+              shuffling units. The drift counts as a difference, so between eras most words have a small one.
+            - `tokens`: its uses in all groups.
+
+        Example:
+            >>> fit = ppl.MMSGTopicModel(topics=10).fit(ppl.simulate_corpus(shift=0.6).corpus)
+            >>> fit.changes(by="group").index[0]
+            'bank'
+        """
+        check_count("min_count", min_count)
+        check_probability("prob", prob)
+        check_count("seed", seed, least=0)
+        chosen = None if words is None else self._positions(words, "words")
+        changes = Changes(self.chains.space, Grouping.read(self.corpus, by, period, unit), min_count)
+        return change_table(changes, self.vocabulary, chosen, prob, seed)
+
+    def neighbours(
+        self,
+        word: Hashable,
+        by: Any,
+        *,
+        n: int = 10,
+        period: int | None = None,
+        unit: Any = None,
+        min_count: int = MIN_COUNT,
+        prob: float = 0.9,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """In each group, the words whose contexts are most like the ones that this word has there.
+
+        Args:
+            word: one of the vocabulary.
+            by, period, unit: as for `senses`.
+            n: neighbours for each group.
+            min_count: a neighbour needs this many uses in the corpus, and one in the group.
+            prob: the probability of the interval.
+            seed: for the resampling.
+
+        Returns:
+            By (group, neighbour), nearest first: the `cosine`; `lower` and `upper`, for the cosine that new units
+            would give; the probability `p_top` of being among the `n` nearest; and the word's `tokens` in the group.
+            Fewer tokens give smaller cosines, so compare the lists of two groups, and not their numbers.
+        """
+        check_count("n", n)
+        check_count("min_count", min_count)
+        check_probability("prob", prob)
+        check_count("seed", seed, least=0)
+        space, position = self.chains.space, self._position(word)
+        grouping = Grouping.read(self.corpus, by, period, unit)
+        return neighbours.neighbours_by_group(space, grouping, self.vocabulary, position, n, min_count, prob, seed)
+
+    def axis(
+        self,
+        positive: Iterable[Hashable],
+        negative: Iterable[Hashable],
+        words: Iterable[Hashable] | None = None,
+        *,
+        unit: Any = None,
+        prob: float = 0.9,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """Place words on the line between two sets of others, such as from poor to rich.
+
+        Args:
+            positive, negative: the words at its two ends.
+            words: those to place, in this order. The default is every word with 20 uses, from the positive end.
+            unit: as for `senses`.
+            prob: the probability of the interval.
+            seed: for the resampling.
+
+        Returns:
+            By word: the `score`, which is the cosine of its mean use with the axis. `lower` and `upper` come from
+            resampling the documents or units, which moves the ends of the axis too.
+        """
+        check_probability("prob", prob)
+        check_count("seed", seed, least=0)
+        poles = [self._positions(positive, "positive"), self._positions(negative, "negative")]
+        chosen = None if words is None else self._positions(words, "words")
+        return neighbours.axis_table(self.chains.space, self.corpus, poles, chosen, unit, prob, seed)
+
+    # Showing and saving
+
+    def explore(
+        self,
+        by: Any = None,
+        *,
+        period: float | Mapping[Hashable, float] | None = None,
+        unit: Any = None,
+        words: Iterable[Hashable] | None = None,
+        senses: int | None = None,
+        title: str | None = None,
+        chain: int = 0,
+    ) -> Page:
+        """A page on which to browse the topics and look up words. It needs no server and no network.
+
+        The page quotes passages of the text, with their documents' ids and values of `by`. It is under 10 MB, and says
+        what it left out.
+
+        Args:
+            by: what to compare documents by: a metadata column, a Series or dict by document id, or a list of those.
+                The default is the usable columns of the metadata, with time first. `[]` is none.
+            period: the length of a period in the first column of numbers or dates, in whole years for dates, or a
+                dict of column -> length. The default is a round length that gives up to 25 periods.
+            unit: something, such as the speaker, whose documents are not independent, as for `prevalence`.
+            words: those that must be on the page, with their senses.
+            senses: how many other words get senses. They are those whose topics are most divided. The default is as
+                many as take 20 to 40 seconds, and at most a tenth of the vocabulary.
+            title: the page's heading.
+            chain: the one that numbers the topics.
+
+        Returns:
+            A `Page`, which shows itself in Jupyter. `page.save("corpus.html")` writes it as one file.
+
+        Example:
+            >>> fit = ppl.MMSGTopicModel(topics=10).fit(ppl.simulate_corpus().corpus)
+            >>> fit.explore(words=["bank"], senses=0).save("corpus.html")
+        """
+        corpus = self.corpus  # first, because a fit that was saved without its data says so here
+        chains = self.chains
+        chain = chains.checked(chain)
+        counts = chains.counts(chain)
+        source = Source(
+            model=f"{type(self.model).__name__} with {chains.n_topics:,} topics, numbered as in chain {chain}",
+            corpus=corpus,
+            space=chains.space,
+            find_senses=chains.senses,
+            word_topics=counts.inputs,
+            topic_words=counts.contexts,
+            membership_prior=chains.alpha,
+            topic_table=partial(self.topic_table, chain=chain),
+            passages=partial(self.passages, chain=chain),
+            prevalence=partial(self.prevalence, chain=chain),
+            senses=partial(self.senses, chain=chain),
+            vectors=lambda: self.vectors,
+        )
+        return make_page(source, by, period, unit, words, senses, title)
+
+    def _repr_html_(self) -> str:
+        """With the largest topics of chain 0."""
+        shares = self._topic_shares(0)
+        main = largest(shares, _MAIN_TOPICS)
+        words = topic_words(self._mixture(0).log_topics[:, main], self.evaluator.word_counts, _WORDS_SHOWN)
+        columns = {
+            "share": [f"{share:.1%}" for share in shares[main]],
+            "stability": [f"{value:.2f}" for value in self._stability(0, main)],
+            "words": [", ".join(map(str, own)) for own in words],
+        }
+        caption = f"The largest of {self.chains.n_topics:,} topics. See topic_table() or explore() for all."
+        return super()._repr_html_() + html_table(pd.DataFrame(columns, self.chains.topic_index[main]), caption)
+
+    def without_data(self) -> Self:
+        if not self.has_data:
+            return self
+        n = self._n_coherence_words
+        by_chain = [self.coherence(n, chain=chain) for chain in range(len(self.chains)) if n >= 2]
+        return self._without_text(np.stack(by_chain) if by_chain else None)
+
+    # What the two models supply
 
     @abstractmethod
     def _mixture(self, chain: int) -> Mixture:
         """The chain's last draw."""
 
     @abstractmethod
+    def _mixtures(self) -> Iterator[Mixture]:
+        """Those that a prediction averages."""
+
+    @abstractmethod
     def _without_text(self, kept_coherence: np.ndarray | None) -> Self:
         """A copy that holds only totals of the text, and this coherence."""
 
-    def without_data(self) -> Self:
-        return self._without_text(self._coherence_to_keep()) if self.has_data else self
+    # Steps that the calls above share
 
-    def _coherence_to_keep(self) -> np.ndarray | None:
-        """(chains, topics), or None if the vocabulary has no pair of words."""
-        n = self._n_coherence_words
-        if n < 2:
-            return None
-        return np.stack([self.coherence(n, chain=chain) for chain in range(len(self.chains))])
+    def _weight(self, context_weight: float | None) -> float:
+        check_context_weight(context_weight)
+        return self.context_weight if context_weight is None else context_weight
+
+    def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
+        return mean_prediction(self._mixtures(), queries, self._weight(context_weight))
+
+    def _judge(self, queries: Queries, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return judge_mixtures(self._mixtures(), queries, targets, self.context_weight)
+
+    @property
+    def _n_coherence_words(self) -> int:
+        return min(_COHERENCE_WORDS, len(self.vocabulary))
+
+    def _topic_shares(self, chain: int) -> np.ndarray:
+        tokens = self.chains.counts(chain).inputs.sum(axis=0, dtype=float)
+        return tokens / tokens.sum()
+
+    def _stability(self, chain: int, topics: np.ndarray | slice = slice(None)) -> np.ndarray:
+        tables = self.chains.topic_words
+        own = tables.pop(chain)
+        return stability(own[topics], tables)
+
+    def _document_counts(self, chain: int) -> sparse.csr_array:
+        return document_counts(self.chains.text, self.chains.assignments[chain, -1], self.chains.n_topics)
+
+    def _senses(self, word: Hashable, n: int) -> Senses:
+        check_count("n", n)
+        return self.chains.senses(self._position(word), n)
+
+    def _position(self, word: Hashable) -> int:
+        if not isinstance(word, Hashable):
+            raise TypeError(f"`word` must be one word, not {word!r:.40}. Ask for one at a time.")
+        position = int(locate(self.vocabulary, [word], "word")[0])
+        if not self.chains.space.word_counts[position]:
+            raise DataError(f"{word!r} does not occur in the training text.")
+        return position
+
+    def _positions(self, words: Any, argument: str) -> np.ndarray:
+        """A string is one word."""
+        if isinstance(words, pd.DataFrame | Corpus) or not isinstance(words, Iterable):
+            raise TypeError(f"`{argument}` must be a list of words, not {words!r:.60}.")
+        labels = [words] if isinstance(words, str) else list(as_pandas(words))
+        if not labels:
+            raise ValueError(f"`{argument}` needs at least one word.")
+        return pd.unique(locate(self.vocabulary, labels, "word"))

@@ -1,6 +1,6 @@
 """One draw of a mixed membership model, and what it predicts."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ppl_inference.windows import Windows
-from ppl_models.mmsg.queries import Queries
+from ppl_models.mmsg.queries import Queries, token_queries
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,12 @@ class Mixture:
         by_topic = np.exp(self.log_topics[targets])
         posteriors = (softmax_in_place(log_prior + np.float32(weight) * log_context) for weight in context_weights)
         return np.array([np.einsum("qk,qk->q", posterior, by_topic) for posterior in posteriors])
+
+    def document_counts(self, text: Windows, context_weight: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For some thousands of tokens at a time: their documents, and each one's expected tokens in each topic."""
+        for positions, queries in token_queries(text):
+            documents, starts = np.unique(text.documents(positions), return_index=True)
+            yield documents, np.add.reduceat(self.posterior(queries, context_weight), starts, dtype=float)
 
     def predict(self, queries: Queries, context_weight: float) -> np.ndarray:
         return self.posterior(queries, context_weight) @ np.exp(self.log_topics).T

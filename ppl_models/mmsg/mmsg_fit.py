@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,27 +10,22 @@ from scipy.special import log_softmax
 
 from ppl_inference.methods import MAP
 from ppl_inference.posterior import Sites
+from ppl_inference.runtime.progress import tracked
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis
-from ppl_models.core.missing import require_whole
-from ppl_models.core.tracking import tracked
+from ppl_models.core.errors import require_whole
 from ppl_models.core.vectors import Vectors, unit_length
 from ppl_models.data.corpus import Corpus, known_words, windows
-from ppl_models.fitting.base import run_facts, with_settings
-from ppl_models.fitting.refits import Refit, Refits
-from ppl_models.fitting.storable import never_saved
+from ppl_models.fitting.base import with_settings
 from ppl_models.fitting.summaries import CorpusSummary
-from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import TopicChains
-from ppl_models.mmsg.checks import check_context_weight
-from ppl_models.mmsg.evaluate import WordEvaluator
+from ppl_models.mmsg.evaluate import check_context_weight
 from ppl_models.mmsg.findings import vector_findings
 from ppl_models.mmsg.mixed_fit import MixedFit
-from ppl_models.mmsg.mixture import Mixture, mean_prediction
-from ppl_models.mmsg.queries import Queries, token_queries
-from ppl_models.mmsg.ranks import judge_mixtures
-from ppl_models.mmsg.topic_fit import MMSGTopicModelFit, refit_topics, topic_findings
+from ppl_models.mmsg.mixture import Mixture
+from ppl_models.mmsg.queries import Queries
+from ppl_models.mmsg.topic_fit import MMSGTopicModelFit, topic_findings
 from ppl_models.storage.records import saved_as
 
 
@@ -39,6 +33,8 @@ from ppl_models.storage.records import saved_as
 @dataclass(frozen=True, eq=False, repr=False)
 class MMSGFit(MixedFit):
     """What `MMSG.fit` returns. Every chain's topics have vectors, all in one space.
+
+    A word's entry in `vectors` is its topics' vectors, weighted by its membership and averaged over the chains.
 
     Attributes:
         model, method, seed: what the vectors were fitted with.
@@ -74,36 +70,6 @@ class MMSGFit(MixedFit):
     def chains(self) -> TopicChains:
         """Internal: the sampled topics."""
         return self.topic_fit.chains
-
-    @property
-    def lexicon(self) -> Lexicon:
-        """Internal: answers the questions about meaning."""
-        return self.topic_fit.lexicon
-
-    @cached_property
-    def evaluator(self) -> WordEvaluator:
-        """Internal: makes the predictions and scores them."""
-        return WordEvaluator(
-            self.trained_on.counts,
-            self.topic_fit.window,
-            self._probabilities,
-            self._refit_evaluator,
-            judge=self._judge,
-            progress=self.method.progress,
-        )
-
-    @cached_property
-    def vectors(self) -> Vectors:
-        """Each word's topic vectors, weighted by its membership and averaged over the chains."""
-        values = self._vectors_of(range(len(self.chains)))
-        refits = Refits(self._refit, self.trained_on, self.seed)
-        return Vectors(
-            self.vocabulary,
-            values,
-            refits.vector_replicates,
-            self.trained_on.counts.to_numpy(),
-            progress=self.method.progress,
-        )
 
     def topic_vectors(self, *, chain: int = 0) -> Vectors:
         """The vectors that the words share.
@@ -144,12 +110,9 @@ class MMSGFit(MixedFit):
         """
         text = windows(known_words(corpus, self.vocabulary), self.window)
         sums = np.zeros((len(corpus), self.model.dim))
-        for chain in tracked(range(len(self.chains)), "Document vectors", "chains", self.method.progress):
-            mixture, topics = self._mixture(chain), self._params["input"][chain]
-            for positions, queries in token_queries(text):
-                documents, starts = np.unique(text.documents(positions), return_index=True)
-                topic_counts = np.add.reduceat(mixture.posterior(queries, self.context_weight), starts)
-                sums[documents] += topic_counts @ topics
+        for chain in tracked(range(len(self.chains)), "Document vectors", "chains"):
+            for rows, counts in self._mixture(chain).document_counts(text, self.context_weight):
+                sums[rows] += counts @ self._params["input"][chain]
         sums[np.diff(text.offsets) == 0] = np.nan
         return pd.DataFrame(unit_length(sums), corpus.ids)
 
@@ -181,9 +144,6 @@ class MMSGFit(MixedFit):
         export.add_sampler_stats(exported, self.chains)
         return exported.to_arviz()
 
-    def _facts(self) -> dict[str, object]:
-        return run_facts(self) | {"trained on": self.trained_on}
-
     def _without_text(self, kept_coherence: np.ndarray | None) -> Self:
         return replace(self, topic_fit=self.topic_fit.without_data(), kept_coherence=kept_coherence)
 
@@ -194,12 +154,8 @@ class MMSGFit(MixedFit):
     def _mixtures(self) -> Iterator[Mixture]:
         return map(self._mixture, range(len(self.chains)))
 
-    def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
-        weight = self.context_weight if context_weight is None else context_weight
-        return mean_prediction(self._mixtures(), queries, weight)
-
-    def _judge(self, queries: Queries, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return judge_mixtures(self._mixtures(), queries, targets, self.context_weight, self.method.progress)
+    def _word_vectors(self) -> np.ndarray:
+        return self._vectors_of(range(len(self.chains)))
 
     def _vectors_of(self, chains: Sequence[int]) -> np.ndarray:
         alpha = self.chains.alpha
@@ -212,12 +168,4 @@ class MMSGFit(MixedFit):
     def _fit_again(self, corpus: Corpus, seed: int) -> "MMSGFit":
         require_whole(self.method)
         model = with_settings(self.model, membership_prior=None, word_prior=None)  # the topic fit has them
-        with never_saved():
-            return model.fit(corpus, self.method, seed, topic_fit=refit_topics(self.topic_fit, corpus, seed))
-
-    def _refit_evaluator(self, corpus: Corpus, seed: int) -> WordEvaluator:
-        return self._fit_again(corpus, seed).evaluator
-
-    def _refit(self, corpus: Corpus, seed: int) -> Refit:
-        fit = self._fit_again(corpus, seed)
-        return Refit(fit.vectors.values, fit.evaluator.gains)
+        return model.fit(corpus, self.method, seed, topic_fit=self.topic_fit._fit_again(corpus, seed))

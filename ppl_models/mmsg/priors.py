@@ -113,7 +113,7 @@ def _frequencies(text: Windows) -> np.ndarray:
 
 
 def climb(score: Callable[[tuple[int, ...]], float], sizes: list[int], here: tuple[int, ...]) -> tuple[int, ...]:
-    """From `here` on a grid, step along one axis at a time for as long as the score rises."""
+    """Coordinate ascent on a grid, from `here`: step along one axis at a time while the score rises."""
     score = cache(score)
     before = None
     while here != before:

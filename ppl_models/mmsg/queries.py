@@ -9,10 +9,10 @@ import pandas as pd
 from pandas.api.types import is_hashable, is_list_like
 from scipy import sparse
 
+from ppl_inference.runtime.progress import tracked
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import as_index, locate
-from ppl_models.core.tracking import tracked
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.labelled import as_pandas, join_table, require_columns
 
@@ -172,8 +172,8 @@ def hold_out(text: Windows, share: float, rng: np.random.Generator) -> tuple[Win
     return part(is_training), part(~is_training), np.repeat(is_training, lengths)
 
 
-def token_queries(text: Windows, progress: bool | None = False) -> Iterator[tuple[np.ndarray, Queries]]:
+def token_queries(text: Windows) -> Iterator[tuple[np.ndarray, Queries]]:
     """Every token with its whole context, some thousands at a time: (positions, queries)."""
-    for start in tracked(range(0, len(text.tokens), _TOKENS_AT_ONCE), "Topics of tokens", "batches", progress):
+    for start in tracked(range(0, len(text.tokens), _TOKENS_AT_ONCE), "Topics of tokens", "batches"):
         positions = np.arange(start, min(start + _TOKENS_AT_ONCE, len(text.tokens)))
         yield positions, Queries.from_slots(text.tokens[positions], text.contexts(positions), text.n_words)

@@ -1,7 +1,7 @@
 """The probability and rank of a target under a mean of mixtures, without a table of all queries by all words.
 
-No word is likelier than its best topics make it. So the words are taken in the order of that ceiling, and a query is
-done once the ceiling has fallen below its target's probability.
+It is branch and bound. A mixture gives no word more than max over k of phi[k, word], so the words are taken in falling
+order of that bound, and a query is done once the bound is below its target's probability.
 """
 
 from collections.abc import Iterable
@@ -9,7 +9,6 @@ from collections.abc import Iterable
 import numpy as np
 
 from ppl_inference.runtime.progress import progress_bar
-from ppl_models.core.tracking import DELAY
 from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.queries import Queries
 
@@ -19,7 +18,7 @@ _ROUNDING = 2e-6  # probabilities that differ by a smaller share than this are t
 
 
 def judge_mixtures(
-    mixtures: Iterable[Mixture], queries: Queries, targets: np.ndarray, context_weight: float, progress: bool | None
+    mixtures: Iterable[Mixture], queries: Queries, targets: np.ndarray, context_weight: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each target's probability and rank. Ties take the middle rank."""
     mixtures = list(mixtures)
@@ -31,7 +30,7 @@ def judge_mixtures(
     batches = np.split(order, range(_WORDS_AT_ONCE, len(order), _WORDS_AT_ONCE))
 
     probabilities, ranks = np.zeros(len(queries), np.float32), np.full(len(queries), 0.5)
-    with progress_bar("Scoring", "batches", len(starts) * len(batches), progress, DELAY) as bar:
+    with progress_bar("Scoring", "batches", len(starts) * len(batches)) as bar:
         for start in starts:
             part = slice(start, start + step)
             posteriors = np.hstack([mixture.posterior(queries[part], context_weight) for mixture in mixtures])

@@ -15,26 +15,19 @@ from ppl_inference.methods import Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding
-from ppl_models.core.limits import check_dense
-from ppl_models.core.vectors import Vectors, chosen_positions, unit_length
+from ppl_models.core.errors import check_dense
+from ppl_models.core.vectors import chosen_positions, unit_length
 from ppl_models.core.views import brief
 from ppl_models.data.corpus import Corpus, windows
-from ppl_models.fitting.base import run_facts, with_settings
-from ppl_models.fitting.refits import Refit, Refits
-from ppl_models.fitting.storable import never_saved
+from ppl_models.fitting.base import with_settings
 from ppl_models.fitting.summaries import CorpusSummary
-from ppl_models.meaning.lexicon import Lexicon
 from ppl_models.mmsg import export
-from ppl_models.mmsg.chains import TopicChains
-from ppl_models.mmsg.draws import AssignedDraws, CountedDraws
-from ppl_models.mmsg.evaluate import WordEvaluator
+from ppl_models.mmsg.chains import AssignedDraws, CountedDraws, TopicChains
+from ppl_models.mmsg.estimate_topics import TopicSettings, settings_finding
 from ppl_models.mmsg.findings import chain_findings, sense_finding, vector_findings
 from ppl_models.mmsg.mixed_fit import MixedFit
-from ppl_models.mmsg.mixture import Mixture, mean_prediction
+from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.priors import as_vector
-from ppl_models.mmsg.queries import Queries
-from ppl_models.mmsg.ranks import judge_mixtures
-from ppl_models.mmsg.topic_settings import TopicSettings, settings_finding
 from ppl_models.storage.records import saved_as
 
 _MOST_VECTOR_CELLS = 5 * 10**8
@@ -52,6 +45,9 @@ _MOST_VECTOR_CELLS = 5 * 10**8
 class MMSGTopicModelFit(MixedFit):
     """What `MMSGTopicModel.fit` returns.
 
+    Its `vectors` are the square roots of each word's shares by topic, with the chains side by side. A cosine is then
+    the Bhattacharyya overlap of two words' topics, averaged over the chains.
+
     Attributes:
         model, method, seed: what it was fitted with.
         membership_prior, word_prior, context_weight: as they were given, or chosen.
@@ -68,7 +64,7 @@ class MMSGTopicModelFit(MixedFit):
     context_weight: float
     method: Gibbs
     stop_reason: str
-    _assignments: np.ndarray | None
+    _assignments: Any  # (chains, kept draws, tokens), or None
     _trace: dict[str, np.ndarray]
     _counts: CountedDraws | None = None  # in place of the assignments, where there is no corpus
     kept_coherence: np.ndarray | None = None
@@ -82,43 +78,8 @@ class MMSGTopicModelFit(MixedFit):
         """Internal: the sampled topics."""
         alpha = as_vector("membership_prior", self.membership_prior, pd.RangeIndex(self.model.topics))
         beta = as_vector("word_prior", self.word_prior, self.trained_on.vocabulary)
-        return TopicChains(self._counts or self._assigned_draws(), alpha, beta, self.method, self._trace)
-
-    @cached_property
-    def lexicon(self) -> Lexicon:
-        """Internal: answers the questions about meaning."""
-        topic_words = [self.chains.counts(chain).contexts for chain in range(len(self.chains))]
-        return Lexicon(self.corpus, topic_words, self.method.progress)
-
-    @cached_property
-    def evaluator(self) -> WordEvaluator:
-        """Internal: makes the predictions and scores them."""
-        return WordEvaluator(
-            self.trained_on.counts,
-            self.model.window,
-            self._probabilities,
-            self._refit_evaluator,
-            judge=self._judge,
-            progress=self.method.progress,
-        )
-
-    @cached_property
-    def vectors(self) -> Vectors:
-        """The square roots of each word's shares by topic, with the chains side by side.
-
-        A cosine is then the Bhattacharyya overlap of two words' topics, averaged over the chains.
-        """
-        shape = len(self.vocabulary), self.model.topics * len(self.chains)
-        check_dense(shape, "Use `MMSG`.", cell_bytes=4, most=_MOST_VECTOR_CELLS)
-        refits = Refits(self._refit, self.trained_on, self.seed, self._vector_draws)
-        values = self._vectors_of(range(len(self.chains)))
-        return Vectors(
-            self.vocabulary,
-            values,
-            refits.vector_replicates,
-            self.trained_on.counts.to_numpy(),
-            progress=self.method.progress,
-        )
+        draws = self._counts or AssignedDraws(windows(self.corpus, self.model.window), self._assignments, len(alpha))
+        return TopicChains(draws, alpha, beta, self.method, self._trace)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -177,11 +138,7 @@ class MMSGTopicModelFit(MixedFit):
 
     def _facts(self) -> dict[str, object]:
         settings = {name: brief(value) for name, value in self._settings.items()}
-        return run_facts(self) | {"trained on": self.trained_on} | settings
-
-    def _assigned_draws(self) -> AssignedDraws:
-        assert self._assignments is not None
-        return AssignedDraws(windows(self.corpus, self.model.window), self._assignments, self.model.topics)
+        return super()._facts() | settings
 
     def _without_text(self, kept_coherence: np.ndarray | None) -> Self:
         return replace(
@@ -195,13 +152,14 @@ class MMSGTopicModelFit(MixedFit):
     def _mixture(self, chain: int) -> Mixture:
         return self.chains.mixture(chain)
 
-    def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
-        weight = self.context_weight if context_weight is None else context_weight
-        return mean_prediction(self.chains.predictive_mixtures(), queries, weight)
+    def _mixtures(self) -> Iterator[Mixture]:
+        chains = self.chains
+        return (chains.mixture(chain, draw) for chain in range(len(chains)) for draw in chains.draws.for_predictions)
 
-    def _judge(self, queries: Queries, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        mixtures = self.chains.predictive_mixtures()
-        return judge_mixtures(mixtures, queries, targets, self.context_weight, self.method.progress)
+    def _word_vectors(self) -> np.ndarray:
+        shape = len(self.vocabulary), self.model.topics * len(self.chains)
+        check_dense(shape, "Use `MMSG`.", cell_bytes=4, most=_MOST_VECTOR_CELLS)
+        return self._vectors_of(range(len(self.chains)))
 
     def _vectors_of(self, chains: Sequence[int]) -> np.ndarray:
         return unit_length(sparse.hstack([self.chains.root_counts(chain) for chain in chains]).toarray())
@@ -211,12 +169,8 @@ class MMSGTopicModelFit(MixedFit):
         draws = [(chain, draw) for chain in range(len(chains)) for draw in chains.draws.for_vectors]
         return (chains.root_counts(*draw).toarray() for draw in draws) if len(draws) > 1 else None
 
-    def _refit_evaluator(self, corpus: Corpus, seed: int) -> WordEvaluator:
-        return refit_topics(self, corpus, seed).evaluator
-
-    def _refit(self, corpus: Corpus, seed: int) -> Refit:
-        fit = refit_topics(self, corpus, seed)
-        return Refit(fit.vectors.values, fit.evaluator.gains)
+    def _fit_again(self, corpus: Corpus, seed: int) -> "MMSGTopicModelFit":
+        return with_settings(self.model, **self._settings).fit(corpus, self.method, seed)
 
 
 def topic_findings(fit: MMSGTopicModelFit) -> dict[str, Finding]:
@@ -226,13 +180,7 @@ def topic_findings(fit: MMSGTopicModelFit) -> dict[str, Finding]:
     findings = chain_findings(fit.chains, word_counts)
     if chosen:
         findings["priors"] = settings_finding(chosen, fit.corpus.n_tokens)
-    findings["senses"] = sense_finding(fit.lexicon, word_counts)
+    findings["senses"] = sense_finding(fit.chains, word_counts)
     if fit.stop_reason == INTERRUPTED:
         findings["convergence"] = diagnosis.convergence(fit.stop_reason)
     return findings
-
-
-def refit_topics(fit: MMSGTopicModelFit, corpus: Corpus, seed: int) -> MMSGTopicModelFit:
-    """The same model and method on other text, at the settings that this fit chose."""
-    with never_saved():
-        return with_settings(fit.model, **fit._settings).fit(corpus, fit.method, seed)

@@ -12,16 +12,14 @@ import pandas as pd
 
 from ppl_inference.arguments import check_count, check_flag, check_type
 from ppl_inference.runtime.executors import run_all
+from ppl_inference.runtime.progress import showing
 from ppl_models.core.errors import DataError, preview, quietly, report
 from ppl_models.core.labels import as_index
 from ppl_models.core.scores import ratio, summarise
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.resampling import row_labels, unit_codes
-from ppl_models.fitting.base import Model
-from ppl_models.fitting.storable import never_saved
-from ppl_models.mmsg.predictor import Predictor
-from ppl_models.zie.fit import ZIEFit
+from ppl_models.fitting.base import Fit, Model, never_saved
 
 
 def compare(fits: Mapping[Any, Any], test: Any, *, baseline: bool = True, **options: Any) -> pd.DataFrame:
@@ -119,7 +117,7 @@ def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, **options: Any) 
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError("`fits` must be a dict of name -> fit, with at least one fit.")
     for name, fit in fits.items():
-        if not isinstance(fit, Predictor | ZIEFit):
+        if not isinstance(fit, Fit):
             raise TypeError(
                 f"Expected a fit, not {type(fit).__name__}, as `fits[{name!r}]`. "
                 "Call the model's `fit` first, or open a file with `ppl.load`."
@@ -133,8 +131,9 @@ def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, **options: Any) 
         )
     by_row = {name: fit.score(test, **options).by_row for name, fit in fits.items()}
     if baseline:
-        with quietly():  # the fits have reported on this data already
-            baselines = next(iter(fits.values())).evaluator.baselines(test, **options)
+        first = next(iter(fits.values()))
+        with quietly(), showing(first.progress):  # the fits have reported on this data already
+            baselines = first.evaluator.baselines(test, **options)
         if taken := [name for name in baselines if name in fits]:
             raise ValueError(f"{preview(taken)} is the baseline's name. Rename that fit, or pass `baseline=False`.")
         by_row = baselines | by_row

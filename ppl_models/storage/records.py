@@ -4,8 +4,7 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
-from ppl_inference.annealing import Annealing
-from ppl_inference.methods import EM, MAP, NUTS, SVI, Gibbs
+from ppl_inference.methods import EM, MAP, NUTS, SVI, Annealing, Gibbs
 from ppl_inference.posterior import Posterior
 from ppl_models.core.errors import preview, report
 from ppl_models.storage.version2 import RECORDS, REQUIRED, Record

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.core.missing import Missing
+from ppl_models.core.errors import Missing
 from ppl_models.core.priors import FAMILIES
 from ppl_models.storage import tables
 from ppl_models.storage.container import Arrays, ArrayStore

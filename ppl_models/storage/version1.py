@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.core.missing import Missing
+from ppl_models.core.errors import Missing
 from ppl_models.core.priors import FAMILIES
 from ppl_models.storage.container import Arrays
 from ppl_models.storage.version2 import Record

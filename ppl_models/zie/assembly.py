@@ -9,11 +9,8 @@ import jax
 import numpy as np
 
 from ppl_inference.svi.loop import Scales
-from ppl_models.core.errors import DataError
-from ppl_models.core.limits import check_parameters
-from ppl_models.core.priors import Hyperparameter, Prior, find_hyperparameters
-from ppl_models.data.covariates import Gather, one_host
-from ppl_models.fitting.labelled_priors import in_order, unlabelled
+from ppl_models.core.errors import DataError, check_parameters
+from ppl_models.core.priors import Hyperparameter, Prior, find_hyperparameters, in_order, unlabelled
 from ppl_models.zie.distribution import Support
 from ppl_models.zie.evaluate import Evaluator
 from ppl_models.zie.layouts.cells import POOLING_POWERS, Pooling, with_cell_covariates
@@ -78,17 +75,17 @@ def pooling_for(settings: Settings, schema: Schema) -> Pooling:
     )
 
 
-def assemble(settings: Settings, data: Any, layout: Layout, gather: Gather) -> tuple["Assembly", Rows]:
+def assemble(settings: Settings, data: Any, layout: Layout) -> tuple["Assembly", Rows]:
     """The model on its training data, and the rows of that data. The user's parts and the values are checked."""
     parts = parts_of(settings)
-    schema = Schema.learn(data, layout, parts, gather)
+    schema = Schema.learn(data, layout, parts)
     rows = schema.read(data)
     _check_offsets(parts, rows)
     draft = Assembly(settings, schema)
     draft.check_own_parts(rows)
     schema = replace(schema, support=draft.evaluator.find_support(rows))
     Assembly(settings, schema).evaluator.check(rows)
-    schema = schema.with_means(rows, pooling_for(settings, schema).weigh, bool(settings.centre), gather)
+    schema = schema.with_means(rows, pooling_for(settings, schema).weigh, bool(settings.centre))
     return Assembly(settings, schema), schema.complete(rows)
 
 
@@ -107,7 +104,7 @@ def schema_with_means(settings: Settings, schema: Schema, training_data: Any) ->
     if schema.means is not None or not schema.layout.zeros_are_data:
         return schema
     rows = schema.read(training_data)
-    return schema.with_means(rows, pooling_for(settings, schema).weigh, False, one_host)
+    return schema.with_means(rows, pooling_for(settings, schema).weigh, False)
 
 
 def _fingerprint(probes: list[Probe], shapes: Mapping[str, tuple[int, ...]]) -> Hashable:

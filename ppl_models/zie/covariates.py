@@ -10,8 +10,8 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import as_index, stable_order
-from ppl_models.data.cell_covariates import CellColumn
-from ppl_models.data.covariates import MAX_LEVELS, Encoding, Gather, distinct_values, level_codes
+from ppl_models.data.all_hosts import gather, total
+from ppl_models.data.covariates import MAX_LEVELS, CellColumn, Encoding, distinct_values, level_codes
 from ppl_models.data.labelled import require_columns
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.parts.contracts import CovariateRequest
@@ -37,22 +37,21 @@ class PartCovariates:
         request: CovariateRequest,
         not_by_default: Collection[Hashable],
         size_centre: float | None,
-        gather: Gather,
     ) -> Self:
         columns = [name for name in table if name not in not_by_default] if request.columns is None else request.columns
         require_columns(pd.DataFrame(columns=[*table, *cell_tables]), columns, "the covariates")
         table = table[[name for name in columns if name not in cell_tables]]
-        encoding = Encoding.learn(table, request.missing == "indicator", gather, request.standardize)
-        totals = np.sum(gather(encoding.encode(table).sum(axis=0, dtype=float)), axis=0)
+        encoding = Encoding.learn(table, request.missing == "indicator", request.standardize)
+        totals = total(encoding.encode(table).sum(axis=0, dtype=float))
 
         widths = {column.name: len(column.names) for column in encoding.columns}
         positions = np.cumsum([0, *(widths.get(name, 1) for name in columns)])
         cells = tuple(
-            CellColumn.learn(name, int(position), cell_tables[name], gather, request.standardize)
+            CellColumn.learn(name, int(position), cell_tables[name], request.standardize)
             for name, position in zip(columns, positions, strict=False)
             if name in cell_tables
         )
-        return cls(encoding, totals / sum(gather(len(table))), size_centre if request.row_size else None, cells)
+        return cls(encoding, totals / total(len(table)), size_centre if request.row_size else None, cells)
 
     @property
     def names(self) -> list[str]:
@@ -83,10 +82,10 @@ class Groups:
     shares: np.ndarray  # of the training rows
 
     @classmethod
-    def learn(cls, table: pd.DataFrame, column: Hashable, gather: Gather) -> Self:
+    def learn(cls, table: pd.DataFrame, column: Hashable) -> Self:
         require_columns(table, [column], "the covariates")
         values = table[column]
-        levels = stable_order(distinct_values(values, gather))
+        levels = stable_order(distinct_values(values))
         with suppress(TypeError):  # labels of mixed types keep the order above
             levels = sorted(levels)  # type: ignore[type-var]
         if isinstance(values.dtype, pd.CategoricalDtype):
@@ -95,7 +94,7 @@ class Groups:
         if len(levels) > MAX_LEVELS:
             raise DataError(f"{column!r} has {len(levels):,} values, and each gets vectors of its own. Bin them first.")
         groups = cls(column, pd.Index(as_index(levels), name=column), np.empty(0))
-        sizes = np.sum(gather(np.bincount(groups.encode(table), minlength=len(levels))), axis=0)
+        sizes = total(np.bincount(groups.encode(table), minlength=len(levels)))
         return replace(groups, shares=sizes / sizes.sum())
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:

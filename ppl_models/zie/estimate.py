@@ -1,41 +1,47 @@
 """Hand an assembled model and its rows to the engines, and label what comes back."""
 
 import math
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import jax
 import numpy as np
 
 from ppl_inference import nuts
 from ppl_inference.methods import EM, MAP, NUTS, Minibatch
-from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.shards import ONE_SHARD, Shards
-from ppl_inference.start import Start
 from ppl_inference.svi.loop import Problem, Scales
 from ppl_inference.svi.native import NativeMAP, can_run
 from ppl_inference.svi.schedule import TrainingResult, train
-from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
+from ppl_models.core.diagnosis import BELOW_BASELINE
+from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview, report
 from ppl_models.core.priors import as_arguments
+from ppl_models.data.all_hosts import gather, total
 from ppl_models.data.matrices import outliers
 from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.distribution import observe_expected, observe_marginal
+from ppl_models.zie.evaluate import popularity
 from ppl_models.zie.kernel.likelihood import Kernel, has_kernel
+from ppl_models.zie.layouts.batches import Batch
 from ppl_models.zie.layouts.loader import DataLoader
 from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.parts.likelihoods import NegativeBinomial, Poisson
 from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites, vector_draws
 from ppl_models.zie.program import Program
-from ppl_models.zie.shortfall import TrainingScores, judged_reason
 from ppl_models.zie.sites import Dims, hyperparameter_dims
 from ppl_models.zie.start import EarlierFit, cold_start, kept_scales, warm_start
 
 _MOST_NUTS_CELLS = 2_000_000
 _SCATTER = 0.1  # of NUTS's chains around the mode
+_MARGIN = 0.015  # of the baseline's score, or of 1 if that is more. A fit has priors, and the baseline has none.
+_WIDE_MARGIN = 0.1  # where a small shortfall is to be expected
+_STANDARD_ERRORS = 2
 
 
 def optimise(
@@ -50,7 +56,7 @@ def optimise(
     """Fit by MAP, EM or SVI."""
     if not assembly.program.support.is_continuous:
         _report_outliers(rows)
-    if assembly.settings.dim and not shards.gather(rows.has_pairs).any():
+    if assembly.settings.dim and not any(gather(rows.has_pairs)):
         report(
             "Nothing occurs together: no row holds two items, and no document two words. So the vectors can learn "
             "nothing about which go together. Merge rows that belong together, such as a customer's, or use `dim=0`."
@@ -86,7 +92,7 @@ def optimise(
     result = train(problem, method, seed, checkpoint)
     if assembly.evaluator.has_baseline and result.stop_reason != INTERRUPTED:
         at_result = partial(log_likelihood, result.posterior.point)
-        scores = TrainingScores.measure(assembly, rows, loader, at_result, shards)
+        scores = TrainingScores.measure(assembly, rows, loader, at_result)
         result = result._replace(stop_reason=judged_reason(result.stop_reason, scores, assembly))
     posterior = replace(result.posterior, point=result.posterior.point | program.empty_sites)
     (vectors,) = vector_draws(assembly.parts.bound_structure, Posterior(posterior.point))
@@ -98,7 +104,7 @@ def sample(
 ) -> tuple[Estimate, TrainingResult]:
     """Fit by NUTS, from around a MAP fit. The history and the prior scales are that fit's."""
     _check_nuts(assembly, rows, method)
-    mode, result = optimise(assembly, rows, MAP(progress=method.progress), seed, earlier, Checkpoint())
+    mode, result = optimise(assembly, rows, MAP(), seed, earlier, Checkpoint())
     if result.stop_reason == INTERRUPTED:
         raise KeyboardInterrupt
 
@@ -178,3 +184,49 @@ def _report_outliers(rows: Rows) -> None:
             f"The counts of {preview(rows.items[is_huge])} reach {rows.values.max():,.0f}, over 1,000 times those of "
             "most items. They will dominate the fit: cap them, or use `NegativeBinomial()`."
         )
+
+
+class TrainingScores(NamedTuple):
+    """Means for each row, with the zeros weighted as in training."""
+
+    fit: float
+    baseline: float
+    baseline_error: float
+
+    @classmethod
+    def measure(
+        cls, assembly: Assembly, rows: Rows, loader: DataLoader, log_likelihood: Callable[[Batch], Any]
+    ) -> Self:
+        """On a sample of every host's rows."""
+        chosen, summed = loader.score_sample(log_likelihood)
+        by_row, _ = popularity(assembly.schema, rows.values[chosen], rows.mask[chosen], assembly.program.zero_weight)
+        sums = np.array([len(chosen), summed, by_row.sum(), np.sum(by_row**2)])
+        n_rows, *totals = total(sums)
+        fit, baseline, mean_square = np.array(totals) / n_rows
+        return cls(fit, baseline, np.sqrt(max(mean_square - baseline**2, 0) / n_rows))
+
+    def fall_short(self, margin: float) -> bool:
+        allowance = margin * max(abs(self.baseline), 1) + _STANDARD_ERRORS * self.baseline_error
+        return self.fit < self.baseline - allowance
+
+
+def judged_reason(stop_reason: str, scores: TrainingScores, assembly: Assembly) -> str:
+    """The run's own reason, unless it ended clearly below the popularity baseline on its own training rows."""
+    has_converged = stop_reason.startswith("converged")
+    takes_presence_for_counts = _takes_presence_for_counts(assembly)
+    if not scores.fall_short(_MARGIN if has_converged and not takes_presence_for_counts else _WIDE_MARGIN):
+        return stop_reason
+    likelihood = "use `Bernoulli()` for 0s and 1s" if takes_presence_for_counts else "try another likelihood or priors"
+    detail = (
+        f"the fit scores {scores.fit:.4g} for each training row, and the popularity baseline {scores.baseline:.4g}; "
+        f"lower `learning_rate` if you raised it, or else {likelihood}"
+    )
+    reason = f"{BELOW_BASELINE}: {detail}" if has_converged else f"{stop_reason}; {detail}"
+    report(f"This fit is worse than predicting each item by its frequency ({reason}).")
+    return reason
+
+
+def _takes_presence_for_counts(assembly: Assembly) -> bool:
+    """Such a likelihood keeps some probability for values above 1, which the baseline does not."""
+    is_binary = set(assembly.schema.counts.value_counts) == {1}
+    return is_binary and isinstance(assembly.parts.likelihood, Poisson | NegativeBinomial)

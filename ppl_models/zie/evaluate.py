@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from copy import copy
 from functools import lru_cache, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,19 +11,19 @@ import numpy as np
 import numpyro
 import pandas as pd
 from jax import Array
+from scipy import sparse
 
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.compilation import RUNS_BRIEFLY
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.progress import progress_bar
-from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
+from ppl_models.core.errors import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.scores import Score, summarise
-from ppl_models.zie.baseline import popularity
 from ppl_models.zie.distribution import Support, ZeroInflated
-from ppl_models.zie.layouts.batches import Batch, Batcher, whole_batch
+from ppl_models.zie.layouts.batches import Batch, Batcher, MakeZeroSampler, whole_batch
 from ppl_models.zie.layouts.cells import as_table
-from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.layouts.rows import ItemCounts, Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
 from ppl_models.zie.schema import Schema
@@ -65,13 +64,6 @@ class Evaluator:
     def __init__(self, program: Program, schema: Schema) -> None:
         self.program = program
         self.schema = schema
-        self.progress: bool | None = None
-
-    def with_progress(self, progress: bool | None) -> Self:
-        """A copy that shows progress bars as a method with this `progress` does."""
-        changed = copy(self)
-        changed.progress = progress
-        return changed
 
     @property
     def zero_weight(self) -> float:
@@ -103,7 +95,7 @@ class Evaluator:
         """For each quantity, the log of its mean over the draws, as (rows, items) tables."""
         is_brief = len(draws) * len(rows) * rows.n_items <= _FEW_CELLS
         function = _compiled_tables(self.program, quantities, is_brief)
-        return average_over_draws(function, self.program, draws, rows, self.progress)
+        return average_over_draws(function, self.program, draws, rows)
 
     def whole_table(
         self, draws: list[Sites], rows: Rows, quantities: tuple[Quantity, ...], combine: Callable[..., np.ndarray]
@@ -148,29 +140,29 @@ def score_from_sums(rows: Rows, total: np.ndarray, nonzero: np.ndarray, bound_ho
 
 
 def average_over_draws(
-    function: Callable[[Params, Batch], list[Array]],
-    program: Program,
-    draws: list[Sites],
-    rows: Rows,
-    progress: bool | None,
+    function: Callable[[Params, Batch], list[Array]], program: Program, draws: list[Sites], rows: Rows
 ) -> Chunks:
     """`function` gives logs for a batch's rows. Yields the log of the mean of their exponentials."""
+    draws = jax.device_put(draws)
+    for part, batch in batches_in_order(rows, program.zero_sampler):
+        log_sums = function(draws[0], batch)
+        for draw in draws[1:]:
+            log_sums = list(map(jnp.logaddexp, log_sums, function(draw, batch)))
+        yield part, [np.asarray(log_sum)[: part.stop - part.start] - math.log(len(draws)) for log_sum in log_sums]
+
+
+def batches_in_order(rows: Rows, make_sampler: MakeZeroSampler) -> Iterator[tuple[slice, Batch]]:
+    """All the rows, a few at a time, padded to one shape."""
     height = min(power_of_two(len(rows)), power_of_two(_CELLS_AT_ONCE // rows.n_items))
     starts = list(range(0, len(rows), height))
     most_nonzeros = np.diff(rows.values.indptr[[*starts, len(rows)]]).max(initial=1)
-    batcher = Batcher.exact(rows, program.zero_sampler, height, power_of_two(most_nonzeros))
+    batcher = Batcher.exact(rows, make_sampler, height, power_of_two(most_nonzeros))
     rng = np.random.default_rng(0)
-    draws = jax.device_put(draws)
-    with progress_bar("Predicting", "rows", len(rows), progress, delay=2) as bar:
+    with progress_bar("Predicting", "rows", len(rows)) as bar:
         for start in starts:
             chosen = np.arange(start, min(start + height, len(rows)))
-            batch = jax.device_put(batcher.build(chosen, rng))
-            log_sums = function(draws[0], batch)
-            for draw in draws[1:]:
-                log_sums = list(map(jnp.logaddexp, log_sums, function(draw, batch)))
-            log_means = [np.asarray(log_sum)[: len(chosen)] - math.log(len(draws)) for log_sum in log_sums]
+            yield slice(start, start + len(chosen)), jax.device_put(batcher.build(chosen, rng))
             bar.update(len(chosen))
-            yield slice(start, start + len(chosen)), log_means
 
 
 def _tables(program: Program, quantities: tuple[Quantity, ...], p: Params, batch: Batch) -> list[Array]:
@@ -190,3 +182,43 @@ def _compiled_tables(program: Program, quantities: tuple[Quantity, ...], is_brie
 def power_of_two(n: int) -> int:
     """Round up, so that data of many sizes shares a few compilations."""
     return 1 << max(int(n) - 1, 0).bit_length()
+
+
+def popularity(
+    schema: Schema, values: sparse.csr_array, mask: sparse.csr_array, zero_weight: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's sums for `Score.all` and `Score.nonzero`, with every item at its training frequency."""
+    share = _nonzero_shares(schema.counts.frequency, zero_weight)
+    log_zero = zero_weight * np.log1p(-share)
+    cells = values.tocoo()
+    if schema.support is not None and schema.support.is_continuous:
+        log_value = _log_amount_density(schema.counts, cells.col, cells.data)
+    else:
+        log_value = _log_value_shares(schema.counts.value_counts, cells.data)
+    log_nonzero = np.log(share[cells.col]) + log_value
+
+    if_all_zero = log_zero.sum() - mask @ log_zero
+    total = if_all_zero + np.bincount(cells.row, log_nonzero - log_zero[cells.col], values.shape[0])
+    nonzero = np.bincount(cells.row, log_value if schema.layout.zeros_are_data else log_nonzero, values.shape[0])
+    return total, nonzero
+
+
+def _nonzero_shares(frequency: np.ndarray, zero_weight: float) -> np.ndarray:
+    """Each item's P(x > 0), kept off 0 and 1. Where zeros are down-weighted, it is the one that then scores best."""
+    floor = 0.5 * frequency[frequency > 0].min()
+    share = frequency.clip(floor, 1 - min(floor, 1e-3))
+    return share / (share + zero_weight * (1 - share))
+
+
+def _log_value_shares(value_counts: dict[float, int], values: np.ndarray) -> np.ndarray:
+    """The training data's histogram of non-zero values, with one more observation spread as 1 / (x (x + 1))."""
+    seen = pd.Series(value_counts).reindex(values, fill_value=0).to_numpy()
+    return np.log((seen + 1 / (values * (values + 1))) / (sum(value_counts.values()) + 1))
+
+
+def _log_amount_density(counts: ItemCounts, item: np.ndarray, amounts: np.ndarray) -> np.ndarray:
+    """A log-normal for each item, with one spread for all."""
+    assert counts.log_mean is not None
+    spread = max(counts.log_sd or 0, 1e-3)
+    z = (np.log(amounts) - counts.log_mean[item]) / spread
+    return -0.5 * z**2 - np.log(amounts * spread * np.sqrt(2 * np.pi))

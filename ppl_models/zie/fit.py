@@ -5,44 +5,51 @@ from concurrent.futures import Executor
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import cycle, islice
+from numbers import Real
 from typing import Any, Self
 
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
 
-from ppl_inference.arguments import check_choice, check_count, check_flag, check_seed
-from ppl_inference.methods import NUTS
+from ppl_inference.arguments import check_choice, check_count, check_flag, check_probability, check_seed
+from ppl_inference.methods import EM, MAP, NUTS, SVI
+from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import check_executor
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding, Gains
-from ppl_models.core.labels import locate
-from ppl_models.core.missing import MissingPart, require_whole
+from ppl_models.core.errors import MissingPart, report, require_whole
+from ppl_models.core.labels import item_positions, locate
+from ppl_models.core.scores import Score
 from ppl_models.core.vectors import Vectors
 from ppl_models.core.views import brief
+from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
-from ppl_models.fitting.base import run_facts, with_settings
+from ppl_models.fitting.base import Fit, never_saved, with_settings
 from ppl_models.fitting.refits import Refit, Refits
-from ppl_models.fitting.storable import never_saved
 from ppl_models.fitting.summaries import CorpusSummary, MatrixSummary, require_data
 from ppl_models.storage.records import saved_as
-from ppl_models.zie.answers import export, findings, new_items, thinning
-from ppl_models.zie.answers.associations import any_association
+from ppl_models.zie import single_cells
+from ppl_models.zie.answers import effects, export, exposure_tables, findings, new_items, thinning, unknown_cells
+from ppl_models.zie.answers.associations import associations, has_signal
+from ppl_models.zie.answers.effects import EffectTables, NoCurvature, Slopes
+from ppl_models.zie.answers.recommend import allowed_items, recommend, score_ranking
 from ppl_models.zie.answers.without_rows import shareable_estimate
-from ppl_models.zie.assembly import pooling_for, schema_with_means
-from ppl_models.zie.fit_base import Data
-from ppl_models.zie.fit_effects import EffectMethods
-from ppl_models.zie.fit_predictions import PredictionMethods
+from ppl_models.zie.assembly import Assembly, schema_with_means
+from ppl_models.zie.evaluate import Evaluator, as_frame, log_mean, log_nonzero, log_observed
 from ppl_models.zie.parts.contracts import check_part
 from ppl_models.zie.parts.structures import BoundStructure, FreeVectors
+from ppl_models.zie.parts.terms import Effects
+from ppl_models.zie.posterior import Estimate
 from ppl_models.zie.replicates import PredictiveCheck, affordable_replicates, predictive_check
 
-_LEAST_PRODUCT = 0.005  # vectors whose inner products are smaller change no prediction
+Data = Interactions | Corpus
+_PREDICTIVE_DRAWS = 32
 
 
 @saved_as("zie fit", data="trained_on")
 @dataclass(frozen=True, eq=False, repr=False)
-class ZIEFit(PredictionMethods, EffectMethods):
+class ZIEFit(Fit):
     """What `ZIE.fit` returns. After `SVI` or `NUTS`, probabilities are averaged over 32 draws.
 
     Attributes:
@@ -55,6 +62,15 @@ class ZIEFit(PredictionMethods, EffectMethods):
         estimate: internal. The values that the methods here read.
     """
 
+    model: Any
+    method: MAP | EM | SVI | NUTS
+    seed: int
+    trained_on: Data | MatrixSummary | CorpusSummary
+    history: pd.DataFrame
+    stop_reason: str
+    prior_scales: dict[str, float]
+    estimate: Estimate
+
     def __repr__(self) -> str:
         facts = [
             f"{len(self.items):,} items, dim {self.model.dim}, {brief(self.model.likelihood)}, {self.method!r}",
@@ -63,6 +79,13 @@ class ZIEFit(PredictionMethods, EffectMethods):
         if self.prior_scales:
             facts.append("prior scales: " + ", ".join(f"{site} {x:.2g}" for site, x in self.prior_scales.items()))
         return f"ZIEFit({'; '.join(facts)})"
+
+    # What it holds
+
+    @property
+    def data(self) -> Data:
+        """The training data, with only the covariates that were used. A fit saved with `data=False` has none."""
+        return require_data(self.trained_on)
 
     @property
     def items(self) -> pd.Index:
@@ -84,7 +107,8 @@ class ZIEFit(PredictionMethods, EffectMethods):
         """The items' context vectors, which the paper uses for similarity. With groups, their mean."""
         self.estimate.require_vectors()
         frequency = self.estimate.schema.counts.frequency
-        return Vectors(self.items, self._context_vectors, self._refits.vector_replicates, frequency, self._caveat)
+        replicates = self._refits.vector_replicates
+        return Vectors(self.items, self._context_vectors, replicates, frequency, self._caveat, self.progress)
 
     def group_vectors(self, group: Hashable, which: str | None = None) -> Vectors:
         """The items' vectors in one group, for a structure that has `by`.
@@ -125,6 +149,283 @@ class ZIEFit(PredictionMethods, EffectMethods):
         data = new_items.with_unknown_items(self.data, features, items)  # type: ignore[arg-type]
         return replace(self, trained_on=data, estimate=estimate)
 
+    # Predictions for rows
+
+    def log_prob(self, data: Data) -> pd.DataFrame | pd.Series:
+        """log p(x | the row's other items, covariates) for each cell.
+
+        Args:
+            data: rows or documents, whose items are matched with the fit's by label.
+
+        Returns:
+            For a matrix, a table of rows by items, with NaN where a cell is masked. For a corpus, each document's sum
+            over its positions, with zeros weighted as in training.
+        """
+        if not self.estimate.schema.layout.zeros_are_data:
+            return self.score(data).by_row["all"].rename("log_prob")
+        rows = self.evaluator.read(data)
+        return as_frame(rows, self.evaluator.whole_table(self.predictive_draws, rows, (log_observed,), np.asarray))
+
+    def predict(self, data: Data) -> pd.DataFrame:
+        """P(x > 0 | the row's other known cells, covariates) for each cell, masked ones included.
+
+        Args:
+            data: rows or documents, whose items are matched with the fit's by label. Mask the cells that are unknown.
+                For a site that was not surveyed, mask them all.
+
+        Returns:
+            A table of rows by items. A corpus has a row for each token.
+        """
+        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_nonzero)
+
+    def expected(self, data: Interactions) -> pd.DataFrame:
+        """The expected value of each cell, given its row's other known cells and its covariates.
+
+        Args:
+            data: as for `predict`.
+
+        Returns:
+            A table of rows by items.
+        """
+        self.estimate.schema.require_matrix("`expected`")
+        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_mean)
+
+    def simulate(self, rows: Any, seed: int = 0) -> Interactions:
+        """Draw whole new rows, by Gibbs sweeps over the items.
+
+        Args:
+            rows: a table of their covariates. Or `Interactions`, whose counts are not read, or a number of rows for a
+                model without covariates.
+            seed: the same seed gives the same rows. After `SVI` or `NUTS`, it also picks one draw of the parameters.
+
+        Returns:
+            The rows, with their labels and covariates, over the fit's items. They are independent of one another.
+        """
+        self.estimate.schema.require_matrix("`simulate`")
+        check_count("seed", seed, least=0)
+        return unknown_cells.simulate(self.evaluator, self.predictive_draws, rows, seed)
+
+    def row_vectors(self, data: Interactions | None = None) -> pd.DataFrame:
+        """Each row's pooled context, which places like rows together. `plots.ordination` draws them.
+
+        If the context is centred, they show what the covariates leave unexplained, and a wholly unknown row is at 0.
+
+        Args:
+            data: the default is the training data.
+
+        Returns:
+            A table of rows by dimensions.
+        """
+        self.estimate.schema.require_matrix("`row_vectors`")
+        self.estimate.require_vectors()
+        rows = self.evaluator.read(self._given_or_own(data))
+        pooling = self.assembly.program.pooling
+        contexts = single_cells.contexts_of(pooling, rows.fully_centred(), self.estimate.vector_tables["context"])
+        return pd.DataFrame(np.asarray(pooling.divide(contexts.pooled, contexts.size[:, None])), rows.labels)
+
+    def score(self, data: Data) -> Score:
+        """How well the fit predicts each cell from the rest of its row. No dense table of the data is built.
+
+        Args:
+            data: held-out rows or documents.
+
+        Returns:
+            Mean log-likelihoods with their standard errors.
+        """
+        return self.evaluator.score(self.predictive_draws, self.evaluator.read(data))
+
+    def recommend(
+        self,
+        basket: Any,
+        n: int = 10,
+        covariates: Any = None,
+        *,
+        candidates: Iterable[Hashable] | None = None,
+        exclude: Iterable[Hashable] | None = None,
+        lift: bool = False,
+    ) -> pd.Series:
+        """The items that a basket lacks with the highest P(x > 0). A masked item is never offered.
+
+        Args:
+            basket: a list of labels, or a dict of label -> count. For many rows, a list of baskets or `Interactions`.
+            n: how many items to give for each basket.
+            covariates: a dict for one basket, or a table for many. `Interactions` bring their own.
+                A covariate that is not given takes its training mean.
+            candidates: offer only these items.
+            exclude: offer none of these.
+            lift: rank by how many times likelier the basket makes an item than an empty basket does, at the same
+                covariates. That favours what goes with this basket over what everybody buys.
+
+        Returns:
+            The probabilities or lifts, highest first. For many baskets they are indexed by (row, item).
+        """
+        check_count("n", n)
+        check_flag("lift", lift)
+        is_allowed = allowed_items(self.estimate.schema.items, candidates, exclude)
+        return recommend(self.evaluator, self.predictive_draws, basket, n, covariates, is_allowed, bool(lift))
+
+    def score_ranking(
+        self,
+        data: Interactions,
+        n: int = 10,
+        hide: float = 0.2,
+        *,
+        candidates: Iterable[Hashable] | None = None,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """How well the top `n` recommendations find items that were hidden from held-out rows.
+
+        Args:
+            data: held-out rows. Those with one item are not scored.
+            n: the length of each list.
+            hide: the share of each row's items to hide. At least one is hidden, and at least one is left.
+            candidates: hide and offer only these items.
+            seed: decides which are hidden. Fits with the same items get the same ones.
+
+        Returns:
+            For the fit and for "popularity": `hit_rate`, `precision`, `recall` and `ndcg`, their standard errors, and
+            the `n_rows` that were scored.
+        """
+        self.estimate.schema.require_matrix("`score_ranking`")
+        check_count("n", n)
+        check_seed(seed)
+        if not isinstance(hide, Real) or not 0 <= hide <= 1:
+            raise ValueError(f"`hide` is a share of each row's items, from 0 to 1, not {hide!r}.")
+        is_allowed = allowed_items(self.estimate.schema.items, candidates, None)
+        return score_ranking(self.evaluator, self.predictive_draws, data, n, hide, is_allowed, seed)
+
+    def exposure(self, data: Data) -> pd.DataFrame:
+        """P(exposed | x, the row's other items, covariates) for each cell.
+
+        Args:
+            data: rows or documents, whose items are matched with the fit's by label.
+
+        Returns:
+            A table of rows by items. It is 1 where x > 0, and NaN where a cell is masked.
+        """
+        return exposure_tables.by_cell(self.evaluator, self.predictive_draws, data)
+
+    def why_zero(self, data: Interactions, row: Hashable) -> pd.DataFrame:
+        """Explain one row's zeros.
+
+        Exposure is not occupancy. It is whatever explains zeros that the likelihood cannot, so an item that was
+        "never exposed" may have been there and missed. Telling those apart takes an occupancy model.
+
+        Args:
+            data: a matrix that has the row.
+            row: its label.
+
+        Returns:
+            For each item that the row lacks: the probability that it was `never_exposed`, and that it would have been
+            `nonzero_if_exposed`. The table is sorted by the second, highest first.
+        """
+        return exposure_tables.why_zero(self.evaluator, self.predictive_draws, data, row)
+
+    def exposure_by_item(self, data: Data | None = None) -> pd.DataFrame:
+        """How often each item is seen, and how often it is exposed.
+
+        Args:
+            data: the rows to average over. The default is the training data.
+
+        Returns:
+            By item: its `frequency`, the share of rows that hold it, and its mean probability of `exposure`.
+        """
+        return exposure_tables.by_item(self.evaluator, self.predictive_draws, self._given_or_own(data))
+
+    # Effects and associations
+
+    def effects(
+        self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, per_unit: bool = False
+    ) -> pd.DataFrame:
+        """How each covariate of `Effects` changes each item's eta, for one standard deviation or level.
+
+        An effect is that among exposed cells, with the other covariates fixed. If the context is centred, the other
+        items follow the covariate as they usually do, and if it is not, they are fixed too. A level of a category is
+        set against the mean of the levels.
+
+        Each item is fitted again with the context vectors held fixed, under a Normal(0, 2) prior on its effects unless
+        you gave one. So the effects are not shrunk as those in `params` are. Only the slopes on a cell covariate are
+        then shrunk to a shared one, by as much as their spread warrants. The intervals take the data's units to be
+        independent, or else its rows. After `NUTS`, without units or centring, they are the posterior's.
+
+        Args:
+            prob: the probability of the intervals.
+            items: the default is all. Name some where the data is large. Up to 200 others are then solved too, if
+                there are slopes on a cell covariate to pool.
+            per_unit: give the effect of one of the covariate's own units, and not of a standard deviation.
+
+        Returns:
+            By (item, covariate): the `effect`, with `lower` and `upper`.
+        """
+        role = next((f"term {i}" for i, term in enumerate(self.model.terms) if isinstance(term, Effects)), None)
+        if role is None:
+            raise ValueError("This model has no effects in eta. Fit it with `terms=[ppl.Effects()]`.")
+        return self._slopes(Slopes(role, "effect_deviations", "shared_effects"), prob, items, per_unit)
+
+    def exposure_effects(
+        self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, per_unit: bool = False
+    ) -> pd.DataFrame:
+        """How each covariate changes each item's log-odds of exposure, for one standard deviation or level.
+
+        An effect is that with the other covariates fixed, the row's size among them unless `row_size` is false. It is
+        found as for `effects`. A fit to text gives its own values, and warns that they are shrunk.
+
+        Args:
+            prob, items, per_unit: as for `effects`.
+
+        Returns:
+            By (item, covariate): the `effect`, with `lower` and `upper`.
+        """
+        dims = self.estimate.dims.get("exposure_weights", ())
+        if len(dims) != 2 or dims[0] != "item" or not dims[1].endswith("covariate"):
+            raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
+        return self._slopes(Slopes("exposure", "exposure_weights"), prob, items, per_unit)
+
+    def response(self, item: Hashable, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
+        """An item's expected value at given covariates, with the other items at their expected values there.
+
+        Args:
+            item: its label.
+            covariates: a table, or a dict of columns. A covariate that it lacks takes its training mean.
+            prob: the probability of the band, which is found as for `effects`.
+
+        Returns:
+            That table, with the columns `expected`, `lower` and `upper` added.
+        """
+        try:
+            return self._effect_tables.response(item, covariates, prob)
+        except NoCurvature as reason:
+            raise ValueError(f"There is no response curve without intervals, and {reason}.") from None
+
+    def associations(
+        self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, row_size: bool = True
+    ) -> pd.DataFrame:
+        """Which items go together, or avoid each other, beyond what the model's covariates explain.
+
+        Each pair is tested on the training data, without the vectors, so no seed changes the result. The data's units
+        are taken to be independent, or else its rows. A covariate that was not measured can cause an association.
+
+        Args:
+            prob: the probability of the intervals.
+            items: test only the pairs of these. The default is all.
+            row_size: compare rows that hold as many items beside the pair. Otherwise nearly all pairs go together,
+                as large baskets and rich sites hold more of everything.
+
+        Returns:
+            By (item, other), in both orders. `effect` is the change in the log of the item's mean weight log2(1 + x)
+            for 1 more of the other's. For presence and absence, that is the log of how many times likelier the item is
+            beside the other. It has `lower` and `upper`, and a `p_value`. In a search, read `q_value`, which controls
+            the share of false discoveries.
+        """
+        check_probability("prob", prob)
+        check_flag("row_size", row_size)
+        self.estimate.schema.require_matrix("`associations`")
+        chosen = item_positions(self.estimate.schema.items, items, "items")
+        rows = self.evaluator.read(self.data)
+        return associations(self.assembly.program.pooling, rows, chosen, prob, row_size)
+
+    # Checks and export
+
     def stability(self, item: Hashable, keep: Iterable[float] = (0.01, 0.1), seed: int = 0) -> pd.DataFrame:
         """Refit with most of one item's non-zeros removed, and see how far its vector moves.
 
@@ -144,11 +445,12 @@ class ZIEFit(PredictionMethods, EffectMethods):
         self.estimate.require_vectors()
         require_whole(self.method)
 
-        def refitted(data: Interactions) -> thinning.Companions:
+        def companions(data: Interactions | None) -> thinning.Companions:
             with never_saved():
-                return self.model.fit(data, self.method, self.seed)._companions(item)
+                fit = self if data is None else self.model.fit(data, self.method, self.seed)
+            return thinning.companions(fit.evaluator, fit.estimate.posterior.point, item)
 
-        return thinning.stability(self.data, item, keep, seed, partial(self._companions, item), refitted)  # type: ignore[arg-type]
+        return thinning.stability(self.data, item, keep, seed, companions)  # type: ignore[arg-type]
 
     def predictive_check(
         self, data: Interactions | None = None, replicates: int = 50, seed: int = 0
@@ -166,8 +468,7 @@ class ZIEFit(PredictionMethods, EffectMethods):
         check_count("replicates", replicates)
         check_seed(seed)
         draws = islice(cycle(self.estimate.posterior.thinned(replicates)), replicates)
-        checked: Any = require_data(self.trained_on, "Or pass other rows as `data`.") if data is None else data
-        return predictive_check("posterior", self.evaluator, checked, draws, replicates, seed)
+        return predictive_check("posterior", self.evaluator, self._given_or_own(data), draws, replicates, seed)
 
     def diagnose(self, restarts: int = 2, *, executor: Executor | None = None) -> Diagnosis:
         """Say in plain words whether to trust the fit, and what to do next.
@@ -186,9 +487,9 @@ class ZIEFit(PredictionMethods, EffectMethods):
         check_executor(executor)
         schema = self.estimate.schema
         if isinstance(self.method, NUTS):
-            found = self._sampler_findings()
+            found = findings.sampler(export.invariants(self.estimate, self._structure, None))
         else:
-            found = {"convergence": findings.convergence(self.stop_reason)}
+            found = {"convergence": diagnosis.convergence(self.stop_reason)}
             found |= self._refits.findings(
                 restarts if self.model.dim else min(restarts, 1), schema.counts.frequency, executor
             )
@@ -242,10 +543,6 @@ class ZIEFit(PredictionMethods, EffectMethods):
         note = "pseudo-likelihood; replicates are conditional"
         return exported.to_arviz(method=type(self.method).__name__, note=note)
 
-    def _facts(self) -> dict[str, object]:
-        scales = {f"prior scale of {site}": f"{scale:.2g}" for site, scale in self.prior_scales.items()}
-        return run_facts(self) | {"trained on": self.trained_on} | scales
-
     def without_data(self) -> Self:
         if not self.has_data:
             return self
@@ -254,6 +551,54 @@ class ZIEFit(PredictionMethods, EffectMethods):
         if isinstance(data, Interactions):
             return replace(self, trained_on=MatrixSummary.of(data, self._has_signal), estimate=estimate)
         return replace(self, trained_on=CorpusSummary.of(data), estimate=estimate)
+
+    # Steps that the calls above share
+
+    @cached_property
+    def assembly(self) -> Assembly:
+        """Internal: the model on the training data's schema. It needs the user's own parts."""
+        return Assembly(self.model, schema_with_means(self.model, self.estimate.schema, self.trained_on))
+
+    @property
+    def evaluator(self) -> Evaluator:
+        """Internal: reads new data, and evaluates the program on it."""
+        return self.assembly.evaluator
+
+    @property
+    def predictive_draws(self) -> list[Sites]:
+        """Internal: the values of the parameters that predictions are averaged over."""
+        return list(self.estimate.posterior.thinned(_PREDICTIVE_DRAWS))
+
+    def _facts(self) -> dict[str, object]:
+        scales = {f"prior scale of {site}": f"{scale:.2g}" for site, scale in self.prior_scales.items()}
+        return super()._facts() | scales
+
+    def _given_or_own(self, data: Data | None) -> Any:
+        return require_data(self.trained_on, "Or pass other rows as `data`.") if data is None else data
+
+    @cached_property
+    def _effect_tables(self) -> EffectTables:
+        return EffectTables(self.assembly, self.estimate, self.trained_on, self.prior_scales)
+
+    def _slopes(self, slopes: Slopes, prob: float, items: Iterable[Hashable] | None, per_unit: bool) -> pd.DataFrame:
+        check_probability("prob", prob)
+        check_flag("per_unit", per_unit)
+        chosen = item_positions(self.estimate.schema.items, items, "items")
+        covariates = self.estimate.schema.covariates[slopes.role]
+        has_units = getattr(self.trained_on, "has_units", False) or getattr(self.trained_on, "unit", None) is not None
+        has_true_posterior = isinstance(self.method, NUTS) and not has_units and not self.model.centre
+        if has_true_posterior or not covariates.names or not len(chosen):
+            table = effects.as_fitted(self.estimate, slopes, chosen, prob)
+        else:
+            try:
+                table = self._effect_tables.table(slopes, chosen, prob)
+            except (NoCurvature, MissingPart) as reason:
+                table = effects.as_fitted(self.estimate, slopes, chosen, prob)
+                intervals = "their intervals are too narrow" if "lower" in table else "they have no intervals"
+                report(
+                    f"These effects are shrunk for prediction, and {intervals}. Calibrated ones cannot be had: {reason}"
+                )
+        return effects.per_unit(table, covariates) if per_unit else table
 
     @property
     def _structure(self) -> BoundStructure:
@@ -276,60 +621,29 @@ class ZIEFit(PredictionMethods, EffectMethods):
 
     @cached_property
     def _has_signal(self) -> bool:
-        lengths = [
-            np.linalg.norm(self.estimate.vector_tables[name], axis=-1).max() for name in ("embedding", "context")
-        ]
-        if np.prod(lengths) < _LEAST_PRODUCT:
-            return False
-        schema = self.estimate.schema
-        if not schema.layout.zeros_are_data:
-            return True
-        if isinstance(self.trained_on, MatrixSummary):
-            return self.trained_on.has_signal
-        schema = schema_with_means(self.model, schema, self.data)
-        return any_association(pooling_for(self.model, schema), schema.read(self.data), schema.counts.frequency)
+        return has_signal(self.model, self.estimate, self.trained_on)
 
     @cached_property
     def _refits(self) -> Refits:
         has_plain_form = self.model.dim > 0 and self.estimate.schema.layout.zeros_are_data
-        plain = self._refit_without_vectors if has_plain_form else None
+        plain = partial(self._refit, with_vectors=False) if has_plain_form else None
         return Refits(self._refit, self.trained_on, self.seed, self._vector_draws, plain)
 
     def _vector_draws(self) -> Iterator[np.ndarray] | None:
         return None if self.estimate.posterior.n_draws == 1 else self.estimate.context_draws(self._structure)
 
-    def _refit(self, data: Data, seed: int) -> Refit:
-        return self._refit_with(data, seed, priors=self._chosen_priors())
-
-    def _refit_without_vectors(self, data: Data, seed: int) -> Refit:
-        sites = self.assembly.sites
-        priors = {site: prior for site, prior in self._chosen_priors().items() if sites[site].role != "structure"}
-        return self._refit_with(data, seed, priors=priors, dim=0, structure=None, intercept=True)
-
-    def _chosen_priors(self) -> dict[str, Any]:
-        return {**self.model.priors, **{site: dist.Normal(0.0, scale) for site, scale in self.prior_scales.items()}}
-
-    def _refit_with(self, data: Data, seed: int, **settings: Any) -> Refit:
+    def _refit(self, data: Data, seed: int, with_vectors: bool = True) -> Refit:
+        """At the prior scales that this fit chose."""
         require_whole(self.method)
-        fit = with_settings(self.model, **settings).fit(data, self.method, seed)
+        priors = {**self.model.priors, **{site: dist.Normal(0.0, scale) for site, scale in self.prior_scales.items()}}
+        if with_vectors:
+            model = with_settings(self.model, priors=priors)
+        else:
+            priors = {site: prior for site, prior in priors.items() if self.assembly.sites[site].role != "structure"}
+            model = with_settings(self.model, priors=priors, dim=0, structure=None, intercept=True)
+        fit = model.fit(data, self.method, seed)
         return Refit(fit._context_vectors, fit._gains)
 
     def _gains(self, data: Data) -> Gains | None:
         baseline = self.evaluator.baselines(data).get("popularity")
         return None if baseline is None else Gains.between(self.score(data).by_row, baseline)
-
-    def _companions(self, item: Hashable) -> thinning.Companions:
-        return thinning.companions(self.evaluator, self.estimate.posterior.point, item)
-
-    def _sampler_findings(self) -> dict[str, Finding]:
-        exported = export.invariants(self.estimate, self._structure, None)
-        stats = exported.groups["sample_stats"]
-        # Dimensions can trade places between chains, and with them any hyperparameter that runs along them.
-        draws = {
-            name: x for name, x in exported.groups["posterior"].items() if "dim" not in exported.dims.get(name, ())
-        }
-        advice = "Raise `warmup` and `draws`, or use fewer dimensions."
-        return {
-            "mixing": diagnosis.chain_mixing(draws | {"lp": stats["lp"]}, advice),
-            "divergences": diagnosis.divergences(int(stats["diverging"].sum())),
-        }

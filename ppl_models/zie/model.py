@@ -15,15 +15,14 @@ from numpyro import handlers
 from ppl_inference.arguments import check_choice, check_count, check_flag, check_method, check_positive
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.runtime.executors import check_executor, thread_safe
-from ppl_inference.runtime.shards import ONE_SHARD, Devices, Shards
+from ppl_inference.runtime.shards import Devices
 from ppl_models.core.errors import DataError, report
 from ppl_models.core.priors import check_priors, is_same_prior, priors_by_site, sample_sites
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
 from ppl_models.fitting import hosts
-from ppl_models.fitting.base import Model, with_settings
+from ppl_models.fitting.base import Model, require_storable, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
-from ppl_models.fitting.storable import require_storable
 from ppl_models.storage.records import saved_as
 from ppl_models.zie import estimate
 from ppl_models.zie.assembly import Assembly, Settings, assemble, parts_of
@@ -164,22 +163,20 @@ class ZIE(Settings, Model):
         method = MAP() if method is None else method
         _check_fit_arguments(self, method, seed, init, checkpoint, devices, executor)
         earlier_values = None if init is None else init.estimate.posterior
-        shards = Shards.over(devices)
-        hosts.require_same_call(shards, checkpoint, method, model=self, seed=seed, init=earlier_values)
-
+        shards = hosts.checked_shards(devices, checkpoint, method, model=self, seed=seed, init=earlier_values)
         layout = layout_for(data, self.window)
-        data = hosts.with_every_item(data, shards)
-        model, assembly, rows = self._assemble(data, shards)
-        check_method(model.likelihood, method, *assembly.evaluator.methods)  # not every likelihood takes all four
-        data = layout.keep_columns(data, assembly.schema.columns)  # a fit should not carry what the user left out
-        require_storable(data)
-        earlier = None if init is None else _earlier_fit(init, assembly)
 
-        with long_run(checkpoint, method, model, data, seed, earlier_values, len(shards)) as states:
-            if isinstance(method, NUTS):
-                values, run = estimate.sample(assembly, rows, method, seed, earlier, executor)
-            else:
-                values, run = estimate.optimise(assembly, rows, method, seed, earlier, states, shards)
+        with hosts.sharing_rows(data, shards) as data:
+            model, assembly, rows = self._assemble(data)
+            check_method(model.likelihood, method, *assembly.evaluator.methods)  # not every likelihood takes all four
+            data = layout.keep_columns(data, assembly.schema.columns)  # a fit should not carry what the user left out
+            require_storable(data)
+            earlier = None if init is None else _earlier_fit(init, assembly)
+            with long_run(checkpoint, method, model, data, seed, earlier_values, len(shards)) as states:
+                if isinstance(method, NUTS):
+                    values, run = estimate.sample(assembly, rows, method, seed, earlier, executor)
+                else:
+                    values, run = estimate.optimise(assembly, rows, method, seed, earlier, states, shards)
         scales = assembly.priors.site_scales(run.scales)
         fit = ZIEFit(model, method, int(seed), data, pd.DataFrame(run.history), run.stop_reason, scales, values)
         return unless_interrupted(fit)
@@ -226,9 +223,9 @@ class ZIE(Settings, Model):
         draws = map(draw, jax.random.split(jax.random.key(seed), replicates))
         return predictive_check("prior", assembly.evaluator, data, draws, replicates, seed)
 
-    def _assemble(self, data: Interactions | Corpus, shards: Shards = ONE_SHARD) -> tuple[Self, Assembly, Rows]:
+    def _assemble(self, data: Interactions | Corpus) -> tuple[Self, Assembly, Rows]:
         """The model as a fit keeps it, with its defaults decided and its parts copied. Then its assembly and rows."""
-        layout, gather, parts = layout_for(data, self.window), partial(hosts.gather, shards), parts_of(self)
+        layout, parts = layout_for(data, self.window), parts_of(self)
         has_effects = parts.effects_role is not None
         if self.centre and not layout.zeros_are_data:
             raise DataError("A centred context is for a matrix. For text, leave `centre` out.")
@@ -237,15 +234,13 @@ class ZIE(Settings, Model):
         link = "log" if has_effects or parts.offsets else "softplus"
         model = with_settings(
             self,
-            likelihood=layout.default_likelihood(data, link, gather)
-            if self.likelihood is None
-            else copy(self.likelihood),
+            likelihood=layout.default_likelihood(data, link) if self.likelihood is None else copy(self.likelihood),
             exposure=copy(self.exposure),
             terms=[copy(term) for term in self.terms],
             structure=copy(self.structure),
             centre=True if self.centre is None and has_effects and layout.zeros_are_data else self.centre,
         )
-        assembly, rows = assemble(model, data, layout, gather)
+        assembly, rows = assemble(model, data, layout)
         vars(model)["priors"] = assembly.in_order(model.priors)  # a file keeps their numbers, and not their labels
         return model, assembly, rows
 

@@ -150,7 +150,7 @@ class MultinomialEvaluator(Evaluator):
     def score(self, draws: list[Sites], rows: Rows) -> Score:
         bounds = np.zeros(len(rows))
         n_holding = 0.0
-        chunks = average_over_draws(_compiled_bounds(self.program), self.program, draws, rows, self.progress)
+        chunks = average_over_draws(_compiled_bounds(self.program), self.program, draws, rows)
         for part, (bound, log_holds) in chunks:
             bounds[part] = bound
             n_holding += float(np.exp(log_holds).sum(dtype=float))

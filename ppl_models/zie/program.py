@@ -20,9 +20,8 @@ from scipy.special import logit
 from ppl_inference.posterior import Sites
 from ppl_models.core.priors import Prior, sample_sites
 from ppl_models.zie.distribution import NeverZero, Support, ZeroInflated, observe_enumerated, observe_marginal
-from ppl_models.zie.layouts.batches import Batch, ZeroSampler
+from ppl_models.zie.layouts.batches import Batch, ZeroBlocks, ZeroSampler
 from ppl_models.zie.layouts.cells import Cells, PooledBatch, Pooling, as_table
-from ppl_models.zie.layouts.zeros import ZeroBlocks
 from ppl_models.zie.parts.contracts import Params, Parts, likelihood_at
 from ppl_models.zie.parts.exposure import Always
 

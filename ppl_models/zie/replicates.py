@@ -15,8 +15,8 @@ import pandas as pd
 from numpyro import handlers
 
 from ppl_inference.runtime.executors import thread_safe
-from ppl_inference.runtime.progress import progress_bar
-from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
+from ppl_inference.runtime.progress import tracked
+from ppl_models.core.errors import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.views import Viewable
 from ppl_models.data.interactions import Interactions
 from ppl_models.zie.distribution import observe_marginal
@@ -86,11 +86,9 @@ def predictive_check(
     batch = jax.device_put(whole_batch(rows, program.zero_sampler))
 
     by_replicate = []
-    with progress_bar("Replicates", "replicates", n_draws, evaluator.progress, delay=2) as bar:
-        for draw in draws:
-            table = _compiled_replicate(program)(draw, batch, int(rng.integers(2**31)))
-            by_replicate.append(_statistics(np.asarray(table), is_recorded))
-            bar.update()
+    for draw in tracked(draws, "Replicates", "replicates", n_draws):
+        table = _compiled_replicate(program)(draw, batch, int(rng.integers(2**31)))
+        by_replicate.append(_statistics(np.asarray(table), is_recorded))
     replicated = {name: np.array([one[name] for one in by_replicate]) for name in by_replicate[0]}
     return PredictiveCheck(kind, _statistics(rows.values.toarray(), is_recorded), replicated, data.rows, schema.items)
 

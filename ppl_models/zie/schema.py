@@ -9,10 +9,8 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
-from ppl_models.data.cell_covariates import CellColumn, refuse_gaps
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.covariates import Gather
-from ppl_models.data.features import Features
+from ppl_models.data.covariates import CellColumn, Features, refuse_gaps
 from ppl_models.data.interactions import Interactions
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.covariates import Groups, PartCovariates
@@ -58,9 +56,9 @@ class Schema:
     means: ItemMeans | None = None
 
     @classmethod
-    def learn(cls, data: Interactions | Corpus, layout: Layout, parts: Parts, gather: Gather) -> Self:
+    def learn(cls, data: Interactions | Corpus, layout: Layout, parts: Parts) -> Self:
         """From the rows of all hosts, which have the same items."""
-        counts = layout.count_items(data, gather)
+        counts = layout.count_items(data)
         if np.count_nonzero(counts.frequency) < 2:
             raise DataError("There is nothing to train on: at least two items need a non-zero value.")
         covariates = {}
@@ -69,19 +67,17 @@ class Schema:
             if role == parts.effects_role:
                 not_by_default += [offset.column for offset in parts.offsets.values()]
             tables = layout.covariate_table(data, request.columns or ()), layout.cell_tables(data)
-            covariates[role] = PartCovariates.learn(
-                *tables, request, not_by_default, layout.size_centre(counts), gather
-            )
+            covariates[role] = PartCovariates.learn(*tables, request, not_by_default, layout.size_centre(counts))
         groups = features = None
         if parts.group_column is not None:
-            groups = Groups.learn(layout.covariate_table(data, [parts.group_column]), parts.group_column, gather)
+            groups = Groups.learn(layout.covariate_table(data, [parts.group_column]), parts.group_column)
         if takes_features(parts.structure):
             features = Features.learn(layout.item_table(data), CovariateRequest.of(parts.structure).columns)
         schema = cls(layout, counts, covariates, groups, features)
         schema._check_terms(parts, list(layout.cell_tables(data)))
         return schema
 
-    def with_means(self, rows: Rows, weigh: Callable[[Any], Any], is_centred: bool, gather: Gather) -> Self:
+    def with_means(self, rows: Rows, weigh: Callable[[Any], Any], is_centred: bool) -> Self:
         """From the training rows, whose values weigh `weigh(value)` in a context."""
         if not self.layout.zeros_are_data:
             return self
@@ -90,9 +86,7 @@ class Schema:
         names = [name for part in self.covariates.values() for name in part.encoding.names]
         if self.groups is not None:
             names += [f"{self.groups.column}={level}" for level in self.groups.levels]
-        return replace(
-            self, means=ItemMeans.learn(self._all_covariates(rows), names, weights, rows.mask, is_centred, gather)
-        )
+        return replace(self, means=ItemMeans.learn(self._all_covariates(rows), names, weights, rows.mask, is_centred))
 
     @property
     def items(self) -> pd.Index:

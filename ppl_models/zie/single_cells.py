@@ -1,23 +1,26 @@
 """The program one cell at a time, for work that goes item by item: Gibbs sweeps, and each item's own regression.
 
-`PooledBatch` sums contexts for whole batches. Here they are summed once, in NumPy. A test holds the two equal.
+Each row's context is pooled once, and a cell is then taken out of it or put back.
 """
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ppl_inference.runtime.progress import progress_bar
+from ppl_inference.runtime.compilation import QUICK_COMPILE
 from ppl_models.zie.distribution import ZeroInflated
-from ppl_models.zie.layouts.cells import Cells, Pooling
+from ppl_models.zie.evaluate import batches_in_order
+from ppl_models.zie.layouts.batches import no_zeros
+from ppl_models.zie.layouts.cells import Cells, Pooling, pool
 from ppl_models.zie.layouts.means import PRESENCE, WEIGHT
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
 
-_CELLS_AT_ONCE = 2**22
+_pool = jax.jit(pool, static_argnames="pooling", compiler_options=QUICK_COMPILE)
 
 
 class Shares(NamedTuple):
@@ -51,36 +54,13 @@ def shares(pooling: Pooling, rows: Rows, chosen: np.ndarray, items: Any = slice(
     return Shares(weight, presence, np.zeros_like(weight) + rows.expected.centres(chosen, items))
 
 
-def pool(
-    pooling: Pooling, rows: Rows, chosen: np.ndarray, context_vectors: np.ndarray, progress: bool | None = False
-) -> Contexts:
-    """The contexts of the chosen rows, with all their cells in them."""
-    groups = None if rows.groups is None else rows.groups[chosen]
-    pooled = np.zeros((len(chosen), context_vectors.shape[-1]), np.float32)
-    size = np.zeros(len(chosen), np.float32)
-    is_sparse = not rows.is_centred and not rows.mask.nnz and context_vectors.ndim == 2
-    n_parts = 1 if is_sparse else 1 + len(chosen) * rows.n_items // _CELLS_AT_ONCE
-    sum_up = _sparse_sums if is_sparse else _dense_sums
-    with progress_bar("Contexts", "rows", len(chosen), progress, delay=2) as bar:
-        for part in np.array_split(np.arange(len(chosen)), n_parts):
-            sums, size[part] = sum_up(pooling, rows, chosen[part], context_vectors)
-            pooled[part] = sums if groups is None or sums.ndim == 2 else sums[groups[part], np.arange(len(part))]
-            bar.update(len(part))
-    expected_size = rows.expected.sizes[chosen] if rows.is_centred else None
-    return Contexts(pooled, size, expected_size, {role: x[chosen] for role, x in rows.covariates.items()}, groups)
-
-
-def _dense_sums(pooling: Pooling, rows: Rows, chosen: np.ndarray, vectors: np.ndarray) -> tuple[Any, Any]:
-    """The sums, as (rows, dim) or (groups, rows, dim), and the sizes."""
-    weight, presence, centre = shares(pooling, rows, chosen)
-    return (weight - centre) @ vectors, presence.sum(axis=1)
-
-
-def _sparse_sums(pooling: Pooling, rows: Rows, chosen: np.ndarray, vectors: np.ndarray) -> tuple[Any, Any]:
-    """Likewise, where only the non-zero cells have a share."""
-    weights = rows.values[chosen].astype(np.float32)
-    weights.data = pooling.weigh(weights.data)
-    return weights @ vectors, rows.sizes[chosen]
+def contexts_of(pooling: Pooling, rows: Rows, context_vectors: Any) -> Contexts:
+    """With all their cells in them."""
+    pooled, size = np.zeros((len(rows), context_vectors.shape[-1]), np.float32), np.zeros(len(rows), np.float32)
+    vectors = jax.device_put(context_vectors)
+    for part, batch in batches_in_order(rows, no_zeros):
+        pooled[part], size[part] = (np.asarray(x)[: part.stop - part.start] for x in _pool(batch, vectors, pooling))
+    return Contexts(pooled, size, rows.expected.sizes if rows.is_centred else None, rows.covariates, rows.groups)
 
 
 def vectors_of(table: Any, item: Any, groups: Any) -> Array:

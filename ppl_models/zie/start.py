@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from ppl_inference.start import Start
+from ppl_inference.posterior import Start
 from ppl_inference.svi.loop import Scales
 from ppl_models.fitting.start import near_priors
 from ppl_models.zie.assembly import Assembly

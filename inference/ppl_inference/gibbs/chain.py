@@ -11,7 +11,7 @@ from ppl_inference.gibbs.counts import MAX_COUNT, MAX_PRIOR, MIN_PRIOR, Counts, 
 from ppl_inference.gibbs.envelope import MAX_RADIUS, Envelope, envelope_for
 from ppl_inference.gibbs.proposals import Proposer
 from ppl_inference.gibbs.sweeps import exact_sweep, metropolis_sweep
-from ppl_inference.windows import Windows
+from ppl_inference.windows import Windows, group_by
 
 MAX_TOPICS = 2**16 - 1
 MAX_TABLE_CELLS = 1_000_000_000
@@ -132,3 +132,16 @@ class Chain:
         has_lost_counts = (contexts.sum(axis=0, dtype=float)[: len(totals)] != totals).any()
         if is_at_limit or has_lost_counts:
             raise OverflowError(f"A word is in one topic {MAX_COUNT:,} times. Drop stop words, or add topics.")
+
+
+def topics_by_word(text: Windows, n_topics: int, rng: np.random.Generator) -> np.ndarray:
+    """Line the tokens up word by word, with the words in a random order, and cut the line into equal topics.
+
+    Such topics differ from the first sweep on. Those of random tokens are all alike, and take many sweeps to part.
+    """
+    n_tokens = len(text.tokens)
+    places = rng.permutation(text.n_words).astype(np.int32)
+    line, _ = group_by(places[text.tokens], text.n_words)
+    topics = np.empty(n_tokens, np.uint32)
+    topics[line] = rng.permutation(n_topics)[np.arange(n_tokens) * n_topics // n_tokens]
+    return topics

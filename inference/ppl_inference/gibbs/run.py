@@ -11,8 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ppl_inference.gibbs.alias import Experts
-from ppl_inference.gibbs.chain import Chain, SweepInfo, Target
-from ppl_inference.gibbs.start import topics_by_word
+from ppl_inference.gibbs.chain import Chain, SweepInfo, Target, topics_by_word
 from ppl_inference.methods import Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import as_finished, run_all, usable_cores
@@ -50,7 +49,7 @@ def run_chains(
         runs[name] = _ChainRun(target, method, stream, checkpoint.get(name))
 
     reason = f"finished: {method.chains} chains of {method.warmup} + {method.draws} sweeps"
-    with progress_bar(label, "sweeps", method.chains * (method.warmup + method.draws), method.progress) as bar:
+    with progress_bar(label, "sweeps", method.chains * (method.warmup + method.draws), at_once=True) as bar:
         bar.update(sum(len(run.statistics) for run in runs.values()))
         try:
             if executor is None:

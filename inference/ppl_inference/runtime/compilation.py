@@ -13,6 +13,7 @@ import jax
 import numpy as np
 
 RUNS_BRIEFLY = {"xla_backend_optimization_level": 0}  # optimising such code would take longer than it saves
+QUICK_COMPILE = {"xla_backend_optimization_level": 1}  # where compiling is most of the wait
 
 
 @dataclass(frozen=True)

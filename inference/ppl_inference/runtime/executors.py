@@ -4,12 +4,17 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from contextlib import contextmanager
 from functools import wraps
 from typing import Any, TypeVar
+
+from threadpoolctl import threadpool_limits
 
 K = TypeVar("K")
 T = TypeVar("T")
 _HANDLER_STACK_LOCK = threading.RLock()
+_BLAS_LOCK = threading.Lock()
+_blas_limits: list[threadpool_limits] = []
 _LONGEST_WAIT = 0.1  # seconds
 
 
@@ -53,6 +58,21 @@ def run_all(jobs: Sequence[Callable[[], T]], executor: Executor | None) -> list[
     """The jobs' results, in order."""
     results = dict(as_finished(dict(enumerate(jobs)), executor))
     return [results[i] for i in range(len(jobs))]
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """BLAS rounds a product differently for each number of threads, so a result would depend on the cores.
+
+    The limit is the whole process's. Of callers that overlap, the first sets it and the last lifts it.
+    """
+    with _BLAS_LOCK:
+        _blas_limits.append(threadpool_limits(1, "blas"))
+    try:
+        yield
+    finally:
+        with _BLAS_LOCK:
+            _blas_limits.pop().restore_original_limits()
 
 
 def thread_safe(function: Callable[..., T]) -> Callable[..., T]:

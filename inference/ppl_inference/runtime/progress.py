@@ -1,22 +1,39 @@
-"""One progress bar for terminals and notebooks."""
+"""Progress bars for terminals and notebooks. A user's call says once, with `showing`, whether it wants them."""
 
 import sys
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 from tqdm import tqdm
 
-
-def _in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
-
-
-def _is_wanted(show: bool | None) -> bool:
-    """With `show=None`, a bar appears only where a person is watching."""
-    return show if show is not None else _in_notebook() or (sys.stderr is not None and sys.stderr.isatty())
+T = TypeVar("T")
+DELAY = 2.0  # seconds before a bar appears, so that quick work shows none
+_is_wanted: ContextVar[bool | None] = ContextVar("is_wanted", default=None)
 
 
-def progress_bar(description: str, unit: str, total: int | None, show: bool | None, delay: float = 0) -> tqdm:
-    """The bar appears after `delay` seconds, so work that is often quick need show none."""
+@contextmanager
+def showing(progress: bool | None) -> Iterator[None]:
+    """Whether the work within shows bars. With None, it does only where a person is watching."""
+    token = _is_wanted.set(progress)
+    try:
+        yield
+    finally:
+        _is_wanted.reset(token)
+
+
+def progress_bar(description: str, unit: str, total: int | None, at_once: bool = False, **options: Any) -> tqdm:
+    """A bar to update by hand. One within another is cleared when it ends."""
+    in_notebook = "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    is_wanted = _is_wanted.get()
+    if is_wanted is None:
+        is_wanted = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
     # A text bar needs no widget extension. Jupyter paints stderr red, so there it goes to stdout.
-    stream = sys.stdout if _in_notebook() else sys.stderr
-    return tqdm(desc=description, unit=f" {unit}", total=total, disable=not _is_wanted(show), file=stream, delay=delay)
+    options |= {"file": sys.stdout if in_notebook else sys.stderr, "delay": 0 if at_once else DELAY, "leave": None}
+    return tqdm(desc=description, unit=f" {unit}", total=total, disable=not is_wanted, **options)
+
+
+def tracked(items: Iterable[T], description: str, unit: str, total: int | None = None) -> Iterator[T]:
+    """The items, with a bar that counts them."""
+    return iter(progress_bar(description, unit, total, iterable=items))

@@ -21,11 +21,10 @@ import numpy as np
 from tqdm import tqdm
 
 from ppl_inference.methods import Minibatch
-from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.checkpoints import Checkpoint
 from ppl_inference.runtime.executors import completed
 from ppl_inference.runtime.shards import ONE_SHARD, Shards
-from ppl_inference.start import Start
 from ppl_inference.svi.step import SVIInfo, SVIState, compile_svi
 
 Scales = dict[str, float]
@@ -69,8 +68,8 @@ class Problem:
         refit_batches: like `batches`, with the validation rows included.
         steps_per_call: how many batches are stacked for one compiled call. Ctrl-C is heard between calls.
         shards: those whose `join` has made the batches.
-        is_costly: whether a step takes so long that the schedule should be thrifty.
-        chooses_scales_early: well before the score levels off. Text would then overfit, and a matrix does not.
+        is_costly: whether a step takes so long that the schedule should take as few as it can.
+        chooses_scales_early: well before the score reaches a plateau. That suits a matrix, and makes text overfit.
         engine: takes the steps, in place of the compiled program.
     """
 
@@ -92,7 +91,7 @@ class Problem:
 
 class Epoch(NamedTuple):
     scales: Scales
-    slowdown: float  # a factor on the optimiser's steps
+    rate_factor: float  # multiplies the learning rate
     steps: int
 
 
@@ -108,7 +107,7 @@ class Snapshot:
     """Where training stands after some epochs. It can go on from any snapshot."""
 
     state: Any
-    params: Sites  # averaged over the last epoch, which removes most of the noise of minibatches
+    params: Sites  # the Polyak average over the last epoch, which removes most of the noise of minibatches
     scales: Scales
     score: float
     epochs: tuple[Epoch, ...]  # those that led here
@@ -218,7 +217,7 @@ class Trainer:
     ) -> tuple[SVIState, Sites, float]:
         """The state after an epoch, with the mean parameters and the mean loss on the way to it."""
         priors = self.problem.priors(epoch.scales)
-        rate = self._learning_rate * epoch.slowdown
+        rate = self._learning_rate * epoch.rate_factor
         length = self.problem.steps_per_call
         sizes = [min(length, epoch.steps - start) for start in range(0, epoch.steps, length)]
 

@@ -15,10 +15,9 @@ import numpyro.distributions as dist
 from jax.tree_util import Partial
 
 from ppl_inference.methods import MAP, Minibatch
-from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.compilation import digest
 from ppl_inference.runtime.native import arithmetic
-from ppl_inference.start import Start
 from ppl_inference.svi.step import RUNAWAY, SVIInfo, SVIState
 
 Piece = Callable[[Sites, Sites | None], float]

@@ -1,9 +1,11 @@
-"""Steer a minibatch run: early stopping, the choice of prior scales, and the refit on all rows.
+"""The schedule of a minibatch run: early stopping, the choice of prior scales, and the refit on all rows.
 
-Epochs that do not lead to the best validation score are dropped, and the refit repeats those that do.
+1. Train until the validation score reaches a plateau: no relative gain above a tolerance for `patience` epochs.
+2. Tune each prior scale by Newton's method on that score, and train to a plateau again.
+3. Reduce the learning rate, and train to a last plateau.
+4. Refit: replay on all rows the epochs that led to the best score.
 
-Where steps are costly, the schedule is thrifty. It takes small gains for level, is patient only in its last phase, and
-has a short last stretch on all rows in place of the whole refit.
+Where steps are costly, the tolerance is larger, the patience is 1 until step 3, and the refit is a short fine-tuning.
 """
 
 import math
@@ -18,15 +20,15 @@ from ppl_inference.svi.loop import REFIT, Epoch, HistoryRow, Problem, Scales, Sn
 _LONGEST_EPOCH = 200  # steps; otherwise an epoch is one pass over the data
 _TOLERANCE = 4e-4  # the relative gain that counts as progress, in an epoch of 20 steps
 _SCALE_FACTOR = 1.5
-_LONG_STEP = 0.75  # a scale that has moved this share of the factor is tried again
+_LONG_STEP = 0.75  # a scale whose Newton step is this long, of at most 1, gets another round
 _SCALE_NOISE = 0.006  # the relative gain that one validation row can show by chance
 _MOST_SCALE_ROUNDS = 8
-_TRIAL_STEPS = 60  # that a change of scale gets to prove itself
-_SETTLING_SLOWDOWN = 0.2
-_THRIFTY_TRIAL_STEPS = 40
-_THRIFTY_TOLERANCE = 3  # a factor on the tolerance
-_ROUGHNESS = 3  # a further factor, where the scales are chosen early
-_CLEAR_GAIN = 0.01  # with which a larger scale is taken, and no smaller one tried
+_TRIAL_STEPS = 60  # of training at a candidate scale, before it is scored
+_LAST_RATE_FACTOR = 0.2
+_COSTLY_TRIAL_STEPS = 40
+_COSTLY_TOLERANCE_FACTOR = 3  # multiplies the tolerance
+_EARLY_TOLERANCE_FACTOR = 3  # multiplies it again in step 1, where the scales are chosen early
+_CLEAR_GAIN = 0.01  # the relative gain at which a larger scale is accepted without trying a smaller one
 _FINISHING_STEPS = 150  # on all rows, or else one pass if that is longer
 
 
@@ -39,7 +41,7 @@ class TrainingResult(NamedTuple):
 
 def train(problem: Problem, method: Minibatch, seed: int, checkpoint: Checkpoint) -> TrainingResult:
     """After Ctrl-C, the result is the best snapshot so far, and its stop reason is `INTERRUPTED`."""
-    with progress_bar(type(method).__name__, "steps", None, method.progress) as bar:
+    with progress_bar(type(method).__name__, "steps", None, at_once=True) as bar:
         trainer = Trainer(problem, method, seed, bar, checkpoint)
         try:
             end, reason = _Schedule(trainer, method).run()
@@ -58,10 +60,10 @@ class _Schedule:
         per_call, per_pass = self.problem.steps_per_call, self.problem.steps_per_pass
         whole_calls = math.ceil(per_pass / per_call) * per_call
         self.epoch_steps = min(max(per_pass, per_call) if self.problem.is_costly else whole_calls, _LONGEST_EPOCH)
-        trial_steps = _THRIFTY_TRIAL_STEPS if self.problem.is_costly else _TRIAL_STEPS
+        trial_steps = _COSTLY_TRIAL_STEPS if self.problem.is_costly else _TRIAL_STEPS
         self.trial_epochs = math.ceil(trial_steps / self.epoch_steps)
         self.tolerance = _TOLERANCE * math.sqrt(max(self.epoch_steps / 20, 1))
-        self.level_tolerance = self.tolerance * (_THRIFTY_TOLERANCE if self.problem.is_costly else 1)
+        self.plateau_tolerance = self.tolerance * (_COSTLY_TOLERANCE_FACTOR if self.problem.is_costly else 1)
         self.ran_out_of_steps = False
 
     def run(self) -> tuple[Snapshot, str]:
@@ -69,12 +71,12 @@ class _Schedule:
         has_scales = bool(self.problem.validate and self.problem.scales)
         patience = self.method.patience
         early_patience = 1 if has_scales and self.problem.is_costly else patience
-        roughness = _ROUGHNESS if has_scales and self.problem.chooses_scales_early else 1
-        best = first = self.until_level(self.trainer.origin, 1.0, "fit", early_patience, roughness)
+        tolerance_factor = _EARLY_TOLERANCE_FACTOR if has_scales and self.problem.chooses_scales_early else 1
+        best = first = self.until_plateau(self.trainer.origin, 1.0, "fit", early_patience, tolerance_factor)
         if has_scales:
             best = self.choose_scales(best)
-            best = self.until_level(best, 1.0, "fit", early_patience)
-        best = self.until_level(best, _SETTLING_SLOWDOWN, "settle", patience)
+            best = self.until_plateau(best, 1.0, "fit", early_patience)
+        best = self.until_plateau(best, _LAST_RATE_FACTOR, "settle", patience)
         if self.problem.refit_batches is not None:
             best = self.refit(first, best)
 
@@ -84,16 +86,16 @@ class _Schedule:
             return best, f"max_steps: reached {limit:,} steps before the {watched} levelled off; raise `max_steps`"
         return best, f"converged: the {watched} stopped improving after {best.steps:,} steps"
 
-    def until_level(
-        self, current: Snapshot, slowdown: float, phase: str, patience: int, roughness: float = 1
+    def until_plateau(
+        self, current: Snapshot, rate_factor: float, phase: str, patience: int, tolerance_factor: float = 1
     ) -> Snapshot:
-        """Train until the score levels off. Returns the best snapshot seen, which may be the one given."""
+        """Early stopping. Returns the best snapshot seen, which may be the one given."""
         best = current
         epochs_without_gain = 0
         while epochs_without_gain < patience and self._has_room(current, 1):
             in_first_pass = current.steps < self.problem.steps_per_pass  # some rows have not yet been seen
-            current = self._epoch(current, current.scales, slowdown, phase)
-            if in_first_pass or _improves_on(current, best, roughness * self.level_tolerance):
+            current = self._epoch(current, current.scales, rate_factor, phase)
+            if in_first_pass or _improves_on(current, best, tolerance_factor * self.plateau_tolerance):
                 epochs_without_gain = 0
             else:
                 epochs_without_gain += 1
@@ -140,20 +142,21 @@ class _Schedule:
 
     def refit(self, first: Snapshot, best: Snapshot) -> Snapshot:
         """Train on the validation rows too. `first` is where the first phase ended, on the way to `best`."""
-        current, epochs = self._shortcut(first, best) or (self.trainer.origin, best.epochs)
+        current, epochs = self._fine_tuning(first, best) or (self.trainer.origin, best.epochs)
         for epoch in epochs:
             current = self.trainer.run_epoch(current, epoch, REFIT)
         return current
 
-    def _shortcut(self, first: Snapshot, best: Snapshot) -> tuple[Snapshot, tuple[Epoch, ...]] | None:
-        """A thrifty refit: where to begin, and the epochs from there. They cover every row at least once."""
+    def _fine_tuning(self, first: Snapshot, best: Snapshot) -> tuple[Snapshot, tuple[Epoch, ...]] | None:
+        """The short refit: where to begin, and the epochs from there. They cover every row at least once."""
         n_finishing = math.ceil(max(_FINISHING_STEPS, self.problem.steps_per_pass) / self.epoch_steps)
         finishing_steps = n_finishing * self.epoch_steps
         if not self.problem.is_costly or best.steps <= finishing_steps:
             return None
         last = best.epochs[-1]
-        if last.slowdown == 1 and best.steps - first.steps >= self.problem.steps_per_pass:
-            return first, best.epochs[len(first.epochs) :]  # it did not gain by settling, so going on would overfit
+        # If the lower rate gained nothing, further steps would overfit, so the last ones are replayed.
+        if last.rate_factor == 1 and best.steps - first.steps >= self.problem.steps_per_pass:
+            return first, best.epochs[len(first.epochs) :]
         if best.steps + finishing_steps <= self.method.max_steps:
             return best, (last._replace(steps=self.epoch_steps),) * n_finishing
         return None
@@ -169,9 +172,9 @@ class _Schedule:
             self.ran_out_of_steps = True
         return has_room
 
-    def _epoch(self, current: Snapshot, scales: Scales, slowdown: float, phase: str) -> Snapshot:
+    def _epoch(self, current: Snapshot, scales: Scales, rate_factor: float, phase: str) -> Snapshot:
         steps = min(self.epoch_steps, self.method.max_steps - current.steps)
-        return self.trainer.run_epoch(current, Epoch(scales, slowdown, steps), phase)
+        return self.trainer.run_epoch(current, Epoch(scales, rate_factor, steps), phase)
 
 
 def _improves_on(new: Snapshot, old: Snapshot, tolerance: float) -> bool:
@@ -179,7 +182,7 @@ def _improves_on(new: Snapshot, old: Snapshot, tolerance: float) -> bool:
 
 
 def _newton_step(below: float, here: float, above: float, noise: float) -> float:
-    """From -1 to 1, toward the top of the parabola through scores at -1, 0 and 1. Gains like `noise` move it little."""
+    """From -1 to 1, toward the top of the parabola through scores at -1, 0 and 1. `noise` damps the step."""
     slope = (above - below) / 2
     curvature = max(2 * here - above - below, 0) + noise
     return min(max(slope / curvature, -1), 1)

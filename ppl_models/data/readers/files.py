@@ -57,7 +57,7 @@ class Text:
     def __iter__(self) -> Iterator[str]:
         stream = io.TextIOWrapper(io.BytesIO(self.raw), self.encoding)
         try:
-            with progress_bar("Reading", "MB", len(self.raw) // 2**20, None, delay=2) as bar:
+            with progress_bar("Reading", "MB", len(self.raw) // 2**20) as bar:
                 while lines := stream.readlines(2**16):
                     yield from [line.lstrip("\ufeff").replace("\0", "") for line in lines]
                     bar.update(stream.buffer.tell() // 2**20 - bar.n)

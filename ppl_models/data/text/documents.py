@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_inference.arguments import check_least, check_type
-from ppl_inference.runtime.progress import progress_bar
+from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.data.labelled import as_pandas, by_id
@@ -160,7 +160,7 @@ def number(documents: Iterable[Document], tags: Any) -> Numbered:
     numbers: dict[Hashable, int] = defaultdict(count().__next__)
     ids, texts, offsets = [], [], [0]
     tokens, starts, punctuation = array("i"), array("i"), array("q")  # a list takes twice the memory or more
-    for document in _with_progress(documents):
+    for document in tracked(documents, "Tokenising", "documents"):
         ids.append(document.id)
         texts.append(document.text)
         punctuation.extend(len(tokens) + position for position in document.punctuation)
@@ -177,13 +177,6 @@ def number(documents: Iterable[Document], tags: Any) -> Numbered:
     return Numbered(
         index, texts, list(numbers), np.asarray(tokens), np.array(offsets), np.asarray(starts), is_word, previous
     )
-
-
-def _with_progress(documents: Iterable[Document]) -> Iterator[Document]:
-    with progress_bar("Tokenising", "documents", None, None, delay=2) as bar:
-        for document in documents:
-            yield document
-            bar.update()
 
 
 def with_phrases(text: Numbered, preparation: Preparation) -> Numbered:

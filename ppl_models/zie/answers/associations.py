@@ -17,11 +17,14 @@ from scipy.special import expit, stdtr, stdtrit
 
 from ppl_inference import regression
 from ppl_inference.curvature import unit_sums
-from ppl_inference.runtime.progress import progress_bar
+from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import DataError
 from ppl_models.core.labels import largest
+from ppl_models.fitting.summaries import MatrixSummary
+from ppl_models.zie.assembly import Settings, pooling_for, schema_with_means
 from ppl_models.zie.layouts.cells import Pooling
 from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.posterior import Estimate
 
 _MOST_CELL_PAIRS = 4e9  # rows x items x items
 _MOST_PAIRS = 10**7
@@ -32,6 +35,7 @@ _AMOUNT_WEIGHT = 2.0  # more finds more associations of amounts, and fewer of pr
 _LARGEST_EFFECT = 5.0
 _NEWTON_STEPS = 10
 _SIGNAL_ITEMS, _SIGNAL_ROWS = 100, 5000
+_LEAST_PRODUCT = 0.005  # vectors whose inner products are smaller change no prediction
 
 
 class _Items(NamedTuple):
@@ -55,9 +59,7 @@ class _Pairs(NamedTuple):
     z: np.ndarray
 
 
-def associations(
-    pooling: Pooling, rows: Rows, chosen: np.ndarray, prob: float, row_size: bool, progress: bool | None
-) -> pd.DataFrame:
+def associations(pooling: Pooling, rows: Rows, chosen: np.ndarray, prob: float, row_size: bool) -> pd.DataFrame:
     """See `ZIEFit.associations`."""
     from scipy.stats import false_discovery_control  # slow to import
 
@@ -68,7 +70,7 @@ def associations(
             f"The pairs of {len(chosen):,} items in {len(rows):,} rows are too many. Name some in `items=`."
         )
     every_row = np.arange(len(rows))
-    pairs = _test_pairs(_regress(pooling, rows, every_row, chosen, row_size), rows.unit_codes, progress)
+    pairs = _test_pairs(_regress(pooling, rows, every_row, chosen, row_size), rows.unit_codes)
 
     is_ever_known = np.bincount(rows.mask.indices, minlength=rows.n_items)[chosen] < len(rows)
     is_tested = np.outer(is_ever_known, is_ever_known)
@@ -89,12 +91,25 @@ def associations(
     return table[~np.eye(len(chosen), dtype=bool).ravel()]
 
 
-def any_association(pooling: Pooling, rows: Rows, frequency: np.ndarray) -> bool:
+def has_signal(settings: Settings, estimate: Estimate, trained_on: Any) -> bool:
+    """Whether a fit's vectors can mean anything: they are not all near 0, and some items go together."""
+    lengths = [np.linalg.norm(estimate.vector_tables[name], axis=-1).max() for name in ("embedding", "context")]
+    if np.prod(lengths) < _LEAST_PRODUCT:
+        return False
+    if not estimate.schema.layout.zeros_are_data:
+        return True
+    if isinstance(trained_on, MatrixSummary):
+        return trained_on.has_signal
+    schema = schema_with_means(settings, estimate.schema, trained_on)
+    return _any_association(pooling_for(settings, schema), schema.read(trained_on), schema.counts.frequency)
+
+
+def _any_association(pooling: Pooling, rows: Rows, frequency: np.ndarray) -> bool:
     """Whether the frequent items show any, in one clear pair or in many weak ones."""
     units = np.random.default_rng(0).permutation(rows.unit_codes.max() + 1)[rows.unit_codes]
     sample = np.argsort(units, kind="stable")[:_SIGNAL_ROWS]
     items = _regress(pooling, rows, sample, largest(frequency, _SIGNAL_ITEMS), row_size=False)
-    z = _test_pairs(items, units[sample], progress=False, with_effects=False).z
+    z = _test_pairs(items, units[sample], with_effects=False).z
     z = z[np.triu_indices(len(z), 1)]
     one_is_clear = 2 * stdtr(len(sample), -np.abs(z).max()) * len(z) < 0.05
     return bool(one_is_clear or np.sum(z**2) > len(z) + 3 * np.sqrt(2 * len(z)))
@@ -176,39 +191,37 @@ def _mates(units: np.ndarray) -> float:
     return float(np.bincount(units)[units].mean() - 1)
 
 
-def _test_pairs(items: _Items, units: np.ndarray, progress: bool | None, with_effects: bool = True) -> _Pairs:
+def _test_pairs(items: _Items, units: np.ndarray, with_effects: bool = True) -> _Pairs:
     n_items = len(items.weight)
     pairs = _Pairs(*np.zeros((3, n_items, n_items)))
     is_present = items.weight > 0
     mates = _mates(units)
-    with progress_bar("Associations", "items", n_items, progress, delay=2) as bar:
-        for j in range(n_items):
-            # Both regressions of a pair are read at the size that the row has without either item.
-            both_known = items.is_known[j] & items.is_known & (items.may_be_pair[j] | ~is_present)
-            own_fitted = np.where(is_present, items.fitted[1, j], items.fitted[0, j])
-            own = _centred(items.weight[j] - own_fitted, both_known)
-            other = _centred(items.weight - np.where(is_present[j], items.fitted[1], items.fitted[0]), both_known)
+    for j in tracked(range(n_items), "Associations", "items"):
+        # Both regressions of a pair are read at the size that the row has without either item.
+        both_known = items.is_known[j] & items.is_known & (items.may_be_pair[j] | ~is_present)
+        own_fitted = np.where(is_present, items.fitted[1, j], items.fitted[0, j])
+        own = _centred(items.weight[j] - own_fitted, both_known)
+        other = _centred(items.weight - np.where(is_present[j], items.fitted[1], items.fitted[0]), both_known)
 
-            held = is_present[j]
-            both_held = is_present[:, held] & both_known[:, held]
-            own_amount = _centred(items.amount_residual[j, held], both_held)
-            other_amount = _centred(items.amount_residual[:, held], both_held)
+        held = is_present[j]
+        both_held = is_present[:, held] & both_known[:, held]
+        own_amount = _centred(items.amount_residual[j, held], both_held)
+        other_amount = _centred(items.amount_residual[:, held], both_held)
 
-            products = own * other
-            products[:, held] += _AMOUNT_WEIGHT * own_amount * other_amount
-            total = products.sum(axis=1, dtype=float)
-            # Each variance is too small on one side: the observed one where items never meet, and the model's where
-            # rare ones do.
-            observed = np.sum((unit_sums(products.T, units).T if mates else products) ** 2, axis=1, dtype=float)
-            modelled = items.variance @ items.variance[j] * (1 + mates * items.clustering[j] * items.clustering)
-            modelled *= 1 + _AMOUNT_WEIGHT * (2 + _AMOUNT_WEIGHT) * items.amount_share[j] * items.amount_share
-            error = np.sqrt(np.maximum(observed, modelled)) + 1e-6
-            pairs.z[j] = total / error
-            if with_effects:
-                weight = np.outer([1, _AMOUNT_WEIGHT], items.weight[j, held]).ravel()
-                pairs.effect[j], information = _effects(weight, np.hstack([other[:, held], other_amount]), total)
-                pairs.slope[j] = np.sqrt(error**2 + _EFFECT_PRECISION) / information
-            bar.update()
+        products = own * other
+        products[:, held] += _AMOUNT_WEIGHT * own_amount * other_amount
+        total = products.sum(axis=1, dtype=float)
+        # Each variance is too small on one side: the observed one where items never meet, and the model's where
+        # rare ones do.
+        observed = np.sum((unit_sums(products.T, units).T if mates else products) ** 2, axis=1, dtype=float)
+        modelled = items.variance @ items.variance[j] * (1 + mates * items.clustering[j] * items.clustering)
+        modelled *= 1 + _AMOUNT_WEIGHT * (2 + _AMOUNT_WEIGHT) * items.amount_share[j] * items.amount_share
+        error = np.sqrt(np.maximum(observed, modelled)) + 1e-6
+        pairs.z[j] = total / error
+        if with_effects:
+            weight = np.outer([1, _AMOUNT_WEIGHT], items.weight[j, held]).ravel()
+            pairs.effect[j], information = _effects(weight, np.hstack([other[:, held], other_amount]), total)
+            pairs.slope[j] = np.sqrt(error**2 + _EFFECT_PRECISION) / information
     return pairs._replace(z=(pairs.z + pairs.z.T) / 2)  # they differ only by rounding
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from scipy.special import softmax, stdtrit
 
 from ppl_inference.arguments import check_probability
-from ppl_inference.runtime.progress import progress_bar
+from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import report
 from ppl_models.core.labels import locate
 from ppl_models.core.priors import Prior
@@ -51,10 +51,7 @@ class NoCurvature(Exception):
 class EffectTables:
     """The effects of one fit, from each item's regression on the training data."""
 
-    def __init__(
-        self, assembly: Assembly, estimate: Estimate, data: Any, prior_scales: dict[str, float], progress: bool | None
-    ) -> None:
-        self._progress = progress
+    def __init__(self, assembly: Assembly, estimate: Estimate, data: Any, prior_scales: dict[str, float]) -> None:
         self._assembly, self._estimate, self._data = assembly, estimate, data
         self._prior_scales = prior_scales
         self._schema = assembly.schema
@@ -132,12 +129,7 @@ class EffectTables:
         n_units = regressions.rows.unit_codes.max() + 1
         if n_units < _FEWEST_UNITS:
             report(f"The intervals rest on {n_units} rows or units. With under {_FEWEST_UNITS}, they are rough.")
-        solutions = []
-        with progress_bar("Effects", "items", len(items), self._progress, delay=2) as bar:
-            for item in items:
-                solutions.append(regressions.solve(int(item)))
-                bar.update()
-        return solutions
+        return [regressions.solve(int(item)) for item in tracked(items, "Effects", "items")]
 
     @cached_property
     def _regressions(self) -> ItemRegressions:
@@ -147,7 +139,7 @@ class EffectTables:
         if self._schema.counts.n_rows not in (None, len(data)):
             raise NoCurvature("this host has only some of the training rows")
         rows = self._assembly.evaluator.read(data).fully_centred()
-        return ItemRegressions(self._assembly, self._estimate, rows, self._priors(), self._progress)
+        return ItemRegressions(self._assembly, self._estimate, rows, self._priors())
 
     def _is_wide(self, site: str) -> bool:
         """Whether a site's prior was left to the fit, which chose its scale for prediction."""

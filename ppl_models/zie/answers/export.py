@@ -8,8 +8,8 @@ import numpy as np
 from ppl_inference.arguments import check_type
 from ppl_inference.arviz import Export
 from ppl_inference.posterior import Sites
-from ppl_inference.runtime.progress import progress_bar
-from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
+from ppl_inference.runtime.progress import tracked
+from ppl_models.core.errors import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.vectors import chosen_positions, similarity_draws
 from ppl_models.zie.evaluate import Evaluator
 from ppl_models.zie.parts.structures import BoundStructure
@@ -49,13 +49,8 @@ def add_vectors(export: Export, estimate: Estimate, structure: BoundStructure) -
 
 def add_log_likelihood(export: Export, estimate: Estimate, evaluator: Evaluator, data: Any) -> None:
     rows = evaluator.read(data)
-    is_one_draw = estimate.posterior.n_draws == 1
-    scorer = evaluator if is_one_draw else evaluator.with_progress(False)  # one bar is enough
-    tables = []
-    with progress_bar("Log-likelihood", "draws", estimate.posterior.n_draws, evaluator.progress, delay=2) as bar:
-        for draw in estimate.posterior.thinned():
-            tables.append(scorer.score([draw], rows).by_row)
-            bar.update()
+    draws = tracked(estimate.posterior.thinned(), "Log-likelihood", "draws", estimate.posterior.n_draws)
+    tables = [evaluator.score([draw], rows).by_row for draw in draws]
     if rows.unit is not None:  # LOO then leaves out a whole unit
         tables = [table.groupby("unit", sort=False).sum() for table in tables]
     is_scored = tables[0]["n_all"].to_numpy() > 0  # an empty row would be a constant, which `loo` refuses

@@ -2,21 +2,25 @@
 
 import numpy as np
 
+from ppl_inference.arviz import Export
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.data.interactions import Interactions
 from ppl_models.zie.replicates import PredictiveCheck
-from ppl_models.zie.shortfall import BELOW_BASELINE
 
 _FEWEST_EXPECTED_ROWS = 10
 _EXCLUSIVE_SHARE = 0.05
 
 
-def convergence(stop_reason: str) -> Finding:
-    kind, _, detail = stop_reason.partition(": ")
-    if kind == BELOW_BASELINE:
-        return Finding(False, f"The run ended below the baseline: {detail}.")
-    return diagnosis.convergence(stop_reason)
+def sampler(exported: Export) -> dict[str, Finding]:
+    stats, posterior = exported.groups["sample_stats"], exported.groups["posterior"]
+    # Dimensions can trade places between chains, and with them any hyperparameter that runs along them.
+    draws = {name: values for name, values in posterior.items() if "dim" not in exported.dims.get(name, ())}
+    advice = "Raise `warmup` and `draws`, or use fewer dimensions."
+    return {
+        "mixing": diagnosis.chain_mixing(draws | {"lp": stats["lp"]}, advice),
+        "divergences": diagnosis.divergences(int(stats["diverging"].sum())),
+    }
 
 
 def likelihood(check: PredictiveCheck, is_continuous: bool) -> Finding:

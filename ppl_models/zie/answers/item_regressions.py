@@ -5,7 +5,8 @@ they can be taken to their exact mode, under other priors than the fit's, and th
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
 from numpyro.distributions import constraints
@@ -20,18 +22,16 @@ from numpyro.infer.util import log_density
 
 from ppl_inference import curvature
 from ppl_inference.curvature import Derivatives
+from ppl_inference.runtime.compilation import QUICK_COMPILE
 from ppl_inference.runtime.executors import thread_safe
 from ppl_models.core.priors import Prior, as_arguments, sample_sites
 from ppl_models.zie import single_cells
-from ppl_models.zie.answers.one_item import narrowest_program
-from ppl_models.zie.assembly import Assembly
+from ppl_models.zie.assembly import Assembly, parts_of
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.posterior import Estimate
 from ppl_models.zie.program import Program
 from ppl_models.zie.single_cells import Contexts
-
-_QUICK_COMPILE = {"xla_backend_optimization_level": 1}  # compiling is most of the wait
 
 
 class Block(NamedTuple):
@@ -69,10 +69,7 @@ class Solution(NamedTuple):
 class ItemRegressions:
     """Those of one fit, on its training rows. Each is solved when it is first asked for."""
 
-    def __init__(
-        self, assembly: Assembly, estimate: Estimate, rows: Rows, priors: Mapping[str, Prior], progress: bool | None
-    ) -> None:
-        self._progress = progress
+    def __init__(self, assembly: Assembly, estimate: Estimate, rows: Rows, priors: Mapping[str, Prior]) -> None:
         self.program, self.rows = assembly.program, rows
         self.point = estimate.posterior.point
         self.blocks = _blocks(assembly, priors, self.point)
@@ -99,9 +96,7 @@ class ItemRegressions:
         return np.asarray(_compiled_means(self.program, self.blocks)(parameters.astype(np.float32), self.point, column))
 
     def _pool(self, rows: Rows) -> Contexts:
-        return single_cells.pool(
-            self.program.pooling, rows, np.arange(len(rows)), self._context_vectors, self._progress
-        )
+        return single_cells.contexts_of(self.program.pooling, rows, self._context_vectors)
 
     def _column(self, rows: Rows, contexts: Contexts, item: int) -> Column:
         shares = single_cells.shares(self.program.pooling, rows, np.arange(len(rows)), [item])
@@ -233,7 +228,7 @@ def _compiled_derivatives(program: Program, blocks: tuple[Block, ...]) -> Any:
         slopes, terms = jax.jacfwd(twice, has_aux=True)(parameters)
         return terms, slopes
 
-    return jax.jit(thread_safe(numpyro.validation_enabled(False)(terms_and_slopes)), compiler_options=_QUICK_COMPILE)
+    return jax.jit(thread_safe(numpyro.validation_enabled(False)(terms_and_slopes)), compiler_options=QUICK_COMPILE)
 
 
 @lru_cache(maxsize=4)
@@ -245,3 +240,45 @@ def _compiled_means(program: Program, blocks: tuple[Block, ...]) -> Any:
         )
 
     return jax.jit(thread_safe(numpyro.validation_enabled(False)(jax.vmap(means, (0, None, None)))))
+
+
+class WholeProgram:
+    """Every item's parameters. A part or a prior of the user's own may read any of them."""
+
+    def __init__(self, assembly: Assembly, point: Params) -> None:
+        self.program = assembly.program
+        self._point = point
+
+    def at(self, item: int) -> tuple[Params, int]:
+        """The parameters for `program`, and the item's position in them."""
+        return self._point, item
+
+
+class OneItemProgram:
+    """Only the item's own, with its features summed into one. The built-in parts read no others."""
+
+    def __init__(self, assembly: Assembly, point: Params) -> None:
+        self._point = point
+        self._features = assembly.schema.feature_values
+        self._first_axes = {site: dims[0] for site, dims in assembly.dims.items() if dims}
+        one_feature = None if self._features is None else np.ones((1, 1), np.float32)
+        parameters, _ = self.at(0)
+        shapes = tuple((site, parameters[site].shape) for site in assembly.shapes)
+        self.program = replace(assembly.program, parts=parts_of(assembly.settings, one_feature), shapes=shapes)
+
+    def at(self, item: int) -> tuple[Params, int]:
+        """As for `WholeProgram`."""
+        parameters = dict(self._point)
+        for site, axis in self._first_axes.items():
+            if axis == "item":
+                parameters[site] = self._point[site][[item]]
+            elif axis == "feature" and self._features is not None:
+                parameters[site] = self._features[[item]] @ self._point[site]
+        return parameters, 0
+
+
+def narrowest_program(assembly: Assembly, point: Params, priors: Iterable[Prior]) -> WholeProgram | OneItemProgram:
+    """So that one item's work does not grow with the number of the others. `priors` are of its own parameters."""
+    are_alike = all(isinstance(prior, dist.Distribution) and prior.shape() == () for prior in priors)
+    kind = OneItemProgram if are_alike and not assembly.parts.own else WholeProgram
+    return kind(assembly, point)

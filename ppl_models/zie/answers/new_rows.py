@@ -9,8 +9,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 from scipy import sparse
 
-from ppl_models.core.errors import DataError
-from ppl_models.core.limits import MAX_WORKING_CELLS, check_dense
+from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense
 from ppl_models.data.interactions import Interactions, with_items, with_matrix
 from ppl_models.data.labelled import as_pandas, as_table
 from ppl_models.zie.schema import Schema

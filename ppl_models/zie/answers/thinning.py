@@ -40,17 +40,16 @@ def stability(
     item: Hashable,
     keep: Iterable[float],
     seed: int,
-    fitted: Callable[[], Companions],
-    refitted: Callable[[Interactions], Companions],
+    refitted: Callable[[Interactions | None], Companions],
 ) -> pd.DataFrame:
-    """The table of `ZIEFit.stability`. The two functions give the item's companions in the fit, and in a refit."""
+    """The table of `ZIEFit.stability`. `refitted` gives the companions in a refit, or for None in the fit itself."""
     (column,) = locate(data.items, [item], "item")
     shares: list[Any] = list(one_or_many(keep))
     for share in shares:
         if not isinstance(share, Real) or not 0 < float(share) <= 1:
             raise ValueError(f"`keep` holds shares of the item's non-zeros, above 0 and up to 1, not {share!r}.")
     cells = np.random.default_rng(seed).permutation(np.flatnonzero(data.matrix.indices == column))
-    before = fitted()
+    before = refitted(None)
     results = {}
     for share in shares:
         n_kept = max(round(share * len(cells)), 1)

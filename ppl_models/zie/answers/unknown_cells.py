@@ -11,6 +11,7 @@ import math
 import zlib
 from collections.abc import Iterator
 from functools import lru_cache, partial
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -105,13 +106,13 @@ def _sweeps(
     height = min(power_of_two(len(order)), power_of_two(_CHAINS_AT_ONCE // plan.chains))
     width = power_of_two(n_unknown.max())
     run = _compiled_chains(program, plan)
-    with progress_bar("Unknown cells", "rows", len(order) * len(draws), evaluator.progress, delay=2) as bar:
+    with progress_bar("Unknown cells", "rows", len(order) * len(draws)) as bar:
         for number, p in enumerate(draws):
-            context_vectors = np.asarray(program.parts.bound_structure.vectors(p)[1])
+            every_row = single_cells.contexts_of(program.pooling, rows, program.parts.bound_structure.vectors(p)[1])
             for start in range(0, len(order), height):
                 real = order[start : start + height]
                 chosen = np.resize(real, height)
-                contexts = single_cells.pool(program.pooling, rows, chosen, context_vectors)
+                contexts = jax.tree.map(itemgetter(chosen), every_row)
                 cells = _unknown_cells(program, rows, chosen, width)
                 chain_numbers = number * plan.chains + np.arange(plan.chains)
                 means, values = map(

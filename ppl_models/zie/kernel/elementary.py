@@ -1,4 +1,8 @@
-"""Elementary functions in float32 formula alone, which LLVM can vectorise. It cannot do so with the C library's."""
+"""exp, log1p and softplus as branch-free float32 polynomials, and digamma.
+
+LLVM vectorises a loop over these, which it cannot do with calls to the C library. Each takes the usual two steps:
+range reduction by a power of 2, which is read from or written to the exponent bits, and then a truncated series.
+"""
 
 import math
 from typing import Any
@@ -10,9 +14,9 @@ from ppl_inference.runtime.native import formula
 ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
 _LOG_2, _HALF = np.float32(math.log(2)), np.float32(0.5)
 _WIDEST_EXPONENT = np.float32(80)
-_FRACTION_BITS, _BIAS = np.int32(23), np.int32(127)
-_E2, _E3, _E4, _E5, _E6 = (np.float32(1 / math.factorial(n)) for n in range(2, 7))
-_A3, _A5, _A7, _A9 = (np.float32(1 / n) for n in (3, 5, 7, 9))
+_FRACTION_BITS, _BIAS = np.int32(23), np.int32(127)  # of IEEE 754 single precision
+_E2, _E3, _E4, _E5, _E6 = (np.float32(1 / math.factorial(n)) for n in range(2, 7))  # exp's Taylor coefficients
+_A3, _A5, _A7, _A9 = (np.float32(1 / n) for n in (3, 5, 7, 9))  # artanh's
 _ROOT_2 = np.float32(math.sqrt(2))
 
 
@@ -23,7 +27,7 @@ def _power_of_2(n: Any) -> Any:
 
 @formula
 def exp(x: Any) -> Any:
-    """2^n exp(r), where r is small enough for Taylor's series. It levels off where float32 is about to give out."""
+    """exp(x) = 2^n exp(r), with |r| <= log(2) / 2 and Taylor's series to r^6. x is clipped so that 2^n is finite."""
     x = min(max(x, -_WIDEST_EXPONENT), _WIDEST_EXPONENT)
     n = np.floor(x / _LOG_2 + _HALF)
     r = x - n * _LOG_2
@@ -32,7 +36,7 @@ def exp(x: Any) -> Any:
 
 @formula
 def log1p(x: Any) -> Any:
-    """For x >= 0: n log(2) + log(1 + r), where r is small enough for the series of 2 artanh(r / (2 + r))."""
+    """For x >= 0: log(1 + x) = n log(2) + 2 artanh(s), with 1 + x = 2^n (1 + r) and s = r / (2 + r), to s^9."""
     n = np.int32((np.float32((ONE + x) * _ROOT_2).view(np.int32) >> _FRACTION_BITS) - _BIAS)
     r = x if n == 0 else (ONE + x) * _power_of_2(-n) - ONE
     s = r / (TWO + r)
@@ -49,7 +53,7 @@ def softplus_and_sigmoid(x: Any) -> tuple[Any, Any]:
 
 @formula
 def digamma(x: float) -> float:
-    """In float64: the recurrence up to 6, and from there the asymptotic series."""
+    """In float64: the recurrence psi(x) = psi(x + 1) - 1 / x up to x = 6, and then the asymptotic series."""
     total = 0.0
     while x < 6:
         total -= 1 / x

@@ -1,6 +1,10 @@
 """Rows as minibatches of one shape, so that they share one compilation.
 
-A batch has a flat list of its non-zero cells, and its zeros apart: see `zeros`.
+A batch has a flat list of its non-zero cells, and its zeros as rectangular blocks. A narrow matrix has one block with
+every item. A wide one has a block of its most frequent items, if any stand out, and a sampled block that is weighted
+up, so that the objective stays unbiased. For that one, the batch's rows are cut into chunks, and the other items are
+dealt out among the chunks. A chunk's rows share their items, which keeps the work a matrix product, and nearly every
+item meets some zeros in every step, which keeps Adam steady.
 """
 
 import math
@@ -10,13 +14,14 @@ from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
-from ppl_inference.runtime.shards import ONE_SHARD, Shards
+from ppl_models.data.all_hosts import gather, total
 from ppl_models.zie.layouts.means import PRESENCE, WEIGHT, Centres, Unknown
 from ppl_models.zie.layouts.rows import Entries, Rows, pad
 
 _DENSE = 0.01  # the share of non-zeros above which a dense context is the faster one
 _FEWEST_ROWS, _FEWEST_BATCHES = 128, 8  # in a default batch, and in a pass
 _CAPACITY_BITS = 4
+_FREQUENT = 1.5  # times the mean; items that are no more frequent than that deserve no block of their own
 
 
 class Batch(NamedTuple):
@@ -83,23 +88,22 @@ class Batcher:
         parts: list[tuple[np.ndarray, int]],
         batch_size: int | None,
         zero_samples: int | None,
-        shards: Shards = ONE_SHARD,
     ) -> Self:
         """`parts` has the rows of each of this host's shards, and how many of them train.
 
         There is room for any that many, so that the shapes don't depend on the seed. All hosts get the same shapes.
         """
-        n_rows = shards.gather(len(rows)).sum()
+        n_rows = total(len(rows))
         batch_size = batch_size or int(np.clip(n_rows // _FEWEST_BATCHES, _FEWEST_ROWS, rows.largest_batch))
-        longest = shards.gather(max(len(part) for part, _ in parts)).max()
-        n_batches = math.ceil(longest / math.ceil(batch_size / len(shards)))
+        longest = max(gather(max(len(part) for part, _ in parts)))
+        n_batches = math.ceil(longest / math.ceil(batch_size / total(len(parts))))
         height = math.ceil(longest / n_batches)
 
         heaviest = max(_heaviest_batch(rows.sizes[part], n_training, height) for part, n_training in parts)
-        most_nonzeros = _round_up(int(shards.gather(heaviest).max()))
-        nonzeros_by_item = shards.gather(np.bincount(rows.values.indices, minlength=rows.n_items)).sum(axis=0)
+        most_nonzeros = _round_up(max(gather(int(heaviest))))
+        nonzeros_by_item = total(np.bincount(rows.values.indices, minlength=rows.n_items))
         zeros = make_sampler(nonzeros_by_item, zero_samples or rows.default_zero_samples, height)
-        most_unknown = int(shards.gather(_most_unknown(rows, zeros.height)).max())
+        most_unknown = max(gather(_most_unknown(rows, zeros.height)))
         return cls(rows, zeros, most_nonzeros, most_unknown, nonzeros_by_item.sum() > _DENSE * n_rows * rows.n_items)
 
     @property
@@ -119,7 +123,7 @@ class Batcher:
                 yield self.build(batch_rows, rng, weight=copies * len(batches))
 
     def split(self, chosen: np.ndarray, rng: np.random.Generator) -> list[np.ndarray]:
-        """Split rows into batches. They are dealt out like cards, which gives each batch a like number of cells."""
+        """Split rows into batches. Round-robin by size gives each batch a like number of cells."""
         if not len(chosen):
             return []
         n_batches = math.ceil(len(chosen) / self.height)
@@ -153,6 +157,8 @@ class Batcher:
 
     def _centres(self, chosen: np.ndarray) -> Centres:
         expected = self.rows.expected
+        if expected.centres_fully:
+            return Centres(pad(expected.table(WEIGHT, chosen), self.height), None)
         return Centres(pad(expected.design[chosen], self.height), expected.means.centre_weights)
 
 
@@ -180,3 +186,67 @@ def _round_up(n: int) -> int:
     """To a few leading bits, so that like data sets share a shape."""
     step = 1 << max(n.bit_length() - _CAPACITY_BITS, 0)
     return math.ceil(n / step) * step
+
+
+class Block(NamedTuple):
+    items: Any  # (width,) or (chunks, width)
+    is_zero: Any  # (rows, width) or (chunks, rows in a chunk, width): false for non-zero, masked and padding cells
+    weight: Any  # how many zeros of the data each one stands for; None is 1
+
+
+class ZeroBlocks:
+    """A `ZeroSampler` that uses the zeros of `n_used` items in each row."""
+
+    def __init__(self, nonzeros_by_item: np.ndarray, n_used: int, height: int) -> None:
+        self.n_items = len(nonzeros_by_item)
+        self.takes_every_zero = n_used >= self.n_items
+        self.height = height
+        if self.takes_every_zero:
+            self._frequent = np.arange(self.n_items, dtype=np.int32)
+            return
+        by_frequency = np.argsort(-nonzeros_by_item, kind="stable").astype(np.int32)
+        n_frequent = n_used // 2
+        if n_frequent and nonzeros_by_item[by_frequency[:n_frequent]].mean() < _FREQUENT * nonzeros_by_item.mean():
+            n_frequent = 0
+        self._frequent, self._rare = np.split(by_frequency, [n_frequent])
+        self._n_sampled = n_used - len(self._frequent)  # for each chunk
+        chunks_to_cover_items = math.ceil(len(self._rare) / self._n_sampled)
+        chunk_height = math.ceil(height / chunks_to_cover_items)
+        self._n_chunks = math.ceil(height / chunk_height)
+        self.height = self._n_chunks * chunk_height
+
+    def draw(
+        self, nonzero: Entries, masked: Entries, n_rows: int, weight: float | None, rng: np.random.Generator
+    ) -> tuple[Block, ...]:
+        def block(items: np.ndarray, factor: float) -> Block:
+            is_zero = self._find_zeros(items, n_rows, nonzero, masked)
+            return Block(items % self.n_items, is_zero, None if weight is None else np.float32(weight * factor))
+
+        blocks = [block(self._frequent, 1)] if len(self._frequent) else []
+        if not self.takes_every_zero:
+            n_slots = self._n_chunks * self._n_sampled
+            shuffled = rng.permutation(pad(self._rare, max(n_slots, len(self._rare)), self.n_items))
+            sampled = shuffled[:n_slots].reshape(self._n_chunks, self._n_sampled)
+            blocks.append(block(sampled, len(shuffled) / self._n_sampled))
+        return tuple(blocks)
+
+    def _find_zeros(self, items: np.ndarray, n_rows: int, *not_zeros: Entries) -> np.ndarray:
+        """`Block.is_zero`. Among `items`, the number `n_items` is padding."""
+        by_chunk = np.atleast_2d(items)
+        n_chunks, width = by_chunk.shape
+        chunk_height = self.height // n_chunks
+        is_zero = np.repeat(by_chunk < self.n_items, chunk_height, axis=0)
+        is_zero[n_rows:] = False
+
+        slot_of_item = np.full(self.n_items + 1, -1)
+        slot_of_item[by_chunk.ravel()] = np.arange(by_chunk.size)
+        for row, item, _ in not_zeros:
+            chunk, column = np.divmod(slot_of_item[item], width)
+            in_block = chunk == row // chunk_height
+            is_zero[row[in_block], column[in_block]] = False
+        return is_zero.reshape(*items.shape[:-1], chunk_height, width)
+
+
+def no_zeros(nonzeros_by_item: np.ndarray, n_used: int, height: int) -> ZeroBlocks:
+    """For batches of which only the contexts are wanted."""
+    return ZeroBlocks(nonzeros_by_item[:0], 0, height)

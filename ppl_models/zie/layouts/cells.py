@@ -16,8 +16,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ppl_models.zie.layouts.batches import Batch
-from ppl_models.zie.layouts.zeros import Block
+from ppl_models.zie.layouts.batches import Batch, Block
 
 POOLING_POWERS = {"sum": 0.0, "sqrt": 0.5, "mean": 1.0}
 
@@ -98,6 +97,21 @@ def with_cell_covariates(of_rows: Any, of_cells: Any, positions: tuple[int, ...]
     return covariates
 
 
+def pool(batch: Batch, context: Array, pooling: Pooling) -> tuple[Array, Array]:
+    """Each row's weighted sum of context vectors, and its number of non-zeros. A row takes its own group's vectors."""
+    vectors = _side_by_side(context)
+    total, size = batch.context.pool(batch, vectors, pooling.weigh)
+    if batch.unknown is not None:
+        row, item, weight, presence = batch.unknown
+        total += jax.ops.segment_sum(weight[:, None] * vectors[item], row, batch.height)
+        size += jax.ops.segment_sum(presence, row, batch.height)
+    if batch.centres is not None:
+        total -= batch.centres.pool(vectors)
+    if context.ndim == 3:
+        total = total.reshape(batch.height, len(context), -1)[jnp.arange(batch.height), batch.groups]
+    return total, size
+
+
 class PooledBatch:
     """A batch whose contexts have been summed. It gives the batch's cells.
 
@@ -110,10 +124,7 @@ class PooledBatch:
         self.pooling = pooling
         self._with_itself = jnp.sum(embedding * context, axis=-1)  # (items,) or (groups, items)
         self.embedding = _side_by_side(embedding)
-        self.pooled, self.size = _pool(batch, _side_by_side(context), pooling)
-        if context.ndim == 3:
-            by_group = self.pooled.reshape(batch.height, len(context), -1)
-            self.pooled = by_group[jnp.arange(batch.height), batch.groups]
+        self.pooled, self.size = pool(batch, context, pooling)
         if embedding.ndim == 3:
             is_own_group = jax.nn.one_hot(batch.groups, len(embedding))
             self.pooled = (is_own_group[:, :, None] * self.pooled[:, None, :]).reshape(batch.height, -1)
@@ -178,18 +189,6 @@ class PooledBatch:
         of_cells = {role: jnp.asarray(values)[row, item] for role, values in batch.cell_covariates.items()}
         expected_size = None if batch.expected_size is None else jnp.asarray(batch.expected_size)[row]
         return self.pooling.covariates(of_rows, of_cells, size, expected_size)
-
-
-def _pool(batch: Batch, vectors: Array, pooling: Pooling) -> tuple[Array, Array]:
-    """Each row's sum of context vectors, and its number of non-zeros."""
-    total, size = batch.context.pool(batch, vectors, pooling.weigh)
-    if batch.unknown is not None:
-        row, item, weight, presence = batch.unknown
-        total += jax.ops.segment_sum(weight[:, None] * vectors[item], row, batch.height)
-        size += jax.ops.segment_sum(presence, row, batch.height)
-    if batch.centres is not None:
-        total -= batch.centres.pool(vectors)
-    return total, size
 
 
 def as_table(batch: Batch, nonzero: Any, zeros: Any) -> Array:

@@ -11,6 +11,7 @@ from ppl_inference.methods import Minibatch
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.shards import Shards
 from ppl_models.core.errors import DataError
+from ppl_models.data.all_hosts import gather, total
 from ppl_models.zie.layouts.batches import Batch, Batcher, MakeZeroSampler
 from ppl_models.zie.layouts.rows import Rows
 
@@ -30,13 +31,13 @@ class DataLoader:
         seed: int,
         shards: Shards,
     ) -> None:
-        if shards.gather(len(rows) < len(shards.own)).any():
+        if any(gather(len(rows) < len(shards.own))):
             raise DataError("Each device needs at least one row. Pass fewer `devices`.")
         self._shards = shards
         self._rngs = [np.random.default_rng([seed, 1 + number]) for number in shards.own]
         self._all_rows = np.array_split(np.arange(len(rows)), len(shards.own))  # for each shard
 
-        n_rows = int(shards.gather(len(rows)).sum())
+        n_rows = total(len(rows))
         n_validation, run_length = rows.validation_plan(round(n_rows * method.validation))
         share = n_validation / n_rows if n_validation >= _FEWEST_VALIDATION_ROWS else 0
         if rows.unit is None:
@@ -46,11 +47,11 @@ class DataLoader:
         else:
             splits = _hold_out_units(self._all_rows, rows.unit_codes, share, self._rngs[0])
         self._training_rows = [training for training, _ in splits]
-        self.n_held_out = int(shards.gather(sum(len(held_out) for _, held_out in splits)).sum())
+        self.n_held_out = total(sum(len(held_out) for _, held_out in splits))
 
         parts = list(zip(self._all_rows, map(len, self._training_rows), strict=True))
-        self._batcher = Batcher.for_training(rows, make_sampler, parts, method.batch_size, zero_samples, shards)
-        self.steps_per_pass = math.ceil(shards.gather(len(self._all_rows[0])).max() / self._batcher.height)
+        self._batcher = Batcher.for_training(rows, make_sampler, parts, method.batch_size, zero_samples)
+        self.steps_per_pass = math.ceil(max(gather(len(self._all_rows[0]))) / self._batcher.height)
         self.samples_zeros = not self._batcher.zeros.takes_every_zero
         self._validation_batches = [
             self._batcher.build(batch_rows, rng, weight=1)
@@ -68,8 +69,7 @@ class DataLoader:
     def validate(self, log_likelihood: Callable[[Sites, Batch], Any], point: Sites) -> float:
         """The mean over the validation rows of all hosts."""
         by_batch = jax.device_get([log_likelihood(point, batch) for batch in self._validation_batches])
-        by_host = self._shards.gather(np.sum(by_batch, dtype=float))
-        return float(by_host.sum()) / self.n_held_out
+        return total(float(np.sum(by_batch, dtype=float))) / self.n_held_out
 
     def score_sample(self, log_likelihood: Callable[[Batch], Any]) -> tuple[np.ndarray, float]:
         """A few batches' worth of this host's training rows, and their total log-likelihood."""

@@ -12,13 +12,13 @@ import numpy as np
 import pandas as pd
 from jax import Array
 from scipy import sparse
+from scipy.special import chdtrc, lambertw
 
 from ppl_models.core.errors import DataError, preview, report
-from ppl_models.data.covariates import Gather
+from ppl_models.data.all_hosts import gather, total
 from ppl_models.data.interactions import Interactions
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.layouts.batches import Batch
-from ppl_models.zie.layouts.dispersion import overdispersion
 from ppl_models.zie.layouts.rows import Entries, ItemCounts, Layout, Rows
 from ppl_models.zie.parts.likelihoods import NegativeBinomial, Poisson
 
@@ -26,6 +26,8 @@ _LARGEST_BATCH = 512
 _WIDE = 2000  # items beyond which zeros are sampled
 _ZERO_SAMPLES = 256
 _MOST_VALIDATION_ROWS = 10_240
+_LEAST_RATIO = 2.0  # the rest of the row can explain nearly this much
+_P_VALUE = 1e-3
 
 
 def require_interactions(data: object) -> None:
@@ -42,8 +44,8 @@ def require_interactions(data: object) -> None:
 class MatrixLayout(Layout):
     zeros_are_data = True
 
-    def default_likelihood(self, data: Interactions, link: str, gather: Gather) -> Poisson | NegativeBinomial:
-        ratio = overdispersion(data.matrix, gather)
+    def default_likelihood(self, data: Interactions, link: str) -> Poisson | NegativeBinomial:
+        ratio = overdispersion(data.matrix)
         if ratio is None:
             return Poisson(link)
         report(
@@ -52,20 +54,20 @@ class MatrixLayout(Layout):
         )
         return NegativeBinomial(link)
 
-    def count_items(self, data: Interactions, gather: Gather) -> ItemCounts:
+    def count_items(self, data: Interactions) -> ItemCounts:
         n_items, item, values = len(data.items), data.matrix.indices, data.matrix.data
-        n_rows = sum(gather(len(data)))
-        nonzeros = sum(gather(np.bincount(item, minlength=n_items)))
-        masked = sum(gather(np.bincount(data.mask.indices, minlength=n_items)))
+        n_rows = total(len(data))
+        nonzeros = total(np.bincount(item, minlength=n_items))
+        masked = total(np.bincount(data.mask.indices, minlength=n_items))
         own_value_counts = pd.Series(values[values % 1 == 0]).value_counts().to_dict()
         value_counts: dict[float, int] = dict(sum(map(Counter, gather(own_value_counts)), Counter()))
         frequency = nonzeros / np.maximum(n_rows - masked, 1)
         mean_size = float(np.sum(nonzeros) / max(n_rows, 1))
 
-        log_sums = np.sum(gather(np.bincount(item, np.log(values), n_items)), axis=0)
+        log_sums = total(np.bincount(item, np.log(values), n_items))
         n_values = max(int(np.sum(nonzeros)), 1)
         log_mean = np.where(nonzeros, log_sums / np.maximum(nonzeros, 1), log_sums.sum() / n_values)
-        squares = sum(gather(float(np.sum((np.log(values) - log_mean[item]) ** 2))))
+        squares = total(float(np.sum((np.log(values) - log_mean[item]) ** 2)))
         return ItemCounts(data.items, frequency, value_counts, mean_size, n_rows, log_mean, (squares / n_values) ** 0.5)
 
     def default_zero_weight(self, n_items: int) -> float:
@@ -180,3 +182,21 @@ class DenseContext(NamedTuple):
 
     def nonzero_products(self, batch: Batch, pooled: Array, embedding: Array, of_blocks: list[Array]) -> Array:
         return of_blocks[0][batch.nonzero.row, batch.nonzero.item]
+
+
+def overdispersion(counts: sparse.csr_array) -> float | None:
+    """Pearson's ratio against a zero-truncated Poisson for each item, if it is large beyond doubt.
+
+    Zeros are left out, as exposure explains those.
+    """
+    own = np.array([np.bincount(counts.indices, counts.data**power, counts.shape[1]) for power in range(3)])
+    sums = total(own)
+    n, summed, squares = sums[:, (sums[0] > 1) & (sums[1] > sums[0])]  # an item that is always 1 tells nothing
+    if not len(n):
+        return None
+    mean = summed / n
+    rate = mean + lambertw(-mean * np.exp(-mean)).real  # solves mean = rate / (1 - exp(-rate))
+    variance = mean * (1 + rate - mean)
+    pearson, freedom = np.sum((squares - n * mean**2) / variance), np.sum(n - 1)
+    is_large = pearson / freedom > _LEAST_RATIO and chdtrc(freedom, pearson) < _P_VALUE
+    return float(pearson / freedom) if is_large else None

@@ -20,7 +20,7 @@ from scipy import sparse
 from scipy.special import expit
 
 from ppl_inference import regression
-from ppl_models.data.covariates import Gather
+from ppl_models.data.all_hosts import gather, total
 from ppl_models.storage.records import saved_as
 
 WEIGHT, PRESENCE = 0, 1
@@ -60,16 +60,11 @@ class ItemMeans:
         context_weights: sparse.csr_array,
         mask: sparse.csr_array,
         is_centred: bool,
-        gather: Gather,
     ) -> Self:
         """`names` tells which of the covariates are repeats. Only centring is worth a logistic regression."""
-
-        def total(statistic: Any) -> np.ndarray:
-            return np.sum(gather(np.asarray(statistic)), axis=0)
-
         columns = np.sort(np.unique(np.array(names, str), return_index=True)[1])
         chosen = covariates[:, columns].astype(float)
-        n_rows, n_items = int(total(len(chosen))), mask.shape[1]
+        n_rows, n_items = total(len(chosen)), mask.shape[1]
         centre = total(chosen.sum(axis=0)) / n_rows
         scale = np.sqrt(total(np.sum((chosen - centre) ** 2, axis=0)) / n_rows).clip(0.5)  # an indicator stays short
         design = _design(chosen, centre, scale)
@@ -111,17 +106,17 @@ def _design(covariates: np.ndarray, centre: np.ndarray, scale: np.ndarray) -> np
 
 
 class Centres(NamedTuple):
-    """For a batch whose context is centred: what is taken off each cell's weight."""
+    """For a batch whose context is centred: `design @ weights.T` is taken off the cells' weights."""
 
     design: Any  # (rows, columns)
-    weights: Any  # (items, columns)
+    weights: Any  # (items, columns), or None where `design` is that table itself
 
     def at(self, row: Array, item: Array) -> Array:
         return jnp.einsum("...c,...c", jnp.asarray(self.design)[row], jnp.asarray(self.weights)[item])
 
     def pool(self, vectors: Array) -> Array:
-        """What is taken off each row's sum of context vectors. No table of rows by items is made."""
-        return self.design @ (self.weights.T @ vectors)
+        """What is taken off each row's sum of context vectors."""
+        return self.design @ (vectors if self.weights is None else self.weights.T @ vectors)
 
 
 class Unknown(NamedTuple):

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.data.covariates import Gather
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.layouts.means import Expectations
 
@@ -149,11 +148,11 @@ class Layout(ABC):
     zeros_are_data: ClassVar[bool]
 
     @abstractmethod
-    def default_likelihood(self, data: Any, link: str, gather: Gather) -> Any:
+    def default_likelihood(self, data: Any, link: str) -> Any:
         """The one for this data, with this link if it has a choice of links."""
 
     @abstractmethod
-    def count_items(self, data: Any, gather: Gather) -> ItemCounts: ...
+    def count_items(self, data: Any) -> ItemCounts: ...
 
     @abstractmethod
     def default_zero_weight(self, n_items: int) -> float: ...

@@ -14,8 +14,8 @@ from jax import Array
 from scipy import sparse
 
 from ppl_inference.windows import Windows
+from ppl_models.data.all_hosts import total
 from ppl_models.data.corpus import Corpus, known_words, token_covariates, windows
-from ppl_models.data.covariates import Gather
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.layouts.batches import Batch
 from ppl_models.zie.layouts.rows import Entries, ItemCounts, Layout, Rows, pad
@@ -35,12 +35,12 @@ class TextLayout(Layout):
     window: int
     zeros_are_data = False
 
-    def default_likelihood(self, data: Corpus, link: str, gather: Gather) -> Bernoulli:
+    def default_likelihood(self, data: Corpus, link: str) -> Bernoulli:
         return Bernoulli()
 
-    def count_items(self, data: Corpus, gather: Gather) -> ItemCounts:
-        n_tokens = sum(gather(data.n_tokens))
-        frequency = np.sum(gather(data.counts.to_numpy()), axis=0) / max(n_tokens, 1)
+    def count_items(self, data: Corpus) -> ItemCounts:
+        n_tokens = total(data.n_tokens)
+        frequency = total(data.counts.to_numpy()) / max(n_tokens, 1)
         return ItemCounts(data.vocabulary, frequency, {1.0: n_tokens}, 2.0 * self.window)
 
     def default_zero_weight(self, n_items: int) -> float:

@@ -15,7 +15,7 @@ import numpyro.distributions as dist
 from jax import Array
 
 from ppl_inference.arguments import check_choice
-from ppl_models.core.missing import Missing, MissingPart
+from ppl_models.core.errors import Missing, MissingPart
 from ppl_models.core.priors import Param
 from ppl_models.storage.records import is_built_in
 from ppl_models.zie.parts.exposure import as_columns
