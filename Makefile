@@ -1,8 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+MARKERS ?= not slow
 
-.PHONY: demo notebooks docs test test-slow lint pytest bench
+# Python writes bytecode as modules are first imported, which is far quicker than compiling all that is installed.
+unexport PYTHONDONTWRITEBYTECODE
+
+# Checks compile thousands of small programs and run each briefly. So XLA does not optimise them, and they are kept for
+# other processes to use. JAX 0.10 also has an older code generator, which is twice as quick.
+OLD_GENERATOR = $(if $(wildcard $(VENV)/lib/*/site-packages/jaxlib-0.10.*),--xla_cpu_use_fusion_emitters=false)
+QUICK_JAX = XLA_FLAGS="--xla_backend_optimization_level=0 $(OLD_GENERATOR)" OPENBLAS_NUM_THREADS=1 \
+	JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
+PYTEST = $(QUICK_JAX) $(BIN)/pytest -n 2 --dist worksteal
+
+.PHONY: demo notebooks docs test test-slow lint pytest bench install
 
 demo: $(VENV)/.examples
 	$(BIN)/ppl-models demo
@@ -24,22 +35,28 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# With TESTS=files, only the quick tests in those.
+# With TESTS=files, only the tests in those. With MARKERS=, the slow ones too, which need `make docs` first.
 pytest: $(VENV)/.dev
-	$(BIN)/pytest -n 2 --dist loadfile -m "not slow" $(TESTS)
+	$(PYTEST) -m "$(MARKERS)" $(TESTS)
 
-test-slow: $(VENV)/.dev $(VENV)/.docs
-	$(BIN)/pytest -n 2 --dist loadfile -m slow
+test-slow: $(VENV)/.dev docs
+	$(PYTEST) -m slow $(TESTS)
 
 # With DATA=folder, every benchmark. Without, a quick run on simulated data.
 bench: $(VENV)/.bench
-	$(BIN)/python benchmarks/run.py $(or $(DATA),--quick)
+	$(if $(DATA),,$(QUICK_JAX)) $(BIN)/python benchmarks/run.py $(or $(DATA),--quick)
 
-$(BIN)/python:
+# All that the checks need, in one go.
+install: | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[dev,docs,bench]'
+	touch $(VENV)/.dev $(VENV)/.docs $(VENV)/.bench
+
+$(BIN)/uv:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.13")'
 	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet uv
 
 # An empty file records that an extra is installed.
-$(VENV)/.examples $(VENV)/.notebooks $(VENV)/.docs $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+$(VENV)/.examples $(VENV)/.notebooks $(VENV)/.docs $(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: pyproject.toml | $(BIN)/uv
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --editable '.[$*]'
 	touch $@

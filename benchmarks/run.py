@@ -1,11 +1,15 @@
 """Run every benchmark and print its tables. `--quick` runs them small, on simulated data, to show that they work."""
 
 import argparse
+import io
 import os
+import runpy
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import redirect_stdout
+from multiprocessing import get_context
 from pathlib import Path
 
 import stand_ins
@@ -27,28 +31,31 @@ WITH_FOLDER = (
 WITHOUT_FOLDER = ("baskets", "speech_year", "intervals", "meaning_intervals")
 
 
-def command(name: str, folder: Path) -> list[str | Path]:
-    script = Path(__file__).with_name(f"{name}.py")
-    return [sys.executable, script, folder] if name in WITH_FOLDER else [sys.executable, script]
+def command(name: str, folder: Path) -> list[str]:
+    script = str(Path(__file__).with_name(f"{name}.py"))
+    return [script, str(folder)] if name in WITH_FOLDER else [script]
 
 
 def run_all(folder: Path) -> None:
     """One at a time, so that none disturbs another's timings."""
     for name in WITH_FOLDER + WITHOUT_FOLDER:
-        subprocess.run(command(name, folder), check=True)
+        subprocess.run([sys.executable, *command(name, folder)], check=True)
 
 
 def run_quickly(folder: Path) -> None:
-    """Two at a time, since the timings of small runs mean nothing."""
-
-    def output(name: str) -> str:
-        small = os.environ | {"PPL_MODELS_SMALL": "1"}
-        return subprocess.check_output(command(name, folder), env=small, text=True)
-
+    """In two processes that share the scripts, since the timings of small runs mean nothing."""
+    os.environ["PPL_MODELS_SMALL"] = "1"
     stand_ins.write(folder)
-    with ThreadPoolExecutor(2) as pool:
-        for tables in pool.map(output, WITH_FOLDER + WITHOUT_FOLDER):
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        for tables in pool.map(output_of, [command(name, folder) for name in WITH_FOLDER + WITHOUT_FOLDER]):
             print(tables, end="", flush=True)
+
+
+def output_of(argv: list[str]) -> str:
+    sys.argv = argv
+    with redirect_stdout(io.StringIO()) as output:
+        runpy.run_path(argv[0], run_name="__main__")
+    return output.getvalue()
 
 
 if __name__ == "__main__":

@@ -9,12 +9,15 @@ from typing import Any
 import pandas as pd
 
 import ppl_models as ppl
-from common import arguments, show
+from common import QUICK, arguments, show
 
 Row = tuple[str, float, str, float, str]  # the work, its seconds, the yardstick, its seconds, a remark
 
 
 def fresh(function: Callable[..., Any], *args: Any) -> Any:
+    """The function's result, from a new process. A quick run times nothing that matters, and saves the imports."""
+    if QUICK:
+        return function(*args)
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *args).result()
 

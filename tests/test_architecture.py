@@ -88,7 +88,9 @@ def test_help_explains_every_argument_and_the_result(name, call):
 
 
 @pytest.mark.parametrize(
-    "call", [call for _, call in public_calls() if ">>>" in inspect.getdoc(call)], ids=lambda call: call.__qualname__
+    "call",
+    dict.fromkeys(call for _, call in public_calls() if ">>>" in inspect.getdoc(call)),  # an inherited one runs once
+    ids=lambda call: call.__qualname__,
 )
 def test_the_examples_in_help_give_what_they_show(call, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -115,16 +117,15 @@ def entry_name(path):
 
 
 @pytest.mark.slow
-def test_the_site_needs_no_network_and_has_an_entry_for_every_public_call(tmp_path):
-    pytest.importorskip("sphinx", reason="the site needs the `docs` extra")
-    sphinx = [sys.executable, "-m", "sphinx", "--quiet", "--fail-on-warning", "--conf-dir", "docs/site"]
-    subprocess.run([*sphinx, "docs", tmp_path], cwd=ROOT, check=True)
-    site = "\n".join(path.read_text(encoding="utf-8") for path in tmp_path.rglob("*.html"))
+def test_the_site_needs_no_network_and_has_an_entry_for_every_public_call():
+    folder = ROOT / "build" / "docs"
+    assert folder.is_dir(), "run `make docs` first"
+    site = "\n".join(path.read_text(encoding="utf-8") for path in folder.rglob("*.html"))
 
     entries = re.findall(r'<dt class="sig [^>]* id="ppl_models\.([\w.]+)">', site)
     assert {name for name, _ in public_calls()} - set(map(entry_name, entries)) == set()
     assert re.findall(r'<(?:script|link|img)\b[^>]*"(?:https?:)?//[^>]*>', site) == []
-    assert '<div class="equation"><math' in (tmp_path / "models.html").read_text(encoding="utf-8")
+    assert '<div class="equation"><math' in (folder / "models.html").read_text(encoding="utf-8")
 
 
 def test_import_is_light_and_survives_a_users_inference_module(tmp_path):

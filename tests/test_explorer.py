@@ -10,8 +10,8 @@ import pytest
 import ppl_models as ppl
 from explorer_fits import IMAGE, MARKUP, content_of, markup_fit, speeches_fit
 from ppl_models.explorer import content as gathering
-from ppl_models.explorer.layout import place
 from ppl_models.explorer.quotations import quotation
+from ppl_models.explorer.topics import place
 
 BOUNDS = ["share", "lower", "upper"]
 

@@ -17,6 +17,7 @@ from scipy import sparse
 import ppl_models as ppl
 from ppl_inference.gibbs.chain import Chain, Target
 from ppl_inference.svi.loop import Trainer
+from ppl_models.storage import files
 
 TOPICS = ppl.MMSGTopicModel(6, 3)
 
@@ -69,7 +70,7 @@ def test_gibbs_resumes_to_the_same_result(text, tmp_path, monkeypatch, sampler, 
     np.testing.assert_array_equal(resumed.chains.assignments, unbroken.chains.assignments)
 
 
-def test_a_killed_process_resumes(text, tmp_path):
+def test_a_killed_process_resumes(text, tmp_path, monkeypatch):
     code = (
         "import sys, ppl_models as ppl;"
         "corpus = ppl.load(sys.argv[1]).corpus;"
@@ -81,10 +82,12 @@ def test_a_killed_process_resumes(text, tmp_path):
         while child.poll() is None and (not path.exists() or path.stat().st_size < 10_000):
             time.sleep(0.01)
         child.kill()
-    assert path.stat().st_size > 10_000
-    np.testing.assert_array_equal(
-        model.fit(text.corpus, method, checkpoint=path).chains.assignments, unbroken.chains.assignments
-    )
+    (saved,) = files.read(path)["states"].values()
+    assert 0 < len(saved["statistics"]) < 152  # it died on the way
+    made = fail_after(monkeypatch, Chain, "sweep", 152, AssertionError)
+    resumed = model.fit(text.corpus, method, checkpoint=path)
+    assert len(made) == 152 - len(saved["statistics"])
+    np.testing.assert_array_equal(resumed.chains.assignments, unbroken.chains.assignments)
 
 
 def test_a_checkpoint_of_something_else_is_refused_and_left_alone(text, text_split, tmp_path):

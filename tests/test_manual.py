@@ -2,6 +2,7 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -45,30 +46,28 @@ def test_notebooks_have_outputs_and_run_at_a_small_size(path, tmp_path, monkeypa
 
 @pytest.mark.slow
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_from_an_install_beside_a_users_inference_module(source, tmp_path):
-    pip, site = [sys.executable, "-m", "pip", "--quiet"], tmp_path / "site"
+def test_the_demo_runs_from_an_install_beside_a_users_inference_module(source, tmp_path, monkeypatch):
+    uv, site = [sys.executable, "-m", "uv", "--quiet"], tmp_path / "site"
     if source == "wheel":
-        subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
+        subprocess.run([*uv, "build", "--wheel", "--out-dir", tmp_path, ROOT], check=True)
         (requirement,) = tmp_path.glob("*.whl")
     elif (ROOT / ".git").exists():
         requirement = f"git+{ROOT.as_uri()}"
     else:
         pytest.skip("not a git checkout")
-    subprocess.run([*pip, "install", "--no-deps", "--target", site, requirement], check=True)
-    assert {path.name for path in site.iterdir() if path.suffix != ".dist-info"} == {
-        "bin",
-        "ppl_inference",
-        "ppl_models",
-    }
+    subprocess.run([*uv, "pip", "install", "--no-deps", "--target", site, requirement], check=True)
+    installed = {path.name for path in site.glob("[!.]*") if path.suffix != ".dist-info"}
+    assert installed == {"bin", "ppl_inference", "ppl_models"}
 
+    for package in (ROOT / "ppl_models", ROOT / "inference" / "ppl_inference"):
+        for kernels in package.rglob("__pycache__"):  # they are used only where the source is the same
+            shutil.copytree(kernels, site / kernels.relative_to(package.parent), ignore=shutil.ignore_patterns("*.pyc"))
+    if source == "wheel":
+        monkeypatch.delenv("XLA_FLAGS", raising=False)  # once with XLA as users have it
     (tmp_path / "inference.py").write_text("raise RuntimeError('this belongs to the user')")
     path = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(site)])}  # both come before the checkout
     command = [site / "bin" / "ppl-models", "demo", "--quick"]
     result = subprocess.run(command, cwd=tmp_path, env=os.environ | path, stdout=subprocess.PIPE, text=True, check=True)
     assert "Senses of 'party'" in result.stdout
-    assert {path.name for path in (tmp_path / "ppl-models-demo").iterdir()} == {
-        "efe.npz",
-        "zie.npz",
-        "mmsg.npz",
-        "demo.png",
-    }
+    written = {path.name for path in (tmp_path / "ppl-models-demo").iterdir()}
+    assert written == {"efe.npz", "zie.npz", "mmsg.npz", "demo.png"}

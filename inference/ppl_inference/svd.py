@@ -1,4 +1,7 @@
-"""A randomised SVD of a large sparse matrix, and the first guess at a softmax's vectors that it gives."""
+"""A randomised SVD of a large sparse matrix, and the first guess at a softmax's vectors that it gives.
+
+It is Halko, Martinsson and Tropp's. scikit-learn has it too, but importing that would add over a second to a fit.
+"""
 
 import numpy as np
 from scipy import sparse

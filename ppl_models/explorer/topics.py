@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from ppl_inference.runtime.progress import progress_bar, tracked
 from ppl_models.core.errors import quietly
 from ppl_models.core.labels import largest
 from ppl_models.data.corpus import Corpus, windows
 from ppl_models.explorer.columns import Column
-from ppl_models.explorer.layout import place
 from ppl_models.explorer.plain import Record, number, numbers, series
 from ppl_models.explorer.quotations import quotation
 from ppl_models.explorer.source import Source
@@ -18,6 +18,7 @@ from ppl_models.explorer.source import Source
 _MOST_TOPICS = 1000
 _WORDS, _PASSAGES = 12, 5
 _SIMILAR = 4
+_PERPLEXITY, _STEPS = 20.0, 500  # of t-SNE
 
 
 def topic_records(source: Source, spellings: list[str], columns: list[Column], unit: pd.Series | None) -> list[Record]:
@@ -50,6 +51,21 @@ def topic_records(source: Source, spellings: list[str], columns: list[Column], u
             }
         )
     return records
+
+
+def place(directions: np.ndarray) -> np.ndarray:
+    """A t-SNE map of the topics, as (topics, 2) from 0 to 1. The same directions always give the same map."""
+    from sklearn.manifold import TSNE  # takes seconds to import
+
+    n_points = len(directions)
+    if n_points < 3:
+        return np.column_stack([(np.arange(n_points) + 1) / (n_points + 1), np.full(n_points, 0.5)])
+    jittered = directions + np.random.default_rng(0).normal(0, 1e-5, directions.shape)  # parts equal topics
+    perplexity = float(np.clip(n_points / 5, 1.5, _PERPLEXITY))
+    with threadpool_limits(1, "openmp"):  # threads would add up in any order
+        places = TSNE(perplexity=perplexity, max_iter=_STEPS, random_state=0).fit_transform(jittered)
+    places -= places.min(axis=0)
+    return places / np.maximum(places.max(axis=0), 1e-12)
 
 
 def _prevalence(source: Source, topics: np.ndarray, column: Column, unit: pd.Series | None) -> dict[int, Record]:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_inference.gibbs.alias import Experts, build_experts
+from ppl_inference.gibbs.alias import Experts, Proposer, build_experts
 from ppl_inference.gibbs.counts import MAX_COUNT, MAX_PRIOR, MIN_PRIOR, Counts, add_text, empty_counts
 from ppl_inference.gibbs.envelope import MAX_RADIUS, Envelope, envelope_for
-from ppl_inference.gibbs.proposals import Proposer
 from ppl_inference.gibbs.sweeps import exact_sweep, metropolis_sweep
 from ppl_inference.windows import Windows, group_by
 
