@@ -45,7 +45,9 @@ def test_planted_changes_are_found_and_nothing_else(planted):
     assert table["tokens"].to_dict() == planted.corpus.counts[table.index].to_dict()
 
     other_seed = MODEL.fit(planted.corpus, METHOD, seed=1).changes(by="era")
-    np.testing.assert_allclose(other_seed["change"][table.index], table["change"], rtol=0.08, atol=0.05)
+    # A change is a ratio, so the seed's noise grows with it. Over six seeds, its standard deviation is 2.5% of the two
+    # planted changes of about 1.8, and no other word moves by more than 0.01.
+    np.testing.assert_allclose(other_seed["change"][table.index], table["change"], rtol=0.08, atol=0.02)
 
 
 def test_the_words_are_those_with_enough_uses_or_those_asked_for(planted):

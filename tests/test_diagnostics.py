@@ -162,20 +162,31 @@ def test_the_prior_check_follows_the_prior(survey_split):
 
 
 @pytest.mark.slow
-def test_neighbours_come_with_their_uncertainty(zie, zie_svi, grid):
+def test_neighbours_come_with_their_uncertainty(zie, zie_svi, grid, survey_split):
     cases = [(zie_svi, True, "posterior"), (zie, True, "bootstrap"), (zie, "restarts", "restarts")]
-    tables = [fit.vectors.most_similar("item0", 7, uncertainty=asked, refits=4) for fit, asked, _ in cases]
+    tables = [fit.vectors.most_similar("item0", 7, uncertainty=asked, refits=8) for fit, asked, _ in cases]
     for table, (fit, _, source) in zip(tables, cases, strict=True):
         pd.testing.assert_series_equal(table["cosine"], fit.vectors.most_similar("item0", 7))
         assert set(table["source"]) == {source}
-        assert table["cosine"].between(table["lower"], table["upper"], inclusive="neither").all()
+        assert table["lower"].median() > 0.3  # the nearest item of another group has a cosine of about 0
         assert table["p_top"].mean() > 0.8  # item0's group has seven other members
+
+    for item, row in tables[0].head(3).iterrows():  # a quantile of 200 draws has a standard error of about 0.01
+        draws = zie_svi.to_arviz(items=["item0", item])["posterior"]["similarity"]
+        np.testing.assert_allclose(row[["lower", "upper"]].astype(float), draws.quantile([0.05, 0.95]), atol=0.04)
+    others = [ppl.ZIE(4).fit(survey_split[0], seed=seed).vectors for seed in (1, 2, 3)]
+    for table in tables[1:]:  # nominally 90%, but the cosines of one fit all share item0's error
+        cosines = [
+            pd.Series([other.similarity("item0", item) for item in table.index], table.index) for other in others
+        ]
+        assert np.mean([of_fit.between(table["lower"], table["upper"]) for of_fit in cosines]) > 0.6
+
     with pytest.raises(ValueError, match="point estimate"):
         zie.vectors.most_similar("item0", uncertainty="posterior")
     for fit in grid.values():
-        table = fit.vectors.most_similar("t2w0", 3, uncertainty=True, refits=3)
+        table = fit.vectors.most_similar("t2w0", 3, uncertainty=True, refits=8)
         assert table["p_top"].mean() < 1  # its topic has eleven equally good neighbours
-        assert table["lower"].min() > 0  # three refits give a wide interval, which still tells these words are related
+        assert table["lower"].min() > 0.5
 
 
 def test_cross_validation_scores_each_document_once(text):

@@ -43,11 +43,13 @@ def firm_hierarchy():
         pytest.param(
             dist.TransformedDistribution(dist.Normal(), AffineTransform(3, 0.01)), ppl.MAP(), marks=pytest.mark.slow
         ),
+        # A Cauchy's pull fades as 2 / distance, so it is firm only for steps that stay within its spike.
+        pytest.param(dist.Cauchy(3, 0.001), ppl.MAP(learning_rate=0.001, max_steps=400), marks=pytest.mark.slow),
         pytest.param(dist.MultivariateNormal(np.full(8, 3.0), 1e-4 * np.eye(8)), ppl.EM(), marks=pytest.mark.slow),
         pytest.param(dist.TruncatedNormal(3, 0.01, low=0), ppl.MAP(), marks=pytest.mark.slow),
         pytest.param(dist.LogNormal(np.log(3), 0.003), ppl.MAP(), marks=pytest.mark.slow),
     ],
-    ids=["function", "hierarchy", "no moments", "multivariate", "truncated", "positive"],
+    ids=["function", "hierarchy", "no moments", "no variance", "multivariate", "truncated", "positive"],
 )
 def test_a_firm_prior_has_its_say(data, prior, method):
     fit = ppl.ZIE(2, exposure=ppl.PerItem(), priors={"intercept": prior}).fit(data, method)

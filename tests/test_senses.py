@@ -45,7 +45,11 @@ def test_a_word_with_one_sense_gets_one(topic_fit):
 
 
 def test_shuffled_text_has_no_senses(text):
-    """The vectors have seen the text, so by chance the two sides agree for about 3% of the words."""
+    """A split needs z > 2.5, but z is not standard normal here, so the rate is not that tail's 0.6%.
+
+    The vectors were fitted to the same tokens, which correlates the two sides of a context even in shuffled text.
+    Over eight shuffles, 13 of 392 words were split. The bound is the binomial's at that rate of 3%.
+    """
     tokens = np.random.default_rng(0).permutation(np.concatenate(list(text.corpus)))
     fit = MODEL.fit(ppl.Corpus(np.split(tokens, 200)), METHOD)
     n_split = sum(len(fit.senses(word)) > 1 for word in fit.vocabulary)

@@ -48,7 +48,11 @@ def planted_text(seed, moves):
 
 
 def movement(fit):
-    """For each item, the distance between its vectors in the two groups, over that of the furthest two items."""
+    """For each item, the distance between its vectors in the two groups, over that of the furthest two items.
+
+    The cosines of a short vector are mostly noise, and its distances are not.
+    1 - cosine goes as the squared distance, hence the roots below.
+    """
     old, new = (fit.group_vectors(group).to_frame() for group in ("old", "new"))
     return np.sqrt(((old - new) ** 2).sum(axis=1)) / pdist((old + new) / 2).max()
 
@@ -126,7 +130,7 @@ def test_vectors_by_group_find_the_word_that_moved(as_matrix, settings, method):
     for group, kind in (("old", "animal"), ("new", "machine")):
         assert all(word.startswith(kind) for word in fit.group_vectors(group).most_similar("mouse", 3).index)
     moved = movement(fit)
-    assert moved["mouse"] > 1.5 * moved.drop("mouse").max()
+    assert moved["mouse"] > np.sqrt(3) * moved.drop("mouse").max()
     assert list(fit.params["embedding_shift"]["group"]) == ["new", "old"]
     exported = fit.to_arviz(raw=True)["posterior"]["embedding_shift"]
     assert exported.sel(group="old", item="mouse").dims == ("chain", "draw", "dim")
@@ -137,7 +141,8 @@ def test_vectors_by_group_find_the_word_that_moved(as_matrix, settings, method):
 def test_vectors_by_group_find_nothing_where_nothing_moved_whatever_the_seed(seed):
     model = ppl.ZIE(3, exposure=ppl.PerItem(), structure=ByGroup("embedding"))
     still, moved = (movement(model.fit(planted_text(1, moves), seed=seed)) for moves in (False, True))
-    assert 2 * still.max() < moved["mouse"]
+    assert np.sqrt(0.6 / 0.15) * still.max() < moved["mouse"]
+    assert still.max() < np.sqrt(0.15) < 0.6 < moved["mouse"]
 
 
 @pytest.fixture(scope="module")
