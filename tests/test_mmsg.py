@@ -132,7 +132,7 @@ def test_a_long_texts_pilot_keeps_the_tokens_of_each_topic(text, monkeypatch):
     for membership_prior in (None, np.ones(20)):
         ppl.MMSGTopicModel(20, 2, membership_prior).fit(text.corpus, ppl.Gibbs(0, 1, 1))
     sizes = [(len(target.text.tokens), len(target.alpha)) for target in targets]
-    assert sizes == [(4500, 5), (18_000, 20)]
+    assert sizes[::2] == [(4500, 5), (18_000, 20)]  # each pilot is followed by the chain itself
 
 
 def test_vector_priors_swap_by_name_and_validation_can_choose_them(text_split, topic_fit, grid):

@@ -85,8 +85,7 @@ def without_progress(method: Method | None) -> Method | None:
 def long_run(path: CheckpointPath, method: Method | None, *inputs: object) -> Iterator[Checkpoint]:
     """Around a fit. Whatever ends it, the checkpoint is brought up to date, and Ctrl-C becomes `Interrupted`.
 
-    The method says whether it shows progress.
-    An earlier checkpoint is taken up only if it had the same `method` and `inputs`.
+    It shows progress as `method` asks. An earlier checkpoint is taken up only if it had the same `method` and `inputs`.
     """
     file = None
     if path is not None:

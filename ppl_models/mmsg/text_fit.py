@@ -45,7 +45,7 @@ class TextFit(Fit, ABC):
     @cached_property
     def vectors(self) -> Vectors:
         """One vector for each word."""
-        replicates, frequency = self._refits.vector_replicates, self.trained_on.counts.to_numpy()
+        replicates, frequency = self.refits.vector_replicates, self.trained_on.counts.to_numpy()
         return Vectors(self.vocabulary, self._word_vectors(), replicates, frequency, progress=self.progress)
 
     @cached_property
@@ -129,7 +129,8 @@ class TextFit(Fit, ABC):
         return None
 
     @cached_property
-    def _refits(self) -> Refits:
+    def refits(self) -> Refits:
+        """Internal: fits from other seeds, or to resampled text."""
         return Refits(self._refit, self.trained_on, self.seed, self._vector_draws)
 
     def _refit(self, corpus: Corpus, seed: int) -> Refit:

@@ -62,7 +62,7 @@ class SkipGramFit(TextFit):
             The finding of each check.
         """
         check_executor(executor)
-        by_refits = self._refits.findings(restarts, self.evaluator.word_counts.to_numpy(), executor)
+        by_refits = self.refits.findings(restarts, self.evaluator.word_counts.to_numpy(), executor)
         return Diagnosis({"convergence": diagnosis.convergence(self.stop_reason)} | by_refits)
 
     def _word_vectors(self) -> np.ndarray:

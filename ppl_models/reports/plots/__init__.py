@@ -9,8 +9,7 @@ from ppl_models.reports.plots.counts import (
     response_curve,
 )
 from ppl_models.reports.plots.fits import comparison, trace, vector_map
-from ppl_models.reports.plots.meaning import sense_shares, senses
-from ppl_models.reports.plots.topic_plots import prevalence, topics
+from ppl_models.reports.plots.text import prevalence, sense_shares, senses, topics
 
 __all__ = [
     "associations",
