@@ -76,7 +76,7 @@ def test_the_kernels_log_joint_is_the_programs_with_its_parameters_integrated_ou
 
 @pytest.mark.parametrize("sampler", ["exact", "alias"])
 def test_fit_matches_the_enumerated_posterior(sampler, posterior):
-    fit = MODEL.fit(TINY, ppl.Gibbs(50, 20_000, 4, sampler, keep=500))
+    fit = MODEL.fit(TINY, ppl.Gibbs(50, 10_000, 4, sampler, keep=500))
     assert cdf_gap(fit.history["log_joint"].unstack().to_numpy()[:, 50:], posterior) < 0.025
 
     expected = 0

@@ -59,15 +59,19 @@ def test_the_demo_runs_from_an_install_beside_a_users_inference_module(source, t
     installed = {path.name for path in site.glob("[!.]*") if path.suffix != ".dist-info"}
     assert installed == {"bin", "ppl_inference", "ppl_models"}
 
-    for package in (ROOT / "ppl_models", ROOT / "inference" / "ppl_inference"):
-        for kernels in package.rglob("__pycache__"):  # they are used only where the source is the same
-            shutil.copytree(kernels, site / kernels.relative_to(package.parent), ignore=shutil.ignore_patterns("*.pyc"))
-    if source == "wheel":
-        monkeypatch.delenv("XLA_FLAGS", raising=False)  # once with XLA as users have it
     (tmp_path / "inference.py").write_text("raise RuntimeError('this belongs to the user')")
-    path = {"PYTHONPATH": os.pathsep.join([str(tmp_path), str(site)])}  # both come before the checkout
-    command = [site / "bin" / "ppl-models", "demo", "--quick"]
-    result = subprocess.run(command, cwd=tmp_path, env=os.environ | path, stdout=subprocess.PIPE, text=True, check=True)
-    assert "Senses of 'party'" in result.stdout
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join([str(tmp_path), str(site)]))  # both come before the checkout
+    monkeypatch.chdir(tmp_path)
+    program = site / "bin" / "ppl-models"
+    assert "demo" in subprocess.check_output([program, "--help"], text=True)
+    if source == "git":  # the same files as the wheel's
+        return
+
+    for package in (ROOT / "ppl_models", ROOT / "inference" / "ppl_inference"):
+        for kernels in package.rglob("__pycache__"):  # Numba uses them only where the source is the same
+            shutil.copytree(kernels, site / kernels.relative_to(package.parent), dirs_exist_ok=True)
+    monkeypatch.delenv("XLA_FLAGS", raising=False)  # with XLA as users have it
+    monkeypatch.delenv("JAX_DISABLE_MOST_OPTIMIZATIONS", raising=False)
+    assert "Senses of 'party'" in subprocess.check_output([program, "demo", "--quick"], text=True)
     written = {path.name for path in (tmp_path / "ppl-models-demo").iterdir()}
     assert written == {"efe.npz", "zie.npz", "mmsg.npz", "demo.png"}

@@ -81,7 +81,7 @@ def test_the_variance_is_that_of_refitting_without_each_unit(seed):
     whole = fitted(unit >= 0)
     variance = 11 / 12 * sum((fitted(unit != u) - whole) ** 2 for u in range(12))
     documents = prevalence.Documents(sparse.csr_array(counts), lengths, group, unit)
-    estimates = prevalence._regress(documents, design, np.eye(3, 2), False)
+    estimates = prevalence._regress(documents, design, np.eye(3, 2))
     np.testing.assert_allclose([estimate.share for estimate in estimates], whole)
     np.testing.assert_allclose([estimate.variance for estimate in estimates], variance, rtol=1e-6)
 

@@ -384,7 +384,9 @@ def test_fits_saved_by_earlier_releases_open_whole(path, tmp_path):
     for file in path.parent.glob("answers*.json"):
         expected |= json.loads(file.read_text(encoding="utf-8"))
     expected = expected[path.stem]
-    load_saved(path).save(tmp_path / path.name)  # so it also holds once it is migrated for good
+    fit = load_saved(path)
+    assert fit.has_data != path.stem.endswith("-without-data")
+    fit.save(tmp_path / path.name, data=fit.has_data)  # so it also holds once it is migrated for good
     found = answers(load_saved(tmp_path / path.name))
     labels = found.pop("exact")
     assert labels == expected["exact"][: len(labels)]  # format 1 went on with senses, which are computed anew

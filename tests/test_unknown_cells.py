@@ -28,10 +28,11 @@ def test_a_wholly_unknown_row_gets_the_richness_and_totals_that_are_seen(fit_and
     fit, _ = fit_and_test
     seen, simulated = fit.data.to_frame(), fit.simulate(fit.data.covariates).to_frame()
     blank = unknown(fit.data)
+    expected = fit.expected(blank)
     assert fit.predict(blank).sum(axis=None) == pytest.approx((seen > 0).sum(axis=None), rel=0.03)
-    assert fit.expected(blank).sum(axis=None) == pytest.approx(seen.sum(axis=None), rel=0.15)
+    assert expected.sum(axis=None) == pytest.approx(seen.sum(axis=None), rel=0.15)
     assert (simulated > 0).sum(axis=None) == pytest.approx((seen > 0).sum(axis=None), rel=0.04)
-    residuals = [np.log1p(table).rsub(np.log1p(fit.expected(blank))) for table in (seen, simulated)]
+    residuals = [np.log1p(table).rsub(np.log1p(expected)) for table in (seen, simulated)]
     assert residuals[1][0].corr(residuals[1][1]) == pytest.approx(residuals[0][0].corr(residuals[0][1]), abs=0.12)
     np.testing.assert_allclose(fit.row_vectors(blank), 0, atol=1e-6)
 
@@ -41,10 +42,11 @@ def test_known_cells_help_and_other_rows_do_not_matter(fit_and_test):
     fit, test = fit_and_test
     mask = np.resize([True, False], test.shape)
     half = ppl.Interactions(test.matrix.toarray() * ~mask, test.rows, test.items, test.covariates, mask=mask)
-    errors = [(np.log1p(fit.expected(x)) - np.log1p(test.to_frame()))[[0, 2, 4]] ** 2 for x in (half, unknown(test))]
+    given_half, given_none = fit.expected(half), fit.expected(unknown(test))
+    errors = [(np.log1p(x) - np.log1p(test.to_frame()))[[0, 2, 4]] ** 2 for x in (given_half, given_none)]
     assert errors[0].mean(axis=None) < 0.95 * errors[1].mean(axis=None)
     some = test.rows[::-7][:40]
-    pd.testing.assert_frame_equal(fit.expected(half.select(some)), fit.expected(half).loc[some], rtol=1e-3)
+    pd.testing.assert_frame_equal(fit.expected(half.select(some)), given_half.loc[some], rtol=1e-3)
     offered = fit.recommend(half, n=12).index.get_level_values("item")
     assert set(offered) == {1, 3, 5, 7, 9, 11}
 

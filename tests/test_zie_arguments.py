@@ -12,11 +12,12 @@ from numpyro.infer.autoguide import AutoNormal
 
 import ppl_models as ppl
 from ppl_inference.runtime import progress
+from ppl_models.core import diagnosis
 from ppl_models.core.errors import check_dense
 from ppl_models.data.interactions import with_matrix
 from ppl_models.storage import files
 from ppl_models.zie import evaluate, replicates
-from ppl_models.zie.answers import effects, findings, item_regressions
+from ppl_models.zie.answers import effects, item_regressions
 from ppl_models.zie.answers.item_regressions import WholeProgram
 
 BRIEF = ppl.MAP(max_steps=20)
@@ -106,7 +107,7 @@ def test_a_fit_below_the_baseline_says_so(zie):
         fit = zie.model.fit(zie.data, ppl.MAP(learning_rate=300))
     assert fit.stop_reason.startswith("below baseline")
     assert ppl.compare({"ZIE": fit}, zie.data).index[0] == "popularity"
-    assert findings.convergence(fit.stop_reason).ok is False
+    assert diagnosis.convergence(fit.stop_reason).ok is False
 
 
 def test_data_without_any_signal_raises_no_alarm(zie):

@@ -282,7 +282,8 @@ def test_a_warm_start_keeps_a_priors_param_and_sites_may_share_a_deterministic(t
 def test_sites_that_the_vectors_would_not_turn_with_are_not_rotated(trending):
     positive = part(ByGroup, by=None, __init__=lambda s: None, vectors=lambda s, p: (jnp.exp(p["log"]),) * 2)
     positive.params = {"log": ppl.Param(dist.Normal(-2, 1), dims=("item", "dim"))}
-    fit = ppl.ZIE(2, ppl.Bernoulli(), ppl.Always(), structure=positive).fit(trending, ppl.NUTS(20, 10, 1))
+    two_chains = ppl.NUTS(20, 10, 2, max_tree_depth=3)  # they differ even if both stick, and so invite a rotation
+    fit = ppl.ZIE(2, ppl.Bernoulli(), ppl.Always(), structure=positive).fit(trending, two_chains)
     exported = fit.to_arviz(raw=True)["posterior"]["log"]
     np.testing.assert_array_equal(exported, fit.estimate.posterior.draws["log"])
 
