@@ -16,12 +16,11 @@ from ppl_models.explorer.senses import choose_words, sense_records
 from ppl_models.explorer.source import Source
 from ppl_models.explorer.topics import topic_records
 from ppl_models.explorer.words import word_records
-from ppl_models.meaning.topics import UNSTABLE
+from ppl_models.meaning.topics import STABLE, UNSTABLE
 
 MOST_BYTES = 9_500_000
 _BYTES_OF_OMISSIONS = 1000  # for the notes that can only be written after the cut
 _KEPT_AT_A_CUT = 0.8
-_STABLE_SENSE = 0.75
 
 Sections = dict[str, list[Record]]
 
@@ -41,7 +40,7 @@ def make_page(source: Source, by: Any, period: Any, unit: Any, words: Any, sense
         "corpus": {"documents": len(corpus), "tokens": corpus.n_tokens, "words": len(corpus.vocabulary)},
         "columns": [column.record() for column in columns],
         "unit": _unit_name(unit),
-        "stable": {"sense": _STABLE_SENSE, "topic": UNSTABLE},
+        "stable": {"sense": STABLE, "topic": UNSTABLE},
         "licence": plotly_notice(),
     }
     room = MOST_BYTES - len(assemble(frame)) - len(pack(notes)) - _BYTES_OF_OMISSIONS

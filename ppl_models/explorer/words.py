@@ -39,21 +39,12 @@ def word_records(source: Source, spellings: list[str], needed: list[int]) -> tup
         block = words[start : start + at_once]
         cosines = np.empty((len(block), 0)) if directions is None else directions[block] @ directions.T
         for word, own in zip(block, cosines, strict=True):
-            nearest = _nearest(own, word)
+            own[word : word + 1] = -np.inf  # a slice, as there may be no cosines
+            nearest = largest(own, _NEIGHBOURS)
             record = {"word": spellings[word], "tokens": int(counts[word])}
             record |= {"neighbours": [spellings[other] for other in nearest], "cosines": numbers(own[nearest])}
             records.append(record | _main_topics(source, word))
     return records, notes
-
-
-def _nearest(cosines: np.ndarray, word: int) -> np.ndarray:
-    """As `most_similar` orders them, without sorting the whole vocabulary."""
-    if len(cosines) < 2:
-        return np.empty(0, int)
-    cosines[word] = -np.inf
-    n = min(_NEIGHBOURS, len(cosines) - 1)
-    candidates = np.flatnonzero(cosines >= np.partition(cosines, -n)[-n])
-    return candidates[largest(cosines[candidates], n)]
 
 
 def _main_topics(source: Source, word: int) -> Record:

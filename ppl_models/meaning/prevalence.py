@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from scipy import sparse
 from scipy.special import betaincinv, ndtri, stdtrit
 
@@ -150,9 +151,7 @@ def _information(design: np.ndarray, lengths: np.ndarray) -> np.ndarray:
 
 def _inverse(information: np.ndarray, scale: float | None = None) -> np.ndarray:
     """The pseudo-inverse, since the indicators of a category are collinear."""
-    values, vectors = np.linalg.eigh(information)
-    is_kept = values > _TOLERANCE * (information.max() if scale is None else scale)
-    return vectors[:, is_kept] / values[is_kept] @ vectors[:, is_kept].T
+    return scipy.linalg.pinvh(information, atol=_TOLERANCE * (information.max() if scale is None else scale), rtol=0)
 
 
 def _squared_residuals(observed: sparse.csr_array, design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:

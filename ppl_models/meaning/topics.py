@@ -13,7 +13,7 @@ from ppl_models.core.labels import largest
 from ppl_models.data.corpus import Corpus, passage
 
 _MOST_PAIRS = 100_000_000  # of words, over all topics
-STABLE, UNSTABLE = 0.75, 0.5  # a topic can be relied on from the first, and seldom comes back below the second
+STABLE, UNSTABLE = 0.75, 0.5  # of a topic or sense: it is reliable from the first, and seldom recurs below the second
 _PASSAGE_RADIUS = 15  # kept words on each side
 
 

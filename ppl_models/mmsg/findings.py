@@ -14,6 +14,7 @@ from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.labels import largest
 from ppl_models.core.vectors import unit_length
+from ppl_models.meaning.topics import STABLE
 from ppl_models.mmsg.chains import TopicChains
 from ppl_models.mmsg.export import invariants
 from ppl_models.mmsg.mixture import mean_prediction
@@ -26,7 +27,6 @@ _BAND_FLOORS = (1000, 100, 20, 1)  # uses
 _NEIGHBOURS, _SHORTLIST = 10, 30
 _LEAST_SHARED = 0.6
 _SENSE_WORDS, _FEWEST_SENSE_USES = 10, 50
-_STABLE = 0.75
 
 
 def chain_findings(chains: TopicChains, word_counts: pd.Series) -> dict[str, Finding]:
@@ -62,10 +62,10 @@ def sense_finding(chains: TopicChains, word_counts: pd.Series) -> Finding:
     words = frequent[np.unique(np.linspace(0, len(frequent) - 1, _SENSE_WORDS).astype(int))]
     senses = [chains.senses(word_counts.index.get_loc(word), 5) for word in tracked(words, "Checking senses", "words")]
     stability = np.concatenate([found.stability for found in senses])
-    n_stable = int(np.sum(stability >= _STABLE))
+    n_stable = int(np.sum(stability >= STABLE))
     figure = (
         f"Of the {len(stability)} senses of {len(words)} words with {_FEWEST_SENSE_USES} or more uses, {n_stable} have "
-        f"a `stability` of {_STABLE} or more. Rely on a sense only where it has."
+        f"a `stability` of {STABLE} or more. Rely on a sense only where it has."
     )
     if n_stable >= len(stability) / 3:
         return Finding(True, figure)

@@ -8,15 +8,13 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import pandas as pd
 from jax import Array
 from scipy import sparse
 
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.posterior import Sites
-from ppl_inference.runtime.compilation import RUNS_BRIEFLY
-from ppl_inference.runtime.executors import thread_safe
+from ppl_inference.runtime.compilation import RUNS_BRIEFLY, traceable
 from ppl_inference.runtime.progress import progress_bar
 from ppl_models.core.errors import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.scores import Score, summarise
@@ -175,8 +173,8 @@ def _tables(program: Program, quantities: tuple[Quantity, ...], p: Params, batch
 
 @lru_cache(maxsize=16)
 def _compiled_tables(program: Program, quantities: tuple[Quantity, ...], is_brief: bool) -> Any:
-    unvalidated = numpyro.validation_enabled(False)(partial(_tables, program, quantities))  # `read` has checked
-    return jax.jit(thread_safe(unvalidated), compiler_options=RUNS_BRIEFLY if is_brief else None)
+    function = traceable(partial(_tables, program, quantities))
+    return jax.jit(function, compiler_options=RUNS_BRIEFLY if is_brief else None)
 
 
 def power_of_two(n: int) -> int:

@@ -11,9 +11,17 @@ from typing import Any
 
 import jax
 import numpy as np
+import numpyro
+
+from ppl_inference.runtime.executors import thread_safe
 
 RUNS_BRIEFLY = {"xla_backend_optimization_level": 0}  # optimising such code would take longer than it saves
 QUICK_COMPILE = {"xla_backend_optimization_level": 1}  # where compiling is most of the wait
+
+
+def traceable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that runs a NumPyro program, ready for `jax.jit`. Its data is checked beforehand, on the host."""
+    return thread_safe(numpyro.validation_enabled(False)(function))
 
 
 @dataclass(frozen=True)

@@ -21,8 +21,7 @@ from numpyro.infer.util import log_density
 
 from ppl_inference.methods import SVI, Minibatch
 from ppl_inference.posterior import Posterior, Sites, Start, init_to_start, param_from_start
-from ppl_inference.runtime.compilation import RUNS_BRIEFLY, code_digest, digest
-from ppl_inference.runtime.executors import thread_safe
+from ppl_inference.runtime.compilation import RUNS_BRIEFLY, code_digest, digest, traceable
 from ppl_inference.runtime.shards import Shards, stack
 from ppl_inference.svi import guides
 
@@ -127,10 +126,10 @@ class CompiledSVI:
         self._make_guide = make_guide
         self._optimizer = Optimizer(optimizer)
         self._shards = shards
-        self.init = jax.jit(_traceable(self._init), compiler_options=RUNS_BRIEFLY)
-        self.median = jax.jit(_traceable(self._median), compiler_options=RUNS_BRIEFLY)
-        self._compiled_steps = shards.compile(_traceable(self._steps))
-        self._compiled_draws = jax.jit(_traceable(self._draws), static_argnames="n_draws")
+        self.init = jax.jit(traceable(self._init), compiler_options=RUNS_BRIEFLY)
+        self.median = jax.jit(traceable(self._median), compiler_options=RUNS_BRIEFLY)
+        self._compiled_steps = shards.compile(traceable(self._steps))
+        self._compiled_draws = jax.jit(traceable(self._draws), static_argnames="n_draws")
 
     def pack(self, batches: Iterable[Any], length: int) -> Any:
         """Stacked, and padded to the one `length` that is compiled."""
@@ -236,11 +235,6 @@ def _with_known_gradient(loss_and_gradient: Callable[[Sites], tuple[jax.Array, S
 
     loss.defvjp(loss_and_gradient, lambda gradient, scale: (jax.tree.map(lambda x: scale * x, gradient),))
     return loss
-
-
-def _traceable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """The guide keeps parameters in their supports, and the data was checked, so NumPyro need not at every step."""
-    return thread_safe(numpyro.validation_enabled(False)(function))
 
 
 _cached = lru_cache(maxsize=8)(CompiledSVI)

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from numpyro import handlers
@@ -22,7 +21,7 @@ from numpyro.infer.util import log_density
 
 from ppl_inference import curvature
 from ppl_inference.curvature import Derivatives
-from ppl_inference.runtime.compilation import QUICK_COMPILE
+from ppl_inference.runtime.compilation import QUICK_COMPILE, traceable
 from ppl_inference.runtime.executors import thread_safe
 from ppl_models.core.priors import Prior, as_arguments, sample_sites
 from ppl_models.zie import single_cells
@@ -228,7 +227,7 @@ def _compiled_derivatives(program: Program, blocks: tuple[Block, ...]) -> Any:
         slopes, terms = jax.jacfwd(twice, has_aux=True)(parameters)
         return terms, slopes
 
-    return jax.jit(thread_safe(numpyro.validation_enabled(False)(terms_and_slopes)), compiler_options=QUICK_COMPILE)
+    return jax.jit(traceable(terms_and_slopes), compiler_options=QUICK_COMPILE)
 
 
 @lru_cache(maxsize=4)
@@ -239,7 +238,7 @@ def _compiled_means(program: Program, blocks: tuple[Block, ...]) -> Any:
             single_cells.distribution_of(program, p, column.others, column.item, column.covariates).log_mean()
         )
 
-    return jax.jit(thread_safe(numpyro.validation_enabled(False)(jax.vmap(means, (0, None, None)))))
+    return jax.jit(traceable(jax.vmap(means, (0, None, None))))
 
 
 class WholeProgram:

@@ -17,13 +17,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
 import pandas as pd
 from jax import Array
 from scipy import sparse
 
 from ppl_inference.posterior import Sites
-from ppl_inference.runtime.executors import thread_safe
+from ppl_inference.runtime.compilation import traceable
 from ppl_inference.runtime.progress import progress_bar
 from ppl_models.data.interactions import Interactions, with_matrix
 from ppl_models.zie import single_cells
@@ -191,4 +190,4 @@ def _compiled_chains(program: Program, plan: _Plan) -> Any:
     chain = partial(_chain, program, plan)
     over_chains = jax.vmap(chain, (None, None, None, None, None, 0))
     over_rows = jax.vmap(over_chains, (None, None, 0, 0, 0, None))
-    return jax.jit(thread_safe(numpyro.validation_enabled(False)(over_rows)))
+    return jax.jit(traceable(over_rows))
