@@ -20,6 +20,7 @@ from ppl_models.fitting.base import with_settings
 from ppl_models.fitting.summaries import CorpusSummary
 from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import TopicChains
+from ppl_models.mmsg.evaluate import check_context_weight
 from ppl_models.mmsg.findings import vector_findings
 from ppl_models.mmsg.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture
@@ -92,7 +93,8 @@ class MMSGFit(MixedFit):
         Returns:
             The mean topic vector under p(topic | word, context).
         """
-        weight = self._weight(context_weight)
+        check_context_weight(context_weight)
+        weight = self.context_weight if context_weight is None else context_weight
         query = Queries.of_one(self.vocabulary, word, context)
         by_chain = zip(self._mixtures(), self._params["input"], strict=True)
         return np.mean([mixture.posterior(query, weight)[0] @ topics for mixture, topics in by_chain], axis=0)
