@@ -7,9 +7,10 @@ MARKERS ?= not slow
 unexport PYTHONDONTWRITEBYTECODE
 
 # Checks compile thousands of small programs and run each briefly. So XLA does not optimise them, and they are kept for
-# other processes to use. JAX 0.10 also has an older code generator, which is twice as quick.
-OLD_GENERATOR = $(if $(wildcard $(VENV)/lib/*/site-packages/jaxlib-0.10.*),--xla_cpu_use_fusion_emitters=false)
-QUICK_JAX = JAX_DISABLE_MOST_OPTIMIZATIONS=1 XLA_FLAGS="$(OLD_GENERATOR)" OPENBLAS_NUM_THREADS=1 \
+# other processes to use. JAX 0.10 also has an older code generator, which is twice as quick, and quickest on one core.
+OLD_GENERATOR = $(if $(wildcard $(VENV)/lib/*/site-packages/jaxlib-0.10.*), \
+	--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1)
+QUICK_JAX = JAX_DISABLE_MOST_OPTIMIZATIONS=1 XLA_FLAGS="$(strip $(OLD_GENERATOR))" OPENBLAS_NUM_THREADS=1 \
 	JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
 PYTEST = $(QUICK_JAX) $(BIN)/pytest -n 2 --dist worksteal
 

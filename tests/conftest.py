@@ -2,16 +2,39 @@ import gc
 import os
 from pathlib import Path
 
+import jax
+import pandas as pd
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
 import ppl_models as ppl
 
 os.environ["MPLBACKEND"] = "Agg"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for xdist's workers, which would fight over the cores
 gc.set_threshold(100_000)  # tracing makes millions of short-lived objects
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
+settings.register_profile("quick", derandomize=True, max_examples=30, database=None, **UNTIMED)
 settings.load_profile("quick")
+
+
+def pytest_collection_modifyitems(items):
+    """Files of slow tests go first, so that no worker is left with a long test at the end."""
+    is_slow = pd.Series([item.get_closest_marker("slow") is not None for item in items], dtype=float)
+    slow_share = is_slow.groupby(pd.Series([item.path for item in items], dtype=object)).mean()
+    items.sort(key=lambda item: -slow_share[item.path])
+
+
+def pytest_sessionfinish():
+    gc.freeze()  # or pytest and Python would search all of JAX's caches for garbage, several times
+
+
+@pytest.fixture(autouse=True)
+def optimised(request):
+    """Honour the marker of this name."""
+    before = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", before and not request.node.get_closest_marker("optimised"))
+    yield
+    jax.config.update("jax_disable_most_optimizations", before)
 
 
 @pytest.fixture(scope="session")

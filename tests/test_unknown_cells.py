@@ -24,6 +24,7 @@ def fit_and_test():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_wholly_unknown_row_gets_the_richness_and_totals_that_are_seen(fit_and_test):
     fit, _ = fit_and_test
     seen, simulated = fit.data.to_frame(), fit.simulate(fit.data.covariates).to_frame()
@@ -38,6 +39,7 @@ def test_a_wholly_unknown_row_gets_the_richness_and_totals_that_are_seen(fit_and
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_known_cells_help_and_other_rows_do_not_matter(fit_and_test):
     fit, test = fit_and_test
     mask = np.resize([True, False], test.shape)
@@ -52,6 +54,7 @@ def test_known_cells_help_and_other_rows_do_not_matter(fit_and_test):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_a_cells_probabilities_sum_to_one_and_give_its_expected_value(fit_and_test):
     fit, test = fit_and_test
     counts, mask = np.tile(test.matrix.toarray()[0], (600, 1)), np.zeros((600, 12), bool)

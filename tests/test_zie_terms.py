@@ -115,10 +115,10 @@ def test_terms_and_grouped_vectors_give_the_equation_cell_by_cell(varying, n_ite
     [
         (False, {"zero_samples": 8}, ppl.MAP()),
         (True, {}, ppl.MAP()),
-        pytest.param(False, {"likelihood": ppl.Multinomial()}, ppl.MAP(), marks=pytest.mark.slow),
-        pytest.param(True, {"zero_samples": 8}, ppl.SVI(), marks=pytest.mark.slow),
-        pytest.param(True, {}, ppl.EM(), marks=pytest.mark.slow),
-        pytest.param(True, {}, ppl.NUTS(40, 30, 2, max_tree_depth=4), marks=pytest.mark.slow),
+        (False, {"likelihood": ppl.Multinomial()}, ppl.MAP()),
+        (True, {"zero_samples": 8}, ppl.SVI()),
+        (True, {}, ppl.EM()),
+        pytest.param(True, {}, ppl.NUTS(40, 30, 2, max_tree_depth=4), marks=pytest.mark.optimised),
     ],
     ids=["text", "matrix", "multinomial", "SVI", "EM", "NUTS"],
 )
