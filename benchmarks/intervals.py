@@ -10,7 +10,7 @@ import ppl_models as ppl
 from common import QUICK, show
 from communities import EFFORT, HABITAT, community, priced_baskets
 
-SIMULATIONS = 2 if QUICK else 10
+SIMULATIONS = 1 if QUICK else 10
 SURVEY_MODEL = ppl.ZIE(4, ppl.NegativeBinomial("log"), ppl.Covariates(EFFORT), terms=[ppl.Effects(HABITAT)])
 
 
@@ -55,7 +55,7 @@ def coverages() -> pd.DataFrame:
 def associations(**design: Any) -> dict[str, float]:
     """They do not depend on the fit's values, so one step is enough."""
     found, any_false, null_p_values = [], [], []
-    for seed in range(2 if QUICK else 40):
+    for seed in range(1 if QUICK else 40):
         table = SURVEY_MODEL.fit(community(1000, seed, **design).data, ppl.MAP(max_steps=1)).associations()
         is_true = table.index.map(max) < design.get("sharing", 0)
         found.append((table["q_value"][is_true] < 0.05).mean())

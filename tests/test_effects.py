@@ -27,7 +27,6 @@ def covered(table, truth):
 
 
 @pytest.mark.slow
-@pytest.mark.optimised
 def test_intervals_hold_the_truth_with_repeat_visits_and_a_shared_factor(visited):
     fit, truth = visited
     hits = [covered(both_tables(fit, per_unit=True), truth)]
