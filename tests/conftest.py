@@ -1,9 +1,9 @@
 import gc
 import os
+from collections import Counter
 from pathlib import Path
 
 import jax
-import pandas as pd
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -19,9 +19,9 @@ settings.load_profile("quick")
 
 def pytest_collection_modifyitems(items):
     """Files of slow tests go first, so that no worker is left with a long test at the end."""
-    is_slow = pd.Series([item.get_closest_marker("slow") is not None for item in items], dtype=float)
-    slow_share = is_slow.groupby(pd.Series([item.path for item in items], dtype=object)).mean()
-    items.sort(key=lambda item: -slow_share[item.path])
+    tests = Counter(item.path for item in items)
+    slow = Counter(item.path for item in items if item.get_closest_marker("slow"))
+    items.sort(key=lambda item: -slow[item.path] / tests[item.path])
 
 
 def pytest_sessionfinish():
