@@ -2,9 +2,9 @@
 
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -35,6 +35,12 @@ class Posterior:
     stats: Sites = field(default_factory=dict)
     seed: int = 0
 
+    @classmethod
+    def of_draws(cls, draws: Sites, shape: tuple[int, int]) -> Self:
+        """From draws that run through the chains in turn."""
+        by_chain = {site: values.reshape(shape + values.shape[1:]) for site, values in draws.items()}
+        return cls({site: values.mean(axis=0) for site, values in draws.items()}, shape, by_chain)
+
     @property
     def n_draws(self) -> int:
         """Over all chains."""
@@ -55,6 +61,13 @@ class Posterior:
         """All draws of one site: (chains, draws, ...)."""
         values = [self.value(site, index) for index in range(self.n_draws)]
         return np.reshape(values, self.shape + self.point[site].shape)
+
+    def evenly(self, at_most: int | None) -> Self:
+        """Evenly spaced draws of each chain. Every site's draws must have been kept."""
+        chains, length = self.shape
+        kept = np.linspace(0, length - 1, min(-(-(at_most or self.n_draws) // chains), length)).round().astype(int)
+        draws, stats = ({name: x[:, kept] for name, x in arrays.items()} for arrays in (self.draws, self.stats))
+        return replace(self, shape=(chains, len(kept)), draws=draws, stats=stats)
 
     def thinned(self, at_most: int | None = None) -> Iterator[Sites]:
         """Evenly spaced draws of all sites."""

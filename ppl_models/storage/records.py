@@ -4,8 +4,11 @@ from collections.abc import Callable
 from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
+from ppl_inference.arrowhead import Gaussian
+from ppl_inference.laplace import Approximation
 from ppl_inference.methods import EM, MAP, NUTS, SVI, Annealing, Gibbs
 from ppl_inference.posterior import Posterior
+from ppl_inference.sites import Layout
 from ppl_models.core.errors import preview, report
 from ppl_models.storage.version2 import RECORDS, REQUIRED, Record
 
@@ -45,6 +48,9 @@ saved_as("nuts")(NUTS)
 saved_as("gibbs")(Gibbs)
 saved_as("annealing")(Annealing)
 saved_as("posterior")(Posterior)
+saved_as("site layout")(Layout)
+saved_as("arrowhead normal")(Gaussian)
+saved_as("laplace")(Approximation)
 
 
 def is_built_in(value: object) -> bool:

@@ -88,8 +88,16 @@ RECORDS: dict[str, dict[str, Field]] = {
     "support": _fields("is_continuous has_zero"),
     "part covariates": _fields("encoding typical size_centre", cells=Field(default=())),
     "groups": _fields("column levels shares"),
-    "schema": _fields("layout counts covariates", groups=_NONE, features=_NONE, support=_NONE, means=_NONE),
-    "zie estimate": _fields("schema posterior dims coords", vectors=_NONE, signatures=Field(default={})),
+    "schema": _fields(
+        "layout counts covariates", groups=_NONE, features=_NONE, support=_NONE, means=_NONE, ceilings=_RARE
+    ),
+    "site layout": _fields("local shared held n_read"),
+    "arrowhead normal": _fields("shared_root slopes local_root"),
+    "laplace": _fields("layout local shared held curvature sandwich conflict losses has_converged"),
+    "regression fit": _fields("mode approximation is_known n_units effective_units value_range chains loadings"),
+    "zie estimate": _fields(
+        "schema posterior dims coords", vectors=_NONE, signatures=Field(default={}), margins=_RARE, given_others=_RARE
+    ),
     "zie fit": _fields("model method seed data history stop_reason prior_scales estimate"),
     # The skip-gram family
     "mmsg topic model": _fields("topics window membership_prior word_prior context_weight"),

@@ -1,6 +1,7 @@
 """A model's settings and a schema put together: the program, with the labels of its sites."""
 
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,10 +11,12 @@ import numpy as np
 
 from ppl_inference.svi.loop import Scales
 from ppl_models.core.errors import DataError, check_parameters
-from ppl_models.core.priors import Hyperparameter, Prior, find_hyperparameters, in_order, unlabelled
+from ppl_models.core.priors import FAMILIES, Hyperparameter, Prior, find_hyperparameters, in_order, unlabelled
 from ppl_models.zie.distribution import Support
 from ppl_models.zie.evaluate import Evaluator
 from ppl_models.zie.layouts.cells import POOLING_POWERS, Pooling, with_cell_covariates
+from ppl_models.zie.layouts.matrix import WIDE
+from ppl_models.zie.layouts.means import MOST_KEPT_CELLS, Expectations
 from ppl_models.zie.layouts.rows import Layout, Rows
 from ppl_models.zie.multinomial import MultinomialEvaluator, MultinomialProgram
 from ppl_models.zie.parts.contracts import Exposure, Likelihood, Parts, Structure, Term
@@ -25,6 +28,8 @@ from ppl_models.zie.schema import Schema
 from ppl_models.zie.sites import Priors, declared_sites, label_sites
 
 _WIDEST_OFFSET = 25  # on the log scale, no two efforts differ by more
+QUICK_WORK = 1.5e8  # see `Assembly.regression_work`
+_ROWS_FOR_A_PARAMETER = 20  # the linear algebra of an item takes as long as this many rows for each of its parameters
 _FIRST_VECTOR_SCALE, _FIRST_SCALE = 0.3, 0.5
 
 
@@ -75,8 +80,8 @@ def pooling_for(settings: Settings, schema: Schema) -> Pooling:
     )
 
 
-def assemble(settings: Settings, data: Any, layout: Layout) -> tuple["Assembly", Rows]:
-    """The model on its training data, and the rows of that data. The user's parts and the values are checked."""
+def learn_schema(settings: Settings, data: Any, layout: Layout) -> tuple[Schema, Rows]:
+    """The schema of the training data, and its rows. The user's parts and the values are checked."""
     parts = parts_of(settings)
     schema = Schema.learn(data, layout, parts)
     rows = schema.read(data)
@@ -85,8 +90,11 @@ def assemble(settings: Settings, data: Any, layout: Layout) -> tuple["Assembly",
     draft.check_own_parts(rows)
     schema = replace(schema, support=draft.evaluator.find_support(rows))
     Assembly(settings, schema).evaluator.check(rows)
-    schema = schema.with_means(rows, pooling_for(settings, schema).weigh, bool(settings.centre))
-    return Assembly(settings, schema), schema.complete(rows)
+    # Margins that training does not need are fitted later, perhaps from a file, which holds no prior of the user's own.
+    can_wait = all(type(prior) in FAMILIES.values() for prior in settings.priors.values())
+    has_margins = draft.has_quick_margins and schema.counts.n_rows == len(rows)  # and so there is one host
+    is_linear = not has_margins or not (can_wait or draft.needs_margins(rows))
+    return schema.with_expectations(rows, pooling_for(settings, schema).weigh, bool(settings.centre), is_linear), rows
 
 
 def _check_offsets(parts: Parts, rows: Rows) -> None:
@@ -101,10 +109,10 @@ def _check_offsets(parts: Parts, rows: Rows) -> None:
 
 def schema_with_means(settings: Settings, schema: Schema, training_data: Any) -> Schema:
     """A fit's schema. One from a file of format 1 lacks the items' means, which are then learnt again."""
-    if schema.means is not None or not schema.layout.zeros_are_data:
+    if schema.means is not None or schema.ceilings is not None or not schema.layout.zeros_are_data:
         return schema
     rows = schema.read(training_data)
-    return schema.with_means(rows, pooling_for(settings, schema).weigh, False)
+    return schema.with_expectations(rows, pooling_for(settings, schema).weigh, is_centred=False, is_linear=True)
 
 
 def _fingerprint(probes: list[Probe], shapes: Mapping[str, tuple[int, ...]]) -> Hashable:
@@ -115,12 +123,22 @@ def _fingerprint(probes: list[Probe], shapes: Mapping[str, tuple[int, ...]]) -> 
 class Assembly:
     """A model on one schema.
 
+    Args:
+        expect: gives rows their expectations, where those come from the margins.
+        pooling: the default is that of the settings.
+
     Attributes:
         sites, dims, coords: what the parts declare, and its labels. Hyperparameters are not among them.
         evaluator: the kind that suits the program.
     """
 
-    def __init__(self, settings: Settings, schema: Schema) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        schema: Schema,
+        expect: Callable[[Rows], Expectations] | None = None,
+        pooling: Pooling | None = None,
+    ) -> None:
         self.settings = settings
         self.schema = schema
         self.parts = parts_of(settings, schema.feature_values)
@@ -135,12 +153,42 @@ class Assembly:
         program, evaluator = (MultinomialProgram, MultinomialEvaluator) if is_multinomial else (Program, Evaluator)
         self.program = program(
             self.parts.known_by(partial(_fingerprint, self._blank_probes(), self.shapes)),
-            pooling_for(settings, schema),
+            pooling or pooling_for(settings, schema),
             tuple(self.shapes.items()),
             zero_weight,
             schema.support or Support(),
         )
-        self.evaluator = evaluator(self.program, schema)
+        self.evaluator = evaluator(self.program, schema, None if schema.ceilings is None else expect)
+
+    @property
+    def is_marginal(self) -> bool:
+        """Whether the model is its own margins: no cell depends on the rest of its row, and a zero counts in full."""
+        return not (self.settings.dim or self.program.pooling.size_centres or self.program.zero_weight != 1)
+
+    def needs_margins(self, rows: Rows) -> bool:
+        """Whether training on these rows does."""
+        return bool(self.settings.centre or rows.mask.nnz or self.is_marginal)
+
+    def parameters_of_an_item(self, with_embedding: bool = True) -> int:
+        """Those of its regression, with the shared ones."""
+        shapes = [
+            self.shapes[name][self.dims[name][:1] == ("item",) :]
+            for name, site in self.sites.items()
+            if site.role != "structure" or (with_embedding and name == "embedding")
+        ]
+        return max(sum(map(math.prod, shapes)), 1)
+
+    def regression_work(self, with_embedding: bool = True) -> float:
+        """For a round of Newton's method on all the items. A unit takes about ten nanoseconds."""
+        size, n_rows = self.parameters_of_an_item(with_embedding), self.schema.counts.n_rows or 0
+        return len(self.schema.items) * size * (n_rows + _ROWS_FOR_A_PARAMETER * size)
+
+    @property
+    def has_quick_margins(self) -> bool:
+        """Whether they are worth fitting before any answer has asked for them."""
+        n_items, n_rows = len(self.schema.items), self.schema.counts.n_rows or 0
+        is_small = n_items <= WIDE and n_items * n_rows <= MOST_KEPT_CELLS
+        return self.schema.layout.zeros_are_data and is_small and self.regression_work(False) <= QUICK_WORK
 
     @cached_property
     def priors(self) -> Priors:

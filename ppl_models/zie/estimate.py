@@ -16,7 +16,7 @@ from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.shards import ONE_SHARD, Shards
-from ppl_inference.svi.loop import Problem, Scales
+from ppl_inference.svi.loop import HistoryRow, Problem, Scales
 from ppl_inference.svi.native import NativeMAP, can_run
 from ppl_inference.svi.schedule import TrainingResult, train
 from ppl_models.core.diagnosis import BELOW_BASELINE
@@ -24,6 +24,7 @@ from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, pr
 from ppl_models.core.priors import as_arguments
 from ppl_models.data.all_hosts import gather, total
 from ppl_models.data.matrices import outliers
+from ppl_models.fitting.checkpoints import without_progress
 from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.distribution import observe_expected, observe_marginal
 from ppl_models.zie.evaluate import popularity
@@ -31,6 +32,7 @@ from ppl_models.zie.kernel.likelihood import Kernel, has_kernel
 from ppl_models.zie.layouts.batches import Batch
 from ppl_models.zie.layouts.loader import DataLoader
 from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.margins import Margins
 from ppl_models.zie.parts.likelihoods import NegativeBinomial, Poisson
 from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites, vector_draws
 from ppl_models.zie.program import Program
@@ -44,16 +46,58 @@ _WIDE_MARGIN = 0.1  # where a small shortfall is to be expected
 _STANDARD_ERRORS = 2
 
 
-def optimise(
+def fit(
     assembly: Assembly,
     rows: Rows,
-    method: Minibatch,
+    margins: Margins | None,
+    method: Minibatch | NUTS,
     seed: int,
     earlier: EarlierFit | None,
     checkpoint: Checkpoint,
-    shards: Shards = ONE_SHARD,
+    shards: Shards,
+    executor: Executor | None,
 ) -> tuple[Estimate, TrainingResult]:
-    """Fit by MAP, EM or SVI."""
+    """The margins first, if training needs them, and then the conditional model. Where the two are one, once."""
+    _check_data(assembly, rows)
+    if isinstance(method, NUTS):
+        _check_nuts(assembly, rows, method)
+    margins = margins if assembly.needs_margins(rows) else None
+    # The margins and an earlier fit have seen the validation rows, which could not then choose these scales again fairly.
+    kept = {} if margins is None else kept_scales(margins.prior_scales, assembly)
+    kept |= {} if earlier is None else kept_scales(earlier.prior_scales, assembly)
+    if margins and assembly.is_marginal and earlier is None and not shards.devices and _asks_for_no_steps(method):
+        values, result = _from_margins(assembly, rows, margins, kept)
+    elif isinstance(method, NUTS):
+        values, result = _sample(assembly, rows, method, seed, earlier, kept, executor)
+    else:
+        values, result = _optimise(assembly, rows, method, seed, earlier, kept, checkpoint, shards)
+    return replace(values, margins=margins and margins.complete), result
+
+
+def _asks_for_no_steps(method: Minibatch | NUTS) -> bool:
+    """Whether it leaves the way to the mode open. Newton's method needs no validation rows."""
+    return isinstance(method, NUTS) or without_progress(method) in (MAP(), EM(), MAP(validation=0), EM(validation=0))
+
+
+def _from_margins(assembly: Assembly, rows: Rows, margins: Margins, scales: Scales) -> tuple[Estimate, TrainingResult]:
+    """The fit of a model that is its own margins. `params` has the sites that the user knows."""
+    whole, known = margins.chains or Posterior(margins.fitted.mode), [*assembly.sites, *assembly.hyperparameters]
+    point, draws = ({site: x for site, x in sites.items() if site in known} for sites in (whole.point, whole.draws))
+    posterior = replace(whole, point=point | assembly.program.empty_sites, draws=draws)
+    approximation = margins.fitted.approximation
+    assert approximation is not None
+    history = [HistoryRow(step, "fit", loss, math.nan) for step, loss in enumerate(approximation.losses, 1)]
+    reason = f"converged: Newton's method reached the mode in {len(history)} steps"
+    if not approximation.has_converged:
+        reason = f"max_steps: Newton's method had not reached the mode after {len(history)} steps; use narrower priors"
+    loader = DataLoader(rows, assembly.program.zero_sampler, MAP(validation=0), None, 0, ONE_SHARD)
+    at_mode = partial(_compiled_log_likelihood(assembly.program), margins.fixed | margins.fitted.mode)
+    reason = judged_reason(reason, TrainingScores.measure(assembly, rows, loader, at_mode), assembly)
+    result = TrainingResult(posterior, scales, history, _finished(posterior) if posterior.stats else reason)
+    return _estimate(assembly, rows, posterior, _all_dims(assembly), {}), result
+
+
+def _check_data(assembly: Assembly, rows: Rows) -> None:
     if not assembly.program.support.is_continuous:
         _report_outliers(rows)
     if assembly.settings.dim and not any(gather(rows.has_pairs)):
@@ -61,13 +105,24 @@ def optimise(
             "Nothing occurs together: no row holds two items, and no document two words. So the vectors can learn "
             "nothing about which go together. Merge rows that belong together, such as a customer's, or use `dim=0`."
         )
+
+
+def _optimise(
+    assembly: Assembly,
+    rows: Rows,
+    method: Minibatch,
+    seed: int,
+    earlier: EarlierFit | None,
+    kept: Scales,
+    checkpoint: Checkpoint,
+    shards: Shards = ONE_SHARD,
+) -> tuple[Estimate, TrainingResult]:
+    """Fit by MAP, EM or SVI. Validation rows choose the prior scales that are not `kept`."""
     dims = _all_dims(assembly)
     program = replace(assembly.program, observe=observe_expected if isinstance(method, EM) else observe_marginal)
     start = cold_start(assembly, seed)
-    kept: Scales = {}
     if earlier is not None:
         start = warm_start(start, earlier, assembly, dims)
-        kept = kept_scales(earlier, assembly)
 
     priors = assembly.priors.at(assembly.first_scales | kept)
     first_priors = as_arguments(priors, assembly.shapes)
@@ -99,12 +154,17 @@ def optimise(
     return _estimate(assembly, rows, posterior, dims, vectors), result._replace(scales=result.scales | kept)
 
 
-def sample(
-    assembly: Assembly, rows: Rows, method: NUTS, seed: int, earlier: EarlierFit | None, executor: Executor | None
+def _sample(
+    assembly: Assembly,
+    rows: Rows,
+    method: NUTS,
+    seed: int,
+    earlier: EarlierFit | None,
+    kept: Scales,
+    executor: Executor | None,
 ) -> tuple[Estimate, TrainingResult]:
     """Fit by NUTS, from around a MAP fit. The history and the prior scales are that fit's."""
-    _check_nuts(assembly, rows, method)
-    mode, result = optimise(assembly, rows, MAP(), seed, earlier, Checkpoint())
+    mode, result = _optimise(assembly, rows, MAP(), seed, earlier, kept, Checkpoint())
     if result.stop_reason == INTERRUPTED:
         raise KeyboardInterrupt
 
@@ -119,10 +179,14 @@ def sample(
     # A plain mean would blur vectors that have turned between the draws.
     vectors, sites = jax.tree.map(lambda draws: draws.mean(axis=(0, 1)), aligned_draws(structure, posterior))
     posterior = replace(posterior, point=posterior.point | sites)
-    reason = f"finished: {method.chains} chains of {method.draws:,} draws"
-    if divergences := posterior.stats["diverging"].sum():
+    return _estimate(assembly, rows, posterior, mode.dims, vectors), result._replace(stop_reason=_finished(posterior))
+
+
+def _finished(chains: Posterior) -> str:
+    reason = f"finished: {chains.shape[0]} chains of {chains.shape[1]:,} draws"
+    if divergences := chains.stats["diverging"].sum():
         reason += f", of which {divergences:,} diverged; raise `target_accept_prob`"
-    return _estimate(assembly, rows, posterior, mode.dims, vectors), result._replace(stop_reason=reason)
+    return reason
 
 
 def _estimate(assembly: Assembly, rows: Rows, posterior: Posterior, dims: Dims, vectors: Sites) -> Estimate:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 from functools import lru_cache, partial
 from typing import Any, ClassVar
 
@@ -15,12 +16,13 @@ from scipy import sparse
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.compilation import RUNS_BRIEFLY, traceable
-from ppl_inference.runtime.progress import progress_bar
+from ppl_inference.runtime.progress import progress_bar, tracked
 from ppl_models.core.errors import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.scores import Score, summarise
 from ppl_models.zie.distribution import Support, ZeroInflated
 from ppl_models.zie.layouts.batches import Batch, Batcher, MakeZeroSampler, whole_batch
 from ppl_models.zie.layouts.cells import as_table
+from ppl_models.zie.layouts.means import Expectations
 from ppl_models.zie.layouts.rows import ItemCounts, Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
@@ -59,9 +61,10 @@ class Evaluator:
     methods: ClassVar[tuple[type, ...]] = (MAP, EM, SVI, NUTS)  # those that can fit the program
     has_baseline: ClassVar[bool] = True
 
-    def __init__(self, program: Program, schema: Schema) -> None:
+    def __init__(self, program: Program, schema: Schema, expect: Callable[[Rows], Expectations] | None = None) -> None:
         self.program = program
         self.schema = schema
+        self._expect = expect
 
     @property
     def zero_weight(self) -> float:
@@ -77,7 +80,15 @@ class Evaluator:
     def read(self, data: Any) -> Rows:
         rows = self.schema.read(data)
         self.check(rows)
-        return rows
+        return self.complete(rows)
+
+    def read_baskets(self, baskets: Any) -> Rows:
+        """As `Schema.read_baskets` does. Their values are not checked."""
+        return self.complete(self.schema.read_baskets(baskets))
+
+    def complete(self, rows: Rows) -> Rows:
+        """Give encoded rows their expectations."""
+        return self.schema.complete(rows) if self._expect is None else replace(rows, expectations=self._expect(rows))
 
     def find_support(self, rows: Rows) -> Support:
         return find_support(self.program, rows)
@@ -94,6 +105,20 @@ class Evaluator:
         is_brief = len(draws) * len(rows) * rows.n_items <= _FEW_CELLS
         function = _compiled_tables(self.program, quantities, is_brief)
         return average_over_draws(function, self.program, draws, rows)
+
+    def sums(self, draws: list[Sites], rows: Rows, quantity: Quantity, by: str) -> np.ndarray:
+        """For each draw, the sums of a quantity: over the known cells of each "row", or of its exp for each "item"."""
+        function, draws = _compiled_tables(self.program, (quantity,), False), jax.device_put(draws)
+        sums = np.zeros((len(draws), len(rows) if by == "row" else rows.n_items))
+        for part, batch in batches_in_order(rows, self.program.zero_sampler):
+            is_known = rows.mask[part].toarray() == 0
+            for of_draw, draw in zip(sums, tracked(draws, "Draws", "draws"), strict=True):
+                table = np.asarray(function(draw, batch)[0])[: len(is_known)]
+                if by == "row":
+                    of_draw[part] = np.where(is_known, table, 0).sum(axis=1, dtype=float)
+                else:
+                    of_draw += np.exp(table).sum(axis=0, dtype=float)
+        return sums
 
     def whole_table(
         self, draws: list[Sites], rows: Rows, quantities: tuple[Quantity, ...], combine: Callable[..., np.ndarray]
@@ -120,8 +145,11 @@ class Evaluator:
             nonzero[part] = of_nonzeros - sum(np.bincount(i, table[i, j], len(table)) for table in given)
         return score_from_sums(rows, total, nonzero)
 
-    def baselines(self, data: Any) -> dict[str, pd.DataFrame]:
-        """`Score.by_row` for predicting from training frequencies alone, under that baseline's name."""
+    def baselines(self, data: Any, given: str = "others") -> dict[str, pd.DataFrame]:
+        """`Score.by_row` for predicting from training frequencies alone, under that baseline's name.
+
+        It uses nothing of a row, whatever a fit's score is `given`.
+        """
         rows = self.read(data)
         return {"popularity": rows.tabulate(*popularity(self.schema, rows.values, rows.mask, self.zero_weight))}
 

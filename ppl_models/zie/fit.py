@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import Executor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import cycle, islice
@@ -18,33 +19,47 @@ from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import check_executor
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding, Gains
-from ppl_models.core.errors import MissingPart, report, require_whole
+from ppl_models.core.errors import MissingData, MissingPart, quietly, report, require_whole
 from ppl_models.core.labels import item_positions, locate
 from ppl_models.core.scores import Score
 from ppl_models.core.vectors import Vectors
 from ppl_models.core.views import brief
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.interactions import Interactions
+from ppl_models.data.interactions import Interactions, with_matrix
+from ppl_models.data.labelled import require_columns
 from ppl_models.fitting.base import Fit, never_saved, with_settings
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.fitting.summaries import CorpusSummary, MatrixSummary, require_data
 from ppl_models.storage.records import saved_as
 from ppl_models.zie import single_cells
-from ppl_models.zie.answers import effects, export, exposure_tables, findings, new_items, thinning, unknown_cells
-from ppl_models.zie.answers.associations import associations, has_signal
-from ppl_models.zie.answers.effects import EffectTables, NoCurvature, Slopes
+from ppl_models.zie.answers import (
+    associations,
+    effects,
+    export,
+    exposure_tables,
+    findings,
+    new_items,
+    thinning,
+    unknown_cells,
+    unsurveyed,
+)
+from ppl_models.zie.answers.effects import Slopes
 from ppl_models.zie.answers.recommend import allowed_items, recommend, score_ranking
 from ppl_models.zie.answers.without_rows import shareable_estimate
 from ppl_models.zie.assembly import Assembly, schema_with_means
-from ppl_models.zie.evaluate import Evaluator, as_frame, log_mean, log_nonzero, log_observed
+from ppl_models.zie.evaluate import Evaluator, Quantity, as_frame, log_mean, log_nonzero, log_observed
+from ppl_models.zie.margins import Margins
 from ppl_models.zie.parts.contracts import check_part
+from ppl_models.zie.parts.exposure import Always
 from ppl_models.zie.parts.structures import BoundStructure, FreeVectors
 from ppl_models.zie.parts.terms import Effects
-from ppl_models.zie.posterior import Estimate
+from ppl_models.zie.posterior import PREDICTIVE_DRAWS, Estimate, RegressionFit
+from ppl_models.zie.regressions import GivenOthers, Regressions, Unavailable
 from ppl_models.zie.replicates import PredictiveCheck, affordable_replicates, predictive_check
 
 Data = Interactions | Corpus
-_PREDICTIVE_DRAWS = 32
+_NO_REGRESSIONS = (MissingData, MissingPart, Unavailable)
+_LEAST_PRODUCT = 0.005  # vectors whose inner products are smaller change no prediction
 
 
 @saved_as("zie fit", data="trained_on")
@@ -142,7 +157,9 @@ class ZIEFit(Fit):
             A fit that also scores, predicts and recommends these items. In its `data` they are masked.
         """
         features = new_items.checked_features(self.estimate.schema, features)
-        estimate = new_items.with_new_items(self.assembly, self.estimate, features)
+        estimate = new_items.with_new_items(
+            self.assembly, replace(self.estimate, margins=self._margins_to_keep()), features
+        )
         items = estimate.schema.items
         if isinstance(self.trained_on, MatrixSummary):
             return replace(self, trained_on=replace(self.trained_on, n_items=len(items)), estimate=estimate)
@@ -166,44 +183,64 @@ class ZIEFit(Fit):
         rows = self.evaluator.read(data)
         return as_frame(rows, self.evaluator.whole_table(self.predictive_draws, rows, (log_observed,), np.asarray))
 
-    def predict(self, data: Data) -> pd.DataFrame:
+    def predict(self, data: Data | None = None, *, covariates: Any = None) -> pd.DataFrame:
         """P(x > 0 | the row's other known cells, covariates) for each cell, masked ones included.
 
         Args:
             data: rows or documents, whose items are matched with the fit's by label. Mask the cells that are unknown.
-                For a site that was not surveyed, mask them all.
+            covariates: in place of `data`, a table of rows that nobody has surveyed. The margins predict those, as
+                they do a row that is wholly masked. A cell covariate that it lacks takes each item's mean.
 
         Returns:
             A table of rows by items. A corpus has a row for each token.
         """
-        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_nonzero)
+        return self._predictions(data, covariates, log_nonzero)
 
-    def expected(self, data: Interactions) -> pd.DataFrame:
+    def expected(self, data: Interactions | None = None, *, covariates: Any = None) -> pd.DataFrame:
         """The expected value of each cell, given its row's other known cells and its covariates.
 
         Args:
-            data: as for `predict`.
+            data, covariates: as for `predict`.
 
         Returns:
             A table of rows by items.
         """
         self.estimate.schema.require_matrix("`expected`")
-        return unknown_cells.predictions(self.evaluator, self.predictive_draws, data, log_mean)
+        return self._predictions(data, covariates, log_mean)
+
+    def richness(self, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
+        """How many items a survey would find, in rows that nobody has surveyed.
+
+        Args:
+            covariates: a table with a line for each row, as for `predict`.
+            prob: the probability of the interval. It allows for items going together, as they do in `simulate`.
+
+        Returns:
+            By row: the expected `richness`, and the `lower` and `upper` numbers that one survey would find.
+        """
+        check_probability("prob", prob)
+        loadings = self._loadings
+        return unsurveyed.richness(self.predict(covariates=covariates), loadings, prob)
 
     def simulate(self, rows: Any, seed: int = 0) -> Interactions:
-        """Draw whole new rows, by Gibbs sweeps over the items.
+        """Draw whole new rows. Each cell follows the margins, and a Gaussian copula makes items go together.
 
         Args:
             rows: a table of their covariates. Or `Interactions`, whose counts are not read, or a number of rows for a
                 model without covariates.
-            seed: the same seed gives the same rows. After `SVI` or `NUTS`, it also picks one draw of the parameters.
+            seed: the same seed gives the same rows. After `NUTS`, it also picks one draw of the parameters.
 
         Returns:
             The rows, with their labels and covariates, over the fit's items. They are independent of one another.
         """
         self.estimate.schema.require_matrix("`simulate`")
         check_count("seed", seed, least=0)
-        return unknown_cells.simulate(self.evaluator, self.predictive_draws, rows, seed)
+        blank, rng = unsurveyed.blank_rows(self.estimate.schema, rows, "rows"), np.random.default_rng(seed)
+        if self._has_margins():
+            values = unsurveyed.simulate(self._margins, self._loadings, self._margins.evaluator.read(blank), rng)
+        else:
+            values = unknown_cells.simulate(self.evaluator, self.predictive_draws, self.evaluator.read(blank), rng)
+        return with_matrix(blank, values, mask=np.zeros(blank.shape, bool))
 
     def row_vectors(self, data: Interactions | None = None) -> pd.DataFrame:
         """Each row's pooled context, which places like rows together. `plots.ordination` draws them.
@@ -219,19 +256,24 @@ class ZIEFit(Fit):
         self.estimate.schema.require_matrix("`row_vectors`")
         self.estimate.require_vectors()
         rows = self.evaluator.read(self._given_or_own(data))
-        pooling = self.assembly.program.pooling
-        contexts = single_cells.contexts_of(pooling, rows.fully_centred(), self.estimate.vector_tables["context"])
+        rows, pooling = replace(rows, expectations=rows.expected.dense()), self.assembly.program.pooling
+        contexts = single_cells.contexts_of(pooling, rows, self.estimate.vector_tables["context"])
         return pd.DataFrame(np.asarray(pooling.divide(contexts.pooled, contexts.size[:, None])), rows.labels)
 
-    def score(self, data: Data) -> Score:
+    def score(self, data: Data, *, given: str = "others") -> Score:
         """How well the fit predicts each cell from the rest of its row. No dense table of the data is built.
 
         Args:
             data: held-out rows or documents.
+            given: "others" predicts a cell from the rest of its row and its covariates. "covariates" predicts it from
+                those alone, by the margins, as if nobody had surveyed the row.
 
         Returns:
             Mean log-likelihoods with their standard errors.
         """
+        check_choice("given", given, ("others", "covariates"))
+        if given == "covariates":
+            return self._margins.evaluator.score(self._margins.predictive_draws, self._margins.evaluator.read(data))
         return self.evaluator.score(self.predictive_draws, self.evaluator.read(data))
 
     def recommend(
@@ -321,16 +363,31 @@ class ZIEFit(Fit):
         """
         return exposure_tables.why_zero(self.evaluator, self.predictive_draws, data, row)
 
-    def exposure_by_item(self, data: Data | None = None) -> pd.DataFrame:
+    def exposure_by_item(self, data: Data | None = None, prob: float | None = 0.9) -> pd.DataFrame:
         """How often each item is seen, and how often it is exposed.
 
         Args:
             data: the rows to average over. The default is the training data.
+            prob: the probability of the intervals, which come from the draws of `effects`. None leaves them out.
 
         Returns:
-            By item: its `frequency`, the share of rows that hold it, and its mean probability of `exposure`.
+            By item: its `frequency`, the share of rows that hold it, and its mean probability of `exposure`. For a
+            matrix, that has `lower` and `upper`.
         """
-        return exposure_tables.by_item(self.evaluator, self.predictive_draws, self._given_or_own(data))
+        if prob is not None:
+            check_probability("prob", prob)
+        data = self._given_or_own(data)
+        source: Any = self._margins if self._reads_margins and self.estimate.margins else self
+        rows = source.evaluator.read(data)
+        table = exposure_tables.by_item(source.evaluator, source.predictive_draws, rows)
+        if prob is None or not self.estimate.schema.layout.zeros_are_data:
+            return table
+        try:
+            regressions = self._regressions
+            return exposure_tables.with_interval(table, regressions.evaluator, regressions.widened, rows, prob)
+        except _NO_REGRESSIONS as reason:
+            report(f"The exposures have no intervals. {reason}")
+            return table
 
     # Effects and associations
 
@@ -339,36 +396,33 @@ class ZIEFit(Fit):
     ) -> pd.DataFrame:
         """How each covariate of `Effects` changes each item's eta, for one standard deviation or level.
 
-        An effect is that among exposed cells, with the other covariates fixed. If the context is centred, the other
-        items follow the covariate as they usually do, and if it is not, they are fixed too. A level of a category is
-        set against the mean of the levels.
+        An effect is that among exposed cells, with the other covariates fixed. It is the margins', in which the other
+        items follow the covariate as they usually do. If the context is not centred, those are fixed too. A level of a
+        category is set against the mean of the levels.
 
-        Each item is fitted again with the context vectors held fixed, under a Normal(0, 2) prior on its effects unless
-        you gave one. So the effects are not shrunk as those in `params` are. Only the slopes on a cell covariate are
-        then shrunk to a shared one, by as much as their spread warrants. The intervals take the data's units to be
-        independent, or else its rows. After `NUTS`, without units or centring, they are the posterior's.
+        The table summarises the draws that `to_arviz(draws=...)` exports. Their spread is widened so that only the
+        data's units need be independent, or else its rows.
 
         Args:
             prob: the probability of the intervals.
-            items: the default is all. Name some where the data is large. Up to 200 others are then solved too, if
-                there are slopes on a cell covariate to pool.
+            items: the default is all. Where all would take too long, name some. Up to 200 others are then fitted with
+                them, to learn the priors.
             per_unit: give the effect of one of the covariate's own units, and not of a standard deviation.
 
         Returns:
             By (item, covariate): the `effect`, with `lower` and `upper`.
         """
-        role = next((f"term {i}" for i, term in enumerate(self.model.terms) if isinstance(term, Effects)), None)
-        if role is None:
+        if "effect" not in self._slopes:
             raise ValueError("This model has no effects in eta. Fit it with `terms=[ppl.Effects()]`.")
-        return self._slopes(Slopes(role, "effect_deviations", "shared_effects"), prob, items, per_unit)
+        return self._effect_table(self._slopes["effect"], prob, items, per_unit)
 
     def exposure_effects(
         self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, per_unit: bool = False
     ) -> pd.DataFrame:
         """How each covariate changes each item's log-odds of exposure, for one standard deviation or level.
 
-        An effect is that with the other covariates fixed, the row's size among them unless `row_size` is false. It is
-        found as for `effects`. A fit to text gives its own values, and warns that they are shrunk.
+        It is found as for `effects`. If the context is not centred, the row's size is among the covariates, unless
+        `row_size` is false. A fit to text gives its own values, and warns that they are shrunk.
 
         Args:
             prob, items, per_unit: as for `effects`.
@@ -376,34 +430,41 @@ class ZIEFit(Fit):
         Returns:
             By (item, covariate): the `effect`, with `lower` and `upper`.
         """
-        dims = self.estimate.dims.get("exposure_weights", ())
-        if len(dims) != 2 or dims[0] != "item" or not dims[1].endswith("covariate"):
+        if "exposure_effect" not in self._slopes:
             raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
-        return self._slopes(Slopes("exposure", "exposure_weights"), prob, items, per_unit)
+        return self._effect_table(self._slopes["exposure_effect"], prob, items, per_unit)
 
     def response(self, item: Hashable, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
-        """An item's expected value at given covariates, with the other items at their expected values there.
+        """An item's expected value at given covariates, as `expected(covariates=...)` has it, with a band.
 
         Args:
             item: its label.
             covariates: a table, or a dict of columns. A covariate that it lacks takes its training mean.
-            prob: the probability of the band, which is found as for `effects`.
+            prob: the probability of the band, which comes from the margins' draws.
 
         Returns:
             That table, with the columns `expected`, `lower` and `upper` added.
         """
-        try:
-            return self._effect_tables.response(item, covariates, prob)
-        except NoCurvature as reason:
-            raise ValueError(f"There is no response curve without intervals, and {reason}.") from None
+        check_probability("prob", prob)
+        schema = self.estimate.schema
+        position = locate(schema.items, [item], "item")
+        schema.require_matrix("`response`")
+        if not pd.api.types.is_list_like(covariates):
+            raise TypeError(f"`covariates` must be a table, or a dict like `{{{covariates!r}: [0, 1, 2]}}`.")
+        table = unsurveyed.covariate_table(schema, covariates, "covariates")
+        require_columns(pd.DataFrame(columns=schema.columns), table, "the fit's covariates")
+        margins = self._margins.for_items(position)
+        rows = margins.evaluator.read_baskets(unsurveyed.unknown_rows(schema, table.reset_index(drop=True)))
+        return table.assign(**effects.response_band(margins, rows, position[0], prob))
 
     def associations(
         self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, row_size: bool = True
     ) -> pd.DataFrame:
         """Which items go together, or avoid each other, beyond what the model's covariates explain.
 
-        Each pair is tested on the training data, without the vectors, so no seed changes the result. The data's units
-        are taken to be independent, or else its rows. A covariate that was not measured can cause an association.
+        Each pair is tested by its residuals under the margins, so no seed changes the result. The data's units are
+        taken to be independent, or else its rows. A covariate that was not measured can cause an association. So can
+        one whose shape the model has wrong, and a warning names any on which the residuals still depend.
 
         Args:
             prob: the probability of the intervals.
@@ -419,10 +480,12 @@ class ZIEFit(Fit):
         """
         check_probability("prob", prob)
         check_flag("row_size", row_size)
-        self.estimate.schema.require_matrix("`associations`")
-        chosen = item_positions(self.estimate.schema.items, items, "items")
-        rows = self.evaluator.read(self.data)
-        return associations(self.assembly.program.pooling, rows, chosen, prob, row_size)
+        schema = self.estimate.schema
+        schema.require_matrix("`associations`")
+        chosen = item_positions(schema.items, items, "items")
+        associations.check_pairs(len(chosen), len(self.data))
+        margins = self._margins.for_items(chosen, at_any_cost=True)
+        return associations.associations(margins, schema, schema.read(self.data), chosen, prob, row_size)
 
     # Checks and export
 
@@ -487,7 +550,10 @@ class ZIEFit(Fit):
         check_executor(executor)
         schema = self.estimate.schema
         if isinstance(self.method, NUTS):
-            found = findings.sampler(export.invariants(self.estimate, self._structure, None))
+            margins = self.estimate.margins
+            is_apart = margins is not None and (self.model.dim or not self.assembly.is_marginal)
+            apart = margins.chains if margins and is_apart else None
+            found = findings.sampler(export.invariants(self.estimate, self._structure, None), apart)
         else:
             found = {"convergence": diagnosis.convergence(self.stop_reason)}
             found |= self._refits.findings(
@@ -504,6 +570,10 @@ class ZIEFit(Fit):
             except (MissingPart, NotImplementedError) as error:
                 found["likelihood"] = Finding(None, str(error) or "The likelihood has no `sample` method.")
             found["choices"] = findings.choices(data, schema.counts.frequency)
+            try:
+                found["priors"] = findings.priors(self._regressions, learnt=self.prior_scales)
+            except _NO_REGRESSIONS as reason:
+                found["priors"] = Finding(None, str(reason))
         return Diagnosis(found)
 
     def to_arviz(
@@ -513,35 +583,64 @@ class ZIEFit(Fit):
         log_likelihood: bool = False,
         predictive: bool = False,
         raw: bool = False,
+        draws: int | None = None,
     ) -> Any:
-        """The draws of what a rotation of the vectors leaves alone: every other site, and the items' `similarity`.
+        """Export draws to ArviZ: those that the tables summarise, or else the conditional model's own.
 
-        The objective is a pseudo-likelihood, so intervals and LOO lack their usual calibration.
+        The conditional model exports what a rotation of the vectors leaves alone: every other site, and the items'
+        `similarity`. Its objective is a pseudo-likelihood, so its intervals and LOO lack their usual calibration.
 
         Args:
             items: those whose pairs get a similarity. The default is the five most frequent.
-            log_likelihood: add that of each training row or document, for `az.loo` and `az.compare`.
+            log_likelihood: add that of each training row, unit or document, for `az.loo` and `az.compare`. The group
+                `log_prior` comes with it, for prior sensitivity. `draws` are then not widened, as the tables' are.
             predictive: add the statistics of `predictive_check`, observed and for each draw.
             raw: add the vectors, rotated to match across draws and chains.
+            draws: how many to take of the draws behind `effects`, after any method. They have the variables `effect`
+                and `exposure_effect`, and no vectors. `NUTS` gives at most as many as it made.
 
         Returns:
-            An `InferenceData` on ArviZ 0.23, and a `DataTree` on 1.x. A point estimate is one draw.
+            An `InferenceData` on ArviZ 0.23, and a `DataTree` on 1.x. Without `draws`, a point estimate is one draw.
+            The posterior's attribute `held_fixed` names the parameters that the draws take as known.
         """
         check_flag("log_likelihood", log_likelihood)
         check_flag("predictive", predictive)
         check_flag("raw", raw)
-        estimate = self.estimate
-        export.check_size(estimate, len(self.data) if log_likelihood else 0)
-        exported = export.invariants(estimate, self._structure, items)
+        if draws is not None:
+            check_count("draws", draws)
+        export.check_size(draws or self.estimate.posterior.n_draws, len(self.data) if log_likelihood else 0)
+        source: Any = self
+        if draws is None:
+            posterior, held = self.estimate.posterior, []
+            exported = export.invariants(self.estimate, self._structure, items)
+            note = "pseudo-likelihood; replicates are conditional"
+        else:
+            if items is not None or raw:
+                raise ValueError("These `draws` have no vectors. Leave out `items` and `raw`, or leave out `draws`.")
+            source = self._regressions
+            posterior, held = export.checked_draws(source, draws, is_widened=not log_likelihood), source.held
+            exported = export.regression_draws(source, posterior, self._slopes)
+            note = export.describe(source, is_widened=not log_likelihood)
+        chosen = (
+            [] if isinstance(source, Margins) else [site for site in self.prior_scales if f"{site}_scale" not in held]
+        )
         if raw:
-            export.add_vectors(exported, estimate, self._structure)
+            export.add_vectors(exported, self.estimate, self._structure)
         if log_likelihood:
-            export.add_log_likelihood(exported, estimate, self.evaluator, self.data)
+            export.add_log_likelihood(exported, posterior, source.evaluator, self.data)
+            export.add_log_prior(exported, posterior, source if draws else self.assembly, skipped=[*held, *chosen])
         if predictive:
-            check = self.predictive_check(replicates=estimate.posterior.n_draws, seed=self.seed)
-            export.add_replicates(exported, estimate, check)
-        note = "pseudo-likelihood; replicates are conditional"
-        return exported.to_arviz(method=type(self.method).__name__, note=note)
+            check = predictive_check(
+                "posterior",
+                source.evaluator,
+                self._given_or_own(None),
+                posterior.thinned(),
+                posterior.n_draws,
+                self.seed,
+            )
+            export.add_replicates(exported, posterior.shape, check)
+        held_fixed = ", ".join([*held, *(f"the prior scale of {site}" for site in chosen)])
+        return exported.to_arviz(method=type(self.method).__name__, note=note, held_fixed=held_fixed or "nothing")
 
     def without_data(self) -> Self:
         if not self.has_data:
@@ -549,6 +648,7 @@ class ZIEFit(Fit):
         data = self.data
         estimate = shareable_estimate(self.model, self.estimate, data)
         if isinstance(data, Interactions):
+            estimate = replace(estimate, margins=self._margins_to_keep(), given_others=self._given_others_to_keep())
             return replace(self, trained_on=MatrixSummary.of(data, self._has_signal), estimate=estimate)
         return replace(self, trained_on=CorpusSummary.of(data), estimate=estimate)
 
@@ -557,7 +657,8 @@ class ZIEFit(Fit):
     @cached_property
     def assembly(self) -> Assembly:
         """Internal: the model on the training data's schema. It needs the user's own parts."""
-        return Assembly(self.model, schema_with_means(self.model, self.estimate.schema, self.trained_on))
+        schema = schema_with_means(self.model, self.estimate.schema, self.trained_on)
+        return Assembly(self.model, schema, None if schema.ceilings is None else self._margins.expectations)
 
     @property
     def evaluator(self) -> Evaluator:
@@ -567,7 +668,7 @@ class ZIEFit(Fit):
     @property
     def predictive_draws(self) -> list[Sites]:
         """Internal: the values of the parameters that predictions are averaged over."""
-        return list(self.estimate.posterior.thinned(_PREDICTIVE_DRAWS))
+        return list(self.estimate.posterior.thinned(PREDICTIVE_DRAWS))
 
     def _facts(self) -> dict[str, object]:
         scales = {f"prior scale of {site}": f"{scale:.2g}" for site, scale in self.prior_scales.items()}
@@ -577,28 +678,107 @@ class ZIEFit(Fit):
         return require_data(self.trained_on, "Or pass other rows as `data`.") if data is None else data
 
     @cached_property
-    def _effect_tables(self) -> EffectTables:
-        return EffectTables(self.assembly, self.estimate, self.trained_on, self.prior_scales)
+    def _margins(self) -> Margins:
+        schema = self.estimate.schema
+        if not schema.layout.zeros_are_data:
+            raise Unavailable("That is for a fit to a matrix. A model of text does not weigh its zeros as data.")
+        return Margins(self.model, schema, self.trained_on, self.estimate.margins, (self.method, self.seed, None))
 
-    def _slopes(self, slopes: Slopes, prob: float, items: Iterable[Hashable] | None, per_unit: bool) -> pd.DataFrame:
+    @property
+    def _reads_margins(self) -> bool:
+        """Whether the effects are the margins', and not conditional on the other items."""
+        return bool(self.model.centre) or self.assembly.is_marginal
+
+    @cached_property
+    def _regressions(self) -> Regressions:
+        """Those whose draws the tables of effects summarise."""
+        if self._reads_margins or not self.estimate.schema.layout.zeros_are_data:
+            return self._margins
+        return GivenOthers(
+            self.assembly, self.trained_on, self.estimate, self.prior_scales, isinstance(self.method, NUTS)
+        )
+
+    @cached_property
+    def _loadings(self) -> np.ndarray:
+        loadings = self._margins.fitted.loadings
+        return unsurveyed.fit_loadings(self._margins) if loadings is None else loadings
+
+    def _has_margins(self) -> bool:
+        """Without them, the conditional model has to predict wholly unknown rows."""
+        try:
+            return bool(self._margins.fitted)
+        except _NO_REGRESSIONS as reason:
+            report(
+                f"Wholly unknown rows are sampled from the conditionals, and may drift, for lack of margins. {reason}"
+            )
+            return False
+
+    def _predictions(self, data: Any, covariates: Any, quantity: Quantity) -> pd.DataFrame:
+        if (data is None) == (covariates is None):
+            raise TypeError("Pass either `data`, or `covariates=` for rows that nobody has surveyed.")
+        if data is None:
+            self.estimate.schema.require_matrix("`covariates`")
+            data = unsurveyed.blank_rows(self.estimate.schema, covariates, "covariates")
+        rows = self.evaluator.read(data)
+        is_blank = np.diff(rows.mask.indptr) == rows.n_items
+        is_blank &= bool(is_blank.any() and self._has_margins())
+        if is_blank.all():
+            values = np.empty(rows.values.shape)
+        else:
+            values = unknown_cells.predictions(self.evaluator, self.predictive_draws, rows, quantity, is_blank)
+        if is_blank.any():
+            values[is_blank] = unsurveyed.predictions(self._margins, rows, quantity)[is_blank]
+        return as_frame(rows, values)
+
+    @property
+    def _slopes(self) -> dict[str, Slopes]:
+        """The tables of effects that the model has, by their names in the export."""
+        covariates, found = self.estimate.schema.covariates, {}
+        for i, term in enumerate(self.model.terms):
+            if isinstance(term, Effects):
+                found["effect"] = Slopes(f"term {i}", covariates[f"term {i}"], "effect_deviations", "shared_effects")
+        dims = self.estimate.dims.get("exposure_weights", ())
+        if len(dims) == 2 and dims[0] == "item" and dims[1].endswith("covariate"):
+            found["exposure_effect"] = Slopes("exposure", covariates["exposure"], "exposure_weights")
+        return found
+
+    def _effect_table(
+        self, slopes: Slopes, prob: float, items: Iterable[Hashable] | None, per_unit: bool
+    ) -> pd.DataFrame:
         check_probability("prob", prob)
         check_flag("per_unit", per_unit)
-        chosen = item_positions(self.estimate.schema.items, items, "items")
-        covariates = self.estimate.schema.covariates[slopes.role]
-        has_units = getattr(self.trained_on, "has_units", False) or getattr(self.trained_on, "unit", None) is not None
-        has_true_posterior = isinstance(self.method, NUTS) and not has_units and not self.model.centre
-        if has_true_posterior or not covariates.names or not len(chosen):
-            table = effects.as_fitted(self.estimate, slopes, chosen, prob)
-        else:
-            try:
-                table = self._effect_tables.table(slopes, chosen, prob)
-            except (NoCurvature, MissingPart) as reason:
-                table = effects.as_fitted(self.estimate, slopes, chosen, prob)
+        chosen = item_positions(self.items, items, "items")
+        try:
+            table = effects.from_draws(self._regressions.for_items(chosen), slopes, chosen, prob)
+        except _NO_REGRESSIONS as reason:
+            has_units = (
+                getattr(self.trained_on, "has_units", False) or getattr(self.trained_on, "unit", None) is not None
+            )
+            table = effects.table(self.estimate.posterior, slopes, slopes.covariates.names, self.items, chosen, prob)
+            if len(table) and (not isinstance(self.method, NUTS) or has_units or self.model.centre):
+                if isinstance(reason, MissingData):
+                    raise MissingData.saying(
+                        "The effects that it predicts with, which are shrunk, are in `params`."
+                    ) from None
                 intervals = "their intervals are too narrow" if "lower" in table else "they have no intervals"
                 report(
                     f"These effects are shrunk for prediction, and {intervals}. Calibrated ones cannot be had: {reason}"
                 )
-        return effects.per_unit(table, covariates) if per_unit else table
+        return effects.per_unit(table, slopes.covariates) if per_unit else table
+
+    def _margins_to_keep(self) -> RegressionFit | None:
+        """For a fit that could not fit them later, if they are quick."""
+        with suppress(*_NO_REGRESSIONS):
+            if self._margins.is_quick:
+                return replace(self._margins.complete, loadings=self._loadings)
+        return self.estimate.margins
+
+    def _given_others_to_keep(self) -> RegressionFit | None:
+        has_tables = self._slopes or not isinstance(self.model.exposure, Always)
+        with suppress(*_NO_REGRESSIONS):
+            if has_tables and not self._reads_margins and self._regressions.is_quick:
+                return self._regressions.solved
+        return None
 
     @property
     def _structure(self) -> BoundStructure:
@@ -621,7 +801,15 @@ class ZIEFit(Fit):
 
     @cached_property
     def _has_signal(self) -> bool:
-        return has_signal(self.model, self.estimate, self.trained_on)
+        """Whether the vectors can mean anything: they are not all near 0, and some frequent items go together."""
+        tables, schema = self.estimate.vector_tables, self.estimate.schema
+        if np.prod([np.linalg.norm(tables[name], axis=-1).max() for name in ("embedding", "context")]) < _LEAST_PRODUCT:
+            return False
+        if isinstance(self.trained_on, MatrixSummary):
+            return self.trained_on.has_signal
+        with suppress(*_NO_REGRESSIONS), quietly():
+            return associations.any_association(self._margins, schema)
+        return True
 
     @cached_property
     def _refits(self) -> Refits:

@@ -25,10 +25,11 @@ from ppl_models.fitting.base import Model, require_storable, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
 from ppl_models.storage.records import saved_as
 from ppl_models.zie import estimate
-from ppl_models.zie.assembly import Assembly, Settings, assemble, parts_of
+from ppl_models.zie.assembly import Assembly, Settings, learn_schema, parts_of
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.layouts.cells import POOLING_POWERS
 from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.margins import Margins
 from ppl_models.zie.parts.exposure import Covariates
 from ppl_models.zie.parts.likelihoods import Multinomial
 from ppl_models.zie.parts.terms import Effects
@@ -167,16 +168,13 @@ class ZIE(Settings, Model):
         layout = layout_for(data, self.window)
 
         with hosts.sharing_rows(data, shards) as data:
-            model, assembly, rows = self._assemble(data)
+            model, assembly, rows, margins = self._assemble(data, (method, seed, executor))
             check_method(model.likelihood, method, *assembly.evaluator.methods)  # not every likelihood takes all four
             data = layout.keep_columns(data, assembly.schema.columns)  # a fit should not carry what the user left out
             require_storable(data)
             earlier = None if init is None else _earlier_fit(init, assembly)
             with long_run(checkpoint, method, model, data, seed, earlier_values, len(shards)) as states:
-                if isinstance(method, NUTS):
-                    values, run = estimate.sample(assembly, rows, method, seed, earlier, executor)
-                else:
-                    values, run = estimate.optimise(assembly, rows, method, seed, earlier, states, shards)
+                values, run = estimate.fit(assembly, rows, margins, method, seed, earlier, states, shards, executor)
         scales = assembly.priors.site_scales(run.scales)
         fit = ZIEFit(model, method, int(seed), data, pd.DataFrame(run.history), run.stop_reason, scales, values)
         return unless_interrupted(fit)
@@ -200,7 +198,7 @@ class ZIE(Settings, Model):
             >>> numpyro.infer.Predictive(program, num_samples=4)(jax.random.key(0), *args)["replicate"].shape
             (4, 30, 6)
         """
-        _, assembly, rows = self._assemble(data)
+        _, assembly, rows, _ = self._assemble(data)
         batch = assembly.evaluator.whole_batch(rows)
         return partial(assembly.program, assembly.priors.at(assembly.first_scales)), (batch,)
 
@@ -217,14 +215,17 @@ class ZIE(Settings, Model):
         """
         check_count("replicates", replicates)
         check_count("seed", seed, least=0)
-        _, assembly, _ = self._assemble(data)
+        _, assembly, _, _ = self._assemble(data)
         priors = assembly.priors.at(assembly.first_scales)
         draw = jax.jit(thread_safe(lambda key: handlers.seed(sample_sites, key)(priors, assembly.shapes)))
         draws = map(draw, jax.random.split(jax.random.key(seed), replicates))
         return predictive_check("prior", assembly.evaluator, data, draws, replicates, seed)
 
-    def _assemble(self, data: Interactions | Corpus) -> tuple[Self, Assembly, Rows]:
-        """The model as a fit keeps it, with its defaults decided and its parts copied. Then its assembly and rows."""
+    def _assemble(self, data: Interactions | Corpus, run: Any = None) -> tuple[Self, Assembly, Rows, Margins | None]:
+        """The model as a fit keeps it, with its defaults decided and its parts copied. Then its assembly and rows.
+
+        Last come its margins, if the rows' expectations are theirs. `run` is as for `Margins`.
+        """
         layout, parts = layout_for(data, self.window), parts_of(self)
         has_effects = parts.effects_role is not None
         if self.centre and not layout.zeros_are_data:
@@ -240,9 +241,11 @@ class ZIE(Settings, Model):
             structure=copy(self.structure),
             centre=True if self.centre is None and has_effects and layout.zeros_are_data else self.centre,
         )
-        assembly, rows = assemble(model, data, layout)
+        schema, rows = learn_schema(model, data, layout)
+        margins = None if schema.ceilings is None else Margins(model, schema, data, run=run)
+        assembly = Assembly(model, schema, margins and margins.expectations)
         vars(model)["priors"] = assembly.in_order(model.priors)  # a file keeps their numbers, and not their labels
-        return model, assembly, rows
+        return model, assembly, assembly.evaluator.complete(rows), margins
 
 
 def _check_fit_arguments(

@@ -124,7 +124,7 @@ class MultinomialEvaluator(Evaluator):
     methods = (MAP, SVI)
     has_baseline = False
 
-    def __init__(self, program: Program, schema: Schema) -> None:
+    def __init__(self, program: Program, schema: Schema, expect: None = None) -> None:
         if schema.layout.zeros_are_data:
             raise DataError("`Multinomial()` is for a Corpus. For a matrix, use `Poisson()` or `Bernoulli()`.")
         if program.parts.likelihood.candidates > len(schema.items):
@@ -156,7 +156,7 @@ class MultinomialEvaluator(Evaluator):
             n_holding += float(np.exp(log_holds).sum(dtype=float))
         return score_from_sums(rows, bounds, bounds, n_holding / max(len(rows), 1))
 
-    def baselines(self, data: Any) -> dict[str, pd.DataFrame]:
+    def baselines(self, data: Any, given: str = "others") -> dict[str, pd.DataFrame]:
         return {}
 
 

@@ -8,11 +8,40 @@ import jax
 import numpy as np
 import pandas as pd
 
+from ppl_inference.laplace import Approximation
 from ppl_inference.posterior import Posterior, Sites, aligning_rotations
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.parts.structures import BoundStructure
 from ppl_models.zie.schema import Schema
 from ppl_models.zie.sites import Coords, Dims
+
+PREDICTIVE_DRAWS = 32
+
+
+@saved_as("regression fit")
+@dataclass(frozen=True, eq=False)
+class RegressionFit:
+    """The posterior of a regression for each item. See `regressions.py`.
+
+    Attributes:
+        mode: of every site, hyperparameters included.
+        approximation: the normal distribution around that. A fit that has been given new items has none.
+        is_known: whether each item had a known cell.
+        n_units: the training data's units, or else its rows.
+        effective_units: by role, in how many of those each covariate varies.
+        value_range: powers of 2 that bound the non-zero training values.
+        chains: the draws of NUTS.
+        loadings: (items, factors), those of the Gaussian copula between the items.
+    """
+
+    mode: Sites
+    approximation: Approximation | None
+    is_known: np.ndarray
+    n_units: int
+    effective_units: dict[str, np.ndarray]
+    value_range: tuple[float, float]
+    chains: Posterior | None = None
+    loadings: np.ndarray | None = None
 
 
 @saved_as("zie estimate")
@@ -24,6 +53,7 @@ class Estimate:
         dims, coords: the axes of the sites, and their labels. A hyperparameter may have none.
         vectors: what the structure gave for "embedding" and "context", or None where those are simply sites.
         signatures: by role, what the user's own parts computed. See `Probe.signature`.
+        margins, given_others: the items' regressions, where they cannot wait until an answer needs them.
     """
 
     schema: Schema
@@ -32,6 +62,8 @@ class Estimate:
     coords: Coords
     vectors: Sites | None
     signatures: dict[str, Any]
+    margins: RegressionFit | None = None
+    given_others: RegressionFit | None = None
 
     @property
     def vector_tables(self) -> Sites:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
+from ppl_models.data.all_hosts import gather
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.covariates import CellColumn, Features, refuse_gaps
 from ppl_models.data.interactions import Interactions
@@ -16,7 +17,7 @@ from ppl_models.storage.records import saved_as
 from ppl_models.zie.covariates import Groups, PartCovariates
 from ppl_models.zie.distribution import Support
 from ppl_models.zie.layouts.matrix import MatrixLayout
-from ppl_models.zie.layouts.means import Expectations, ItemMeans
+from ppl_models.zie.layouts.means import ItemMeans, LinearExpectations
 from ppl_models.zie.layouts.rows import ItemCounts, Layout, Rows
 from ppl_models.zie.layouts.text import TextLayout
 from ppl_models.zie.parts.contracts import CovariateRequest, Parts
@@ -44,7 +45,8 @@ class Schema:
         covariates: by the part's role.
         features: the items', where the structure takes them.
         support: the likelihood's. None is counts from 0.
-        means: for a matrix. They come last, as they depend on the rest.
+        means: for a matrix whose expectations are linear.
+        ceilings: for one whose expectations come from its margins. See `Expectations`.
     """
 
     layout: Layout
@@ -54,6 +56,7 @@ class Schema:
     features: Features | None = None
     support: Support | None = None
     means: ItemMeans | None = None
+    ceilings: np.ndarray | None = None
 
     @classmethod
     def learn(cls, data: Interactions | Corpus, layout: Layout, parts: Parts) -> Self:
@@ -77,16 +80,18 @@ class Schema:
         schema._check_terms(parts, list(layout.cell_tables(data)))
         return schema
 
-    def with_means(self, rows: Rows, weigh: Callable[[Any], Any], is_centred: bool) -> Self:
+    def with_expectations(self, rows: Rows, weigh: Callable[[Any], Any], is_centred: bool, is_linear: bool) -> Self:
         """From the training rows, whose values weigh `weigh(value)` in a context."""
         if not self.layout.zeros_are_data:
             return self
         weights = rows.values.copy()
         weights.data = weigh(weights.data)
-        names = [name for part in self.covariates.values() for name in part.encoding.names]
-        if self.groups is not None:
-            names += [f"{self.groups.column}={level}" for level in self.groups.levels]
-        return replace(self, means=ItemMeans.learn(self._all_covariates(rows), names, weights, rows.mask, is_centred))
+        heaviest = np.max(gather(weights.max(axis=0).toarray().ravel()), axis=0)
+        ceilings = np.array([heaviest, heaviest > 0], np.float32)
+        if not is_linear:
+            return replace(self, ceilings=ceilings)
+        covariates, names = self.all_covariates(rows), self.all_covariate_names
+        return replace(self, means=ItemMeans.learn(covariates, names, weights, rows.mask, ceilings, is_centred))
 
     @property
     def items(self) -> pd.Index:
@@ -131,17 +136,21 @@ class Schema:
         )
 
     def complete(self, rows: Rows) -> Rows:
-        """Give encoded rows their expectations."""
+        """Give encoded rows their expectations, if those are linear."""
         if self.means is None:
             return rows
-        expectations = Expectations(self.means, partial(self._all_covariates, rows))
-        return replace(rows, expectations=expectations)
+        return replace(rows, expectations=LinearExpectations(self.means, len(rows), partial(self.all_covariates, rows)))
 
     def require_matrix(self, what: str) -> None:
         if not self.layout.zeros_are_data:
             raise DataError(f"{what} is for a fit to a matrix. A model of text does not weigh its zeros as data.")
 
-    def _all_covariates(self, rows: Rows) -> np.ndarray:
+    @property
+    def all_covariate_names(self) -> list[str]:
+        names = [name for part in self.covariates.values() for name in part.encoding.names]
+        return names + ([] if self.groups is None else [f"{self.groups.column}={x}" for x in self.groups.levels])
+
+    def all_covariates(self, rows: Rows) -> np.ndarray:
         """Those of the rows, for all parts side by side, and then an indicator for each group."""
         columns = [rows.covariates[role] for role in self.covariates]
         if self.groups is not None and rows.groups is not None:

@@ -1,4 +1,4 @@
-"""The program one cell at a time, for work that goes item by item: Gibbs sweeps, and each item's own regression.
+"""The program one cell at a time, for work that goes item by item: Gibbs sweeps, and the items' regressions.
 
 Each row's context is pooled once, and a cell is then taken out of it or put back.
 """
@@ -15,7 +15,6 @@ from ppl_models.zie.distribution import ZeroInflated
 from ppl_models.zie.evaluate import batches_in_order
 from ppl_models.zie.layouts.batches import no_zeros
 from ppl_models.zie.layouts.cells import Cells, Pooling, pool
-from ppl_models.zie.layouts.means import PRESENCE, WEIGHT
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
@@ -45,22 +44,25 @@ class Contexts(NamedTuple):
         return self._replace(pooled=self.pooled + weight[:, None] * vector, size=self.size + presence)
 
 
-def shares(pooling: Pooling, rows: Rows, chosen: np.ndarray, items: Any = slice(None)) -> Shares:
-    values = rows.values[chosen][:, items].toarray().astype(np.float32)
-    is_unknown = rows.mask[chosen][:, items].toarray() != 0
-    expected = rows.expected.table(WEIGHT, chosen, items)
-    weight = np.where(is_unknown, expected, pooling.weigh(values))
-    presence = np.where(is_unknown, rows.expected.table(PRESENCE, chosen, items), values > 0)
-    return Shares(weight, presence, np.zeros_like(weight) + rows.expected.centres(chosen, items))
+def shares(pooling: Pooling, rows: Rows, chosen: np.ndarray) -> Shares:
+    values = rows.values[chosen].toarray().astype(np.float32)
+    weight, presence = pooling.weigh(values), (values > 0).astype(np.float32)
+    row, item, _ = rows.masked(chosen)
+    unknown, centres, _ = rows.expected.of_batch(chosen, row, item)
+    weight[row, item], presence[row, item] = unknown.weight, unknown.presence
+    return Shares(weight, presence, centres.table() if rows.is_centred else np.zeros_like(weight))
 
 
 def contexts_of(pooling: Pooling, rows: Rows, context_vectors: Any) -> Contexts:
     """With all their cells in them."""
-    pooled, size = np.zeros((len(rows), context_vectors.shape[-1]), np.float32), np.zeros(len(rows), np.float32)
+    pooled = np.zeros((len(rows), context_vectors.shape[-1]), np.float32)
+    size, expected_size = np.zeros((2, len(rows)), np.float32)
     vectors = jax.device_put(context_vectors)
     for part, batch in batches_in_order(rows, no_zeros):
         pooled[part], size[part] = (np.asarray(x)[: part.stop - part.start] for x in _pool(batch, vectors, pooling))
-    return Contexts(pooled, size, rows.expected.sizes if rows.is_centred else None, rows.covariates, rows.groups)
+        if rows.is_centred:
+            expected_size[part] = np.asarray(batch.expected_size)[: part.stop - part.start]
+    return Contexts(pooled, size, expected_size if rows.is_centred else None, rows.covariates, rows.groups)
 
 
 def vectors_of(table: Any, item: Any, groups: Any) -> Array:
@@ -68,18 +70,13 @@ def vectors_of(table: Any, item: Any, groups: Any) -> Array:
     return table[item] if table.ndim == 2 else table[groups, item]
 
 
-def cells_of(program: Program, p: Params, others: Contexts, item: Array, cell_covariates: dict[str, Any]) -> Cells:
-    """One cell in each row. `others` are the rows' contexts without it."""
+def distribution_of(
+    program: Program, p: Params, others: Contexts, item: Array, cell_covariates: dict[str, Any]
+) -> ZeroInflated:
+    """That of one cell in each row. `others` are the rows' contexts without it."""
     embedding = jnp.asarray(program.parts.bound_structure.vectors(p)[0])
     products = jnp.sum(others.pooled * vectors_of(embedding, item, others.groups), axis=-1)
     size = jnp.maximum(others.size, 0)  # rounding can take a sum of expectations below it
     covariates = program.pooling.covariates(others.covariates, cell_covariates, size, others.expected_size)
-    return Cells(
-        "single", program.pooling.divide(products, size), item, covariates, None, jnp.ones(len(size), bool), None
-    )
-
-
-def distribution_of(
-    program: Program, p: Params, others: Contexts, item: Array, cell_covariates: dict[str, Any]
-) -> ZeroInflated:
-    return program.distribution(p, cells_of(program, p, others, item, cell_covariates))
+    inner_product = program.pooling.divide(products, size)
+    return program.distribution(p, Cells("single", inner_product, item, covariates, None, jnp.ones_like(size), None))

@@ -62,10 +62,10 @@ def warm_start(cold: Start, earlier: EarlierFit, assembly: Assembly, dims: Dims)
     return near_priors(Start(values, cold.noise), changed)
 
 
-def kept_scales(earlier: EarlierFit, assembly: Assembly) -> Scales:
-    """An earlier fit has seen the validation rows, so they could not choose its scales again fairly."""
+def kept_scales(prior_scales: dict[str, float], assembly: Assembly) -> Scales:
+    """Those of this model's scales that another fit has learnt, under the names by which they are searched for."""
     names = assembly.priors.scale_names
-    kept = {names[site]: scale for site, scale in earlier.prior_scales.items() if site in names}
+    kept = {names[site]: scale for site, scale in prior_scales.items() if site in names}
     return {name: scale for name, scale in kept.items() if name in assembly.first_scales}
 
 

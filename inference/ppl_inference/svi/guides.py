@@ -6,11 +6,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from numpyro.distributions import constraints
 from numpyro.infer import autoguide
 
 from ppl_inference.methods import SVI, Minibatch
 from ppl_inference.posterior import Sites
+from ppl_inference.sites import is_real
 
 PointMass = autoguide.AutoDelta
 MeanField = partial(autoguide.AutoNormal, init_scale=0.03)
@@ -48,12 +48,6 @@ def normal_spreads(guide: autoguide.AutoNormal, params: Sites) -> Sites:
     """The standard deviations of a mean-field guide, for the sites that it does not transform."""
     spreads = {}
     for name, site in guide.prototype_trace.items():
-        if site["type"] == "sample" and not site["is_observed"] and _is_real(site["fn"].support):
+        if site["type"] == "sample" and not site["is_observed"] and is_real(site["fn"].support):
             spreads[name] = params[f"{name}_auto_scale"]
     return spreads
-
-
-def _is_real(support: Any) -> bool:
-    while isinstance(support, constraints.independent):
-        support = support.base_constraint
-    return support == constraints.real

@@ -152,7 +152,7 @@ def exposure_frequency(fit: ZIEFit, n_labels: int = 6, *, ax: "Axes | None" = No
     """
     _check_fit(fit)
     check_count("n_labels", n_labels, least=0)
-    ax, table = new_axes(ax), fit.exposure_by_item().query("frequency > 0")
+    ax, table = new_axes(ax), fit.exposure_by_item(prob=None).query("frequency > 0")
     ax.scatter(table["frequency"], table["exposure"], s=12, color=COLOURS[0], alpha=0.6, linewidths=0)
     line = np.geomspace(table["frequency"].min(), table["frequency"].max())
     ax.plot(line, line, color="0.5", linestyle="--", linewidth=1, label="seen whenever\nexposed")

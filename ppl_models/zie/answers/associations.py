@@ -1,11 +1,10 @@
 """Which pairs of items go together, or avoid each other, more than the covariates explain.
 
-The fit's vectors were learnt from the same rows that would test them, so they are not used. Each item's weight f(x) is
-regressed on the covariates, and a pair is tested by the product of its residuals. A false finding takes a mistake in
-both items' regressions.
+A pair is tested by the product of its residuals under the margins, which have no vectors to learn it. A residual
+is that of a cell's weight f(x). It is partial: what the row's size and curves in the covariates explain is taken out.
 
 Zeros from a lack of exposure would drown an association between amounts. So where both items are present, the product
-of a second pair of residuals is added, from regressions on each item's non-zero cells alone.
+of a second pair of residuals is added, from each item's distribution given that it is not zero.
 """
 
 from itertools import combinations_with_replacement
@@ -13,19 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit, stdtr, stdtrit
+from scipy import sparse
+from scipy.special import chdtrc, stdtr, stdtrit
 
-from ppl_inference import regression
-from ppl_inference.curvature import unit_sums
 from ppl_inference.runtime.progress import tracked
-from ppl_models.core.errors import DataError
+from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import largest
-from ppl_models.fitting.summaries import MatrixSummary
-from ppl_models.zie.assembly import Settings, pooling_for, schema_with_means
-from ppl_models.zie.layouts.cells import Pooling
 from ppl_models.zie.layouts.rows import Rows
-from ppl_models.zie.posterior import Estimate
+from ppl_models.zie.margins import Margins
+from ppl_models.zie.schema import Schema
 
+_SIGNAL_ITEMS, _SIGNAL_ROWS = 100, 5000
 _MOST_CELL_PAIRS = 4e9  # rows x items x items
 _MOST_PAIRS = 10**7
 _MOST_PRODUCTS = 36  # of two covariates. Beyond these, only their squares are added.
@@ -34,8 +31,18 @@ _EFFECT_PRECISION = 0.25  # keeps the effect finite for items that never meet
 _AMOUNT_WEIGHT = 2.0  # more finds more associations of amounts, and fewer of presence alone
 _LARGEST_EFFECT = 5.0
 _NEWTON_STEPS = 10
-_SIGNAL_ITEMS, _SIGNAL_ROWS = 100, 5000
-_LEAST_PRODUCT = 0.005  # vectors whose inner products are smaller change no prediction
+_TREND_DEGREE, _TREND_P_VALUE, _TREND_ITEMS = 3, 1e-3, 200
+
+
+class _Moments(NamedTuple):
+    """Tables of items by rows: each cell's weight, and its distribution under the margins."""
+
+    weight: np.ndarray
+    is_known: np.ndarray
+    mean: np.ndarray
+    variance: np.ndarray
+    amount_mean: np.ndarray  # given that it is not zero
+    amount_variance: np.ndarray
 
 
 class _Items(NamedTuple):
@@ -45,9 +52,9 @@ class _Items(NamedTuple):
     is_known: np.ndarray
     may_be_pair: np.ndarray  # whether the row counts for the item's pairs with the items that it holds
     fitted: np.ndarray
-    variance: np.ndarray  # of a residual, as the regression has it
+    variance: np.ndarray  # of a residual, as the margins have it
     amount_residual: np.ndarray  # in a row that holds both items. It is 0 for presence and absence.
-    amount_share: np.ndarray  # (items,): its share of the residual variance
+    amount_variance: np.ndarray  # its share of `variance`
     clustering: np.ndarray  # (items,): the correlation of residuals within a unit
 
 
@@ -59,20 +66,24 @@ class _Pairs(NamedTuple):
     z: np.ndarray
 
 
-def associations(pooling: Pooling, rows: Rows, chosen: np.ndarray, prob: float, row_size: bool) -> pd.DataFrame:
-    """See `ZIEFit.associations`."""
+def check_pairs(n_items: int, n_rows: int) -> None:
+    if n_items < 2:
+        raise DataError("An association is between two items. Name at least two in `items`.")
+    if n_rows * n_items**2 > _MOST_CELL_PAIRS or n_items**2 > _MOST_PAIRS:
+        raise DataError(f"The pairs of {n_items:,} items in {n_rows:,} rows are too many. Name some in `items=`.")
+
+
+def associations(
+    margins: Margins, schema: Schema, rows: Rows, chosen: np.ndarray, prob: float, row_size: bool
+) -> pd.DataFrame:
+    """See `ZIEFit.associations`. `schema` is the whole model's, which has read the training `rows`."""
     from scipy.stats import false_discovery_control  # slow to import
 
-    if len(chosen) < 2:
-        raise DataError("An association is between two items. Name at least two in `items`.")
-    if len(rows) * len(chosen) ** 2 > _MOST_CELL_PAIRS or len(chosen) ** 2 > _MOST_PAIRS:
-        raise DataError(
-            f"The pairs of {len(chosen):,} items in {len(rows):,} rows are too many. Name some in `items=`."
-        )
-    every_row = np.arange(len(rows))
-    pairs = _test_pairs(_regress(pooling, rows, every_row, chosen, row_size), rows.unit_codes)
+    moments = _moments(margins, rows, chosen)
+    _report_trends(moments, schema, rows)
+    pairs = _test_pairs(_partial_out(moments, schema, rows, row_size), rows.unit_codes)
 
-    is_ever_known = np.bincount(rows.mask.indices, minlength=rows.n_items)[chosen] < len(rows)
+    is_ever_known = moments.is_known.any(axis=1)
     is_tested = np.outer(is_ever_known, is_ever_known)
     freedom = max(rows.unit_codes.max(), 1)
     p_value = 2 * stdtr(freedom, -np.abs(pairs.z))
@@ -91,86 +102,111 @@ def associations(pooling: Pooling, rows: Rows, chosen: np.ndarray, prob: float, 
     return table[~np.eye(len(chosen), dtype=bool).ravel()]
 
 
-def has_signal(settings: Settings, estimate: Estimate, trained_on: Any) -> bool:
-    """Whether a fit's vectors can mean anything: they are not all near 0, and some items go together."""
-    lengths = [np.linalg.norm(estimate.vector_tables[name], axis=-1).max() for name in ("embedding", "context")]
-    if np.prod(lengths) < _LEAST_PRODUCT:
-        return False
-    if not estimate.schema.layout.zeros_are_data:
-        return True
-    if isinstance(trained_on, MatrixSummary):
-        return trained_on.has_signal
-    schema = schema_with_means(settings, estimate.schema, trained_on)
-    return _any_association(pooling_for(settings, schema), schema.read(trained_on), schema.counts.frequency)
-
-
-def _any_association(pooling: Pooling, rows: Rows, frequency: np.ndarray) -> bool:
-    """Whether the frequent items show any, in one clear pair or in many weak ones."""
-    units = np.random.default_rng(0).permutation(rows.unit_codes.max() + 1)[rows.unit_codes]
-    sample = np.argsort(units, kind="stable")[:_SIGNAL_ROWS]
-    items = _regress(pooling, rows, sample, largest(frequency, _SIGNAL_ITEMS), row_size=False)
-    z = _test_pairs(items, units[sample], with_effects=False).z
-    z = z[np.triu_indices(len(z), 1)]
-    one_is_clear = 2 * stdtr(len(sample), -np.abs(z).max()) * len(z) < 0.05
+def any_association(margins: Margins, schema: Schema) -> bool:
+    """Whether the frequent items show any in a sample of the units, in one clear pair or in many weak ones."""
+    data, chosen = margins.trained_on, np.sort(largest(schema.counts.frequency, _SIGNAL_ITEMS))
+    units = margins.rows.unit_codes
+    sample = np.argsort(np.random.default_rng(0).permutation(units.max() + 1)[units], kind="stable")[:_SIGNAL_ROWS]
+    data = data.select(data.rows[np.sort(sample)])
+    if margins.stored is None and (len(chosen) < len(schema.items) or len(data) < len(units)):
+        margins = margins.narrowed(chosen, data)
+    rows = schema.read(data)
+    items = _partial_out(_moments(margins, rows, chosen), schema, rows, row_size=False)
+    z = _test_pairs(items, rows.unit_codes, with_effects=False).z[np.triu_indices(len(chosen), 1)]
+    one_is_clear = 2 * stdtr(len(rows), -np.abs(z).max()) * len(z) < 0.05
     return bool(one_is_clear or np.sum(z**2) > len(z) + 3 * np.sqrt(2 * len(z)))
 
 
-def _regress(pooling: Pooling, rows: Rows, sample: np.ndarray, chosen: np.ndarray, row_size: bool) -> _Items:
-    """With `row_size`, each item is regressed on the number of other items in the row too."""
-    design, precision = _curved_design(rows.expected.design[sample].astype(float))
-    weight = pooling.weigh(rows.values[sample][:, chosen].toarray().T)
-    is_known = rows.mask[sample][:, chosen].toarray().T == 0
-    frequency = np.bincount(rows.values.indices, minlength=rows.n_items) / np.maximum(
-        len(rows) - (rows.mask != 0).sum(axis=0), 1
-    )
-    size = (rows.sizes + rows.mask @ frequency)[sample]
+def _moments(margins: Margins, rows: Rows, chosen: np.ndarray) -> _Moments:
+    weigh, columns, chunks = margins.assembly.program.pooling.weigh, np.searchsorted(margins.items, chosen), []
+    for _, cells in margins.cells(rows, np.arange(len(rows)), columns=columns):
+        amount, squares = (cells.mean(weigh(cells.nodes) ** power) for power in (1, 2))
+        mean = cells.presence * amount
+        chunks.append([mean, cells.presence * squares - mean**2, amount, squares - amount**2])
+    weight = weigh(rows.values[:, chosen].toarray().T).astype(np.float32)
+    return _Moments(weight, rows.mask[:, chosen].toarray().T == 0, *np.concatenate(chunks, axis=1).mT.clip(0))
+
+
+def _report_trends(moments: _Moments, schema: Schema, rows: Rows) -> None:
+    """A score test for each covariate: do the residuals follow a polynomial in its ranks?
+
+    The statistic adds up the items' squared z-scores. They are correlated, so its null is Satterthwaite's chi-square.
+    """
+    commonest = np.argsort(-np.count_nonzero(moments.weight, axis=1), kind="stable")[:_TREND_ITEMS]
+    residuals = ((moments.weight - moments.mean) * moments.is_known)[commonest].T
+    variance = (moments.variance * moments.is_known)[commonest].T
+    columns = {name: x for name, x in zip(schema.all_covariate_names, schema.all_covariates(rows).T, strict=True)}
+    columns = {name: x for name, x in columns.items() if len(np.unique(x)) > 2}
+    found = []
+    for name, column in columns.items():
+        basis = np.polynomial.legendre.legvander(2 * pd.Series(column).rank(pct=True) - 1, _TREND_DEGREE)[:, None, 1:]
+        basis = basis - np.sum(variance[..., None] * basis, axis=0) / (variance.sum(axis=0)[:, None] + 1e-9)
+        scores = _unit_sums((residuals[..., None] * basis).reshape(len(rows), -1), rows.unit_codes)
+        modelled = np.sum(variance[..., None] * basis**2, axis=0).ravel()
+        scores /= np.sqrt(np.maximum(np.sum(scores**2, axis=0), modelled) + 1e-9)
+        mean = np.sum(scores**2)
+        half_variance = np.sum((scores.T @ scores) ** 2) - np.sum(np.sum(scores**2, axis=1) ** 2)
+        statistic, scale = np.sum(scores.sum(axis=0) ** 2), max(half_variance, 1e-9) / max(mean, 1e-9)
+        if chdtrc(mean / scale, statistic / scale) * len(columns) < _TREND_P_VALUE:
+            found.append(name)
+    if found:
+        report(
+            f"The residuals still depend on {preview(found, 20)}, so items that respond alike to that can seem to go "
+            "together. Look for a miscoded value, such as -9999. Or transform the column, as by a logarithm, add its "
+            "square, or give it to `Effects`."
+        )
+
+
+def _partial_out(moments: _Moments, schema: Schema, rows: Rows, row_size: bool) -> _Items:
+    """With `row_size`, each item's residuals are regressed on the number of other items in the row too."""
+    design, precision = _curved_design(schema.all_covariates(rows).astype(float))
+    weight, is_known = moments.weight, moments.is_known
+    size = rows.sizes + rows.mask @ schema.counts.frequency
     may_be_pair = np.ones_like(is_known)
     if size.min() > 0:
         # An empty basket is never recorded. So in a row that holds nothing else, a lack of one item of a pair would
         # give the other away, and the two would seem to avoid each other. Such rows are left out.
-        is_known &= size - (weight > 0) > 0
+        is_known = is_known & (size - (weight > 0) > 0)
         may_be_pair = size - (weight > 0) > 1
 
-    fitted = np.zeros((2, *weight.shape), np.float32)
-    variance, amount_residual = np.zeros((2, *weight.shape), np.float32)
-    for k, item in enumerate(chosen):
-        is_present = (weight[k] > 0) & is_known[k]
-        own = [values[sample, item] for values in rows.cell_covariates.values()]
+    fitted, amount_residual = np.zeros((2, *weight.shape), np.float32), np.zeros_like(weight)
+    for k, is_present in enumerate((weight > 0) & is_known):
         others = size - (weight[k] > 0)
-        designs = np.array(
-            [np.column_stack([design, *own, *_size_columns(n, size, row_size)]) for n in (others, others - 1)]
-        )
-        fitted[:, k] = _fitted(designs, weight[k], is_known[k], precision)
-        shape = fitted[0, k] * (weight[k].max() - fitted[0, k]).clip(0) * is_known[k]
-        variance[k] = shape * np.sum(is_known[k] * (weight[k] - fitted[0, k]) ** 2) / max(shape.sum(), 1e-30)
+        designs = np.array([np.column_stack([design, *_size_columns(n, size, row_size)]) for n in (others, others - 1)])
+        fitted[:, k] = _tilted(designs, weight[k], moments.mean[k], moments.variance[k] * is_known[k], precision)
         if len(np.unique(weight[k, is_present])) > 1:
-            amounts = weight[k, is_present]
+            amounts, *of_amounts = (x[k, is_present] for x in (weight, moments.amount_mean, moments.amount_variance))
             amount_residual[k, is_present] = (
-                amounts - _fitted(designs[:, is_present], amounts, amounts > 0, precision)[1]
+                amounts - _tilted(designs[:, is_present], amounts, *of_amounts, precision)[1]
             )
 
     residuals = (weight - fitted[0]) * is_known
     squares = np.maximum(np.sum(residuals**2, axis=1), 1e-30)
-    amount_share = np.minimum(np.sum(amount_residual**2, axis=1) / squares, 1)
-    units = np.unique(rows.unit_codes[sample], return_inverse=True)[1]
-    excess = np.sum(unit_sums(residuals.T, units) ** 2, axis=0) / squares - 1
-    clustering = np.clip(excess / max(_mates(units), 1e-9), 0, 1)
-    return _Items(
-        weight.astype(np.float32), is_known, may_be_pair, fitted, variance, amount_residual, amount_share, clustering
-    )
+    variance = moments.variance * is_known
+    variance *= (squares / np.maximum(variance.sum(axis=1), 1e-30))[:, None]
+    amount_variance = variance * np.minimum(np.sum(amount_residual**2, axis=1) / squares, 1)[:, None]
+    excess = np.sum(_unit_sums(residuals.T, rows.unit_codes) ** 2, axis=0) / squares - 1
+    clustering = np.clip(excess / max(_mates(rows.unit_codes), 1e-9), 0, 1)
+    return _Items(weight, is_known, may_be_pair, fitted, variance, amount_residual, amount_variance, clustering)
 
 
-def _fitted(designs: np.ndarray, weight: np.ndarray, is_known: np.ndarray, precision: np.ndarray) -> np.ndarray:
-    """Regress on the first design, and predict at each."""
-    ceiling = max(weight.max(), 1e-30)
+def _tilted(designs: np.ndarray, weight: Any, mean: Any, variance: Any, precision: np.ndarray) -> np.ndarray:
+    """The mean after a step of Fisher scoring on the first design, at each design. A variance of 0 leaves a row out."""
     precision = np.pad(precision, (0, designs.shape[-1] - len(precision)), constant_values=0.25)
-    (coefficients,) = regression.logistic(designs[0], weight[:, None] / ceiling, is_known[:, None], precision)
-    return ceiling * expit(designs @ coefficients)
+    information = (designs[0].T * variance) @ designs[0] + np.diag(precision)
+    return mean + variance * (designs @ np.linalg.solve(information, ((weight - mean) * (variance > 0)) @ designs[0]))
 
 
-def _curved_design(design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _unit_sums(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+    return sparse.csr_array((np.ones(len(units), values.dtype), (units, np.arange(len(units))))) @ values
+
+
+def _curved_design(covariates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """With squares and products of the numeric covariates, so that a curved response passes for no association."""
-    numeric = [column for column in design.T[1:] if len(np.unique(column)) > 2]
+    covariates = np.unique(covariates, axis=1)  # two parts may take the same one
+    covariates = (covariates - covariates.mean(axis=0)) / covariates.std(axis=0).clip(0.5)  # an indicator stays short
+    design = np.column_stack([np.ones(len(covariates)), covariates])
+    numeric = [column for column in covariates.T if len(np.unique(column)) > 2]
     pairs = list(combinations_with_replacement(numeric, 2))
     if len(pairs) > _MOST_PRODUCTS:
         pairs = [(column, column) for column in numeric]
@@ -213,9 +249,10 @@ def _test_pairs(items: _Items, units: np.ndarray, with_effects: bool = True) -> 
         total = products.sum(axis=1, dtype=float)
         # Each variance is too small on one side: the observed one where items never meet, and the model's where
         # rare ones do.
-        observed = np.sum((unit_sums(products.T, units).T if mates else products) ** 2, axis=1, dtype=float)
-        modelled = items.variance @ items.variance[j] * (1 + mates * items.clustering[j] * items.clustering)
-        modelled *= 1 + _AMOUNT_WEIGHT * (2 + _AMOUNT_WEIGHT) * items.amount_share[j] * items.amount_share
+        observed = np.sum((_unit_sums(products.T, units).T if mates else products) ** 2, axis=1, dtype=float)
+        modelled = items.variance @ items.variance[j]
+        modelled += _AMOUNT_WEIGHT * (2 + _AMOUNT_WEIGHT) * (items.amount_variance @ items.amount_variance[j])
+        modelled *= 1 + mates * items.clustering[j] * items.clustering
         error = np.sqrt(np.maximum(observed, modelled)) + 1e-6
         pairs.z[j] = total / error
         if with_effects:

@@ -1,34 +1,49 @@
 """A zero-inflated embedding's draws, as ArviZ groups."""
 
+import math
 from collections.abc import Hashable, Iterable
+from functools import partial
+from itertools import chain
 from typing import Any
 
+import jax
 import numpy as np
+import pandas as pd
+from numpyro.infer.inspect import get_model_relations
+from numpyro.infer.util import compute_log_probs
 
 from ppl_inference.arguments import check_type
 from ppl_inference.arviz import Export
-from ppl_inference.posterior import Sites
+from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.runtime.compilation import RUNS_BRIEFLY, traceable
+from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.progress import tracked
-from ppl_models.core.errors import MAX_WORKING_CELLS, check_dense
+from ppl_models.core.errors import MAX_WORKING_CELLS, Missing, check_dense, report
+from ppl_models.core.priors import sample_sites
 from ppl_models.core.vectors import chosen_positions, similarity_draws
-from ppl_models.zie.evaluate import Evaluator
+from ppl_models.zie.answers.effects import Slopes
+from ppl_models.zie.assembly import Assembly
+from ppl_models.zie.covariates import ROW_SIZE
+from ppl_models.zie.evaluate import Evaluator, log_observed
 from ppl_models.zie.parts.structures import BoundStructure
 from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites
+from ppl_models.zie.regressions import GivenOthers, Regressions
 from ppl_models.zie.replicates import PredictiveCheck
+from ppl_models.zie.sites import Dims
 
 
-def check_size(estimate: Estimate, values_per_draw: int) -> None:
-    advice = "Fit with fewer `draws`, or leave out `raw` and `log_likelihood`."
-    check_dense((estimate.posterior.n_draws, values_per_draw), advice, most=MAX_WORKING_CELLS)
+def check_size(n_draws: int, values_per_draw: int) -> None:
+    advice = "Take fewer `draws`, or leave out `raw` and `log_likelihood`."
+    check_dense((n_draws, values_per_draw), advice, most=MAX_WORKING_CELLS)
 
 
 def invariants(estimate: Estimate, structure: BoundStructure, items: Iterable[Hashable] | None) -> Export:
     """Every site but the vectors, the similarity of each pair of items, and the sampler's statistics."""
     posterior, schema = estimate.posterior, estimate.schema
     sites = [site for site, value in posterior.point.items() if site not in rotating_sites(structure) and value.size]
-    check_size(estimate, sum(posterior.point[site].size for site in sites))
+    check_size(estimate.posterior.n_draws, sum(posterior.point[site].size for site in sites))
     export = Export({"sample_stats": posterior.stats}, dict(estimate.coords))
-    _add_sites(export, estimate, {site: posterior.stack(site) for site in sites})
+    _add_sites(export, estimate.dims, {site: posterior.stack(site) for site in sites})
 
     if not len(estimate.coords["dim"]):
         if items is not None:
@@ -42,34 +57,109 @@ def invariants(estimate: Estimate, structure: BoundStructure, items: Iterable[Ha
 
 
 def add_vectors(export: Export, estimate: Estimate, structure: BoundStructure) -> None:
-    check_size(estimate, sum(estimate.vector_tables[name].size for name in ("embedding", "context")))
+    check_size(estimate.posterior.n_draws, sum(estimate.vector_tables[name].size for name in ("embedding", "context")))
     _, sites = aligned_draws(structure, estimate.posterior)
-    _add_sites(export, estimate, sites)
+    _add_sites(export, estimate.dims, sites)
 
 
-def add_log_likelihood(export: Export, estimate: Estimate, evaluator: Evaluator, data: Any) -> None:
+def checked_draws(regressions: Regressions, n_draws: int, is_widened: bool) -> Posterior:
+    check_size(n_draws, sum(map(math.prod, regressions.shapes.values())))
+    posterior = regressions.draws(n_draws, is_widened)
+    if posterior.n_draws != n_draws:
+        chains, length = posterior.shape
+        report(
+            f"These are {chains} chains of {length:,} draws, which is the nearest to {n_draws:,} that NUTS has made."
+        )
+    return posterior
+
+
+def describe(regressions: Regressions, is_widened: bool) -> str:
+    model = (
+        "given the other items, by a pseudo-likelihood" if isinstance(regressions, GivenOthers) else "of the margins"
+    )
+    source = "from a normal approximation" if regressions.chains is None else "by NUTS"
+    widths = "widened by a sandwich, as the tables are" if is_widened else "the posterior's own, and not widened"
+    return f"draws {model}, {source}; {widths}"
+
+
+def regression_draws(regressions: Regressions, posterior: Posterior, slopes: dict[str, Slopes]) -> Export:
+    """The sites that were drawn, and the effects as the tables have them. The rest is the group "constant_data".
+
+    A data set has one axis of each name. So the effects share all their covariates, and are NaN at the others'.
+    """
+    dims, coords = regressions.labels
+    knows_size = regressions.assembly.program.pooling.knows_size
+    names = {variable: of_part.names(knows_size) for variable, of_part in slopes.items()}
+    covariates = pd.Index(dict.fromkeys(chain.from_iterable(names.values())))
+    export = Export({"sample_stats": posterior.stats}, coords | {"covariate": covariates})
+    for variable, of_part in slopes.items():
+        if names[variable]:
+            values = np.full((*posterior.shape, len(regressions.items), len(covariates)), np.nan, np.float32)
+            values[..., covariates.get_indexer(names[variable])] = of_part.of(posterior.stack)[
+                ..., : len(names[variable])
+            ]
+            export.add("posterior", variable, values, item=coords["item"], covariate=covariates)
+
+    for site in regressions.solved.mode:
+        values, axes = posterior.stack(site), dims.get(site)
+        if axes and "dim" in axes:  # the vectors
+            continue
+        if axes and axes[-1].endswith("covariate"):
+            labels = coords[axes[-1]][: -1 if not knows_size and coords[axes[-1]][-1] == ROW_SIZE else None]
+            axis = "covariate" if labels.equals(covariates) else f"{site}_covariate"
+            values = values.reshape(*posterior.shape, *(len(coords[x]) for x in axes))[..., : len(labels)]
+            export.coords[axis], axes = labels, (*axes[:-1], axis)
+        if values.size:
+            is_held = site in regressions.held
+            _add_sites(export, {} if axes is None else {site: axes}, {site: values}, is_held)
+    return export
+
+
+def add_log_likelihood(export: Export, posterior: Posterior, evaluator: Evaluator, data: Any) -> None:
     rows = evaluator.read(data)
-    draws = tracked(estimate.posterior.thinned(), "Log-likelihood", "draws", estimate.posterior.n_draws)
-    tables = [evaluator.score([draw], rows).by_row for draw in draws]
+    check_size(posterior.n_draws, len(data))
+    by_row = evaluator.score([posterior.point], rows).by_row
+    if evaluator.schema.layout.zeros_are_data:
+        values = evaluator.sums(list(posterior.thinned()), rows, log_observed, by="row")
+    else:
+        draws = tracked(posterior.thinned(), "Log-likelihood", "draws", posterior.n_draws)
+        values = np.array([evaluator.score([draw], rows).by_row["all"] for draw in draws])
+    table = pd.DataFrame(values.T, by_row.index)[by_row["n_all"] > 0]  # `loo` refuses the constant of an empty row
     if rows.unit is not None:  # LOO then leaves out a whole unit
-        tables = [table.groupby("unit", sort=False).sum() for table in tables]
-    is_scored = tables[0]["n_all"].to_numpy() > 0  # an empty row would be a constant, which `loo` refuses
-    values = np.array([table["all"].to_numpy()[is_scored] for table in tables])
-    values = values.reshape(*estimate.posterior.shape, -1)
-    export.add("log_likelihood", "row_values", values, row=tables[0].index[is_scored])
+        table = table.groupby(by_row["unit"], sort=False).sum()
+    export.add("log_likelihood", "row_values", table.to_numpy().T.reshape(*posterior.shape, -1), row=table.index)
 
 
-def add_replicates(export: Export, estimate: Estimate, check: PredictiveCheck) -> None:
+def add_log_prior(export: Export, posterior: Posterior, model: Regressions | Assembly, skipped: list[str]) -> None:
+    """That of the priors which depend on no other site. To scale a learnt one would read shrinkage as a conflict."""
+    priors = model.priors if isinstance(model, Regressions) else model.priors.at({})
+    if any(isinstance(prior, Missing) for prior in priors.values()):
+        report("The export has no `log_prior`, because a prior of your own was not saved. Pass `priors=` to `load`.")
+        return
+    program = partial(sample_sites, priors, model.shapes)
+    relations = thread_safe(get_model_relations)(program)
+    parents = {site: [*others, *relations["sample_param"][site]] for site, others in relations["sample_sample"].items()}
+    top_level = [site for site in posterior.point if parents.get(site) == [] and site not in skipped]
+
+    def log_priors(draw: Sites) -> Sites:
+        log_probs, _ = compute_log_probs(program, (), {}, draw)
+        return {site: log_probs[site] for site in top_level}
+
+    compiled = jax.jit(traceable(log_priors), compiler_options=RUNS_BRIEFLY)
+    by_draw = jax.device_get([compiled(draw) for draw in posterior.thinned()])
+    export.groups["log_prior"] = {site: np.reshape([x[site] for x in by_draw], posterior.shape) for site in top_level}
+
+
+def add_replicates(export: Export, shape: tuple[int, int], check: PredictiveCheck) -> None:
     axes = {"item_frequency": {"item": check.items}, "row_total": {"checked_row": check.rows}}
     for name, values in check.replicated.items():
-        values = values.reshape(estimate.posterior.shape + values.shape[1:])
-        export.add("posterior_predictive", name, values, **axes.get(name, {}))
+        export.add("posterior_predictive", name, values.reshape(shape + values.shape[1:]), **axes.get(name, {}))
         export.add("observed_data", name, check.observed[name], **axes.get(name, {}))
 
 
-def _add_sites(export: Export, estimate: Estimate, draws: Sites) -> None:
+def _add_sites(export: Export, dims: Dims, draws: Sites, is_held: bool = False) -> None:
     for site, values in draws.items():
-        if site in estimate.dims:
-            export.dims[site] = list(estimate.dims[site])
-            values = values.reshape(*values.shape[:2], *(len(estimate.coords[axis]) for axis in estimate.dims[site]))
-        export.groups.setdefault("posterior", {})[site] = values
+        if site in dims:
+            export.dims[site] = list(dims[site])
+            values = values.reshape(*values.shape[:2], *(len(export.coords[axis]) for axis in dims[site]))
+        export.add("constant_data" if is_held else "posterior", site, values[0, 0] if is_held else values)

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_inference.posterior import Sites
+from ppl_inference.posterior import Posterior, Sites
+from ppl_models.core.scores import central_interval
 from ppl_models.data.interactions import Interactions
 from ppl_models.zie.evaluate import (
     Evaluator,
@@ -17,6 +18,9 @@ from ppl_models.zie.evaluate import (
     log_unexposed_and_observed,
 )
 from ppl_models.zie.layouts.matrix import require_interactions
+from ppl_models.zie.layouts.rows import Rows
+
+_MOST_CELLS, _INTERVAL_DRAWS = 2**28, (100, 1000)
 
 
 def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame:
@@ -42,14 +46,22 @@ def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: 
     return table.sort_values("nonzero_if_exposed", ascending=False, kind="stable")
 
 
-def by_item(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame:
-    rows = evaluator.read(data)
-    exposed = np.zeros(rows.n_items)
-    for _, (unexposed,) in evaluator.tables(draws, rows, log_unexposed):
-        exposed += -np.expm1(unexposed).sum(axis=0, dtype=float)
+def by_item(evaluator: Evaluator, draws: list[Sites], rows: Rows) -> pd.DataFrame:
     recorded = len(rows) - np.bincount(rows.mask.indices, minlength=rows.n_items)
     frequency = np.bincount(rows.values.indices, minlength=rows.n_items) / np.maximum(recorded, 1)
-    return pd.DataFrame({"frequency": frequency, "exposure": exposed / len(rows)}, rows.items)
+    exposure = _mean_exposure(evaluator, draws, rows).mean(axis=0)
+    return pd.DataFrame({"frequency": frequency, "exposure": exposure}, rows.items)
+
+
+def with_interval(table: pd.DataFrame, evaluator: Evaluator, draws: Posterior, rows: Rows, prob: float) -> pd.DataFrame:
+    """The table of `by_item`, with `lower` and `upper`."""
+    n_draws = int(np.clip(_MOST_CELLS // (len(rows) * rows.n_items), *_INTERVAL_DRAWS))
+    lower, upper = central_interval(_mean_exposure(evaluator, list(draws.thinned(n_draws)), rows), prob)
+    return table.assign(lower=table["exposure"].clip(upper=lower), upper=table["exposure"].clip(lower=upper))
+
+
+def _mean_exposure(evaluator: Evaluator, draws: list[Sites], rows: Rows) -> np.ndarray:
+    return 1 - evaluator.sums(draws, rows, log_unexposed, by="item") / len(rows)
 
 
 def _conditional(log_joint: np.ndarray, log_given: np.ndarray) -> np.ndarray:

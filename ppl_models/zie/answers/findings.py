@@ -1,26 +1,63 @@
 """The checks of `diagnose` that are particular to the zero-inflated embedding."""
 
+from typing import Any
+
 import numpy as np
+from scipy.special import chdtrc
 
 from ppl_inference.arviz import Export
+from ppl_inference.posterior import Posterior
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
+from ppl_models.core.errors import preview
 from ppl_models.data.interactions import Interactions
+from ppl_models.zie.regressions import Population, Regressions
 from ppl_models.zie.replicates import PredictiveCheck
 
 _FEWEST_EXPECTED_ROWS = 10
 _EXCLUSIVE_SHARE = 0.05
+_CONFLICT_P_VALUE = 1e-3
+_LEAST_PULL = 1.25  # standard errors, as a root mean square. The items' errors are not independent, so chance gives 1.
 
 
-def sampler(exported: Export) -> dict[str, Finding]:
+def sampler(exported: Export, margins: Posterior | None) -> dict[str, Finding]:
+    """Of the model's chains, and of its margins' where those were sampled apart."""
     stats, posterior = exported.groups["sample_stats"], exported.groups["posterior"]
+    n_diverged = stats["diverging"].sum()
+    if margins is not None:
+        posterior = posterior | {f"the margins' {site}": values for site, values in margins.draws.items()}
+        n_diverged += margins.stats["diverging"].sum()
     # Dimensions can trade places between chains, and with them any hyperparameter that runs along them.
     draws = {name: values for name, values in posterior.items() if "dim" not in exported.dims.get(name, ())}
     advice = "Raise `warmup` and `draws`, or use fewer dimensions."
     return {
         "mixing": diagnosis.chain_mixing(draws | {"lp": stats["lp"]}, advice),
-        "divergences": diagnosis.divergences(int(stats["diverging"].sum())),
+        "divergences": diagnosis.divergences(int(n_diverged)),
     }
+
+
+def priors(regressions: Regressions, learnt: Any) -> Finding:
+    """Rao's score test of each prior that was not learnt: would the likelihood alone move its site from the mode?"""
+    assert regressions.solved.approximation is not None
+    pulls, conflicts = {}, []
+    for site, z in regressions.solved.approximation.conflict.items():
+        if site not in learnt and not isinstance(regressions.priors[site], Population):
+            pulls[site], squares = np.abs(z).max(), np.sum(z**2)
+            one_is_clear = chdtrc(1, pulls[site] ** 2) * z.size < _CONFLICT_P_VALUE
+            if one_is_clear or (squares > _LEAST_PULL**2 * z.size and chdtrc(z.size, squares) < _CONFLICT_P_VALUE):
+                conflicts.append(site)
+    if not pulls:
+        return Finding(True, "Every prior of the items' regressions was learnt from the data.")
+    sites = conflicts or list(pulls)
+    figure = (
+        f"the prior of {preview(sites)} holds a value up to {max(map(pulls.__getitem__, sites)):.1f} standard errors"
+    )
+    if not conflicts:
+        return Finding(True, f"At most, {figure} from where the data would put it.")
+    return Finding(
+        False,
+        f"A prior and the data conflict: {figure} from where the data would put it. Widen it, or check its location and scale.",
+    )
 
 
 def likelihood(check: PredictiveCheck, is_continuous: bool) -> Finding:

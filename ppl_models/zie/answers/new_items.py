@@ -67,15 +67,21 @@ def with_new_items(assembly: Assembly, estimate: Estimate, features: pd.DataFram
 
     def extend(sites: Sites, n_leading: int = 0) -> Sites:
         sites = dict(sites)
-        for site, dims in estimate.dims.items():
+        for site, dims in ({"intercept": ("item",)} | estimate.dims).items():
             if site in sites and "item" in dims:
                 is_vector = site in assembly.sites and assembly.sites[site].role == "structure"
                 axis = n_leading + _item_axis(sites[site].shape[n_leading:], dims, len(is_seen))
                 sites[site] = (as_the_average if is_vector else from_features)(sites[site], axis)
         return sites
 
-    old = estimate.posterior
-    posterior = replace(old, point=extend(old.point), draws=extend(old.draws, 2), spread=extend(old.spread))
+    def extend_posterior(old: Posterior) -> Posterior:
+        return replace(old, point=extend(old.point), draws=extend(old.draws, 2), spread=extend(old.spread))
+
+    posterior, margins = extend_posterior(estimate.posterior), estimate.margins
+    if margins is not None:
+        chains = margins.chains and extend_posterior(margins.chains)
+        loadings = None if margins.loadings is None else np.pad(margins.loadings, [(0, len(labels)), (0, 0)])
+        margins = replace(margins, mode=extend(margins.mode), approximation=None, chains=chains, loadings=loadings)
     parts = Assembly(assembly.settings, schema).parts
     (vectors,) = vector_draws(parts.bound_structure, Posterior(posterior.point))
     signatures = {}
@@ -83,7 +89,8 @@ def with_new_items(assembly: Assembly, estimate: Estimate, features: pd.DataFram
         probe = probe_for(role, parts.by_role[role], signature["covariates"], schema, assembly.settings.dim)
         probe.check_tables(posterior.point)
         signatures[role] = probe.signature(posterior.point)
-    return Estimate(schema, posterior, estimate.dims, estimate.coords | {"item": schema.items}, vectors, signatures)
+    coords = estimate.coords | {"item": schema.items}
+    return Estimate(schema, posterior, estimate.dims, coords, vectors, signatures, margins)
 
 
 def with_unknown_items(data: Interactions, features: pd.DataFrame, items: pd.Index) -> Interactions:
@@ -98,8 +105,7 @@ def with_unknown_items(data: Interactions, features: pd.DataFrame, items: pd.Ind
 
 
 def _extended_schema(schema: Schema, features: pd.DataFrame, labels: pd.Index, from_features: Extend) -> Schema:
-    counts, means = schema.counts, schema.means
-    assert means is not None
+    counts, means, ceilings = schema.counts, schema.means, schema.ceilings
     assert counts.log_mean is not None
     items = counts.items.append(labels).rename(counts.items.name)
     counts = replace(
@@ -107,18 +113,19 @@ def _extended_schema(schema: Schema, features: pd.DataFrame, labels: pd.Index, f
     )
 
     # The other items were fitted without the new ones. So an unknown cell of theirs adds nothing to a context.
-    weights = np.pad(means.weights, [(0, 0), (0, len(labels)), (0, 0)])
-    means = replace(means, weights=weights, ceilings=np.pad(means.ceilings, [(0, 0), (0, len(labels))]))
+    def padded(values: Any, axis: int) -> Any:
+        return None if values is None else np.insert(values, [values.shape[axis]] * len(labels), 0, axis)
 
-    if means.centre_weights is not None:
-        means = replace(means, centre_weights=np.pad(means.centre_weights, [(0, len(labels)), (0, 0)]))
+    if means is not None:
+        weights, centre_weights = padded(means.weights, 1), padded(means.centre_weights, 0)
+        means = replace(means, weights=weights, ceilings=padded(means.ceilings, 1), centre_weights=centre_weights)
 
     covariates = {}
     for role, part in schema.covariates.items():
         require_columns(features, [column.name for column in part.cells], "`features`, for the new items' usual values")
         cells = tuple(replace(x, means=np.append(x.means, _usual_values(features[x.name]))) for x in part.cells)
         covariates[role] = replace(part, cells=cells)
-    return replace(schema, counts=counts, means=means, covariates=covariates)
+    return replace(schema, counts=counts, means=means, ceilings=padded(ceilings, 1), covariates=covariates)
 
 
 def _usual_values(column: pd.Series) -> np.ndarray:

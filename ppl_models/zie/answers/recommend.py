@@ -28,7 +28,7 @@ def recommend(
 ) -> pd.Series:
     """See `ZIEFit.recommend`."""
     baskets, are_many = _as_rows(evaluator.schema, basket, covariates)
-    rows = evaluator.schema.read_baskets(baskets)
+    rows = evaluator.read_baskets(baskets)
     if evaluator.schema.layout.zeros_are_data:  # for text, a basket is a window, which may hold a word twice
         evaluator.check(rows)
     positions, probabilities = [np.empty(0, int)], [np.empty(0)]

@@ -29,7 +29,7 @@ def companions(evaluator: Evaluator, point: Sites, item: Hashable) -> Companions
     covariates = None
     if schema.groups is not None:
         covariates = {schema.groups.column: [schema.groups.levels[schema.groups.shares.argmax()]]}
-    rows = evaluator.schema.read_baskets(Interactions([[1]], items=as_index([item]), covariates=covariates))
+    rows = evaluator.read_baskets(Interactions([[1]], items=as_index([item]), covariates=covariates))
     ((_, tables),) = evaluator.tables([point], rows, _log_presence_if_exposed, _log_mean_if_exposed)
     presence, mean = (np.delete(np.exp(table[0], dtype=float), schema.items.get_loc(item)) for table in tables)
     return Companions(presence.clip(1e-12, 1 - 1e-12), mean)

@@ -1,4 +1,4 @@
-"""Predict the unknown cells of a row together, by Gibbs sampling from the model's conditionals.
+"""Predict the unknown cells of a row from its known ones, by Gibbs sampling from the model's conditionals.
 
 Each chain starts with the unknown cells at their expectations, and redraws them in turn. A prediction is the mean of a
 cell's own conditional over the sweeps, which is far steadier than the mean of its draws.
@@ -17,17 +17,13 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-import pandas as pd
 from jax import Array
-from scipy import sparse
 
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.compilation import traceable
 from ppl_inference.runtime.progress import progress_bar
-from ppl_models.data.interactions import Interactions, with_matrix
 from ppl_models.zie import single_cells
-from ppl_models.zie.answers.new_rows import rows_to_simulate
-from ppl_models.zie.evaluate import Evaluator, Quantity, as_frame, log_nonzero, power_of_two
+from ppl_models.zie.evaluate import Evaluator, Quantity, log_nonzero, power_of_two
 from ppl_models.zie.layouts.means import WEIGHT
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
@@ -60,30 +56,28 @@ class _Unknown(NamedTuple):
     covariates: dict[str, Any]
 
 
-def predictions(evaluator: Evaluator, draws: list[Sites], data: Any, quantity: Quantity) -> pd.DataFrame:
-    """The mean of exp(quantity) for every cell, given the other known cells of its row."""
-    rows = evaluator.read(data)
+def predictions(
+    evaluator: Evaluator, draws: list[Sites], rows: Rows, quantity: Quantity, is_left_out: np.ndarray
+) -> np.ndarray:
+    """The mean of exp(quantity) for every cell, given the other known cells of its row. Some rows can be left out."""
     values = evaluator.whole_table(draws, rows, (quantity,), np.exp)
-    if not rows.mask.nnz:
-        return as_frame(rows, values)
-    values[rows.mask.nonzero()] = 0
-    plan = _Plan(quantity, math.ceil(_CHAINS / len(draws)), _WARMUP, _KEPT)
-    for row, item, means, _ in _sweeps(evaluator, plan, draws, rows, _content_seeds(rows)):
-        values[row, item] += means / len(draws)
-    return as_frame(rows, values)
+    n_unknown = np.diff(rows.mask.indptr) * ~is_left_out
+    if n_unknown.any():
+        values[rows.mask.nonzero()] = 0
+        plan = _Plan(quantity, math.ceil(_CHAINS / len(draws)), _WARMUP, _KEPT)
+        for row, item, means, _ in _sweeps(evaluator, plan, draws, rows, n_unknown, _content_seeds(rows)):
+            values[row, item] += means / len(draws)
+    return values
 
 
-def simulate(evaluator: Evaluator, draws: list[Sites], source: Any, seed: int) -> Interactions:
-    """See `ZIEFit.simulate`."""
-    template = rows_to_simulate(evaluator.schema, source)
-    rows = evaluator.read(template)
-    rng = np.random.default_rng(seed)
+def simulate(evaluator: Evaluator, draws: list[Sites], rows: Rows, rng: np.random.Generator) -> np.ndarray:
+    """The values of wholly unknown rows, for a fit that has no margins."""
     draw, seeds = draws[rng.integers(len(draws))], rng.integers(2**32, size=len(rows), dtype=np.uint32)
-    values = np.zeros(template.shape)
+    values = np.zeros(rows.values.shape)
     plan = _Plan(log_nonzero, chains=1, warmup=_SIMULATION_SWEEPS - 1, kept=1)
-    for row, item, _, drawn in _sweeps(evaluator, plan, [draw], rows, seeds):
+    for row, item, _, drawn in _sweeps(evaluator, plan, [draw], rows, np.diff(rows.mask.indptr), seeds):
         values[row, item] = drawn
-    return with_matrix(template, values, mask=sparse.csr_array(template.shape))
+    return values
 
 
 def _content_seeds(rows: Rows) -> np.ndarray:
@@ -96,11 +90,10 @@ def _content_seeds(rows: Rows) -> np.ndarray:
 
 
 def _sweeps(
-    evaluator: Evaluator, plan: _Plan, draws: list[Sites], rows: Rows, seeds: np.ndarray
+    evaluator: Evaluator, plan: _Plan, draws: list[Sites], rows: Rows, n_unknown: np.ndarray, seeds: np.ndarray
 ) -> Iterator[tuple[np.ndarray, ...]]:
     """For a few rows and one draw at a time: the unknown cells' rows and items, their means, and their last values."""
     program = evaluator.program
-    n_unknown = np.diff(rows.mask.indptr)
     order = np.argsort(-n_unknown, kind="stable")[: np.count_nonzero(n_unknown)]  # like rows go together
     height = min(power_of_two(len(order)), power_of_two(_CHAINS_AT_ONCE // plan.chains))
     width = power_of_two(n_unknown.max())
@@ -132,7 +125,7 @@ def _unknown_cells(program: Program, rows: Rows, chosen: np.ndarray, width: int)
     ]
     covariates = {role: values[chosen[:, None], item] for role, values in rows.cell_covariates.items()}
     weight, presence, centre = shares
-    return _Unknown(item, weight, presence, centre, rows.expected.means.ceilings[WEIGHT, item] * is_real, covariates)
+    return _Unknown(item, weight, presence, centre, rows.expected.ceilings[WEIGHT, item] * is_real, covariates)
 
 
 class _State(NamedTuple):

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, Protocol, Self
 import numpy as np
 
 from ppl_models.data.all_hosts import gather, total
-from ppl_models.zie.layouts.means import PRESENCE, WEIGHT, Centres, Unknown
+from ppl_models.zie.layouts.means import Centres, Unknown
 from ppl_models.zie.layouts.rows import Entries, Rows, pad
 
 _DENSE = 0.01  # the share of non-zeros above which a dense context is the faster one
@@ -146,20 +146,21 @@ class Batcher:
             groups=None if rows.groups is None else pad(rows.groups[chosen], height),
             weight=None if weight is None else np.float32(weight),
             cell_covariates={role: pad(values[chosen], height) for role, values in rows.cell_covariates.items()},
-            unknown=self._unknown(chosen, masked) if self.most_unknown else None,
-            centres=self._centres(chosen) if rows.is_centred else None,
-            expected_size=pad(rows.expected.sizes[chosen], height) if rows.is_centred else None,
+            **self._expected(chosen, masked),
         )
 
-    def _unknown(self, chosen: np.ndarray, masked: Entries) -> Unknown:
-        expected = [self.rows.expected.at(outcome, chosen[masked.row], masked.item) for outcome in (WEIGHT, PRESENCE)]
-        return Unknown(*(pad(values, self.most_unknown) for values in (masked.row, masked.item, *expected)))
-
-    def _centres(self, chosen: np.ndarray) -> Centres:
-        expected = self.rows.expected
-        if expected.centres_fully:
-            return Centres(pad(expected.table(WEIGHT, chosen), self.height), None)
-        return Centres(pad(expected.design[chosen], self.height), expected.means.centre_weights)
+    def _expected(self, chosen: np.ndarray, masked: Entries) -> dict[str, Any]:
+        """The fields of a batch that hold expectations. The margins have no context, and so need none."""
+        fields: dict[str, Any] = dict.fromkeys(["unknown", "centres", "expected_size"])
+        if self.rows.expectations is None or not (self.most_unknown or self.rows.is_centred):
+            return fields
+        unknown, centres, sizes = self.rows.expectations.of_batch(chosen, masked.row, masked.item)
+        if self.most_unknown:
+            fields["unknown"] = Unknown(*(pad(values, self.most_unknown) for values in unknown))
+        if self.rows.is_centred:
+            fields["centres"] = centres._replace(design=pad(centres.design, self.height))
+            fields["expected_size"] = pad(sizes, self.height)
+        return fields
 
 
 def whole_batch(rows: Rows, make_sampler: MakeZeroSampler, seed: int = 0) -> Batch:

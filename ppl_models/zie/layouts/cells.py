@@ -56,6 +56,7 @@ class Pooling:
         fixed_size: the n of a centred context, or None.
         size_centres: (role, centre) for each part that takes log(1 + n) - centre as its last covariate.
         cell_positions: (role, positions) for each part that has cell covariates among its others.
+        knows_size: false for the margins, whose parts are told that every row has the usual size.
     """
 
     power: float
@@ -64,6 +65,7 @@ class Pooling:
     fixed_size: float | None
     size_centres: tuple[tuple[str, float], ...]
     cell_positions: tuple[tuple[str, tuple[int, ...]], ...]
+    knows_size: bool = True
 
     def weigh(self, value: Any) -> Any:
         """f(x), of NumPy's arrays or JAX's."""
@@ -82,7 +84,8 @@ class Pooling:
         covariates = dict(of_rows)
         for role, centre in self.size_centres:
             log_size = jnp.log1p(size) - (centre if expected_size is None else jnp.log1p(expected_size))
-            covariates[role] = jnp.concatenate([covariates[role], log_size[..., None]], axis=-1)
+            others = jnp.broadcast_to(covariates[role], (*log_size.shape, covariates[role].shape[-1]))
+            covariates[role] = jnp.concatenate([others, self.knows_size * log_size[..., None]], axis=-1)
         for role, positions in self.cell_positions:
             covariates[role] = with_cell_covariates(covariates[role], of_cells[role], positions)
         return covariates

@@ -23,7 +23,7 @@ from ppl_models.zie.layouts.rows import Entries, ItemCounts, Layout, Rows
 from ppl_models.zie.parts.likelihoods import NegativeBinomial, Poisson
 
 _LARGEST_BATCH = 512
-_WIDE = 2000  # items beyond which zeros are sampled
+WIDE = 2000  # items beyond which zeros are sampled
 _ZERO_SAMPLES = 256
 _MOST_VALIDATION_ROWS = 10_240
 _LEAST_RATIO = 2.0  # the rest of the row can explain nearly this much
@@ -115,11 +115,11 @@ class MatrixRows(Rows):
     @property
     def largest_batch(self) -> int:
         """Every step updates every item, so a wide matrix does better with fewer, larger steps."""
-        return _LARGEST_BATCH * (2 if self.n_items > _WIDE else 1)
+        return _LARGEST_BATCH * (2 if self.n_items > WIDE else 1)
 
     @property
     def default_zero_samples(self) -> int:
-        return self.n_items if self.n_items <= _WIDE else _ZERO_SAMPLES
+        return self.n_items if self.n_items <= WIDE else _ZERO_SAMPLES
 
     @property
     def has_pairs(self) -> bool:

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -85,11 +85,7 @@ class Rows(ABC):
 
     @property
     def is_centred(self) -> bool:
-        return self.expectations is not None and self.expectations.means.centre_weights is not None
-
-    def fully_centred(self) -> Self:
-        """The same rows, for `single_cells` to centre on their expectations, if they are centred at all."""
-        return replace(self, expectations=replace(self.expected, centres_fully=True))
+        return self.expectations is not None and self.expectations.is_centred
 
     def nonzero(self, chosen: np.ndarray) -> Entries:
         return _entries(self.values, chosen)

@@ -23,7 +23,8 @@ from ppl_models.zie.parts.logistic import log_softplus
 
 LARGEST_COUNT = 2**24  # float32 cannot count further
 _NO_PARAMS = MappingProxyType[str, Param]({})
-_CONCENTRATION = MappingProxyType({"concentration": Param(dist.LogNormal(0.5, 1.0), dims=("item",))})
+CONCENTRATION = Param(dist.LogNormal(0.5, 1.0), dims=("item",))
+_CONCENTRATION = MappingProxyType({"concentration": CONCENTRATION})
 _LINKS = ("softplus", "log")
 
 

@@ -1,0 +1,405 @@
+"""Laplace's approximation for many small regressions that are coupled by their priors, with empirical Bayes.
+
+Each round takes a Newton step for all the items at once, and moves the prior scales up the marginal likelihood. By
+Fisher's identity, its gradient is that of the log prior, averaged over the approximate posterior, as in EM. So a scale
+does not collapse, as it would at a joint mode. Newton's step uses the averaged log prior too. For a normal prior that
+changes nothing, and one with a kink or a spike gets a curvature.
+
+All of it is in double precision: the curvature of a shared parameter is a small difference between large sums.
+"""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from itertools import count
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+from numpyro.distributions import ImproperUniform, constraints
+
+from ppl_inference import sites
+from ppl_inference.arrowhead import Arrowhead, Gaussian, Vector, no_less_than, over_items
+from ppl_inference.posterior import Sites, Start
+from ppl_inference.runtime.compilation import QUICK_COMPILE, RUNS_BRIEFLY, traceable
+from ppl_inference.runtime.progress import progress_bar
+from ppl_inference.sites import Layout
+
+_MOST_ROUNDS = 100
+_LONGEST_STEP = 1.5  # in any one parameter
+_SHORTEST_STEP = 1e-3  # as a share of Newton's
+_FIRST_SPREAD, _FIRST_SCALE_STEP = 0.1, 0.4
+_TOLERANCE = 1e-3  # a gain in log density for each item, at which it is within 0.05 standard errors of its mode
+_SCALE_TOLERANCE = 0.01  # likewise for each scale
+_SPARE_DRAWS = 16  # beyond the number of an item's parameters and the shared ones
+
+
+class Program(Protocol):
+    """It is hashable, so that equal programs share their compilations."""
+
+    def sample(self, priors: Any) -> Any:
+        """A NumPyro program of the latent sites."""
+
+    def log_probs(self, p: Sites, block: Any) -> jax.Array:
+        """The (rows, items) log-likelihoods of some rows."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A program with its data.
+
+    Attributes:
+        blocks: gives the rows, in blocks of one shape. The rows of a unit follow one another.
+        units: for each row in that order, its unit's number, counting up from 0.
+    """
+
+    program: Program
+    priors: Any
+    n_items: int
+    blocks: Callable[[], Iterable[Any]]
+    units: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Approximation:
+    """A normal posterior, on the unconstrained scale.
+
+    Attributes:
+        curvature: the posterior's own spread around the mode.
+        sandwich: the spread if only the units are known to be independent.
+        conflict: by site, Rao's score statistic for each number: the standard errors by which the likelihood would
+            pull it from the mode. It is large where a prior holds it against the data.
+        losses: minus the log density, in each round.
+    """
+
+    layout: Layout
+    local: np.ndarray
+    shared: np.ndarray
+    held: np.ndarray
+    curvature: Gaussian
+    sandwich: Gaussian
+    conflict: Sites
+    losses: np.ndarray
+    has_converged: bool
+
+    @property
+    def mode(self) -> Vector:
+        return Vector(self.local, self.shared)
+
+    def noise(self, n_draws: int) -> Vector:
+        """Standard normal, in antithetic pairs. A longer stream begins with a shorter one."""
+        pairs = np.random.default_rng(0).standard_normal(((n_draws + 1) // 2, self.local.size + self.shared.size))
+        flat = np.stack([pairs, -pairs], axis=1).reshape(-1, pairs.shape[1])[:n_draws]
+        return Vector(flat[:, : self.local.size].reshape(-1, *self.local.shape), flat[:, self.local.size :])
+
+
+class _Quadratic(NamedTuple):
+    """A log density near one point. The curvature is minus its Hessian."""
+
+    value: float
+    gradient: Vector
+    curvature: Arrowhead
+
+
+@jax.enable_x64(True)
+def fit(problem: Problem, start: Start, by_item: Collection[str], read: Collection[str]) -> Approximation:
+    """Find the mode and the prior scales.
+
+    Args:
+        by_item: the sites whose first axis is the item.
+        read: the sites that the likelihood reads. Of the others, those that are constrained are the scales.
+    """
+    target, position, held = _lay_out(problem, start, by_item, read)
+    (n_items, k), g = position.local.shape, len(position.shared)
+    noise, scales = _orthonormal_noise(n_items, k, g), _SecantAscent(len(held))
+    spread = Gaussian(_FIRST_SPREAD * np.eye(g), np.zeros((n_items, k, g)), _FIRST_SPREAD * np.eye(k)[None])
+    likelihood, losses = target.likelihood(position, held), []
+
+    with progress_bar("Laplace", "rounds", None) as bar:
+        for number in count(1):
+            prior = target.prior(position, held, spread, noise)
+            spread = Gaussian.with_precision(likelihood.curvature.plus(prior.curvature))
+            gradient = likelihood.gradient.plus(prior.gradient)
+            step = _newton_step(spread, gradient)
+            position, likelihood, scale_gradient = _climb(
+                target, position, held, likelihood, step, spread.colour(noise)
+            )
+            losses.append(-likelihood.value - prior.value)
+
+            scale_step = scales.step(scale_gradient)
+            is_at_mode = gradient.dot(step) / 2 <= _TOLERANCE * n_items
+            has_converged = is_at_mode and np.abs(scale_gradient * scale_step).sum() <= _SCALE_TOLERANCE * len(held)
+            if has_converged or number >= _MOST_ROUNDS:
+                break
+            held = held + scale_step
+            bar.update()
+
+    prior = target.prior(position, held, spread, noise)
+    spread = Gaussian.with_precision(likelihood.curvature.plus(prior.curvature))
+    variance = target.score_variance(position, held, spread, likelihood.curvature)
+    sandwich = spread.sandwich(variance.plus(prior.curvature.sheared(spread.slopes)))
+    conflict = target.layout.unpack(_conflict(likelihood, prior, variance, sandwich), 0 * held)
+    conflict = {site: z for site, z in conflict.items() if site in read}
+    return Approximation(
+        target.layout, *position, held, spread, sandwich, conflict, np.array(losses), bool(has_converged)
+    )
+
+
+def _newton_step(spread: Gaussian, gradient: Vector) -> Vector:
+    """Far from the mode the curvature misleads, so each item's step is cut to a limit, and so is the shared one."""
+
+    def limited(step: np.ndarray) -> np.ndarray:
+        return step / np.maximum(np.abs(step).max(axis=-1, keepdims=True, initial=0) / _LONGEST_STEP, 1)
+
+    shared = limited(spread.shared_covariance @ spread.profiled(gradient))
+    local = limited(np.einsum("jab,jb->ja", spread.local_covariance, gradient.local))
+    return Vector(local + spread.following(shared), shared)
+
+
+def _climb(
+    target: "_Target", position: Vector, held: np.ndarray, likelihood: _Quadratic, step: Vector, deviations: Vector
+) -> tuple[Vector, _Quadratic, np.ndarray]:
+    """Backtrack until the step gains. Returns the new position, its likelihood, and the gradient in the scales."""
+    log_prior, _, scale_gradient = target.mean_log_prior(position.plus(deviations), held)
+    if not np.isfinite(likelihood.value + log_prior):
+        raise FloatingPointError(
+            "The log density is not finite where the fit starts. Check that the likelihood gives every value in the "
+            "data a probability above 0, and that any part or prior of your own has a finite value and gradient."
+        )
+    length = 1.0
+    while length > _SHORTEST_STEP:
+        proposal = position.plus(step, length)
+        there = target.likelihood(proposal, held)
+        prior_there, _, gradient_there = target.mean_log_prior(proposal.plus(deviations), held)
+        if there.value + prior_there >= likelihood.value + log_prior:
+            return proposal, there, gradient_there
+        length /= 2
+    return position, likelihood, scale_gradient
+
+
+class _SecantAscent:
+    """The secant method on each scale's logarithm. EM's own steps would crawl where the data says little."""
+
+    def __init__(self, size: int) -> None:
+        self._gradient, self._step = np.zeros(size), np.full(size, _FIRST_SCALE_STEP / 2)
+
+    def step(self, gradient: np.ndarray) -> np.ndarray:
+        curvature = (self._gradient - gradient) / self._step * (self._gradient != 0)
+        longest = np.minimum(2 * np.abs(self._step), 1)
+        length = np.minimum(np.abs(gradient) / np.maximum(curvature, 1e-9), longest)
+        self._gradient, self._step = gradient, np.copysign(np.maximum(length, 1e-3), gradient)
+        return self._step
+
+
+def _orthonormal_noise(n_items: int, k: int, g: int) -> Vector:
+    """Antithetic draws whose covariance, for an item with the shared parameters, is exactly the identity."""
+    rng, half = np.random.default_rng(0), k + g + _SPARE_DRAWS
+    basis = np.linalg.qr(rng.standard_normal((half, half)))[0] * np.sqrt(half)
+    own = basis[:, g:] @ np.linalg.qr(rng.standard_normal((n_items, half - g, k)))[0]
+    return Vector(*(np.concatenate([x, -x]) for x in (own.swapaxes(0, 1), basis[:, :g])))
+
+
+def _conflict(likelihood: _Quadratic, prior: _Quadratic, variance: Arrowhead, sandwich: Gaussian) -> Vector:
+    """At the mode, the data's pull equals the prior's. It is set against the information in the data."""
+    local = np.maximum(*(np.diagonal(x.local, axis1=1, axis2=2) for x in (likelihood.curvature, variance)))
+    shared = np.maximum(1 / np.diag(sandwich.shared_covariance), np.diag(prior.curvature.shared))
+    shared = np.maximum(np.diag(variance.shared), shared - np.diag(prior.curvature.shared))
+    return Vector(
+        *(-pull / np.sqrt(1 + information) for pull, information in zip(prior.gradient, (local, shared), strict=True))
+    )
+
+
+class _Target:
+    """The log posterior of a problem, and its derivatives."""
+
+    def __init__(self, problem: Problem, layout: Layout) -> None:
+        self.problem, self.layout = problem, layout
+        self._of_block = partial(_compiled_likelihood(problem.program, layout), problem.priors)
+        self._of_priors = partial(_compiled_prior(problem.program, layout), problem.priors)
+
+    def likelihood(self, position: Vector, held: np.ndarray, blocks: Iterable[Any] | None = None) -> _Quadratic:
+        """A mixture is not log-concave everywhere. Where it bends the wrong way, it counts as flat."""
+        total = None
+        for block in self.problem.blocks() if blocks is None else blocks:
+            terms = jax.device_get(self._of_block(position, held, block)[0])
+            total = terms if total is None else jax.tree.map(np.add, total, terms)
+        value, gradient, (local, cross, shared) = total  # type: ignore[misc]
+        if not np.isfinite(value + local.sum() + shared.sum()):
+            return _Quadratic(-np.inf, gradient, Arrowhead(*map(np.nan_to_num, (0 * local, 0 * cross, 0 * shared))))
+        return _Quadratic(float(value), gradient, Arrowhead(no_less_than(local, -1e-6), cross, shared))
+
+    def mean_log_prior(self, draws: Vector, held: np.ndarray) -> tuple[float, Vector, np.ndarray]:
+        """With the gradient at each draw, and the mean gradient in the held sites."""
+        values, (gradients, of_held) = jax.device_get(self._of_priors(draws, held))
+        return float(values.mean()), gradients, of_held.mean(axis=0)
+
+    def prior(self, position: Vector, held: np.ndarray, spread: Gaussian, noise: Vector) -> _Quadratic:
+        """Averaged over draws. By Stein's lemma, the mean Hessian is the regression of their gradients on them."""
+        value, gradients, _ = self.mean_log_prior(position.plus(spread.colour(noise)), held)
+        n_draws, of_items = len(noise.shared), gradients.local.transpose(1, 2, 0)
+        on_shared = -noise.shared @ np.linalg.inv(spread.shared_root) / n_draws
+        on_local = -noise.local.swapaxes(0, 1) @ np.linalg.inv(spread.local_root) / n_draws
+        local = no_less_than(of_items @ on_local, -1e-6)
+        cross = of_items @ on_shared - of_items @ on_local @ spread.slopes
+        shared = gradients.shared.T @ on_shared - over_items(cross, spread.slopes)
+        mean_gradient = Vector(gradients.local.mean(axis=0), gradients.shared.mean(axis=0))
+        return _Quadratic(value, mean_gradient, Arrowhead(local, cross, (shared + shared.T) / 2))
+
+    def score_variance(self, position: Vector, held: np.ndarray, spread: Gaussian, information: Arrowhead) -> Arrowhead:
+        """The sum over units of their gradients' outer products, in the coordinates of `Arrowhead.sheared`.
+
+        Fitted parameters make the gradients too small, and an estimated variance calls for Student's t. So the sum is
+        scaled by n / (n - p - 2), for n units and an item's effective number of parameters p.
+        """
+        n_units = self.problem.units[-1] + 1
+        n_fitted = np.sum(spread.local_covariance * information.local, axis=(1, 2))
+        inflation = np.sqrt(n_units / np.maximum(n_units - n_fitted - 2, n_units / 2))
+        total = Arrowhead(*map(np.zeros_like, information))
+        for scores in self._unit_scores(position, held):
+            local = (scores.local * inflation[:, None]).transpose(1, 2, 0)
+            shared = spread.profiled(scores) * inflation.mean()
+            total = total.plus(Arrowhead(local @ local.mT, local @ shared, shared.T @ shared))
+        return total
+
+    def _unit_scores(self, position: Vector, held: np.ndarray) -> Iterator[Vector]:
+        """Each unit's gradient, for the units that end in one block after another."""
+        units, carried = np.append(self.problem.units, -1), Vector(0, 0)
+        for block in self.problem.blocks():
+            scores = jax.device_get(self._of_block(position, held, block)[1])
+            own, units = units[:-1][: len(scores.local)], units[len(scores.local) :]
+            firsts = np.flatnonzero(np.diff(own, prepend=-1))
+            local, shared = (np.add.reduceat(x[: len(own)], firsts) for x in scores)
+            local[0], shared[0] = carried.plus(Vector(local[0], shared[0]))
+            goes_on = own[-1] in units[:1]
+            carried = Vector(local[-1], shared[-1]) if goes_on else Vector(0, 0)
+            yield Vector(local[: len(firsts) - goes_on], shared[: len(firsts) - goes_on])
+
+
+def _lay_out(
+    problem: Problem, start: Start, by_item: Collection[str], read: Collection[str]
+) -> tuple[_Target, Vector, np.ndarray]:
+    """A site that couples the items, through its prior or through a term that reads others' values, is shared."""
+    free, is_real = _compiled_start(problem.program)(problem.priors, start)
+    free = {site: np.asarray(values) for site, values in free.items()}
+    held = [site for site in free if site not in read and not is_real[site]]
+    local = [site for site in by_item if site not in held and free[site].shape[:1] == (problem.n_items,)]
+    first_block = [next(iter(problem.blocks()))]
+    while True:
+        target = _Target(problem, Layout.of(free, local, held, read))
+        coupled = _coupled_sites(target, free, first_block)
+        if not coupled:
+            return target, *target.layout.pack(free, problem.n_items)
+        local = [site for site in local if site not in coupled]
+
+
+def _coupled_sites(target: _Target, free: Sites, blocks: list[Any]) -> list[str]:
+    """The local sites for which moving half of the items changes the gradients of the other half."""
+    rng, n_items = np.random.default_rng(0), target.problem.n_items
+    is_moved = rng.permutation(n_items) % 2 == 0
+
+    def gradient(values: Sites) -> np.ndarray:
+        position, held = target.layout.pack(values, n_items)
+        n_draws = 2 * (position.local.shape[1] + len(position.shared) + _SPARE_DRAWS)  # as it is compiled for
+        draws = Vector(*(np.broadcast_to(x, (n_draws, *x.shape)) for x in position))
+        of_prior = target.mean_log_prior(draws, held)[1].local[0]
+        return (target.likelihood(position, held, blocks).gradient.local + of_prior)[~is_moved]
+
+    def moved(site: str) -> Sites:
+        return free | {site: free[site] + (rng.uniform(0, 0.1, free[site].T.shape) * is_moved).T}
+
+    before = gradient(free)
+    return [x for x, _ in target.layout.local if not np.allclose(gradient(moved(x)), before, 1e-9, equal_nan=True)]
+
+
+def _values(program: Program, layout: Layout, priors: Any, position: Vector, held: Any) -> tuple[Sites, Sites]:
+    return sites.constrain(partial(program.sample, priors), layout.unpack(position, held))
+
+
+@lru_cache(maxsize=8)
+def _compiled_start(program: Program) -> Any:
+    def start_at(priors: Any, start: Start) -> Any:
+        return sites.unconstrain(partial(program.sample, priors), start)
+
+    return jax.jit(traceable(start_at), compiler_options=RUNS_BRIEFLY)
+
+
+@lru_cache(maxsize=8)
+def _compiled_prior(program: Program, layout: Layout) -> Any:
+    def log_prior(priors: Any, position: Vector, held: Any) -> Any:
+        return sum(_values(program, layout, priors, position, held)[1].values())
+
+    at_draws = jax.vmap(jax.value_and_grad(log_prior, argnums=(1, 2)), in_axes=(None, 0, None))
+    return jax.jit(traceable(at_draws), compiler_options=QUICK_COMPILE)
+
+
+@lru_cache(maxsize=8)
+def _compiled_likelihood(program: Program, layout: Layout) -> Any:
+    """It gives a block's `_Quadratic`, and each row's gradient.
+
+    An item's cells depend on no other item's parameters. So one shift of a parameter in all the items at once gives
+    that parameter's column in each of their Hessians.
+    """
+
+    def derivatives(priors: Any, position: Vector, held: Any, block: Any) -> tuple[_Quadratic, Vector]:
+        k, n_unread = position.local.shape[1], len(position.shared) - layout.n_read
+
+        def padded(x: jax.Array) -> jax.Array:
+            return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, n_unread)])
+
+        def log_likelihood(position: Vector) -> tuple[jax.Array, jax.Array]:
+            log_probs = program.log_probs(_values(program, layout, priors, position, held)[0], block)
+            return log_probs.sum(), log_probs
+
+        def gradient_at(shift: jax.Array) -> Any:
+            shifted = position.plus(Vector(shift[:k], padded(shift[k:])))
+            (value, log_probs), gradient = jax.value_and_grad(log_likelihood, has_aux=True)(shifted)
+            return (gradient, log_probs), (value, gradient)
+
+        (hessian, scores), (value, gradient) = jax.jacfwd(gradient_at, has_aux=True)(jnp.zeros(k + layout.n_read))
+        curvature = Arrowhead(-hessian.local[..., :k], -padded(hessian.local[..., k:]), -padded(hessian.shared[:, k:]))
+        return _Quadratic(value, gradient, curvature), Vector(scores[..., :k], padded(scores[..., k:].sum(axis=1)))
+
+    return jax.jit(traceable(derivatives), compiler_options=QUICK_COMPILE)
+
+
+@lru_cache(maxsize=8)
+def _compiled_values(program: Program, layout: Layout) -> Any:
+    def values(priors: Any, position: Vector, held: Any) -> Sites:
+        return _values(program, layout, priors, position, held)[0]
+
+    return jax.jit(traceable(jax.vmap(values, in_axes=(None, 0, 0))), compiler_options=RUNS_BRIEFLY)
+
+
+def constrained(program: Program, priors: Any, layout: Layout, draws: Vector, held: np.ndarray) -> Sites:
+    """The sites' own values in each of some unconstrained draws. `held` is one vector, or one for each draw."""
+    held = np.broadcast_to(held, (len(draws.shared), held.shape[-1]))
+    return jax.device_get(_compiled_values(program, layout)(priors, draws, held))
+
+
+def unconstrained(program: Program, priors: Any, layout: Layout, draws: Sites, n_items: int) -> tuple[Vector, Any]:
+    """The inverse of `constrained`."""
+    free, _ = jax.vmap(lambda draw: _compiled_start(program)(priors, Start(draw, {})))(draws)
+    return layout.pack(jax.device_get(free), n_items, batch=(len(next(iter(draws.values()))),))
+
+
+def whitened_model(
+    program: Program, priors: Any, approximation: Approximation, block: Any, is_sampled: np.ndarray
+) -> None:
+    """The exact posterior as a NumPyro program, over the noise that the approximation would colour.
+
+    Those coordinates are nearly independent, so NUTS needs few steps in them. Some of the held numbers are sampled too.
+    """
+
+    def flat(name: str, shape: tuple[int, ...]) -> Any:
+        return (
+            numpyro.sample(name, ImproperUniform(constraints.real, (), shape)) if 0 not in shape else jnp.zeros(shape)
+        )
+
+    noise = Vector(flat("local", approximation.local.shape), flat("shared", approximation.shared.shape))
+    held = jnp.asarray(approximation.held).at[np.flatnonzero(is_sampled)].add(flat("held", (is_sampled.sum(),)))
+    with numpyro.handlers.block():
+        position = approximation.mode.plus(approximation.curvature.colour(noise))
+        p, log_priors = _values(program, approximation.layout, priors, position, held)
+    numpyro.factor("log_joint", sum(log_priors.values()) + program.log_probs(p, block).sum())

@@ -1,0 +1,152 @@
+"""The margins: the user's model without the rest of the row, which says what to expect from the covariates alone.
+
+They have the same likelihood, exposure model, terms and priors. They have no vectors and no row size, and every zero
+counts in full, so theirs is a true likelihood.
+"""
+
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from dataclasses import fields, replace
+from functools import cached_property, lru_cache, partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ppl_inference.methods import NUTS, Method
+from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.runtime.compilation import QUICK_COMPILE, traceable
+from ppl_models.zie.assembly import Assembly, Settings, parts_of, pooling_for
+from ppl_models.zie.layouts.means import Expectations
+from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.parts.contracts import Params
+from ppl_models.zie.posterior import PREDICTIVE_DRAWS, RegressionFit
+from ppl_models.zie.regressions import Block, Population, RegressionProgram, Regressions
+from ppl_models.zie.schema import Schema
+
+_NODES = 48
+_REACH = 4  # the nodes go this many times beyond the training values
+
+
+class Cells(NamedTuple):
+    """The distribution of each cell in some rows: P(x > 0), and how that is shared among a few values."""
+
+    presence: np.ndarray  # (rows, items)
+    shares: np.ndarray  # (nodes, rows, items)
+    nodes: np.ndarray
+    edges: np.ndarray  # node k stands for the values from edge k to edge k + 1
+
+    def mean(self, of_nodes: np.ndarray) -> np.ndarray:
+        """That of a function of the value, given that the value is above 0."""
+        return np.tensordot(of_nodes.astype(np.float32), self.shares, 1)
+
+
+class Margins(Regressions):
+    """Those of a model. `run` is its fit's method, seed and executor. If that is NUTS, it samples these too."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        schema: Schema,
+        trained_on: Any,
+        stored: RegressionFit | None = None,
+        run: tuple[Method, int, Executor | None] | None = None,
+    ) -> None:
+        self._run, self._is_centred, self._ceilings = run, bool(settings.centre), schema.ceilings
+        others = parts_of(replace(_plain(settings), structure=None)).by_role
+        sites = {"intercept", *(site for role, part in others.items() if role != "structure" for site in part.params)}
+        settings = replace(
+            _plain(settings),
+            dim=0,
+            structure=None,
+            priors={site: prior for site, prior in settings.priors.items() if site in sites},
+            intercept=settings.intercept or settings.dim > 0,  # or else the vectors would have stood in for it
+            zero_weight=None,
+            centre=False,
+        )
+        schema = replace(schema, groups=None, features=None, means=None)
+        pooling = replace(pooling_for(settings, schema), knows_size=False)
+        super().__init__(Assembly(settings, schema, pooling=pooling), trained_on, stored)
+
+    @cached_property
+    def chains(self) -> Posterior | None:
+        method, seed, executor = self._run or (None, 0, None)
+        return (self.solved.chains or self.sample(method, seed, executor)) if isinstance(method, NUTS) else None
+
+    @cached_property
+    def predictive_draws(self) -> list[Sites]:
+        """The mode, or draws of NUTS. To average over normal draws would inflate the rare items."""
+        posterior = self.fitted.chains or self.chains or Posterior(self.fitted.mode)
+        return [self.fixed | draw for draw in posterior.thinned(PREDICTIVE_DRAWS)]
+
+    @property
+    def complete(self) -> RegressionFit:
+        """Their fit, with all that the method has to add."""
+        return replace(self.fitted, chains=self.fitted.chains or self.chains)
+
+    @property
+    def prior_scales(self) -> dict[str, float]:
+        """For each site without a prior, the one scale around 0 that its learnt prior amounts to."""
+        mode, scales = self.fitted.mode, {}
+        for site in self.assembly.priors.scale_names:
+            if isinstance(self.priors.get(site), Population):
+                squares = np.ravel(mode[f"{site}_scale"] ** 2 + mode.get(f"{site}_mean", 0) ** 2)
+                if self.has_size_column(site):
+                    squares = squares[:-1]
+                if len(squares):
+                    scales[site] = float(np.sqrt(squares.mean()))
+        return scales
+
+    def has_size_column(self, site: str) -> bool:
+        """Whether a site's last axis ends with the row's size. That covariate is always 0 here."""
+        role, param = self.assembly.sites[site]
+        part = self.schema.covariates.get(role)
+        return param.dims[-1:] == ("covariate",) and part is not None and part.size_centre is not None
+
+    def expectations(self, rows: Rows) -> Expectations:
+        """Each cell's expected weight in a context, and its presence."""
+        assert self._ceilings is not None
+        return Expectations(partial(self._expected, rows), len(rows), self._ceilings, self._is_centred)
+
+    def cells(
+        self, rows: Rows, order: np.ndarray, n_nodes: int = _NODES, p: Sites | None = None, columns: Any = slice(None)
+    ) -> Iterator[tuple[np.ndarray, Cells]]:
+        """For a few rows at a time, at the mode or at other parameters `p`."""
+        nodes, edges = self._nodes(n_nodes)
+        function = partial(_compiled_cells(self.program), jax.device_put(p or self.fitted.mode), nodes, np.diff(edges))
+        for chosen, block in self.blocks(rows, order, len(nodes), columns):
+            presence, shares = (np.asarray(x)[..., : len(chosen), :] for x in function(block))
+            yield chosen, Cells(presence, shares, nodes, edges)
+
+    def _expected(self, rows: Rows, chosen: np.ndarray) -> np.ndarray:
+        weigh = self.assembly.program.pooling.weigh
+        tables = [[x.presence * x.mean(weigh(x.nodes)), x.presence] for _, x in self.cells(rows, chosen)]
+        return np.concatenate(tables, axis=1)
+
+    def _nodes(self, n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
+        """A quadrature rule on the log scale. For counts, it takes the small ones one by one."""
+        least, most = self.fitted.value_range
+        edges = np.geomspace(least / _REACH, most * _REACH, n_nodes + 1)
+        if self.assembly.program.support.is_continuous:
+            return np.float32((edges[1:] + edges[:-1]) / 2), np.float32(edges)  # type: ignore[return-value]
+        counts = np.unique(np.geomspace(1, most * _REACH, n_nodes).round())
+        return np.float32(counts), np.float32(np.r_[0, (counts[1:] + counts[:-1]) // 2, counts[-1]] + 0.5)  # type: ignore[return-value]
+
+
+def _plain(settings: Settings) -> Settings:
+    return Settings(**{field.name: getattr(settings, field.name) for field in fields(Settings)})
+
+
+@lru_cache(maxsize=4)
+def _compiled_cells(program: RegressionProgram) -> Any:
+    def cells(p: Params, nodes: Array, widths: Array, block: Block) -> tuple[Array, Array]:
+        cell = program.distribution(p, block)
+        likelihood = getattr(cell.likelihood, "positive", cell.likelihood)
+        values = program.program.support.cast(nodes[:, None, None])
+        log_probs = jnp.where(likelihood.support(values), jax.vmap(likelihood.log_prob)(values), -jnp.inf)
+        log_masses = jnp.nan_to_num(log_probs, nan=-jnp.inf) + jnp.log(widths)[:, None, None]
+        return jnp.exp(cell.log_prob_nonzero()), jax.nn.softmax(log_masses, axis=0)
+
+    return jax.jit(traceable(cells), compiler_options=QUICK_COMPILE)
