@@ -74,6 +74,11 @@ class Gaussian:
         """Given the shared parameters."""
         return self.local_root @ self.local_root.mT
 
+    @property
+    def entropy(self) -> float:
+        """But for a constant."""
+        return sum(np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum() for root in (self.shared_root, self.local_root))
+
     def colour(self, noise: Vector) -> Vector:
         """Turn standard normal noise into draws."""
         shared = noise.shared @ self.shared_root.T

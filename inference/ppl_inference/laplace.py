@@ -4,10 +4,9 @@ Each round takes a Newton step for all the items at once, and moves the prior sc
 Fisher's identity, its gradient is that of the log prior, averaged over the approximate posterior, as in EM. So a scale
 does not collapse, as it would at a joint mode. Newton's step uses the averaged log prior too. For a normal prior that
 changes nothing, and one with a kink or a spike gets a curvature.
-
-All of it is in double precision: the curvature of a shared parameter is a small difference between large sums.
 """
 
+from collections import UserDict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache, partial
@@ -21,7 +20,7 @@ import numpyro
 from numpyro.distributions import ImproperUniform, constraints
 
 from ppl_inference import sites
-from ppl_inference.arrowhead import Arrowhead, Gaussian, Vector, no_less_than, over_items
+from ppl_inference.arrowhead import Arrowhead, Gaussian, Vector, by_item, no_less_than, over_items
 from ppl_inference.posterior import Sites, Start
 from ppl_inference.runtime.compilation import QUICK_COMPILE, RUNS_BRIEFLY, traceable
 from ppl_inference.runtime.progress import progress_bar
@@ -33,6 +32,7 @@ _SHORTEST_STEP = 1e-3  # as a share of Newton's
 _FIRST_SPREAD, _FIRST_SCALE_STEP = 0.1, 0.4
 _TOLERANCE = 1e-3  # a gain in log density for each item, at which it is within 0.05 standard errors of its mode
 _SCALE_TOLERANCE = 0.01  # likewise for each scale
+_ROUNDING = 0.01  # a curvature that is no more negative than this is left as it is
 _SPARE_DRAWS = 16  # beyond the number of an item's parameters and the shared ones
 
 
@@ -42,8 +42,11 @@ class Program(Protocol):
     def sample(self, priors: Any) -> Any:
         """A NumPyro program of the latent sites."""
 
-    def log_probs(self, p: Sites, block: Any) -> jax.Array:
-        """The (rows, items) log-likelihoods of some rows."""
+    def predictors(self, p: Sites, block: Any) -> jax.Array:
+        """The (predictors, rows, items) values through which most parameters reach some rows' cells."""
+
+    def log_probs(self, p: Sites, predictors: jax.Array, block: Any) -> jax.Array:
+        """The (rows, items) log-likelihoods of those cells."""
 
 
 @dataclass(frozen=True)
@@ -98,20 +101,19 @@ class Approximation:
 class _Quadratic(NamedTuple):
     """A log density near one point. The curvature is minus its Hessian."""
 
-    value: float
+    value: Any  # a likelihood has one for each item
     gradient: Vector
     curvature: Arrowhead
 
 
-@jax.enable_x64(True)
-def fit(problem: Problem, start: Start, by_item: Collection[str], read: Collection[str]) -> Approximation:
+def fit(problem: Problem, start: Start, of_items: Collection[str], read: Collection[str]) -> Approximation:
     """Find the mode and the prior scales.
 
     Args:
-        by_item: the sites whose first axis is the item.
+        of_items: the sites whose first axis is the item.
         read: the sites that the likelihood reads. Of the others, those that are constrained are the scales.
     """
-    target, position, held = _lay_out(problem, start, by_item, read)
+    target, position, held = _lay_out(problem, start, of_items, read)
     (n_items, k), g = position.local.shape, len(position.shared)
     noise, scales = _orthonormal_noise(n_items, k, g), _SecantAscent(len(held))
     spread = Gaussian(_FIRST_SPREAD * np.eye(g), np.zeros((n_items, k, g)), _FIRST_SPREAD * np.eye(k)[None])
@@ -120,13 +122,16 @@ def fit(problem: Problem, start: Start, by_item: Collection[str], read: Collecti
     with progress_bar("Laplace", "rounds", None) as bar:
         for number in count(1):
             prior = target.prior(position, held, spread, noise)
+            if not np.isfinite(likelihood.value.sum() + prior.value):
+                raise FloatingPointError(
+                    "The log density is not finite where the fit starts. Check that the likelihood gives every value "
+                    "in the data a probability above 0, and that any part or prior of your own is finite."
+                )
             spread = Gaussian.with_precision(likelihood.curvature.plus(prior.curvature))
-            gradient = likelihood.gradient.plus(prior.gradient)
+            losses.append(-likelihood.value.sum() - prior.value - spread.entropy)
+            gradient, deviations = likelihood.gradient.plus(prior.gradient), spread.colour(noise)
             step = _newton_step(spread, gradient)
-            position, likelihood, scale_gradient = _climb(
-                target, position, held, likelihood, step, spread.colour(noise)
-            )
-            losses.append(-likelihood.value - prior.value)
+            position, likelihood, scale_gradient = _climb(target, position, held, likelihood, step, deviations)
 
             scale_step = scales.step(scale_gradient)
             is_at_mode = gradient.dot(step) / 2 <= _TOLERANCE * n_items
@@ -154,7 +159,7 @@ def _newton_step(spread: Gaussian, gradient: Vector) -> Vector:
         return step / np.maximum(np.abs(step).max(axis=-1, keepdims=True, initial=0) / _LONGEST_STEP, 1)
 
     shared = limited(spread.shared_covariance @ spread.profiled(gradient))
-    local = limited(np.einsum("jab,jb->ja", spread.local_covariance, gradient.local))
+    local = limited(by_item(spread.local_covariance, gradient.local))
     return Vector(local + spread.following(shared), shared)
 
 
@@ -163,17 +168,13 @@ def _climb(
 ) -> tuple[Vector, _Quadratic, np.ndarray]:
     """Backtrack until the step gains. Returns the new position, its likelihood, and the gradient in the scales."""
     log_prior, _, scale_gradient = target.mean_log_prior(position.plus(deviations), held)
-    if not np.isfinite(likelihood.value + log_prior):
-        raise FloatingPointError(
-            "The log density is not finite where the fit starts. Check that the likelihood gives every value in the "
-            "data a probability above 0, and that any part or prior of your own has a finite value and gradient."
-        )
     length = 1.0
     while length > _SHORTEST_STEP:
         proposal = position.plus(step, length)
         there = target.likelihood(proposal, held)
         prior_there, _, gradient_there = target.mean_log_prior(proposal.plus(deviations), held)
-        if there.value + prior_there >= likelihood.value + log_prior:
+        gain = there.value.sum() + prior_there - likelihood.value.sum() - log_prior
+        if gain >= -_TOLERANCE * target.problem.n_items:  # rounding can hide a small gain
             return proposal, there, gradient_there
         length /= 2
     return position, likelihood, scale_gradient
@@ -221,19 +222,30 @@ class _Target:
 
     def likelihood(self, position: Vector, held: np.ndarray, blocks: Iterable[Any] | None = None) -> _Quadratic:
         """A mixture is not log-concave everywhere. Where it bends the wrong way, it counts as flat."""
-        total = None
+        total = np.zeros(()), np.zeros(()), np.zeros(())
         for block in self.problem.blocks() if blocks is None else blocks:
-            terms = jax.device_get(self._of_block(position, held, block)[0])
-            total = terms if total is None else jax.tree.map(np.add, total, terms)
-        value, gradient, (local, cross, shared) = total  # type: ignore[misc]
-        if not np.isfinite(value + local.sum() + shared.sum()):
-            return _Quadratic(-np.inf, gradient, Arrowhead(*map(np.nan_to_num, (0 * local, 0 * cross, 0 * shared))))
-        return _Quadratic(float(value), gradient, Arrowhead(no_less_than(local, -1e-6), cross, shared))
+            total = jax.tree.map(np.add, total, jax.device_get(self._of_block(position, held, block)[:3]))  # in float64
+        value, gradient, information = total
+        is_finite = np.isfinite(value + gradient.sum(axis=1) + information.sum(axis=(1, 2)))
+        information = no_less_than(np.where(is_finite[:, None, None], information, 0), -_ROUNDING)
+        k, pad = position.local.shape[1], self._with_unread
+        curvature = Arrowhead(
+            information[:, :k, :k], pad(information[:, :k, k:]), pad(pad(information[:, k:, k:].sum(axis=0)).T)
+        )
+        return _Quadratic(np.where(is_finite, value, -np.inf), self._as_vector(gradient), curvature)
+
+    def _as_vector(self, values: np.ndarray) -> Vector:
+        """From (..., items, parameters), which are an item's own and then the shared ones that the likelihood reads."""
+        k = values.shape[-1] - self.layout.n_read
+        return Vector(values[..., :k], self._with_unread(values[..., k:].sum(axis=-2, dtype=float)))
+
+    def _with_unread(self, values: np.ndarray) -> np.ndarray:
+        return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, self.layout.n_shared - self.layout.n_read)])
 
     def mean_log_prior(self, draws: Vector, held: np.ndarray) -> tuple[float, Vector, np.ndarray]:
         """With the gradient at each draw, and the mean gradient in the held sites."""
         values, (gradients, of_held) = jax.device_get(self._of_priors(draws, held))
-        return float(values.mean()), gradients, of_held.mean(axis=0)
+        return float(values.mean(dtype=float)), gradients, of_held.mean(axis=0, dtype=float)
 
     def prior(self, position: Vector, held: np.ndarray, spread: Gaussian, noise: Vector) -> _Quadratic:
         """Averaged over draws. By Stein's lemma, the mean Hessian is the regression of their gradients on them."""
@@ -241,7 +253,7 @@ class _Target:
         n_draws, of_items = len(noise.shared), gradients.local.transpose(1, 2, 0)
         on_shared = -noise.shared @ np.linalg.inv(spread.shared_root) / n_draws
         on_local = -noise.local.swapaxes(0, 1) @ np.linalg.inv(spread.local_root) / n_draws
-        local = no_less_than(of_items @ on_local, -1e-6)
+        local = no_less_than(of_items @ on_local, -_ROUNDING)
         cross = of_items @ on_shared - of_items @ on_local @ spread.slopes
         shared = gradients.shared.T @ on_shared - over_items(cross, spread.slopes)
         mean_gradient = Vector(gradients.local.mean(axis=0), gradients.shared.mean(axis=0))
@@ -267,7 +279,7 @@ class _Target:
         """Each unit's gradient, for the units that end in one block after another."""
         units, carried = np.append(self.problem.units, -1), Vector(0, 0)
         for block in self.problem.blocks():
-            scores = jax.device_get(self._of_block(position, held, block)[1])
+            scores = self._as_vector(np.asarray(self._of_block(position, held, block)[3]))
             own, units = units[:-1][: len(scores.local)], units[len(scores.local) :]
             firsts = np.flatnonzero(np.diff(own, prepend=-1))
             local, shared = (np.add.reduceat(x[: len(own)], firsts) for x in scores)
@@ -278,13 +290,13 @@ class _Target:
 
 
 def _lay_out(
-    problem: Problem, start: Start, by_item: Collection[str], read: Collection[str]
+    problem: Problem, start: Start, of_items: Collection[str], read: Collection[str]
 ) -> tuple[_Target, Vector, np.ndarray]:
     """A site that couples the items, through its prior or through a term that reads others' values, is shared."""
     free, is_real = _compiled_start(problem.program)(problem.priors, start)
-    free = {site: np.asarray(values) for site, values in free.items()}
+    free = {site: np.asarray(values, float) for site, values in free.items()}
     held = [site for site in free if site not in read and not is_real[site]]
-    local = [site for site in by_item if site not in held and free[site].shape[:1] == (problem.n_items,)]
+    local = [site for site in of_items if site not in held and free[site].shape[:1] == (problem.n_items,)]
     first_block = [next(iter(problem.blocks()))]
     while True:
         target = _Target(problem, Layout.of(free, local, held, read))
@@ -310,7 +322,9 @@ def _coupled_sites(target: _Target, free: Sites, blocks: list[Any]) -> list[str]
         return free | {site: free[site] + (rng.uniform(0, 0.1, free[site].T.shape) * is_moved).T}
 
     before = gradient(free)
-    return [x for x, _ in target.layout.local if not np.allclose(gradient(moved(x)), before, 1e-9, equal_nan=True)]
+    return [
+        x for x, _ in target.layout.local if not np.allclose(gradient(moved(x)), before, 1e-5, 1e-5, equal_nan=True)
+    ]
 
 
 def _values(program: Program, layout: Layout, priors: Any, position: Vector, held: Any) -> tuple[Sites, Sites]:
@@ -334,32 +348,62 @@ def _compiled_prior(program: Program, layout: Layout) -> Any:
     return jax.jit(traceable(at_draws), compiler_options=QUICK_COMPILE)
 
 
+class _Watched(UserDict[str, Any]):
+    """Notes which of its values are read."""
+
+    def __init__(self, values: Sites) -> None:
+        super().__init__(values)
+        self.read: set[str] = set()
+
+    def __getitem__(self, site: str) -> Any:
+        self.read.add(site)
+        return super().__getitem__(site)
+
+
 @lru_cache(maxsize=8)
 def _compiled_likelihood(program: Program, layout: Layout) -> Any:
-    """It gives a block's `_Quadratic`, and each row's gradient.
+    """For a block, it gives each item's log-likelihood, gradient and Gauss-Newton curvature, and each cell's gradient.
 
-    An item's cells depend on no other item's parameters. So one shift of a parameter in all the items at once gives
-    that parameter's column in each of their Hessians.
+    An item's cells depend on no other item's parameters, so one shift of a parameter in all the items at once gives
+    each cell's derivative. The costly second derivatives are taken in a cell's few inputs: its predictors, and any
+    parameters that the likelihood reads directly.
     """
 
-    def derivatives(priors: Any, position: Vector, held: Any, block: Any) -> tuple[_Quadratic, Vector]:
-        k, n_unread = position.local.shape[1], len(position.shared) - layout.n_read
+    def derivatives(priors: Any, position: Vector, held: Any, block: Any) -> tuple[jax.Array, ...]:
+        k = position.local.shape[1]
+        no_shift = jnp.zeros(k + layout.n_read)
 
-        def padded(x: jax.Array) -> jax.Array:
-            return jnp.pad(x, [(0, 0)] * (x.ndim - 1) + [(0, n_unread)])
+        def values_at(shift: jax.Array) -> Sites:
+            shared = jnp.pad(shift[k:], (0, layout.n_shared - layout.n_read))
+            return _values(program, layout, priors, position.plus(Vector(shift[:k], shared)), held)[0]
 
-        def log_likelihood(position: Vector) -> tuple[jax.Array, jax.Array]:
-            log_probs = program.log_probs(_values(program, layout, priors, position, held)[0], block)
-            return log_probs.sum(), log_probs
+        def predictors_at(shift: jax.Array) -> tuple[jax.Array, tuple[jax.Array, Sites]]:
+            predictors = program.predictors(p := values_at(shift), block)
+            return predictors, (predictors, p)
 
-        def gradient_at(shift: jax.Array) -> Any:
-            shifted = position.plus(Vector(shift[:k], padded(shift[k:])))
-            (value, log_probs), gradient = jax.value_and_grad(log_likelihood, has_aux=True)(shifted)
-            return (gradient, log_probs), (value, gradient)
+        jacobian, (predictors, p) = jax.jacfwd(predictors_at, has_aux=True)(no_shift)
+        program.log_probs(watched := _Watched(p), predictors, block)
+        direct, n = layout.positions(watched.read), len(predictors)
 
-        (hessian, scores), (value, gradient) = jax.jacfwd(gradient_at, has_aux=True)(jnp.zeros(k + layout.n_read))
-        curvature = Arrowhead(-hessian.local[..., :k], -padded(hessian.local[..., k:]), -padded(hessian.shared[:, k:]))
-        return _Quadratic(value, gradient, curvature), Vector(scores[..., :k], padded(scores[..., k:].sum(axis=1)))
+        def log_probs_at(inputs: jax.Array) -> tuple[jax.Array, jax.Array]:
+            p_there = values_at(no_shift.at[direct].set(inputs[n:])) if len(direct) else p
+            log_probs = program.log_probs(p_there, predictors + inputs[:n, None, None], block)
+            return log_probs, log_probs
+
+        def gradients_at(inputs: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+            gradients, log_probs = jax.jacfwd(log_probs_at, has_aux=True)(inputs)
+            return gradients, (gradients, log_probs)
+
+        hessians, (gradients, log_probs) = jax.jacfwd(gradients_at, has_aux=True)(jnp.zeros(n + len(direct)))
+        hessians, gradients = jax.lax.optimization_barrier((hessians, gradients))  # or XLA computes them many times
+        of_inputs = [*jacobian, *(jnp.broadcast_to(x, jacobian.shape[1:]) for x in np.eye(len(no_shift))[direct])]
+
+        def chain_rule(in_inputs: jax.Array) -> Any:
+            return sum(in_inputs[..., i, None] * slopes for i, slopes in enumerate(of_inputs))
+
+        scores = chain_rule(gradients)
+        hessian = sum(jnp.einsum("rja,rjb->jab", x, chain_rule(hessians[..., i])) for i, x in enumerate(of_inputs))
+        return log_probs.sum(axis=0), scores.sum(axis=0), -hessian, scores
 
     return jax.jit(traceable(derivatives), compiler_options=QUICK_COMPILE)
 
@@ -402,4 +446,6 @@ def whitened_model(
     with numpyro.handlers.block():
         position = approximation.mode.plus(approximation.curvature.colour(noise))
         p, log_priors = _values(program, approximation.layout, priors, position, held)
-    numpyro.factor("log_joint", sum(log_priors.values()) + program.log_probs(p, block).sum())
+    numpyro.factor(
+        "log_joint", sum(log_priors.values()) + program.log_probs(p, program.predictors(p, block), block).sum()
+    )

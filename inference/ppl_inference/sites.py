@@ -42,6 +42,15 @@ class Layout:
             sum(values[site].size for site in shared if site in read),
         )
 
+    @property
+    def n_shared(self) -> int:
+        return sum(math.prod(shape) for _, shape in self.shared)
+
+    def positions(self, sites: Collection[str]) -> np.ndarray:
+        """Where these lie among an item's own numbers followed by the shared ones."""
+        shapes = self.local + self.shared
+        return np.flatnonzero(np.repeat([site in sites for site, _ in shapes], [math.prod(x) for _, x in shapes]))
+
     def pack(self, values: Sites, n_items: int, batch: tuple[int, ...] = ()) -> tuple[Vector, np.ndarray]:
         """The local and shared sites, and the held ones. `batch` is the shape of any draws."""
 

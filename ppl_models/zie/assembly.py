@@ -25,7 +25,7 @@ from ppl_models.zie.parts.likelihoods import Multinomial, Poisson
 from ppl_models.zie.parts.probes import Probe, covariate_grid
 from ppl_models.zie.program import Program
 from ppl_models.zie.schema import Schema
-from ppl_models.zie.sites import Priors, declared_sites, label_sites
+from ppl_models.zie.sites import CENTRING, Priors, declared_sites, label_sites
 
 _WIDEST_OFFSET = 25  # on the log scale, no two efforts differ by more
 QUICK_WORK = 1.5e8  # see `Assembly.regression_work`
@@ -143,6 +143,8 @@ class Assembly:
         self.schema = schema
         self.parts = parts_of(settings, schema.feature_values)
         self.sites = declared_sites(self.parts, settings.intercept)
+        if settings.centre and settings.dim and schema.ceilings is not None:
+            self.sites["centring"] = CENTRING
         self.dims, self.coords = label_sites(self.sites, self.parts, schema, settings.dim)
         self.shapes = {site: tuple(len(self.coords[axis]) for axis in dims) for site, dims in self.dims.items()}
         check_parameters(self.shapes, "Lower `dim`, drop rare items, or use fewer covariates or groups.")

@@ -19,7 +19,7 @@ from ppl_inference.methods import NUTS, Method
 from ppl_inference.posterior import Posterior, Sites
 from ppl_inference.runtime.compilation import QUICK_COMPILE, traceable
 from ppl_models.zie.assembly import Assembly, Settings, parts_of, pooling_for
-from ppl_models.zie.layouts.means import Expectations
+from ppl_models.zie.layouts.means import WEIGHT, Expectations
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.posterior import PREDICTIVE_DRAWS, RegressionFit
@@ -88,7 +88,7 @@ class Margins(Regressions):
 
     @property
     def prior_scales(self) -> dict[str, float]:
-        """For each site without a prior, the one scale around 0 that its learnt prior amounts to."""
+        """For each site without a prior, a typical scale around 0: the geometric mean of those of its columns."""
         mode, scales = self.fitted.mode, {}
         for site in self.assembly.priors.scale_names:
             if isinstance(self.priors.get(site), Population):
@@ -96,7 +96,7 @@ class Margins(Regressions):
                 if self.has_size_column(site):
                     squares = squares[:-1]
                 if len(squares):
-                    scales[site] = float(np.sqrt(squares.mean()))
+                    scales[site] = float(np.exp(np.log(squares).mean() / 2))
         return scales
 
     def has_size_column(self, site: str) -> bool:
@@ -108,7 +108,11 @@ class Margins(Regressions):
     def expectations(self, rows: Rows) -> Expectations:
         """Each cell's expected weight in a context, and its presence."""
         assert self._ceilings is not None
-        return Expectations(partial(self._expected, rows), len(rows), self._ceilings, self._is_centred)
+        counts, weigh = self.schema.counts, self.assembly.program.pooling.weigh
+        typical = np.minimum(
+            counts.frequency * weigh(np.exp(counts.log_mean)), self._ceilings[WEIGHT], dtype=np.float32
+        )
+        return Expectations(partial(self._expected, rows), len(rows), self._ceilings, self._is_centred, typical)
 
     def cells(
         self, rows: Rows, order: np.ndarray, n_nodes: int = _NODES, p: Sites | None = None, columns: Any = slice(None)

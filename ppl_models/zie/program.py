@@ -49,17 +49,18 @@ class Program:
     def conditionals(self, p: Params, batch: Batch) -> Iterator[tuple[Cells, ZeroInflated]]:
         """Each cell's distribution, given the rest of its row: for the non-zero cells, then for each block of zeros."""
         embedding, context = self.parts.bound_structure.vectors(p)
-        for cells in PooledBatch(batch, embedding, context, self.pooling).cells():
+        for cells in PooledBatch(batch.centred_by(p), embedding, context, self.pooling).cells():
             yield cells._replace(value=self.support.cast(cells.value)), self.distribution(p, cells)
 
     def distribution(self, p: Params, cells: Cells) -> ZeroInflated:
         """That of some cells, whose contexts have been pooled."""
-        eta = self.eta(p, cells)
+        likelihood = self.likelihood(p, self.eta(p, cells), cells)
+        return ZeroInflated(likelihood, self.parts.exposure.logits(cells.item, cells.covariates["exposure"], p))
+
+    def likelihood(self, p: Params, eta: Array, cells: Cells) -> Any:
+        """Their distribution if they are exposed."""
         likelihood = likelihood_at(self.parts.likelihood, eta, cells.item, cells.covariates.get("likelihood"), p)
-        if not self.support.has_zero:
-            likelihood = NeverZero(likelihood)
-        logits = self.parts.exposure.logits(cells.item, cells.covariates["exposure"], p)
-        return ZeroInflated(likelihood, logits)
+        return likelihood if self.support.has_zero else NeverZero(likelihood)
 
     def eta(self, p: Params, cells: Cells) -> Array:
         """embedding . pooled context + intercept + the terms."""

@@ -5,6 +5,7 @@ pooled context and the row's size are then more covariates.
 """
 
 import math
+from collections import ChainMap
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from copy import copy
@@ -104,19 +105,28 @@ class RegressionProgram:
         return sample_sites(priors, dict(self.shapes))
 
     def distribution(self, p: Params, block: Block) -> ZeroInflated:
+        return self.program.distribution({**block.fixed, **p}, self._cells(block, p.get("embedding", 0)))
+
+    def predictors(self, p: Params, block: Block) -> Array:
+        """eta, and the log-odds of exposure if there are any."""
+        cells, p = self._cells(block, p.get("embedding", 0)), {**block.fixed, **p}
+        logits = self.program.parts.exposure.logits(cells.item, cells.covariates["exposure"], p)
+        return jnp.stack(jnp.broadcast_arrays(self.program.eta(p, cells), *([] if logits is None else [logits])))
+
+    def log_probs(self, p: Params, predictors: Array, block: Block) -> Array:
+        likelihood = self.program.likelihood(ChainMap(p, block.fixed), predictors[0], self._cells(block, 0))  # type: ignore[arg-type]
+        cell = ZeroInflated(likelihood, predictors[1] if len(predictors) > 1 else None)
+        return block.weight * jnp.where(block.weight > 0, cell.log_prob(self.program.support.cast(block.value)), 0)
+
+    def _cells(self, block: Block, own_embedding: Any) -> Cells:
         pooling, context = self.program.pooling, block.context
         products, size = jnp.zeros(block.value.shape), jnp.zeros((len(block.value), 1))
         if context is not None:
-            embedding, size = context.embedding + p.get("embedding", 0), context.size
+            embedding, size = context.embedding + own_embedding, context.size
             with_itself = context.weight * jnp.sum(context.vectors * embedding, axis=-1)
             products = pooling.divide(jnp.einsum("...d,...d", context.pooled[:, None], embedding) - with_itself, size)
         covariates = pooling.covariates(block.covariates, block.cell_covariates, size, None)
-        cells = Cells("cell", products, block.item, covariates, block.value, block.weight > 0, block.weight)
-        return self.program.distribution({**block.fixed, **p}, cells)
-
-    def log_probs(self, p: Params, block: Block) -> Array:
-        log_probs = self.distribution(p, block).log_prob(self.program.support.cast(block.value))
-        return block.weight * jnp.where(block.weight > 0, log_probs, 0)
+        return Cells("cell", products, block.item, covariates, block.value, block.weight > 0, block.weight)
 
 
 class Regressions:

@@ -35,6 +35,10 @@ class Site(NamedTuple):
     param: Param
 
 
+# The share of its expected weight that is taken off each cell of a centred context. All of it predicts worse.
+CENTRING = Site("structure", Param(dist.Beta(2.0, 2.0)))
+
+
 def declared_sites(parts: Parts, intercept: bool) -> dict[str, Site]:
     """Every site but the hyperparameters."""
     sites: dict[str, Site] = {}

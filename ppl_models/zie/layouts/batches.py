@@ -8,7 +8,7 @@ item meets some zeros in every step, which keeps Adam steady.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, Self
 
@@ -40,6 +40,12 @@ class Batch(NamedTuple):
     def height(self) -> int:
         """Its rows, the padding included."""
         return len(self.covariates["exposure"])
+
+    def centred_by(self, p: Mapping[str, Any]) -> Self:
+        """With the share of its centres that the site "centring" gives, if the model has it."""
+        if self.centres is None or "centring" not in p:
+            return self
+        return self._replace(centres=self.centres.shrunk(p["centring"]))
 
 
 class ZeroSampler(Protocol):

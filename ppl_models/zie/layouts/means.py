@@ -29,6 +29,11 @@ class Centres(NamedTuple):
 
     design: Any  # (rows, columns)
     weights: Any  # (items, columns), or None where `design` is that table itself
+    typical: Any = None  # (items,), for such a table: each item's usual weight
+
+    def shrunk(self, share: Any) -> "Centres":
+        """A table that keeps this share of its distance from the usual weights."""
+        return self._replace(design=self.typical + share * (self.design - self.typical))
 
     def at(self, row: Array, item: Array) -> Array:
         if self.weights is None:
@@ -58,11 +63,18 @@ class Expectations:
     Args:
         compute: gives (2, chosen rows, items), for `WEIGHT` and `PRESENCE`.
         ceilings: (2, items), the largest values in the training data. No expectation is larger.
+        typical: as for `Centres`.
     """
 
     def __init__(
-        self, compute: Callable[[np.ndarray], np.ndarray], n_rows: int, ceilings: np.ndarray, is_centred: bool
+        self,
+        compute: Callable[[np.ndarray], np.ndarray],
+        n_rows: int,
+        ceilings: np.ndarray,
+        is_centred: bool,
+        typical: np.ndarray | None = None,
     ) -> None:
+        self.typical = typical
         self.compute, self.n_rows, self.ceilings, self.is_centred = compute, n_rows, ceilings, is_centred
 
     def table(self, chosen: np.ndarray) -> np.ndarray:
@@ -72,7 +84,11 @@ class Expectations:
     def of_batch(self, chosen: np.ndarray, row: np.ndarray, item: np.ndarray) -> tuple[Unknown, Centres, np.ndarray]:
         """The masked cells, the centres, and each row's expected number of non-zeros."""
         weight, presence = self.table(chosen)
-        return Unknown(row, item, weight[row, item], presence[row, item]), Centres(weight, None), presence.sum(axis=1)
+        return (
+            Unknown(row, item, weight[row, item], presence[row, item]),
+            Centres(weight, None, self.typical),
+            presence.sum(axis=1),
+        )
 
     def dense(self) -> "Expectations":
         """With the expected weights themselves as the centres."""

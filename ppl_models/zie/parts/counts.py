@@ -1,6 +1,6 @@
 """The built-in likelihoods' distributions, which are exact where NumPyro's are not.
 
-NumPyro's log P(0) carries the rounding error of `gammaln`, which swamps a small P(x > 0). Its Bernoulli and Binomial
+NumPyro's log P(0) carries the rounding error of log-gamma, which swamps a small P(x > 0). Its Bernoulli and Binomial
 have a wrong gradient at a logit of exactly 0. These also skip the slow terms for a block of zeros.
 """
 
@@ -12,9 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
 from jax import Array
-from jax.scipy.special import gammaln
 
-from ppl_models.zie.parts.logistic import log_sigmoid, log_softplus, softplus
+from ppl_models.zie.parts.logistic import gammaln, log_sigmoid, log_softplus, softplus
 
 _BEYOND = 1e4  # stands for an infinite gap above the top level
 _UNDERFLOW = 80.0  # beyond this hazard, float32 cannot hold P(0)
