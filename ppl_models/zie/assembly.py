@@ -144,7 +144,7 @@ class Assembly:
         self.parts = parts_of(settings, schema.feature_values)
         self.sites = declared_sites(self.parts, settings.intercept)
         if settings.centre and settings.dim and schema.ceilings is not None:
-            self.sites["centring"] = CENTRING
+            self.sites["centring_logit"] = CENTRING
         self.dims, self.coords = label_sites(self.sites, self.parts, schema, settings.dim)
         self.shapes = {site: tuple(len(self.coords[axis]) for axis in dims) for site, dims in self.dims.items()}
         check_parameters(self.shapes, "Lower `dim`, drop rare items, or use fewer covariates or groups.")

@@ -14,7 +14,6 @@ from ppl_inference import nuts
 from ppl_inference.methods import EM, MAP, NUTS, Minibatch
 from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
-from ppl_inference.runtime.compilation import QUICK_COMPILE
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.shards import ONE_SHARD, Shards
 from ppl_inference.svi.loop import HistoryRow, Problem, Scales
@@ -217,7 +216,7 @@ def _native_engine(
 
 @lru_cache(maxsize=8)
 def _compiled_log_likelihood(program: Program) -> Any:
-    return jax.jit(thread_safe(program.log_likelihood), compiler_options=QUICK_COMPILE)
+    return jax.jit(thread_safe(program.log_likelihood))
 
 
 def _check_nuts(assembly: Assembly, rows: Rows, method: NUTS) -> None:

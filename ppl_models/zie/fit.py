@@ -257,7 +257,7 @@ class ZIEFit(Fit):
         self.estimate.require_vectors()
         rows = self.evaluator.read(self._given_or_own(data))
         rows, pooling = replace(rows, expectations=rows.expected.dense()), self.assembly.program.pooling
-        contexts = single_cells.contexts_of(pooling, rows, self.estimate.vector_tables["context"])
+        contexts = single_cells.contexts_of(pooling, rows, self.estimate.vector_tables["context"], {})
         return pd.DataFrame(np.asarray(pooling.divide(contexts.pooled, contexts.size[:, None])), rows.labels)
 
     def score(self, data: Data, *, given: str = "others") -> Score:

@@ -477,4 +477,4 @@ class GivenOthers(Regressions):
 
     @cached_property
     def _contexts(self) -> single_cells.Contexts:
-        return single_cells.contexts_of(self.assembly.program.pooling, self.rows, self._vectors[0])
+        return single_cells.contexts_of(self.assembly.program.pooling, self.rows, self._vectors[0], {})

@@ -44,22 +44,24 @@ class Contexts(NamedTuple):
         return self._replace(pooled=self.pooled + weight[:, None] * vector, size=self.size + presence)
 
 
-def shares(pooling: Pooling, rows: Rows, chosen: np.ndarray) -> Shares:
+def shares(pooling: Pooling, rows: Rows, chosen: np.ndarray, p: Params) -> Shares:
     values = rows.values[chosen].toarray().astype(np.float32)
     weight, presence = pooling.weigh(values), (values > 0).astype(np.float32)
     row, item, _ = rows.masked(chosen)
     unknown, centres, _ = rows.expected.of_batch(chosen, row, item)
     weight[row, item], presence[row, item] = unknown.weight, unknown.presence
-    return Shares(weight, presence, centres.table() if rows.is_centred else np.zeros_like(weight))
+    return Shares(weight, presence, centres.shrunk(p).table() if rows.is_centred else np.zeros_like(weight))
 
 
-def contexts_of(pooling: Pooling, rows: Rows, context_vectors: Any) -> Contexts:
-    """With all their cells in them."""
+def contexts_of(pooling: Pooling, rows: Rows, context_vectors: Any, p: Params) -> Contexts:
+    """With all their cells in them. Of the parameters `p`, only the centring is read."""
     pooled = np.zeros((len(rows), context_vectors.shape[-1]), np.float32)
     size, expected_size = np.zeros((2, len(rows)), np.float32)
     vectors = jax.device_put(context_vectors)
     for part, batch in batches_in_order(rows, no_zeros):
-        pooled[part], size[part] = (np.asarray(x)[: part.stop - part.start] for x in _pool(batch, vectors, pooling))
+        pooled[part], size[part] = (
+            np.asarray(x)[: part.stop - part.start] for x in _pool(batch.centred_by(p), vectors, pooling)
+        )
         if rows.is_centred:
             expected_size[part] = np.asarray(batch.expected_size)[: part.stop - part.start]
     return Contexts(pooled, size, expected_size if rows.is_centred else None, rows.covariates, rows.groups)

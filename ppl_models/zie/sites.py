@@ -35,8 +35,8 @@ class Site(NamedTuple):
     param: Param
 
 
-# The share of its expected weight that is taken off each cell of a centred context. All of it predicts worse.
-CENTRING = Site("structure", Param(dist.Beta(2.0, 2.0)))
+# The log-odds of the share of the margins' variation that a centred context takes off. All of it predicts worse.
+CENTRING = Site("structure", Param(dist.Normal(0.0, 2.0)))
 
 
 def declared_sites(parts: Parts, intercept: bool) -> dict[str, Site]:

@@ -78,13 +78,13 @@ class Shards:
         flat, unravel = ravel_pytree(tree)
         return unravel(jax.lax.pmean(flat, _AXIS))
 
-    def compile(self, function: Callable[..., Any], options: dict[str, Any] | None = None) -> Any:
+    def compile(self, function: Callable[..., Any]) -> Any:
         """Compile `function(batches, *shared)`, whose result must be the same on every shard.
 
         `batches` has joined batches stacked along its first axis. Pass the arguments through `place` first.
         """
         if not self.devices:
-            return jax.jit(function, compiler_options=options)
+            return jax.jit(function)
 
         def on_one_shard(batches: Any, shared: Any) -> Any:
             own_batches = jax.tree.map(lambda x: x[:, 0], batches)

@@ -21,12 +21,11 @@ from numpyro.infer.util import log_density
 
 from ppl_inference.methods import SVI, Minibatch
 from ppl_inference.posterior import Posterior, Sites, Start, init_to_start, param_from_start
-from ppl_inference.runtime.compilation import QUICK_COMPILE, RUNS_BRIEFLY, code_digest, digest, traceable
+from ppl_inference.runtime.compilation import RUNS_BRIEFLY, code_digest, digest, traceable
 from ppl_inference.runtime.shards import Shards, stack
 from ppl_inference.svi import guides
 
 _ADAM = optax.adam(1.0)  # the learning rate multiplies its steps afterwards, so it is not compiled in
-_SMALL = 2**21  # numbers in the batches of one call and the state. With fewer, compiling is most of the wait.
 RUNAWAY = 1e4  # no parameter of a fit that is going anywhere gets this large
 
 
@@ -129,8 +128,7 @@ class CompiledSVI:
         self._shards = shards
         self.init = jax.jit(traceable(self._init), compiler_options=RUNS_BRIEFLY)
         self.median = jax.jit(traceable(self._median), compiler_options=RUNS_BRIEFLY)
-        self._for_small_batches = shards.compile(traceable(self._steps), QUICK_COMPILE)
-        self._for_large_batches = shards.compile(traceable(self._steps))
+        self._compiled_steps = shards.compile(traceable(self._steps))
         self._compiled_draws = jax.jit(traceable(self._draws), static_argnames="n_draws")
 
     def pack(self, batches: Iterable[Any], length: int) -> Any:
@@ -140,14 +138,12 @@ class CompiledSVI:
 
     def advance(self, batches: Any, state: SVIState, priors: Any, rate: float, steps: int) -> tuple[SVIState, SVIInfo]:
         """Step through the first `steps` of the stacked batches. `rate` multiplies the optimiser's steps."""
-        is_small = sum(leaf.size for leaf in jax.tree.leaves((batches, state))) < _SMALL
-        compiled = self._for_small_batches if is_small else self._for_large_batches
-        return compiled(*self._shards.place(batches, state, priors, np.float32(rate), steps))
+        return self._compiled_steps(*self._shards.place(batches, state, priors, np.float32(rate), steps))
 
     def fingerprint(self, batches: Any, state: SVIState, priors: Any) -> str:
         """A hash of what `advance` computes, and from what. It changes with any part, prior or optimiser setting."""
         arguments = self._shards.place(batches, state, priors, np.float32(0), 0)
-        return digest(code_digest(self._for_large_batches.lower(*arguments)), (batches, state, priors))
+        return digest(code_digest(self._compiled_steps.lower(*arguments)), (batches, state, priors))
 
     def posterior(self, params: Sites, priors: Any, method: Minibatch, seed: int) -> Posterior:
         point = jax.device_get(self.median(params, priors))

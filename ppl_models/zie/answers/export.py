@@ -9,7 +9,6 @@ from typing import Any
 import jax
 import numpy as np
 import pandas as pd
-from numpyro.infer.inspect import get_model_relations
 from numpyro.infer.util import compute_log_probs
 
 from ppl_inference.arguments import check_type
@@ -132,6 +131,8 @@ def add_log_likelihood(export: Export, posterior: Posterior, evaluator: Evaluato
 
 def add_log_prior(export: Export, posterior: Posterior, model: Regressions | Assembly, skipped: list[str]) -> None:
     """That of the priors which depend on no other site. To scale a learnt one would read shrinkage as a conflict."""
+    from numpyro.infer.inspect import get_model_relations  # slow to import
+
     priors = model.priors if isinstance(model, Regressions) else model.priors.at({})
     if any(isinstance(prior, Missing) for prior in priors.values()):
         report("The export has no `log_prior`, because a prior of your own was not saved. Pass `priors=` to `load`.")

@@ -100,12 +100,12 @@ def _sweeps(
     run = _compiled_chains(program, plan)
     with progress_bar("Unknown cells", "rows", len(order) * len(draws)) as bar:
         for number, p in enumerate(draws):
-            every_row = single_cells.contexts_of(program.pooling, rows, program.parts.bound_structure.vectors(p)[1])
+            every_row = single_cells.contexts_of(program.pooling, rows, program.parts.bound_structure.vectors(p)[1], p)
             for start in range(0, len(order), height):
                 real = order[start : start + height]
                 chosen = np.resize(real, height)
                 contexts = jax.tree.map(itemgetter(chosen), every_row)
-                cells = _unknown_cells(program, rows, chosen, width)
+                cells = _unknown_cells(program, rows, chosen, width, p)
                 chain_numbers = number * plan.chains + np.arange(plan.chains)
                 means, values = map(
                     np.asarray, run(p, n_unknown[real].max(), contexts, cells, seeds[chosen], chain_numbers)
@@ -115,13 +115,13 @@ def _sweeps(
                 bar.update(len(real))
 
 
-def _unknown_cells(program: Program, rows: Rows, chosen: np.ndarray, width: int) -> _Unknown:
+def _unknown_cells(program: Program, rows: Rows, chosen: np.ndarray, width: int, p: Params) -> _Unknown:
     is_known = rows.mask[chosen].toarray() == 0
     unknown_first = np.argsort(is_known, axis=1, kind="stable").astype(np.int32)
     item = unknown_first[:, np.arange(width) % rows.n_items]
     is_real = np.arange(width) < np.sum(~is_known, axis=1, keepdims=True)
     shares = [
-        np.take_along_axis(table, item, 1) * is_real for table in single_cells.shares(program.pooling, rows, chosen)
+        np.take_along_axis(table, item, 1) * is_real for table in single_cells.shares(program.pooling, rows, chosen, p)
     ]
     covariates = {role: values[chosen[:, None], item] for role, values in rows.cell_covariates.items()}
     weight, presence, centre = shares

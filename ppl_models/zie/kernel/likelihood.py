@@ -1,10 +1,12 @@
 """Which programs the kernel can stand in for, and their batches in the form that it takes."""
 
 import math
+from collections.abc import Callable
 from functools import cache, partial
 
 import jax
 import numpy as np
+from scipy.special import expit
 
 from ppl_inference.posterior import Sites
 from ppl_inference.svi.native import Piece
@@ -15,6 +17,7 @@ from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.exposure import Always, Covariates, PerItem
 from ppl_models.zie.parts.likelihoods import Bernoulli, Binomial, NegativeBinomial, Poisson
 from ppl_models.zie.parts.structures import FreeVectors
+from ppl_models.zie.parts.terms import Effects
 from ppl_models.zie.program import Program
 
 _KINDS = {Bernoulli: BINOMIAL, Binomial: BINOMIAL, Poisson: POISSON, NegativeBinomial: NEGATIVE_BINOMIAL}
@@ -25,6 +28,8 @@ _PARTS: dict[str, list[type]] = {
 }
 _LINKS = {"softplus", "log", None}
 _BATCH_FIELDS = {"nonzero", "zeros", "context", "covariates", "weight"}
+_CENTRED_SITES = {"centring_logit", "shared_effects", "effect_deviations"}
+_NO_TABLE = np.zeros((0, 0), np.float32)
 _WORTH_SHARING = 2**25  # zeros in a batch times `dim`, beyond which two threads each take half of its rows
 
 
@@ -34,10 +39,14 @@ def has_kernel(program: Program, data: Rows) -> bool:
     batch = batcher.build(np.arange(1), np.random.default_rng(0))
     held = {name for name, value in batch._asdict().items() if jax.tree.leaves(value)}
     shapes = dict(program.shapes)
+    if "centring_logit" in shapes:  # then the centres are a table, and so the matrix is narrow
+        held, parts, sites = held - {"centres", "expected_size"}, _PARTS | {"term 0": [Effects]}, _CENTRED_SITES
+    else:
+        parts, sites = _PARTS, set()
     return (
-        all(type(part) in _PARTS.get(role, ()) for role, part in program.parts.by_role.items())
+        all(type(part) in parts.get(role, ()) for role, part in program.parts.by_role.items())
         and getattr(program.parts.likelihood, "link", None) in _LINKS
-        and set(shapes) <= set(rows.Parameters._fields)
+        and set(shapes) <= {*rows.Parameters._fields, *sites}
         and held <= _BATCH_FIELDS
         and shapes["embedding"][1] > 0
     )
@@ -55,7 +64,8 @@ class Kernel:
             has_log_link=getattr(likelihood, "link", None) == "log",
             has_exposure=not isinstance(program.parts.exposure, Always),
         )
-        self._model = rows.Model(family, program.pooling.power, centres.get("exposure", 0.0), bool(centres))
+        self._model = rows.Model(family, program.pooling.power, program.pooling.fixed_size or 0.0, bool(centres))
+        self._size_centre = centres.get("exposure", 0.0)
         self.shapes = {site: shape for site, shape in program.shapes if 0 not in shape}
         self.settings = repr((self._model, program.pooling, program.zero_weight))
 
@@ -64,6 +74,8 @@ class Kernel:
         arrays = self._as_arrays(batch)
         model = self._model._replace(context_has_the_cell=batch.context.includes_the_cell())
         slabs = _slabs(len(arrays.zero_items), batch.height // len(arrays.zero_items))
+        if batch.centres is not None:
+            return [partial(self._centred_piece, batch, partial(self._piece, model), arrays, slabs)]
         is_large = arrays.is_zero.size * self.shapes["embedding"][1] > _WORTH_SHARING
         return [partial(self._piece, model, arrays, own) for own in np.array_split(slabs, 2 if is_large else 1)]
 
@@ -72,6 +84,39 @@ class Kernel:
     ) -> float:
         model = model._replace(wants_gradient=gradient is not None)
         return rows.log_likelihood(model, self._with_every_site(p), batch, slabs, self._with_every_site(gradient or p))
+
+    def _centred_piece(
+        self,
+        batch: Batch,
+        piece: Callable[..., float],
+        arrays: rows.Arrays,
+        slabs: np.ndarray,
+        p: Sites,
+        gradient: Sites | None,
+    ) -> float:
+        """The centres and `Effects` reach the kernel as offsets. Their chain rule is a few matrix products."""
+        assert batch.centres is not None
+        centres, factor = batch.centres.shrunk(p).design, np.float32(self._program.pooling.divide(1.0, None))
+        with_itself = factor * np.sum(p["embedding"] * p["context"], axis=1)
+        eta, by_pooled, by_eta = centres * with_itself, -centres @ p["context"], np.zeros_like(centres)
+        if "shared_effects" in p:
+            eta += batch.covariates["term 0"] @ (p["shared_effects"] + p["effect_deviations"]).T
+        total = piece(arrays._replace(eta_offset=eta, by_offset=by_eta, pooled_offset=by_pooled), slabs, p, gradient)
+        if gradient is None:
+            return total
+
+        by_itself = factor * np.sum(by_eta * centres, axis=0)[:, None]
+        gradient["embedding"] += by_itself * p["context"]
+        gradient["context"] += by_itself * p["embedding"] - centres.T @ by_pooled
+        by_centres = by_eta * with_itself - by_pooled @ p["context"].T
+        gradient["centring_logit"] += np.sum(by_centres * (centres - batch.centres.typical)) * expit(
+            -p["centring_logit"]
+        )
+        if "shared_effects" in p:
+            by_slopes = by_eta.T @ batch.covariates["term 0"]
+            gradient["effect_deviations"] += by_slopes
+            gradient["shared_effects"] += by_slopes.sum(axis=0)
+        return total
 
     def _with_every_site(self, sites: Sites) -> rows.Parameters:
         n_items = self.shapes["embedding"][0]
@@ -100,6 +145,12 @@ class Kernel:
             zero_weight=np.hstack(weights, dtype=np.float32),
             is_zero=np.hstack([block.is_zero.reshape(batch.height, -1) for block in batch.zeros]),
             covariates=np.ascontiguousarray(batch.covariates["exposure"]),
+            size_centre=np.full(
+                batch.height, self._size_centre if batch.centres is None else np.log1p(batch.expected_size), float
+            ),
+            eta_offset=_NO_TABLE,
+            by_offset=_NO_TABLE,
+            pooled_offset=_NO_TABLE,
         )
 
 

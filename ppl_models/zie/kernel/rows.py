@@ -33,8 +33,8 @@ class Parameters(NamedTuple):
 class Model(NamedTuple):
     family: Family
     power: float  # of the pooling
-    size_centre: float  # where the exposure model takes the row's size as its last covariate
-    takes_size: bool
+    fixed_size: float  # that of a centred context, or else 0
+    takes_size: bool  # whether the exposure model has the row's size as its last covariate
     context_has_the_cell: bool = True
     wants_gradient: bool = True
 
@@ -57,6 +57,10 @@ class Arrays(NamedTuple):
     zero_weight: np.ndarray  # (width,)
     is_zero: np.ndarray  # (rows, width)
     covariates: np.ndarray  # (rows, covariates), of the exposure model
+    size_centre: np.ndarray  # (rows,)
+    eta_offset: np.ndarray  # (rows, items), or empty. `by_offset` receives the gradient in it.
+    by_offset: np.ndarray
+    pooled_offset: np.ndarray  # (rows, dim), or empty. It is overwritten with the gradient in it.
 
 
 class Slab(NamedTuple):
@@ -79,10 +83,13 @@ def log_likelihood(model: Model, p: Parameters, batch: Arrays, slabs: np.ndarray
         shape = stop - first, p.context.shape[1]
         pooled, by_pooled, size = np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.zeros(stop - first)
         _pool(p.context, batch.context, first, pooled, size)
+        for i in range(len(batch.pooled_offset[first:stop])):
+            _add(pooled, i, 1.0, batch.pooled_offset, first + i)
         total += _zeros(model, p, batch, chunk, first, pooled, size, by_pooled, gradient)
         total += _counts(model, p, batch, first, pooled, size, by_pooled, gradient)
         if model.wants_gradient:
             _unpool(gradient.context, batch.context, first, by_pooled)
+            _gather(by_pooled, np.arange(len(batch.pooled_offset[first:stop])), batch.pooled_offset[first:stop])
     return total
 
 
@@ -152,11 +159,11 @@ def _describe(model: Model, batch: Arrays, first: int, size: np.ndarray, less: i
     n_given = batch.covariates.shape[1]
     factor, covariates = np.empty(len(size), np.float32), np.empty((len(size), n_given + model.takes_size), np.float32)
     for i in range(len(size)):
-        factor[i] = max(size[i] - less, 1.0) ** -model.power
+        factor[i] = max(model.fixed_size or size[i] - less, 1.0) ** -model.power
         for k in range(n_given):
             covariates[i, k] = batch.covariates[first + i, k]
         if model.takes_size:
-            covariates[i, n_given] = math.log1p(max(size[i] - less, 0.0)) - model.size_centre
+            covariates[i, n_given] = math.log1p(max(size[i] - less, 0.0)) - batch.size_centre[first + i]
     return factor, covariates
 
 
@@ -191,6 +198,10 @@ def _zeros(
         _gather(p.embedding, items, embedding)
         np.dot(scaled, embedding.T, eta)
         _add_by_item(eta, p.intercept, items, line)
+        offsets = batch.eta_offset[first : first + n_rows]
+        for i in range(len(offsets)):
+            for j in range(len(items)):
+                eta[i, j] += offsets[i, items[j]]
         if covariates.shape[1]:
             exposure_weights = np.empty((len(items), covariates.shape[1]), np.float32)
             _gather(p.exposure_weights, items, exposure_weights)
@@ -208,6 +219,9 @@ def _zeros(
         if not model.wants_gradient:
             continue
 
+        for i in range(len(offsets)):
+            for j in range(len(items)):
+                batch.by_offset[first + i, items[j]] += eta[i, j]
         by_scaled = np.dot(eta, embedding)
         for i in range(n_rows):
             _add(by_pooled, i, factor[i], by_scaled, i)
@@ -267,11 +281,18 @@ def _counts(
     slab = Slab(pooled, factor, covariates, starts, batch.nonzero.item[own], batch.context.value[own])
     cells = cell_terms.empty_cells(len(slab.item))
     _predict_counts(model, p, slab, cells)
+    offsets = batch.eta_offset[first : first + len(pooled)]
+    for i in range(len(offsets)):
+        for c in range(starts[i] - starts[0], starts[i + 1] - starts[0]):
+            cells.eta[c] += offsets[i, slab.item[c]]
     cell_terms.exponentiate(cells.concentration)
     cells.weight.fill(batch.nonzero_weight)
     total = cell_terms.counts(model.family, cells, batch.nonzero.value[own])
     if model.wants_gradient:
         _counts_backward(model, p, slab, cells, by_pooled, gradient)
+        for i in range(len(offsets)):
+            for c in range(starts[i] - starts[0], starts[i + 1] - starts[0]):
+                batch.by_offset[first + i, slab.item[c]] += cells.eta[c]
     return total
 
 

@@ -42,10 +42,8 @@ class Batch(NamedTuple):
         return len(self.covariates["exposure"])
 
     def centred_by(self, p: Mapping[str, Any]) -> Self:
-        """With the share of its centres that the site "centring" gives, if the model has it."""
-        if self.centres is None or "centring" not in p:
-            return self
-        return self._replace(centres=self.centres.shrunk(p["centring"]))
+        """With the centres that these parameters give."""
+        return self if self.centres is None else self._replace(centres=self.centres.shrunk(p))
 
 
 class ZeroSampler(Protocol):

@@ -4,7 +4,7 @@ An unknown cell enters the context at these expectations, and a centred context 
 expected weight. They come from the margins. A wide matrix has linear ones instead, which keep it sparse.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -31,9 +31,12 @@ class Centres(NamedTuple):
     weights: Any  # (items, columns), or None where `design` is that table itself
     typical: Any = None  # (items,), for such a table: each item's usual weight
 
-    def shrunk(self, share: Any) -> "Centres":
-        """A table that keeps this share of its distance from the usual weights."""
-        return self._replace(design=self.typical + share * (self.design - self.typical))
+    def shrunk(self, p: Mapping[str, Any]) -> "Centres":
+        """Toward the usual weights, as far as a model with these parameters has learnt to."""
+        if "centring_logit" not in p:
+            return self
+        odds = p["centring_logit"].__array_namespace__().exp(p["centring_logit"])
+        return self._replace(design=self.design - (self.design - self.typical) / (1 + odds))
 
     def at(self, row: Array, item: Array) -> Array:
         if self.weights is None:
