@@ -5,7 +5,6 @@ from scipy.stats import special_ortho_group
 
 import ppl_models as ppl
 from ppl_inference.posterior import aligning_rotations
-from ppl_models.zie.answers.effects import Slopes, as_fitted
 
 
 def test_a_point_estimate_is_one_labelled_draw(zie):
@@ -15,17 +14,6 @@ def test_a_point_estimate_is_one_labelled_draw(zie):
         zie.vectors.similarity("item0", "item3")
     )
     assert "embedding" not in posterior
-
-
-def test_svi_draws_agree_with_the_effects_table(zie_svi):
-    draws = zie_svi.to_arviz()["posterior"]["exposure_weights"].sel(item="item2", covariate="x1")
-    row = as_fitted(zie_svi.estimate, Slopes("exposure", "exposure_weights"), np.arange(24), 0.5).loc["item2", "x1"]
-    np.testing.assert_allclose(draws.quantile([0.25, 0.75]), row[["lower", "upper"]], rtol=1e-5)
-    assert draws.mean().item() == pytest.approx(row["effect"], abs=4 * draws.std().item() / np.sqrt(draws.size))
-
-    # `exposure_effects` fits each item again under a wider prior, so its interval is not the draws' quantiles.
-    calibrated = zie_svi.exposure_effects(0.99).loc["item2", "x1"]
-    assert calibrated["lower"] < draws.mean() < calibrated["upper"]
 
 
 def test_warm_up_stays_apart_from_the_draws(topic_fit):

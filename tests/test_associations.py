@@ -7,16 +7,13 @@ import pandas as pd
 import pytest
 
 import ppl_models as ppl
-from ppl_models.zie.answers.associations import associations
 from simulated_surveys import MODEL, survey
 
 UNFITTED = ppl.MAP(max_steps=1, validation=0)  # associations do not read the fit's values
 
 
 def pairs(data, model=MODEL):
-    """Without a compilation for each data set."""
-    _, assembly, rows = model._assemble(data)
-    return associations(assembly.program.pooling, rows, np.arange(rows.n_items), 0.9, True)
+    return model.fit(data, UNFITTED).associations()
 
 
 @pytest.mark.parametrize("design", [{}, {"visits": 4}, {"curved": 0.3}], ids=str)

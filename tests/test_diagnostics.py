@@ -36,7 +36,7 @@ def nuts():
 def test_a_healthy_optimiser_passes_and_shows_no_r_hat(name, request):
     diagnosis = request.getfixturevalue(name).diagnose()
     assert {name: finding.ok for name, finding in diagnosis.findings.items()} == dict.fromkeys(
-        ["convergence", "overfitting", "restarts", "embedding", "likelihood", "row totals", "choices"], True
+        ["convergence", "overfitting", "restarts", "embedding", "likelihood", "row totals", "choices", "priors"], True
     )
     assert "R-hat" not in repr(diagnosis)
 

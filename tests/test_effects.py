@@ -7,7 +7,6 @@ import pytest
 from scipy import optimize
 
 import ppl_models as ppl
-from ppl_inference.curvature import within_prior
 from simulated_surveys import MODEL, survey
 
 
@@ -127,8 +126,3 @@ def test_slips_are_named(settings, message):
     data = ppl.Interactions(np.eye(2), covariates={"x": [0, 1], "minutes": [30, 240], "soil": ["clay", "sand"]})
     with pytest.raises(ValueError, match=message):
         ppl.ZIE(**settings).program(data)
-
-
-def test_no_covariance_is_wider_than_the_prior():
-    covariance = within_prior(np.diag([100.0, 0.01]), prior_curvature=np.diag([0.25, 1.0]))
-    np.testing.assert_allclose(covariance, np.diag([4, 0.01]), atol=1e-9)

@@ -93,7 +93,7 @@ def small_problem(centre, structure=None):
         rng.poisson(1, mask.shape) * ~mask, covariates=covariates, mask=mask, cell_covariates=prices
     )
     model = ppl.ZIE(2, ppl.Poisson(), terms=[ppl.Effects(["price", "x"])], centre=centre, structure=structure)
-    _, assembly, rows = model._assemble(data)
+    _, assembly, rows, _ = model._assemble(data)
     p = {site: rng.normal(0, 0.5, shape).astype(np.float32) for site, shape in assembly.shapes.items()}
     return assembly, rows, p
 
@@ -107,8 +107,8 @@ def test_single_cells_equal_the_program(centre, structure):
         p, batch
     )
 
-    contexts = single_cells.contexts_of(program.pooling, rows, p["context"])
-    weight, presence, centres = single_cells.shares(program.pooling, rows, everything)
+    contexts = single_cells.contexts_of(program.pooling, rows, p["context"], p)
+    weight, presence, centres = single_cells.shares(program.pooling, rows, everything, p)
     log_mean = jax.jit(lambda *arguments: single_cells.distribution_of(program, *arguments).log_mean())
     for j in range(rows.n_items):
         vector = single_cells.vectors_of(p["context"], j, rows.groups)
@@ -134,4 +134,4 @@ def test_the_expectation_of_a_cell_ignores_masked_cells(seed, share):
     mask = rng.random((40, 3)) < share
     data = ppl.Interactions(3 * ~mask, mask=mask)
     rows = ppl.ZIE(1, ppl.Poisson())._assemble(data)[2]
-    np.testing.assert_allclose(rows.expected.table(0, np.arange(40)), np.log2(1 + 3), rtol=0.01)
+    np.testing.assert_allclose(rows.expected.table(np.arange(40))[0], np.log2(1 + 3), rtol=0.01)

@@ -16,9 +16,7 @@ from ppl_models.core import diagnosis
 from ppl_models.core.errors import check_dense
 from ppl_models.data.interactions import with_matrix
 from ppl_models.storage import files
-from ppl_models.zie import evaluate, replicates
-from ppl_models.zie.answers import effects, item_regressions
-from ppl_models.zie.answers.item_regressions import WholeProgram
+from ppl_models.zie import evaluate, regressions, replicates
 
 BRIEF = ppl.MAP(max_steps=20)
 plots = ppl.plots
@@ -169,19 +167,17 @@ def priced():
     return model.fit(data, ppl.MAP(max_steps=100))
 
 
-def test_named_items_get_pooled_slopes_where_all_would_be_too_many(priced, monkeypatch):
-    whole = priced.effects()
-    monkeypatch.setattr(effects, "_MOST_WORK", 10 * 400 * 3**2)
+@pytest.mark.parametrize("centre", [True, False])
+def test_named_items_get_pooled_slopes_where_all_would_be_too_many(priced, centre, monkeypatch):
+    lazy = replace(priced, model=replace(priced.model, centre=centre), estimate=replace(priced.estimate, margins=None))
+    if not centre:
+        lazy = lazy.model.fit(priced.data, priced.method)
+    whole = lazy.effects()
+    monkeypatch.setattr(regressions, "_MOST_WORK", lazy._regressions.assembly.regression_work() / 3)
     with pytest.warns(ppl.DataWarning, match="name up to 10 at a time in `items=`"):
-        replace(priced).effects()
-    named = replace(priced).effects(items=[29, 1])
+        assert list(replace(lazy).effects()) == ["effect"]
+    named = replace(lazy).effects(items=[29, 1])
     pd.testing.assert_frame_equal(named, whole.loc[[29, 1]], atol=0.02)
-
-
-def test_one_items_program_gives_what_the_whole_one_does(priced, monkeypatch):
-    narrow = priced.effects()
-    monkeypatch.setattr(item_regressions, "narrowest_program", lambda *args: WholeProgram(*args[:2]))
-    pd.testing.assert_frame_equal(replace(priced).effects(), narrow, atol=1e-3)
 
 
 def test_new_items_come_as_any_labelled_table(priced):

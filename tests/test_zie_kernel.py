@@ -25,6 +25,7 @@ from ppl_models.zie.parts import contracts
 from ppl_models.zie.start import cold_start
 
 COUNTS = ppl.simulate_interactions(150, 300, groups=3).data
+NARROW = COUNTS.select(items=COUNTS.items[:30])
 TEXT = ppl.simulate_corpus(8, 30).corpus
 CASES = {
     "default": (ppl.ZIE(3, ppl.Poisson()), COUNTS),
@@ -33,13 +34,18 @@ CASES = {
     "its log link": (ppl.ZIE(2, ppl.NegativeBinomial("log"), ppl.PerItem(), log_counts=False), COUNTS.cap(30)),
     "binomial": (ppl.ZIE(3, ppl.Binomial(3), ppl.Covariates(row_size=False), pooling="sum"), COUNTS.cap(3)),
     "one sampled zero": (ppl.ZIE(3, ppl.Bernoulli(), zero_samples=1), COUNTS.binarize()),
+    "centred": (ppl.ZIE(3, ppl.Poisson("log"), terms=[ppl.Effects()]), NARROW),
+    "centred, sampled zeros": (
+        ppl.ZIE(3, ppl.Bernoulli(), ppl.Always(), centre=True, zero_samples=8),
+        NARROW.binarize(),
+    ),
     "text": (ppl.ZIE(5, window=3, zero_samples=8), TEXT),
     "tagged text": (ppl.ZIE(2), ppl.Corpus(TEXT, tags=[[word[:2] for word in words] for words in TEXT])),
 }
 
 
 def prepare(model, data):
-    _, assembly, rows = model._assemble(data)
+    _, assembly, rows, _ = model._assemble(data)
     program = replace(assembly.program, observe=observe_marginal)
     assert likelihood.has_kernel(program, rows)
     loader = DataLoader(rows, program.zero_sampler, ppl.MAP(batch_size=70), model.zero_samples, 0, ONE_SHARD)
@@ -60,7 +66,7 @@ def test_value_and_gradient(case, monkeypatch):
     for n_pieces, threshold in ((1, np.inf), (2, 0)):
         monkeypatch.setattr(likelihood, "_WORTH_SHARING", threshold)
         gradient, pieces = jax.tree.map(np.zeros_like, params), kernel.pieces(batch)
-        assert len(pieces) == n_pieces
+        assert len(pieces) == (n_pieces if batch.centres is None else 1)
         assert sum(piece(params, gradient) for piece in pieces) == pytest.approx(float(expected), rel=2e-5)
         for site, values in expected_gradient.items():
             np.testing.assert_allclose(
@@ -71,7 +77,7 @@ def test_value_and_gradient(case, monkeypatch):
 def test_the_same_steps_as_the_compiled_program(monkeypatch):
     monkeypatch.setattr(likelihood, "_WORTH_SHARING", 0)
     model = ppl.ZIE(3, ppl.NegativeBinomial(), priors={"intercept": dist.Normal(-1.0, 2.0)})
-    assembly, program, batches = prepare(model, COUNTS.select(items=COUNTS.items[:30]))
+    assembly, program, batches = prepare(model, NARROW)
     priors, batches = as_arguments(assembly.priors.at(assembly.first_scales), assembly.shapes), list(islice(batches, 5))
     results = []
     for engine in (compile_svi(program, ppl.MAP(), ONE_SHARD), NativeMAP(likelihood.Kernel(program))):
@@ -99,12 +105,13 @@ class OwnPoisson(ppl.Poisson):
         (ppl.ZIE(2, ppl.Poisson(), priors={"embedding": dist.Laplace(0, 1)}), ppl.MAP(), False),
         (ppl.ZIE(2, ppl.Poisson(), priors={"intercept": dist.Normal(np.zeros(300), 1)}), ppl.MAP(), False),
         (ppl.ZIE(2, ppl.Poisson(), priors={"intercept": dist.LogNormal(0, 1)}), ppl.MAP(), False),
-        (ppl.ZIE(2, ppl.Poisson(), centre=True), ppl.MAP(), False),
+        (ppl.ZIE(2, ppl.Poisson(), centre=True), ppl.MAP(), True),
+        (ppl.ZIE(2, ppl.Poisson("log"), terms=[ppl.Effects(["x0"]), ppl.Offset("x1")]), ppl.MAP(), False),
         (ppl.ZIE(2, ppl.Poisson(), terms=[ppl.Effects()], centre=False), ppl.MAP(), False),
     ],
 )
 def test_it_stands_in_only_for_what_it_computes(model, method, is_native):
-    _, assembly, rows = model._assemble(COUNTS)
+    _, assembly, rows, _ = model._assemble(COUNTS)
     priors = assembly.priors.at(assembly.first_scales)
     assert (estimate._native_engine(assembly.program, rows, method, priors, ONE_SHARD) is not None) == is_native
 
@@ -117,7 +124,7 @@ def test_a_new_built_in_part_or_a_mask_takes_the_program(monkeypatch):
     monkeypatch.setattr(contracts, "is_built_in", lambda part: True)
     masked = ppl.Interactions(COUNTS.matrix, mask=(COUNTS.matrix.toarray() == 0) & (np.arange(150) == 9)[:, None])
     for exposure, data in ((Constant(), COUNTS), (ppl.PerItem(), masked)):
-        _, assembly, rows = ppl.ZIE(2, ppl.Poisson(), exposure)._assemble(data)
+        _, assembly, rows, _ = ppl.ZIE(2, ppl.Poisson(), exposure)._assemble(data)
         assert not likelihood.has_kernel(assembly.program, rows)
 
 

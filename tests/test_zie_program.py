@@ -36,7 +36,7 @@ LOG_PMF = {
 
 
 def bound(model, data):
-    _, assembly, _ = model._assemble(data)
+    _, assembly, _, _ = model._assemble(data)
     return assembly.program, assembly.evaluator.read(data)
 
 

@@ -1,10 +1,11 @@
 """Which pairs of items go together, or avoid each other, more than the covariates explain.
 
-A pair is tested by the product of its residuals under the margins, which have no vectors to learn it. A residual
-is that of a cell's weight f(x). It is partial: what the row's size and curves in the covariates explain is taken out.
+A pair is tested by the product of its residuals under the margins. They are Li and Shepherd's probability-scale
+residuals, P(less) - P(more), which for presence and absence are x - P(x = 1). Being bounded, they let no few large
+counts decide a test. They are partial: what the row's size and curves in the covariates explain is taken out.
 
-Zeros from a lack of exposure would drown an association between amounts. So where both items are present, the product
-of a second pair of residuals is added, from each item's distribution given that it is not zero.
+Zeros from a lack of exposure would drown an association between amounts. So a value above 0 gets a second such
+residual added, from its place among the values above 0.
 """
 
 from itertools import combinations_with_replacement
@@ -28,33 +29,31 @@ _MOST_PAIRS = 10**7
 _MOST_PRODUCTS = 36  # of two covariates. Beyond these, only their squares are added.
 _CURVE_PRECISION = 4.0  # of the prior on those terms, which a rare item then hardly uses
 _EFFECT_PRECISION = 0.25  # keeps the effect finite for items that never meet
-_AMOUNT_WEIGHT = 2.0  # more finds more associations of amounts, and fewer of presence alone
+_AMOUNT_WEIGHT = 0.5  # of the second score. More finds more associations of amounts, and fewer of presence alone
 _LARGEST_EFFECT = 5.0
 _NEWTON_STEPS = 10
 _TREND_DEGREE, _TREND_P_VALUE, _TREND_ITEMS = 3, 1e-3, 200
 
 
-class _Moments(NamedTuple):
-    """Tables of items by rows: each cell's weight, and its distribution under the margins."""
+class _Scores(NamedTuple):
+    """Tables of items by rows."""
 
-    weight: np.ndarray
+    weight: np.ndarray  # f(x)
     is_known: np.ndarray
-    mean: np.ndarray
-    variance: np.ndarray
-    amount_mean: np.ndarray  # given that it is not zero
-    amount_variance: np.ndarray
+    score: np.ndarray  # its mean is 0 under the margins
+    variance: np.ndarray  # likewise
+    slope: np.ndarray  # of the score on the weight
 
 
 class _Items(NamedTuple):
-    """Tables of items by rows. `fitted` has two: for a row that lacks a pair's other item, and one that holds it."""
+    """Tables of items by rows. `residual` has two: for a row that lacks a pair's other item, and one that holds it."""
 
     weight: np.ndarray
     is_known: np.ndarray
+    residual: np.ndarray
+    variance: np.ndarray
+    slope: np.ndarray
     may_be_pair: np.ndarray  # whether the row counts for the item's pairs with the items that it holds
-    fitted: np.ndarray
-    variance: np.ndarray  # of a residual, as the margins have it
-    amount_residual: np.ndarray  # in a row that holds both items. It is 0 for presence and absence.
-    amount_variance: np.ndarray  # its share of `variance`
     clustering: np.ndarray  # (items,): the correlation of residuals within a unit
 
 
@@ -79,11 +78,11 @@ def associations(
     """See `ZIEFit.associations`. `schema` is the whole model's, which has read the training `rows`."""
     from scipy.stats import false_discovery_control  # slow to import
 
-    moments = _moments(margins, rows, chosen)
-    _report_trends(moments, schema, rows)
-    pairs = _test_pairs(_partial_out(moments, schema, rows, row_size), rows.unit_codes)
+    scores = _scores(margins, rows, chosen)
+    _report_trends(scores, schema, rows)
+    pairs = _test_pairs(_partial_out(scores, schema, rows, row_size), rows.unit_codes)
 
-    is_ever_known = moments.is_known.any(axis=1)
+    is_ever_known = scores.is_known.any(axis=1)
     is_tested = np.outer(is_ever_known, is_ever_known)
     freedom = max(rows.unit_codes.max(), 1)
     p_value = 2 * stdtr(freedom, -np.abs(pairs.z))
@@ -111,42 +110,54 @@ def any_association(margins: Margins, schema: Schema) -> bool:
     if margins.stored is None and (len(chosen) < len(schema.items) or len(data) < len(units)):
         margins = margins.narrowed(chosen, data)
     rows = schema.read(data)
-    items = _partial_out(_moments(margins, rows, chosen), schema, rows, row_size=False)
+    items = _partial_out(_scores(margins, rows, chosen), schema, rows, row_size=False)
     z = _test_pairs(items, rows.unit_codes, with_effects=False).z[np.triu_indices(len(chosen), 1)]
     one_is_clear = 2 * stdtr(len(rows), -np.abs(z).max()) * len(z) < 0.05
     return bool(one_is_clear or np.sum(z**2) > len(z) + 3 * np.sqrt(2 * len(z)))
 
 
-def _moments(margins: Margins, rows: Rows, chosen: np.ndarray) -> _Moments:
-    weigh, columns, chunks = margins.assembly.program.pooling.weigh, np.searchsorted(margins.items, chosen), []
-    for _, cells in margins.cells(rows, np.arange(len(rows)), columns=columns):
-        amount, squares = (cells.mean(weigh(cells.nodes) ** power) for power in (1, 2))
-        mean = cells.presence * amount
-        chunks.append([mean, cells.presence * squares - mean**2, amount, squares - amount**2])
-    weight = weigh(rows.values[:, chosen].toarray().T).astype(np.float32)
-    return _Moments(weight, rows.mask[:, chosen].toarray().T == 0, *np.concatenate(chunks, axis=1).mT.clip(0))
+def _scores(margins: Margins, rows: Rows, chosen: np.ndarray) -> _Scores:
+    weigh, values, chunks = margins.assembly.program.pooling.weigh, rows.values[:, chosen], []
+    for part, cells in margins.cells(rows, np.arange(len(rows)), columns=np.searchsorted(margins.items, chosen)):
+        presence, of_amount = cells.presence, 2 * np.cumsum(cells.shares, axis=0) - cells.shares - 1
+        scores = np.concatenate([-presence[None], 1 - presence + (presence + _AMOUNT_WEIGHT) * of_amount])
+        chances = np.concatenate([1 - presence[None], presence * cells.shares])
+        weights = weigh(np.r_[0, cells.nodes].astype(np.float32))[:, None, None]
+        weights = weights - np.sum(chances * weights, axis=0)
+        node = np.searchsorted(cells.edges, values[part].toarray()).clip(0, len(cells.nodes))
+        variance, covariance, of_weight = (
+            np.sum(chances * a * b, axis=0) for a, b in combinations_with_replacement((scores, weights), 2)
+        )
+        chunks.append(
+            [np.take_along_axis(scores, node[None], 0)[0], variance, (covariance + 1e-9) / (of_weight + 1e-9)]
+        )
+    weight, is_known = weigh(values.toarray().T).astype(np.float32), rows.mask[:, chosen].toarray().T == 0
+    return _Scores(weight, is_known, *np.ascontiguousarray(np.concatenate(chunks, axis=1).mT))
 
 
-def _report_trends(moments: _Moments, schema: Schema, rows: Rows) -> None:
+def _report_trends(scores: _Scores, schema: Schema, rows: Rows) -> None:
     """A score test for each covariate: do the residuals follow a polynomial in its ranks?
 
     The statistic adds up the items' squared z-scores. They are correlated, so its null is Satterthwaite's chi-square.
     """
-    commonest = np.argsort(-np.count_nonzero(moments.weight, axis=1), kind="stable")[:_TREND_ITEMS]
-    residuals = ((moments.weight - moments.mean) * moments.is_known)[commonest].T
-    variance = (moments.variance * moments.is_known)[commonest].T
-    columns = {name: x for name, x in zip(schema.all_covariate_names, schema.all_covariates(rows).T, strict=True)}
-    columns = {name: x for name, x in columns.items() if len(np.unique(x)) > 2}
+    commonest = np.argsort(-np.count_nonzero(scores.weight, axis=1), kind="stable")[:_TREND_ITEMS]
+    residuals = (scores.score * scores.is_known)[commonest].T
+    variance = (scores.variance * scores.is_known)[commonest].T
+    columns = {
+        name: x
+        for name, x in zip(schema.all_covariate_names, schema.all_covariates(rows).T, strict=True)
+        if len(np.unique(x)) > 2
+    }
     found = []
     for name, column in columns.items():
         basis = np.polynomial.legendre.legvander(2 * pd.Series(column).rank(pct=True) - 1, _TREND_DEGREE)[:, None, 1:]
         basis = basis - np.sum(variance[..., None] * basis, axis=0) / (variance.sum(axis=0)[:, None] + 1e-9)
-        scores = _unit_sums((residuals[..., None] * basis).reshape(len(rows), -1), rows.unit_codes)
+        z = _unit_sums((residuals[..., None] * basis).reshape(len(rows), -1), rows.unit_codes)
         modelled = np.sum(variance[..., None] * basis**2, axis=0).ravel()
-        scores /= np.sqrt(np.maximum(np.sum(scores**2, axis=0), modelled) + 1e-9)
-        mean = np.sum(scores**2)
-        half_variance = np.sum((scores.T @ scores) ** 2) - np.sum(np.sum(scores**2, axis=1) ** 2)
-        statistic, scale = np.sum(scores.sum(axis=0) ** 2), max(half_variance, 1e-9) / max(mean, 1e-9)
+        z /= np.sqrt(np.maximum(np.sum(z**2, axis=0), modelled) + 1e-9)
+        mean = np.sum(z**2)
+        half_variance = np.sum((z.T @ z) ** 2) - np.sum(np.sum(z**2, axis=1) ** 2)
+        statistic, scale = np.sum(z.sum(axis=0) ** 2), max(half_variance, 1e-9) / max(mean, 1e-9)
         if chdtrc(mean / scale, statistic / scale) * len(columns) < _TREND_P_VALUE:
             found.append(name)
     if found:
@@ -157,10 +168,10 @@ def _report_trends(moments: _Moments, schema: Schema, rows: Rows) -> None:
         )
 
 
-def _partial_out(moments: _Moments, schema: Schema, rows: Rows, row_size: bool) -> _Items:
+def _partial_out(scores: _Scores, schema: Schema, rows: Rows, row_size: bool) -> _Items:
     """With `row_size`, each item's residuals are regressed on the number of other items in the row too."""
     design, precision = _curved_design(schema.all_covariates(rows).astype(float))
-    weight, is_known = moments.weight, moments.is_known
+    weight, is_known = scores.weight, scores.is_known
     size = rows.sizes + rows.mask @ schema.counts.frequency
     may_be_pair = np.ones_like(is_known)
     if size.min() > 0:
@@ -169,32 +180,21 @@ def _partial_out(moments: _Moments, schema: Schema, rows: Rows, row_size: bool) 
         is_known = is_known & (size - (weight > 0) > 0)
         may_be_pair = size - (weight > 0) > 1
 
-    fitted, amount_residual = np.zeros((2, *weight.shape), np.float32), np.zeros_like(weight)
-    for k, is_present in enumerate((weight > 0) & is_known):
+    residual = np.zeros((2, *weight.shape), np.float32)
+    for k, (score, variance) in enumerate(zip(scores.score, scores.variance * is_known, strict=True)):
         others = size - (weight[k] > 0)
         designs = np.array([np.column_stack([design, *_size_columns(n, size, row_size)]) for n in (others, others - 1)])
-        fitted[:, k] = _tilted(designs, weight[k], moments.mean[k], moments.variance[k] * is_known[k], precision)
-        if len(np.unique(weight[k, is_present])) > 1:
-            amounts, *of_amounts = (x[k, is_present] for x in (weight, moments.amount_mean, moments.amount_variance))
-            amount_residual[k, is_present] = (
-                amounts - _tilted(designs[:, is_present], amounts, *of_amounts, precision)[1]
-            )
+        penalty = np.diag(np.pad(precision, (0, designs.shape[-1] - len(precision)), constant_values=0.25))
+        # A step of Fisher scoring, for a tilt of each cell's distribution along its score.
+        tilt = np.linalg.solve((designs[0].T * variance) @ designs[0] + penalty, (score * is_known[k]) @ designs[0])
+        residual[:, k] = score - variance * (designs @ tilt)
 
-    residuals = (weight - fitted[0]) * is_known
-    squares = np.maximum(np.sum(residuals**2, axis=1), 1e-30)
-    variance = moments.variance * is_known
+    known, variance = residual[0] * is_known, scores.variance * is_known
+    squares = np.maximum(np.sum(known**2, axis=1), 1e-30)
     variance *= (squares / np.maximum(variance.sum(axis=1), 1e-30))[:, None]
-    amount_variance = variance * np.minimum(np.sum(amount_residual**2, axis=1) / squares, 1)[:, None]
-    excess = np.sum(_unit_sums(residuals.T, rows.unit_codes) ** 2, axis=0) / squares - 1
+    excess = np.sum(_unit_sums(known.T, rows.unit_codes) ** 2, axis=0) / squares - 1
     clustering = np.clip(excess / max(_mates(rows.unit_codes), 1e-9), 0, 1)
-    return _Items(weight, is_known, may_be_pair, fitted, variance, amount_residual, amount_variance, clustering)
-
-
-def _tilted(designs: np.ndarray, weight: Any, mean: Any, variance: Any, precision: np.ndarray) -> np.ndarray:
-    """The mean after a step of Fisher scoring on the first design, at each design. A variance of 0 leaves a row out."""
-    precision = np.pad(precision, (0, designs.shape[-1] - len(precision)), constant_values=0.25)
-    information = (designs[0].T * variance) @ designs[0] + np.diag(precision)
-    return mean + variance * (designs @ np.linalg.solve(information, ((weight - mean) * (variance > 0)) @ designs[0]))
+    return _Items(weight, is_known, residual, variance, scores.slope, may_be_pair, clustering)
 
 
 def _unit_sums(values: np.ndarray, units: np.ndarray) -> np.ndarray:
@@ -235,29 +235,22 @@ def _test_pairs(items: _Items, units: np.ndarray, with_effects: bool = True) -> 
     for j in tracked(range(n_items), "Associations", "items"):
         # Both regressions of a pair are read at the size that the row has without either item.
         both_known = items.is_known[j] & items.is_known & (items.may_be_pair[j] | ~is_present)
-        own_fitted = np.where(is_present, items.fitted[1, j], items.fitted[0, j])
-        own = _centred(items.weight[j] - own_fitted, both_known)
-        other = _centred(items.weight - np.where(is_present[j], items.fitted[1], items.fitted[0]), both_known)
-
-        held = is_present[j]
-        both_held = is_present[:, held] & both_known[:, held]
-        own_amount = _centred(items.amount_residual[j, held], both_held)
-        other_amount = _centred(items.amount_residual[:, held], both_held)
-
+        own = _centred(np.where(is_present, items.residual[1, j], items.residual[0, j]), both_known)
+        other = _centred(np.where(is_present[j], items.residual[1], items.residual[0]), both_known)
         products = own * other
-        products[:, held] += _AMOUNT_WEIGHT * own_amount * other_amount
         total = products.sum(axis=1, dtype=float)
+        spread = np.sqrt(items.variance * items.variance[j]) * both_known
+        products -= spread * (total / np.maximum(spread.sum(axis=1), 1e-30))[:, None]  # less their fitted means
         # Each variance is too small on one side: the observed one where items never meet, and the model's where
         # rare ones do.
         observed = np.sum((_unit_sums(products.T, units).T if mates else products) ** 2, axis=1, dtype=float)
-        modelled = items.variance @ items.variance[j]
-        modelled += _AMOUNT_WEIGHT * (2 + _AMOUNT_WEIGHT) * (items.amount_variance @ items.amount_variance[j])
-        modelled *= 1 + mates * items.clustering[j] * items.clustering
+        modelled = items.variance @ items.variance[j] * (1 + mates * items.clustering[j] * items.clustering)
         error = np.sqrt(np.maximum(observed, modelled)) + 1e-6
         pairs.z[j] = total / error
         if with_effects:
-            weight = np.outer([1, _AMOUNT_WEIGHT], items.weight[j, held]).ravel()
-            pairs.effect[j], information = _effects(weight, np.hstack([other[:, held], other_amount]), total)
+            held = is_present[j]
+            moments = (items.weight[j] * items.slope[j])[held] * other[:, held]
+            pairs.effect[j], information = _effects(moments, other[:, held] / items.slope[:, held], total)
             pairs.slope[j] = np.sqrt(error**2 + _EFFECT_PRECISION) / information
     return pairs._replace(z=(pairs.z + pairs.z.T) / 2)  # they differ only by rounding
 
@@ -268,16 +261,16 @@ def _centred(residuals: np.ndarray, is_known: np.ndarray) -> np.ndarray:
     return (residuals - residuals.sum(axis=1, keepdims=True) / n_known) * is_known
 
 
-def _effects(weight: np.ndarray, other: np.ndarray, total: np.ndarray) -> tuple[np.ndarray, Any]:
-    """The e at which weight * exp(-e * other) no longer covaries with `other`, from the rows that hold the item.
+def _effects(moments: np.ndarray, other: np.ndarray, total: np.ndarray) -> tuple[np.ndarray, Any]:
+    """G-estimation: the e at which the item's weight * exp(-e * other) no longer covaries with the other's residual.
 
-    `total` is that covariance's sum at e = 0. The slope of the sum there comes back too.
+    In the rows that hold the item, `other` is that residual in units of weight, and `moments` is its product with the
+    item's weight in units of score. `total` is the covariance's sum at e = 0. The sum's slope there comes back too.
     """
-    moments = weight * other
     effect = np.zeros(len(total))
     first_slope = np.sum(moments * other, axis=1) + _EFFECT_PRECISION
     for _ in range(_NEWTON_STEPS):
-        change = np.expm1(-effect[:, None].astype(np.float32) * other)
+        change = np.expm1(np.minimum(-effect[:, None].astype(np.float32) * other, 30))
         left = total + np.sum(moments * change, axis=1) - _EFFECT_PRECISION * effect
         slope = np.sum(moments * other * (1 + change), axis=1) + _EFFECT_PRECISION
         effect += np.clip(left / slope, -1, 1)
