@@ -44,7 +44,10 @@ class Export:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*[Mm]ore chains|.*chain dimension")  # the axes are not swapped
             if arviz.__version__.startswith("0."):
+                log_prior = groups.pop("log_prior", None)  # which this `from_dict` would drop
                 data = arviz.from_dict(**groups, **options)
+                if log_prior:
+                    data.add_groups(log_prior=log_prior)
             else:
                 data = arviz.from_dict(groups, **options)
         data["posterior"].attrs.update(attrs)

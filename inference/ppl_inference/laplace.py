@@ -7,7 +7,7 @@ changes nothing, and one with a kink or a spike gets a curvature.
 """
 
 from collections import UserDict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from itertools import count
@@ -26,17 +26,18 @@ from ppl_inference.runtime.compilation import QUICK_COMPILE, RUNS_BRIEFLY, trace
 from ppl_inference.runtime.progress import progress_bar
 from ppl_inference.sites import Layout
 
-_MOST_ROUNDS = 100
+_MOST_ROUNDS, _PATIENCE = 100, 6
 _LONGEST_STEP = 1.5  # in any one parameter
 _SHORTEST_STEP = 1e-3  # as a share of Newton's
 _FIRST_SPREAD, _FIRST_SCALE_STEP = 0.1, 0.4
 _TOLERANCE = 1e-3  # a gain in log density for each item, at which it is within 0.05 standard errors of its mode
 _SCALE_TOLERANCE = 0.01  # likewise for each scale
 _ROUNDING = 0.01  # a curvature that is no more negative than this is left as it is
+_LINEAR, _FLAT = 0.99, 1e-6  # the share of a gradient's variance that a line explains, and its least relative spread
 _SPARE_DRAWS = 16  # beyond the number of an item's parameters and the shared ones
 
 
-class Program(Protocol):
+class Program(Hashable, Protocol):
     """It is hashable, so that equal programs share their compilations."""
 
     def sample(self, priors: Any) -> Any:
@@ -45,7 +46,7 @@ class Program(Protocol):
     def predictors(self, p: Sites, block: Any) -> jax.Array:
         """The (predictors, rows, items) values through which most parameters reach some rows' cells."""
 
-    def log_probs(self, p: Sites, predictors: jax.Array, block: Any) -> jax.Array:
+    def log_probs(self, p: Mapping[str, Any], predictors: jax.Array, block: Any) -> jax.Array:
         """The (rows, items) log-likelihoods of those cells."""
 
 
@@ -134,7 +135,9 @@ def fit(problem: Problem, start: Start, of_items: Collection[str], read: Collect
             position, likelihood, scale_gradient = _climb(target, position, held, likelihood, step, deviations)
 
             scale_step = scales.step(scale_gradient)
-            is_at_mode = gradient.dot(step) / 2 <= _TOLERANCE * n_items
+            recent = losses[-_PATIENCE:]  # at a kink, the gradient never vanishes
+            has_stalled = len(recent) == _PATIENCE and np.ptp(recent) <= _PATIENCE * _TOLERANCE * n_items
+            is_at_mode = has_stalled or gradient.dot(step) / 2 <= _TOLERANCE * n_items
             has_converged = is_at_mode and np.abs(scale_gradient * scale_step).sum() <= _SCALE_TOLERANCE * len(held)
             if has_converged or number >= _MOST_ROUNDS:
                 break
@@ -248,16 +251,25 @@ class _Target:
         return float(values.mean(dtype=float)), gradients, of_held.mean(axis=0, dtype=float)
 
     def prior(self, position: Vector, held: np.ndarray, spread: Gaussian, noise: Vector) -> _Quadratic:
-        """Averaged over draws. By Stein's lemma, the mean Hessian is the regression of their gradients on them."""
-        value, gradients, _ = self.mean_log_prior(position.plus(spread.colour(noise)), held)
-        n_draws, of_items = len(noise.shared), gradients.local.transpose(1, 2, 0)
-        on_shared = -noise.shared @ np.linalg.inv(spread.shared_root) / n_draws
-        on_local = -noise.local.swapaxes(0, 1) @ np.linalg.inv(spread.local_root) / n_draws
-        local = no_less_than(of_items @ on_local, -_ROUNDING)
-        cross = of_items @ on_shared - of_items @ on_local @ spread.slopes
-        shared = gradients.shared.T @ on_shared - over_items(cross, spread.slopes)
-        mean_gradient = Vector(gradients.local.mean(axis=0), gradients.shared.mean(axis=0))
-        return _Quadratic(value, mean_gradient, Arrowhead(local, cross, (shared + shared.T) / 2))
+        """Averaged over draws. By Stein's lemma, the mean Hessian is the regression of their gradients on them.
+
+        That regression is exact for a normal prior. Any other's would be noisy, so it keeps only a diagonal.
+        """
+        draws = position.plus(spread.colour(noise))
+        value, gradients, _ = self.mean_log_prior(draws, held)
+        mean = Vector(*(x.mean(axis=0, dtype=float) for x in gradients))
+        local, shared = gradients.plus(mean, -1)
+        on_local = local.transpose(1, 2, 0) @ noise.local.swapaxes(0, 1) / len(shared)
+        on_shared, shared_on_shared = (np.tensordot(x, noise.shared, (0, 0)) / len(shared) for x in (local, shared))
+        is_linear = np.sum(on_local**2, axis=2) + np.sum(on_shared**2, axis=2) >= _LINEAR * np.mean(local**2, axis=0)
+        is_linear &= np.mean(local**2, axis=0) >= (_FLAT * mean.local) ** 2
+
+        to_shared = np.linalg.inv(spread.shared_root)
+        own = -on_local @ np.linalg.inv(spread.local_root) * is_linear[..., None]
+        cross = -on_shared @ to_shared * is_linear[..., None] - own @ spread.slopes
+        of_shared = -shared_on_shared @ to_shared - over_items(cross, spread.slopes)
+        own += np.eye(own.shape[1]) * (~is_linear * _secant(draws.local, gradients.local))[..., None]
+        return _Quadratic(value, mean, Arrowhead(no_less_than(own, -_ROUNDING), cross, (of_shared + of_shared.T) / 2))
 
     def score_variance(self, position: Vector, held: np.ndarray, spread: Gaussian, information: Arrowhead) -> Arrowhead:
         """The sum over units of their gradients' outer products, in the coordinates of `Arrowhead.sheared`.
@@ -287,6 +299,12 @@ class _Target:
             goes_on = own[-1] in units[:1]
             carried = Vector(local[-1], shared[-1]) if goes_on else Vector(0, 0)
             yield Vector(local[: len(firsts) - goes_on], shared[: len(firsts) - goes_on])
+
+
+def _secant(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """The steeper of two slopes of each number's gradient: around its mean, and through 0, where a kink would be."""
+    around_mean, through_zero = (-np.sum(gradients * x, 0) / np.sum(x**2, 0) for x in (draws - draws.mean(0), draws))
+    return np.maximum(np.maximum(around_mean, through_zero), 0)
 
 
 def _lay_out(
@@ -369,7 +387,7 @@ def _compiled_likelihood(program: Program, layout: Layout) -> Any:
     parameters that the likelihood reads directly.
     """
 
-    def derivatives(priors: Any, position: Vector, held: Any, block: Any) -> tuple[jax.Array, ...]:
+    def derivatives(priors: Any, position: Vector, held: Any, block: Any) -> tuple[Any, ...]:
         k = position.local.shape[1]
         no_shift = jnp.zeros(k + layout.n_read)
 

@@ -35,6 +35,10 @@ class Posterior:
     stats: Sites = field(default_factory=dict)
     seed: int = 0
 
+    def __post_init__(self) -> None:
+        # A file gives a NumPy scalar back as a Python number, but keeps an array of no axes.
+        object.__setattr__(self, "point", {site: np.asarray(values) for site, values in self.point.items()})
+
     @classmethod
     def of_draws(cls, draws: Sites, shape: tuple[int, int]) -> Self:
         """From draws that run through the chains in turn."""

@@ -62,7 +62,7 @@ def fit(
     if isinstance(method, NUTS):
         _check_nuts(assembly, rows, method)
     margins = margins if assembly.needs_margins(rows) else None
-    # The margins and an earlier fit have seen the validation rows, which could not then choose these scales again fairly.
+    # The margins and an earlier fit have seen the validation rows, which could not choose these scales fairly.
     kept = {} if margins is None else kept_scales(margins.prior_scales, assembly)
     kept |= {} if earlier is None else kept_scales(earlier.prior_scales, assembly)
     if margins and assembly.is_marginal and earlier is None and not shards.devices and _asks_for_no_steps(method):
@@ -71,7 +71,7 @@ def fit(
         values, result = _sample(assembly, rows, method, seed, earlier, kept, executor)
     else:
         values, result = _optimise(assembly, rows, method, seed, earlier, kept, checkpoint, shards)
-    return replace(values, margins=margins and margins.complete), result
+    return replace(values, margins=margins.complete if margins else None), result
 
 
 def _asks_for_no_steps(method: Minibatch | NUTS) -> bool:

@@ -109,6 +109,7 @@ class Margins(Regressions):
         """Each cell's expected weight in a context, and its presence."""
         assert self._ceilings is not None
         counts, weigh = self.schema.counts, self.assembly.program.pooling.weigh
+        assert counts.log_mean is not None
         typical = np.minimum(
             counts.frequency * weigh(np.exp(counts.log_mean)), self._ceilings[WEIGHT], dtype=np.float32
         )

@@ -243,7 +243,7 @@ class ZIE(Settings, Model):
         )
         schema, rows = learn_schema(model, data, layout)
         margins = None if schema.ceilings is None else Margins(model, schema, data, run=run)
-        assembly = Assembly(model, schema, margins and margins.expectations)
+        assembly = Assembly(model, schema, margins.expectations if margins else None)
         vars(model)["priors"] = assembly.in_order(model.priors)  # a file keeps their numbers, and not their labels
         return model, assembly, assembly.evaluator.complete(rows), margins
 

@@ -124,7 +124,7 @@ class MultinomialEvaluator(Evaluator):
     methods = (MAP, SVI)
     has_baseline = False
 
-    def __init__(self, program: Program, schema: Schema, expect: None = None) -> None:
+    def __init__(self, program: Program, schema: Schema, expect: Any = None) -> None:
         if schema.layout.zeros_are_data:
             raise DataError("`Multinomial()` is for a Corpus. For a matrix, use `Poisson()` or `Bernoulli()`.")
         if program.parts.likelihood.candidates > len(schema.items):

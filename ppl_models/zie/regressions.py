@@ -296,12 +296,12 @@ class Regressions:
             approximation = laplace.fit(problem, self._start(), by_item, self.shapes)
         if not approximation.has_converged:
             report(
-                f"The items' regressions had not settled after {len(approximation.losses)} rounds, so their effects and predictions "
-                "are rough. Use narrower priors, or fewer covariates."
+                "The items' regressions have not settled, so their effects and predictions are rough. "
+                "Use narrower priors, or fewer covariates."
             )
         at_mode = self._constrained(approximation, Vector(*(x[None] for x in approximation.mode)), approximation.held)
         is_known = np.bincount(rows.mask.indices, minlength=rows.n_items)[self.items] < len(rows)
-        mode = {site: values[0] for site, values in at_mode.items()}
+        mode = {site: values[0, ...] for site, values in at_mode.items()}
         n_units, logs = int(rows.unit_codes.max()) + 1, np.log2(rows.values.data)
         value_range = 2.0 ** math.floor(logs.min()), 2.0 ** math.ceil(logs.max())
         return RegressionFit(mode, approximation, is_known, n_units, self._effective_units(), value_range)
@@ -354,9 +354,9 @@ class Regressions:
         )
         mean = Vector(*(x.mean(axis=0) for x in free))
         widened = mean.plus(approximation.sandwich.colour(approximation.curvature.whiten(free.plus(mean, -1))))
-        draws = Posterior.of_draws(self._constrained(approximation, widened, held), chains.shape).draws
-        draws.pop("embedding", None)
-        return replace(chains, point=self.fixed | chains.point, draws=chains.draws | draws)
+        moved = Posterior.of_draws(self._constrained(approximation, widened, held), chains.shape).draws
+        moved.pop("embedding", None)
+        return replace(chains, point=self.fixed | chains.point, draws=chains.draws | moved)
 
     @property
     def held(self) -> list[str]:
@@ -406,7 +406,7 @@ class Regressions:
         return Start(values, noise)
 
     def _effective_units(self) -> dict[str, np.ndarray]:
-        """By role, in how many units each covariate varies: Satterthwaite's count, from their shares of its variance."""
+        """By role, in how many units each covariate varies: Satterthwaite's count, from shares of its variance."""
         rows, found = self.rows, {}
         for role, part in self.schema.covariates.items():
             squares = list(np.square(rows.covariates[role] - part.typical).T)

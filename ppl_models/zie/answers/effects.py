@@ -19,7 +19,7 @@ from ppl_models.zie.margins import Margins
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.regressions import Block, RegressionProgram, Regressions
 
-_FEWEST_UNITS, _FEWEST_EFFECTIVE_UNITS = 30, 8
+_FEWEST_UNITS, _FEWEST_EFFECTIVE_UNITS = 30, 13
 
 
 class Slopes(NamedTuple):

@@ -49,19 +49,17 @@ def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: 
 def by_item(evaluator: Evaluator, draws: list[Sites], rows: Rows) -> pd.DataFrame:
     recorded = len(rows) - np.bincount(rows.mask.indices, minlength=rows.n_items)
     frequency = np.bincount(rows.values.indices, minlength=rows.n_items) / np.maximum(recorded, 1)
-    exposure = _mean_exposure(evaluator, draws, rows).mean(axis=0)
+    tables = evaluator.tables(draws, rows, log_unexposed)
+    exposure = sum(-np.expm1(unexposed).sum(axis=0, dtype=float) for _, (unexposed,) in tables) / len(rows)
     return pd.DataFrame({"frequency": frequency, "exposure": exposure}, rows.items)
 
 
 def with_interval(table: pd.DataFrame, evaluator: Evaluator, draws: Posterior, rows: Rows, prob: float) -> pd.DataFrame:
     """The table of `by_item`, with `lower` and `upper`."""
     n_draws = int(np.clip(_MOST_CELLS // (len(rows) * rows.n_items), *_INTERVAL_DRAWS))
-    lower, upper = central_interval(_mean_exposure(evaluator, list(draws.thinned(n_draws)), rows), prob)
+    unexposed = evaluator.sums(list(draws.thinned(n_draws)), rows, log_unexposed, by="item")
+    lower, upper = central_interval(1 - unexposed / len(rows), prob)
     return table.assign(lower=table["exposure"].clip(upper=lower), upper=table["exposure"].clip(lower=upper))
-
-
-def _mean_exposure(evaluator: Evaluator, draws: list[Sites], rows: Rows) -> np.ndarray:
-    return 1 - evaluator.sums(draws, rows, log_unexposed, by="item") / len(rows)
 
 
 def _conditional(log_joint: np.ndarray, log_given: np.ndarray) -> np.ndarray:

@@ -16,6 +16,8 @@ from ppl_models.zie.replicates import PredictiveCheck
 
 _FEWEST_EXPECTED_ROWS = 10
 _EXCLUSIVE_SHARE = 0.05
+_GROSS_RATIO = 1.5
+_TOO_NOISY = "The replicates vary too much to say whether that is a misfit."
 _CONFLICT_P_VALUE = 1e-3
 _LEAST_PULL = 1.25  # standard errors, as a root mean square. The items' errors are not independent, so chance gives 1.
 
@@ -49,41 +51,43 @@ def priors(regressions: Regressions, learnt: Any) -> Finding:
     if not pulls:
         return Finding(True, "Every prior of the items' regressions was learnt from the data.")
     sites = conflicts or list(pulls)
-    figure = (
-        f"the prior of {preview(sites)} holds a value up to {max(map(pulls.__getitem__, sites)):.1f} standard errors"
-    )
-    if not conflicts:
-        return Finding(True, f"At most, {figure} from where the data would put it.")
-    return Finding(
-        False,
-        f"A prior and the data conflict: {figure} from where the data would put it. Widen it, or check its location and scale.",
-    )
+    distance = f"{max(pulls[site] for site in sites):.1f} standard errors from where the data would put it"
+    if conflicts:
+        advice = "Widen it, or check its location and scale."
+        return Finding(
+            False, f"The prior of {preview(sites)} conflicts with the data: it holds a value {distance}. {advice}"
+        )
+    return Finding(True, f"No prior holds a value more than {distance}.")
 
 
 def likelihood(check: PredictiveCheck, is_continuous: bool) -> Finding:
     seen, drawn = check.observed, check.replicated
-    spread = f"standard deviation of {seen['nonzero_sd']:.3g}, against {drawn['nonzero_sd'].mean():.3g}"
-    zeros = f"{seen['zero_share']:.1%} of cells are zero, against {drawn['zero_share'].mean():.1%}"
+    usual_sd = np.median(drawn["nonzero_sd"])
+    spread = f"standard deviation of {seen['nonzero_sd']:.3g}, against {usual_sd:.3g}"
+    zeros = f"{seen['zero_share']:.1%} of cells are zero, against {np.median(drawn['zero_share']):.1%}"
     figures = f"Non-zero values have a {spread} in conditional replicates, and {zeros}."
-    if _misfit(seen["nonzero_sd"], drawn["nonzero_sd"], 0.2):
-        wider = seen["nonzero_sd"] > drawn["nonzero_sd"].mean()
-        advice = "Try `NegativeBinomial()`." if wider else "If they have a ceiling, try `Binomial` or `Bernoulli`."
+    spread_fits = _fits(seen["nonzero_sd"], drawn["nonzero_sd"], 0.2)
+    zeros_fit = _fits(1 - seen["zero_share"], 1 - drawn["zero_share"], 0.1)
+    if spread_fits is False:
+        wider = seen["nonzero_sd"] > usual_sd
+        advice = "Try `NegativeBinomial()`."
+        if not wider:
+            advice = "Try a lower `dim` or narrower priors, or if the values have a ceiling, `Binomial` or `Bernoulli`."
         if is_continuous:
             advice = "Try another distribution of amounts, such as a log-normal."
         return Finding(False, f"{figures} The likelihood is too {'narrow' if wider else 'wide'}. {advice}")
-    if _misfit(1 - seen["zero_share"], 1 - drawn["zero_share"], 0.1):
+    if zeros_fit is False:
         return Finding(False, f"{figures} The zeros are misjudged. Try `exposure=Covariates()` and no `zero_weight`.")
-    return Finding(True, figures)
+    return Finding(True, figures) if spread_fits and zeros_fit else Finding(None, f"{figures} {_TOO_NOISY}")
 
 
 def row_totals(check: PredictiveCheck) -> Finding:
     seen, drawn = check.observed["row_total"].std(), check.replicated["row_total"].std(axis=1)
-    figures = (
-        f"Row totals have a standard deviation of {seen:.3g}, against {drawn.mean():.3g} in conditional replicates."
-    )
-    if not _misfit(seen, drawn, 0.2):
-        return Finding(True, figures)
-    if seen > drawn.mean():
+    usual, fits = np.median(drawn), _fits(seen, drawn, 0.2)
+    figures = f"Row totals have a standard deviation of {seen:.3g}, against {usual:.3g} in conditional replicates."
+    if fits is not False:
+        return Finding(fits, figures if fits else f"{figures} {_TOO_NOISY}")
+    if seen > usual:
         advice = "If the likelihood fits, something scales whole rows: give the log effort to `Offset`, or raise `dim`."
     else:
         advice = "The model lets totals vary more than they do. If they are fixed by design, it is the wrong model."
@@ -106,6 +110,10 @@ def choices(data: Interactions, frequency: np.ndarray) -> Finding:
     )
 
 
-def _misfit(seen: np.ndarray, drawn: np.ndarray, tolerance: float) -> bool:
-    """Whether a statistic lies far outside its replicates, and by enough to matter."""
-    return bool(abs(seen - drawn.mean()) > max(4 * drawn.std(), tolerance * seen))
+def _fits(seen: np.ndarray, drawn: np.ndarray, tolerance: float) -> bool | None:
+    """Whether the replicates' median is near the statistic. A moderate miss that chance could explain has no verdict."""
+    usual, (lowest, highest) = np.median(drawn), np.quantile(drawn, [0.05, 0.95])
+    if abs(seen - usual) <= tolerance * seen:
+        return True
+    is_moderate = max(seen, usual) < _GROSS_RATIO * min(seen, usual)
+    return None if is_moderate and lowest <= seen <= highest else False

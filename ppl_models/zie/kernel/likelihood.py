@@ -28,7 +28,6 @@ _PARTS: dict[str, list[type]] = {
 }
 _LINKS = {"softplus", "log", None}
 _BATCH_FIELDS = {"nonzero", "zeros", "context", "covariates", "weight"}
-_CENTRED_SITES = {"centring_logit", "shared_effects", "effect_deviations"}
 _NO_TABLE = np.zeros((0, 0), np.float32)
 _WORTH_SHARING = 2**25  # zeros in a batch times `dim`, beyond which two threads each take half of its rows
 
@@ -39,14 +38,15 @@ def has_kernel(program: Program, data: Rows) -> bool:
     batch = batcher.build(np.arange(1), np.random.default_rng(0))
     held = {name for name, value in batch._asdict().items() if jax.tree.leaves(value)}
     shapes = dict(program.shapes)
+    parts, sites = dict(_PARTS), set(rows.Parameters._fields)
     if "centring_logit" in shapes:  # then the centres are a table, and so the matrix is narrow
-        held, parts, sites = held - {"centres", "expected_size"}, _PARTS | {"term 0": [Effects]}, _CENTRED_SITES
-    else:
-        parts, sites = _PARTS, set()
+        parts["term 0"] = [Effects]
+        sites |= {"centring_logit", "shared_effects", "effect_deviations"}
+        held -= {"centres", "expected_size"}
     return (
         all(type(part) in parts.get(role, ()) for role, part in program.parts.by_role.items())
         and getattr(program.parts.likelihood, "link", None) in _LINKS
-        and set(shapes) <= {*rows.Parameters._fields, *sites}
+        and set(shapes) <= sites
         and held <= _BATCH_FIELDS
         and shapes["embedding"][1] > 0
     )
