@@ -14,7 +14,18 @@ import ppl_models as ppl
 from own_parts import ByGroup, Geometric, SharedEffort, Trend, horseshoe
 from ppl_models.storage.version2 import VERSION
 
-WITHOUT_DATA = ["zie-effects", "zie-svi", "zie-text", "topics", "mmsg", "skip-gram", "counts", "product"]
+WITHOUT_DATA = [
+    "zie-effects",
+    "zie-margins",
+    "zie-given-others",
+    "zie-svi",
+    "zie-text",
+    "topics",
+    "mmsg",
+    "skip-gram",
+    "counts",
+    "product",
+]
 ITEMS = ["hot dog", "NA", "007", "crème", "=1+1", 41481282915]
 
 
@@ -92,6 +103,8 @@ def survey_fits(method):
     with_features = ppl.ZIE(2, structure=ppl.ItemFeatures()).fit(data, method)
     return {
         "zie-effects": ppl.ZIE(2, ppl.NegativeBinomial("log"), ppl.Covariates(["x0"]), terms=terms).fit(data, method),
+        "zie-margins": ppl.ZIE(2, terms=terms[:1]).fit(data, ppl.NUTS(10, 5, 1, max_tree_depth=3)),
+        "zie-given-others": ppl.ZIE(2, exposure=ppl.Covariates(["x0"])).fit(data, method),
         "zie-regression": ppl.ZIE(0, ppl.Bernoulli(), ppl.Always(), terms=terms[:1]).fit(data.binarize(), method),
         "zie-ordinal": ppl.ZIE(2, ppl.Ordinal(3), ppl.PerItem(), centre=True).fit(data.cap(3), method),
         "zie-amounts": ppl.ZIE(2, ppl.HurdleGamma()).fit(amounts, method),

@@ -5,17 +5,21 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 import ppl_models as ppl
 from simulated_surveys import MODEL, survey
 
-UNFITTED = ppl.MAP(max_steps=1, validation=0)  # associations do not read the fit's values
+UNFITTED = ppl.MAP(max_steps=1, validation=0)  # associations read only the margins
+pytestmark = pytest.mark.filterwarnings("ignore:This fit is worse")
 
 
 def pairs(data, model=MODEL):
     return model.fit(data, UNFITTED).associations()
 
 
+@pytest.mark.filterwarnings("ignore:The residuals still depend on 'height'")
+@pytest.mark.optimised
 @pytest.mark.parametrize("design", [{}, {"visits": 4}, {"curved": 0.3}], ids=str)
 def test_independent_species_have_no_associations(design):
     tables = [pairs(survey(seed, **design)[0]) for seed in range(20)]
@@ -47,11 +51,22 @@ def test_for_presence_the_effect_is_the_log_of_the_ratio_of_probabilities():
 
 
 def test_baskets_of_many_sizes_that_are_never_empty_make_no_substitutes():
-    rng = np.random.default_rng(0)
-    table = rng.random((8000, 25)) < 1 - np.exp(-np.outer(rng.gamma(2, 1, 8000), np.linspace(0.01, 0.1, 25)))
+    """They do make weak complements, and truly: the rest of a basket tells only part of the shopper's appetite."""
+    rng, rates = np.random.default_rng(0), np.linspace(0.01, 0.1, 25)
+    table = rng.random((8000, 25)) < 1 - np.exp(-np.outer(rng.gamma(2, 1, 8000), rates))
     found = pairs(ppl.Interactions(table[table.any(axis=1)]), ppl.ZIE(0))
     assert found.query("effect < 0")["q_value"].min() > 0.05
-    assert 0 < found["effect"].mean() < 0.2  # a basket's size tells much of the shopper's appetite, but not all
+    assert 0 < found["effect"].mean() < 0.2
+
+    # The exact log ratio for two items, given how many others a basket holds, by quadrature over the appetite.
+    appetite, sizes = np.linspace(0.005, 30, 3000), np.arange(1, 13)
+    bought = 1 - np.exp(-np.outer(rates, appetite))
+    item, other, rest = bought[12], bought[13], np.delete(bought, [12, 13], axis=0)
+    joint = stats.gamma(2).pdf(appetite) * stats.poisson_binom(rest.T).pmf(sizes[:, None])
+    beside, without = ((joint @ (x * item)) / (joint @ x) for x in (other, 1 - other))
+    truth = np.average(np.log(beside / without), weights=joint @ (item * other))
+    assert truth > 0.1  # so a test with any power must find some pairs
+    assert found["effect"].mean() == pytest.approx(truth, abs=0.03)
 
 
 @pytest.mark.slow

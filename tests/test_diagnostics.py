@@ -10,6 +10,8 @@ import pytest
 from scipy import stats
 
 import ppl_models as ppl
+from ppl_models.zie.answers import findings
+from ppl_models.zie.replicates import PredictiveCheck
 
 FIRM = dict.fromkeys(["embedding", "context"], dist.Normal(0, 0.3))
 
@@ -59,6 +61,39 @@ def test_a_wrong_likelihood_is_flagged_and_the_right_one_is_not():
     assert (wrong.flagged, right.flagged) == (["convergence", "likelihood", "row totals"], [])
     assert "below the baseline" in wrong.findings["convergence"].message
     assert "NegativeBinomial" in wrong.findings["likelihood"].message
+
+
+@pytest.mark.parametrize(
+    ("replicates", "verdict"),
+    [
+        (np.linspace(170, 230, 20), True),
+        (np.linspace(240, 260, 20), False),
+        (np.geomspace(150, 3000, 20), False),  # a few wild replicates must not excuse the rest
+        (np.linspace(150, 350, 20), None),
+    ],
+)
+def test_a_spread_that_is_missed_by_a_fifth_is_never_ok(replicates, verdict):
+    observed = {"nonzero_sd": np.array(195.0), "zero_share": np.array(0.7), "row_total": np.array([-195.0, 195])}
+    drawn = {"nonzero_sd": replicates, "zero_share": np.full(20, 0.7), "row_total": np.c_[-replicates, replicates]}
+    check = PredictiveCheck("posterior", observed, drawn, pd.RangeIndex(2), pd.RangeIndex(2))
+    assert findings.likelihood(check, is_continuous=False).ok is verdict
+    assert findings.row_totals(check).ok is verdict
+
+
+@pytest.mark.filterwarnings("ignore:This fit is worse")
+def test_misjudged_zeros_are_flagged():
+    data = ppl.Interactions(np.random.default_rng(0).random((300, 6)) < 0.2)
+    finding = ppl.ZIE(0, ppl.Bernoulli(), ppl.Always(), zero_weight=0.3).fit(data).diagnose(0).findings["likelihood"]
+    assert finding.ok is False
+    assert "zeros are misjudged" in finding.message
+
+
+@pytest.mark.slow
+def test_divergences_are_flagged(nuts):
+    stats = nuts.estimate.posterior.stats
+    assert with_posterior(nuts, stats=stats | {"diverging": stats["lp"] == stats["lp"].min()}).diagnose().flagged == [
+        "divergences"
+    ]
 
 
 @pytest.mark.slow

@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import ppl_models as ppl
+from ppl_models.mmsg.findings import sense_finding
 
 
 def percentages(finding):
@@ -67,6 +69,15 @@ def test_neighbours_that_are_chance_are_flagged_and_more_chains_help(noise):
     assert "more `chains`" in few.findings["neighbours"].message
     for name in ("neighbours", "predictions"):
         assert percentages(many.findings[name])[0] > percentages(few.findings[name])[0]
+
+
+def test_the_other_checks_of_chance_can_fail(noise):
+    topics = ppl.MMSGTopicModel(400, 1, 0.01, 0.001, 1).fit(noise.select(range(12)), ppl.Gibbs(10, 1, 2))
+    assert "predictions" in topics.diagnose().flagged
+    topics = ppl.MMSGTopicModel(20, 2, 0.1, 0.1, 1).fit(noise, ppl.Gibbs(10, 1, 2))
+    assert "vectors" in ppl.MMSG(dim=8).fit(noise, topic_fit=topics).diagnose().flagged
+    shaky = SimpleNamespace(senses=lambda word, n: SimpleNamespace(stability=np.array([0.9, 0.4, 0.3, 0.2])))
+    assert sense_finding(shaky, noise.counts).ok is False
 
 
 def test_a_prior_at_the_edge_of_its_grid_is_reported_and_going_beyond_it_helps(noise):

@@ -1,3 +1,5 @@
+import numpy as np
+import numpyro.distributions as dist
 import pandas as pd
 import pytest
 
@@ -47,3 +49,33 @@ def test_groceries_have_their_complements_and_substitutes(real_data):
     pairs = fit.associations(items=["flour", "sugar", "whole milk", "UHT-milk", "bags", "soda"]).query("q_value < 0.01")
     assert pairs.loc[("flour", "sugar"), "lower"] > 0 > pairs.loc[("UHT-milk", "whole milk"), "upper"]
     assert "bags" not in pairs.index.get_level_values("item")  # they are often bought alone, which is no avoidance
+
+
+@pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
+def test_beetles_at_87_sites(real_data):
+    counts, sites = (pd.read_csv(real_data / "beetles" / name, index_col=0) for name in ("counts.csv", "sites.csv"))
+    habitat, model = sites[["pH", "Moist", "Management"]], ppl.ZIE(2, terms=[ppl.Effects()])
+    data = ppl.Interactions(counts, covariates=habitat)
+    found = model.fit(data).diagnose(restarts=0).findings
+    assert (found["priors"].ok, found["likelihood"].ok) == (True, False)  # its replicates are several times too wide
+    narrow = ppl.ZIE(2, priors={"effect_deviations": dist.Normal(0, 0.01)}, terms=[ppl.Effects()])
+    assert narrow.fit(data).diagnose(restarts=0).findings["priors"].ok is False
+
+    common = counts.columns[(counts > 0).sum() >= 25][::3]
+    copied = ppl.Interactions(counts.join(counts[common].add_suffix(" again")), covariates=habitat)
+    q_values = model.fit(copied).associations()["q_value"]
+    assert np.mean([q_values[name, f"{name} again"] < 0.05 for name in common]) >= 0.8
+    shuffled = ppl.Interactions(
+        np.random.default_rng(0).permuted(counts, axis=0), covariates=habitat.reset_index(drop=True)
+    )
+    assert model.fit(shuffled).associations()["q_value"].min() > 0.05
+
+
+def test_the_richness_of_vegetation(real_data):
+    table = pd.read_csv(real_data / "norberg" / "vegetation.csv.gz")
+    data = ppl.Interactions(table.filter(regex=r"^sp\d"), covariates=table.filter(regex=r"^x\d"))
+    train, test = (data.select(table.index[table["part"] == part]) for part in ("train", "test"))
+    fit = ppl.ZIE(8, ppl.Bernoulli(), ppl.Always(), terms=[ppl.Effects()]).fit(train)
+    assert fit.richness(train.covariates)["richness"].mean() == pytest.approx(train.matrix.nnz / len(train), rel=0.03)
+    found = fit.richness(test.covariates)
+    assert 0.82 < test.to_frame().sum(axis=1).between(found["lower"], found["upper"]).mean() < 0.95

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
 import ppl_models as ppl
 from ppl_models.zie import single_cells
@@ -133,5 +134,8 @@ def test_the_expectation_of_a_cell_ignores_masked_cells(seed, share):
     rng = np.random.default_rng(seed)
     mask = rng.random((40, 3)) < share
     data = ppl.Interactions(3 * ~mask, mask=mask)
-    rows = ppl.ZIE(1, ppl.Poisson())._assemble(data)[2]
-    np.testing.assert_allclose(rows.expected.table(np.arange(40))[0], np.log2(1 + 3), rtol=0.01)
+    _, assembly, rows, _ = ppl.ZIE(1, ppl.Poisson("log"), ppl.Always())._assemble(data)
+    expected = stats.poisson(3).expect(lambda x: np.log2(1 + x))
+    np.testing.assert_allclose(rows.expected.table(np.arange(40))[0], expected, rtol=0.01)
+    linear = assembly.schema.with_expectations(rows, assembly.program.pooling.weigh, False, is_linear=True)
+    np.testing.assert_allclose(linear.read(data).expected.table(np.arange(40))[0], np.log2(1 + 3), rtol=0.01)

@@ -256,6 +256,9 @@ MATRIX_ANSWERED = [
     ("predict", lambda fit, data: fit.predict(data)),
     ("expected", lambda fit, data: fit.expected(data)),
     ("simulate", lambda fit, data: fit.simulate(data)),
+    ("richness", lambda fit, data: fit.richness(data.covariates)),
+    ("effects", lambda fit, data: fit.effects()),
+    ("response", lambda fit, data: fit.response("a", {"year": [1950]})),
     ("row_vectors", lambda fit, data: fit.row_vectors(data)),
     ("recommend", lambda fit, data: fit.recommend(["a"])),
     ("score_ranking", lambda fit, data: fit.score_ranking(data, n=2)),
@@ -272,8 +275,6 @@ MATRIX_REFUSED = [
     ("exposure_by_item", lambda fit, data: fit.exposure_by_item()),
     ("exposure_by_item", lambda fit, data: ppl.plots.exposure_frequency(fit)),
     ("predictive_check", lambda fit, data: fit.predictive_check()),
-    ("effects", lambda fit, data: fit.effects()),
-    ("response", lambda fit, data: fit.response("a", {"year": [1950]})),
     ("response", lambda fit, data: ppl.plots.response_curve(fit, "a", "year")),
     ("associations", lambda fit, data: fit.associations()),
     ("stability", lambda fit, data: fit.stability("a")),
@@ -327,6 +328,7 @@ POSTERIOR = ("vectors", lambda fit, data: fit.vectors.most_similar("bank", uncer
 TEXT_ANSWERED = [  # they take the place of the matrix's questions of the same names
     ("recommend", lambda fit, data: fit.recommend(["bank"])),
     ("why_zero", lambda fit, data: fit.why_zero(data, data.ids[0])),
+    ("richness", lambda fit, data: fit.richness({"year": [1950]})),
     ("response", lambda fit, data: fit.response("bank", {"year": [1950]})),
     ("exposure_effects", lambda fit, data: fit.exposure_effects()),
     DIAGNOSE_BRIEFLY,
@@ -423,23 +425,37 @@ def test_the_data_can_be_left_out_of_a_released_file(path, tmp_path):
         assert_same(fit.score(whole.data), whole.score(whole.data))
         assert_same(*(x.vectors.most_similar(first, uncertainty=True) for x in (fit, whole)))
     elif path.stem == "zie-map":
-        with pytest.raises(MissingData, match="shrunk, are in `params`"):
-            fit.exposure_effects()
+        assert_same(fit.exposure_effects(), whole.exposure_effects())
     elif path.stem not in ("zie-own-parts", "zie-text"):
         assert_same(fit.params, whole.params)
     elif fit.model.structure is not None:
         assert_same(fit.group_vectors("a"), whole.group_vectors("a"))
 
 
-def test_the_effects_of_nuts_remain_where_they_are_the_posteriors(tmp_path):
-    by_svi = ppl.load(SAVED / "format-2" / "zie-svi.npz")
-    whole = dataclasses.replace(by_svi, method=ppl.NUTS())  # it has draws and covariates, and needs no sampling
-    assert_same(shared(whole, tmp_path).exposure_effects(), whole.exposure_effects())
+def test_a_released_file_without_its_data_keeps_the_answers_that_it_had():
+    by_svi = ppl.load(SAVED / "format-2" / "zie-svi-without-data.npz")
+    by_nuts = dataclasses.replace(by_svi, method=ppl.NUTS())  # it has draws and covariates, and needs no sampling
+    draws = by_svi.to_arviz()["posterior"]["exposure_weights"].sel(covariate="x0")
+    lower = by_nuts.exposure_effects().xs("x0", level="covariate")["lower"]
+    np.testing.assert_allclose(lower, draws.quantile(0.05, ["chain", "draw"]), rtol=1e-5)
+    in_units = dataclasses.replace(by_nuts, trained_on=dataclasses.replace(by_svi.trained_on, has_units=True))
+    for fit in (by_svi, in_units):
+        with pytest.raises(MissingData, match="shrunk, are in `params`"):
+            fit.exposure_effects()
 
-    data = whole.data
-    in_units = ppl.Interactions(data.to_frame(), covariates=data.covariates, unit=np.arange(len(data)) // 2)
+    data = ppl.load(SAVED / "format-2" / "zie-svi.npz").data
+    with pytest.warns(ppl.DataWarning, match="sampled from the conditionals"):
+        assert by_svi.simulate(data).shape == data.shape
     with pytest.raises(MissingData):
-        shared(dataclasses.replace(whole, trained_on=in_units), tmp_path).exposure_effects()
+        by_svi.richness(data.covariates)
+
+
+@pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
+def test_a_released_file_with_its_data_gives_the_answers_of_a_new_fit():
+    old = ppl.load(SAVED / "format-2" / "zie-effects.npz")
+    new = old.model.fit(old.data, old.method)
+    assert_same(old.effects(), new.effects())
+    assert_same(old.predict(covariates=old.data.covariates), new.predict(covariates=old.data.covariates))
 
 
 def test_vectors_warn_of_no_signal_as_they_did(zie, tmp_path):
@@ -515,8 +531,9 @@ def test_it_can_start_a_fit_but_has_no_tokens_to_fit_vectors_to(tmp_path):
 
 @pytest.mark.parametrize("name", ["matrix", "mmsg", "counts"])
 def test_an_earlier_release_opens_a_whole_fit_and_asks_for_an_upgrade_otherwise(name, tmp_path, monkeypatch):
-    secret_fit(name).save(tmp_path / "whole.npz")
-    secret_fit(name).save(tmp_path / "shared.npz", data=False)
+    fit = ppl.load(SAVED / "format-2" / "zie-map.npz") if name == "matrix" else secret_fit(name)  # it has no margins
+    fit.save(tmp_path / "whole.npz")
+    fit.save(tmp_path / "shared.npz", data=False)
     for kind in ("matrix summary", "corpus summary", "counted draws"):
         monkeypatch.delitem(BINDINGS, kind)
     for kind, fields in list(RECORDS.items()):

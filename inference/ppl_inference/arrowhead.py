@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-_LEAST_PRECISION = 1e-4  # a direction about which nothing is known gets a standard deviation of 100
+_LEAST_PRECISION = 0.01  # a direction about which nothing is known gets a standard deviation of 10
 
 
 class Vector(NamedTuple):

@@ -22,7 +22,7 @@ from numpyro.distributions import ImproperUniform, constraints
 from ppl_inference import sites
 from ppl_inference.arrowhead import Arrowhead, Gaussian, Vector, by_item, no_less_than, over_items
 from ppl_inference.posterior import Sites, Start
-from ppl_inference.runtime.compilation import QUICK_COMPILE, RUNS_BRIEFLY, traceable
+from ppl_inference.runtime.compilation import OLD_GENERATOR, QUICK_COMPILE, RUNS_BRIEFLY, traceable
 from ppl_inference.runtime.progress import progress_bar
 from ppl_inference.sites import Layout
 
@@ -30,7 +30,7 @@ _MOST_ROUNDS, _PATIENCE = 100, 6
 _LONGEST_STEP = 1.5  # in any one parameter
 _SHORTEST_STEP = 1e-3  # as a share of Newton's
 _FIRST_SPREAD, _FIRST_SCALE_STEP = 0.1, 0.4
-_TOLERANCE = 1e-3  # a gain in log density for each item, at which it is within 0.05 standard errors of its mode
+_TOLERANCE = 5e-3  # a gain in log density for each item. The last step is then about 0.1 standard errors long.
 _SCALE_TOLERANCE = 0.01  # likewise for each scale
 _ROUNDING = 0.01  # a curvature that is no more negative than this is left as it is
 _LINEAR, _FLAT = 0.99, 1e-6  # the share of a gradient's variance that a line explains, and its least relative spread
@@ -123,9 +123,9 @@ def fit(problem: Problem, start: Start, of_items: Collection[str], read: Collect
     with progress_bar("Laplace", "rounds", None) as bar:
         for number in count(1):
             prior = target.prior(position, held, spread, noise)
-            if not np.isfinite(likelihood.value.sum() + prior.value):
+            if not np.isfinite(likelihood.value.sum() + prior.value + prior.curvature.local.sum()):
                 raise FloatingPointError(
-                    "The log density is not finite where the fit starts. Check that the likelihood gives every value "
+                    "The log density is not finite. Check that the likelihood gives every value "
                     "in the data a probability above 0, and that any part or prior of your own is finite."
                 )
             spread = Gaussian.with_precision(likelihood.curvature.plus(prior.curvature))
@@ -136,7 +136,7 @@ def fit(problem: Problem, start: Start, of_items: Collection[str], read: Collect
 
             scale_step = scales.step(scale_gradient)
             recent = losses[-_PATIENCE:]  # at a kink, the gradient never vanishes
-            has_stalled = len(recent) == _PATIENCE and np.ptp(recent) <= _PATIENCE * _TOLERANCE * n_items
+            has_stalled = len(recent) == _PATIENCE and np.ptp(recent) <= _TOLERANCE * n_items
             is_at_mode = has_stalled or gradient.dot(step) / 2 <= _TOLERANCE * n_items
             has_converged = is_at_mode and np.abs(scale_gradient * scale_step).sum() <= _SCALE_TOLERANCE * len(held)
             if has_converged or number >= _MOST_ROUNDS:
@@ -177,7 +177,7 @@ def _climb(
         there = target.likelihood(proposal, held)
         prior_there, _, gradient_there = target.mean_log_prior(proposal.plus(deviations), held)
         gain = there.value.sum() + prior_there - likelihood.value.sum() - log_prior
-        if gain >= -_TOLERANCE * target.problem.n_items:  # rounding can hide a small gain
+        if gain >= -_TOLERANCE * target.problem.n_items / 5:  # rounding can hide a small gain
             return proposal, there, gradient_there
         length /= 2
     return position, likelihood, scale_gradient
@@ -325,7 +325,7 @@ def _lay_out(
 
 
 def _coupled_sites(target: _Target, free: Sites, blocks: list[Any]) -> list[str]:
-    """The local sites for which moving half of the items changes the gradients of the other half."""
+    """The local sites for which moving half of the items changes the likelihoods or gradients of the other half."""
     rng, n_items = np.random.default_rng(0), target.problem.n_items
     is_moved = rng.permutation(n_items) % 2 == 0
 
@@ -334,14 +334,15 @@ def _coupled_sites(target: _Target, free: Sites, blocks: list[Any]) -> list[str]
         n_draws = 2 * (position.local.shape[1] + len(position.shared) + _SPARE_DRAWS)  # as it is compiled for
         draws = Vector(*(np.broadcast_to(x, (n_draws, *x.shape)) for x in position))
         of_prior = target.mean_log_prior(draws, held)[1].local[0]
-        return (target.likelihood(position, held, blocks).gradient.local + of_prior)[~is_moved]
+        likelihood = target.likelihood(position, held, blocks)
+        return np.column_stack([likelihood.value, likelihood.gradient.local + of_prior])[~is_moved]
 
     def moved(site: str) -> Sites:
         return free | {site: free[site] + (rng.uniform(0, 0.1, free[site].T.shape) * is_moved).T}
 
     before = gradient(free)
     return [
-        x for x, _ in target.layout.local if not np.allclose(gradient(moved(x)), before, 1e-5, 1e-5, equal_nan=True)
+        x for x, _ in target.layout.local if not np.allclose(gradient(moved(x)), before, 1e-6, 1e-6, equal_nan=True)
     ]
 
 
@@ -423,7 +424,7 @@ def _compiled_likelihood(program: Program, layout: Layout) -> Any:
         hessian = sum(jnp.einsum("rja,rjb->jab", x, chain_rule(hessians[..., i])) for i, x in enumerate(of_inputs))
         return log_probs.sum(axis=0), scores.sum(axis=0), -hessian, scores
 
-    return jax.jit(traceable(derivatives), compiler_options=QUICK_COMPILE)
+    return jax.jit(traceable(derivatives), compiler_options=OLD_GENERATOR)
 
 
 @lru_cache(maxsize=8)

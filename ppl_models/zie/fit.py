@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import Executor
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import cycle, islice
@@ -19,14 +18,13 @@ from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import check_executor
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding, Gains
-from ppl_models.core.errors import MissingData, MissingPart, quietly, report, require_whole
+from ppl_models.core.errors import MissingPart, require_whole
 from ppl_models.core.labels import item_positions, locate
 from ppl_models.core.scores import Score
 from ppl_models.core.vectors import Vectors
 from ppl_models.core.views import brief
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.interactions import Interactions, with_matrix
-from ppl_models.data.labelled import require_columns
+from ppl_models.data.interactions import Interactions
 from ppl_models.fitting.base import Fit, never_saved, with_settings
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.fitting.summaries import CorpusSummary, MatrixSummary, require_data
@@ -40,26 +38,19 @@ from ppl_models.zie.answers import (
     findings,
     new_items,
     thinning,
-    unknown_cells,
     unsurveyed,
 )
-from ppl_models.zie.answers.effects import Slopes
+from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
 from ppl_models.zie.answers.recommend import allowed_items, recommend, score_ranking
 from ppl_models.zie.answers.without_rows import shareable_estimate
-from ppl_models.zie.assembly import Assembly, schema_with_means
-from ppl_models.zie.evaluate import Evaluator, Quantity, as_frame, log_mean, log_nonzero, log_observed
-from ppl_models.zie.margins import Margins
+from ppl_models.zie.assembly import Assembly
+from ppl_models.zie.evaluate import Evaluator, as_frame, log_mean, log_nonzero, log_observed
 from ppl_models.zie.parts.contracts import check_part
-from ppl_models.zie.parts.exposure import Always
 from ppl_models.zie.parts.structures import BoundStructure, FreeVectors
-from ppl_models.zie.parts.terms import Effects
-from ppl_models.zie.posterior import PREDICTIVE_DRAWS, Estimate, RegressionFit
-from ppl_models.zie.regressions import GivenOthers, Regressions, Unavailable
+from ppl_models.zie.posterior import Estimate
 from ppl_models.zie.replicates import PredictiveCheck, affordable_replicates, predictive_check
 
 Data = Interactions | Corpus
-_NO_REGRESSIONS = (MissingData, MissingPart, Unavailable)
-_LEAST_PRODUCT = 0.005  # vectors whose inner products are smaller change no prediction
 
 
 @saved_as("zie fit", data="trained_on")
@@ -158,7 +149,7 @@ class ZIEFit(Fit):
         """
         features = new_items.checked_features(self.estimate.schema, features)
         estimate = new_items.with_new_items(
-            self.assembly, replace(self.estimate, margins=self._margins_to_keep()), features
+            self.assembly, replace(self.estimate, margins=self._posteriors.margins_to_keep()), features
         )
         items = estimate.schema.items
         if isinstance(self.trained_on, MatrixSummary):
@@ -194,7 +185,7 @@ class ZIEFit(Fit):
         Returns:
             A table of rows by items. A corpus has a row for each token.
         """
-        return self._predictions(data, covariates, log_nonzero)
+        return unsurveyed.predictions(self._posteriors, data, covariates, log_nonzero)
 
     def expected(self, data: Interactions | None = None, *, covariates: Any = None) -> pd.DataFrame:
         """The expected value of each cell, given its row's other known cells and its covariates.
@@ -206,7 +197,7 @@ class ZIEFit(Fit):
             A table of rows by items.
         """
         self.estimate.schema.require_matrix("`expected`")
-        return self._predictions(data, covariates, log_mean)
+        return unsurveyed.predictions(self._posteriors, data, covariates, log_mean)
 
     def richness(self, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
         """How many items a survey would find, in rows that nobody has surveyed.
@@ -219,8 +210,7 @@ class ZIEFit(Fit):
             By row: the expected `richness`, and the `lower` and `upper` numbers that one survey would find.
         """
         check_probability("prob", prob)
-        loadings = self._loadings
-        return unsurveyed.richness(self.predict(covariates=covariates), loadings, prob)
+        return unsurveyed.richness(self._posteriors, covariates, prob)
 
     def simulate(self, rows: Any, seed: int = 0) -> Interactions:
         """Draw whole new rows. Each cell follows the margins, and a Gaussian copula makes items go together.
@@ -235,12 +225,7 @@ class ZIEFit(Fit):
         """
         self.estimate.schema.require_matrix("`simulate`")
         check_count("seed", seed, least=0)
-        blank, rng = unsurveyed.blank_rows(self.estimate.schema, rows, "rows"), np.random.default_rng(seed)
-        if self._has_margins():
-            values = unsurveyed.simulate(self._margins, self._loadings, self._margins.evaluator.read(blank), rng)
-        else:
-            values = unknown_cells.simulate(self.evaluator, self.predictive_draws, self.evaluator.read(blank), rng)
-        return with_matrix(blank, values, mask=np.zeros(blank.shape, bool))
+        return unsurveyed.simulate(self._posteriors, rows, seed)
 
     def row_vectors(self, data: Interactions | None = None) -> pd.DataFrame:
         """Each row's pooled context, which places like rows together. `plots.ordination` draws them.
@@ -272,9 +257,8 @@ class ZIEFit(Fit):
             Mean log-likelihoods with their standard errors.
         """
         check_choice("given", given, ("others", "covariates"))
-        if given == "covariates":
-            return self._margins.evaluator.score(self._margins.predictive_draws, self._margins.evaluator.read(data))
-        return self.evaluator.score(self.predictive_draws, self.evaluator.read(data))
+        source = self._posteriors.margins if given == "covariates" else self
+        return source.evaluator.score(source.predictive_draws, source.evaluator.read(data))
 
     def recommend(
         self,
@@ -376,18 +360,7 @@ class ZIEFit(Fit):
         """
         if prob is not None:
             check_probability("prob", prob)
-        data = self._given_or_own(data)
-        source: Any = self._margins if self._reads_margins and self.estimate.margins else self
-        rows = source.evaluator.read(data)
-        table = exposure_tables.by_item(source.evaluator, source.predictive_draws, rows)
-        if prob is None or not self.estimate.schema.layout.zeros_are_data:
-            return table
-        try:
-            regressions = self._regressions
-            return exposure_tables.with_interval(table, regressions.evaluator, regressions.widened, rows, prob)
-        except _NO_REGRESSIONS as reason:
-            report(f"The exposures have no intervals. {reason}")
-            return table
+        return exposure_tables.by_item(self._posteriors, self._given_or_own(data), prob)
 
     # Effects and associations
 
@@ -414,7 +387,7 @@ class ZIEFit(Fit):
         """
         if "effect" not in self._slopes:
             raise ValueError("This model has no effects in eta. Fit it with `terms=[ppl.Effects()]`.")
-        return self._effect_table(self._slopes["effect"], prob, items, per_unit)
+        return effects.table(self._posteriors, self._slopes["effect"], prob, items, per_unit)
 
     def exposure_effects(
         self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, per_unit: bool = False
@@ -432,7 +405,7 @@ class ZIEFit(Fit):
         """
         if "exposure_effect" not in self._slopes:
             raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
-        return self._effect_table(self._slopes["exposure_effect"], prob, items, per_unit)
+        return effects.table(self._posteriors, self._slopes["exposure_effect"], prob, items, per_unit)
 
     def response(self, item: Hashable, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
         """An item's expected value at given covariates, as `expected(covariates=...)` has it, with a band.
@@ -445,17 +418,7 @@ class ZIEFit(Fit):
         Returns:
             That table, with the columns `expected`, `lower` and `upper` added.
         """
-        check_probability("prob", prob)
-        schema = self.estimate.schema
-        position = locate(schema.items, [item], "item")
-        schema.require_matrix("`response`")
-        if not pd.api.types.is_list_like(covariates):
-            raise TypeError(f"`covariates` must be a table, or a dict like `{{{covariates!r}: [0, 1, 2]}}`.")
-        table = unsurveyed.covariate_table(schema, covariates, "covariates")
-        require_columns(pd.DataFrame(columns=schema.columns), table, "the fit's covariates")
-        margins = self._margins.for_items(position)
-        rows = margins.evaluator.read_baskets(unsurveyed.unknown_rows(schema, table.reset_index(drop=True)))
-        return table.assign(**effects.response_band(margins, rows, position[0], prob))
+        return effects.response(self._posteriors, item, covariates, prob)
 
     def associations(
         self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, row_size: bool = True
@@ -484,7 +447,7 @@ class ZIEFit(Fit):
         schema.require_matrix("`associations`")
         chosen = item_positions(schema.items, items, "items")
         associations.check_pairs(len(chosen), len(self.data))
-        margins = self._margins.for_items(chosen, at_any_cost=True)
+        margins = self._posteriors.margins.for_items(chosen, at_any_cost=True)
         return associations.associations(margins, schema, schema.read(self.data), chosen, prob, row_size)
 
     # Checks and export
@@ -571,8 +534,8 @@ class ZIEFit(Fit):
                 found["likelihood"] = Finding(None, str(error) or "The likelihood has no `sample` method.")
             found["choices"] = findings.choices(data, schema.counts.frequency)
             try:
-                found["priors"] = findings.priors(self._regressions, learnt=self.prior_scales)
-            except _NO_REGRESSIONS as reason:
+                found["priors"] = findings.priors(self._posteriors.regressions, learnt=self.prior_scales)
+            except NO_REGRESSIONS as reason:
                 found["priors"] = Finding(None, str(reason))
         return Diagnosis(found)
 
@@ -609,38 +572,18 @@ class ZIEFit(Fit):
         if draws is not None:
             check_count("draws", draws)
         export.check_size(draws or self.estimate.posterior.n_draws, len(self.data) if log_likelihood else 0)
-        source: Any = self
+        if draws is not None and (items is not None or raw):
+            raise ValueError("These `draws` have no vectors. Leave out `items` and `raw`, or leave out `draws`.")
         if draws is None:
-            posterior, held = self.estimate.posterior, []
-            exported = export.invariants(self.estimate, self._structure, items)
-            note = "pseudo-likelihood; replicates are conditional"
+            source = export.conditional_draws(self._posteriors, self._structure, items, raw)
         else:
-            if items is not None or raw:
-                raise ValueError("These `draws` have no vectors. Leave out `items` and `raw`, or leave out `draws`.")
-            source = self._regressions
-            posterior, held = export.checked_draws(source, draws, is_widened=not log_likelihood), source.held
-            exported = export.regression_draws(source, posterior, self._slopes)
-            note = export.describe(source, is_widened=not log_likelihood)
-        chosen = (
-            [] if isinstance(source, Margins) else [site for site in self.prior_scales if f"{site}_scale" not in held]
-        )
-        if raw:
-            export.add_vectors(exported, self.estimate, self._structure)
+            source = export.regression_draws(self._posteriors, draws, self._slopes, is_widened=not log_likelihood)
         if log_likelihood:
-            export.add_log_likelihood(exported, posterior, source.evaluator, self.data)
-            export.add_log_prior(exported, posterior, source if draws else self.assembly, skipped=[*held, *chosen])
+            export.add_log_likelihood(source, self.data)
+            export.add_log_prior(source)
         if predictive:
-            check = predictive_check(
-                "posterior",
-                source.evaluator,
-                self._given_or_own(None),
-                posterior.thinned(),
-                posterior.n_draws,
-                self.seed,
-            )
-            export.add_replicates(exported, posterior.shape, check)
-        held_fixed = ", ".join([*held, *(f"the prior scale of {site}" for site in chosen)])
-        return exported.to_arviz(method=type(self.method).__name__, note=note, held_fixed=held_fixed or "nothing")
+            export.add_replicates(source, self._given_or_own(None), self.seed)
+        return source.to_arviz(type(self.method).__name__)
 
     def without_data(self) -> Self:
         if not self.has_data:
@@ -648,17 +591,20 @@ class ZIEFit(Fit):
         data = self.data
         estimate = shareable_estimate(self.model, self.estimate, data)
         if isinstance(data, Interactions):
-            estimate = replace(estimate, margins=self._margins_to_keep(), given_others=self._given_others_to_keep())
-            return replace(self, trained_on=MatrixSummary.of(data, self._has_signal), estimate=estimate)
+            estimate = replace(
+                estimate,
+                margins=self._posteriors.margins_to_keep(),
+                given_others=self._posteriors.given_others_to_keep(),
+            )
+            return replace(self, trained_on=MatrixSummary.of(data, self._posteriors.has_signal), estimate=estimate)
         return replace(self, trained_on=CorpusSummary.of(data), estimate=estimate)
 
     # Steps that the calls above share
 
-    @cached_property
+    @property
     def assembly(self) -> Assembly:
         """Internal: the model on the training data's schema. It needs the user's own parts."""
-        schema = schema_with_means(self.model, self.estimate.schema, self.trained_on)
-        return Assembly(self.model, schema, None if schema.ceilings is None else self._margins.expectations)
+        return self._posteriors.assembly
 
     @property
     def evaluator(self) -> Evaluator:
@@ -668,7 +614,7 @@ class ZIEFit(Fit):
     @property
     def predictive_draws(self) -> list[Sites]:
         """Internal: the values of the parameters that predictions are averaged over."""
-        return list(self.estimate.posterior.thinned(PREDICTIVE_DRAWS))
+        return self._posteriors.predictive_draws
 
     def _facts(self) -> dict[str, object]:
         scales = {f"prior scale of {site}": f"{scale:.2g}" for site, scale in self.prior_scales.items()}
@@ -677,108 +623,13 @@ class ZIEFit(Fit):
     def _given_or_own(self, data: Data | None) -> Any:
         return require_data(self.trained_on, "Or pass other rows as `data`.") if data is None else data
 
-    @cached_property
-    def _margins(self) -> Margins:
-        schema = self.estimate.schema
-        if not schema.layout.zeros_are_data:
-            raise Unavailable("That is for a fit to a matrix. A model of text does not weigh its zeros as data.")
-        return Margins(self.model, schema, self.trained_on, self.estimate.margins, (self.method, self.seed, None))
-
     @property
-    def _reads_margins(self) -> bool:
-        """Whether the effects are the margins', and not conditional on the other items."""
-        return bool(self.model.centre) or self.assembly.is_marginal
+    def _slopes(self) -> dict[str, effects.Slopes]:
+        return effects.slopes_of(self.model.terms, self.estimate)
 
     @cached_property
-    def _regressions(self) -> Regressions:
-        """Those whose draws the tables of effects summarise."""
-        if self._reads_margins or not self.estimate.schema.layout.zeros_are_data:
-            return self._margins
-        return GivenOthers(
-            self.assembly, self.trained_on, self.estimate, self.prior_scales, isinstance(self.method, NUTS)
-        )
-
-    @cached_property
-    def _loadings(self) -> np.ndarray:
-        loadings = self._margins.fitted.loadings
-        return unsurveyed.fit_loadings(self._margins) if loadings is None else loadings
-
-    def _has_margins(self) -> bool:
-        """Without them, the conditional model has to predict wholly unknown rows."""
-        try:
-            return bool(self._margins.fitted)
-        except _NO_REGRESSIONS as reason:
-            report(
-                f"Wholly unknown rows are sampled from the conditionals, and may drift, for lack of margins. {reason}"
-            )
-            return False
-
-    def _predictions(self, data: Any, covariates: Any, quantity: Quantity) -> pd.DataFrame:
-        if (data is None) == (covariates is None):
-            raise TypeError("Pass either `data`, or `covariates=` for rows that nobody has surveyed.")
-        if data is None:
-            self.estimate.schema.require_matrix("`covariates`")
-            data = unsurveyed.blank_rows(self.estimate.schema, covariates, "covariates")
-        rows = self.evaluator.read(data)
-        is_blank = np.diff(rows.mask.indptr) == rows.n_items
-        is_blank &= bool(is_blank.any() and self._has_margins())
-        if is_blank.all():
-            values = np.empty(rows.values.shape)
-        else:
-            values = unknown_cells.predictions(self.evaluator, self.predictive_draws, rows, quantity, is_blank)
-        if is_blank.any():
-            values[is_blank] = unsurveyed.predictions(self._margins, rows, quantity)[is_blank]
-        return as_frame(rows, values)
-
-    @property
-    def _slopes(self) -> dict[str, Slopes]:
-        """The tables of effects that the model has, by their names in the export."""
-        covariates, found = self.estimate.schema.covariates, {}
-        for i, term in enumerate(self.model.terms):
-            if isinstance(term, Effects):
-                found["effect"] = Slopes(f"term {i}", covariates[f"term {i}"], "effect_deviations", "shared_effects")
-        dims = self.estimate.dims.get("exposure_weights", ())
-        if len(dims) == 2 and dims[0] == "item" and dims[1].endswith("covariate"):
-            found["exposure_effect"] = Slopes("exposure", covariates["exposure"], "exposure_weights")
-        return found
-
-    def _effect_table(
-        self, slopes: Slopes, prob: float, items: Iterable[Hashable] | None, per_unit: bool
-    ) -> pd.DataFrame:
-        check_probability("prob", prob)
-        check_flag("per_unit", per_unit)
-        chosen = item_positions(self.items, items, "items")
-        try:
-            table = effects.from_draws(self._regressions.for_items(chosen), slopes, chosen, prob)
-        except _NO_REGRESSIONS as reason:
-            has_units = (
-                getattr(self.trained_on, "has_units", False) or getattr(self.trained_on, "unit", None) is not None
-            )
-            table = effects.table(self.estimate.posterior, slopes, slopes.covariates.names, self.items, chosen, prob)
-            if len(table) and (not isinstance(self.method, NUTS) or has_units or self.model.centre):
-                if isinstance(reason, MissingData):
-                    raise MissingData.saying(
-                        "The effects that it predicts with, which are shrunk, are in `params`."
-                    ) from None
-                intervals = "their intervals are too narrow" if "lower" in table else "they have no intervals"
-                report(
-                    f"These effects are shrunk for prediction, and {intervals}. Calibrated ones cannot be had: {reason}"
-                )
-        return effects.per_unit(table, slopes.covariates) if per_unit else table
-
-    def _margins_to_keep(self) -> RegressionFit | None:
-        """For a fit that could not fit them later, if they are quick."""
-        with suppress(*_NO_REGRESSIONS):
-            if self._margins.is_quick:
-                return replace(self._margins.complete, loadings=self._loadings)
-        return self.estimate.margins
-
-    def _given_others_to_keep(self) -> RegressionFit | None:
-        has_tables = self._slopes or not isinstance(self.model.exposure, Always)
-        with suppress(*_NO_REGRESSIONS):
-            if has_tables and not self._reads_margins and self._regressions.is_quick:
-                return self._regressions.solved
-        return None
+    def _posteriors(self) -> Posteriors:
+        return Posteriors(self.model, self.estimate, self.trained_on, self.prior_scales, self.method, self.seed)
 
     @property
     def _structure(self) -> BoundStructure:
@@ -792,24 +643,12 @@ class ZIEFit(Fit):
         return self.estimate.over_groups(self.estimate.vector_tables["context"])
 
     def _caveat(self) -> str | None:
-        if self._has_signal:
+        if self._posteriors.has_signal:
             return None
         return (
             "These vectors carry no signal: nothing shows that items go together beyond what the covariates explain. "
             "Their neighbours are chance, or share a response to a covariate. See `associations()` and `diagnose()`."
         )
-
-    @cached_property
-    def _has_signal(self) -> bool:
-        """Whether the vectors can mean anything: they are not all near 0, and some frequent items go together."""
-        tables, schema = self.estimate.vector_tables, self.estimate.schema
-        if np.prod([np.linalg.norm(tables[name], axis=-1).max() for name in ("embedding", "context")]) < _LEAST_PRODUCT:
-            return False
-        if isinstance(self.trained_on, MatrixSummary):
-            return self.trained_on.has_signal
-        with suppress(*_NO_REGRESSIONS), quietly():
-            return associations.any_association(self._margins, schema)
-        return True
 
     @cached_property
     def _refits(self) -> Refits:

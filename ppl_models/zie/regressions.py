@@ -43,7 +43,7 @@ from ppl_models.zie.sites import Coords, Dims, hyperparameter_dims
 from ppl_models.zie.start import cold_start
 
 _MOST_WORK = 3e9  # see `Assembly.regression_work`: a few minutes
-_NUMBERS_IN_A_BLOCK, _BLOCK_HEIGHTS = 2**20, (16, 256)
+_NUMBERS_IN_A_BLOCK, _BLOCK_HEIGHTS = 2**18, (32, 256)  # a block's work should stay in the processor's cache
 _POOLED_ITEMS = (20, 200)  # the fewest and the most that are fitted beside the named ones, to learn the priors
 _DRAWN_NUMBERS, _TABLE_DRAWS = 2**23, (400, 4000)
 

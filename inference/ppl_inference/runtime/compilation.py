@@ -15,10 +15,10 @@ import numpyro
 
 from ppl_inference.runtime.executors import thread_safe
 
-RUNS_BRIEFLY = {"xla_backend_optimization_level": 0}  # optimising such code would take longer than it saves
-QUICK_COMPILE = {"xla_backend_optimization_level": 1}  # where compiling is most of the wait
-if jax.__version_info__ < (0, 11):  # it still has an older code generator, which takes two thirds of the time
-    RUNS_BRIEFLY["xla_cpu_use_fusion_emitters"] = QUICK_COMPILE["xla_cpu_use_fusion_emitters"] = False
+# JAX 0.10 still has an older code generator, which compiles in two thirds of the time.
+OLD_GENERATOR: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
+RUNS_BRIEFLY = OLD_GENERATOR | {"xla_backend_optimization_level": 0}  # optimising would take longer than it saves
+QUICK_COMPILE = OLD_GENERATOR | {"xla_backend_optimization_level": 1}  # where compiling is most of the wait
 
 
 def traceable(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Hashable, Iterable
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -21,14 +21,34 @@ from ppl_models.core.errors import MAX_WORKING_CELLS, Missing, check_dense, repo
 from ppl_models.core.priors import sample_sites
 from ppl_models.core.vectors import chosen_positions, similarity_draws
 from ppl_models.zie.answers.effects import Slopes
-from ppl_models.zie.assembly import Assembly
+from ppl_models.zie.answers.posteriors import Posteriors
 from ppl_models.zie.covariates import ROW_SIZE
-from ppl_models.zie.evaluate import Evaluator, log_observed
+from ppl_models.zie.evaluate import log_observed
 from ppl_models.zie.parts.structures import BoundStructure
 from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites
 from ppl_models.zie.regressions import GivenOthers, Regressions
-from ppl_models.zie.replicates import PredictiveCheck
+from ppl_models.zie.replicates import predictive_check
 from ppl_models.zie.sites import Dims
+
+
+class Source(NamedTuple):
+    """Draws on their way to ArviZ, with the model that they are of.
+
+    Attributes:
+        held: the sites that are the same in every draw.
+        chosen: the sites whose prior scale was chosen on validation rows.
+    """
+
+    export: Export
+    posterior: Posterior
+    model: Regressions | Posteriors
+    held: list[str]
+    chosen: list[str]
+    note: str
+
+    def to_arviz(self, method: str) -> Any:
+        held_fixed = ", ".join([*self.held, *(f"the prior scale of {site}" for site in self.chosen)])
+        return self.export.to_arviz(method=method, note=self.note, held_fixed=held_fixed or "nothing")
 
 
 def check_size(n_draws: int, values_per_draw: int) -> None:
@@ -55,33 +75,35 @@ def invariants(estimate: Estimate, structure: BoundStructure, items: Iterable[Ha
     return export
 
 
-def add_vectors(export: Export, estimate: Estimate, structure: BoundStructure) -> None:
-    check_size(estimate.posterior.n_draws, sum(estimate.vector_tables[name].size for name in ("embedding", "context")))
-    _, sites = aligned_draws(structure, estimate.posterior)
-    _add_sites(export, estimate.dims, sites)
+def conditional_draws(
+    posteriors: Posteriors, structure: BoundStructure, items: Iterable[Hashable] | None, raw: bool
+) -> Source:
+    """The `invariants`, and with `raw` the vectors."""
+    estimate, note = posteriors.estimate, "pseudo-likelihood; replicates are conditional"
+    export = invariants(estimate, structure, items)
+    if raw:
+        check_size(estimate.posterior.n_draws, sum(estimate.vector_tables[x].size for x in ("embedding", "context")))
+        _add_sites(export, estimate.dims, aligned_draws(structure, estimate.posterior)[1])
+    return Source(export, estimate.posterior, posteriors, [], list(posteriors.prior_scales), note)
 
 
-def checked_draws(regressions: Regressions, n_draws: int, is_widened: bool) -> Posterior:
+def regression_draws(posteriors: Posteriors, n_draws: int, slopes: dict[str, Slopes], is_widened: bool) -> Source:
+    """Those behind the tables."""
+    regressions = posteriors.regressions
     check_size(n_draws, sum(map(math.prod, regressions.shapes.values())))
     posterior = regressions.draws(n_draws, is_widened)
     if posterior.n_draws != n_draws:
-        chains, length = posterior.shape
-        report(
-            f"These are {chains} chains of {length:,} draws, which is the nearest to {n_draws:,} that NUTS has made."
-        )
-    return posterior
-
-
-def describe(regressions: Regressions, is_widened: bool) -> str:
-    model = (
-        "given the other items, by a pseudo-likelihood" if isinstance(regressions, GivenOthers) else "of the margins"
-    )
-    source = "from a normal approximation" if regressions.chains is None else "by NUTS"
+        report(f"You asked for {n_draws:,} draws. The nearest that NUTS has made is {posterior.n_draws:,}.")
+    is_conditional, held = isinstance(regressions, GivenOthers), regressions.held
+    chosen = [site for site in posteriors.prior_scales if is_conditional and f"{site}_scale" not in held]
+    model = "given the other items, by a pseudo-likelihood" if is_conditional else "of the margins"
+    method = "from a normal approximation" if regressions.chains is None else "by NUTS"
     widths = "widened by a sandwich, as the tables are" if is_widened else "the posterior's own, and not widened"
-    return f"draws {model}, {source}; {widths}"
+    export = _labelled(regressions, posterior, slopes)
+    return Source(export, posterior, regressions, held, chosen, f"draws {model}, {method}; {widths}")
 
 
-def regression_draws(regressions: Regressions, posterior: Posterior, slopes: dict[str, Slopes]) -> Export:
+def _labelled(regressions: Regressions, posterior: Posterior, slopes: dict[str, Slopes]) -> Export:
     """The sites that were drawn, and the effects as the tables have them. The rest is the group "constant_data".
 
     A data set has one axis of each name. So the effects share all their covariates, and are NaN at the others'.
@@ -114,9 +136,9 @@ def regression_draws(regressions: Regressions, posterior: Posterior, slopes: dic
     return export
 
 
-def add_log_likelihood(export: Export, posterior: Posterior, evaluator: Evaluator, data: Any) -> None:
+def add_log_likelihood(source: Source, data: Any) -> None:
+    export, posterior, evaluator = source.export, source.posterior, source.model.evaluator
     rows = evaluator.read(data)
-    check_size(posterior.n_draws, len(data))
     by_row = evaluator.score([posterior.point], rows).by_row
     if evaluator.schema.layout.zeros_are_data:
         values = evaluator.sums(list(posterior.thinned()), rows, log_observed, by="row")
@@ -129,15 +151,20 @@ def add_log_likelihood(export: Export, posterior: Posterior, evaluator: Evaluato
     export.add("log_likelihood", "row_values", table.to_numpy().T.reshape(*posterior.shape, -1), row=table.index)
 
 
-def add_log_prior(export: Export, posterior: Posterior, model: Regressions | Assembly, skipped: list[str]) -> None:
+def add_log_prior(source: Source) -> None:
     """That of the priors which depend on no other site. To scale a learnt one would read shrinkage as a conflict."""
     from numpyro.infer.inspect import get_model_relations  # slow to import
 
-    priors = model.priors if isinstance(model, Regressions) else model.priors.at({})
+    export, posterior, model, skipped = source.export, source.posterior, source.model, [*source.held, *source.chosen]
+    priors, shapes = (
+        (model.priors, model.shapes)
+        if isinstance(model, Regressions)
+        else (model.assembly.priors.at({}), model.assembly.shapes)
+    )
     if any(isinstance(prior, Missing) for prior in priors.values()):
         report("The export has no `log_prior`, because a prior of your own was not saved. Pass `priors=` to `load`.")
         return
-    program = partial(sample_sites, priors, model.shapes)
+    program = partial(sample_sites, priors, shapes)
     relations = thread_safe(get_model_relations)(program)
     parents = {site: [*others, *relations["sample_param"][site]] for site, others in relations["sample_sample"].items()}
     top_level = [site for site in posterior.point if parents.get(site) == [] and site not in skipped]
@@ -151,7 +178,9 @@ def add_log_prior(export: Export, posterior: Posterior, model: Regressions | Ass
     export.groups["log_prior"] = {site: np.reshape([x[site] for x in by_draw], posterior.shape) for site in top_level}
 
 
-def add_replicates(export: Export, shape: tuple[int, int], check: PredictiveCheck) -> None:
+def add_replicates(source: Source, data: Any, seed: int) -> None:
+    export, posterior, shape = source.export, source.posterior, source.posterior.shape
+    check = predictive_check("posterior", source.model.evaluator, data, posterior.thinned(), posterior.n_draws, seed)
     axes = {"item_frequency": {"item": check.items}, "row_total": {"checked_row": check.rows}}
     for name, values in check.replicated.items():
         export.add("posterior_predictive", name, values.reshape(shape + values.shape[1:]), **axes.get(name, {}))

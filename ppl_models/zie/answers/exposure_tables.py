@@ -6,9 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.posterior import Sites
+from ppl_models.core.errors import report
 from ppl_models.core.scores import central_interval
 from ppl_models.data.interactions import Interactions
+from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
 from ppl_models.zie.evaluate import (
     Evaluator,
     as_frame,
@@ -18,7 +20,6 @@ from ppl_models.zie.evaluate import (
     log_unexposed_and_observed,
 )
 from ppl_models.zie.layouts.matrix import require_interactions
-from ppl_models.zie.layouts.rows import Rows
 
 _MOST_CELLS, _INTERVAL_DRAWS = 2**28, (100, 1000)
 
@@ -46,20 +47,27 @@ def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: 
     return table.sort_values("nonzero_if_exposed", ascending=False, kind="stable")
 
 
-def by_item(evaluator: Evaluator, draws: list[Sites], rows: Rows) -> pd.DataFrame:
+def by_item(posteriors: Posteriors, data: Any, prob: float | None) -> pd.DataFrame:
+    """See `ZIEFit.exposure_by_item`."""
+    source = posteriors.margins if posteriors.has_marginal_effects and posteriors.estimate.margins else posteriors
+    rows = source.evaluator.read(data)
     recorded = len(rows) - np.bincount(rows.mask.indices, minlength=rows.n_items)
     frequency = np.bincount(rows.values.indices, minlength=rows.n_items) / np.maximum(recorded, 1)
-    tables = evaluator.tables(draws, rows, log_unexposed)
+    tables = source.evaluator.tables(source.predictive_draws, rows, log_unexposed)
     exposure = sum(-np.expm1(unexposed).sum(axis=0, dtype=float) for _, (unexposed,) in tables) / len(rows)
-    return pd.DataFrame({"frequency": frequency, "exposure": exposure}, rows.items)
+    table = pd.DataFrame({"frequency": frequency, "exposure": exposure}, rows.items)
+    if prob is None or not source.evaluator.schema.layout.zeros_are_data:
+        return table
 
-
-def with_interval(table: pd.DataFrame, evaluator: Evaluator, draws: Posterior, rows: Rows, prob: float) -> pd.DataFrame:
-    """The table of `by_item`, with `lower` and `upper`."""
+    try:
+        evaluator, draws = posteriors.regressions.evaluator, posteriors.regressions.widened
+    except NO_REGRESSIONS as reason:
+        report(f"The exposures have no intervals. {reason}")
+        return table
     n_draws = int(np.clip(_MOST_CELLS // (len(rows) * rows.n_items), *_INTERVAL_DRAWS))
-    unexposed = evaluator.sums(list(draws.thinned(n_draws)), rows, log_unexposed, by="item")
+    unexposed = evaluator.sums(list(draws.thinned(n_draws)), evaluator.read(data), log_unexposed, by="item")
     lower, upper = central_interval(1 - unexposed / len(rows), prob)
-    return table.assign(lower=table["exposure"].clip(upper=lower), upper=table["exposure"].clip(lower=upper))
+    return table.assign(lower=np.minimum(lower, exposure), upper=np.maximum(upper, exposure))
 
 
 def _conditional(log_joint: np.ndarray, log_given: np.ndarray) -> np.ndarray:

@@ -57,11 +57,11 @@ class _Unknown(NamedTuple):
 
 
 def predictions(
-    evaluator: Evaluator, draws: list[Sites], rows: Rows, quantity: Quantity, is_left_out: np.ndarray
+    evaluator: Evaluator, draws: list[Sites], rows: Rows, quantity: Quantity, is_left_out: np.ndarray | bool
 ) -> np.ndarray:
     """The mean of exp(quantity) for every cell, given the other known cells of its row. Some rows can be left out."""
     values = evaluator.whole_table(draws, rows, (quantity,), np.exp)
-    n_unknown = np.diff(rows.mask.indptr) * ~is_left_out
+    n_unknown = np.diff(rows.mask.indptr) * np.logical_not(is_left_out)
     if n_unknown.any():
         values[rows.mask.nonzero()] = 0
         plan = _Plan(quantity, math.ceil(_CHAINS / len(draws)), _WARMUP, _KEPT)

@@ -1,36 +1,72 @@
-"""Rows of which only the covariates are known. The margins predict their cells, and a Gaussian copula joins those.
-
-Each cell has a latent normal, and takes the quantile of its margin at which that falls. The latent normals of a row
-share a few factors, so items go together as they do in the data, and no margin moves.
-"""
+"""Rows of which only the covariates are known. The margins predict their cells, and the copula joins those."""
 
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 from pandas.api.types import is_list_like
 from scipy import sparse
-from scipy.special import ndtr, ndtri
 
-from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense
+from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, report
 from ppl_models.data.interactions import Interactions, with_items, with_matrix
 from ppl_models.data.labelled import as_pandas, as_table
-from ppl_models.zie.evaluate import Quantity
-from ppl_models.zie.layouts.rows import Rows
-from ppl_models.zie.margins import Margins
+from ppl_models.zie import copula
+from ppl_models.zie.answers import unknown_cells
+from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
+from ppl_models.zie.evaluate import Quantity, as_frame, log_nonzero
 from ppl_models.zie.schema import Schema
 
-_FACTORS, _ROUNDS = 8, 60
-_MOST_FITTED_CELLS = 2**20
-_LONGEST_LOADINGS = 0.95
-_SURVEYS = 1000  # that are simulated for an interval of richness
-_SIMULATION_NODES = 256
+
+def predictions(posteriors: Posteriors, data: Any, covariates: Any, quantity: Quantity) -> pd.DataFrame:
+    """The mean of exp(quantity) for every cell: by the margins in a wholly unknown row, or else given its known cells."""
+    if (data is None) == (covariates is None):
+        raise TypeError("Pass either `data`, or `covariates=` for rows that nobody has surveyed.")
+    evaluator = posteriors.evaluator
+    if data is None:
+        evaluator.schema.require_matrix("`covariates`")
+        data = _blank_rows(evaluator.schema, covariates, "covariates")
+    rows = evaluator.read(data)
+    is_blank = np.diff(rows.mask.indptr) == rows.n_items
+    if not is_blank.any() or not _has_margins(posteriors):
+        return as_frame(rows, unknown_cells.predictions(evaluator, posteriors.predictive_draws, rows, quantity, False))
+
+    margins, nothing = posteriors.margins, sparse.csr_array(rows.values.shape)
+    emptied = replace(rows, values=nothing, mask=nothing, groups=None, expectations=None)
+    values = margins.evaluator.whole_table(margins.predictive_draws, emptied, (quantity,), np.exp)
+    if not is_blank.all():
+        given_known = unknown_cells.predictions(evaluator, posteriors.predictive_draws, rows, quantity, is_blank)
+        values[~is_blank] = given_known[~is_blank]
+    return as_frame(rows, values)
+
+
+def richness(posteriors: Posteriors, covariates: Any, prob: float) -> pd.DataFrame:
+    """See `ZIEFit.richness`."""
+    loadings = posteriors.loadings
+    presence = predictions(posteriors, None, covariates, log_nonzero)
+    lower, upper = copula.richness_bounds(presence.to_numpy(), loadings, prob)
+    return pd.DataFrame({"richness": presence.sum(axis=1), "lower": lower, "upper": upper}, dtype=float)
+
+
+def simulate(posteriors: Posteriors, source: Any, seed: int) -> Interactions:
+    """See `ZIEFit.simulate`."""
+    blank, rng = _blank_rows(posteriors.estimate.schema, source, "rows"), np.random.default_rng(seed)
+    rows = posteriors.evaluator.read(blank)
+    if _has_margins(posteriors):
+        values = copula.simulate(posteriors.margins, posteriors.loadings, rows, rng)
+    else:
+        values = unknown_cells.simulate(posteriors.evaluator, posteriors.predictive_draws, rows, rng)
+    return with_matrix(blank, values, mask=sparse.csr_array(blank.shape))
+
+
+def _has_margins(posteriors: Posteriors) -> bool:
+    try:
+        return bool(posteriors.margins.fitted)
+    except NO_REGRESSIONS as reason:
+        report(f"Wholly unknown rows are sampled from the conditionals, and may drift, for lack of margins. {reason}")
+        return False
 
 
 def covariate_table(schema: Schema, covariates: Any, name: str) -> pd.DataFrame:
@@ -48,7 +84,7 @@ def covariate_table(schema: Schema, covariates: Any, name: str) -> pd.DataFrame:
     return table
 
 
-def blank_rows(schema: Schema, source: Any, name: str) -> Interactions:
+def _blank_rows(schema: Schema, source: Any, name: str) -> Interactions:
     """Wholly masked rows over the fit's items, from Interactions, a table of covariates, or a number of rows."""
     if isinstance(source, Interactions):
         _check_size(schema, len(source))
@@ -95,86 +131,3 @@ def _wholly_masked(data: Interactions) -> Interactions:
 
 def _check_size(schema: Schema, n_rows: int) -> None:
     check_dense((n_rows, len(schema.items)), "Take fewer rows at a time.", cell_bytes=40, most=MAX_WORKING_CELLS)
-
-
-def predictions(margins: Margins, rows: Rows, quantity: Quantity) -> np.ndarray:
-    """The mean of exp(quantity) for every cell, whatever its row holds."""
-    nothing = sparse.csr_array(rows.values.shape)
-    rows = replace(rows, values=nothing, mask=nothing, groups=None, expectations=None)
-    return margins.evaluator.whole_table(margins.predictive_draws, rows, (quantity,), np.exp)
-
-
-def fit_loadings(margins: Margins) -> np.ndarray:
-    """The copula's (items, factors) loadings, from the training rows' residuals r, by alternating least squares.
-
-    To first order, E[r[j] r[k]] = b[j] b[k] loadings[j] . loadings[k], where b is the covariance of a cell's weight
-    with its latent normal. For presence and absence, b is the normal density at the cell's threshold.
-    """
-    rows, rng, weigh = margins.rows, np.random.default_rng(0), margins.assembly.program.pooling.weigh
-    chunks = []
-    for chosen, cells in margins.cells(rows, rng.permutation(len(rows))[: _MOST_FITTED_CELLS // rows.n_items + 1]):
-        weights, is_known = weigh(cells.nodes), rows.mask[chosen].toarray() == 0
-        mean = cells.presence * cells.mean(weights)
-        spread = np.sqrt(np.maximum(cells.presence * cells.mean(weights**2) - mean**2, 0))
-        at_least = (cells.presence * np.cumsum(cells.shares[::-1], axis=0)[::-1]).clip(0, 1)
-        covariance = np.tensordot(np.diff(weights, prepend=0), np.exp(-(ndtri(at_least) ** 2) / 2), 1) / np.sqrt(
-            2 * np.pi
-        )
-        residuals = weigh(rows.values[chosen].toarray()) - mean
-        chunks.append([residuals * is_known, covariance * is_known, spread])
-    residuals, covariance, spread = np.concatenate(chunks, axis=1)
-    size = np.sqrt(np.mean(spread**2, axis=0)) + 1e-9  # so that every item counts alike
-    products, squares = residuals * covariance / size**2, (covariance / size) ** 2
-
-    loadings = rng.normal(0, 0.1, (rows.n_items, _FACTORS))
-    for _ in range(_ROUNDS):
-        outer = (loadings[:, :, None] * loadings[:, None, :]).reshape(rows.n_items, -1)
-        gram = squares.T @ (squares @ outer) - np.sum(squares**2, axis=0)[:, None] * outer  # no item pairs with itself
-        moments = products.T @ (products @ loadings) - np.sum(products**2, axis=0)[:, None] * loadings
-        best = np.linalg.solve(gram.reshape(-1, _FACTORS, _FACTORS) + _FACTORS * np.eye(_FACTORS), moments[..., None])
-        loadings = (loadings + best[..., 0]) / 2  # all the items move at once, so each goes half the way
-        loadings /= np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True) / _LONGEST_LOADINGS, 1)
-    return loadings.astype(np.float32)
-
-
-def richness(presence: pd.DataFrame, loadings: np.ndarray, prob: float) -> pd.DataFrame:
-    """Every row is surveyed with the same latent normals, so its interval does not depend on the other rows."""
-    latent = jax.device_put(_latent(loadings, _SURVEYS, np.random.default_rng(0)).T.astype(np.float32))
-    thresholds = -ndtri(presence.to_numpy(np.float32).clip(0, 1))
-    height = max(2**24 // latent.size, 1)
-    bounds = []
-    for start in range(0, len(thresholds), height):
-        chunk = thresholds[start : start + height]
-        found = np.asarray(_count_above(latent, np.resize(chunk, (height, chunk.shape[1]))))[: len(chunk)]
-        bounds.append(np.quantile(found, [(1 - prob) / 2, (1 + prob) / 2], axis=1, method="inverted_cdf"))
-    lower, upper = np.hstack(bounds)
-    return pd.DataFrame({"richness": presence.sum(axis=1), "lower": lower, "upper": upper}, dtype=float)
-
-
-def simulate(margins: Margins, loadings: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
-    """A value for each cell, by the inverse of its distribution function."""
-    point = margins.predictive_draws[rng.integers(len(margins.predictive_draws))]
-    values = np.zeros(rows.values.shape)
-    for chosen, cells in margins.cells(rows, np.arange(len(rows)), _SIMULATION_NODES, point):
-        above = ndtr(-_latent(loadings, len(chosen), rng))
-        row, item = np.nonzero(above < cells.presence)
-        quantile, shares = 1 - above[row, item] / cells.presence[row, item], cells.shares[:, row, item]
-        below = np.cumsum(shares, axis=0, dtype=float)
-        node = np.sum(below < quantile * below[-1], axis=0)
-        values[chosen[row], item] = rng.uniform(cells.edges[node], cells.edges[node + 1])
-    return values if margins.assembly.program.support.is_continuous else values.round()
-
-
-def _latent(loadings: np.ndarray, n_rows: int, rng: np.random.Generator) -> np.ndarray:
-    own = np.sqrt(1 - np.sum(loadings**2, axis=1)) * rng.standard_normal((n_rows, len(loadings)))
-    return own + rng.standard_normal((n_rows, loadings.shape[1])) @ loadings.T
-
-
-@jax.jit
-def _count_above(latent: Array, thresholds: Array) -> Array:
-    """(rows, surveys), from (items, surveys) and (rows, items)."""
-
-    def add_item(counts: Array, of_item: tuple[Array, Array]) -> tuple[Array, None]:
-        return counts + (of_item[0] > of_item[1][:, None]), None
-
-    return jax.lax.scan(add_item, jnp.zeros((len(thresholds), latent.shape[1]), int), (latent, thresholds.T))[0]

@@ -13,7 +13,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from ppl_models.zie.parts.logistic import gammaln, log_sigmoid, log_softplus, softplus
+from ppl_models.zie.parts.logistic import log_rising, log_sigmoid, log_softplus, softplus
 
 _BEYOND = 1e4  # stands for an infinite gap above the top level
 _UNDERFLOW = 80.0  # beyond this hazard, float32 cannot hold P(0)
@@ -107,7 +107,7 @@ class SoftplusPoisson(SampledByInversion, dist.Poisson):
         return log_softplus(self.eta)
 
     def log_prob_of_count(self, count: Array) -> Array:
-        return count * self.log_hazard() - self.rate - gammaln(count + 1)
+        return count * self.log_hazard() - self.rate - log_rising(1.0, count)
 
     def next_ratio(self, count: Array) -> Array:
         return self.rate / (count + 1)
@@ -134,7 +134,7 @@ class LogitNegativeBinomial(SampledByInversion, dist.NegativeBinomialLogits):
         return jnp.log(self.total_count) + log_softplus(self.logits)
 
     def log_prob_of_count(self, count: Array) -> Array:
-        log_ways = gammaln(count + self.total_count) - gammaln(self.total_count) - gammaln(count + 1)
+        log_ways = log_rising(self.total_count, count) - log_rising(1.0, count)
         return log_ways + count * log_sigmoid(self.logits) - self.hazard()
 
     def next_ratio(self, count: Array) -> Array:

@@ -1,16 +1,15 @@
-"""softplus and its relatives, which are most of the work in a block of zeros, and the log of the gamma function.
+"""softplus and its relatives, which are most of the work in a block of zeros, and the rising factorial.
 
 JAX's own take a general `log1p`, and another `exp` for the gradient. Here value and gradient share one `exp`.
 """
 
-import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-_HALF_LOG_TAU = 0.5 * math.log(math.tau)
 _LINEAR_BELOW = -20.0  # there, log(softplus(x)) is x to within float32's rounding
 
 
@@ -58,26 +57,31 @@ def logaddexp(a: Array, b: Array) -> Array:
 
 
 @jax.custom_jvp
-def gammaln(x: Any) -> Array:
-    """For x > 0, by Stirling's series at x + 4. JAX's own and its derivatives take several times as long to compile."""
-    y = x + 4
-    t = 1 / y
-    series = t * (1 / 12 - t * t * (1 / 360 - t * t / 1260))
-    shifted = (x * t) * ((x + 1) * t) * ((x + 2) * t) * ((x + 3) * t)
-    return (x - 0.5) * jnp.log(y) - y + _HALF_LOG_TAU + series - jnp.log(shifted)
+def log_rising(a: Any, n: Any) -> Array:
+    """log Gamma(a + n) - log Gamma(a), by Stirling's series at a + 4. Only `a` has a derivative.
+
+    The difference of JAX's two would lose every digit at a large `a`, and take several times as long to compile.
+    """
+    y, growth = a + 4, [1 + n / (a + k) for k in range(4)]
+    series = _difference(lambda t: t * (1 / 12 - t * t * (1 / 360 - t * t / 1260)), y, n)
+    shift = jnp.log(growth[0] * growth[1]) + jnp.log(growth[2] * growth[3])
+    return (y - 0.5) * jnp.log1p(n / y) + n * (jnp.log(y + n) - 1) + series - shift
 
 
 @jax.custom_jvp
-def _digamma(x: Array) -> Array:
-    t = 1 / (x + 4)
-    series = t * (1 / 2 + t * (1 / 12 - t * t * (1 / 120 - t * t / 252)))
-    return jnp.log(x + 4) - series - sum(1 / (x + k) for k in range(4))
+def _digamma_difference(a: Array, n: Array) -> Array:
+    series = _difference(lambda t: t * (1 / 2 + t * (1 / 12 - t * t * (1 / 120 - t * t / 252))), a + 4, n)
+    return jnp.log1p(n / (a + 4)) - series + sum(n / ((a + k) * (a + k + n)) for k in range(4))
 
 
-def _trigamma(x: Array) -> Array:
-    t = 1 / (x + 4)
-    return t * (1 + t * (1 / 2 + t * (1 / 6 - t * t * (1 / 30 - t * t / 42)))) + sum(1 / (x + k) ** 2 for k in range(4))
+def _trigamma_difference(a: Array, n: Array) -> Array:
+    series = _difference(lambda t: t * t * (1 / 2 + t * (1 / 6 - t * t * (1 / 30 - t * t / 42))), a + 4, n)
+    return series - n / ((a + 4) * (a + 4 + n)) + sum(_difference(jnp.square, a + k, n) for k in range(4))
 
 
-gammaln.defjvps(lambda dx, _, x: dx * _digamma(x))
-_digamma.defjvps(lambda dx, _, x: dx * _trigamma(x))
+def _difference(of_reciprocal: Callable[[Array], Array], y: Array, n: Array) -> Array:
+    return of_reciprocal(1 / (y + n)) - of_reciprocal(1 / y)
+
+
+log_rising.defjvps(lambda da, _, a, n: da * _digamma_difference(a, n), None)
+_digamma_difference.defjvps(lambda da, _, a, n: da * _trigamma_difference(a, n), None)
