@@ -31,10 +31,10 @@ def recommend(data: ppl.Interactions, seed: int) -> dict[str, float]:
 
 
 def between_seeds(data: ppl.Interactions, split: int) -> dict[str, float]:
-    """Precision at 10, with three tenths of each held-out user's films hidden."""
+    """Precision at 10, with a fifth of each held-out user's films hidden."""
     train, test = data.binarize().split(1 / 3, split)
     liked = np.tile(test.matrix.toarray() > 0, (5, 1))
-    hidden = liked & (np.random.default_rng(0).random(liked.shape) < 0.3)
+    hidden = liked & (np.random.default_rng(0).random(liked.shape) < 0.2)
     given = ppl.Interactions(liked & ~hidden, None, test.items, pd.concat([test.covariates] * 5, ignore_index=True))
 
     def precision(scores: np.ndarray) -> float:

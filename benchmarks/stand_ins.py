@@ -46,8 +46,7 @@ def _write_surveys(folder: Path) -> None:
 
     species = (counts > 0).astype(int).rename(columns=lambda item: item.replace("item", "sp"))
     sites = data.covariates.join(species).assign(split=1, part=np.resize(["train", "test"], len(data)))
-    for name in ("trees", "butterfly"):
-        sites.to_csv(folder / "norberg" / f"{name}.csv.gz", index=False)
+    sites.to_csv(folder / "norberg" / "trees.csv.gz", index=False)
 
     basket, item = data.matrix.nonzero()
     pd.DataFrame({"basket": basket, "item": data.items[item]}).to_csv(folder / "groceries" / "baskets.csv", index=False)

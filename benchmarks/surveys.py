@@ -9,6 +9,7 @@ import pandas as pd
 import ppl_models as ppl
 import regressions
 from common import QUICK, arguments, show, timed
+from stand_ins import BIRD_COVARIATES
 
 SPLITS = 1 if QUICK else 3
 
@@ -22,10 +23,6 @@ def swiss_birds(folder: Path) -> ppl.Interactions:
     for name in ("elev", "date"):
         table[f"{name} squared"] = (table[name] - table[name].mean()) ** 2
     return ppl.Interactions(counts, covariates=table, unit=visits["site"]).drop_rare(20)
-
-
-def unsurveyed(data: ppl.Interactions) -> ppl.Interactions:
-    return ppl.Interactions(np.zeros(data.shape), data.rows, data.items, data.covariates, mask=np.ones(data.shape))
 
 
 def log_likelihood(probability: Any, present: np.ndarray) -> np.ndarray:
@@ -70,14 +67,29 @@ def swiss_split(data: ppl.Interactions, seed: int) -> pd.DataFrame:
     }
     for name, model in list(models.items())[: 1 if QUICK else None]:
         fit, seconds = timed(model.fit, train)
-        presence, predicting = timed(fit.predict, unsurveyed(test))
+        presence, predicting = timed(fit.predict, covariates=test.covariates)
         rows[name] = figures(fit.score(test).all, presence.to_numpy())
         rows[name] |= {"seconds: fit": seconds, "unsurveyed": predicting, "intervals": timed(fit.exposure_effects)[1]}
     return pd.DataFrame(rows).T
 
 
-def norberg_split(table: pd.DataFrame) -> pd.DataFrame:
-    """Each test site's mean log-likelihood, for species seen five times."""
+def from_covariates(fit: Any, test: ppl.Interactions) -> dict[str, float]:
+    """Presence in rows that nobody surveyed, beside a logistic regression for each species."""
+    train, is_new = fit.data, test.matrix.toarray() > 0
+    x, new_x = regressions.standardised(train.covariates.to_numpy(float), test.covariates.to_numpy(float))
+    peer = np.transpose([regressions.logistic(x, y, new_x) for y in (train.matrix.toarray() > 0).T])
+    richness = fit.richness(test.covariates)
+    return {
+        "unsurveyed: log-loss": -log_likelihood(fit.predict(covariates=test.covariates).to_numpy(), is_new).mean(),
+        "the regression's": -log_likelihood(peer, is_new).mean(),
+        "training richness / observed": fit.richness(train.covariates)["richness"].sum() / train.matrix.nnz,
+        "90% interval covers": np.mean((richness["lower"] <= is_new.sum(1)) & (is_new.sum(1) <= richness["upper"])),
+        "given the others": fit.score(test).all,
+    }
+
+
+def norberg_split(table: pd.DataFrame) -> dict[str, float]:
+    """For species seen five times."""
     covariates = table.filter(regex=r"^x\d")
     covariates = covariates.join((covariates - covariates.mean()).pow(2).add_suffix(" squared"))
     is_training = table["part"] == "train"
@@ -85,39 +97,39 @@ def norberg_split(table: pd.DataFrame) -> pd.DataFrame:
     data = ppl.Interactions(species.loc[:, species[is_training].sum() >= 5], covariates=covariates)
     train, test = data.select(table.index[is_training]), data.select(table.index[~is_training])
     seen, new = train.matrix.toarray() > 0, test.matrix.toarray() > 0
-
     x, new_x = regressions.standardised(train.covariates.to_numpy(), test.covariates.to_numpy())
 
     def given_others(j: int) -> np.ndarray:
         with_others = np.hstack([x, np.delete(seen, j, axis=1)]), np.hstack([new_x, np.delete(new, j, axis=1)])
         return regressions.logistic(with_others[0], seen[:, j], with_others[1])
 
-    predictions = {
-        ("from covariates", "regression"): np.transpose([regressions.logistic(x, y, new_x) for y in seen.T]),
-        ("given the others", "regression"): np.transpose([given_others(j) for j in range(seen.shape[1])]),
-    }
-    for exposure in (ppl.Always(), ppl.Covariates())[: 1 if QUICK else None]:
-        fit = ppl.ZIE(8, ppl.Bernoulli(), exposure, terms=[ppl.Effects()]).fit(train)
-        name = f"ZIE with {type(exposure).__name__}"
-        predictions["from covariates", name] = fit.predict(unsurveyed(test)).to_numpy()
-        predictions["given the others", name] = fit.predict(test).to_numpy()
-    return pd.DataFrame({name: log_likelihood(probability, new) for name, probability in predictions.items()})
+    peer = log_likelihood(np.transpose([given_others(j) for j in range(seen.shape[1])]), new).mean()
+    fit = ppl.ZIE(8, ppl.Bernoulli(), ppl.Always(), terms=[ppl.Effects()]).fit(train)
+    return from_covariates(fit, test) | {"a regression's": peer}
 
 
-def norberg(folder: Path, name: str) -> pd.DataFrame:
-    table = pd.read_csv(folder / "norberg" / f"{name}.csv.gz")
-    by_site = pd.concat({split: norberg_split(sites) for split, sites in table.groupby("split")})
-    gaps = by_site.sub(by_site.xs("regression", axis=1, level=1), level=0)
-    by_split = by_site.groupby(level=0).mean().T.add_prefix("split ")
-    return by_split.assign(mean=by_site.mean(), difference=gaps.mean(), difference_se=gaps.sem()).sort_index()
+def neon_birds(folder: Path) -> dict[str, float]:
+    counts, checklists = (folder / "birds" / name for name in ("counts.csv", "checklists.csv"))
+    data = ppl.read_interactions(counts, "checklist_id", "species", "count", checklists)
+    data.covariates = data.covariates[BIRD_COVARIATES]
+    train, test = data.drop_rare(20).split(1 / 3)
+    fit, seconds = timed(ppl.ZIE(8, terms=[ppl.Effects()]).fit, train)
+    return from_covariates(fit, test) | {"seconds: fit": seconds}
 
 
 if __name__ == "__main__":
-    args = arguments(__doc__, ("swiss", "norberg"))
+    args = arguments(__doc__, ("swiss", "norberg", "neon"))
     if "swiss" in args.parts:
         birds = swiss_birds(args.folder)
         splits = pd.concat({seed: swiss_split(birds, seed) for seed in range(SPLITS)}, names=["split", "model"])
         show("Swiss birds, with a quarter of the sites held out", splits)
         show("The mean over the splits", splits.groupby("model", sort=False).mean())
     if "norberg" in args.parts:
-        show("Norberg et al.", pd.concat({name: norberg(args.folder, name) for name in ("trees", "butterfly")}))
+        results = {
+            (name, split): norberg_split(sites)
+            for name in ("trees", "butterfly", "vegetation")[: 1 if QUICK else None]
+            for split, sites in pd.read_csv(args.folder / "norberg" / f"{name}.csv.gz").groupby("split")
+        }
+        show("Norberg et al.", pd.DataFrame(results).T.rename_axis(["data", "split"]))
+    if "neon" in args.parts:
+        show("NEON's birds", pd.DataFrame([neon_birds(args.folder)]))

@@ -7,6 +7,8 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import jax
+import numpyro
 import pandas as pd
 from implicit.als import AlternatingLeastSquares
 from scipy import sparse
@@ -16,12 +18,18 @@ import ppl_inference
 import ppl_models as ppl
 from common import QUICK, timed
 from context_words import load
+from surveys import swiss_birds
 from timing import Row, fresh, peak, run_parts
 from wide import hit_rate, wide_matrix
 from word2vec import Word2Vec
 
 SHRINK = 50 if QUICK else 1
 SMALL_FIT = "import ppl_models as ppl; a, b = ppl.simulate_interactions().data.split(); ppl.ZIE(8).fit(a).score(b)"
+SURVEY = f"""import sys, pathlib; sys.path.insert(0, {str(Path(__file__).parent)!r})
+import ppl_models as ppl, surveys
+birds = surveys.swiss_birds(pathlib.Path({{folder!r}}))
+fit = ppl.ZIE(8, terms=[ppl.Effects()]).fit(birds)
+fit.effects(), fit.predict(covariates=birds.covariates)"""
 
 
 def _text(folder: Path) -> tuple[float, str]:
@@ -100,5 +108,51 @@ def small(folder: Path) -> Iterator[Row]:
     yield "that fit with another likelihood", another_likelihood, "with another seed", another_seed, ""
 
 
+def _grid(folder: Path) -> float:
+    birds = swiss_birds(folder)
+    fit = ppl.ZIE(8, terms=[ppl.Effects()]).fit(birds)
+    grid = birds.covariates.sample(50_000 // SHRINK, replace=True, ignore_index=True, random_state=0)
+    return timed(fit.predict, covariates=grid)[1] + timed(fit.richness, grid)[1]
+
+
+def survey(folder: Path) -> Iterator[Row]:
+    if not QUICK:
+        imports, whole = _process("import numpyro, jax, pandas"), _process(SURVEY.format(folder=str(folder.resolve())))
+        yield (
+            "a new process, to the Swiss birds' effects and map",
+            whole,
+            "importing NumPyro, JAX and pandas",
+            imports,
+            "",
+        )
+    seconds = fresh(_grid, folder)
+    yield "`predict` and `richness` for 50,000 cells", seconds, "a second", 1.0, ""
+
+
+def _nuts(is_ours: bool, model: ppl.ZIE) -> float:
+    data, method = ppl.simulate_interactions(300, 12, groups=3).data, ppl.NUTS(300 // SHRINK, 300 // SHRINK)
+    if is_ours:
+        return timed(model.fit, data, method)[1]
+
+    def plain() -> None:
+        program, args = model.program(data)
+        kernel = numpyro.infer.NUTS(program, max_tree_depth=method.max_tree_depth)
+        lengths = {"num_warmup": method.warmup, "num_samples": method.draws, "num_chains": method.chains}
+        mcmc = numpyro.infer.MCMC(kernel, **lengths, chain_method="sequential", progress_bar=False)
+        mcmc.run(jax.random.key(0), *args)
+        jax.block_until_ready(mcmc.get_samples())
+
+    return timed(plain)[1]
+
+
+def nuts(folder: Path) -> Iterator[Row]:
+    """Without an exposure model the program has nothing to enumerate, which is the hardest comparison."""
+    effects = {"likelihood": ppl.Poisson("log"), "exposure": ppl.Always(), "terms": [ppl.Effects()]}
+    models = {"dim 0, Effects": ppl.ZIE(0, **effects), "dim 2, Effects": ppl.ZIE(2, **effects)}
+    models |= {"dim 2": ppl.ZIE(2, exposure=ppl.Always()), "dim 2, exposure": ppl.ZIE(2)}
+    for name, model in list(models.items())[: 1 if QUICK else None]:
+        yield f"NUTS: {name}", fresh(_nuts, True, model), "NumPyro's on `program`", fresh(_nuts, False, model), ""
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, "Whole calls", [text, presence, rows, mmsg, nips, small])
+    run_parts(__doc__, "Whole calls", [text, presence, rows, mmsg, nips, small, survey, nuts])

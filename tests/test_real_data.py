@@ -37,7 +37,9 @@ def test_swiss_birds_at_unsurveyed_sites(real_data):
     is_seen, presence = test.to_frame() > 0, fit.predict(unknown(test))
     prevalence = (train.to_frame() > 0).mean()
     assert ((presence - is_seen) ** 2).mean(axis=None) < 0.8 * ((is_seen - prevalence) ** 2).mean(axis=None)
-    assert presence.sum(axis=None) == pytest.approx(is_seen.sum(axis=None), rel=0.12)
+    assert fit.predict(covariates=train.covariates).sum(axis=None) == pytest.approx(train.matrix.nnz, rel=0.03)
+    by_site = (presence - is_seen).sum(axis=1).groupby(test.unit).sum()
+    assert abs(by_site.mean()) < 3.5 * by_site.sem()
     effects = fit.effects(items=["Coal Tit", "Eurasian Skylark"]).xs("forest", level="covariate")
     assert effects.loc["Coal Tit", "lower"] > 0 > effects.loc["Eurasian Skylark", "upper"]
 

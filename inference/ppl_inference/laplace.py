@@ -34,6 +34,7 @@ _TOLERANCE = 5e-3  # a gain in log density for each item. The last step is then 
 _SCALE_TOLERANCE = 0.01  # likewise for each scale
 _ROUNDING = 0.01  # a curvature that is no more negative than this is left as it is
 _LINEAR, _FLAT = 0.99, 1e-6  # the share of a gradient's variance that a line explains, and its least relative spread
+_LEAST_INFORMATION = 0.25
 _SPARE_DRAWS = 16  # beyond the number of an item's parameters and the shared ones
 
 
@@ -148,7 +149,7 @@ def fit(problem: Problem, start: Start, of_items: Collection[str], read: Collect
     spread = Gaussian.with_precision(likelihood.curvature.plus(prior.curvature))
     variance = target.score_variance(position, held, spread, likelihood.curvature)
     sandwich = spread.sandwich(variance.plus(prior.curvature.sheared(spread.slopes)))
-    conflict = target.layout.unpack(_conflict(likelihood, prior, variance, sandwich), 0 * held)
+    conflict = target.layout.unpack(_conflict(prior, spread, sandwich, variance, likelihood.curvature), 0 * held)
     conflict = {site: z for site, z in conflict.items() if site in read}
     return Approximation(
         target.layout, *position, held, spread, sandwich, conflict, np.array(losses), bool(has_converged)
@@ -205,14 +206,24 @@ def _orthonormal_noise(n_items: int, k: int, g: int) -> Vector:
     return Vector(*(np.concatenate([x, -x]) for x in (own.swapaxes(0, 1), basis[:, :g])))
 
 
-def _conflict(likelihood: _Quadratic, prior: _Quadratic, variance: Arrowhead, sandwich: Gaussian) -> Vector:
-    """At the mode, the data's pull equals the prior's. It is set against the information in the data."""
-    local = np.maximum(*(np.diagonal(x.local, axis1=1, axis2=2) for x in (likelihood.curvature, variance)))
-    shared = np.maximum(1 / np.diag(sandwich.shared_covariance), np.diag(prior.curvature.shared))
-    shared = np.maximum(np.diag(variance.shared), shared - np.diag(prior.curvature.shared))
-    return Vector(
-        *(-pull / np.sqrt(1 + information) for pull, information in zip(prior.gradient, (local, shared), strict=True))
+def _conflict(
+    prior: _Quadratic, spread: Gaussian, sandwich: Gaussian, variance: Arrowhead, information: Arrowhead
+) -> Vector:
+    """At the mode, the data's pull on a number equals the prior's. Its variance is the efficient information.
+
+    That is raised where the units' gradients vary more than the model expects.
+    """
+
+    def diagonal(matrices: np.ndarray) -> np.ndarray:
+        return np.diagonal(matrices, axis1=-2, axis2=-1)
+
+    local = 1 / diagonal(spread.local_covariance) - diagonal(prior.curvature.local)
+    local *= np.maximum(diagonal(variance.local) / (diagonal(information.local) + _LEAST_INFORMATION), 1)
+    shared = np.maximum(
+        1 / diagonal(sandwich.shared_covariance) - diagonal(prior.curvature.shared), diagonal(variance.shared)
     )
+    errors = (np.sqrt(np.maximum(x, _LEAST_INFORMATION)) for x in (local, shared))
+    return Vector(*(-pull / error for pull, error in zip(prior.gradient, errors, strict=True)))
 
 
 class _Target:

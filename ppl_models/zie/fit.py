@@ -40,6 +40,7 @@ from ppl_models.zie.answers import (
     thinning,
     unsurveyed,
 )
+from ppl_models.zie.answers.effects import Slopes
 from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
 from ppl_models.zie.answers.recommend import allowed_items, recommend, score_ranking
 from ppl_models.zie.answers.without_rows import shareable_estimate
@@ -56,7 +57,9 @@ Data = Interactions | Corpus
 @saved_as("zie fit", data="trained_on")
 @dataclass(frozen=True, eq=False, repr=False)
 class ZIEFit(Fit):
-    """What `ZIE.fit` returns. After `SVI` or `NUTS`, probabilities are averaged over 32 draws.
+    """What `ZIE.fit` returns. It holds the conditional model, and the margins, which predict from covariates alone.
+
+    After `SVI` or `NUTS`, the conditional model's probabilities are averaged over 32 draws.
 
     Attributes:
         model, method, seed: what it was fitted with. `model.fit` is how it refits.
@@ -624,7 +627,7 @@ class ZIEFit(Fit):
         return require_data(self.trained_on, "Or pass other rows as `data`.") if data is None else data
 
     @property
-    def _slopes(self) -> dict[str, effects.Slopes]:
+    def _slopes(self) -> dict[str, Slopes]:
         return effects.slopes_of(self.model.terms, self.estimate)
 
     @cached_property

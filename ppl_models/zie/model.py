@@ -56,8 +56,8 @@ class ZIE(Settings, Model):
             overdispersed, and it has a log link if there are `Effects` or an `Offset`. For a corpus it is
             `Bernoulli()`.
         exposure: `Covariates()`, `PerItem()` or `Always()`.
-        priors: by site name. The scales of the vectors, "exposure_weights" and "effect_deviations" are chosen on
-            validation rows, unless their priors are given here. A Series or a DataFrame in a prior, as in
+        priors: by site name. The scales of the vectors, "exposure_weights" and "effect_deviations" are learnt from the
+            data, unless their priors are given here. A Series or a DataFrame in a prior, as in
             `dist.Normal(means, 1)`, is joined by its labels.
         zero_weight: the weight of a zero in training. The default is 1 for a matrix. For a corpus it is
             5 / vocabulary size, and applies to the score as well.

@@ -111,7 +111,7 @@ def choices(data: Interactions, frequency: np.ndarray) -> Finding:
 
 
 def _fits(seen: np.ndarray, drawn: np.ndarray, tolerance: float) -> bool | None:
-    """Whether the replicates' median is near the statistic. A moderate miss that chance could explain has no verdict."""
+    """Whether the replicates' median is near the statistic. A moderate miss within their range has no verdict."""
     usual, (lowest, highest) = np.median(drawn), np.quantile(drawn, [0.05, 0.95])
     if abs(seen - usual) <= tolerance * seen:
         return True

@@ -21,7 +21,7 @@ from ppl_models.zie.schema import Schema
 
 
 def predictions(posteriors: Posteriors, data: Any, covariates: Any, quantity: Quantity) -> pd.DataFrame:
-    """The mean of exp(quantity) for every cell: by the margins in a wholly unknown row, or else given its known cells."""
+    """The mean of exp(quantity) for every cell: by the margins in a wholly unknown row, or else given the rest."""
     if (data is None) == (covariates is None):
         raise TypeError("Pass either `data`, or `covariates=` for rows that nobody has surveyed.")
     evaluator = posteriors.evaluator
