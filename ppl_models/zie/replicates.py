@@ -28,7 +28,7 @@ from ppl_models.zie.program import Program
 
 _FEWEST_ROWS = 50
 _MOST_CELLS = 2**19
-_ROUTINE_REPLICATES, _FEWEST_REPLICATES = 20, 5
+_ROUTINE_REPLICATES, _FEWEST_REPLICATES, _MOST_REPLICATES = 20, 5, 60
 _SCALARS = ("zero_share", "nonzero_mean", "nonzero_sd")
 
 
@@ -94,9 +94,9 @@ def predictive_check(
 
 
 def affordable_replicates(n_rows: int, n_items: int) -> int:
-    """How many a routine check draws. A very wide table gets fewer, as each has many more cells to go by."""
+    """How many a routine check draws. A large table gets fewer, as each has many more cells to go by."""
     cells = min(n_rows, _most_rows(n_items)) * n_items
-    return int(np.clip(_ROUTINE_REPLICATES * _MOST_CELLS // cells, _FEWEST_REPLICATES, _ROUTINE_REPLICATES))
+    return int(np.clip(_ROUTINE_REPLICATES * _MOST_CELLS // cells, _FEWEST_REPLICATES, _MOST_REPLICATES))
 
 
 def _most_rows(n_items: int) -> int:

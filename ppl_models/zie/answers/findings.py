@@ -51,7 +51,9 @@ def priors(regressions: Regressions, learnt: Any) -> Finding:
     if not pulls:
         return Finding(True, "Every prior of the items' regressions was learnt from the data.")
     sites = conflicts or list(pulls)
-    distance = f"{max(pulls[site] for site in sites):.1f} standard errors from where the data would put it"
+    distance = (
+        f"{np.ceil(10 * max(pulls[site] for site in sites)) / 10:g} standard errors from where the data would put it"
+    )
     if conflicts:
         advice = "Widen it, or check its location and scale."
         return Finding(
@@ -112,8 +114,8 @@ def choices(data: Interactions, frequency: np.ndarray) -> Finding:
 
 def _fits(seen: np.ndarray, drawn: np.ndarray, tolerance: float) -> bool | None:
     """Whether the replicates' median is near the statistic. A moderate miss within their range has no verdict."""
-    usual, (lowest, highest) = np.median(drawn), np.quantile(drawn, [0.05, 0.95])
+    usual = np.median(drawn)
     if abs(seen - usual) <= tolerance * seen:
         return True
     is_moderate = max(seen, usual) < _GROSS_RATIO * min(seen, usual)
-    return None if is_moderate and lowest <= seen <= highest else False
+    return None if is_moderate and drawn.min() <= seen <= drawn.max() else False
