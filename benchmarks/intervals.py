@@ -1,6 +1,7 @@
 """On simulated counts: how often a 90% interval holds the truth, and which associations and price slopes are found."""
 
 import argparse
+import warnings
 from typing import Any
 
 import numpy as np
@@ -54,6 +55,7 @@ def coverages() -> pd.DataFrame:
 
 def associations(**design: Any) -> dict[str, float]:
     """They do not depend on the fit's values, so one step is enough."""
+    warnings.filterwarnings("ignore", "This fit is worse.*reached 1 steps")
     found, any_false, null_p_values = [], [], []
     for seed in range(1 if QUICK else 40):
         table = SURVEY_MODEL.fit(community(1000, seed, **design).data, ppl.MAP(max_steps=1)).associations()

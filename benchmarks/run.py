@@ -20,6 +20,7 @@ WITH_FOLDER = (
     "movielens",
     "birds",
     "surveys",
+    "occupancy",
     "groceries",
     "brown",
     "context_words",

@@ -40,9 +40,9 @@ def _write_surveys(folder: Path) -> None:
     counts = data.to_frame()
     counts.to_csv(folder / "swiss-birds" / "counts.csv", index_label="id")
     visits = data.covariates.set_axis(["elev", "date", "forest", "dur"], axis=1)
-    visits.assign(dur=np.exp(visits["dur"]), site=data.rows // 3).to_csv(
-        folder / "swiss-birds" / "visits.csv", index_label="id"
-    )
+    visits = visits.assign(dur=np.exp(visits["dur"]), site=data.rows // 3, coordx=lambda x: x["site"] % 9)
+    visits[["elev", "forest", "coordy"]] = visits.groupby("site")[["elev", "forest", "site"]].transform("mean")
+    visits.to_csv(folder / "swiss-birds" / "visits.csv", index_label="id")
 
     species = (counts > 0).astype(int).rename(columns=lambda item: item.replace("item", "sp"))
     sites = data.covariates.join(species).assign(split=1, part=np.resize(["train", "test"], len(data)))

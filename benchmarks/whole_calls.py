@@ -6,6 +6,7 @@ import subprocess
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpyro
@@ -147,7 +148,7 @@ def _nuts(is_ours: bool, model: ppl.ZIE) -> float:
 
 def nuts(folder: Path) -> Iterator[Row]:
     """Without an exposure model the program has nothing to enumerate, which is the hardest comparison."""
-    effects = {"likelihood": ppl.Poisson("log"), "exposure": ppl.Always(), "terms": [ppl.Effects()]}
+    effects: dict[str, Any] = {"likelihood": ppl.Poisson("log"), "exposure": ppl.Always(), "terms": [ppl.Effects()]}
     models = {"dim 0, Effects": ppl.ZIE(0, **effects), "dim 2, Effects": ppl.ZIE(2, **effects)}
     models |= {"dim 2": ppl.ZIE(2, exposure=ppl.Always()), "dim 2, exposure": ppl.ZIE(2)}
     for name, model in list(models.items())[: 1 if QUICK else None]:

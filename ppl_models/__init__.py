@@ -23,7 +23,7 @@ from ppl_models.mmsg.models import MMSG, MMSGTopicModel, SkipGram, SkipGramTopic
 from ppl_models.reports import plots
 from ppl_models.reports.comparison import compare, cross_validate
 from ppl_models.zie.model import ZIE
-from ppl_models.zie.parts.exposure import Always, Covariates, PerItem
+from ppl_models.zie.parts.exposure import Always, Covariates, Occupancy, PerItem
 from ppl_models.zie.parts.likelihoods import (
     Bernoulli,
     Binomial,
@@ -64,6 +64,7 @@ __all__ = [
     "MMSGTopicModel",
     "Multinomial",
     "NegativeBinomial",
+    "Occupancy",
     "Offset",
     "Ordinal",
     "Param",

@@ -25,3 +25,18 @@ def survey(seed, rows=600, species=12, visits=1, sharing=0, curved=0.0):
 
 def unknown(data):
     return ppl.Interactions(np.zeros(data.shape), data.rows, data.items, data.covariates, mask=np.ones(data.shape))
+
+
+def occupied_sites(seed, sites=150, species=12, visits=3, missed=0.0):
+    """Counts on repeat visits, in no order, and the truth: by species, and whether it is at each row's site."""
+    rng = np.random.default_rng(seed)
+    site = rng.permutation(np.arange(sites).repeat(visits))
+    site = site[rng.random(len(site)) >= missed]
+    forest, effort = rng.standard_normal(sites), rng.standard_normal(len(site))
+    truth = pd.DataFrame(rng.normal([0.5, 0.5], [0.8, 0.3], (species, 2)), columns=["forest", "effort"])
+    psi = expit(rng.normal(0, 0.8, species) + np.outer(forest, truth["forest"]))
+    rate = np.exp(rng.normal(-0.4, 0.4, species) + np.outer(effort, truth["effort"]))
+    is_occupied = (rng.random(psi.shape) < psi)[site]
+    covariates = {"site": [f"s{i}" for i in site], "forest": forest[site], "effort": effort}
+    truth = truth.assign(occupancy=psi[np.unique(site)].mean(axis=0), detection=-np.expm1(-rate).mean(axis=0))
+    return ppl.Interactions(is_occupied * rng.poisson(rate), covariates=covariates, unit="site"), truth, is_occupied

@@ -1,5 +1,6 @@
 """The engine behind the items' regressions, against dense linear algebra and closed forms."""
 
+from collections import namedtuple
 from dataclasses import dataclass
 
 import jax
@@ -44,6 +45,9 @@ def test_an_arrowhead_gives_the_dense_inverse(seed, n_items, k, g):
         np.testing.assert_allclose(covariance_of(sandwich), max(factor, 1) * np.linalg.inv(dense), atol=1e-8)
 
 
+Block = namedtuple("Block", "value unit")
+
+
 @dataclass(frozen=True)
 class Means:
     """Each item's values are normal around a mean of its own. With `sums_to_zero`, those means couple the items."""
@@ -56,14 +60,15 @@ class Means:
         numpyro.sample("own", dist.Normal(0.0, scale).expand([12]).to_event())
 
     def predictors(self, p, block):
-        return jnp.broadcast_to(p["shared"] + p["own"] - self.sums_to_zero * p["own"].mean(), (1, *block.shape))
+        return jnp.broadcast_to(p["shared"] + p["own"] - self.sums_to_zero * p["own"].mean(), (1, *block.value.shape))
 
     def log_probs(self, p, predictors, block):
-        return dist.Normal(predictors[0], 1.0).log_prob(block)
+        return dist.Normal(predictors, 1.0).log_prob(block.value)
 
 
 def fit_means(program, values, units):
-    problem = laplace.Problem(program, None, 12, lambda: np.split(values.astype(np.float32), 4), units)
+    blocks = list(map(Block, np.split(values.astype(np.float32), 4), np.split(units, 4)))
+    problem = laplace.Problem(program, None, 12, units[-1] + 1, lambda: blocks)
     return laplace.fit(problem, Start({}, {}), ["own"], ["own", "shared"])
 
 

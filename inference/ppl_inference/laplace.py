@@ -4,6 +4,9 @@ Each round takes a Newton step for all the items at once, and moves the prior sc
 Fisher's identity, its gradient is that of the log prior, averaged over the approximate posterior, as in EM. So a scale
 does not collapse, as it would at a joint mode. Newton's step uses the averaged log prior too. For a normal prior that
 changes nothing, and one with a kink or a spike gets a curvature.
+
+The rows of a unit may share a discrete latent state for each item, which is summed out. The gradient is then the mean
+over the states, and by Louis's identity the Hessian is the mean Hessian plus the variance of the gradient.
 """
 
 from collections import UserDict
@@ -48,7 +51,7 @@ class Program(Hashable, Protocol):
         """The (predictors, rows, items) values through which most parameters reach some rows' cells."""
 
     def log_probs(self, p: Mapping[str, Any], predictors: jax.Array, block: Any) -> jax.Array:
-        """The (rows, items) log-likelihoods of those cells."""
+        """(states, rows, items). Over a unit's rows, these add up to the log-probability of its cells and a state."""
 
 
 @dataclass(frozen=True)
@@ -56,15 +59,15 @@ class Problem:
     """A program with its data.
 
     Attributes:
-        blocks: gives the rows, in blocks of one shape. The rows of a unit follow one another.
-        units: for each row in that order, its unit's number, counting up from 0.
+        blocks: gives the rows, in blocks of one shape. `block.unit` numbers their units, counting up through the
+            blocks, and padding belongs to the last. With several states, no unit may run on into the next block.
     """
 
     program: Program
     priors: Any
     n_items: int
+    n_units: int
     blocks: Callable[[], Iterable[Any]]
-    units: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -288,7 +291,7 @@ class _Target:
         Fitted parameters make the gradients too small, and an estimated variance calls for Student's t. So the sum is
         scaled by n / (n - p - 2), for n units and an item's effective number of parameters p.
         """
-        n_units = self.problem.units[-1] + 1
+        n_units = self.problem.n_units
         n_fitted = np.sum(spread.local_covariance * information.local, axis=(1, 2))
         inflation = np.sqrt(n_units / np.maximum(n_units - n_fitted - 2, n_units / 2))
         total = Arrowhead(*map(np.zeros_like, information))
@@ -300,16 +303,17 @@ class _Target:
 
     def _unit_scores(self, position: Vector, held: np.ndarray) -> Iterator[Vector]:
         """Each unit's gradient, for the units that end in one block after another."""
-        units, carried = np.append(self.problem.units, -1), Vector(0, 0)
+        last_unit, carried = -1, None
         for block in self.problem.blocks():
             scores = self._as_vector(np.asarray(self._of_block(position, held, block)[3]))
-            own, units = units[:-1][: len(scores.local)], units[len(scores.local) :]
-            firsts = np.flatnonzero(np.diff(own, prepend=-1))
-            local, shared = (np.add.reduceat(x[: len(own)], firsts) for x in scores)
-            local[0], shared[0] = carried.plus(Vector(local[0], shared[0]))
-            goes_on = own[-1] in units[:1]
-            carried = Vector(local[-1], shared[-1]) if goes_on else Vector(0, 0)
-            yield Vector(local[: len(firsts) - goes_on], shared[: len(firsts) - goes_on])
+            if carried is not None:
+                scores = Vector(*map(np.concatenate, zip(carried, scores, strict=True)))
+            firsts = np.flatnonzero(np.diff(block.unit if carried is None else [last_unit, *block.unit], prepend=-1))
+            local, shared = (np.add.reduceat(x, firsts) for x in scores)
+            last_unit, carried = block.unit[-1], Vector(local[-1:], shared[-1:])
+            yield Vector(local[:-1], shared[:-1])
+        assert carried is not None
+        yield carried
 
 
 def _secant(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
@@ -390,6 +394,19 @@ class _Watched(UserDict[str, Any]):
         return super().__getitem__(site)
 
 
+def _sum_out(log_probs: jax.Array, unit: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each item's log-likelihood, and the (states, units, items) posterior of the states. Some units are padding."""
+    if len(log_probs) == 1:
+        return log_probs[0].sum(axis=0), jnp.ones(log_probs.shape)
+    joint, is_real = _sum_by_unit(log_probs, unit), jnp.arange(len(unit)) <= unit[-1] - unit[0]
+    return is_real @ jax.nn.logsumexp(joint, axis=0), jax.nn.softmax(joint, axis=0)
+
+
+def _sum_by_unit(values: jax.Array, unit: jax.Array) -> jax.Array:
+    """Over the rows, which are the second axis."""
+    return jnp.zeros_like(values).at[:, unit - unit[0]].add(values, indices_are_sorted=True)
+
+
 @lru_cache(maxsize=8)
 def _compiled_likelihood(program: Program, layout: Layout) -> Any:
     """For a block, it gives each item's log-likelihood, gradient and Gauss-Newton curvature, and each cell's gradient.
@@ -428,12 +445,18 @@ def _compiled_likelihood(program: Program, layout: Layout) -> Any:
         hessians, gradients = jax.lax.optimization_barrier((hessians, gradients))  # or XLA computes them many times
         of_inputs = [*jacobian, *(jnp.broadcast_to(x, jacobian.shape[1:]) for x in np.eye(len(no_shift))[direct])]
 
-        def chain_rule(in_inputs: jax.Array) -> Any:
-            return sum(in_inputs[..., i, None] * slopes for i, slopes in enumerate(of_inputs))
+        def chain_rule(derivatives: jax.Array) -> Any:
+            return sum(derivatives[..., i, None] * slopes for i, slopes in enumerate(of_inputs))
 
-        scores = chain_rule(gradients)
-        hessian = sum(jnp.einsum("rja,rjb->jab", x, chain_rule(hessians[..., i])) for i, x in enumerate(of_inputs))
-        return log_probs.sum(axis=0), scores.sum(axis=0), -hessian, scores
+        log_likelihoods, posterior = _sum_out(log_probs, block.unit)
+        by_cell = posterior[:, block.unit - block.unit[0], :, None]
+        gradient, in_inputs = jnp.sum(by_cell * gradients, axis=0), jnp.sum(by_cell[..., None] * hessians, axis=0)
+        hessian = sum(jnp.einsum("rja,rjb->jab", x, chain_rule(in_inputs[..., i])) for i, x in enumerate(of_inputs))
+        if len(posterior) > 1:
+            deviations = _sum_by_unit(chain_rule(gradients - gradient), block.unit)
+            hessian += jnp.einsum("suja,sujb->jab", posterior[..., None] * deviations, deviations)
+        scores = chain_rule(gradient)
+        return log_likelihoods, scores.sum(axis=0), -hessian, scores
 
     return jax.jit(traceable(derivatives), compiler_options=OLD_GENERATOR)
 
@@ -476,6 +499,5 @@ def whitened_model(
     with numpyro.handlers.block():
         position = approximation.mode.plus(approximation.curvature.colour(noise))
         p, log_priors = _values(program, approximation.layout, priors, position, held)
-    numpyro.factor(
-        "log_joint", sum(log_priors.values()) + program.log_probs(p, program.predictors(p, block), block).sum()
-    )
+    log_likelihoods, _ = _sum_out(program.log_probs(p, program.predictors(p, block), block), block.unit)
+    numpyro.factor("log_joint", sum(log_priors.values()) + log_likelihoods.sum())

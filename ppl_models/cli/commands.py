@@ -11,6 +11,8 @@ from pathlib import Path
 from typing import Any
 
 import ppl_models as ppl
+from ppl_models.core.errors import report
+from ppl_models.data.formulas import is_formula
 
 _LIKELIHOODS = {
     "poisson": ppl.Poisson,
@@ -44,18 +46,26 @@ def _demo(args: argparse.Namespace) -> None:
 def _zie(args: argparse.Namespace) -> None:
     if (args.trials is None) == (args.likelihood == "binomial"):
         raise ValueError("`--likelihood binomial` and `--trials` go together.")
-    likelihood = _LIKELIHOODS[args.likelihood](*([] if args.trials is None else [args.trials]))
-    exposure: Any = {
-        "covariates": ppl.Covariates(args.use, missing=args.missing),
-        "per-item": ppl.PerItem(),
-        "always": ppl.Always(),
-    }[args.exposure]
-    model, out = ppl.ZIE(args.dim, likelihood, exposure), _output(args)
-    layout = {name: getattr(args, name) for name in ("baskets", "transpose", "negative", "keep_totals")}
+    link = {"link": "log"} if args.effects and args.likelihood in ("poisson", "negative-binomial") else {}
+    likelihood = _LIKELIHOODS[args.likelihood](*([] if args.trials is None else [args.trials]), **link)
+    exposure: Any = {"per-item": ppl.PerItem(), "always": ppl.Always()}.get(args.exposure)
+    if exposure is None:
+        part = ppl.Occupancy if args.exposure == "occupancy" else ppl.Covariates
+        exposure = part(_columns(args.use), missing=args.missing)
+    elif args.use:
+        report(f"`--exposure {args.exposure}` takes no covariates, so `--use` does nothing. See `--effects`.")
+    terms = [ppl.Effects(_columns(args.effects), missing=args.missing)] if args.effects else []
+    model, out = ppl.ZIE(args.dim, likelihood, exposure, terms=terms), _output(args)
+    layout = {name: getattr(args, name) for name in ("baskets", "transpose", "negative", "keep_totals", "unit")}
     options = layout | _file_options(args)
     data = ppl.read_interactions(args.path, args.row, args.item, args.value, args.covariates, **options)
     method = {"map": ppl.MAP, "svi": ppl.SVI}[args.method](progress=args.progress)
     _fit(model, data, method, args, out)
+
+
+def _columns(words: list[str] | None) -> list[str] | str | None:
+    """A formula that was not quoted reaches us as several words."""
+    return " ".join(words) if words and is_formula(words[0]) else words
 
 
 def _mmsg(args: argparse.Namespace) -> None:
@@ -118,6 +128,8 @@ def _fit(model: Any, data: Any, method: Any, args: argparse.Namespace, out: Path
         raise
     _save(fit, out, args.with_data)
     print(fit)
+    if isinstance(getattr(model, "exposure", None), ppl.Occupancy):
+        print(fit.occupancy().round(2))
     if model.dim:
         first = fit.vectors.labels[0]
         print(f"Nearest to {first}: {', '.join(map(str, fit.vectors.most_similar(first, 5).index))}")
@@ -153,12 +165,16 @@ def _parser() -> argparse.ArgumentParser:
     zie.add_argument("--item", help="the column of items; without it, the table is wide")
     zie.add_argument("--value", help="the column of counts; without it, each line counts 1")
     zie.add_argument("--covariates", type=Path, metavar="FILE", help="a table with a line for each row id")
-    zie.add_argument("--use", nargs="+", metavar="COLUMN", help="the covariates to use (default: all)")
+    zie.add_argument("--use", nargs="+", metavar="COLUMN", help="exposure's covariates, or a formula (default: all)")
+    zie.add_argument("--effects", nargs="+", metavar="COLUMN", help="covariates of abundance, or '~ s(date) + habitat'")
+    zie.add_argument("--unit", metavar="COLUMN", help="the column that says which rows belong together, such as a site")
     option(zie, "--missing", "error", "what to do with a gap in a covariate", choices=["error", "indicator"])
     option(zie, "--dim", 32, "length of the vectors")
     option(zie, "--likelihood", "poisson", "what an exposed cell holds", choices=list(_LIKELIHOODS))
     zie.add_argument("--trials", type=int, help="for the binomial, the largest value")
-    option(zie, "--exposure", "covariates", "the exposure model", choices=["covariates", "per-item", "always"])
+    option(
+        zie, "--exposure", "covariates", "the exposure model", choices=["covariates", "per-item", "always", "occupancy"]
+    )
     option(zie, "--method", "map", "how to fit", choices=["map", "svi"])
 
     mmsg = command("mmsg", _mmsg, "fit a mixed membership skip-gram to text")

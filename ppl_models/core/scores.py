@@ -74,6 +74,7 @@ class Score:
         n_scored, n_unknown: non-zero cells or tokens that were scored, and that the fit has no item for.
         bound_holds: for `Multinomial()`, the share of tokens at which the score is known to be a bound.
         by_row: each row's or document's sums and counts, and its `unit` where the data has units.
+        given: in words, what each cell was predicted from.
     """
 
     all: float
@@ -84,12 +85,14 @@ class Score:
     n_unknown: int
     bound_holds: float | None
     by_row: pd.DataFrame = field(compare=False)
+    given: str = "the rest of the row"
 
     def __repr__(self) -> str:
+        given = "" if self.given == Score.given else f", given {self.given}"
         bound = "" if self.bound_holds is None else f", bound_holds={self.bound_holds:.1%}"
         return (
             f"Score(all={self.all:.4f} ± {self.all_se:.4f}, nonzero={self.nonzero:.4f} ± {self.nonzero_se:.4f}, "
-            f"n_scored={self.n_scored:,}, n_unknown={self.n_unknown:,}{bound})"
+            f"n_scored={self.n_scored:,}, n_unknown={self.n_unknown:,}{bound}{given})"
         )
 
 

@@ -2,6 +2,7 @@
 
 import datetime
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from itertools import chain
@@ -70,7 +71,7 @@ class Column:
         """(rows, len(names)). A gap is 0 throughout, which for a number is the training mean."""
         gaps = values.isna().to_numpy()
         if self.levels is None:
-            encoded = np.nan_to_num((_quantity(values) - self.mean) / self.scale)[:, None]
+            encoded = np.nan_to_num((as_numbers(values) - self.mean) / self.scale)[:, None]
         else:
             codes = level_codes(values, self.levels)
             encoded = codes[:, None] == np.arange(len(self.levels))
@@ -99,18 +100,60 @@ class Encoding:
     def names(self) -> list[str]:
         return [name for column in self.columns for name in column.names]
 
+    @property
+    def blocks(self) -> list[str | None]:
+        """As for a formula's `Design`. Every column here is a plain slope."""
+        return [None] * len(self.names)
+
+    @property
+    def unit_scales(self) -> np.ndarray:
+        """For each column, how many of the covariate's own units its 1 stands for."""
+        return np.array([x.scale if k == 0 else 1.0 for x in self.columns for k in range(len(x.names))])
+
+    @property
+    def contrasts(self) -> np.ndarray:
+        """From coefficients to effects. A level is set against the mean of the levels, which the intercept can take."""
+        contrasts, start = np.eye(len(self.names), dtype=np.float32), 0
+        for column in self.columns:
+            levels = slice(start, start + len(column.levels or ()))
+            contrasts[levels, levels] -= 1 / len(column.levels or [None])
+            start += len(column.names)
+        return contrasts
+
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """(rows, len(names)) float32."""
-        require_columns(table, self.sources, "the covariates")
-        for name in self.sources:
-            gaps = table.index[table[name].isna()].unique()
-            if len(gaps) and not self.fill_gaps:
-                raise DataError(
-                    f"Covariate {name!r} is missing for row {preview(gaps)}. Fill it in, leave the column out, "
-                    "or fit with `missing='indicator'`, as in `Covariates(missing='indicator')`."
-                )
+        require_values(table, self.sources, self.fill_gaps)
         parts = [column.encode(table[column.name]) for column in self.columns]
         return np.hstack([np.empty((len(table), 0)), *parts], dtype=np.float32)
+
+    def encode_partly(self, table: pd.DataFrame, typical: np.ndarray) -> np.ndarray:
+        """Encode the covariates that `table` has. The others take their `typical` encoded values."""
+        given = replace(self, columns=tuple(column for column in self.columns if column.name in table))
+        encoded = np.tile(typical, (len(table), 1)).astype(np.float32)
+        encoded[:, np.isin(self.names, given.names)] = given.encode(table)
+        return encoded
+
+
+def require_values(table: pd.DataFrame, names: Sequence[Hashable], fill_gaps: bool) -> None:
+    require_columns(table, names, "the covariates")
+    for name in names:
+        gaps = table.index[table[name].isna()].unique()
+        if len(gaps) and not fill_gaps:
+            raise DataError(
+                f"Covariate {name!r} is missing for row {preview(gaps)}. Fill it in, leave the column out, "
+                "or fit with `missing='indicator'`, as in `Covariates(missing='indicator')`."
+            )
+
+
+def ordered_levels(values: pd.Series) -> list[Hashable]:
+    """A category's in its own order, and any others sorted."""
+    levels = stable_order(distinct_values(values))
+    with suppress(TypeError):  # labels of mixed types keep the order above
+        levels = sorted(levels)  # type: ignore[type-var]
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        categories = gather(values.cat.categories)[0]
+        levels = [levels[i] for i in np.argsort(categories.get_indexer(as_index(levels)), kind="stable")]
+    return levels
 
 
 def distinct_values(values: pd.Series) -> list[Hashable]:
@@ -135,7 +178,7 @@ def level_codes(values: pd.Series, levels: Iterable[Hashable]) -> np.ndarray:
 
 def _mean_and_scale(values: pd.Series) -> tuple[float, float]:
     """Over all hosts. A constant's scale is infinite, so that it is encoded as 0."""
-    x = _quantity(values.dropna())
+    x = as_numbers(values.dropna())
     own = [len(x), x.mean(), x.var(), x.min(), x.max()] if len(x) else [0, 0, 0, np.inf, -np.inf]
     sizes, means, variances, lows, highs = np.transpose(gather(own))
     if lows.min() >= highs.max():
@@ -169,7 +212,7 @@ def _kind(values: pd.Series) -> str | None:
     )
 
 
-def _quantity(values: pd.Series) -> np.ndarray:
+def as_numbers(values: pd.Series) -> np.ndarray:
     """Float64 with NaN in the gaps. Dates and durations count in days, and times of day in hours."""
     kind = _kind(values)
     if kind == "time of day":
@@ -252,7 +295,7 @@ class Features:
     def learn(cls, table: pd.DataFrame | None, columns: Sequence[Hashable] | None) -> Self:
         if table is None or table.shape[1] == 0:
             raise DataError(
-                "The structure takes features of the items, and the data has none. "
+                "The model takes features of the items, and the data has none. "
                 "Pass `item_features=` to `Interactions`: a table with a line for each item."
             )
         if columns is not None:

@@ -400,6 +400,12 @@ def with_items(data: D, items: pd.Index) -> D:
     return changed
 
 
+def with_covariates(data: D, covariates: pd.DataFrame, unit: pd.Series) -> D:
+    changed = copy(data)
+    changed.covariates, changed._units = covariates, join_unit(unit, covariates)
+    return changed
+
+
 def with_matrix(data: D, matrix: Any, mask: Any = None) -> D:
     """The same rows and items with other values, and with another mask if one is given."""
     changed = copy(data)

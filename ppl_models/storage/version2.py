@@ -44,6 +44,8 @@ RECORDS: dict[str, dict[str, Field]] = {
     "corpus": _fields("ids vocabulary metadata tokens offsets texts lengths_read starts token_covariates"),
     "covariate": _fields("name levels mean scale has_gaps"),
     "encoding": _fields("columns fill_gaps"),
+    "basis": _fields("kind name variables columns usual weights knots"),
+    "design": _fields("bases terms flagged fill_gaps"),
     "cell covariate": _fields("name position means scale"),
     "item features": _fields("encoding values"),
     # What stands for the data in a fit that was saved without it
@@ -68,7 +70,8 @@ RECORDS: dict[str, dict[str, Field]] = {
     "always exposed": {},
     "exposure per item": {},
     "exposure by covariates": _fields("columns row_size missing"),
-    "effects": _fields("columns missing"),
+    "occupancy": _fields("columns missing"),
+    "effects": _fields("columns missing", traits=_RARE),
     "offset": _fields("column"),
     "vectors from features": _fields("columns"),
     # Zero-inflated embeddings
@@ -89,7 +92,13 @@ RECORDS: dict[str, dict[str, Field]] = {
     "part covariates": _fields("encoding typical size_centre", cells=Field(default=())),
     "groups": _fields("column levels shares"),
     "schema": _fields(
-        "layout counts covariates", groups=_NONE, features=_NONE, support=_NONE, means=_NONE, ceilings=_RARE
+        "layout counts covariates",
+        groups=_NONE,
+        features=_NONE,
+        support=_NONE,
+        means=_NONE,
+        ceilings=_RARE,
+        traits=_RARE,
     ),
     "site layout": _fields("local shared held n_read"),
     "arrowhead normal": _fields("shared_root slopes local_root"),

@@ -1,7 +1,7 @@
 """A model's settings and a schema put together: the program, with the labels of its sites."""
 
 import math
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -10,13 +10,13 @@ import jax
 import numpy as np
 
 from ppl_inference.svi.loop import Scales
-from ppl_models.core.errors import DataError, check_parameters
+from ppl_models.core.errors import DataError, check_parameters, report
 from ppl_models.core.priors import FAMILIES, Hyperparameter, Prior, find_hyperparameters, in_order, unlabelled
 from ppl_models.zie.distribution import Support
-from ppl_models.zie.evaluate import Evaluator
+from ppl_models.zie.evaluate import Evaluator, FittedMargins
 from ppl_models.zie.layouts.cells import POOLING_POWERS, Pooling, with_cell_covariates
 from ppl_models.zie.layouts.matrix import WIDE
-from ppl_models.zie.layouts.means import MOST_KEPT_CELLS, Expectations
+from ppl_models.zie.layouts.means import MOST_KEPT_CELLS
 from ppl_models.zie.layouts.rows import Layout, Rows
 from ppl_models.zie.multinomial import MultinomialEvaluator, MultinomialProgram
 from ppl_models.zie.parts.contracts import Exposure, Likelihood, Parts, Structure, Term
@@ -28,7 +28,7 @@ from ppl_models.zie.schema import Schema
 from ppl_models.zie.sites import CENTRING, Priors, declared_sites, label_sites
 
 _WIDEST_OFFSET = 25  # on the log scale, no two efforts differ by more
-QUICK_WORK = 1.5e8  # see `Assembly.regression_work`
+QUICK_WORK, MOST_WORK = 1.5e8, 3e9  # see `Assembly.regression_work`: some seconds, and a few minutes
 _ROWS_FOR_A_PARAMETER = 20  # the linear algebra of an item takes as long as this many rows for each of its parameters
 _FIRST_VECTOR_SCALE, _FIRST_SCALE = 0.3, 0.5
 
@@ -53,10 +53,11 @@ class Settings:
     centre: bool | None = None
 
 
-def parts_of(settings: Settings, features: np.ndarray | None = None) -> Parts:
+def parts_of(settings: Settings, schema: Schema | None = None) -> Parts:
     """Until there is data to decide the default likelihood, Poisson stands in for it."""
     likelihood = Poisson() if settings.likelihood is None else settings.likelihood
-    return Parts(tuple(settings.terms), settings.structure, likelihood, settings.exposure, features)
+    of_items = () if schema is None else (schema.feature_values, schema.trait_values)
+    return Parts(tuple(settings.terms), settings.structure, likelihood, settings.exposure, *of_items)
 
 
 def probe_for(role: str, part: Any, covariates: np.ndarray | None, schema: Schema, dim: int) -> Probe:
@@ -93,8 +94,25 @@ def learn_schema(settings: Settings, data: Any, layout: Layout) -> tuple[Schema,
     # Margins that training does not need are fitted later, perhaps from a file, which holds no prior of the user's own.
     can_wait = all(type(prior) in FAMILIES.values() for prior in settings.priors.values())
     has_margins = draft.has_quick_margins and schema.counts.n_rows == len(rows)  # and so there is one host
+    if parts.has_occupancy:
+        _check_occupancy(schema, has_margins)
+    elif schema.has_blocks and not has_margins:
+        report(
+            "Each smooth and group gets a scale of its own only in a matrix of moderate size, on one host. "
+            "Here they share one with the other covariates."
+        )
     is_linear = not has_margins or not (can_wait or draft.needs_margins(rows))
     return schema.with_expectations(rows, pooling_for(settings, schema).weigh, bool(settings.centre), is_linear), rows
+
+
+def _check_occupancy(schema: Schema, has_margins: bool) -> None:
+    if schema.support is not None and not schema.support.has_zero:
+        raise ValueError("This likelihood never gives 0, so no visit could miss an item. Use `Covariates()` with it.")
+    if not has_margins:
+        raise DataError(
+            "`Occupancy` fits every cell, on one host, and here that would take too long. "
+            "Drop rare items, or use fewer units or covariates."
+        )
 
 
 def _check_offsets(parts: Parts, rows: Rows) -> None:
@@ -124,7 +142,7 @@ class Assembly:
     """A model on one schema.
 
     Args:
-        expect: gives rows their expectations, where those come from the margins.
+        margins: the model's, where the schema says that the rows' expectations are theirs.
         pooling: the default is that of the settings.
 
     Attributes:
@@ -136,12 +154,12 @@ class Assembly:
         self,
         settings: Settings,
         schema: Schema,
-        expect: Callable[[Rows], Expectations] | None = None,
+        margins: FittedMargins | None = None,
         pooling: Pooling | None = None,
     ) -> None:
         self.settings = settings
         self.schema = schema
-        self.parts = parts_of(settings, schema.feature_values)
+        self.parts = parts_of(settings, schema)
         self.sites = declared_sites(self.parts, settings.intercept)
         if settings.centre and settings.dim and schema.ceilings is not None:
             self.sites["centring_logit"] = CENTRING
@@ -160,7 +178,7 @@ class Assembly:
             zero_weight,
             schema.support or Support(),
         )
-        self.evaluator = evaluator(self.program, schema, None if schema.ceilings is None else expect)
+        self.evaluator = evaluator(self.program, schema, margins)
 
     @property
     def is_marginal(self) -> bool:
@@ -169,7 +187,12 @@ class Assembly:
 
     def needs_margins(self, rows: Rows) -> bool:
         """Whether training on these rows does."""
-        return bool(self.settings.centre or rows.mask.nnz or self.is_marginal)
+        return bool(self.settings.centre or rows.mask.nnz or self.is_marginal or self.rests_on_margins)
+
+    @property
+    def rests_on_margins(self) -> bool:
+        """Whether only they can learn a part of it: the scale of each smooth and group, or the units' likelihood."""
+        return self.schema.has_blocks or self.parts.has_occupancy
 
     def parameters_of_an_item(self, with_embedding: bool = True) -> int:
         """Those of its regression, with the shared ones."""
@@ -190,11 +213,16 @@ class Assembly:
         """Whether they are worth fitting before any answer has asked for them."""
         n_items, n_rows = len(self.schema.items), self.schema.counts.n_rows or 0
         is_small = n_items <= WIDE and n_items * n_rows <= MOST_KEPT_CELLS
-        return self.schema.layout.zeros_are_data and is_small and self.regression_work(False) <= QUICK_WORK
+        work = self.regression_work(False)
+        is_worthwhile = work <= MOST_WORK if self.rests_on_margins else is_small and work <= QUICK_WORK
+        return self.schema.layout.zeros_are_data and is_worthwhile
 
     @cached_property
     def priors(self) -> Priors:
-        given = {name: self.settings.priors.get(name, site.param.prior) for name, site in self.sites.items()}
+        defaults = {name: site.param.prior for name, site in self.sites.items()}
+        if self.evaluator.margins and self.schema.has_blocks:
+            defaults |= self.evaluator.margins.learnt_priors
+        given = {name: self.settings.priors.get(name, prior) for name, prior in defaults.items()}
         return Priors({site: unlabelled(prior) for site, prior in self.in_order(given).items()})
 
     def in_order(self, priors: Mapping[str, Any]) -> dict[str, Any]:

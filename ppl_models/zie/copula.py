@@ -10,8 +10,11 @@ import numpy as np
 from jax import Array
 from scipy.special import ndtr, ndtri
 
+from ppl_models.zie.distribution import IMPOSSIBLE
+from ppl_models.zie.evaluate import log_unexposed
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.margins import Margins
+from ppl_models.zie.occupancy import with_evidence
 
 _FACTORS, _ROUNDS = 8, 60
 _MOST_FITTED_CELLS = 2**20
@@ -70,6 +73,10 @@ def simulate(margins: Margins, loadings: np.ndarray, rows: Rows, rng: np.random.
     """A value for each cell, by the inverse of its distribution function."""
     point = margins.predictive_draws[rng.integers(len(margins.predictive_draws))]
     values = np.zeros(rows.values.shape)
+    if margins.assembly.parts.has_occupancy:  # first draw which units are occupied, and make that certain
+        ((log_absent,),) = margins.evaluator.by_draw([point], with_evidence(rows, 0), log_unexposed)
+        is_absent = ndtr(_latent(loadings, len(rows.first_rows), rng)) < np.exp(log_absent[rows.first_rows])
+        rows = with_evidence(rows, np.where(is_absent, IMPOSSIBLE, -IMPOSSIBLE)[rows.unit_codes])
     for chosen, cells in margins.cells(rows, np.arange(len(rows)), _SIMULATION_NODES, point):
         above = ndtr(-_latent(loadings, len(chosen), rng))
         row, item = np.nonzero(above < cells.presence)

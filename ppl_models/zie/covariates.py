@@ -1,17 +1,18 @@
 """The covariates that a model's parts take, as they were learnt from the training data."""
 
-from collections.abc import Collection, Hashable, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError, preview
-from ppl_models.core.labels import as_index, stable_order
-from ppl_models.data.all_hosts import gather, total
-from ppl_models.data.covariates import MAX_LEVELS, CellColumn, Encoding, distinct_values, level_codes
+from ppl_models.core.labels import as_index
+from ppl_models.data.all_hosts import total
+from ppl_models.data.covariates import MAX_LEVELS, CellColumn, Encoding, level_codes, ordered_levels
+from ppl_models.data.design import Design
+from ppl_models.data.formulas import Factor, Term, Variable, is_formula, parse, pointing_at, require_formula_columns
 from ppl_models.data.labelled import require_columns
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.parts.contracts import CovariateRequest
@@ -24,7 +25,7 @@ ROW_SIZE = "log row size"
 class PartCovariates:
     """The covariates that one part takes."""
 
-    encoding: Encoding  # of those that belong to rows
+    encoding: Encoding | Design  # of those that belong to rows
     typical: np.ndarray  # their training means, once encoded
     size_centre: float | None  # a typical log(1 + row size), where that is a covariate
     cells: tuple[CellColumn, ...] = ()
@@ -38,38 +39,83 @@ class PartCovariates:
         not_by_default: Collection[Hashable],
         size_centre: float | None,
     ) -> Self:
-        columns = [name for name in table if name not in not_by_default] if request.columns is None else request.columns
-        require_columns(pd.DataFrame(columns=[*table, *cell_tables]), columns, "the covariates")
-        table = table[[name for name in columns if name not in cell_tables]]
-        encoding = Encoding.learn(table, request.missing == "indicator", request.standardize)
-        totals = total(encoding.encode(table).sum(axis=0, dtype=float))
+        encoding: Encoding | Design
+        fill_gaps, columns = request.missing == "indicator", request.columns
+        if is_formula(columns):
+            require_formula_columns(columns, [*table, *cell_tables], "the covariates")
+            encoding = Design.learn(_row_terms(columns, cell_tables), table, fill_gaps, request.standardize)
+            positions = dict(enumerate(name for name in request.named if name in cell_tables))
+        else:
+            columns = tuple(name for name in table if name not in not_by_default) if columns is None else columns
+            _require_names(columns, [*table, *cell_tables])
+            of_rows = table[[name for name in columns if name not in cell_tables]]
+            encoding = Encoding.learn(of_rows, fill_gaps, request.standardize)
+            widths = {column.name: len(column.names) for column in encoding.columns}
+            starts = np.cumsum([0, *(widths.get(name, 1) for name in columns)]).tolist()
+            positions = {start: name for name, start in zip(columns, starts, strict=False) if name in cell_tables}
 
-        widths = {column.name: len(column.names) for column in encoding.columns}
-        positions = np.cumsum([0, *(widths.get(name, 1) for name in columns)])
-        cells = tuple(
-            CellColumn.learn(name, int(position), cell_tables[name], request.standardize)
-            for name, position in zip(columns, positions, strict=False)
-            if name in cell_tables
-        )
-        return cls(encoding, totals / total(len(table)), size_centre if request.row_size else None, cells)
+        typical = total(encoding.encode(table).sum(axis=0, dtype=float)) / total(len(table))
+        cells = tuple(CellColumn.learn(x, at, cell_tables[x], request.standardize) for at, x in positions.items())
+        return cls(encoding, typical, size_centre if request.row_size else None, cells)
 
     @property
     def names(self) -> list[str]:
-        names = self.encoding.names
-        for column in self.cells:
-            names.insert(column.position, str(column.name))
-        return names + ([] if self.size_centre is None else [ROW_SIZE])
+        return self._side_by_side(self.encoding.names, [str(column.name) for column in self.cells], ROW_SIZE)
+
+    @property
+    def blocks(self) -> list[str | None]:
+        """See `Design.blocks`."""
+        return self._side_by_side(self.encoding.blocks, [None] * len(self.cells), None)
+
+    @property
+    def unit_scales(self) -> pd.Series:
+        """See `Encoding.unit_scales`."""
+        of_cells = [column.scale or 1.0 for column in self.cells]
+        return pd.Series(self._side_by_side(self.encoding.unit_scales, of_cells, 1.0), self.names, float)
+
+    def slope_names(self, with_size: bool = True) -> list[str]:
+        """Those of the columns that are not part of a smooth or a group."""
+        names = [name for name, block in zip(self.names, self.blocks, strict=True) if block is None]
+        return names if with_size or self.size_centre is None else names[:-1]
+
+    def contrasts(self, with_size: bool = True) -> np.ndarray:
+        """(slopes, columns): from a part's coefficients to the effects that are reported."""
+        own = np.flatnonzero(self._side_by_side([True] * len(self.typical), [False] * len(self.cells), False))
+        contrasts = np.eye(len(self.names), dtype=np.float32)
+        contrasts[np.ix_(own, own)] = self.encoding.contrasts
+        return contrasts[[block is None for block in self.blocks]][: len(self.slope_names(with_size))]
 
     @property
     def cell_positions(self) -> tuple[int, ...]:
         return tuple(column.position for column in self.cells)
 
-    def encode_partly(self, table: pd.DataFrame) -> np.ndarray:
-        """Encode the covariates that `table` has. The others take their training means."""
-        given = replace(self.encoding, columns=tuple(x for x in self.encoding.columns if x.name in table))
-        encoded = np.tile(self.typical, (len(table), 1)).astype(np.float32)
-        encoded[:, np.isin(self.encoding.names, given.names)] = given.encode(table)
-        return encoded
+    def _side_by_side(self, of_rows: Iterable[Any], of_cells: list[Any], of_size: Any) -> list[Any]:
+        values = list(of_rows)
+        for position, value in zip(self.cell_positions, of_cells, strict=True):
+            values.insert(position, value)
+        return values + ([] if self.size_centre is None else [of_size])
+
+
+def _row_terms(formula: str, of_cells: Collection[Hashable]) -> list[Term]:
+    """The terms but those of cell covariates, each of which can only stand alone."""
+    terms = []
+    for term in parse(formula):
+        name = next((x.column for factor in term for x in factor.variables if x.column in of_cells), None)
+        if name is None:
+            terms.append(term)
+        elif term != (Factor("plain", (Variable(name),)),):
+            advice = "Give any function or product of it as another table in `cell_covariates=`."
+            raise DataError(
+                pointing_at(formula, name, f"{name!r} is a covariate of cells, so it stands alone. {advice}")
+            )
+    return terms
+
+
+def _require_names(columns: Sequence[Hashable], known: list[Hashable]) -> None:
+    for name in columns:
+        if name not in known and isinstance(name, str) and ("~" in name or "+" in name):
+            raise DataError(f"No column {name!r} in the covariates. A formula is one string that starts with ~.")
+    require_columns(pd.DataFrame(columns=known), columns, "the covariates")
 
 
 @saved_as("groups")
@@ -85,12 +131,7 @@ class Groups:
     def learn(cls, table: pd.DataFrame, column: Hashable) -> Self:
         require_columns(table, [column], "the covariates")
         values = table[column]
-        levels = stable_order(distinct_values(values))
-        with suppress(TypeError):  # labels of mixed types keep the order above
-            levels = sorted(levels)  # type: ignore[type-var]
-        if isinstance(values.dtype, pd.CategoricalDtype):
-            categories = gather(values.cat.categories)[0]
-            levels = [levels[i] for i in np.argsort(categories.get_indexer(as_index(levels)), kind="stable")]
+        levels = ordered_levels(values)
         if len(levels) > MAX_LEVELS:
             raise DataError(f"{column!r} has {len(levels):,} values, and each gets vectors of its own. Bin them first.")
         groups = cls(column, pd.Index(as_index(levels), name=column), np.empty(0))

@@ -18,7 +18,7 @@ from ppl_models.zie.parts.counts import ExactAtZero, LogitBernoulli
 from ppl_models.zie.parts.logistic import log_sigmoid, logaddexp, softplus
 
 _RARE = 1e-3  # below this, 1 - P(0) has lost most of its digits in float32
-_IMPOSSIBLE = -1e30  # a log-probability that, unlike -inf, can be multiplied by 0
+IMPOSSIBLE = -1e30  # a log-probability that, unlike -inf, can be multiplied by 0
 _COUNTS_SUMMED = 8
 _COUNTS_IN_A_MEAN = 1000
 
@@ -203,7 +203,7 @@ def observe_expected(name: str, cell: ZeroInflated, value: Any) -> None:
     if cell.logits is None:
         observe_marginal(name, cell, value)
         return
-    if_exposed = jnp.maximum(cell.likelihood.log_prob(value), _IMPOSSIBLE)
+    if_exposed = jnp.maximum(cell.likelihood.log_prob(value), IMPOSSIBLE)
     log_odds = jax.lax.stop_gradient(cell.logits + if_exposed)  # of exposure, given a zero
     exposed = jnp.where(value == 0, jax.nn.sigmoid(log_odds), 1.0)
     entropy = jnp.where(value == 0, softplus(log_odds) - exposed * log_odds, 0.0)

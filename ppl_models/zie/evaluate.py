@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterator
-from dataclasses import replace
 from functools import lru_cache, partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -22,7 +21,6 @@ from ppl_models.core.scores import Score, summarise
 from ppl_models.zie.distribution import Support, ZeroInflated
 from ppl_models.zie.layouts.batches import Batch, Batcher, MakeZeroSampler, whole_batch
 from ppl_models.zie.layouts.cells import as_table
-from ppl_models.zie.layouts.means import Expectations
 from ppl_models.zie.layouts.rows import ItemCounts, Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
@@ -55,16 +53,30 @@ def log_unexposed_and_observed(cell: ZeroInflated, value: Any) -> Array:
     return jnp.where(value == 0, cell.log_prob_unexposed(), -jnp.inf)
 
 
+class FittedMargins(Protocol):
+    """What the conditional model takes from its margins. See `margins.Margins`."""
+
+    @property
+    def learnt_priors(self) -> dict[str, Any]: ...
+
+    @property
+    def unit_columns(self) -> list[Hashable]: ...
+
+    def with_units(self, data: Any) -> Any: ...
+
+    def inform(self, rows: Rows) -> Rows: ...
+
+
 class Evaluator:
     """Reads data for a program that predicts cell by cell, and evaluates it at given draws of the parameters."""
 
     methods: ClassVar[tuple[type, ...]] = (MAP, EM, SVI, NUTS)  # those that can fit the program
     has_baseline: ClassVar[bool] = True
 
-    def __init__(self, program: Program, schema: Schema, expect: Callable[[Rows], Expectations] | None = None) -> None:
+    def __init__(self, program: Program, schema: Schema, margins: FittedMargins | None = None) -> None:
         self.program = program
         self.schema = schema
-        self._expect = expect
+        self.margins = margins
 
     @property
     def zero_weight(self) -> float:
@@ -78,17 +90,17 @@ class Evaluator:
         return "cells", frozenset(self.schema.items), self.schema.layout.zeros_are_data, self.zero_weight, is_density
 
     def read(self, data: Any) -> Rows:
-        rows = self.schema.read(data)
+        rows = self.schema.read(self.margins.with_units(data) if self.margins else data)
         self.check(rows)
         return self.complete(rows)
 
     def read_baskets(self, baskets: Any) -> Rows:
         """As `Schema.read_baskets` does. Their values are not checked."""
-        return self.complete(self.schema.read_baskets(baskets))
+        return self.complete(self.schema.read_baskets(self.margins.with_units(baskets) if self.margins else baskets))
 
     def complete(self, rows: Rows) -> Rows:
-        """Give encoded rows their expectations."""
-        return self.schema.complete(rows) if self._expect is None else replace(rows, expectations=self._expect(rows))
+        """Give encoded rows their expectations, and any evidence from their units."""
+        return self.margins.inform(rows) if self.margins else self.schema.complete(rows)
 
     def find_support(self, rows: Rows) -> Support:
         return find_support(self.program, rows)
@@ -119,6 +131,14 @@ class Evaluator:
                 else:
                     of_draw += np.exp(table).sum(axis=0, dtype=float)
         return sums
+
+    def by_draw(self, draws: list[Sites], rows: Rows, *quantities: Quantity) -> Iterator[list[np.ndarray]]:
+        """For each draw, a whole table of each quantity."""
+        function = _compiled_tables(self.program, quantities, False)
+        batches = [batch for _, batch in batches_in_order(rows, self.program.zero_sampler)]
+        for draw in tracked(draws, "Draws", "draws"):
+            chunks = [function(draw, batch) for batch in batches]
+            yield [np.concatenate(tables)[: len(rows)] for tables in zip(*chunks, strict=True)]
 
     def whole_table(
         self, draws: list[Sites], rows: Rows, quantities: tuple[Quantity, ...], combine: Callable[..., np.ndarray]

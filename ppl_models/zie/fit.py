@@ -18,7 +18,7 @@ from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import check_executor
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding, Gains
-from ppl_models.core.errors import MissingPart, require_whole
+from ppl_models.core.errors import MissingPart, report, require_whole
 from ppl_models.core.labels import item_positions, locate
 from ppl_models.core.scores import Score
 from ppl_models.core.vectors import Vectors
@@ -47,6 +47,7 @@ from ppl_models.zie.answers.without_rows import shareable_estimate
 from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.evaluate import Evaluator, as_frame, log_mean, log_nonzero, log_observed
 from ppl_models.zie.parts.contracts import check_part
+from ppl_models.zie.parts.exposure import Occupancy
 from ppl_models.zie.parts.structures import BoundStructure, FreeVectors
 from ppl_models.zie.posterior import Estimate
 from ppl_models.zie.replicates import PredictiveCheck, affordable_replicates, predictive_check
@@ -144,8 +145,8 @@ class ZIEFit(Fit):
 
         Args:
             features: a table with a line for each new item, indexed by its label, and the columns that `ItemFeatures`
-                took. If the model has a cell covariate, a column of that name gives the item's usual value, such
-                as its price.
+                or `Effects(traits=...)` took. If the model has a cell covariate, a column of that name gives the
+                item's usual value, such as its price.
 
         Returns:
             A fit that also scores, predicts and recommends these items. In its `data` they are masked.
@@ -179,6 +180,8 @@ class ZIEFit(Fit):
 
     def predict(self, data: Data | None = None, *, covariates: Any = None) -> pd.DataFrame:
         """P(x > 0 | the row's other known cells, covariates) for each cell, masked ones included.
+
+        Under `Occupancy` it is also given the unit's other rows: those in `data`, and any more in the training data.
 
         Args:
             data: rows or documents, whose items are matched with the fit's by label. Mask the cells that are unknown.
@@ -224,7 +227,8 @@ class ZIEFit(Fit):
             seed: the same seed gives the same rows. After `NUTS`, it also picks one draw of the parameters.
 
         Returns:
-            The rows, with their labels and covariates, over the fit's items. They are independent of one another.
+            The rows, with their labels and covariates, over the fit's items. They are independent of one another,
+            but under `Occupancy` the rows of a unit share its indicators.
         """
         self.estimate.schema.require_matrix("`simulate`")
         check_count("seed", seed, least=0)
@@ -253,15 +257,20 @@ class ZIEFit(Fit):
 
         Args:
             data: held-out rows or documents.
-            given: "others" predicts a cell from the rest of its row and its covariates. "covariates" predicts it from
-                those alone, by the margins, as if nobody had surveyed the row.
+            given: "others" predicts a cell from the rest of its row and its covariates, and under `Occupancy` from its
+                unit's other rows too. "covariates" predicts it from those alone, by the margins, as if nobody had
+                surveyed the unit.
 
         Returns:
             Mean log-likelihoods with their standard errors.
         """
         check_choice("given", given, ("others", "covariates"))
         source = self._posteriors.margins if given == "covariates" else self
-        return source.evaluator.score(source.predictive_draws, source.evaluator.read(data))
+        rows = source.evaluator.read(data)
+        conditions = {"others": "the rest of the row", "covariates": "the covariates alone"}[given]
+        if given == "others" and self.assembly.parts.has_occupancy and rows.unit is not None:
+            conditions += " and the unit's other rows"
+        return replace(source.evaluator.score(source.predictive_draws, rows), given=conditions)
 
     def recommend(
         self,
@@ -279,7 +288,8 @@ class ZIEFit(Fit):
             basket: a list of labels, or a dict of label -> count. For many rows, a list of baskets or `Interactions`.
             n: how many items to give for each basket.
             covariates: a dict for one basket, or a table for many. `Interactions` bring their own.
-                A covariate that is not given takes its training mean.
+                A covariate that is not given takes its training mean. Under `Occupancy`, name the unit here, as in
+                `{"customer": 17}`, to use what is known of it.
             candidates: offer only these items.
             exclude: offer none of these.
             lift: rank by how many times likelier the basket makes an item than an empty basket does, at the same
@@ -326,6 +336,8 @@ class ZIEFit(Fit):
     def exposure(self, data: Data) -> pd.DataFrame:
         """P(exposed | x, the row's other items, covariates) for each cell.
 
+        Under `Occupancy`, that is the chance that the row's unit is occupied, given all its rows.
+
         Args:
             data: rows or documents, whose items are matched with the fit's by label.
 
@@ -337,8 +349,8 @@ class ZIEFit(Fit):
     def why_zero(self, data: Interactions, row: Hashable) -> pd.DataFrame:
         """Explain one row's zeros.
 
-        Exposure is not occupancy. It is whatever explains zeros that the likelihood cannot, so an item that was
-        "never exposed" may have been there and missed. Telling those apart takes an occupancy model.
+        Under `Occupancy`, "never exposed" means absent from the unit, given all its rows. Otherwise exposure is only
+        whatever explains zeros that the likelihood cannot, so such an item may have been there and missed.
 
         Args:
             data: a matrix that has the row.
@@ -374,7 +386,8 @@ class ZIEFit(Fit):
 
         An effect is that among exposed cells, with the other covariates fixed. It is the margins', in which the other
         items follow the covariate as they usually do. If the context is not centred, those are fixed too. A level of a
-        category is set against the mean of the levels.
+        category is set against the mean of the levels, or in a formula against the reference level. Of a smooth, the
+        table has only the straight part, and it leaves groups out. `response` gives the whole curve.
 
         The table summarises the draws that `to_arviz(draws=...)` exports. Their spread is widened so that only the
         data's units need be independent, or else its rows.
@@ -409,6 +422,41 @@ class ZIEFit(Fit):
         if "exposure_effect" not in self._slopes:
             raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
         return effects.table(self._posteriors, self._slopes["exposure_effect"], prob, items, per_unit)
+
+    def trait_effects(self, prob: float = 0.9) -> pd.DataFrame:
+        """How the items' slopes depend on their traits, for a model with `Effects(traits=...)`.
+
+        An effect is the change in a slope of `effects` for one standard deviation of the trait. A trait's level is set
+        against the mean of its levels. It is judged against the spread that the items' slopes have beyond their traits.
+
+        Args:
+            prob: the probability of the intervals, which come from the draws of `effects`.
+
+        Returns:
+            By (trait, covariate): the `effect`, with `lower` and `upper`.
+        """
+        check_probability("prob", prob)
+        if self.estimate.schema.traits is None:
+            raise ValueError("This model has no traits. Fit it with `terms=[ppl.Effects(traits=[...])]`.")
+        return effects.trait_table(self._posteriors.regressions, self._slopes["effect"], prob)
+
+    def occupancy(self, prob: float = 0.9) -> pd.DataFrame:
+        """How widespread each item is, and how easily it is found, for a model with `Occupancy`.
+
+        `exposure_effects` says what occupancy depends on, and `exposure` whether a given unit is occupied.
+
+        Args:
+            prob: the probability of the intervals, which come from the draws of `effects`.
+
+        Returns:
+            By item: `occupancy`, the mean over the training units of the chance of being occupied, with `lower` and
+            `upper`. And `detection`, the mean over their recorded rows of the chance of a non-zero if occupied, with
+            `detection_lower` and `detection_upper`.
+        """
+        check_probability("prob", prob)
+        if not self.assembly.parts.has_occupancy:
+            raise ValueError("This model has no occupancy. Fit it with `exposure=ppl.Occupancy()`, to repeat visits.")
+        return exposure_tables.occupancy(self._posteriors.margins, prob)
 
     def response(self, item: Hashable, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
         """An item's expected value at given covariates, as `expected(covariates=...)` has it, with a band.
@@ -594,6 +642,8 @@ class ZIEFit(Fit):
         data = self.data
         estimate = shareable_estimate(self.model, self.estimate, data)
         if isinstance(data, Interactions):
+            if isinstance(self.model.exposure, Occupancy):
+                report("Without its data, a fit does not remember what each unit held. Pass a unit's rows together.")
             estimate = replace(
                 estimate,
                 margins=self._posteriors.margins_to_keep(),

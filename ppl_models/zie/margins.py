@@ -4,7 +4,7 @@ They have the same likelihood, exposure model, terms and priors. They have no ve
 counts in full, so theirs is a true likelihood.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Executor
 from dataclasses import fields, replace
 from functools import cached_property, lru_cache, partial
@@ -13,12 +13,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro.distributions as dist
 from jax import Array
+from numpyro import handlers
 
 from ppl_inference.methods import NUTS, Method
 from ppl_inference.posterior import Posterior, Sites
 from ppl_inference.runtime.compilation import QUICK_COMPILE, traceable
+from ppl_inference.runtime.executors import thread_safe
+from ppl_models.data.interactions import Interactions
+from ppl_models.zie import occupancy
 from ppl_models.zie.assembly import Assembly, Settings, parts_of, pooling_for
+from ppl_models.zie.distribution import ZeroInflated
 from ppl_models.zie.layouts.means import WEIGHT, Expectations
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
@@ -26,6 +32,8 @@ from ppl_models.zie.posterior import PREDICTIVE_DRAWS, RegressionFit
 from ppl_models.zie.regressions import Block, Population, RegressionProgram, Regressions
 from ppl_models.zie.schema import Schema
 
+Statistic = Callable[[ZeroInflated, Block], Array]
+_MOST_DRAWN_CELLS, _FEWEST_DRAWS = 2**23, 400
 _NODES = 48
 _REACH = 4  # the nodes go this many times beyond the training values
 
@@ -91,13 +99,58 @@ class Margins(Regressions):
         """For each site without a prior, a typical scale around 0: the geometric mean of those of its columns."""
         mode, scales = self.fitted.mode, {}
         for site in self.assembly.priors.scale_names:
-            if isinstance(self.priors.get(site), Population):
+            if isinstance(prior := self.priors.get(site), Population) and not prior.scales:
                 squares = np.ravel(mode[f"{site}_scale"] ** 2 + mode.get(f"{site}_mean", 0) ** 2)
                 if self.has_size_column(site):
                     squares = squares[:-1]
                 if len(squares):
                     scales[site] = float(np.exp(np.log(squares).mean() / 2))
         return scales
+
+    @cached_property
+    def learnt_priors(self) -> dict[str, Any]:
+        """Those of the sites that have smooths or groups, for which one scale would not do."""
+        priors = {}
+        for site, prior in self.priors.items():
+            if isinstance(prior, Population) and prior.scales:
+                normal = thread_safe(handlers.substitute(prior, self.fitted.mode))(site, self.shapes[site])
+                priors[site] = dist.Normal(np.asarray(normal.loc), np.asarray(normal.scale))
+        return priors
+
+    @property
+    def unit_columns(self) -> list[Hashable]:
+        """The covariate by which new rows may name their unit, if that matters."""
+        unit = getattr(self.trained_on, "unit", None)
+        return [unit.name] if unit is not None and self.assembly.parts.has_occupancy else []
+
+    def with_units(self, data: Any) -> Any:
+        if not self.unit_columns or not isinstance(data, Interactions):
+            return data
+        return occupancy.with_known_units(data, self.trained_on, self.schema.covariates["exposure"].encoding.sources)
+
+    def inform(self, rows: Rows) -> Rows:
+        """Give the conditional model's rows their expectations, and under `Occupancy` their evidence."""
+        informed = replace(rows, expectations=self.expectations(rows))
+        if not self.assembly.parts.has_occupancy:
+            return informed
+        draws = self.predictive_draws if self.stored else [self.fixed | self.fitted.mode]
+        evidence = occupancy.evidence(self.evaluator, draws, replace(rows, groups=None), self.trained_on)
+        return occupancy.with_evidence(informed, evidence)
+
+    def over_draws(
+        self, statistic: Statistic, rows: Rows, order: np.ndarray, columns: Any = slice(None)
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """For a few rows at a time: the statistic as it is predicted, and its value in each of the tables' draws."""
+        n_cells, widened = len(rows) * self.items[columns].size, self.widened
+        n_draws = min(max(_MOST_DRAWN_CELLS // n_cells, _FEWEST_DRAWS), widened.n_draws)
+        length = n_draws // widened.shape[0]
+        draws = {site: widened.draws[site][:, :length].reshape(-1, *shape) for site, shape in self.shapes.items()}
+        points = {site: np.array([draw[site] for draw in self.predictive_draws]) for site in self.shapes}
+        both = jax.device_put({site: np.concatenate([points[site], draws[site]]) for site in self.shapes})
+        function, n_points = _compiled_over_draws(self.program, statistic), len(self.predictive_draws)
+        for chosen, block in self.blocks(rows, order, n_draws, columns):
+            values = np.asarray(function(both, block))
+            yield chosen, values[:n_points].mean(axis=0), values[n_points:]
 
     def has_size_column(self, site: str) -> bool:
         """Whether a site's last axis ends with the row's size. That covariate is always 0 here."""
@@ -142,6 +195,14 @@ class Margins(Regressions):
 
 def _plain(settings: Settings) -> Settings:
     return Settings(**{field.name: getattr(settings, field.name) for field in fields(Settings)})
+
+
+@lru_cache(maxsize=4)
+def _compiled_over_draws(program: RegressionProgram, statistic: Statistic) -> Any:
+    def at_draw(p: Params, block: Block) -> Array:
+        return statistic(program.distribution(p, block), block)
+
+    return jax.jit(traceable(jax.vmap(at_draw, in_axes=(0, None))))
 
 
 @lru_cache(maxsize=4)

@@ -24,7 +24,7 @@ from ppl_models.fitting import hosts
 from ppl_models.fitting.base import Model, require_storable, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
 from ppl_models.storage.records import saved_as
-from ppl_models.zie import estimate
+from ppl_models.zie import estimate, occupancy
 from ppl_models.zie.assembly import Assembly, Settings, learn_schema, parts_of
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.layouts.cells import POOLING_POWERS
@@ -55,7 +55,7 @@ class ZIE(Settings, Model):
         likelihood: for a matrix, the default is `Poisson()`, or `NegativeBinomial()` where the counts are
             overdispersed, and it has a log link if there are `Effects` or an `Offset`. For a corpus it is
             `Bernoulli()`.
-        exposure: `Covariates()`, `PerItem()` or `Always()`.
+        exposure: `Covariates()`, `PerItem()`, `Occupancy()` or `Always()`.
         priors: by site name. The scales of the vectors, "exposure_weights" and "effect_deviations" are learnt from the
             data, unless their priors are given here. A Series or a DataFrame in a prior, as in
             `dist.Normal(means, 1)`, is joined by its labels.
@@ -100,6 +100,8 @@ class ZIE(Settings, Model):
             raise TypeError(f"`centre` must be True or False, not {self.centre!r}.")
         if sum(isinstance(term, Effects) for term in self.terms) > 1:
             raise ValueError("A model takes one `Effects`. Name all the covariates in it.")
+        if parts_of(self).has_occupancy and self.zero_weight not in (None, 1):
+            raise ValueError("`Occupancy` reads each zero as a visit that found nothing. Leave `zero_weight` out.")
         sites = declared_sites(parts_of(self), self.intercept)
         check_priors(self.priors, list(sites))
         if self.dim == 0:
@@ -184,7 +186,7 @@ class ZIE(Settings, Model):
 
         Called with no argument it samples only the parameters, which is what an autoguide should be built on.
         Under `numpyro.infer.Predictive` it draws the site "replicate": a table of rows by items, in which each cell
-        is drawn given the observed rest of its row.
+        is drawn given the observed rest of its row. With `Occupancy`, the indicator "unit_exposed" is by unit and item.
 
         Args:
             data: a matrix of counts, or a corpus.
@@ -199,8 +201,11 @@ class ZIE(Settings, Model):
             (4, 30, 6)
         """
         _, assembly, rows, _ = self._assemble(data)
-        batch = assembly.evaluator.whole_batch(rows)
-        return partial(assembly.program, assembly.priors.at(assembly.first_scales)), (batch,)
+        priors = assembly.priors.at(assembly.first_scales)
+        if not assembly.parts.has_occupancy:
+            return partial(assembly.program, priors), (assembly.evaluator.whole_batch(rows),)
+        batch = assembly.evaluator.whole_batch(occupancy.with_evidence(rows, 0))
+        return partial(occupancy.program_by_unit, assembly.program, priors), (batch, rows.unit_codes, rows.first_rows)
 
     def predictive_check(self, data: Interactions, replicates: int = 50, seed: int = 0) -> PredictiveCheck:
         """What the priors expect of the data. Each cell is drawn given the observed rest of its row.
@@ -243,7 +248,7 @@ class ZIE(Settings, Model):
         )
         schema, rows = learn_schema(model, data, layout)
         margins = None if schema.ceilings is None else Margins(model, schema, data, run=run)
-        assembly = Assembly(model, schema, margins.expectations if margins else None)
+        assembly = Assembly(model, schema, margins)
         vars(model)["priors"] = assembly.in_order(model.priors)  # a file keeps their numbers, and not their labels
         return model, assembly, assembly.evaluator.complete(rows), margins
 

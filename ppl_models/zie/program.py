@@ -21,7 +21,7 @@ from ppl_inference.posterior import Sites
 from ppl_models.core.priors import Prior, sample_sites
 from ppl_models.zie.distribution import NeverZero, Support, ZeroInflated, observe_enumerated, observe_marginal
 from ppl_models.zie.layouts.batches import Batch, ZeroBlocks, ZeroSampler
-from ppl_models.zie.layouts.cells import Cells, PooledBatch, Pooling, as_table
+from ppl_models.zie.layouts.cells import EVIDENCE, Cells, PooledBatch, Pooling, as_table
 from ppl_models.zie.parts.contracts import Params, Parts, likelihood_at
 from ppl_models.zie.parts.exposure import Always
 
@@ -55,7 +55,10 @@ class Program:
     def distribution(self, p: Params, cells: Cells) -> ZeroInflated:
         """That of some cells, whose contexts have been pooled."""
         likelihood = self.likelihood(p, self.eta(p, cells), cells)
-        return ZeroInflated(likelihood, self.parts.exposure.logits(cells.item, cells.covariates["exposure"], p))
+        logits = self.parts.exposure.logits(cells.item, cells.covariates["exposure"], p)
+        if logits is not None and EVIDENCE in cells.covariates:
+            logits = logits + cells.covariates[EVIDENCE][..., 0]
+        return ZeroInflated(likelihood, logits)
 
     def likelihood(self, p: Params, eta: Array, cells: Cells) -> Any:
         """Their distribution if they are exposed."""
@@ -68,7 +71,10 @@ class Program:
         if "intercept" in p:
             eta = eta + p["intercept"][cells.item]
         for role, term in self.parts.terms.items():
-            eta = eta + term.eta(cells.item, cells.covariates[role], p)
+            traits = (
+                {"traits": self.parts.traits} if role == self.parts.effects_role and self.parts.trait_columns else {}
+            )
+            eta = eta + term.eta(cells.item, cells.covariates[role], p, **traits)
         return eta
 
     def observe_batch(self, p: Params, batch: Batch) -> None:

@@ -17,6 +17,7 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+import pandas as pd
 from jax import Array
 from jax.tree_util import Partial
 
@@ -29,20 +30,22 @@ from ppl_models.core.errors import DataError, report
 from ppl_models.core.priors import FAMILIES, Prior, as_arguments, check_priors, find_hyperparameters, sample_sites
 from ppl_models.fitting.summaries import require_data
 from ppl_models.zie import single_cells
-from ppl_models.zie.assembly import QUICK_WORK, Assembly
-from ppl_models.zie.distribution import ZeroInflated
+from ppl_models.zie.assembly import MOST_WORK, QUICK_WORK, Assembly
+from ppl_models.zie.distribution import IMPOSSIBLE, ZeroInflated
 from ppl_models.zie.evaluate import power_of_two
 from ppl_models.zie.layouts.cells import Cells
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.parts.exposure import INTERCEPT
 from ppl_models.zie.parts.likelihoods import CONCENTRATION
+from ppl_models.zie.parts.logistic import log_sigmoid
+from ppl_models.zie.parts.terms import SHARED_EFFECTS, SHARED_SCALE
 from ppl_models.zie.posterior import Estimate, RegressionFit
 from ppl_models.zie.program import Program
 from ppl_models.zie.sites import Coords, Dims, hyperparameter_dims
 from ppl_models.zie.start import cold_start
 
-_MOST_WORK = 3e9  # see `Assembly.regression_work`: a few minutes
+_SCALE_PRIOR, _MEAN_SCALE = dist.HalfNormal(2.0), 3.0
 _NUMBERS_IN_A_BLOCK, _BLOCK_HEIGHTS = 2**18, (32, 256)  # a block's work should stay in the processor's cache
 _POOLED_ITEMS = (20, 200)  # the fewest and the most that are fitted beside the named ones, to learn the priors
 _DRAWN_NUMBERS, _TABLE_DRAWS = 2**23, (400, 4000)
@@ -59,17 +62,38 @@ class Population:
     Attributes:
         has_mean: whether they have a learnt mean too, or else lie around 0.
         is_positive: whether that holds of their logarithms.
+        scales, mean_scales: where there are smooths or groups, the scale of each column and of its mean. A number is
+            fixed, and the columns that have one name share a learnt scale.
     """
 
     is_by_item: bool = True
     has_mean: bool = True
     is_positive: bool = False
+    scales: tuple[str | float, ...] = ()
+    mean_scales: tuple[str | float, ...] = ()
 
     def __call__(self, site: str, shape: tuple[int, ...]) -> dist.Distribution:
-        columns = shape[1:] if self.is_by_item else ()
-        scale = numpyro.sample(f"{site}_scale", dist.HalfNormal(2.0).expand(columns))
-        mean = numpyro.sample(f"{site}_mean", dist.Normal(0.0, 3.0).expand(columns)) if self.has_mean else 0.0
+        columns, mean = shape[1:] if self.is_by_item else (), 0.0
+        if self.scales:
+            scale = _scales(f"{site}_scale", self.scales)
+        else:
+            scale = numpyro.sample(f"{site}_scale", _SCALE_PRIOR.expand(columns))
+        if self.has_mean:
+            mean_scale = _scales(f"{site}_mean_scale", self.mean_scales) if self.mean_scales else _MEAN_SCALE
+            mean = numpyro.sample(f"{site}_mean", dist.Normal(0.0, mean_scale).expand(columns))
         return (dist.LogNormal if self.is_positive else dist.Normal)(mean, scale)
+
+
+def _scales(site: str, of_columns: tuple[str | float, ...]) -> Array:
+    names = _names_in(of_columns)
+    learnt = jnp.asarray(numpyro.sample(site, _SCALE_PRIOR.expand([len(names)])))
+    positions = np.array([names.index(x) if isinstance(x, str) else 0 for x in of_columns])
+    fixed = np.array([0 if isinstance(x, str) else x for x in of_columns], np.float32)
+    return jnp.where(fixed > 0, fixed, learnt[positions])
+
+
+def _names_in(of_columns: tuple[str | float, ...]) -> list[str]:
+    return [x for x in dict.fromkeys(of_columns) if isinstance(x, str)]
 
 
 class Context(NamedTuple):
@@ -92,6 +116,12 @@ class Block(NamedTuple):
     cell_covariates: dict[str, Any]
     context: Context | None
     fixed: Sites  # the sites that are not fitted
+    unit: Any  # (rows,). The padding belongs to the last row's.
+
+    @property
+    def is_first(self) -> Array:
+        """(rows, 1): whether the row begins a run of one unit's rows."""
+        return jnp.diff(self.unit, prepend=-1)[:, None] != 0
 
 
 @dataclass(frozen=True)
@@ -115,8 +145,13 @@ class RegressionProgram:
 
     def log_probs(self, p: Params, predictors: Array, block: Block) -> Array:
         likelihood = self.program.likelihood(ChainMap(p, block.fixed), predictors[0], self._cells(block, 0))  # type: ignore[arg-type]
-        cell = ZeroInflated(likelihood, predictors[1] if len(predictors) > 1 else None)
-        return block.weight * jnp.where(block.weight > 0, cell.log_prob(self.program.support.cast(block.value)), 0)
+        is_by_unit = self.program.parts.has_occupancy
+        cell = ZeroInflated(likelihood, predictors[1] if len(predictors) > 1 and not is_by_unit else None)
+        known = block.weight * jnp.where(block.weight > 0, cell.log_prob(self.program.support.cast(block.value)), 0)
+        if not is_by_unit:
+            return known[None]
+        if_absent = IMPOSSIBLE * (block.weight * block.value > 0) + block.is_first * log_sigmoid(-predictors[1])
+        return jnp.stack([if_absent, known + block.is_first * log_sigmoid(predictors[1])])
 
     def _cells(self, block: Block, own_embedding: Any) -> Cells:
         pooling, context = self.program.pooling, block.context
@@ -160,10 +195,17 @@ class Regressions:
 
     def default_prior(self, site: str) -> Prior | None:
         """What stands for a prior that the user did not choose. None keeps the model's."""
-        param, is_by_item = self.assembly.sites[site].param, self.assembly.dims[site][:1] == ("item",)
+        (role, param), is_by_item = self.assembly.sites[site], self.assembly.dims[site][:1] == ("item",)
         if param is INTERCEPT or param is CONCENTRATION:
             return Population(is_positive=param is CONCENTRATION)
-        return Population(is_by_item, has_mean=site == "exposure_weights") if param.prior is None else None
+        prior, part = Population(is_by_item, has_mean=site == "exposure_weights"), self.schema.covariates.get(role)
+        if part is None or not any(part.blocks) or param.dims[-1:] != ("covariate",):
+            return prior if param.prior is None else None
+        if param is SHARED_EFFECTS:
+            return replace(prior, scales=tuple(block or SHARED_SCALE for block in part.blocks))
+        scales = tuple(block or name for block, name in zip(part.blocks, part.names, strict=True))
+        mean_scales = tuple(block or _MEAN_SCALE for block in part.blocks) if prior.has_mean else ()
+        return replace(prior, scales=scales, mean_scales=mean_scales) if param.prior is None else None
 
     def own_prior(self, site: str) -> Prior:
         return self.assembly.priors.at({})[site]
@@ -199,6 +241,14 @@ class Regressions:
             along = dims[site][1:] if isinstance(self.priors[site], Population) else dims[site]
             if (axes := hyperparameter_dims(shape, along, coords)) is not None:
                 dims[name] = axes
+        for site, prior in self.priors.items():
+            if isinstance(prior, Population):
+                for name, of_columns in {
+                    f"{site}_scale": prior.scales,
+                    f"{site}_mean_scale": prior.mean_scales,
+                }.items():
+                    if of_columns:
+                        dims[name], coords[f"{name}_term"] = (f"{name}_term",), pd.Index(_names_in(of_columns))
         return dims, coords
 
     @cached_property
@@ -209,12 +259,9 @@ class Regressions:
         return self.evaluator.read(data)
 
     def block(self, rows: Rows, chosen: np.ndarray, height: int, columns: Any = slice(None)) -> Block:
-        """The chosen rows, repeated up to `height`. `columns` picks among `items`."""
-        is_real, chosen, items = (
-            np.arange(height)[:, None] < len(chosen),
-            np.resize(chosen, height),
-            self.items[columns],
-        )
+        """The chosen rows, padded to `height`. `columns` picks among `items`."""
+        is_real, items = np.arange(height)[:, None] < len(chosen), self.items[columns]
+        chosen = np.pad(chosen, (0, height - len(chosen)), "edge")
         values, is_unknown = rows.values[chosen][:, items].toarray(), rows.mask[chosen][:, items].toarray() != 0
         weight = np.where(values > 0, 1, self.assembly.program.zero_weight) * is_real * ~is_unknown
         return Block(
@@ -225,6 +272,7 @@ class Regressions:
             cell_covariates={role: x[np.ix_(chosen, items)] for role, x in rows.cell_covariates.items()},
             context=self.context(chosen, values, is_unknown),
             fixed=self.fixed,
+            unit=rows.unit_codes[chosen].astype(np.int32),
         )
 
     def blocks(
@@ -232,20 +280,31 @@ class Regressions:
     ) -> Iterator[tuple[np.ndarray, Block]]:
         """The rows in that order, a block at a time. `depth` is how many numbers will be computed for each cell."""
         height = int(np.clip(power_of_two(_NUMBERS_IN_A_BLOCK // (self.items[columns].size * depth)), *_BLOCK_HEIGHTS))
-        for start in range(0, len(order), height):
-            chosen = order[start : start + height]
-            yield chosen, self.block(rows, chosen, height, columns)
+        stops = np.arange(len(order) + 1)  # where a block may end
+        if self.assembly.parts.has_occupancy:
+            stops = np.flatnonzero(np.diff(rows.unit_codes[order], prepend=-1, append=-1))
+            height = max(height, power_of_two(np.diff(stops).max()))
+        start = 0
+        while start < len(order):
+            stop = stops[np.searchsorted(stops, start + height, "right") - 1]
+            yield order[start:stop], self.block(rows, order[start:stop], height, columns)
+            start = stop
+
+    @cached_property
+    def by_unit(self) -> np.ndarray:
+        """The training rows, in the order of their units."""
+        return np.argsort(self.rows.unit_codes, kind="stable")
 
     @property
     def is_quick(self) -> bool:
         return self.stored is not None or self.assembly.regression_work() <= QUICK_WORK
 
     def for_items(self, chosen: np.ndarray, at_any_cost: bool = False) -> Self:
-        """Itself, or if all the items are too many: just these, with some from every range of frequency."""
+        """Itself, or if all the items would be slow: just these, with some from every range of frequency."""
         work, n_items = self.assembly.regression_work(), len(self.items)
-        if self.stored is not None or work <= _MOST_WORK:
+        if self.is_quick or (work <= MOST_WORK and len(chosen) + _POOLED_ITEMS[1] >= n_items):
             return self
-        affordable = max(int(_MOST_WORK / work * n_items), 1)
+        affordable = max(int(MOST_WORK / work * n_items), 1)
         if len(chosen) > affordable and not at_any_cost:
             raise Unavailable(
                 f"{len(chosen):,} items would take long; name up to {affordable:,} at a time in `items=`."
@@ -257,10 +316,12 @@ class Regressions:
     def narrowed(self, items: np.ndarray, sample: Any = None) -> Self:
         """For some of the items, and perhaps a sample of the training data.
 
-        A part or a prior of the user's own may say something of each item by its position, and then all are kept.
+        A part or a prior of the user's own may say something of each item by its position, as traits do, and then all
+        are kept.
         """
         priors: list[Any] = [prior for prior in self.priors.values() if not isinstance(prior, Population)]
         are_alike = all(type(prior) in FAMILIES.values() and prior.shape() == () for prior in priors)
+        are_alike &= self.schema.traits is None
         narrow = copy(self)
         for name in [name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)]:
             delattr(narrow, name)
@@ -282,14 +343,13 @@ class Regressions:
 
     def solve(self) -> RegressionFit:
         rows = self.rows
-        if self.assembly.regression_work() > _MOST_WORK and not self.is_narrowed:
+        if self.assembly.regression_work() > MOST_WORK and not self.is_narrowed:
             raise Unavailable(
                 f"A regression for each of {rows.n_items:,} items on {len(rows):,} rows would take long. "
                 "Use fewer covariates, or take fewer items or rows."
             )
-        order = np.argsort(rows.unit_codes, kind="stable")
-        blocks = partial(self._training_blocks, order, self.assembly.parameters_of_an_item())
-        problem = laplace.Problem(self.program, self._prior_arguments, len(self.items), blocks, rows.unit_codes[order])
+        n_units = len(rows.first_rows)
+        problem = laplace.Problem(self.program, self._prior_arguments, len(self.items), n_units, self._training_blocks)
         by_item = [site for site, axes in self.labels[0].items() if axes[:1] == ("item",)]
         by_item.sort(key=lambda site: site == "embedding")  # see `draws`
         with one_blas_thread():
@@ -302,7 +362,7 @@ class Regressions:
         at_mode = self._constrained(approximation, Vector(*(x[None] for x in approximation.mode)), approximation.held)
         is_known = np.bincount(rows.mask.indices, minlength=rows.n_items)[self.items] < len(rows)
         mode = {site: values[0, ...] for site, values in at_mode.items()}
-        n_units, logs = int(rows.unit_codes.max()) + 1, np.log2(rows.values.data)
+        logs = np.log2(rows.values.data)
         value_range = 2.0 ** math.floor(logs.min()), 2.0 ** math.ceil(logs.max())
         return RegressionFit(mode, approximation, is_known, n_units, self._effective_units(), value_range)
 
@@ -312,7 +372,7 @@ class Regressions:
         assert approximation is not None
         flags = [[site not in self._default_scales] * math.prod(shape) for site, shape in approximation.layout.held]
         is_sampled = np.array(sum(flags, []), bool)  # noqa: RUF017
-        block = self.block(rows, np.arange(len(rows)), len(rows))
+        block = self.block(rows, self.by_unit, len(rows))
         model = partial(laplace.whitened_model, self.program, self.priors, approximation, block, is_sampled)
         rng, shapes = np.random.default_rng(seed), {"local": approximation.local.shape}
         starts = [
@@ -369,15 +429,16 @@ class Regressions:
 
     @property
     def _default_scales(self) -> list[str]:
-        return [f"{site}_scale" for site, prior in self.priors.items() if isinstance(prior, Population)]
+        defaults = {site: prior for site, prior in self.priors.items() if isinstance(prior, Population)}
+        return [f"{site}_scale" for site in defaults] + [f"{x}_mean_scale" for x in defaults if defaults[x].mean_scales]
 
     @cached_property
     def widened(self) -> Posterior:
         """The draws that every table summarises."""
         return self.draws(None, is_widened=True)
 
-    def _training_blocks(self, order: np.ndarray, depth: int) -> Iterator[Block]:
-        return (block for _, block in self.blocks(self.rows, order, depth))
+    def _training_blocks(self) -> Iterator[Block]:
+        return (block for _, block in self.blocks(self.rows, self.by_unit, self.assembly.parameters_of_an_item()))
 
     @cached_property
     def _prior_arguments(self) -> dict[str, Any]:

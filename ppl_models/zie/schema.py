@@ -1,6 +1,6 @@
 """What a fit remembers of its training data, so that new data is read in the same way."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.errors import DataError, preview, report, show
 from ppl_models.data.all_hosts import gather
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.covariates import CellColumn, Features, refuse_gaps
@@ -20,7 +20,8 @@ from ppl_models.zie.layouts.matrix import MatrixLayout
 from ppl_models.zie.layouts.means import ItemMeans, LinearExpectations
 from ppl_models.zie.layouts.rows import ItemCounts, Layout, Rows
 from ppl_models.zie.layouts.text import TextLayout
-from ppl_models.zie.parts.contracts import CovariateRequest, Parts
+from ppl_models.zie.parts.contracts import Parts
+from ppl_models.zie.parts.exposure import as_columns
 from ppl_models.zie.parts.structures import takes_features
 
 
@@ -46,6 +47,7 @@ class Schema:
         features: the items', where the structure takes them.
         support: the likelihood's. None is counts from 0.
         means: for a matrix whose expectations are linear.
+        traits: the items', where `Effects` takes them.
         ceilings: for one whose expectations come from its margins. See `Expectations`.
     """
 
@@ -57,6 +59,7 @@ class Schema:
     support: Support | None = None
     means: ItemMeans | None = None
     ceilings: np.ndarray | None = None
+    traits: Features | None = None
 
     @classmethod
     def learn(cls, data: Interactions | Corpus, layout: Layout, parts: Parts) -> Self:
@@ -64,19 +67,25 @@ class Schema:
         counts = layout.count_items(data)
         if np.count_nonzero(counts.frequency) < 2:
             raise DataError("There is nothing to train on: at least two items need a non-zero value.")
+        if parts.has_occupancy:
+            _require_repeat_visits(data)
         covariates = {}
         for role, request in parts.requests.items():
             not_by_default = [layout.unit_name(data)]
             if role == parts.effects_role:
                 not_by_default += [offset.column for offset in parts.offsets.values()]
-            tables = layout.covariate_table(data, request.columns or ()), layout.cell_tables(data)
+            tables = layout.covariate_table(data, request.named), layout.cell_tables(data)
+            if role == "exposure" and parts.has_occupancy:
+                not_by_default += _varying_within_units(data, request.named)
             covariates[role] = PartCovariates.learn(*tables, request, not_by_default, layout.size_centre(counts))
-        groups = features = None
+        groups = features = traits = None
         if parts.group_column is not None:
             groups = Groups.learn(layout.covariate_table(data, [parts.group_column]), parts.group_column)
         if takes_features(parts.structure):
-            features = Features.learn(layout.item_table(data), CovariateRequest.of(parts.structure).columns)
-        schema = cls(layout, counts, covariates, groups, features)
+            features = Features.learn(layout.item_table(data), as_columns(getattr(parts.structure, "columns", None)))
+        if parts.trait_columns is not None:
+            traits = Features.learn(layout.item_table(data), parts.trait_columns)
+        schema = cls(layout, counts, covariates, groups, features, traits=traits)
         schema._check_terms(parts, list(layout.cell_tables(data)))
         return schema
 
@@ -100,6 +109,15 @@ class Schema:
     @property
     def feature_values(self) -> np.ndarray | None:
         return None if self.features is None else self.features.values
+
+    @property
+    def trait_values(self) -> np.ndarray | None:
+        return None if self.traits is None else self.traits.values
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether a formula has a smooth or a group."""
+        return any(any(part.blocks) for part in self.covariates.values())
 
     @property
     def cell_columns(self) -> list[CellColumn]:
@@ -129,7 +147,7 @@ class Schema:
         rows, table = MatrixLayout().read(baskets, self.items, self.columns)
         if rows.mask.nnz:
             self.require_matrix("A mask")
-        covariates = {role: part.encode_partly(table) for role, part in self.covariates.items()}
+        covariates = {role: part.encoding.encode_partly(table, part.typical) for role, part in self.covariates.items()}
         cells = self._encode_cells(baskets.cell_covariates, rows, may_lack=True)
         return self.complete(
             replace(rows, covariates=covariates, cell_covariates=cells, groups=self._encode_groups(table))
@@ -156,6 +174,12 @@ class Schema:
         if self.groups is not None and rows.groups is not None:
             columns.append(rows.groups[:, None] == np.arange(len(self.groups.levels)))
         return np.hstack(columns)
+
+    def slope_covariates(self, rows: Rows) -> pd.DataFrame:
+        """`all_covariates` by name, each once, without the columns of smooths and groups."""
+        table = pd.DataFrame(self.all_covariates(rows), columns=self.all_covariate_names)
+        shrunk = [x for part in self.covariates.values() for x in set(part.names) - set(part.slope_names())]
+        return table.loc[:, ~table.columns.duplicated() & ~table.columns.isin(shrunk)]
 
     def _encode_groups(self, table: pd.DataFrame) -> np.ndarray | None:
         return None if self.groups is None else self.groups.encode(table)
@@ -186,6 +210,35 @@ class Schema:
             return
         if not self.covariates[parts.effects_role].names:
             raise DataError("`Effects` has no covariate to take. Name the columns, or give the data `covariates=`.")
+        if self.traits is not None and not self.covariates[parts.effects_role].slope_names():
+            raise DataError("Traits act on the items' slopes, and this `Effects` has only groups. Add a covariate.")
         unused = [name for name in cell_covariates if name not in self.columns]
         if unused and parts.requests[parts.effects_role].columns is None:
             report(f"`Effects()` takes only the covariates of rows. To use {preview(unused)}, name its columns.")
+
+
+def _require_repeat_visits(data: Any) -> None:
+    if not isinstance(data, Interactions) or data.unit is None:
+        raise DataError(
+            "`Occupancy` needs repeat visits, to tell absence from a failure to detect. Give it `Interactions` with "
+            'a row for each visit, and say which belong together, as in `unit="site"`.'
+        )
+    if not data.unit[np.diff(data.mask.indptr) < len(data.items)].duplicated().any():
+        raise DataError(
+            "`Occupancy` needs repeat visits, to tell absence from a failure to detect, and no unit has two rows "
+            "that were recorded. Check the `unit`, or use `Covariates()`."
+        )
+
+
+def _varying_within_units(data: Any, named: Sequence[Hashable]) -> list[Hashable]:
+    """The covariates that do. `Occupancy` must not name one."""
+    n_values = data.covariates.groupby(data.unit, observed=True, sort=False).nunique(dropna=False)
+    varying = [name for name in n_values if n_values[name].max() > 1]
+    for name in named:
+        if name in varying or name in data.cell_covariates:
+            where = f"within the unit {show(n_values[name].idxmax())}" if name in varying else "by cell"
+            raise DataError(
+                f"{name!r} varies {where}, so it cannot describe the occupancy of a whole unit. "
+                "If it affects detection, give it to `Effects`. Or else take its mean for each unit."
+            )
+    return varying

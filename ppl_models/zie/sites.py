@@ -47,6 +47,8 @@ def declared_sites(parts: Parts, intercept: bool) -> dict[str, Site]:
         axes.append(str(parts.group_column))
     if takes_features(parts.structure):
         axes.append("feature")
+    if parts.trait_columns is not None:
+        axes.append("trait")
     for role, part in parts.by_role.items():
         for name, param in part.params.items():
             subject = f"The {kind_of(role)}'s parameter {name!r}"
@@ -71,7 +73,7 @@ def declared_sites(parts: Parts, intercept: bool) -> dict[str, Site]:
 
 def _own_axes(parts: Parts) -> Coords:
     coords: Coords = {}
-    taken = (*_BUILT_IN_AXES, *_ARVIZ_AXES)
+    taken = (*_BUILT_IN_AXES, *_ARVIZ_AXES, *(["trait"] if parts.trait_columns else []))
     if str(parts.group_column) in taken:
         raise ValueError(
             f"`by` names an axis after its column, and {parts.group_column!r} is taken. Rename the column."
@@ -98,11 +100,16 @@ def label_sites(sites: Mapping[str, Site], parts: Parts, schema: Schema, dim: in
         coords[str(schema.groups.column)] = schema.groups.levels
     if schema.features is not None:
         coords["feature"] = pd.Index(schema.features.encoding.names)
+    if schema.traits is not None:
+        coords["trait"] = pd.Index(schema.traits.encoding.names)
     dims: Dims = {}
     for name, (role, param) in sites.items():
         dims[name] = param.dims
         if "covariate" in param.dims:
-            labels = pd.Index(schema.covariates.get(role, schema.covariates["exposure"]).names)
+            part = schema.covariates.get(role, schema.covariates["exposure"])
+            labels = pd.Index(
+                part.slope_names() if (role, name) == (parts.effects_role, "trait_effects") else part.names
+            )
             axis = "covariate" if coords.setdefault("covariate", labels).equals(labels) else f"{name}_covariate"
             coords[axis] = labels
             dims[name] = tuple(axis if x == "covariate" else x for x in param.dims)

@@ -7,6 +7,7 @@ from ppl_models.reports.plots.counts import (
     ordination,
     predictive_check,
     response_curve,
+    site_map,
 )
 from ppl_models.reports.plots.fits import comparison, trace, vector_map
 from ppl_models.reports.plots.text import prevalence, sense_shares, senses, topics
@@ -22,6 +23,7 @@ __all__ = [
     "response_curve",
     "sense_shares",
     "senses",
+    "site_map",
     "topics",
     "trace",
     "vector_map",

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_inference.arguments import check_choice, check_count, check_probability, check_type
-from ppl_models.core.errors import quietly
+from ppl_models.core.errors import quietly, report
 from ppl_models.core.labels import locate
 from ppl_models.core.scores import central_interval
 from ppl_models.data.labelled import join_table
@@ -36,7 +36,7 @@ def response_curve(fit: ZIEFit, item: Hashable, along: Any, *, ax: "Axes | None"
         fit: a fit of `ZIE` to a matrix.
         item: its label. Calls for several items can share one `ax`.
         along: the name of a numeric covariate, which is taken over its training range with the others at their means.
-            If another moves with it, as its square does, pass a table of both. Its first column is the horizontal axis.
+            Every term of a formula that uses it moves. Or pass a table, whose first column is the horizontal axis.
         ax: the Matplotlib axes to draw on. The default is a new figure.
 
     Returns:
@@ -65,6 +65,37 @@ def _training_range(fit: Any, item: Hashable, name: Hashable) -> pd.DataFrame:
     if not pd.api.types.is_numeric_dtype(values):
         raise ValueError(f"{name!r} is not a number. Pass a table of the values to draw, or read `fit.response`.")
     return pd.DataFrame({name: np.linspace(values.min(), values.max())})
+
+
+def site_map(values: Any, coordinates: Any, *, ax: "Axes | None" = None) -> "Axes":
+    """A map of one number for each row. A regular grid is drawn as tiles, and any other places as dots.
+
+    Args:
+        values: a Series by row, such as an item's column of `fit.predict(covariates=grid)`. Or the table of
+            `fit.richness(grid)`.
+        coordinates: a table of two columns, east and then north, with the same row labels.
+        ax: the Matplotlib axes to draw on. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
+    values = values["richness"] if isinstance(values, pd.DataFrame) and "richness" in values else values
+    check_type("values", values, pd.Series, "one item's column of a prediction, or the table of `fit.richness`")
+    with quietly():  # it may well describe other rows too
+        places = join_table(coordinates, values.index, "coordinates")
+    if places.shape[1] != 2 or not _holds_numbers(places):
+        raise ValueError('`coordinates` must be two columns of numbers without gaps, as in `grid[["east", "north"]]`.')
+    if n_repeats := int(places.duplicated().sum()):
+        report(f"{n_repeats:,} rows are at the place of another. The map shows the mean at each place.")
+    by_place = values.astype(float).groupby([places.iloc[:, 1].to_numpy(), places.iloc[:, 0].to_numpy()]).mean()
+    (north, east), ax = (by_place.index.unique(level).sort_values() for level in (0, 1)), new_axes(ax, height=5)
+    if min(len(east), len(north)) > 1 and all(np.allclose(np.diff(x), np.diff(x).min(), 0.01) for x in (east, north)):
+        drawn: Any = ax.pcolormesh(east, north, by_place.unstack().to_numpy(), shading="nearest")
+    else:
+        drawn = ax.scatter(*map(by_place.index.get_level_values, (1, 0)), c=by_place, s=min(1e4 / len(by_place), 60))
+    ax.figure.colorbar(drawn, ax=ax, shrink=0.7, label="" if values.name is None else as_text(values.name))
+    ax.set(aspect="equal", xlabel=as_text(places.columns[0]), ylabel=as_text(places.columns[1]))
+    return ax
 
 
 def associations(table: pd.DataFrame, n: int = 30, q: float = 0.05, *, ax: "Axes | None" = None) -> "Axes":
@@ -166,7 +197,7 @@ def exposure_effects(fit: ZIEFit, covariate: str, n: int = 16, *, ax: "Axes | No
     """The strongest effects of one covariate on exposure, with their 90% intervals.
 
     Args:
-        fit: a fit of `ZIE` with `Covariates`.
+        fit: a fit of `ZIE` with `Covariates` or `Occupancy`.
         covariate: one of `fit.covariates`.
         n: how many items to show.
         ax: the Matplotlib axes to draw on. The default is a new figure.
@@ -176,7 +207,7 @@ def exposure_effects(fit: ZIEFit, covariate: str, n: int = 16, *, ax: "Axes | No
     """
     _check_fit(fit)
     check_count("n", n)
-    locate(pd.Index(fit.covariates), [covariate], "covariate")
+    locate(pd.Index(fit.estimate.schema.covariates["exposure"].slope_names()), [covariate], "covariate")
     table = fit.exposure_effects().xs(covariate, level="covariate")
     table = table.loc[table["effect"].abs().nlargest(n).index].sort_values("effect")
     ax, rows = new_axes(ax, height=1 + 0.22 * len(table)), np.arange(len(table))

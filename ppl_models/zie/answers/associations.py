@@ -13,13 +13,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 from scipy.special import chdtrc, stdtr, stdtrit
 
 from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import largest
-from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.layouts.rows import Rows, sum_by_unit
 from ppl_models.zie.margins import Margins
 from ppl_models.zie.schema import Schema
 
@@ -143,16 +142,12 @@ def _report_trends(scores: _Scores, schema: Schema, rows: Rows) -> None:
     commonest = np.argsort(-np.count_nonzero(scores.weight, axis=1), kind="stable")[:_TREND_ITEMS]
     residuals = (scores.score * scores.is_known)[commonest].T
     variance = (scores.variance * scores.is_known)[commonest].T
-    columns = {
-        name: x
-        for name, x in zip(schema.all_covariate_names, schema.all_covariates(rows).T, strict=True)
-        if len(np.unique(x)) > 2
-    }
+    columns = {name: x for name, x in schema.slope_covariates(rows).items() if len(np.unique(x)) > 2}
     found = []
     for name, column in columns.items():
         basis = np.polynomial.legendre.legvander(2 * pd.Series(column).rank(pct=True) - 1, _TREND_DEGREE)[:, None, 1:]
         basis = basis - np.sum(variance[..., None] * basis, axis=0) / (variance.sum(axis=0)[:, None] + 1e-9)
-        z = _unit_sums((residuals[..., None] * basis).reshape(len(rows), -1), rows.unit_codes)
+        z = sum_by_unit((residuals[..., None] * basis).reshape(len(rows), -1), rows.unit_codes)
         modelled = np.sum(variance[..., None] * basis**2, axis=0).ravel()
         z /= np.sqrt(np.maximum(np.sum(z**2, axis=0), modelled) + 1e-9)
         mean = np.sum(z**2)
@@ -163,14 +158,14 @@ def _report_trends(scores: _Scores, schema: Schema, rows: Rows) -> None:
     if found:
         report(
             f"The residuals still depend on {preview(found, 20)}, so items that respond alike to that can seem to go "
-            "together. Look for a miscoded value, such as -9999. Or transform the column, as by a logarithm, add its "
-            "square, or give it to `Effects`."
+            "together. Look for a miscoded value, such as -9999. Or transform the column, as by a logarithm, or give "
+            "`Effects` a smooth of it, `s(x)`."
         )
 
 
 def _partial_out(scores: _Scores, schema: Schema, rows: Rows, row_size: bool) -> _Items:
     """With `row_size`, each item's residuals are regressed on the number of other items in the row too."""
-    design, precision = _curved_design(schema.all_covariates(rows).astype(float))
+    design, precision = _curved_design(schema.slope_covariates(rows).to_numpy(float))
     weight, is_known = scores.weight, scores.is_known
     size = rows.sizes + rows.mask @ schema.counts.frequency
     may_be_pair = np.ones_like(is_known)
@@ -192,13 +187,9 @@ def _partial_out(scores: _Scores, schema: Schema, rows: Rows, row_size: bool) ->
     known, variance = residual[0] * is_known, scores.variance * is_known
     squares = np.maximum(np.sum(known**2, axis=1), 1e-30)
     variance *= (squares / np.maximum(variance.sum(axis=1), 1e-30))[:, None]
-    excess = np.sum(_unit_sums(known.T, rows.unit_codes) ** 2, axis=0) / squares - 1
+    excess = np.sum(sum_by_unit(known.T, rows.unit_codes) ** 2, axis=0) / squares - 1
     clustering = np.clip(excess / max(_mates(rows.unit_codes), 1e-9), 0, 1)
     return _Items(weight, is_known, residual, variance, scores.slope, may_be_pair, clustering)
-
-
-def _unit_sums(values: np.ndarray, units: np.ndarray) -> np.ndarray:
-    return sparse.csr_array((np.ones(len(units), values.dtype), (units, np.arange(len(units))))) @ values
 
 
 def _curved_design(covariates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -243,7 +234,7 @@ def _test_pairs(items: _Items, units: np.ndarray, with_effects: bool = True) -> 
         products -= spread * (total / np.maximum(spread.sum(axis=1), 1e-30))[:, None]  # less their fitted means
         # Each variance is too small on one side: the observed one where items never meet, and the model's where
         # rare ones do.
-        observed = np.sum((_unit_sums(products.T, units).T if mates else products) ** 2, axis=1, dtype=float)
+        observed = np.sum((sum_by_unit(products.T, units).T if mates else products) ** 2, axis=1, dtype=float)
         modelled = items.variance @ items.variance[j] * (1 + mates * items.clustering[j] * items.clustering)
         error = np.sqrt(np.maximum(observed, modelled)) + 1e-6
         pairs.z[j] = total / error

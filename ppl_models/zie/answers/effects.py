@@ -1,10 +1,9 @@
 """The effects of covariates, on eta and on exposure: summaries of one set of draws."""
 
-from collections.abc import Hashable, Iterable, Sequence
-from functools import lru_cache
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -13,7 +12,6 @@ from jax import Array
 from ppl_inference.arguments import check_flag, check_probability
 from ppl_inference.methods import NUTS
 from ppl_inference.posterior import Posterior
-from ppl_inference.runtime.compilation import traceable
 from ppl_models.core.errors import MissingData, preview, report
 from ppl_models.core.labels import item_positions, locate
 from ppl_models.core.scores import central_interval
@@ -21,52 +19,40 @@ from ppl_models.data.labelled import require_columns
 from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
 from ppl_models.zie.answers.unsurveyed import covariate_table, unknown_rows
 from ppl_models.zie.covariates import PartCovariates
+from ppl_models.zie.distribution import ZeroInflated
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.margins import Margins
-from ppl_models.zie.parts.contracts import Params
-from ppl_models.zie.parts.terms import Effects
+from ppl_models.zie.parts.terms import Effects, item_slopes
 from ppl_models.zie.posterior import Estimate
-from ppl_models.zie.regressions import Block, RegressionProgram, Regressions
+from ppl_models.zie.regressions import Block, Regressions
 
-_MOST_CELLS, _FEWEST_DRAWS = 2**23, 400  # of a response
+_FEWEST_ITEMS = 15  # beyond the number of traits
 _FEWEST_UNITS, _FEWEST_EFFECTIVE_UNITS = 30, 13
 
 
 class Slopes(NamedTuple):
-    """Where a part's slopes are: `site` is (items, covariates), and `shared` is added to each item's."""
+    """A part's slopes. From a function that gives a site's values, `coefficients` gives (..., items, columns)."""
 
     role: str
     covariates: PartCovariates
-    site: str
-    shared: str | None = None
+    coefficients: Callable[[Callable[[str], Any]], np.ndarray]
+    has_traits: bool = False
 
-    def of(self, values: Any) -> np.ndarray:
-        """(..., items, covariates), from a function that gives a site's values.
-
-        Each level of a category is set against the mean of its levels. The intercept could take that mean over.
-        """
-        names = pd.Index(self.covariates.names)
-        contrasts = np.eye(len(names), dtype=np.float32)
-        for column in self.covariates.encoding.columns:
-            if column.levels:
-                levels = np.flatnonzero(names.isin(column.names[: len(column.levels)]))
-                contrasts[np.ix_(levels, levels)] -= 1 / len(levels)
-        return (values(self.site) + (0 if self.shared is None else values(self.shared)[..., None, :])) @ contrasts.T
-
-    def names(self, knows_size: bool) -> list[str]:
-        """Those of the covariates that have an effect. The row's size, which comes last, has none in the margins."""
-        return self.covariates.names[: None if knows_size or self.covariates.size_centre is None else -1]
+    def of(self, values: Callable[[str], Any], knows_size: bool) -> np.ndarray:
+        """(..., items, slopes), as they are reported. The row's size has none in the margins."""
+        return self.coefficients(values) @ self.covariates.contrasts(knows_size).T
 
 
 def slopes_of(terms: Sequence[Any], estimate: Estimate) -> dict[str, Slopes]:
     """The tables of effects that a model has, by their names in the export."""
-    covariates, found = estimate.schema.covariates, {}
+    covariates, traits, found = estimate.schema.covariates, estimate.schema.trait_values, {}
     for i, term in enumerate(terms):
         if isinstance(term, Effects):
-            found["effect"] = Slopes(f"term {i}", covariates[f"term {i}"], "effect_deviations", "shared_effects")
+            role = f"term {i}"
+            found["effect"] = Slopes(role, covariates[role], partial(item_slopes, traits=traits), traits is not None)
     dims = estimate.dims.get("exposure_weights", ())
     if len(dims) == 2 and dims[0] == "item" and dims[1].endswith("covariate"):
-        found["exposure_effect"] = Slopes("exposure", covariates["exposure"], "exposure_weights")
+        found["exposure_effect"] = Slopes("exposure", covariates["exposure"], lambda of: of("exposure_weights"))
     return found
 
 
@@ -81,7 +67,9 @@ def table(
         found = _from_draws(posteriors.regressions.for_items(chosen), slopes, chosen, prob)
     except NO_REGRESSIONS as reason:
         found = _as_fitted(posteriors, slopes, chosen, prob, reason)
-    return _per_unit(found, slopes.covariates) if per_unit else found
+    if not per_unit:
+        return found
+    return found.div(slopes.covariates.unit_scales[found.index.get_level_values("covariate")].to_numpy(), axis=0)
 
 
 def _as_fitted(
@@ -89,7 +77,7 @@ def _as_fitted(
 ) -> pd.DataFrame:
     """From the conditional model's own values. Only those of NUTS, without units or centres, can stand as they are."""
     estimate, data = posteriors.estimate, posteriors.trained_on
-    found = _summary(estimate.posterior, slopes, slopes.covariates.names, estimate.schema.items, chosen, prob)
+    found = _by_item(estimate.posterior, slopes, True, estimate.schema.items, chosen, prob)
     has_units = getattr(data, "has_units", False) or getattr(data, "unit", None) is not None
     if not len(found) or (isinstance(posteriors.method, NUTS) and not has_units and not posteriors.settings.centre):
         return found
@@ -101,35 +89,48 @@ def _as_fitted(
 
 
 def _summary(
-    posterior: Posterior, slopes: Slopes, names: list[str], items: pd.Index, chosen: np.ndarray, prob: float
+    posterior: Posterior, effects: Callable[[Any], np.ndarray], index: pd.MultiIndex, prob: float
 ) -> pd.DataFrame:
-    """By (item, covariate), with intervals if there are draws."""
-    at = np.s_[..., chosen, : len(names)]
-    columns = {"effect": slopes.of(posterior.point.__getitem__)[at]}
+    """With intervals if there are draws. `effects` takes a function that gives a site's values."""
+    columns = {"effect": effects(posterior.point.__getitem__)}
     if posterior.n_draws > 1:
-        columns["lower"], columns["upper"] = central_interval(np.concatenate(slopes.of(posterior.stack)[at]), prob)
-    index = pd.MultiIndex.from_product([items[chosen], names], names=["item", "covariate"])
+        columns["lower"], columns["upper"] = central_interval(np.concatenate(effects(posterior.stack)), prob)
     return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index, dtype=float)
 
 
+def _by_item(
+    posterior: Posterior, slopes: Slopes, knows_size: bool, items: pd.Index, chosen: np.ndarray, prob: float
+) -> pd.DataFrame:
+    names = slopes.covariates.slope_names(knows_size)
+    index = pd.MultiIndex.from_product([items[chosen], names], names=["item", "covariate"])
+    return _summary(posterior, lambda values: slopes.of(values, knows_size)[..., chosen, :], index, prob)
+
+
 def _from_draws(regressions: Regressions, slopes: Slopes, chosen: np.ndarray, prob: float) -> pd.DataFrame:
-    """The table of the regressions' draws. An item that has no known cell has no effects."""
-    names = slopes.names(regressions.assembly.program.pooling.knows_size)
+    """The table of the regressions' draws. An item that has no known cell has no effects, unless from its traits."""
+    knows_size = regressions.assembly.program.pooling.knows_size
     positions, items = np.searchsorted(regressions.items, chosen), regressions.schema.items[regressions.items]
-    found = _summary(regressions.widened, slopes, names, items, positions, prob)
-    found[~regressions.solved.is_known[positions].repeat(len(names))] = np.nan
-    _report_few_units(regressions, [slopes.role])
+    found = _by_item(regressions.widened, slopes, knows_size, items, positions, prob)
+    is_known = regressions.solved.is_known[positions] | slopes.has_traits
+    found[~is_known.repeat(len(found) // max(len(chosen), 1))] = np.nan
+    report_few_units(regressions, [slopes.role])
     return found
 
 
-def _per_unit(table: pd.DataFrame, covariates: PartCovariates) -> pd.DataFrame:
-    """From effects of one standard deviation to effects of one of the covariate's own units."""
-    scales = {str(column.name): column.scale for column in covariates.encoding.columns}
-    scales |= {str(column.name): column.scale or 1.0 for column in covariates.cells}
-    return table.div([scales.get(name, 1.0) for name in table.index.get_level_values("covariate")], axis=0)
+def trait_table(regressions: Regressions, slopes: Slopes, prob: float) -> pd.DataFrame:
+    """See `ZIEFit.trait_effects`."""
+    assert regressions.schema.traits is not None
+    traits, names = regressions.schema.traits.encoding, slopes.covariates.slope_names()
+    contrasts = slopes.covariates.contrasts()[:, : len(names)]
+    index = pd.MultiIndex.from_product([traits.names, names], names=["trait", "covariate"])
+    found = _summary(regressions.widened, lambda of: traits.contrasts @ of("trait_effects") @ contrasts.T, index, prob)
+    report_few_units(regressions, [slopes.role])
+    if (n_items := int(regressions.solved.is_known.sum())) < _FEWEST_ITEMS + len(traits.names):
+        report(f"These effects rest on {n_items} items, whose spread is taken as known. So the intervals are rough.")
+    return found
 
 
-def _report_few_units(regressions: Regressions, roles: list[str]) -> None:
+def report_few_units(regressions: Regressions, roles: list[str]) -> None:
     """The sandwich estimates a variance from the units, and so needs many that bear on each covariate."""
     fitted, covariates = regressions.solved, regressions.schema.covariates
     if fitted.n_units < _FEWEST_UNITS:
@@ -138,7 +139,7 @@ def _report_few_units(regressions: Regressions, roles: list[str]) -> None:
         name: n_units
         for role in roles
         for name, n_units in zip(covariates[role].names, fitted.effective_units[role], strict=False)
-        if n_units < _FEWEST_EFFECTIVE_UNITS
+        if n_units < _FEWEST_EFFECTIVE_UNITS and name in covariates[role].slope_names()
     }
     if few:
         report(
@@ -165,27 +166,13 @@ def response(posteriors: Posteriors, item: Hashable, covariates: Any, prob: floa
 
 def _response_band(margins: Margins, rows: Rows, item: int, prob: float) -> dict[str, np.ndarray]:
     """One item's mean, as `expected` has it, and its interval over the draws."""
-    sites, widened = list(margins.shapes), margins.widened
-    n_draws = min(max(_MOST_CELLS // len(rows), _FEWEST_DRAWS), widened.n_draws)
-    draws = jax.device_put(
-        {
-            site: widened.draws[site][:, : n_draws // widened.shape[0]].reshape(-1, *margins.shapes[site])
-            for site in sites
-        }
-    )
-    points = {site: np.array([draw[site] for draw in margins.predictive_draws]) for site in sites}
-    means, columns = _compiled_means(margins.program), np.searchsorted(margins.items, [item])
-    _report_few_units(margins, list(margins.schema.covariates))
-    chunks = []
-    for chosen, block in margins.blocks(rows, np.arange(len(rows)), n_draws, columns):
-        expected, (lower, upper) = np.mean(means(points, block), axis=0), central_interval(means(draws, block), prob)
+    report_few_units(margins, list(margins.schema.covariates))
+    chunks, columns = [], np.searchsorted(margins.items, [item])
+    for chosen, expected, draws in margins.over_draws(_first_mean, rows, np.arange(len(rows)), columns):
+        lower, upper = central_interval(draws, prob)
         chunks.append(np.array([expected, np.minimum(lower, expected), np.maximum(upper, expected)])[:, : len(chosen)])
     return dict(zip(("expected", "lower", "upper"), np.hstack(chunks), strict=True))
 
 
-@lru_cache(maxsize=4)
-def _compiled_means(program: RegressionProgram) -> Any:
-    def means(p: Params, block: Block) -> Array:
-        return jnp.exp(program.distribution(p, block).log_mean())[:, 0]
-
-    return jax.jit(traceable(jax.vmap(means, in_axes=(0, None))))
+def _first_mean(cell: ZeroInflated, block: Block) -> Array:
+    return jnp.exp(cell.log_mean())[:, 0]

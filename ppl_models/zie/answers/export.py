@@ -24,6 +24,7 @@ from ppl_models.zie.answers.effects import Slopes
 from ppl_models.zie.answers.posteriors import Posteriors
 from ppl_models.zie.covariates import ROW_SIZE
 from ppl_models.zie.evaluate import log_observed
+from ppl_models.zie.occupancy import unit_log_likelihoods
 from ppl_models.zie.parts.structures import BoundStructure
 from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites
 from ppl_models.zie.regressions import GivenOthers, Regressions
@@ -110,15 +111,13 @@ def _labelled(regressions: Regressions, posterior: Posterior, slopes: dict[str, 
     """
     dims, coords = regressions.labels
     knows_size = regressions.assembly.program.pooling.knows_size
-    names = {variable: of_part.names(knows_size) for variable, of_part in slopes.items()}
+    names = {variable: of_part.covariates.slope_names(knows_size) for variable, of_part in slopes.items()}
     covariates = pd.Index(dict.fromkeys(chain.from_iterable(names.values())))
     export = Export({"sample_stats": posterior.stats}, coords | {"covariate": covariates})
     for variable, of_part in slopes.items():
         if names[variable]:
             values = np.full((*posterior.shape, len(regressions.items), len(covariates)), np.nan, np.float32)
-            values[..., covariates.get_indexer(names[variable])] = of_part.of(posterior.stack)[
-                ..., : len(names[variable])
-            ]
+            values[..., covariates.get_indexer(names[variable])] = of_part.of(posterior.stack, knows_size)
             export.add("posterior", variable, values, item=coords["item"], covariate=covariates)
 
     for site in regressions.solved.mode:
@@ -140,14 +139,18 @@ def add_log_likelihood(source: Source, data: Any) -> None:
     export, posterior, evaluator = source.export, source.posterior, source.model.evaluator
     rows = evaluator.read(data)
     by_row = evaluator.score([posterior.point], rows).by_row
-    if evaluator.schema.layout.zeros_are_data:
+    if evaluator.program.parts.has_occupancy:  # a unit's likelihood is no sum over its rows
+        values = np.zeros((posterior.n_draws, len(rows)))
+        values[:, rows.first_rows] = list(unit_log_likelihoods(evaluator, list(posterior.thinned()), rows))
+    elif evaluator.schema.layout.zeros_are_data:
         values = evaluator.sums(list(posterior.thinned()), rows, log_observed, by="row")
     else:
         draws = tracked(posterior.thinned(), "Log-likelihood", "draws", posterior.n_draws)
         values = np.array([evaluator.score([draw], rows).by_row["all"] for draw in draws])
-    table = pd.DataFrame(values.T, by_row.index)[by_row["n_all"] > 0]  # `loo` refuses the constant of an empty row
+    table, n_cells = pd.DataFrame(values.T, by_row.index), by_row["n_all"]
     if rows.unit is not None:  # LOO then leaves out a whole unit
-        table = table.groupby(by_row["unit"], sort=False).sum()
+        table, n_cells = (x.groupby(by_row["unit"], sort=False).sum() for x in (table, n_cells))
+    table = table[n_cells > 0]  # `loo` refuses the constant of an empty row
     export.add("log_likelihood", "row_values", table.to_numpy().T.reshape(*posterior.shape, -1), row=table.index)
 
 

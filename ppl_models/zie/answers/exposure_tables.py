@@ -3,14 +3,18 @@
 from collections.abc import Hashable
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax import Array
 
 from ppl_inference.posterior import Sites
-from ppl_models.core.errors import report
+from ppl_models.core.errors import preview, report
 from ppl_models.core.scores import central_interval
 from ppl_models.data.interactions import Interactions
+from ppl_models.zie.answers.effects import report_few_units
 from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
+from ppl_models.zie.distribution import ZeroInflated
 from ppl_models.zie.evaluate import (
     Evaluator,
     as_frame,
@@ -19,9 +23,12 @@ from ppl_models.zie.evaluate import (
     log_unexposed,
     log_unexposed_and_observed,
 )
-from ppl_models.zie.layouts.matrix import require_interactions
+from ppl_models.zie.layouts.matrix import WIDE, require_interactions
+from ppl_models.zie.margins import Margins
+from ppl_models.zie.regressions import Block
 
 _MOST_CELLS, _INTERVAL_DRAWS = 2**28, (100, 1000)
+_LEAST_DETECTION = 0.1
 
 
 def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame:
@@ -34,8 +41,11 @@ def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame
 def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: Hashable) -> pd.DataFrame:
     evaluator.schema.require_matrix("`why_zero`")
     require_interactions(data)
-    rows = evaluator.read(data.select([row]))
-    ((_, tables),) = evaluator.tables(draws, rows, log_unexposed, log_observed, log_nonzero)
+    own = data.select([row])
+    if evaluator.program.parts.has_occupancy and data.unit is not None:
+        own = data.select([row, *data.rows[data.unit.isin(own.unit)].drop(row)])
+    rows = evaluator.read(own)
+    _, tables = next(evaluator.tables(draws, rows, log_unexposed, log_observed, log_nonzero))
     unexposed, observed, nonzero = (table[0] for table in tables)
     exposed = np.maximum(-np.expm1(unexposed), 1e-37)
     columns = {
@@ -59,6 +69,9 @@ def by_item(posteriors: Posteriors, data: Any, prob: float | None) -> pd.DataFra
     if prob is None or not source.evaluator.schema.layout.zeros_are_data:
         return table
 
+    if rows.n_items > WIDE and not posteriors.regressions.is_quick:
+        report("The exposures have no intervals, which would take long for so many items. Pass `prob=None`.")
+        return table
     try:
         evaluator, draws = posteriors.regressions.evaluator, posteriors.regressions.widened
     except NO_REGRESSIONS as reason:
@@ -68,6 +81,33 @@ def by_item(posteriors: Posteriors, data: Any, prob: float | None) -> pd.DataFra
     unexposed = evaluator.sums(list(draws.thinned(n_draws)), evaluator.read(data), log_unexposed, by="item")
     lower, upper = central_interval(1 - unexposed / len(rows), prob)
     return table.assign(lower=np.minimum(lower, exposure), upper=np.maximum(upper, exposure))
+
+
+def occupancy(margins: Margins, prob: float) -> pd.DataFrame:
+    """See `ZIEFit.occupancy`."""
+    rows = margins.rows
+    _, points, draws = zip(*margins.over_draws(_occupancy_sums, rows, margins.by_unit), strict=True)
+    n_recorded = len(rows) - np.bincount(rows.mask.indices, minlength=rows.n_items)
+    counts = np.where(n_recorded > 0, [np.full(rows.n_items, len(rows.first_rows)), n_recorded], np.nan)
+    mean, (lower, upper) = sum(points) / counts, central_interval(sum(draws) / counts, prob)
+    columns = np.stack([mean, np.minimum(lower, mean), np.maximum(upper, mean)], axis=1).reshape(6, -1).T
+    names = ["occupancy", "lower", "upper", "detection", "detection_lower", "detection_upper"]
+    table = pd.DataFrame(columns, rows.items, names)
+    report_few_units(margins, [])
+    if margins.chains is None and len(elusive := table.index[table["detection"] < _LEAST_DETECTION]):
+        report(
+            f"The chance of detection is below {_LEAST_DETECTION} for {preview(elusive)}. The data can then hardly "
+            "tell a rare item from an elusive one, and its occupancy may be far higher. Fit with `NUTS()`."
+        )
+    return table
+
+
+def _occupancy_sums(cell: ZeroInflated, block: Block) -> Array:
+    """The chances of occupancy, summed over the units, and those of detection over the rows that were recorded."""
+    occupied = -jnp.expm1(cell.log_prob_unexposed()) * block.is_first
+    return jnp.stack(
+        [occupied.sum(axis=0), jnp.sum(jnp.exp(cell.log_prob_nonzero_if_exposed()) * block.weight, axis=0)]
+    )
 
 
 def _conditional(log_joint: np.ndarray, log_given: np.ndarray) -> np.ndarray:

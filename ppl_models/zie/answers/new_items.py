@@ -1,7 +1,7 @@
 """Give a fit new items, from their features alone.
 
-Their vectors are those of their features. Every other parameter of theirs, such as the intercept, is predicted from
-the features by a ridge regression over the fit's own items.
+Their vectors are those of their features, and their slopes those of their traits. Every other parameter of theirs, such
+as the intercept, is predicted from the features by a ridge regression over the fit's own items.
 """
 
 from collections.abc import Callable
@@ -34,8 +34,10 @@ class _Weights(NamedTuple):
 
 def checked_features(schema: Schema, features: Any) -> pd.DataFrame:
     """The new items' table, indexed by their labels."""
-    if schema.features is None:
-        raise ValueError("A new item is placed by its features. Fit with `structure=ppl.ItemFeatures()`.")
+    if schema.features is None and schema.traits is None:
+        raise ValueError(
+            "A new item is placed by its features. Fit with `structure=ppl.ItemFeatures()`, or `Effects(traits=...)`."
+        )
     wanted = "`features` must be a DataFrame with a line for each new item, indexed by its label."
     if isinstance(features, list | tuple) or not pd.api.types.is_list_like(as_pandas(features)):
         raise TypeError(wanted)
@@ -56,22 +58,22 @@ def checked_features(schema: Schema, features: Any) -> pd.DataFrame:
 
 def with_new_items(assembly: Assembly, estimate: Estimate, features: pd.DataFrame) -> Estimate:
     schema, labels = estimate.schema, as_index(features.index)
-    assert schema.features is not None
-    extended = schema.features.with_items(features)
+    tables = {name: x.with_items(features) for name in ("features", "traits") if (x := getattr(schema, name))}
     is_seen = schema.counts.frequency > 0
-    from_features = _predictor(
-        _ridge_weights(schema.features.values, schema.counts.frequency, extended.values[len(is_seen) :]), is_seen
-    )
+    old, new = np.split(next(iter(tables.values())).values, [len(is_seen)])
+    from_features = _predictor(_ridge_weights(old, schema.counts.frequency, new), is_seen)
     as_the_average = _predictor(_Weights(np.ones((len(labels), 1)), is_seen[None] / is_seen.sum()), is_seen)
-    schema = replace(_extended_schema(schema, features, labels, from_features), features=extended)
+    schema = replace(_extended_schema(schema, features, labels, from_features), **tables)
+    # These are only what an item adds to the part that its features or traits give it.
+    deviations = [name for name, site in assembly.sites.items() if site.role == "structure"]
+    deviations += [] if schema.traits is None else ["effect_deviations"]
 
     def extend(sites: Sites, n_leading: int = 0) -> Sites:
         sites = dict(sites)
         for site, dims in ({"intercept": ("item",)} | estimate.dims).items():
             if site in sites and "item" in dims:
-                is_vector = site in assembly.sites and assembly.sites[site].role == "structure"
                 axis = n_leading + _item_axis(sites[site].shape[n_leading:], dims, len(is_seen))
-                sites[site] = (as_the_average if is_vector else from_features)(sites[site], axis)
+                sites[site] = (as_the_average if site in deviations else from_features)(sites[site], axis)
         return sites
 
     def extend_posterior(old: Posterior) -> Posterior:

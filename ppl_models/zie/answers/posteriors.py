@@ -38,7 +38,7 @@ class Posteriors:
     @cached_property
     def assembly(self) -> Assembly:
         schema = schema_with_means(self.settings, self.estimate.schema, self.trained_on)
-        return Assembly(self.settings, schema, None if schema.ceilings is None else self.margins.expectations)
+        return Assembly(self.settings, schema, None if schema.ceilings is None else self.margins)
 
     @property
     def evaluator(self) -> Evaluator:
@@ -58,7 +58,7 @@ class Posteriors:
     @property
     def has_marginal_effects(self) -> bool:
         """Whether the effects are the margins', and not conditional on the other items."""
-        return bool(self.settings.centre) or self.assembly.is_marginal
+        return bool(self.settings.centre) or self.assembly.is_marginal or self.assembly.parts.has_occupancy
 
     @cached_property
     def regressions(self) -> Regressions:

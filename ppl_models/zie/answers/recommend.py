@@ -15,7 +15,7 @@ from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import item_positions, largest, locate
 from ppl_models.core.scores import ratio
 from ppl_models.data.baskets import count_baskets
-from ppl_models.data.interactions import Interactions
+from ppl_models.data.interactions import Interactions, take_rows
 from ppl_models.data.labelled import by_id, join_table, require_columns
 from ppl_models.zie.evaluate import Evaluator, log_nonzero
 from ppl_models.zie.schema import Schema
@@ -27,8 +27,11 @@ def recommend(
     evaluator: Evaluator, draws: list[Sites], basket: Any, n: int, covariates: Any, is_allowed: np.ndarray, lift: bool
 ) -> pd.Series:
     """See `ZIEFit.recommend`."""
-    baskets, are_many = _as_rows(evaluator.schema, basket, covariates)
-    rows = evaluator.read_baskets(baskets)
+    of_units = evaluator.margins.unit_columns if evaluator.margins else []
+    baskets, are_many = _as_rows(evaluator.schema, of_units, basket, covariates)
+    is_new = bool(of_units) and not isinstance(basket, Interactions)  # so no label may pass for a training row's
+    every_row = np.arange(len(baskets))
+    rows = evaluator.read_baskets(take_rows(baskets, every_row, "new " + baskets.rows.map(str)) if is_new else baskets)
     if evaluator.schema.layout.zeros_are_data:  # for text, a basket is a window, which may hold a word twice
         evaluator.check(rows)
     positions, probabilities = [np.empty(0, int)], [np.empty(0)]
@@ -62,12 +65,12 @@ def allowed_items(
     return is_allowed
 
 
-def _as_rows(schema: Schema, basket: Any, covariates: Any) -> tuple[Interactions, bool]:
+def _as_rows(schema: Schema, of_units: list[Hashable], basket: Any, covariates: Any) -> tuple[Interactions, bool]:
     """The baskets as rows, and whether they were given as many."""
     if isinstance(basket, Interactions):
         if covariates is not None:
             basket = copy(basket)
-            basket.covariates = _checked(schema, join_table(covariates, basket.rows, "covariates"))
+            basket.covariates = _checked(schema, of_units, join_table(covariates, basket.rows, "covariates"))
         return basket, True
     if isinstance(basket, str | pd.DataFrame) or not isinstance(basket, Iterable):
         raise TypeError(f"`basket` must be a list of labels, a list of such lists or Interactions: {basket!r:.40}.")
@@ -75,31 +78,34 @@ def _as_rows(schema: Schema, basket: Any, covariates: Any) -> tuple[Interactions
         basket = list(basket)
     are_many = any(isinstance(member, list | Set | Mapping | np.ndarray | pd.Series) for _, member in by_id(basket))
     if not are_many:
-        basket, covariates = [basket], None if covariates is None else _one_line(schema, covariates)
+        basket, covariates = (
+            [basket],
+            None if covariates is None else _one_line([*schema.columns, *of_units], covariates),
+        )
     matrix, ids, items = count_baskets(basket, schema.items)
     baskets = Interactions(matrix, ids, items, covariates)
-    _checked(schema, baskets.covariates)
+    _checked(schema, of_units, baskets.covariates)
     locate(schema.items, baskets.items, "item")  # an unknown item is an error here, as it is likely a slip
     return baskets, are_many
 
 
-def _one_line(schema: Schema, covariates: Any) -> pd.DataFrame:
+def _one_line(known: list[Hashable], covariates: Any) -> pd.DataFrame:
     check_type("covariates", covariates, Mapping | pd.Series | pd.DataFrame, "a dict of name -> value, for one basket")
     is_table = isinstance(covariates, pd.DataFrame)
     line = covariates.reset_index(drop=True) if is_table else pd.DataFrame([dict(covariates)])
     if len(line) != 1:
         raise DataError(f"`covariates` has {len(line):,} lines for one basket. Give it one, or pass a list of baskets.")
-    require_columns(pd.DataFrame(columns=schema.columns), line, "the fit's covariates")
+    require_columns(pd.DataFrame(columns=known), line, "the fit's covariates")
     return line
 
 
-def _checked(schema: Schema, covariates: pd.DataFrame) -> pd.DataFrame:
+def _checked(schema: Schema, of_units: list[Hashable], covariates: pd.DataFrame) -> pd.DataFrame:
     """A table may have further columns. But not while one of the fit's is missing, as it is then likely misspelt."""
     of_cells = [column.name for column in schema.cell_columns]
     if named := [name for name in of_cells if name in covariates]:
         raise ValueError(f"{preview(named)} is a covariate of cells. Pass the baskets as `Interactions` that have it.")
     if not set(covariates) >= set(schema.columns) - set(of_cells):
-        require_columns(pd.DataFrame(columns=schema.columns), covariates, "the fit's covariates")
+        require_columns(pd.DataFrame(columns=[*schema.columns, *of_units]), covariates, "the fit's covariates")
     return covariates
 
 

@@ -27,8 +27,10 @@ def predictions(posteriors: Posteriors, data: Any, covariates: Any, quantity: Qu
     evaluator = posteriors.evaluator
     if data is None:
         evaluator.schema.require_matrix("`covariates`")
-        data = _blank_rows(evaluator.schema, covariates, "covariates")
-    rows = evaluator.read(data)
+        blank = _blank_rows(evaluator.schema, covariates, "covariates")
+        rows = evaluator.complete(replace(evaluator.schema.read(blank), unit=None))
+    else:
+        rows = evaluator.read(data)
     is_blank = np.diff(rows.mask.indptr) == rows.n_items
     if not is_blank.any() or not _has_margins(posteriors):
         return as_frame(rows, unknown_cells.predictions(evaluator, posteriors.predictive_draws, rows, quantity, False))
@@ -53,11 +55,12 @@ def richness(posteriors: Posteriors, covariates: Any, prob: float) -> pd.DataFra
 def simulate(posteriors: Posteriors, source: Any, seed: int) -> Interactions:
     """See `ZIEFit.simulate`."""
     blank, rng = _blank_rows(posteriors.estimate.schema, source, "rows"), np.random.default_rng(seed)
-    rows = posteriors.evaluator.read(blank)
     if _has_margins(posteriors):
-        values = copula.simulate(posteriors.margins, posteriors.loadings, rows, rng)
+        values = copula.simulate(posteriors.margins, posteriors.loadings, posteriors.margins.evaluator.read(blank), rng)
     else:
-        values = unknown_cells.simulate(posteriors.evaluator, posteriors.predictive_draws, rows, rng)
+        values = unknown_cells.simulate(
+            posteriors.evaluator, posteriors.predictive_draws, posteriors.evaluator.read(blank), rng
+        )
     return with_matrix(blank, values, mask=sparse.csr_array(blank.shape))
 
 

@@ -19,6 +19,7 @@ from jax import Array
 from ppl_models.zie.layouts.batches import Batch, Block
 
 POOLING_POWERS = {"sum": 0.0, "sqrt": 0.5, "mean": 1.0}
+EVIDENCE = "evidence"  # the role of a cell covariate that is added to the log-odds of exposure. See `occupancy.py`.
 
 
 class Context(Protocol):
@@ -81,7 +82,7 @@ class Pooling:
         self, of_rows: Mapping[str, Array], of_cells: Mapping[str, Array], size: Array, expected_size: Array | None
     ) -> dict[str, Array]:
         """By role, all that a part is given. In a centred context, a row's size is set against its expected one."""
-        covariates = dict(of_rows)
+        covariates = {**of_cells, **of_rows}
         for role, centre in self.size_centres:
             log_size = jnp.log1p(size) - (centre if expected_size is None else jnp.log1p(expected_size))
             others = jnp.broadcast_to(covariates[role], (*log_size.shape, covariates[role].shape[-1]))

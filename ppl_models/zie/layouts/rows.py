@@ -78,6 +78,11 @@ class Rows(ABC):
         """Each row's unit as a number. Without units, each row is its own."""
         return np.arange(len(self)) if self.unit is None else pd.factorize(self.unit)[0]
 
+    @cached_property
+    def first_rows(self) -> np.ndarray:
+        """Each unit's."""
+        return np.unique(self.unit_codes, return_index=True)[1]
+
     @property
     def expected(self) -> Expectations:
         assert self.expectations is not None, "only a matrix has unknown cells or a centred context"
@@ -180,6 +185,11 @@ class Layout(ABC):
     @abstractmethod
     def keep_columns(self, data: Any, columns: Iterable[Hashable]) -> Any:
         """A copy of the data with no other covariates or metadata."""
+
+
+def sum_by_unit(values: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Over the first axis."""
+    return sparse.csr_array((np.ones(len(units), values.dtype), (units, np.arange(len(units))))) @ values
 
 
 def pad(values: np.ndarray, length: int, fill: int = 0) -> np.ndarray:

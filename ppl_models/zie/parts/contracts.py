@@ -5,7 +5,7 @@ A part that takes covariates may have the attributes of a `CovariateRequest`.
 """
 
 import inspect
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple, Protocol, Self
@@ -17,8 +17,9 @@ from jax import Array
 from ppl_inference.arguments import check_choice
 from ppl_models.core.errors import Missing, MissingPart
 from ppl_models.core.priors import Param
+from ppl_models.data.formulas import columns_of
 from ppl_models.storage.records import is_built_in
-from ppl_models.zie.parts.exposure import as_columns
+from ppl_models.zie.parts.exposure import Occupancy, as_columns_or_formula
 from ppl_models.zie.parts.likelihoods import Multinomial
 from ppl_models.zie.parts.structures import BoundStructure, FreeVectors, takes_features
 from ppl_models.zie.parts.terms import Effects, Offset
@@ -61,7 +62,9 @@ class Exposure(Part, Protocol):
 class CovariateRequest(NamedTuple):
     """Which covariates a part gets, and how. The defaults hold for an attribute that the part lacks."""
 
-    columns: tuple[Hashable, ...] | None = None  # None is all of a matrix's, or a corpus's tags
+    columns: tuple[Hashable, ...] | str | None = (
+        None  # a string is a formula. None is all of a matrix's, or a corpus's tags
+    )
     missing: str = "error"
     row_size: bool = False
     standardize: bool = True
@@ -70,7 +73,12 @@ class CovariateRequest(NamedTuple):
     def of(cls, part: object) -> Self:
         request = cls(**{name: getattr(part, name) for name in cls._fields if hasattr(part, name)})
         check_choice("missing", request.missing, ("error", "indicator"))
-        return request._replace(columns=as_columns(request.columns))
+        return request._replace(columns=as_columns_or_formula(request.columns))
+
+    @property
+    def named(self) -> Sequence[Hashable]:
+        """The columns that it asks for by name."""
+        return columns_of(self.columns) if isinstance(self.columns, str) else self.columns or ()
 
 
 _METHODS = {"term": "eta", "structure": "vectors", "likelihood": "distribution", "exposure": "logits"}
@@ -138,6 +146,7 @@ class Parts:
         likelihood: Any,
         exposure: Exposure,
         features: np.ndarray | None = None,
+        traits: np.ndarray | None = None,
     ) -> None:
         self.terms = {f"term {i}": copy(term) for i, term in enumerate(terms)}
         self.structure = FreeVectors() if structure is None else copy(structure)
@@ -146,7 +155,8 @@ class Parts:
         for role, part in self.by_role.items():
             check_part(role, part)
         self.bound_structure = BoundStructure(self.structure, features)
-        self._features = None if features is None else features.tobytes()  # they are compiled in
+        self.traits = traits
+        self._features = tuple(None if x is None else x.tobytes() for x in (features, traits))  # they are compiled in
         self._fingerprint: Callable[[], Hashable] = object
 
     def known_by(self, fingerprint: Callable[[], Hashable]) -> Self:
@@ -181,6 +191,14 @@ class Parts:
     def effects_role(self) -> str | None:
         """That of the `Effects` term, if there is one."""
         return next((role for role, term in self.terms.items() if isinstance(term, Effects)), None)
+
+    @property
+    def trait_columns(self) -> Sequence[Hashable] | None:
+        return next((term.traits for term in self.terms.values() if isinstance(term, Effects)), None)
+
+    @property
+    def has_occupancy(self) -> bool:
+        return isinstance(self.exposure, Occupancy)
 
     @property
     def group_column(self) -> Hashable | None:

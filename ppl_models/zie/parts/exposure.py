@@ -12,6 +12,7 @@ from pandas.api.types import is_hashable
 from ppl_inference.arguments import check_choice, check_flag
 from ppl_models.core.labels import one_or_many
 from ppl_models.core.priors import Param
+from ppl_models.data.formulas import is_formula, parse
 from ppl_models.storage.records import saved_as
 
 INTERCEPT = Param(dist.Normal(0.0, 3.0), dims=("item",))
@@ -62,16 +63,16 @@ class PerItem:
 class Covariates:
     """A logistic regression for each item on the row's covariates: the paper's ZIE-cov.
 
-    Numbers are standardised, and a category gets an indicator for each level.
+    Numbers are standardised. In a list of columns, a category gets an indicator for each level.
 
     Args:
-        columns: which covariates to use. The default is all of a matrix's, or a corpus's tags. A corpus's
-            metadata is used where it is named.
+        columns: which covariates to use, as a list or a formula such as "~ s(date) + log(minutes)". The default is
+            all of a matrix's, or a corpus's tags. A corpus's metadata is used where it is named.
         row_size: for a matrix, add log(1 + the number of other items in the row) as a covariate.
         missing: "error", or "indicator" to fill a gap with the training mean and flag it.
     """
 
-    columns: Sequence[Hashable] | None = None
+    columns: Sequence[Hashable] | str | None = None
     _: KW_ONLY
     row_size: bool = True
     missing: str = "error"
@@ -80,7 +81,7 @@ class Covariates:
     def __post_init__(self) -> None:
         check_choice("missing", self.missing, ("error", "indicator"))
         check_flag("row_size", self.row_size)
-        object.__setattr__(self, "columns", as_columns(self.columns))
+        object.__setattr__(self, "columns", as_columns_or_formula(self.columns))
 
     def logits(self, item: Array, covariates: Array, p: Mapping[str, Array]) -> Array:
         """The log-odds of exposure.
@@ -94,6 +95,50 @@ class Covariates:
             An array that broadcasts against the cells.
         """
         return p["exposure_intercept"][item] + jnp.einsum("...c,...c", covariates, p["exposure_weights"][item])
+
+
+@saved_as("occupancy")
+@dataclass(frozen=True)
+class Occupancy:
+    """One exposure indicator for each unit and item, which the unit's rows share: a species lives at a site, or not.
+
+    Its chance is a logistic regression for each item. The likelihood and the terms then describe what a visit finds
+    where the item is present, so put the covariates of detection in `Effects`. The data needs a `unit`, with repeat
+    visits. `fit.occupancy()` reports the result.
+
+    Args:
+        columns: covariates that are constant within each unit, as a list or a formula such as "~ poly(elev, 2)".
+            The default is all of those.
+        missing: "error", or "indicator" to fill a gap with the training mean and flag it.
+    """
+
+    columns: Sequence[Hashable] | str | None = None
+    _: KW_ONLY
+    missing: str = "error"
+    params = Covariates.params
+
+    def __post_init__(self) -> None:
+        check_choice("missing", self.missing, ("error", "indicator"))
+        object.__setattr__(self, "columns", as_columns_or_formula(self.columns))
+
+    def logits(self, item: Array, covariates: Array, p: Mapping[str, Array]) -> Array:
+        """The log-odds that the cell's unit is occupied, before anything is seen there.
+
+        Args:
+            item, covariates, p: as for `Covariates.logits`.
+
+        Returns:
+            An array that broadcasts against the cells.
+        """
+        return Covariates().logits(item, covariates, p)
+
+
+def as_columns_or_formula(columns: Sequence[Hashable] | str | None) -> tuple[Hashable, ...] | str | None:
+    """A formula stays a string, once it is known that it can be read."""
+    if is_formula(columns):
+        parse(columns)
+        return str(columns)
+    return as_columns(columns)
 
 
 def as_columns(columns: Sequence[Hashable] | None) -> tuple[Hashable, ...] | None:

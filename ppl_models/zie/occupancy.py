@@ -1,0 +1,128 @@
+"""Occupancy: an exposure indicator that the rows of a unit share. Summed out, it gives a unit's likelihood,
+
+    p(x[1], ..., x[V]) = psi * product over v of likelihood(x[v])  +  (1 - psi) * [every x[v] is 0]
+
+which `program_by_unit` defines and the margins maximise. By Bayes's rule, one row given the unit's others is an
+ordinary zero-inflated row, whose log-odds of exposure gain those rows' `evidence`. Everything else works on such rows.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import pandas as pd
+from jax import Array
+
+from ppl_inference.posterior import Sites
+from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview
+from ppl_models.core.priors import Prior, sample_sites
+from ppl_models.data.interactions import Interactions, with_covariates
+from ppl_models.zie.distribution import IMPOSSIBLE, ZeroInflated
+from ppl_models.zie.evaluate import Evaluator, log_unexposed
+from ppl_models.zie.layouts.batches import Batch
+from ppl_models.zie.layouts.cells import EVIDENCE, as_table
+from ppl_models.zie.layouts.rows import Rows, sum_by_unit
+from ppl_models.zie.parts.counts import LogitBernoulli
+from ppl_models.zie.program import Program
+
+
+def program_by_unit(
+    program: Program, priors: Mapping[str, Prior], batch: Batch | None = None, unit: Any = None, first_rows: Any = None
+) -> None:
+    """The NumPyro program. `batch` has all the rows, `unit` numbers their units, and each has one of `first_rows`."""
+    p = sample_sites(priors, dict(program.shapes))
+    if batch is None:
+        return
+    conditionals = list(program.conditionals(p, batch))
+    _, (zeros, of_zeros) = conditionals
+    logits = jnp.broadcast_to(jnp.asarray(of_zeros.logits), zeros.is_counted.shape)[first_rows]
+    units, items = numpyro.plate("units", len(logits), dim=-2), numpyro.plate("items", logits.shape[1], dim=-1)
+    with units, items:
+        exposed = numpyro.sample("unit_exposed", LogitBernoulli(logits), infer={"enumerate": "parallel"})
+
+    if numpyro.get_mask() is False:  # `Predictive` wants draws, and no density
+        if_exposed = (numpyro.sample(cells.name, cell.likelihood) for cells, cell in conditionals)
+        numpyro.deterministic("replicate", as_table(batch, *if_exposed) * jnp.asarray(exposed)[unit])
+        return
+    log_probs = [jnp.where(cells.is_counted, cell.likelihood.log_prob(cells.value), 0) for cells, cell in conditionals]
+    if_occupied = jnp.zeros(logits.shape).at[unit].add(as_table(batch, *log_probs))
+    if_absent = jnp.zeros(logits.shape).at[unit].add(as_table(batch, IMPOSSIBLE, 0.0))
+    with units, items:
+        numpyro.factor("visits", jnp.where(exposed == 1, if_occupied, if_absent))
+
+
+def unit_log_likelihoods(evaluator: Evaluator, draws: list[Sites], rows: Rows) -> Iterator[np.ndarray]:
+    """For each draw, that of each unit."""
+    is_known, units = rows.mask.toarray() == 0, rows.unit_codes
+    was_seen = sum_by_unit(rows.values.toarray(), units) > 0
+    for if_exposed, absent in evaluator.by_draw(draws, with_evidence(rows, 0), log_if_exposed, log_unexposed):
+        absent = absent[rows.first_rows].astype(float)
+        occupied = np.log(np.maximum(-np.expm1(absent), 1e-37)) + sum_by_unit(np.where(is_known, if_exposed, 0), units)
+        yield np.where(was_seen, occupied, np.logaddexp(occupied, absent)).sum(axis=1)
+
+
+def evidence(margins: Evaluator, draws: list[Sites], rows: Rows, trained_on: Any) -> np.ndarray:
+    """(rows, items): the log Bayes factor for "occupied", from the other rows of each row's unit.
+
+    Those are the unit's rows here, and any more that it has in the training data. A sighting makes it certain.
+    """
+    if rows.unit is None:
+        return np.zeros(rows.values.shape)
+    check_dense(rows.values.shape, "Take fewer units at a time.", cell_bytes=64, most=MAX_WORKING_CELLS)
+    own = _sightings_and_misses(margins, draws, rows)
+    by_unit = [sum_by_unit(table, rows.unit_codes) for table in own]
+    if isinstance(trained_on, Interactions) and (training_units := trained_on.unit) is not None:
+        is_here = pd.MultiIndex.from_arrays([trained_on.rows.to_flat_index(), training_units]).isin(
+            list(rows.unit.items())
+        )
+        codes = pd.Index(rows.unit.iloc[rows.first_rows]).get_indexer(training_units)
+        if (is_earlier := (codes >= 0) & ~is_here).any():
+            earlier, codes = margins.read(trained_on.select(trained_on.rows[is_earlier])), codes[is_earlier]
+            _require_same_units(earlier, rows.covariates["exposure"][rows.first_rows[codes]])
+            for sums, table in zip(by_unit, _sightings_and_misses(margins, draws, earlier), strict=True):
+                np.add.at(sums, codes, table)
+    sightings, misses = (sums[rows.unit_codes] - table for sums, table in zip(by_unit, own, strict=True))
+    return np.where(sightings > 0, -IMPOSSIBLE, misses)
+
+
+def with_evidence(rows: Rows, table: Any) -> Rows:
+    """It travels with the rows as a covariate of their cells."""
+    as_covariate = np.broadcast_to(np.float32(table), rows.values.shape)[..., None]
+    return replace(rows, cell_covariates=rows.cell_covariates | {EVIDENCE: as_covariate})
+
+
+def with_known_units(data: Interactions, trained_on: Interactions, sources: list[Any]) -> Interactions:
+    """Rows that name their unit only in a covariate get it as their `unit`, with its `sources` if they lack them."""
+    assert trained_on.unit is not None
+    name = trained_on.unit.name
+    if data.unit is None and name not in data.covariates:
+        return data
+    unit = data.covariates[name] if data.unit is None else data.unit
+    of_units = trained_on.covariates[[x for x in sources if x not in data.covariates]].set_axis(trained_on.unit)
+    of_units = of_units[~of_units.index.duplicated()]
+    if not unit.isin(of_units.index).all():
+        return with_covariates(data, data.covariates, unit)
+    return with_covariates(data, data.covariates.join(of_units.loc[unit].set_axis(data.rows)), unit)
+
+
+def log_if_exposed(cell: ZeroInflated, value: Any) -> Array:
+    return cell.likelihood.log_prob(value)
+
+
+def _sightings_and_misses(margins: Evaluator, draws: list[Sites], rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Where a value is above 0, and the log-probability of each known zero if the item is present."""
+    is_seen = rows.values.toarray() > 0
+    log_probs = margins.whole_table(draws, rows, (log_if_exposed,), np.asarray)
+    return is_seen.astype(float), np.where(is_seen, 0, np.nan_to_num(log_probs).clip(-1e4))
+
+
+def _require_same_units(earlier: Rows, covariates: np.ndarray) -> None:
+    assert earlier.unit is not None
+    if len(changed := earlier.unit[~np.isclose(earlier.covariates["exposure"], covariates, atol=1e-4).all(axis=1)]):
+        raise DataError(
+            f"The units {preview(changed.unique())} had other covariates of `Occupancy` in the training data. "
+            "If these are other units, give them labels of their own. For a scenario, use `predict(covariates=...)`."
+        )
