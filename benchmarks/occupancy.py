@@ -25,7 +25,7 @@ start <- Sys.time()
 occupancy <- sapply(visits[grep("^species", names(visits))], function(y) {
   frame <- unmarkedFrameOccu(by_site(y), sites, effort)
   fit <- suppressWarnings(occu(~ date + I(date^2) + log_dur ~ elev + I(elev^2) + forest, frame))
-  mean(plogis(model.matrix(~ elev + I(elev^2) + forest, sites) %*% coef(fit, "state")))
+  mean(suppressWarnings(predict(fit, "state"))$Predicted)
 })
 cat(difftime(Sys.time(), start, units = "secs"), occupancy, sep = "\\n")
 """

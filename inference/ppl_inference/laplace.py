@@ -80,6 +80,7 @@ class Approximation:
         conflict: by site, Rao's score statistic for each number: the standard errors by which the likelihood would
             pull it from the mode. It is large where a prior holds it against the data.
         losses: minus the log density, in each round.
+        log_likelihood: at the mode.
     """
 
     layout: Layout
@@ -90,6 +91,7 @@ class Approximation:
     sandwich: Gaussian
     conflict: Sites
     losses: np.ndarray
+    log_likelihood: float
     has_converged: bool
 
     @property
@@ -154,9 +156,8 @@ def fit(problem: Problem, start: Start, of_items: Collection[str], read: Collect
     sandwich = spread.sandwich(variance.plus(prior.curvature.sheared(spread.slopes)))
     conflict = target.layout.unpack(_conflict(prior, spread, sandwich, variance, likelihood.curvature), 0 * held)
     conflict = {site: z for site, z in conflict.items() if site in read}
-    return Approximation(
-        target.layout, *position, held, spread, sandwich, conflict, np.array(losses), bool(has_converged)
-    )
+    outcome = np.array(losses), float(likelihood.value.sum()), bool(has_converged)
+    return Approximation(target.layout, *position, held, spread, sandwich, conflict, *outcome)
 
 
 def _newton_step(spread: Gaussian, gradient: Vector) -> Vector:

@@ -102,7 +102,7 @@ RECORDS: dict[str, dict[str, Field]] = {
     ),
     "site layout": _fields("local shared held n_read"),
     "arrowhead normal": _fields("shared_root slopes local_root"),
-    "laplace": _fields("layout local shared held curvature sandwich conflict losses has_converged"),
+    "laplace": _fields("layout local shared held curvature sandwich conflict losses log_likelihood has_converged"),
     "regression fit": _fields("mode approximation is_known n_units effective_units value_range chains loadings"),
     "zie estimate": _fields(
         "schema posterior dims coords", vectors=_NONE, signatures=Field(default={}), margins=_RARE, given_others=_RARE

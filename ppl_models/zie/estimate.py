@@ -1,7 +1,6 @@
 """Hand an assembled model and its rows to the engines, and label what comes back."""
 
 import math
-from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -29,7 +28,6 @@ from ppl_models.zie.assembly import Assembly
 from ppl_models.zie.distribution import observe_expected, observe_marginal
 from ppl_models.zie.evaluate import popularity
 from ppl_models.zie.kernel.likelihood import Kernel, has_kernel
-from ppl_models.zie.layouts.batches import Batch
 from ppl_models.zie.layouts.loader import DataLoader
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.margins import Margins
@@ -68,8 +66,9 @@ def fit(
     if margins and assembly.is_marginal and earlier is None and not shards.devices and _asks_for_no_steps(method):
         values, result = _from_margins(assembly, rows, margins, kept)
     elif isinstance(method, NUTS):
-        values, result = _sample(assembly, rows, method, seed, earlier, kept, executor)
+        values, result = _sample(assembly, assembly.evaluator.complete(rows), method, seed, earlier, kept, executor)
     else:
+        rows = assembly.evaluator.complete(rows)
         values, result = _optimise(assembly, rows, method, seed, earlier, kept, checkpoint, shards)
     return replace(values, margins=margins.complete if margins else None), result
 
@@ -90,9 +89,8 @@ def _from_margins(assembly: Assembly, rows: Rows, margins: Margins, scales: Scal
     reason = f"converged: Newton's method reached the mode in {len(history)} steps"
     if not approximation.has_converged:
         reason = f"max_steps: Newton's method had not reached the mode after {len(history)} steps; use narrower priors"
-    loader = DataLoader(rows, assembly.program.zero_sampler, MAP(validation=0), None, 0, ONE_SHARD)
-    at_mode = partial(_compiled_log_likelihood(assembly.program), margins.fixed | margins.fitted.mode)
-    reason = judged_reason(reason, TrainingScores.measure(assembly, rows, loader, at_mode), assembly)
+    scores = TrainingScores.of(assembly, rows, np.arange(len(rows)), approximation.log_likelihood)
+    reason = judged_reason(reason, scores, assembly)
     result = TrainingResult(posterior, scales, history, _finished(posterior) if posterior.stats else reason)
     return _estimate(assembly, rows, posterior, _all_dims(assembly), {}), result
 
@@ -147,7 +145,7 @@ def _optimise(
     result = train(problem, method, seed, checkpoint)
     if assembly.evaluator.has_baseline and result.stop_reason != INTERRUPTED:
         at_result = partial(log_likelihood, result.posterior.point)
-        scores = TrainingScores.measure(assembly, rows, loader, at_result)
+        scores = TrainingScores.of(assembly, rows, *loader.score_sample(at_result))
         result = result._replace(stop_reason=judged_reason(result.stop_reason, scores, assembly))
     posterior = replace(result.posterior, point=result.posterior.point | program.empty_sites)
     (vectors,) = vector_draws(assembly.parts.bound_structure, Posterior(posterior.point))
@@ -258,11 +256,8 @@ class TrainingScores(NamedTuple):
     baseline_error: float
 
     @classmethod
-    def measure(
-        cls, assembly: Assembly, rows: Rows, loader: DataLoader, log_likelihood: Callable[[Batch], Any]
-    ) -> Self:
-        """On a sample of every host's rows."""
-        chosen, summed = loader.score_sample(log_likelihood)
+    def of(cls, assembly: Assembly, rows: Rows, chosen: np.ndarray, summed: float) -> Self:
+        """From the fit's total log-likelihood on some of each host's rows."""
         by_row, _ = popularity(assembly.schema, rows.values[chosen], rows.mask[chosen], assembly.program.zero_weight)
         sums = np.array([len(chosen), summed, by_row.sum(), np.sum(by_row**2)])
         n_rows, *totals = total(sums)

@@ -19,7 +19,7 @@ from numpyro import handlers
 
 from ppl_inference.methods import NUTS, Method
 from ppl_inference.posterior import Posterior, Sites
-from ppl_inference.runtime.compilation import QUICK_COMPILE, traceable
+from ppl_inference.runtime.compilation import OLD_GENERATOR, QUICK_COMPILE, traceable
 from ppl_inference.runtime.executors import thread_safe
 from ppl_models.data.interactions import Interactions
 from ppl_models.zie import occupancy
@@ -202,7 +202,7 @@ def _compiled_over_draws(program: RegressionProgram, statistic: Statistic) -> An
     def at_draw(p: Params, block: Block) -> Array:
         return statistic(program.distribution(p, block), block)
 
-    return jax.jit(traceable(jax.vmap(at_draw, in_axes=(0, None))))
+    return jax.jit(traceable(jax.vmap(at_draw, in_axes=(0, None))), compiler_options=OLD_GENERATOR)
 
 
 @lru_cache(maxsize=4)

@@ -201,7 +201,7 @@ class ZIE(Settings, Model):
             (4, 30, 6)
         """
         _, assembly, rows, _ = self._assemble(data)
-        priors = assembly.priors.at(assembly.first_scales)
+        priors, rows = assembly.priors.at(assembly.first_scales), assembly.evaluator.complete(rows)
         if not assembly.parts.has_occupancy:
             return partial(assembly.program, priors), (assembly.evaluator.whole_batch(rows),)
         batch = assembly.evaluator.whole_batch(occupancy.with_evidence(rows, 0))
@@ -250,7 +250,7 @@ class ZIE(Settings, Model):
         margins = None if schema.ceilings is None else Margins(model, schema, data, run=run)
         assembly = Assembly(model, schema, margins)
         vars(model)["priors"] = assembly.in_order(model.priors)  # a file keeps their numbers, and not their labels
-        return model, assembly, assembly.evaluator.complete(rows), margins
+        return model, assembly, rows, margins
 
 
 def _check_fit_arguments(

@@ -3,6 +3,7 @@
 from collections.abc import Hashable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -104,10 +105,9 @@ def occupancy(margins: Margins, prob: float) -> pd.DataFrame:
 
 def _occupancy_sums(cell: ZeroInflated, block: Block) -> Array:
     """The chances of occupancy, summed over the units, and those of detection over the rows that were recorded."""
-    occupied = -jnp.expm1(cell.log_prob_unexposed()) * block.is_first
-    return jnp.stack(
-        [occupied.sum(axis=0), jnp.sum(jnp.exp(cell.log_prob_nonzero_if_exposed()) * block.weight, axis=0)]
-    )
+    assert cell.logits is not None
+    occupied, detected = jax.nn.sigmoid(cell.logits), jnp.exp(cell.log_prob_nonzero_if_exposed())
+    return jnp.stack([jnp.sum(occupied * block.is_first, axis=0), jnp.sum(detected * block.weight, axis=0)])
 
 
 def _conditional(log_joint: np.ndarray, log_given: np.ndarray) -> np.ndarray:
