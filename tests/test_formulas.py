@@ -185,6 +185,14 @@ def test_a_response_curve_moves_every_term_of_its_column():
     np.testing.assert_allclose(curve, at_the_mean, rtol=1e-4)
 
 
+def test_a_smooth_takes_dates():
+    days = np.arange(300)
+    table = pd.DataFrame({"date": pd.Timestamp("2020-03-01") + pd.to_timedelta(days, "D")})
+    fit = fit_to("~ s(date)", table, np.tile(2 + np.sin(days / 50)[:, None], 6))
+    curve = ppl.plots.response_curve(fit, 0, "date").lines[0].get_ydata()
+    np.testing.assert_allclose(np.log(curve), 2 + np.sin(np.linspace(0, 299) / 50), atol=0.15)
+
+
 def test_a_smooth_of_two_columns_in_the_exposure_model_maps_a_hill():
     table, rng = sites(0, 1000), np.random.default_rng(0)
 

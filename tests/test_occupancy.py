@@ -134,6 +134,8 @@ def test_a_known_unit_brings_its_training_rows(fit, data, tmp_path):
     offered = fit.recommend([], 12, {"site": site, "effort": visit["effort"].iloc[0]})
     np.testing.assert_allclose(offered, known[offered.index], atol=1e-5)
 
+    with pytest.raises(ppl.DataError, match="'elsewhere' are new"):
+        fit.recommend([[0], [1]], covariates={"site": [site, "elsewhere"]})
     with pytest.raises(ppl.DataError, match="labels of their own"):
         fit.predict(ppl.Interactions(np.zeros((1, 12)), ["next"], covariates=visit.assign(forest=9), unit="site"))
     fit.save(tmp_path / "fit.npz")
@@ -167,7 +169,9 @@ def test_intervals_hold_the_truth():
         }
         for name, interval in bounds.items():
             covered[name].extend(truth[name].between(*interval.to_numpy().T))
-    assert {name: np.mean(x) for name, x in covered.items()} == dict.fromkeys(covered, pytest.approx(0.9, abs=0.04))
+    shares = {name: np.mean(x) for name, x in covered.items()}
+    assert 0.82 < shares.pop("forest") < 0.94  # 0.86 in the long run, as docs/occupancy.md says, and one error is 0.018
+    assert shares == dict.fromkeys(shares, pytest.approx(0.9, abs=0.04))
 
 
 def test_where_every_site_is_occupied_no_zero_is_put_down_to_absence():

@@ -103,8 +103,14 @@ def with_known_units(data: Interactions, trained_on: Interactions, sources: list
     unit = data.covariates[name] if data.unit is None else data.unit
     of_units = trained_on.covariates[[x for x in sources if x not in data.covariates]].set_axis(trained_on.unit)
     of_units = of_units[~of_units.index.duplicated()]
-    if not unit.isin(of_units.index).all():
+    is_new = ~unit.isin(of_units.index)
+    if is_new.all() or of_units.empty:
         return with_covariates(data, data.covariates, unit)
+    if is_new.any():
+        raise DataError(
+            f"The units {preview(unit[is_new].unique())} are new, so their {preview(of_units.columns)} cannot be looked "
+            "up as the others' can. Add those columns, or pass the new units apart."
+        )
     return with_covariates(data, data.covariates.join(of_units.loc[unit].set_axis(data.rows)), unit)
 
 

@@ -35,7 +35,7 @@ def response_curve(fit: ZIEFit, item: Hashable, along: Any, *, ax: "Axes | None"
     Args:
         fit: a fit of `ZIE` to a matrix.
         item: its label. Calls for several items can share one `ax`.
-        along: the name of a numeric covariate, which is taken over its training range with the others at their means.
+        along: the name of a number or a date, which is taken over its training range with the others at their means.
             Every term of a formula that uses it moves. Or pass a table, whose first column is the horizontal axis.
         ax: the Matplotlib axes to draw on. The default is a new figure.
 
@@ -62,6 +62,8 @@ def _training_range(fit: Any, item: Hashable, name: Hashable) -> pd.DataFrame:
     locate(pd.Index(fit.estimate.schema.columns), [name], "covariate")
     locate(fit.items, [item], "item")
     values = fit.data.cell_covariates[name][item] if name in fit.data.cell_covariates else fit.data.covariates[name]
+    if pd.api.types.is_datetime64_any_dtype(values):
+        return pd.DataFrame({name: pd.date_range(values.min(), values.max(), periods=50)})
     if not pd.api.types.is_numeric_dtype(values):
         raise ValueError(f"{name!r} is not a number. Pass a table of the values to draw, or read `fit.response`.")
     return pd.DataFrame({name: np.linspace(values.min(), values.max())})
