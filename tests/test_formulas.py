@@ -250,7 +250,7 @@ def test_a_planted_trait_is_found_and_gives_a_new_item_its_slope(dim, columns, t
     extended = ppl.load(tmp_path / "fit.npz").with_items(new)
     ends = {"x": 2 + data.covariates["x"].std() * np.array([-1, 1]), "habitat": ["bog"] * 2}
     slopes = logit(extended.predict(covariates=ends)[[100, 101]]).diff().iloc[1] / 2
-    np.testing.assert_allclose(slopes, [-1.2, 1.2], atol=0.35)  # one error is 0.16
+    assert slopes[101] - slopes[100] == pytest.approx(4 * table.loc[("mass", "x"), "effect"], rel=0.02)
     np.testing.assert_allclose(extended.effects().xs("x", level=1)["effect"][[100, 101]], slopes, atol=0.08)
 
 

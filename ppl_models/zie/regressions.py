@@ -34,6 +34,7 @@ from ppl_models.zie.assembly import MOST_WORK, QUICK_WORK, Assembly
 from ppl_models.zie.distribution import IMPOSSIBLE, ZeroInflated
 from ppl_models.zie.evaluate import power_of_two
 from ppl_models.zie.layouts.cells import Cells
+from ppl_models.zie.layouts.matrix import WIDE
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.parts.exposure import INTERCEPT
@@ -297,7 +298,7 @@ class Regressions:
 
     @property
     def is_quick(self) -> bool:
-        return self.stored is not None or self.assembly.regression_work() <= QUICK_WORK
+        return self.stored is not None or (len(self.items) <= WIDE and self.assembly.regression_work() <= QUICK_WORK)
 
     def for_items(self, chosen: np.ndarray, at_any_cost: bool = False) -> Self:
         """Itself, or if all the items would be slow: just these, with some from every range of frequency."""

@@ -28,7 +28,7 @@ from ppl_models.zie.layouts.matrix import WIDE, require_interactions
 from ppl_models.zie.margins import Margins
 from ppl_models.zie.regressions import Block
 
-_MOST_CELLS, _INTERVAL_DRAWS = 2**28, (100, 1000)
+_MOST_CELLS, _INTERVAL_DRAWS = 2**26, (100, 1000)
 _LEAST_DETECTION = 0.1
 
 
@@ -79,8 +79,12 @@ def by_item(posteriors: Posteriors, data: Any, prob: float | None) -> pd.DataFra
         report(f"The exposures have no intervals. {reason}")
         return table
     n_draws = int(np.clip(_MOST_CELLS // (len(rows) * rows.n_items), *_INTERVAL_DRAWS))
-    unexposed = evaluator.sums(list(draws.thinned(n_draws)), evaluator.read(data), log_unexposed, by="item")
-    lower, upper = central_interval(1 - unexposed / len(rows), prob)
+    n_rows = min(max(_MOST_CELLS // (n_draws * rows.n_items), 1), len(rows))
+    sample = data.select(data.rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:n_rows])])
+    means = 1 - evaluator.sums(list(draws.thinned(n_draws)), evaluator.read(sample), log_unexposed, by="item") / n_rows
+    if n_rows < len(rows):  # a sample of the rows gives only the spread
+        means += exposure - means.mean(axis=0)
+    lower, upper = central_interval(means, prob).clip(0, 1)
     return table.assign(lower=np.minimum(lower, exposure), upper=np.maximum(upper, exposure))
 
 
