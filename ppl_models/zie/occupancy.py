@@ -108,8 +108,8 @@ def with_known_units(data: Interactions, trained_on: Interactions, sources: list
         return with_covariates(data, data.covariates, unit)
     if is_new.any():
         raise DataError(
-            f"The units {preview(unit[is_new].unique())} are new, so their {preview(of_units.columns)} cannot be looked "
-            "up as the others' can. Add those columns, or pass the new units apart."
+            f"The units {preview(unit[is_new].unique())} are new, so their {preview(of_units.columns)} cannot be "
+            "looked up as the others' can. Add those columns, or pass the new units apart."
         )
     return with_covariates(data, data.covariates.join(of_units.loc[unit].set_axis(data.rows)), unit)
 
