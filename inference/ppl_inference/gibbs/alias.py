@@ -1,7 +1,7 @@
 """Walker's alias tables, and the sparse "experts" that propose topics from them.
 
-Context word w's expert is q_w(k) ~ alpha[k] (m[w, k] + beta[w]) / (totals[k] + sum(beta)), at the counts it
-was built from. That splits into a sparse part, over the topics that hold w, and beta[w] times a dense part
+Context word w's expert is q_w(k) ~ alpha[k] (p m[w, k] + beta[w]) / (p totals[k] + sum(beta)), at the counts
+it was built from. That splits into a sparse part, over the topics that hold w, and beta[w] times a dense part
 that all words share. So a zero count takes two bits, and a draw and its probability take constant time.
 """
 
@@ -77,7 +77,7 @@ def draw_alias(table: Alias, starts: np.ndarray, sizes: np.ndarray, rng: np.rand
 def build_experts(counts: Counts) -> Experts:
     n_words, width = counts.contexts.shape
     n_topics, n_blocks = len(counts.alpha), width // 64
-    dense_weights = counts.alpha / (counts.totals + counts.beta_sum)
+    dense_weights = counts.alpha / (counts.totals + counts.beta_sum / counts.power)
     dense_mass = dense_weights.sum()
 
     size = np.count_nonzero(counts.contexts) + n_topics
@@ -106,7 +106,7 @@ def build_experts(counts: Counts) -> Experts:
         if stop > start:
             weights = values[start:stop] * dense_weights[topics[start:stop]]
             _fill(weights, tables.keep[start:stop], tables.other[start:stop])
-            sparse_share[w] = weights.sum() / (weights.sum() + counts.beta[w] * dense_mass)
+            sparse_share[w] = weights.sum() / (weights.sum() + counts.beta[w] / counts.power * dense_mass)
 
     starts[-1] = size
     topics[-n_topics:] = np.arange(n_topics)

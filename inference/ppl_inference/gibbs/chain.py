@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_inference.gibbs.alias import Experts, Proposer, build_experts
-from ppl_inference.gibbs.counts import MAX_COUNT, MAX_PRIOR, MIN_PRIOR, Counts, add_text, empty_counts
+from ppl_inference.gibbs.counts import MAX_COUNT, MAX_PRIOR, MIN_POWER, MIN_PRIOR, Counts, add_text, empty_counts
 from ppl_inference.gibbs.envelope import MAX_RADIUS, Envelope, envelope_for
 from ppl_inference.gibbs.sweeps import exact_sweep, metropolis_sweep
 from ppl_inference.windows import Windows, group_by
@@ -33,20 +33,37 @@ class Target:
     """The posterior to sample: a text, with Dirichlet priors on memberships (alpha) and topics (beta)."""
 
     text: Windows
-    alpha: np.ndarray  # (n_topics,)
+    alpha: np.ndarray  # (n_topics,), or (rows, n_topics) where words differ
     beta: np.ndarray  # (n_words,)
+    power: float = 1.0  # on the likelihood of the contexts
+    prior_of: np.ndarray | None = None  # (n_words,) each word's row of `alpha`
 
     def __post_init__(self) -> None:
         for prior in (self.alpha, self.beta):
             if not np.all((prior >= MIN_PRIOR) & (prior <= MAX_PRIOR)):
                 raise ValueError(f"Dirichlet concentrations must lie between {MIN_PRIOR:g} and {MAX_PRIOR:g}.")
+        if not MIN_POWER <= self.power <= 1:
+            raise ValueError(f"The `power` must lie between {MIN_POWER:g} and 1, not {self.power:g}.")
         if self.text.radius > MAX_RADIUS:
             raise ValueError(f"The sampler takes a `window` of at most {MAX_RADIUS}, not {self.text.radius}. Lower it.")
-        check_size(len(self.beta), len(self.alpha))
+        check_size(len(self.beta), self.n_topics)
+
+    @property
+    def n_topics(self) -> int:
+        return self.alpha.shape[-1]
+
+    @property
+    def alpha_by_word(self) -> np.ndarray:
+        """It broadcasts against (n_words, n_topics)."""
+        return self.alpha if self.prior_of is None else self.alpha[self.prior_of]
+
+    def empty_counts(self) -> Counts:
+        prior_of = np.zeros(len(self.beta)) if self.prior_of is None else self.prior_of
+        return empty_counts(np.atleast_2d(self.alpha), prior_of.astype(np.uint32), self.beta, float(self.power))
 
     @cached_property
     def proposer(self) -> Proposer:
-        return Proposer(self.text, self.alpha)
+        return Proposer(self.text, np.atleast_2d(self.alpha).min(axis=0))
 
     @cached_property
     def may_overflow(self) -> bool:
@@ -56,7 +73,7 @@ class Target:
     def resolve(self, sampler: str) -> str:
         """Either "exact" or "alias"."""
         if sampler == "auto":
-            return "exact" if len(self.alpha) <= _MOST_EXACT_TOPICS else "alias"
+            return "exact" if self.n_topics <= _MOST_EXACT_TOPICS else "alias"
         return sampler
 
 
@@ -74,8 +91,8 @@ class Chain:
         self.target = target
         self.assignments = np.array(assignments, np.uint32)
         self.stop = np.zeros(1, np.uint8)  # another thread sets this to end a sweep early
+        self.counts = target.empty_counts()
         self.envelope: Envelope | None = None
-        self.counts = empty_counts(target.alpha, target.beta)
         self.log_joint = add_text(*self._tables_and_text())
         self._check_counts()
 

@@ -4,12 +4,13 @@ A topic's score is ONE * log2 of its bound. The logarithm of every count is kept
 is a sum of integers. It costs one instruction for each context word and 32 topics, and cannot underflow.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from ppl_inference.gibbs import lanes
-from ppl_inference.gibbs.counts import FACTORS, Counts, Slots, add_token
+from ppl_inference.gibbs.counts import FAR, Counts, Slots, add_token, log_factor, log_rising
 from ppl_inference.gibbs.lanes import (
     LINE,
     ONE,
@@ -33,6 +34,9 @@ _GROUP = 20  # how many kept logarithms fit into an int16 sum. The bounds in `co
 _ROUGH = int(ROUGH_ERROR * ONE)  # the error of `rough_log2`
 _FINE = int(0.008 * ONE)  # the error of `short_log2`, before its rounding
 _BULGE = int(0.3466 * ONE)  # log2(1 + t) - t is close to 0.3466 t (1 - t)
+_POWER_BITS = 10  # the power is rounded to this many
+_ROUNDED = 25 * ONE >> _POWER_BITS  # the most that this changes a score by
+_PER_SLOT = ONE // 128  # the error of a denominator's score, for each slot
 _NEVER = 2**30  # a denominator's score that rules a topic out
 
 
@@ -40,7 +44,7 @@ class Envelope(NamedTuple):
     """Rows as wide as the count tables'."""
 
     inputs: np.ndarray  # (n_words, topics) int16: the logarithm of n + alpha
-    contexts: np.ndarray  # likewise of m + beta
+    contexts: np.ndarray  # likewise of a slot's factor
     denominators: np.ndarray  # (2 * radius + 1, topics): the score of the conditional's denominator, by context size
     scores: np.ndarray  # (topics,)
     weights: np.ndarray  # (topics,): the bound, tempered
@@ -63,8 +67,8 @@ def envelope_for(counts: Counts, radius: int) -> Envelope:
 def _fill(envelope: Envelope, counts: Counts) -> None:
     for word in range(len(counts.beta)):
         for topic in range(len(counts.alpha)):
-            envelope.inputs[word, topic] = short_log2(counts.inputs[word, topic] + counts.alpha[topic])
-            envelope.contexts[word, topic] = short_log2(counts.contexts[word, topic] + counts.beta[word])
+            envelope.inputs[word, topic] = _kept_input(counts, word, topic)
+            envelope.contexts[word, topic] = _kept_factor(counts, word, topic)
     for topic in range(len(counts.alpha)):
         _update_denominators(envelope, counts, topic)
 
@@ -73,24 +77,31 @@ def _fill(envelope: Envelope, counts: Counts) -> None:
 def move(envelope: Envelope, counts: Counts, word: int, slots: Slots, size: int, topic: int, sign: int) -> None:
     """`add_token`, keeping the envelope up to date."""
     add_token(counts, word, slots, size, topic, sign)
-    envelope.inputs[word, topic] = short_log2(counts.inputs[word, topic] + counts.alpha[topic])
+    envelope.inputs[word, topic] = _kept_input(counts, word, topic)
     for c in range(size):
-        envelope.contexts[slots.words[c], topic] = short_log2(counts.contexts[slots.words[c], topic] + slots.beta[c])
+        envelope.contexts[slots.words[c], topic] = _kept_factor(counts, slots.words[c], topic)
     _update_denominators(envelope, counts, topic)
 
 
 @inner
+def _kept_input(counts: Counts, word: int, topic: int) -> int:
+    return short_log2(counts.inputs[word, topic] + counts.priors[counts.prior_of[word], topic])
+
+
+@inner
+def _kept_factor(counts: Counts, word: int, topic: int) -> int:
+    return math.ceil(log_factor(counts, word, counts.contexts[word, topic]) * (ONE / _STEP / math.log(2)))
+
+
+@inner
 def _update_denominators(envelope: Envelope, counts: Counts, topic: int) -> None:
-    """For a context of size C, the denominator is total (total + 1) ... (total + C - 1)."""
-    total = counts.totals[topic] + counts.beta_sum
-    widest = len(envelope.denominators) - 1
-    envelope.denominators[0, topic] = 0
-    for start in range(0, widest, FACTORS):
-        product = 1.0
-        before = envelope.denominators[np.uint32(start), topic]
-        for c in range(start, min(start + FACTORS, widest)):
-            product *= total + c
-            envelope.denominators[np.uint32(c + 1), topic] = before + rough_log2(product)
+    """Rounded down. Far from 0, rising(x, a) is just above (x - 1/2) ** a, so one logarithm serves every size."""
+    total, widest = counts.beta_sum + counts.power * counts.totals[topic], len(envelope.denominators) - 1
+    is_far = total >= FAR * (counts.power * widest + 1)
+    for_a_slot = counts.power * math.log(total - 0.5) if is_far else 0.0
+    for size in range(np.uint32(widest + 1)):
+        log_denominator = size * for_a_slot if is_far else log_rising(total, counts.power * size)
+        envelope.denominators[size, topic] = math.floor(log_denominator * (ONE / math.log(2)))
 
 
 @inner
@@ -131,12 +142,12 @@ def score(envelope: Envelope, counts: Counts, word: int, slots: Slots, size: int
     old_denominator = envelope.denominators[size, old]
     envelope.denominators[size, old] = _NEVER
 
-    top = full(-_NEVER)
+    top, power = full(-_NEVER), round(counts.power * 2**_POWER_BITS)
     for k in range(0, len(counts.alpha), WIDTH):
         for line in range(0, WIDTH, LINE // 2):
             prefetch(envelope.inputs, (upcoming[0], k + line))
             prefetch(envelope.contexts, (upcoming[1], k + line))
-        scores = full(n_repeats * _ROUGH) - load(envelope.denominators, (size, k))
+        scores = full(n_repeats * (_ROUGH + _ROUNDED)) - load(envelope.denominators, (size, k))
 
         short_sum = load(envelope.inputs, (word, k))  # 16-bit sums are twice as fast, while they cannot overflow
         for c in range(min(n_distinct, _GROUP - 1)):
@@ -145,31 +156,33 @@ def score(envelope: Envelope, counts: Counts, word: int, slots: Slots, size: int
         for c in range(_GROUP - 1, n_distinct):
             scores = scores + widen(load(envelope.contexts, (order[c], k))) * _STEP
 
-        for c in range(n_distinct, size):  # a repeated word's factor, m + beta + r, has no kept logarithm
+        # A repeat has no kept logarithm. By Wendel's inequality, its factor is from x ** p / 2 ** (1 - p) to x ** p.
+        for c in range(n_distinct, size):
             slot = order[np.uint32(c)]
-            pseudocount = slots.beta[slot] + slots.repeats[slot]
-            scores = scores + rough_log2(load(counts.contexts, (slots.words[slot], k)) + pseudocount)
+            other = slots.words[slot]
+            x = (load(counts.contexts, (other, k)) + slots.repeats[slot]) * counts.power + counts.beta[other]
+            scores = scores + (rough_log2(x) * power >> _POWER_BITS)
         store(envelope.scores, (k,), scores)
         top = larger(top, scores)
 
     envelope.denominators[size, old] = old_denominator
-    n_rough, n_short = 1 + size // FACTORS + n_repeats, 1 + n_distinct
-    return lanes.largest(top), n_rough * _ROUGH + n_short * (_STEP + 2 * _FINE)
+    of_a_repeat = _ROUGH + 2 * _ROUNDED + math.ceil((1 - counts.power) * ONE)
+    return lanes.largest(top), size * _PER_SLOT + n_repeats * of_a_repeat + (1 + n_distinct) * (_STEP + 2 * _FINE)
 
 
 @inner
-def floor(top: int, power: float) -> int:
+def floor(top: int, cooling: float) -> int:
     """The score to which `weigh` raises all lower ones."""
-    return top - int(min(_RANGE * ONE / power, _NEVER // 2))
+    return top - int(min(_RANGE * ONE / cooling, _NEVER // 2))
 
 
 @inner
-def weigh(envelope: Envelope, top: int, power: float) -> float:
-    """Turn the scores into weights of at most 1, raised to `power`, and return their sum."""
+def weigh(envelope: Envelope, top: int, cooling: float) -> float:
+    """Turn the scores into weights of at most 1, raised to `cooling`, and return their sum."""
     sums = full(0.0)
-    lowest = floor(top, power)
+    lowest = floor(top, cooling)
     for k in range(0, len(envelope.scores) // WIDTH * WIDTH, WIDTH):
-        weights = rough_exp2(larger(load(envelope.scores, (k,)), lowest) - top, power)
+        weights = rough_exp2(larger(load(envelope.scores, (k,)), lowest) - top, cooling)
         store(envelope.weights, (k,), weights)
         sums = sums + weights
     store(envelope.sums, (0,), sums)
@@ -177,9 +190,9 @@ def weigh(envelope: Envelope, top: int, power: float) -> float:
 
 
 @inner
-def most_weight(envelope: Envelope, highest: int, top: int, power: float) -> float:
+def most_weight(envelope: Envelope, highest: int, top: int, cooling: float) -> float:
     """An upper bound on the sum that `weigh` would return, where no score is above `highest`."""
-    exponent = (max(highest, floor(top, power)) - top) * power / ONE
+    exponent = (max(highest, floor(top, cooling)) - top) * cooling / ONE
     return len(envelope.scores) * 2.0 ** (exponent + ROUGH_ERROR)
 
 

@@ -1,6 +1,6 @@
 """`WIDTH` floats or integers as one Numba value, so that a loop over topics is made of vector instructions.
 
-Lanes take `+`, `-`, `*` and `larger`, with other lanes or with a scalar, and LLVM fits them to the processor's own
+Lanes take `+`, `-`, `*`, `>>` and `larger`, with other lanes or with a scalar, and LLVM fits them to the processor's own
 registers. Left to vectorise a loop itself, it adds checks and remainders that cost as much as the work.
 """
 
@@ -82,6 +82,7 @@ def _define(function: Any, on_floats: Any, on_ints: Any) -> None:
 _define(operator.add, ir.IRBuilder.fadd, ir.IRBuilder.add)
 _define(operator.sub, ir.IRBuilder.fsub, ir.IRBuilder.sub)
 _define(operator.mul, ir.IRBuilder.fmul, ir.IRBuilder.mul)
+_define(operator.rshift, None, ir.IRBuilder.ashr)
 _define(
     larger,
     lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b),

@@ -47,7 +47,7 @@ def exact_sweep(
     Another thread can end the sweep early by setting `stop[0]`.
     """
     slots = empty_slots(counts, radius)
-    n_topics, last, power = len(counts.alpha), len(tokens) - 1, 1 / temperature
+    n_topics, last, cooling = len(counts.alpha), len(tokens) - 1, 1 / temperature
     change, moves = 0.0, 0
     for d in range(len(offsets) - 1):
         for i in range(offsets[d], offsets[d + 1]):
@@ -65,14 +65,14 @@ def exact_sweep(
                 threshold = top - slack - _CONTENDING * temperature
                 top = _tighten(envelope.scores, threshold, counts, word, slots, size, old)
             rival, top = top, max(top, math.ceil(log_old * (1 / _UNIT)))
-            stay = math.exp((log_old - top * _UNIT) * power)
+            stay = math.exp((log_old - top * _UNIT) * cooling)
 
             # Many tokens would stay even if every topic weighed as much as the best rival, and need no weights.
             draw = rng.random()
-            most = bound.most_weight(envelope, rival, top, power)
+            most = bound.most_weight(envelope, rival, top, cooling)
             if draw * (stay + most) >= most:
                 continue
-            leave = bound.weigh(envelope, top, power)
+            leave = bound.weigh(envelope, top, cooling)
 
             while True:
                 mass, draw = draw * (stay + leave), rng.random()
@@ -85,10 +85,10 @@ def exact_sweep(
 
                 # Most draws are accepted whatever the bound's error, and need not wait for their counts.
                 chance = rng.random()
-                lowest_acceptance = 1 - slack * _UNIT * power - _WEIGHT_ERROR
-                if chance > lowest_acceptance or envelope.scores[new] < bound.floor(top, power):
+                lowest_acceptance = 1 - slack * _UNIT * cooling - _WEIGHT_ERROR
+                if chance > lowest_acceptance or envelope.scores[new] < bound.floor(top, cooling):
                     log_new = log_conditional(counts, word, slots, size, new, False)
-                    if chance * envelope.weights[new] >= math.exp((log_new - top * _UNIT) * power):
+                    if chance * envelope.weights[new] >= math.exp((log_new - top * _UNIT) * cooling):
                         continue
 
                 bound.move(envelope, counts, word, slots, size, old, -1)
@@ -158,8 +158,8 @@ def metropolis_sweep(
             new = _resolve(proposals[step, t], z)
             if new != topic:
                 if expert >= 0:
-                    q_old = expert_weight(experts, expert, counts.beta[expert], topic)
-                    q_new = expert_weight(experts, expert, counts.beta[expert], new)
+                    q_old = expert_weight(experts, expert, counts.beta[expert] / counts.power, topic)
+                    q_new = expert_weight(experts, expert, counts.beta[expert] / counts.power, new)
                 else:
                     q_old = counts.inputs[word, topic] - (topic == old) + counts.alpha[topic]
                     q_new = counts.inputs[word, new] - (new == old) + counts.alpha[new]
