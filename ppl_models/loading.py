@@ -9,6 +9,7 @@ from ppl_inference.methods import Method
 from ppl_models.core.errors import DataError, Missing
 from ppl_models.core.priors import check_prior, is_same_prior, priors_by_site
 from ppl_models.fitting.base import Fit
+from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
 from ppl_models.storage import files
 from ppl_models.storage.records import is_built_in
 from ppl_models.zie.assembly import Settings, probe_for
@@ -36,7 +37,7 @@ def load(
         path: the file.
         likelihood, exposure, terms, structure: your own parts, which scores and predictions need. One that does not
             compute what the saved one did is refused.
-        priors: by site, your own priors, which refits need.
+        priors: by site, your own priors, which refits need. A topic model's go by their arguments' names.
         method: the method, if it had an optimiser or a guide of your own. Refits use it.
 
     Returns:
@@ -61,7 +62,12 @@ def load(
         vars(fit.model).update(checked_parts(fit.model, fit.estimate, parts, path))
     elif parts:
         raise ValueError(f"The fit in {path} has no such parts. Leave `{next(iter(parts))}=` out.")
-    if priors:
+    if priors and isinstance(fit, MMSGTopicModelFit):
+        own = {name: getattr(fit.model, name) for name in priors.keys() & {"membership_prior", "word_prior"}}
+        _hand_back_priors(own, priors, path)
+        vars(fit.model).update(own)
+        vars(fit).update(own)
+    elif priors:
         _hand_back_priors(getattr(getattr(fit, "model", None), "priors", {}), priors, path)
     if method is not None:
         saved_method = getattr(fit, "method", None)

@@ -18,6 +18,9 @@ WITHOUT_DATA = [
     "zie-effects",
     "zie-margins",
     "zie-given-others",
+    "zie-occupancy",
+    "topics-keywords",
+    "topics-svi",
     "zie-svi",
     "zie-text",
     "topics",
@@ -81,6 +84,10 @@ def fits():
         "blend": ppl.Blend([topics, counts]),
         "product": ppl.Blend({"topics": topics, "counts": counts}, pool="product"),
         "topics-raw-text": ppl.MMSGTopicModel(3, 2).fit(raw_text, ppl.Gibbs(3, 4, 2, "alias")),
+        "topics-keywords": ppl.MMSGTopicModel(3, 2, keywords={"city": ["New York"]}, power=0.5).fit(
+            raw_text, ppl.Gibbs(3, 4, 2)
+        ),
+        "topics-svi": ppl.MMSGTopicModel(2, 2).fit(corpus, ppl.SVI(max_steps=40, draws=5)),
         "skip-gram-nce": ppl.SkipGram(2, 2, objective="nce").fit(corpus, short),
         "zie-multinomial": ppl.ZIE(2, ppl.Multinomial(3)).fit(corpus, short),
         **survey_fits(short),
@@ -100,11 +107,13 @@ def survey_fits(method):
     counts = simulated.matrix.toarray() * ~extras["mask"]
     data, amounts = (ppl.Interactions(x, None, ITEMS, covariates, **extras) for x in (counts, counts * 0.37))
     terms = [ppl.Effects(["x0", "price"]), ppl.Offset("effort")]
+    by_formula = ppl.Effects("~ s(x0, k=4) + poly(effort, 2) + (1|site)", traits=["mass"])
     with_features = ppl.ZIE(2, structure=ppl.ItemFeatures()).fit(data, method)
     return {
         "zie-effects": ppl.ZIE(2, ppl.NegativeBinomial("log"), ppl.Covariates(["x0"]), terms=terms).fit(data, method),
         "zie-margins": ppl.ZIE(2, terms=terms[:1]).fit(data, ppl.NUTS(10, 5, 1, max_tree_depth=3)),
         "zie-given-others": ppl.ZIE(2, exposure=ppl.Covariates(["x0"])).fit(data, method),
+        "zie-occupancy": ppl.ZIE(2, exposure=ppl.Occupancy("~ 1"), terms=[by_formula]).fit(data, method),
         "zie-regression": ppl.ZIE(0, ppl.Bernoulli(), ppl.Always(), terms=terms[:1]).fit(data.binarize(), method),
         "zie-ordinal": ppl.ZIE(2, ppl.Ordinal(3), ppl.PerItem(), centre=True).fit(data.cap(3), method),
         "zie-amounts": ppl.ZIE(2, ppl.HurdleGamma()).fit(amounts, method),

@@ -54,7 +54,9 @@ def test_a_draw_is_the_same_sweep_in_every_group(text):
 def test_loo_and_compare_work_on_few_draws(text, method):
     corpus = text.corpus.select(range(20))
     fits = {k: ppl.MMSGTopicModel(k, 2, 0.1, 0.1, 1).fit(corpus, method) for k in (1, 4)}
-    assert list(az.compare({str(k): fit.to_arviz(log_likelihood=True) for k, fit in fits.items()}).index) == ["4", "1"]
+    with pytest.warns(ppl.DataWarning, match="even in shuffled text. Use `ppl.compare`"):
+        exports = {str(k): fit.to_arviz(log_likelihood=True) for k, fit in fits.items()}
+    assert list(az.compare(exports).index) == ["4", "1"]
 
 
 def test_too_few_draws_for_loo_are_named(topic_fit):

@@ -30,6 +30,15 @@ def test_zie(survey, tmp_path, capsys):
     assert ppl.load(tmp_path / "f").covariates == ["x0", "x1", "log row size"]
 
 
+def test_keywords_name_topics(text, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "docs.txt").write_text("\n".join(map(" ".join, text.corpus)))
+    assert main(["mmsg", "docs.txt", "--topics", "4", "--dim", "4", "--keywords", "third=t2w0, t2w1"]) == 0
+    assert "third: t2w" in capsys.readouterr().out
+    assert main(["mmsg", "docs.txt", "--keywords", "t2w0"]) != 0
+    assert "NAME=WORD,WORD" in capsys.readouterr().err
+
+
 def test_mmsg(text, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "docs.txt").write_text("\n".join(map(" ".join, text.corpus)))

@@ -22,11 +22,17 @@ def noise():
 
 
 def test_a_default_fit_passes(text):
-    topics = ppl.MMSGTopicModel(10).fit(text.corpus)
+    topics = ppl.MMSGTopicModel(4).fit(text.corpus)
     for fit in (topics, ppl.MMSG(dim=8).fit(text.corpus, topic_fit=topics)):
         diagnosis = fit.diagnose()
         assert diagnosis.flagged == []
         assert all(diagnosis.findings[name].ok for name in ("predictions", "similarities", "neighbours", "senses"))
+
+
+def test_chains_disagree_on_how_surplus_topics_divide_a_true_one(text):
+    finding = ppl.MMSGTopicModel(10).fit(text.corpus).diagnose().findings["mixing"]
+    assert finding.ok is False
+    assert "fewer topics" in finding.message
 
 
 def test_chains_on_one_sharp_posterior_are_not_stuck():
@@ -35,7 +41,7 @@ def test_chains_on_one_sharp_posterior_are_not_stuck():
     assert fit.history["move_rate"].iloc[-1] == 0
     findings = fit.diagnose().findings
     assert findings["movement"].ok
-    assert findings["mixing"] == (True, "Every draw of every chain is the same, as on a very sharp posterior.")
+    assert "too few documents" in findings["mixing"].message
 
 
 def test_a_chain_that_is_still_and_behind_is_stuck(topic_fit):
@@ -58,8 +64,8 @@ def test_one_chain_shows_nothing(text):
 
 def test_chains_in_different_modes_are_told_apart_from_what_they_agree_on(text):
     diagnosis = ppl.MMSGTopicModel(12, 3, 0.1, 0.1, 1).fit(text.corpus, ppl.Gibbs(100, 30, 3)).diagnose()
-    assert "different modes" in diagnosis.findings["mixing"].message
-    assert diagnosis.flagged == []
+    assert "start='shared'" in diagnosis.findings["mixing"].message
+    assert diagnosis.flagged == ["mixing"]
 
 
 def test_neighbours_that_are_chance_are_flagged_and_more_chains_help(noise):
@@ -82,13 +88,19 @@ def test_the_other_checks_of_chance_can_fail(noise):
 
 def test_a_prior_at_the_edge_of_its_grid_is_reported_and_going_beyond_it_helps(noise):
     train, test = noise.split(test=0.2)
-    fit = ppl.MMSGTopicModel(20, 2, membership_prior=0.01, context_weight=1).fit(train)
+    fit = ppl.MMSGTopicModel(20, 2, membership_prior=0.01, context_weight=1).fit(
+        train, at_random := ppl.Gibbs(start="random")
+    )
     finding = fit.diagnose().findings["priors"]
     assert not finding.ok
     advised = float(re.search(r"`word_prior=([\d.]+)`", finding.message)[1])
-    beyond = replace(fit.model, word_prior=advised).fit(train)
+    beyond = replace(fit.model, word_prior=advised).fit(train, at_random)
     assert beyond.score(test).log_likelihood > fit.score(test).log_likelihood
     assert "priors" not in beyond.diagnose().findings  # nothing was left to choose
+
+
+def test_unstable_topics_are_flagged(noise):
+    assert "topics" in ppl.MMSGTopicModel(10).fit(noise).diagnose().flagged
 
 
 def test_senses_get_no_verdict_where_no_word_is_frequent():

@@ -2,6 +2,7 @@
 
 import itertools
 from collections import Counter
+from dataclasses import replace
 
 import arviz as az
 import jax
@@ -19,9 +20,10 @@ from scipy.special import gammaln, softmax
 import ppl_models as ppl
 from ppl_inference.gibbs import envelope
 from ppl_inference.gibbs.alias import build_alias, draw_experts, expert_weight
-from ppl_inference.gibbs.chain import Chain, Target, topics_by_word
+from ppl_inference.gibbs.chain import Chain, Target
 from ppl_inference.gibbs.counts import MIN_PRIOR, empty_slots, read_context
 from ppl_inference.gibbs.lanes import ONE
+from ppl_inference.gibbs.start import topics_by_word
 from ppl_inference.windows import Windows
 
 TINY = ppl.Corpus([list("abaab"), list("cac")])  # contexts repeat words, and are cut short by both documents
@@ -38,13 +40,14 @@ def tables(text, z, n_topics):
     return n, m.T
 
 
-def log_joint(text, z, alpha=ALPHA, beta=BETA):
-    def evidence(counts, prior):
-        return np.sum(gammaln(counts + prior) - gammaln(prior)) + np.sum(
-            gammaln(prior.sum()) - gammaln(counts.sum(axis=1) + prior.sum())
-        )
+def evidence(counts, prior):
+    total = prior.sum(axis=-1)
+    return np.sum(gammaln(counts + prior) - gammaln(prior)) + np.sum(gammaln(total) - gammaln(counts.sum(1) + total))
 
-    return sum(map(evidence, tables(text, z, len(alpha)), (alpha, beta)))
+
+def log_joint(text, z, alpha=ALPHA, beta=BETA, power=1):
+    n, m = tables(text, z, len(alpha))
+    return evidence(n, alpha) + evidence(power * m, beta)
 
 
 @pytest.fixture(scope="module")
@@ -102,6 +105,26 @@ def test_the_kernel_under_mcmc_matches_the_enumerated_posterior(sampler, posteri
     assert values[-1] == pytest.approx(log_joint(TEXT, np.asarray(mcmc.get_samples()["assignment"][-1])), abs=1e-4)
 
 
+@pytest.mark.parametrize("sampler", ["exact", "alias"])
+@pytest.mark.parametrize("through", ["fit", pytest.param("mcmc", marks=pytest.mark.slow)])
+def test_a_power_and_keywords_match_the_enumerated_posterior(sampler, through):
+    model, alpha = replace(MODEL, power=0.4, keywords={"first": ["c"]}), np.tile(ALPHA, (3, 1))
+    alpha[TINY.vocabulary.get_loc("c"), 0] += 5 * 2
+    values = []
+    for z in itertools.product(range(3), repeat=8):
+        n, m = tables(TEXT, z, 3)
+        values.append(evidence(n, alpha) + evidence(0.4 * m, BETA))
+    if through == "fit":
+        draws = model.fit(TINY, ppl.Gibbs(50, 10_000, 4, sampler, keep=1)).history["log_joint"]
+    else:
+        program, args = model.program(TINY)
+        kernel = ppl.CollapsedGibbs(program, sampler, proposals=8)
+        mcmc = MCMC(kernel, num_warmup=50, num_samples=20_000, progress_bar=False)
+        mcmc.run(jax.random.key(0), *args)
+        draws = mcmc.get_extra_fields()["log_joint"]
+    assert cdf_gap(draws, (None, np.array(values), softmax(values))) < 0.025
+
+
 def test_chain_methods_agree_and_chains_differ():
     program, args = MODEL.program(TINY)
 
@@ -124,13 +147,14 @@ def test_the_kernel_refuses_another_prior():
         ppl.CollapsedGibbs(program).init(jax.random.key(0), 0, None, (TEXT,), {})
 
 
-@pytest.mark.parametrize("temperature", [0.05, 0.2, 1, 3])
-def test_a_tempered_draw_follows_the_conditional(temperature):
+@pytest.mark.parametrize(("temperature", "power"), [(0.05, 1), (0.2, 1), (1, 1), (3, 1), (0.05, 0.35), (1, 0.1)])
+def test_a_tempered_draw_follows_the_conditional(temperature, power):
     """The first token's draw, from a fixed state, among more topics than there are lanes."""
     rng = np.random.default_rng(0)
     text = Windows(rng.integers(4, size=30, dtype=np.int32), np.array([0, 30]), 7, 4)
-    target, z = Target(text, rng.uniform(0.5, 1, 70), np.full(4, 5.0)), rng.integers(70, size=30)
-    expected = softmax([log_joint(text, [k, *z[1:]], target.alpha, target.beta) / temperature for k in range(70)])
+    target, z = Target(text, rng.uniform(0.5, 1, 70), np.full(4, 5.0), power), rng.integers(70, size=30)
+    values = [log_joint(text, [k, *z[1:]], target.alpha, target.beta, power) for k in range(70)]
+    expected = softmax(np.array(values) / temperature)
     draws = Counter()
     for _ in range(20_000):
         chain = Chain(target, z)
@@ -192,11 +216,12 @@ def test_the_alias_sampler_handles_tokens_without_a_context():
 def test_the_running_log_joint_stays_exact(seed, radius, n_topics, temperature, alias):
     rng = np.random.default_rng(seed)
     text = Windows(rng.integers(5, size=40, dtype=np.int32), np.array([0, 1, 1, 25, 40]), radius, 5)
-    target = Target(text, rng.uniform(0.01, 1, n_topics), rng.uniform(0.001, 1, 5))
+    target = Target(text, rng.uniform(0.01, 1, n_topics), rng.uniform(0.001, 1, 5), power := rng.choice([0.2, 0.7, 1]))
     chain = Chain(target, rng.integers(n_topics, size=40))
     before = chain.assignments.copy()
     info = chain.sweep(temperature, rng, chain.experts() if alias else None)
-    assert info.log_joint == pytest.approx(log_joint(text, chain.assignments, target.alpha, target.beta), abs=1e-6)
+    expected = log_joint(text, chain.assignments, target.alpha, target.beta, power)
+    assert info.log_joint == pytest.approx(expected, abs=1e-6)
     assert info.move_rate == np.mean(before != chain.assignments)
 
 

@@ -191,7 +191,7 @@ def test_unknown_words(topic_fit):
 @pytest.mark.parametrize(
     ("make", "message"),
     [
-        (lambda fit: ppl.MMSGTopicModel(word_prior=dist.Gamma(1.0)), "only a Dirichlet allows"),
+        (lambda fit: ppl.MMSGTopicModel(word_prior=dist.Gamma(1.0)), "must be on the simplex"),
         (lambda fit: ppl.MMSGTopicModel(membership_prior=0), "from 1e-07"),
         (lambda fit: ppl.MMSGTopicModel(3, membership_prior=[1, 2]).fit(fit.corpus), "2 values and needs 3"),
         (lambda fit: ppl.MMSGTopicModel(10**8).fit(fit.corpus), "GB.*lower `topics`"),

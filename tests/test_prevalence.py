@@ -36,7 +36,7 @@ def test_a_planted_difference_is_found_and_random_groups_show_none(seed):
     shares = table["share"].unstack().T.groupby(names).sum()
     truth = np.array([[1.6, 0.4], [0.4, 1.6], [1, 1], [1, 1]]) / 4
     np.testing.assert_allclose(shares, truth, atol=0.07)  # a share's standard error is about 0.024
-    is_main = fit.topic_table()["share"] > 0.1  # the small topics are where two true ones meet, and differ with them
+    is_main = fit.topic_table()["share"] > 0.05  # the small topics are where two true ones meet, and differ with them
     assert set(names[is_main & are_apart(table)]) == {"t0", "t1"}
 
     rng = np.random.default_rng(seed)

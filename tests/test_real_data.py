@@ -33,7 +33,8 @@ def test_swiss_birds_at_unsurveyed_sites(real_data):
     folder = real_data / "swiss-birds"
     birds = ppl.read_interactions(folder / "counts.csv", covariates=folder / "visits.csv", unit="site").drop_rare(20)
     train, test = birds.split(0.25)
-    fit = ppl.ZIE(8, ppl.NegativeBinomial("log"), ppl.PerItem(), terms=[ppl.Effects(["elev", "forest"])]).fit(train)
+    habitat = ["elev", "forest"]
+    fit = ppl.ZIE(8, ppl.NegativeBinomial("log"), ppl.Covariates(habitat), terms=[ppl.Effects(habitat)]).fit(train)
     is_seen, presence = test.to_frame() > 0, fit.predict(unknown(test))
     prevalence = (train.to_frame() > 0).mean()
     assert ((presence - is_seen) ** 2).mean(axis=None) < 0.8 * ((is_seen - prevalence) ** 2).mean(axis=None)

@@ -104,7 +104,8 @@ def test_any_corpus_gives_every_token_a_sense(documents):
     assert uses[["document", "position"]].to_numpy().tolist() == places
     assert senses["tokens"].tolist() == np.bincount(uses["sense"]).tolist()
     assert uses["probability"].between(0.2, 1).all()
-    assert senses["stability"].between(0, 1).all()
+    assert senses["stability"].dropna().between(0, 1).all()
+    assert len(places) >= 6 or senses["stability"].isna().all()
 
 
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), min_size=2, max_size=20))
@@ -163,7 +164,7 @@ def test_groups_and_units_may_be_lists_and_a_few_tokens_give_a_wide_interval(top
     n = len(topic_fit.corpus)
     result = topic_fit.senses("t2w0", by=["few"] * 12 + ["many"] * (n - 12), unit=np.arange(n) // 2, n=1)
     tokens = result.shares.loc["few", 0]["tokens"]
-    assert result.shares.loc["few", 0]["lower"] == pytest.approx(stats.beta.ppf(0.05, tokens + 0.5, 0.5))
+    assert 0.8 < result.shares.loc["few", 0]["lower"] <= stats.beta.ppf(0.05, tokens + 0.5, 0.5)  # Jeffreys's bound
     assert result.p_value == 1
 
 
@@ -183,3 +184,13 @@ def test_groups_and_units_may_be_lists_and_a_few_tokens_give_a_wide_interval(top
 def test_a_slip_gets_a_message(topic_fit, call, message):
     with pytest.raises((ValueError, TypeError, KeyError), match=message):
         call(topic_fit)
+
+
+def test_a_word_with_senses_splits_more_clearly_than_its_peers(topic_fit):
+    assert topic_fit.senses("bank")["percentile"].iloc[0] > 90
+    assert np.median([topic_fit.senses(f"t2w{i}")["percentile"].iloc[0] for i in range(12)]) < 80
+
+
+def test_a_word_used_once_has_no_stability(text):
+    corpus = ppl.Corpus([*text.corpus, ["t0w0", "once", "t0w1"]])
+    assert MODEL.fit(corpus, METHOD).senses("once")["stability"].isna().all()

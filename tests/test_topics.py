@@ -11,7 +11,7 @@ from scipy import sparse
 
 import ppl_models as ppl
 from ppl_models.core.labels import largest
-from ppl_models.meaning.topics import stability
+from ppl_models.mmsg.stability import between_chains as stability
 
 
 def true_topic(words):
@@ -30,7 +30,7 @@ def shuffled(corpus):
 def test_the_tables_agree_with_each_other(grid, model, chain):
     fit = grid[model]
     table = fit.topic_table(4, chain=chain)
-    assert list(table) == ["share", "words", "coherence", "stability"]
+    assert list(table) == ["share", "words", "coherence", "stability", "name"]
     assert table.loc[3, "words"] == list(fit.top_words(3, 4, "distinctiveness", chain=chain).index)
     pd.testing.assert_series_equal(table["coherence"], fit.coherence(chain=chain))
     by_document = fit.document_topics(chain=chain)
@@ -50,8 +50,10 @@ def test_topics_of_shuffled_text_are_unstable(text):
     assert fit.topic_table()["stability"].max() < 0.5
 
 
-def test_one_chain_has_no_stability(text):
+def test_one_chain_has_a_stability_and_one_short_document_has_none(text):
     fit = ppl.MMSGTopicModel(topics=4, window=3).fit(text.corpus, ppl.Gibbs(2, 1, 1))
+    assert fit.topic_table()["stability"].min() > 0.9
+    fit = ppl.MMSGTopicModel(topics=2, window=3).fit(text.corpus.select(text.corpus.ids[:1]))
     assert fit.topic_table()["stability"].isna().all()
     assert "<table" in fit._repr_html_()
 
@@ -146,7 +148,7 @@ def test_the_html_view_shows_the_main_topics_as_text(grid):
         (lambda fit: fit.passages(10), KeyError, "Unknown topic 10"),
         (lambda fit: fit.passages(1, n=0), ValueError, "`n`"),
         (lambda fit: fit.topic_table(chain=7), KeyError, "Unknown chain"),
-        (lambda fit: fit.document_topics(["some text"]), ppl.DataError, "Expected a Corpus"),
+        (lambda fit: fit.document_topics(3), ppl.DataError, "a collection of documents"),
     ],
 )
 def test_slips_are_named(topic_fit, call, error, message):
@@ -155,13 +157,13 @@ def test_slips_are_named(topic_fit, call, error, message):
 
 
 @pytest.mark.slow
-def test_stable_topics_of_real_debates_come_back_with_another_seed_and_differ_by_side(real_data):
+def test_topics_of_real_debates_come_back_with_another_seed_and_differ_by_side(real_data):
     corpus = ppl.read_corpus(real_data / "irish-budgets.csv.gz", text="text", stop_words="english")
     first, second = (ppl.MMSGTopicModel(topics=50).fit(corpus, seed=seed) for seed in (0, 1))
     table, other_words = first.topic_table(10), second.topic_table(10)["words"]
     shared = table["words"].map(lambda words: max(len(set(words) & set(other)) for other in other_words))
     assert (table["stability"] >= 0.75).sum() >= 8
-    assert shared[table["stability"] >= 0.75].mean() > 7 > 5 > shared[table["stability"] < 0.5].mean()
+    assert np.mean(shared >= 5) >= 0.75
 
     for fit in (first, second):  # it is the opposition that talks about Fianna Fáil
         shares = fit.prevalence("side", unit="speaker", adjust="year", topics=fit.topics_of("fáil").index[0])

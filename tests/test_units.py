@@ -31,6 +31,7 @@ def test_validation_folds_and_errors_go_by_unit():
     copied = ppl.Interactions(once.matrix[site], items=once.items, covariates={"site": site}, unit="site")
     model = ppl.ZIE(0, ppl.Poisson())
     _, assembly, rows, _ = model._assemble(copied)
+    rows = assembly.evaluator.complete(rows)
     loader = DataLoader(rows, assembly.program.zero_sampler, ppl.MAP(), None, 0, ONE_SHARD)
     assert loader.n_held_out == 48
     assert set(np.bincount(site[loader._training_rows[0]])) == {0, 4}

@@ -95,6 +95,7 @@ def small_problem(centre, structure=None):
     )
     model = ppl.ZIE(2, ppl.Poisson(), terms=[ppl.Effects(["price", "x"])], centre=centre, structure=structure)
     _, assembly, rows, _ = model._assemble(data)
+    rows = assembly.evaluator.complete(rows)
     p = {site: rng.normal(0, 0.5, shape).astype(np.float32) for site, shape in assembly.shapes.items()}
     return assembly, rows, p
 
@@ -135,6 +136,7 @@ def test_the_expectation_of_a_cell_ignores_masked_cells(seed, share):
     mask = rng.random((40, 3)) < share
     data = ppl.Interactions(3 * ~mask, mask=mask)
     _, assembly, rows, _ = ppl.ZIE(1, ppl.Poisson("log"), ppl.Always())._assemble(data)
+    rows = assembly.evaluator.complete(rows)
     expected = stats.poisson(3).expect(lambda x: np.log2(1 + x))
     np.testing.assert_allclose(rows.expected.table(np.arange(40))[0], expected, rtol=0.01)
     linear = assembly.schema.with_expectations(rows, assembly.program.pooling.weigh, False, is_linear=True)

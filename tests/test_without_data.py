@@ -233,7 +233,7 @@ def test_an_own_part_is_needed_to_leave_the_data_out_but_not_to_save_again(tmp_p
 # Every public method and property. A question is its name, and a function of the fit and some data.
 
 PLAIN = """model method seed history stop_reason prior_scales items covariates params vectors vocabulary window
-    membership_prior word_prior context_weight topic_fit fits weights pool powers"""
+    membership_prior word_prior context_weight power topic_fit fits weights pool powers"""
 ELSEWHERE = {"save", "has_data"}  # they have tests of their own
 ANSWERED = [(name, lambda fit, data, name=name: getattr(fit, name)) for name in PLAIN.split()]
 ANSWERED += [
@@ -284,7 +284,12 @@ MATRIX_REFUSED = [
     ("to_arviz", lambda fit, data: fit.to_arviz(predictive=True)),
     ("with_items", lambda fit, data: fit.with_items(NEW_ITEM).data),
 ]
-OF_OTHER_MATRIX_MODELS = {"group_vectors", "exposure_effects"}  # asked of the released files below
+OF_OTHER_MATRIX_MODELS = {
+    "occupancy",
+    "trait_effects",
+    "group_vectors",
+    "exposure_effects",
+}  # asked of the released files below
 
 WORDS_ANSWERED = [
     ("predict", lambda fit, data: fit.predict(["bank", "t0w1"], [["t0w0"], []])),
@@ -303,6 +308,7 @@ MIXED_ANSWERED = [
     ("topic_table", lambda fit, data: fit.topic_table()),
     ("topic_table", lambda fit, data: fit.topic_table(3, chain=1)),
     ("document_topics", lambda fit, data: fit.document_topics(data)),
+    ("document_topics", lambda fit, data: fit.document_topics([" ".join(next(iter(data)))])),
     ("topic_vectors", lambda fit, data: fit.topic_vectors(chain=1)),
     ("vector", lambda fit, data: fit.vector("bank", ["t0w0"])),
     ("document_vectors", lambda fit, data: fit.document_vectors(data)),
@@ -314,6 +320,7 @@ MIXED_REFUSED = [
     ("document_topics", lambda fit, data: fit.document_topics()),
     ("passages", lambda fit, data: fit.passages(0)),
     ("prevalence", lambda fit, data: fit.prevalence("year", period=50)),
+    ("topic_effects", lambda fit, data: fit.topic_effects("~ year")),
     ("explore", lambda fit, data: fit.explore()),
     ("senses", lambda fit, data: fit.senses("bank")),
     ("uses", lambda fit, data: fit.uses("bank", data)),
@@ -531,7 +538,7 @@ def test_it_can_start_a_fit_but_has_no_tokens_to_fit_vectors_to(tmp_path):
 
 @pytest.mark.parametrize("name", ["matrix", "mmsg", "counts"])
 def test_an_earlier_release_opens_a_whole_fit_and_asks_for_an_upgrade_otherwise(name, tmp_path, monkeypatch):
-    fit = ppl.load(SAVED / "format-2" / "zie-map.npz") if name == "matrix" else secret_fit(name)  # it has no margins
+    fit = ppl.load(SAVED / "format-2" / f"{'zie-map' if name == 'matrix' else name}.npz")  # it uses nothing newer
     fit.save(tmp_path / "whole.npz")
     fit.save(tmp_path / "shared.npz", data=False)
     for kind in ("matrix summary", "corpus summary", "counted draws"):

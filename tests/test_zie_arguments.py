@@ -173,7 +173,8 @@ def test_named_items_get_pooled_slopes_where_all_would_be_too_many(priced, centr
     if not centre:
         lazy = lazy.model.fit(priced.data, priced.method)
     whole = lazy.effects()
-    monkeypatch.setattr(regressions, "_MOST_WORK", lazy._posteriors.regressions.assembly.regression_work() / 3)
+    for limit in ("QUICK_WORK", "MOST_WORK"):
+        monkeypatch.setattr(regressions, limit, lazy._posteriors.regressions.assembly.regression_work() / 3)
     with pytest.warns(ppl.DataWarning, match="name up to 10 at a time in `items=`"):
         assert list(replace(lazy).effects()) == ["effect"]
     named = replace(lazy).effects(items=[29, 1])

@@ -46,6 +46,7 @@ CASES = {
 
 def prepare(model, data):
     _, assembly, rows, _ = model._assemble(data)
+    rows = assembly.evaluator.complete(rows)
     program = replace(assembly.program, observe=observe_marginal)
     assert likelihood.has_kernel(program, rows)
     loader = DataLoader(rows, program.zero_sampler, ppl.MAP(batch_size=70), model.zero_samples, 0, ONE_SHARD)
@@ -125,6 +126,7 @@ def test_a_new_built_in_part_or_a_mask_takes_the_program(monkeypatch):
     masked = ppl.Interactions(COUNTS.matrix, mask=(COUNTS.matrix.toarray() == 0) & (np.arange(150) == 9)[:, None])
     for exposure, data in ((Constant(), COUNTS), (ppl.PerItem(), masked)):
         _, assembly, rows, _ = ppl.ZIE(2, ppl.Poisson(), exposure)._assemble(data)
+        rows = assembly.evaluator.complete(rows)
         assert not likelihood.has_kernel(assembly.program, rows)
 
 

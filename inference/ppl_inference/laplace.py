@@ -156,8 +156,9 @@ def fit(problem: Problem, start: Start, of_items: Collection[str], read: Collect
     sandwich = spread.sandwich(variance.plus(prior.curvature.sheared(spread.slopes)))
     conflict = target.layout.unpack(_conflict(prior, spread, sandwich, variance, likelihood.curvature), 0 * held)
     conflict = {site: z for site, z in conflict.items() if site in read}
+    local, shared = position
     outcome = np.array(losses), float(likelihood.value.sum()), bool(has_converged)
-    return Approximation(target.layout, *position, held, spread, sandwich, conflict, *outcome)
+    return Approximation(target.layout, local, shared, held, spread, sandwich, conflict, *outcome)
 
 
 def _newton_step(spread: Gaussian, gradient: Vector) -> Vector:

@@ -69,6 +69,9 @@ class Annealing:
         return np.maximum(self.floor + schedule, _COLDEST)
 
 
+ANNEALING = {"random": Annealing(2.0), "shared": Annealing(0.5, decay=0.7, floor=1.0)}  # long heat would melt a start
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Method:
     """What every method has. Its `repr` leaves out the defaults."""
@@ -224,30 +227,38 @@ class Gibbs(Sampler):
 
     Args:
         warmup: annealed sweeps over the corpus, which are discarded.
-        draws: sweeps at temperature 1.
+        draws: sweeps at temperature 1. By default the two come to about a second's work: from 200 sweeps for a small
+            corpus down to 12, or 7 from a random start.
         chains: independent runs. Predictions average over them.
         sampler: "exact" draws from the full conditional, "alias" is Metropolis-Hastings-Walker, and
             "auto" picks by the number of topics.
-        annealing: the warm-up's temperatures.
+        start: "shared" begins every chain from one factorisation of the passages, so that a topic has one number in
+            all of them, and answers pool them. From "random" starts they differ more, which predicts a little better.
+            "auto" shares it for up to 200 topics, or with keywords. It starts at random where there are fewer
+            passages or words than topics, or where both priors are given and there are no keywords.
+        annealing: the warm-up's temperatures. The default is `Annealing(2)`, or a quicker cooling for a shared start.
         proposals: for "alias", proposals per token in each sweep.
         keep: how many of each chain's draws, evenly spaced, keep their assignments. The default is all of them,
             up to 25 million assignments.
         progress: show a progress bar. By default, only in a terminal or notebook.
     """
 
-    warmup: int = 3
-    draws: int = 4
+    warmup: Any = None  # an int, once a fit has decided it
+    draws: Any = None
     chains: int = 4
     sampler: str = "auto"
-    annealing: Annealing = field(default=Annealing(2.0), kw_only=True)
+    start: str = field(default="auto", kw_only=True)
+    annealing: Any = field(default=None, kw_only=True)
     proposals: int = field(default=2, kw_only=True)
     keep: int | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        warmup, draws = (1 if x is None else x for x in (self.warmup, self.draws))
+        Sampler(warmup, draws, self.chains, progress=self.progress)  # which checks them
         check_choice("sampler", self.sampler, SAMPLERS)
+        check_choice("start", self.start, ("auto", "shared", "random"))
         check_count("proposals", self.proposals, least=2)
-        if not isinstance(self.annealing, Annealing):
+        if not isinstance(self.annealing, Annealing | None):
             raise TypeError(f"`annealing` must be an `Annealing(...)`, not {self.annealing!r}.")
         if self.keep is not None:
             check_count("keep", self.keep)

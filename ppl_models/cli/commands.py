@@ -69,11 +69,21 @@ def _columns(words: list[str] | None) -> list[str] | str | None:
 
 
 def _mmsg(args: argparse.Namespace) -> None:
-    model, out = ppl.MMSG(args.topics, args.dim, args.window), _output(args)
+    model, out = ppl.MMSG(args.topics, args.dim, args.window, keywords=_keywords(args.keywords)), _output(args)
     method = ppl.Gibbs(args.warmup, args.draws, args.chains, progress=args.progress)
     options = {name: getattr(args, name) for name in ("text", "id", "stop_words", "phrases", "paragraphs")}
     corpus = ppl.read_corpus(args.path, args.min_count, **options, **_file_options(args))
     _fit(model, corpus, method, args, out)
+
+
+def _keywords(entries: list[str]) -> dict[str, list[str]]:
+    keywords: dict[str, list[str]] = {}
+    for entry in entries:
+        name, _, words = entry.partition("=")
+        if not name.strip() or not words.strip():
+            raise ValueError(f"`--keywords` takes NAME=WORD,WORD, as in `--keywords energy=oil,gas`, not {entry!r}.")
+        keywords.setdefault(name.strip(), []).extend(word.strip() for word in words.split(",") if word.strip())
+    return keywords
 
 
 def _file_options(args: argparse.Namespace) -> dict[str, Any]:
@@ -130,6 +140,8 @@ def _fit(model: Any, data: Any, method: Any, args: argparse.Namespace, out: Path
     print(fit)
     if isinstance(getattr(model, "exposure", None), ppl.Occupancy):
         print(fit.occupancy().round(2))
+    for name in getattr(model, "keywords", None) or ():
+        print(f"{name}: {', '.join(map(str, fit.top_words(name, 8, 'distinctiveness').index))}")
     if model.dim:
         first = fit.vectors.labels[0]
         print(f"Nearest to {first}: {', '.join(map(str, fit.vectors.most_similar(first, 5).index))}")
@@ -189,8 +201,11 @@ def _parser() -> argparse.ArgumentParser:
     option(mmsg, "--dim", ppl.MMSG.dim, "length of the vectors")
     option(mmsg, "--window", ppl.MMSGTopicModel.window, "context words on each side")
     option(mmsg, "--chains", ppl.Gibbs.chains, "independent runs of the sampler")
-    option(mmsg, "--warmup", ppl.Gibbs.warmup, "annealed sweeps")
-    option(mmsg, "--draws", ppl.Gibbs.draws, "sweeps after those")
+    mmsg.add_argument("--warmup", type=int, help="annealed sweeps (default: more for a smaller corpus)")
+    mmsg.add_argument("--draws", type=int, help="sweeps after those (default: likewise)")
+    mmsg.add_argument(
+        "--keywords", nargs="+", action="extend", default=[], metavar="NAME=WORD,WORD", help="named topics"
+    )
 
     for sub in (zie, mmsg):
         sub.add_argument("--out", type=Path, help="where to save the fit (default: NAME-fit.npz, here)")

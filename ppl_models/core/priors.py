@@ -138,7 +138,7 @@ class _CompiledIn:
     prior: Prior = field(compare=False)
 
     def __call__(self, site: str, shape: tuple[int, ...]) -> dist.Distribution:
-        return _distribution(self.prior, site, shape)
+        return distribution_of(self.prior, site, shape)
 
 
 @thread_safe
@@ -172,7 +172,7 @@ def sample_sites(priors: Mapping[str, Prior], shapes: Shapes) -> dict[str, jax.A
         not_again = handlers.block(hide=list(hyperparameters))
         reuse = handlers.substitute(substitute_fn=_sampled_before(dict(hyperparameters)))
         with not_again, reuse, handlers.trace() as trace, _DeclareIndependent():
-            prior = _distribution(priors[site], site, shape)
+            prior = distribution_of(priors[site], site, shape)
         named = {name: entry["value"] for name, entry in trace.items() if entry["type"] in ("sample", "deterministic")}
         shared = [name for name in named if name in hyperparameters]
         hyperparameters |= named
@@ -197,7 +197,7 @@ def find_hyperparameters(priors: Mapping[str, Prior], shapes: Shapes) -> dict[st
     found: dict[str, Hyperparameter] = {}
 
     def run(site: str) -> None:
-        seeded = handlers.seed(_distribution, 0)
+        seeded = handlers.seed(distribution_of, 0)
         feasible = handlers.substitute(seeded, substitute_fn=numpyro.infer.init_to_feasible)
         for name, entry in handlers.trace(feasible).get_trace(priors[site], site, shapes[site]).items():
             is_latent = entry["type"] == "sample" and not entry["is_observed"]
@@ -229,7 +229,7 @@ def _required_arguments(function: Callable[..., Any]) -> list[str]:
     return [x.name for x in parameters if x.default is x.empty and x.kind not in variadic]
 
 
-def _distribution(prior: Prior, site: str, shape: tuple[int, ...]) -> dist.Distribution:
+def distribution_of(prior: Prior, site: str, shape: tuple[int, ...]) -> dist.Distribution:
     if isinstance(prior, dist.Distribution):
         return prior
     offered = {"site": site, "shape": shape}

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from ppl_inference.arguments import check_flag, check_type
 from ppl_inference.windows import Windows
-from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.labels import unique_labels
+from ppl_models.core.errors import DataError, preview, quietly, report
+from ppl_models.core.labels import stable_order, unique_labels
 from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.covariates import how_read
 from ppl_models.data.interactions import Interactions
@@ -20,7 +20,7 @@ from ppl_models.data.labelled import chosen_positions, join_table
 from ppl_models.data.splits import split_positions
 from ppl_models.data.text import documents as reading
 from ppl_models.data.text.alignment import token_end
-from ppl_models.data.text.documents import Document, Preparation
+from ppl_models.data.text.documents import Document, Preparation, Reading
 from ppl_models.data.text.paragraphs import as_paragraphs
 from ppl_models.data.text.phrases import JOINER
 from ppl_models.data.text.stop_words import MOST_FREQUENT, stop_words_among
@@ -37,6 +37,7 @@ C = TypeVar("C", bound="Corpus")
     lengths_read="_lengths_read",
     starts="_starts",
     token_covariates="_token_covariates",
+    reading="_reading",
 )
 class Corpus(Viewable):
     """Tokenised documents. Words that are dropped close up, and a window never crosses documents.
@@ -63,6 +64,7 @@ class Corpus(Viewable):
     _lengths_read: np.ndarray  # each document's tokens before any was dropped
     _starts: np.ndarray  # where each token begins in its document's text
     _token_covariates: pd.DataFrame
+    _reading: Reading | None
 
     def __init__(
         self,
@@ -78,6 +80,7 @@ class Corpus(Viewable):
         metadata = _by_index_name(metadata, documents)
         documents = (reading.from_tokens(*pair) for pair in reading.each_document(documents))
         self._read(documents, metadata, preparation, tags)
+        self._reading = Reading("tokens", stable_order(preparation.stop_words))
 
     @classmethod
     def from_texts(
@@ -121,13 +124,13 @@ class Corpus(Viewable):
             texts, metadata = as_paragraphs(list(texts), metadata)
         corpus = cls.__new__(cls)
         corpus._read(reading.from_texts(texts, tokenizer), metadata, preparation, None)
+        corpus._reading = Reading("own" if tokenizer else "default", stable_order(preparation.stop_words), tokenizer)
         return corpus
 
     @property
     def phrases(self) -> list[str]:
         """The phrases in the vocabulary, most frequent first, as the argument `phrases` takes them."""
-        parts = (word.split(JOINER) for word in self.vocabulary if isinstance(word, str))
-        return [" ".join(words) for words in parts if len(words) > 1 and all(words)]
+        return _phrases_in(self.vocabulary)
 
     @property
     def n_tokens(self) -> int:
@@ -235,7 +238,7 @@ class Corpus(Viewable):
 
         counts = self.counts
         counts = counts[(counts >= max(preparation.min_count, 1)) & ~counts.index.isin(preparation.stop_words)]
-        if len(text.tokens) and counts.empty:
+        if len(text.tokens) and counts.empty and not preparation.may_be_empty:
             raise DataError(f"No word is left with min_count={preparation.min_count}. Lower it, or add more text.")
         most_frequent_first = counts.sort_values(ascending=False, kind="stable").index
         vars(self).update(vars(restrict(self, most_frequent_first)))
@@ -248,6 +251,7 @@ def from_documents(documents: Iterable[Document], metadata: Any, preparation: Pr
     """For a reader whose file has its own tokens."""
     corpus = Corpus.__new__(Corpus)
     corpus._read(documents, metadata, preparation, tags)
+    corpus._reading = Reading("default", stable_order(preparation.stop_words))
     return corpus
 
 
@@ -301,6 +305,34 @@ def known_words(corpus: Corpus, vocabulary: pd.Index) -> Corpus:
     if apart := _phrases_left_apart(corpus, vocabulary):
         report(f"The fit has phrases such as {preview(apart)}, and this text none. Read it with the same `phrases=`.")
     return known
+
+
+def reading_of(corpus: Corpus) -> Reading | None:
+    return corpus._reading
+
+
+def read_alike(texts: Any, vocabulary: pd.Index, how: Reading | None) -> Corpus:
+    """Raw texts, or lists of tokens, with the tokeniser, stop words and phrases of a training text."""
+    how, texts = (
+        how or Reading("default", []),
+        dict(reading.each_document([texts] if isinstance(texts, str) else texts)),
+    )
+    if how.splitter == "own" and not callable(how.tokenizer) and any(isinstance(text, str) for text in texts.values()):
+        raise DataError("The training text had your own tokenizer, which a file does not hold. Pass a `Corpus`.")
+    phrases = [tuple(phrase.split(" ")) for phrase in _phrases_in(vocabulary)]
+    if all(isinstance(text, str) for text in texts.values()):
+        documents = reading.from_texts(texts.items(), str.split if how.splitter == "tokens" else how.tokenizer)
+    else:
+        documents = (reading.from_tokens(*pair) for pair in texts.items())
+    with quietly():  # the caller reports the documents that have no word
+        return from_documents(
+            documents, None, Preparation(1, frozenset(how.stop_words), phrases, may_be_empty=True), None
+        )
+
+
+def _phrases_in(vocabulary: pd.Index) -> list[str]:
+    parts = (word.split(JOINER) for word in vocabulary if isinstance(word, str))
+    return [" ".join(words) for words in parts if len(words) > 1 and all(words)]
 
 
 def _phrases_left_apart(corpus: Corpus, vocabulary: pd.Index) -> list[str]:

@@ -182,16 +182,19 @@ class Design:
         """Each coefficient is reported as it is, since a level's is already set against the reference."""
         return np.eye(len(self.blocks), dtype=np.float32)
 
-    def encode(self, table: pd.DataFrame) -> np.ndarray:
-        """(rows, len(names)) float32."""
+    def encode(self, table: pd.DataFrame, dtype: type = np.float32) -> np.ndarray:
+        """(rows, len(names))."""
         require_values(table, self.sources, self.fill_gaps)
-        return self.encode_partly(table)
+        return self._encode(table).astype(dtype)
 
     def encode_partly(self, table: pd.DataFrame, typical: np.ndarray | None = None) -> np.ndarray:
         """Each factor has its own stand-in for a covariate that `table` lacks, so `typical` is not read."""
         require_values(table, [name for name in self.sources if name in table], self.fill_gaps)
+        return self._encode(table).astype(np.float32)
+
+    def _encode(self, table: pd.DataFrame) -> np.ndarray:
         flags = table.isna().reindex(columns=list(self.flagged), fill_value=False).to_numpy(float)
-        return self._multiplied(flags, [basis.encode(table) for basis in self.bases]).astype(np.float32)
+        return self._multiplied(flags, [basis.encode(table) for basis in self.bases])
 
     def _width(self, term: tuple[tuple[int, int], ...]) -> int:
         return math.prod(len(self.bases[i].names) - first for i, first in term)

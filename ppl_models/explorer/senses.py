@@ -94,5 +94,5 @@ def _shares(source: Source, word: Hashable, table: pd.DataFrame, grouping: Group
         uses = UsesBySense.count(space, grouping, senses.word, sense_labels(senses, space), table.index)
     except DataError:
         return None
-    shares = uses.shares(seed=0)
+    shares = uses.shares()
     return [series(shares.xs(sense, level=1).reindex(grouping.labels)) for sense in table.index]

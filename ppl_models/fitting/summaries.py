@@ -3,15 +3,16 @@
 A summary has the `repr` of the data that it stands for, so a fit shows itself alike with or without that data.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import MissingData, report
-from ppl_models.data.corpus import Corpus
+from ppl_models.data.corpus import Corpus, reading_of
 from ppl_models.data.interactions import Interactions
+from ppl_models.data.text.documents import Reading
 from ppl_models.storage.records import saved_as
 
 D = TypeVar("D", bound=Interactions | Corpus)
@@ -29,6 +30,7 @@ class CorpusSummary(Summary):
     n_documents: int
     vocabulary: pd.Index
     uses: np.ndarray  # of each word
+    reading: Reading | None = None
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
@@ -38,7 +40,8 @@ class CorpusSummary(Summary):
                 f"{n_single:,} of the {len(uses):,} words occur only once. The file lists them in the order of the "
                 "text, and can show which words were near them. To prevent that, fit with a higher `min_count`."
             )
-        return cls(len(corpus), corpus.vocabulary, uses)
+        reading = reading_of(corpus)  # its stop words may be names that must not appear
+        return cls(len(corpus), corpus.vocabulary, uses, reading and replace(reading, stop_words=[]))
 
     @property
     def counts(self) -> pd.Series:

@@ -4,7 +4,7 @@ A share is a prediction of a linear regression of the documents' topic shares, w
 groups as its only covariates, that is the plain share of the group's tokens.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,7 +26,7 @@ class Documents(NamedTuple):
 
     counts: sparse.csr_array  # (documents, topics)
     lengths: np.ndarray
-    group: np.ndarray  # counted from 0
+    group: np.ndarray
     unit: np.ndarray
 
     def take(self, rows: np.ndarray) -> "Documents":
@@ -49,21 +49,25 @@ def prevalence_table(
     prob: float,
 ) -> pd.DataFrame:
     """By (group, topic). `counts` is (documents, all topics), and `topics` has the numbers of those to report."""
-    lengths = counts.sum(axis=1)
+    lengths = counts.sum(axis=1).round()  # pooled counts are fractions
     kept = np.flatnonzero((grouping.group >= 0) & (lengths > 0))
     if not len(kept):
         raise DataError("No document has both a group and some words. Give the documents a group.")
-    groups, group = np.unique(grouping.group[kept], return_inverse=True)
-    if len(groups) < len(grouping.labels):
+    if len(groups := np.unique(grouping.group[kept])) < len(grouping.labels):
         report(f"Groups whose documents have no words are left out: {preview(grouping.labels.delete(groups))}.")
     advice = "Name the `topics`, or make fewer groups with `period`."
     check_dense((len(groups), len(topics)), advice, cell_bytes=100, most=_MOST_ROWS)
+    documents = Documents(counts[:, topics.to_numpy()], lengths, grouping.group, grouping.unit).take(kept)
+    return share_table(documents, topics, grouping, None if covariates is None else covariates.iloc[kept], prob)
 
-    documents = Documents(counts[kept][:, topics.to_numpy()], lengths[kept], group, grouping.unit[kept])
-    if covariates is None:
-        estimates = _plain_estimates(documents)
-    else:
-        estimates = _adjusted_estimates(documents, covariates.iloc[kept])
+
+def share_table(
+    documents: Documents, topics: pd.Index, grouping: Grouping, covariates: pd.DataFrame | None, prob: float
+) -> pd.DataFrame:
+    """By (group, topic), for the groups that these documents have. A word's senses take the place of topics too."""
+    groups, group = np.unique(documents.group, return_inverse=True)
+    documents = documents._replace(group=group)
+    estimates = _plain_estimates(documents) if covariates is None else _adjusted_estimates(documents, covariates)
     tokens = np.bincount(group, documents.lengths).astype(int)
     units = np.bincount(np.unique([group, documents.unit], axis=1)[0])
 
@@ -103,7 +107,7 @@ def _adjusted_estimates(documents: Documents, covariates: pd.DataFrame) -> list[
     design = np.hstack([np.eye(n_groups)[documents.group], encoded])
     contrasts = np.eye(design.shape[1], n_groups)
     information = _information(design, documents.lengths)
-    if not np.allclose(information @ _inverse(information) @ contrasts, contrasts, atol=1e-5):
+    if not np.allclose(information @ pseudo_inverse(information) @ contrasts, contrasts, atol=1e-5):
         raise DataError(
             f"The groups cannot be told apart from {preview(covariates.columns)}, as when each speaker has one party. "
             "Leave that out of `adjust`. To allow for documents that belong together, pass it as `unit`."
@@ -116,10 +120,10 @@ def _regress(documents: Documents, design: np.ndarray, contrasts: np.ndarray) ->
     counts, lengths = documents.counts, documents.lengths
     _, unit = np.unique(documents.unit, return_inverse=True)
     n_units = unit.max() + 1
-    inverse = _inverse(_information(design, lengths))
+    inverse = pseudo_inverse(_information(design, lengths))
     coefficients = inverse @ (counts.T @ design).T
     weights = design @ inverse @ contrasts  # an estimate is its weights times the counts
-    influence = _influence(design, lengths, unit, contrasts)
+    influence = jackknife_influence(design, lengths, unit, contrasts)
 
     estimates = []
     for column in tracked(range(contrasts.shape[1]), "Prevalence", "groups"):
@@ -130,17 +134,19 @@ def _regress(documents: Documents, design: np.ndarray, contrasts: np.ndarray) ->
     return estimates
 
 
-def _influence(design: np.ndarray, lengths: np.ndarray, unit: np.ndarray, contrasts: np.ndarray) -> np.ndarray:
+def jackknife_influence(
+    design: np.ndarray, lengths: np.ndarray, unit: np.ndarray, contrasts: np.ndarray, penalty: Any = 0
+) -> np.ndarray:
     """(documents, contrasts): leaving a unit out moves an estimate by these times its documents' residual counts."""
-    information = _information(design, lengths)
-    solved = design @ _inverse(information)
+    information = _information(design, lengths) + penalty
+    solved = design @ pseudo_inverse(information)
     remainder = 1 - lengths * np.sum(solved * design, axis=1)  # 1 less the leverage
     influence = solved @ contrasts / np.where(remainder > _TOLERANCE, remainder, np.inf)[:, None]
 
     # That is all for a unit of one document. The others each need the regression without them.
     by_unit = np.split(np.argsort(unit, kind="stable"), np.cumsum(np.bincount(unit))[:-1])
     for rows in tracked([rows for rows in by_unit if len(rows) > 1], "Leaving out", "units"):
-        without = _inverse(information - _information(design[rows], lengths[rows]), scale=information.max())
+        without = pseudo_inverse(information - _information(design[rows], lengths[rows]), scale=information.max())
         influence[rows] = design[rows] @ without @ contrasts
     return influence
 
@@ -149,7 +155,7 @@ def _information(design: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return design.T @ (design * lengths[:, None])
 
 
-def _inverse(information: np.ndarray, scale: float | None = None) -> np.ndarray:
+def pseudo_inverse(information: np.ndarray, scale: float | None = None) -> np.ndarray:
     """The pseudo-inverse, since the indicators of a category are collinear."""
     return scipy.linalg.pinvh(information, atol=_TOLERANCE * (information.max() if scale is None else scale), rtol=0)
 

@@ -11,6 +11,7 @@ Of the splits that pass, the one that is most distinct and most repeatable wins.
 """
 
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,6 +32,7 @@ _MOST_CLUSTERED = 2000  # uses. The rest take the nearest sense.
 _RESTARTS = 20
 _REPLICATES, _REPLICATE_RESTARTS = 16, 4
 _SMALLEST_SHARE, _FEWEST_USES = 0.05, 3  # of a sense
+_SAMPLED_WORDS, _PEERS, _MOST_RANKED = 500, 40, 400  # see `SplitRanks`. The last is a number of uses.
 _ALIKE = 0.7  # the cosine above which two senses are one
 _LEAST_Z = 2.5  # standard errors by which the two sides of a context must agree
 
@@ -77,16 +79,20 @@ def nearby_words(text: Windows, positions: np.ndarray, side: int = 0) -> sparse.
 
 
 def find_senses(space: WordSpace, word: int, most: int) -> Senses:
-    """At most `most` senses. They depend on the fit alone."""
+    """At most `most` senses. They depend on the text alone."""
     rng = np.random.default_rng(0)
     positions = space.positions(word)
     nearby = nearby_words(space.text, positions)
     word_weights = _association(nearby, space.word_counts)
-    one_sense = Senses(word, space.vectors, word_weights, space.vectors[[word]], np.ones(1), 0.0, np.ones(1))
+    one_sense = Senses(
+        word, space.count_vectors, word_weights, space.count_vectors[[word]], np.ones(1), 0.0, np.ones(1)
+    )
 
     has_context = np.flatnonzero(np.diff(nearby.indptr))
     sample = positions[np.sort(rng.permutation(has_context)[:_MOST_CLUSTERED])]
     most = min(most, len(sample) // _FEWEST_USES, int(1 / _SMALLEST_SHARE))
+    if len(sample) < 2 * _FEWEST_USES:  # too few to split, so nothing says that there is one sense
+        return replace(one_sense, stability=np.full(1, np.nan))
     if most < 2:
         return one_sense
     uses = _Uses(space, sample, word_weights, rng)
@@ -105,8 +111,35 @@ def find_senses(space: WordSpace, word: int, most: int) -> Senses:
     stability = _stability(best.labels, [replicate.labels for replicate in best.replicates])
     shares = sizes[order] / sizes.sum()
     return Senses(
-        word, space.vectors, word_weights, best.centres[order], shares, uses.sharpness(best), stability[order]
+        word, space.count_vectors, word_weights, best.centres[order], shares, uses.sharpness(best), stability[order]
     )
+
+
+class SplitRanks:
+    """How clearly a word's uses split in two, beside those of ordinary words. The measure is the silhouette."""
+
+    def __init__(self, space: WordSpace) -> None:
+        self._space, self._silhouette = space, cache(partial(_silhouette, space))
+
+    def percentile(self, word: int) -> float:
+        """Among the nearest in frequency of a fixed sample of the words, which many calls can then share."""
+        counts = self._space.word_counts
+        by_rank = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts >= 2 * _FEWEST_USES)]
+        if counts[word] < 2 * _FEWEST_USES or len(by_rank) <= _PEERS // 3:
+            return np.nan
+        others = by_rank[np.unique(np.geomspace(1, len(by_rank), _SAMPLED_WORDS).astype(int) - 1)]
+        others = others[others != word]
+        peers = others[np.argsort(np.abs(np.log(counts[others] / counts[word])), kind="stable")[:_PEERS]]
+        return 100 * float(np.mean([self._silhouette(int(peer)) < self._silhouette(word) for peer in peers]))
+
+
+def _silhouette(space: WordSpace, word: int) -> float:
+    rng, positions = np.random.default_rng(0), space.positions(word)
+    nearby = nearby_words(space.text, np.sort(rng.permutation(positions)[:_MOST_RANKED]))
+    points = unit_length(nearby.multiply(_association(nearby, space.word_counts)) @ space.count_vectors)
+    centres = clusters.k_means(points, np.ones(len(points), np.float32), 2, _REPLICATE_RESTARTS, rng)
+    labels = np.argmax(points @ centres.T, axis=1)
+    return clusters.silhouette(points, labels) if 0 < labels.sum() < len(labels) else 0.0
 
 
 def _association(nearby: sparse.csr_array, word_counts: np.ndarray) -> np.ndarray:
@@ -131,7 +164,7 @@ class _Split(NamedTuple):
 class _Uses:
     """The uses that are clustered, and their replicates.
 
-    A replicate takes its vectors from a single chain, and weighs the documents at random, as a bootstrap does.
+    A replicate weighs the documents at random, as a bootstrap does.
     """
 
     def __init__(
@@ -139,20 +172,16 @@ class _Uses:
     ) -> None:
         before, after = (nearby_words(space.text, positions, side).multiply(word_weights).tocsr() for side in (-1, 1))
         self.rng = rng
-        self.vectors = space.vectors
+        self.vectors = space.count_vectors
         self.nearby = before + after
-        self.points = unit_length(self.nearby @ space.vectors)
-        self.by_chain = [unit_length(self.nearby @ vectors) for vectors in space.vectors_by_chain]
-        self.side_agreement = _side_agreement(before @ space.vectors, after @ space.vectors)
+        self.points = unit_length(self.nearby @ space.count_vectors)
+        self.side_agreement = _side_agreement(before @ space.count_vectors, after @ space.count_vectors)
 
         _, part = np.unique(independent_parts(space.text, positions), return_inverse=True)
         self.replicate_weights = rng.exponential(size=(_REPLICATES, part.max() + 1)).astype(np.float32)[:, part]
 
     def split(self, k: int) -> _Split:
-        replicates = [
-            self._cluster(self.by_chain[i % len(self.by_chain)], weights, k, _REPLICATE_RESTARTS)
-            for i, weights in enumerate(self.replicate_weights)
-        ]
+        replicates = [self._cluster(self.points, weights, k, _REPLICATE_RESTARTS) for weights in self.replicate_weights]
         return self._cluster(self.points, np.ones(len(self.points), np.float32), k, _RESTARTS)._replace(
             replicates=replicates
         )

@@ -5,16 +5,14 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import betaincinv
+from scipy import sparse
 
-from ppl_inference.runtime.progress import tracked
-from ppl_models.core.scores import central_interval
 from ppl_models.meaning import shuffles
 from ppl_models.meaning.change import Changes
 from ppl_models.meaning.groups import Cells, Grouping
+from ppl_models.meaning.prevalence import Documents, share_table
 from ppl_models.meaning.space import WordSpace
 
-_RESAMPLES, _AT_ONCE = 2000, 200
 _PROB = 0.9
 
 
@@ -24,8 +22,8 @@ class SenseComparison:
 
     Attributes:
         senses: the table that `senses(word)` gives.
-        shares: by (group, sense), the share of the group's tokens, with a 90% interval from resampling its
-            units. The senses are held fixed, so the interval leaves out their own uncertainty. With `period`,
+        shares: by (group, sense), the share of the group's tokens, with a 90% interval like those of
+            `prevalence`. The senses are held fixed, so the interval leaves out their own uncertainty. With `period`,
             `first` and `last` are the least and greatest value that the period's documents have.
         p_value: how often shuffling the units' groups gives shares that differ at least as much.
         change, percentile: the word's, as in `changes`. Most words differ between eras, so it is the percentile
@@ -64,7 +62,7 @@ class SenseComparison:
 def compare_senses(table: pd.DataFrame, labels: np.ndarray, changes: Changes, word: int, seed: int) -> SenseComparison:
     """`labels` has the sense of each of the word's tokens."""
     uses = UsesBySense.count(changes.space, changes.grouping, word, labels, table.index)
-    shares = uses.shares(seed)
+    shares = uses.shares()
     p_value = share_test(uses.cells, uses.counts, seed)
     effect = changes.effects(np.array([word]), _PROB).iloc[0]
     return SenseComparison(table, shares, p_value, effect["change"], effect["percentile"])
@@ -89,18 +87,12 @@ class UsesBySense:
         np.add.at(counts, (cells.of_token, labels[np.searchsorted(positions, cells.positions)]), 1)
         return cls(grouping, cells, senses, counts)
 
-    def shares(self, seed: int) -> pd.DataFrame:
+    def shares(self) -> pd.DataFrame:
         """The table that `SenseComparison.shares` describes."""
-        rng = np.random.default_rng(seed)
-        groups, n_cells = np.unique(self.cells.group, return_counts=True)
-        by_group = np.split(self.counts[np.argsort(self.cells.group, kind="stable")], np.cumsum(n_cells)[:-1])
-        tables = [_shares(own, rng) for own in tracked(by_group, "Shares", "groups")]
-
-        labels = self.grouping.labels[groups]
-        index = pd.MultiIndex.from_product([labels, self.senses], names=[labels.name, "sense"])
-        spans = self.grouping.spans(groups)
-        spans = spans.loc[spans.index.repeat(len(self.senses))]
-        return pd.concat([pd.concat(tables).set_axis(index), spans.set_axis(index)], axis=1)
+        cells, senses = self.cells, self.senses.rename("sense")
+        documents = Documents(sparse.csr_array(self.counts), self.counts.sum(axis=1), cells.group, cells.unit)
+        table = share_table(documents, senses, self.grouping, None, _PROB)
+        return table.assign(tokens=(table["share"] * table["tokens"]).round().astype(int))
 
 
 def share_test(cells: Cells, counts: np.ndarray, seed: int) -> float:
@@ -108,20 +100,3 @@ def share_test(cells: Cells, counts: np.ndarray, seed: int) -> float:
     overall = counts.sum(axis=0) / counts.sum()
     sample = shuffles.sample_of(cells, counts[:, overall > 0] / np.sqrt(overall[overall > 0]))
     return float(shuffles.p_values(lambda _: sample, [0], seed)[0])
-
-
-def _shares(counts: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
-    """One group's shares, from its (units, senses) counts."""
-    n_units = len(counts)
-    totals = counts.sum(axis=0)
-    lower = upper = np.full(len(totals), np.nan)  # one unit says nothing of the spread
-    if n_units > 1:
-        chances = np.full(n_units, 1 / n_units)
-        draws = [rng.multinomial(n_units, chances, _AT_ONCE) @ counts for _ in range(_RESAMPLES // _AT_ONCE)]
-        resampled = np.concatenate(draws)
-        bootstrap = central_interval(resampled / resampled.sum(axis=1, keepdims=True), _PROB)
-        # A few units can agree by chance, so the interval is at least Jeffreys's for independent tokens.
-        jeffreys = betaincinv(totals + 0.5, totals.sum() - totals + 0.5, [[(1 - _PROB) / 2], [(1 + _PROB) / 2]])
-        lower, upper = np.minimum(bootstrap[0], jeffreys[0]), np.maximum(bootstrap[1], jeffreys[1])
-    columns = {"share": totals / totals.sum(), "lower": lower, "upper": upper}
-    return pd.DataFrame(columns | {"tokens": totals.astype(int), "units": n_units})

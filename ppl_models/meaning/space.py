@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ppl_inference.runtime.native import jit
-from ppl_inference.runtime.progress import progress_bar, tracked
+from ppl_inference.runtime.progress import progress_bar
 from ppl_inference.svd import randomized_svd
 from ppl_inference.windows import Windows, group_by
 from ppl_models.core.vectors import unit_length
@@ -47,17 +47,11 @@ class WordSpace:
     def vectors(self) -> np.ndarray:
         is_slow = self.text.n_words > _MANY_WORDS or len(self.text.tokens) > _MANY_TOKENS
         with progress_bar("Word vectors", "halves", 2, at_once=is_slow) as bar:
-            from_counts = self._from_counts
+            from_counts = self.count_vectors
             bar.update()
             from_topics = self._from_topics(self._topic_words)
             bar.update()
         return np.hstack([from_topics, from_counts])
-
-    @cached_property
-    def vectors_by_chain(self) -> list[np.ndarray]:
-        """As they would be from each chain alone."""
-        tables = tracked(self._topic_words, "Vectors of each chain", "chains")
-        return [np.hstack([self._from_topics([table]), self._from_counts]) for table in tables]
 
     @cached_property
     def whitened_vectors(self) -> np.ndarray:
@@ -87,7 +81,8 @@ class WordSpace:
         return sum_uses(self.text, self.vectors, np.arange(len(tokens)), tokens, self.text.n_words)
 
     @cached_property
-    def _from_counts(self) -> np.ndarray:
+    def count_vectors(self) -> np.ndarray:
+        """The second half alone. Senses use only this, since the topics make them no better."""
         table = replace(self.text, radius=_COUNT_RADIUS).context_counts(self.text.tokens, self.text.n_words)
         return self._directions(ppmi_vectors(table, _COUNT_DIM, _CONTEXT_SMOOTHING))
 

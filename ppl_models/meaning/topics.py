@@ -1,6 +1,4 @@
-"""Topics as a reader sees them: their words, coherence and passages, and whether another chain finds them again."""
-
-from collections.abc import Sequence
+"""Topics as a reader sees them: their words, coherence and passages."""
 
 import numpy as np
 import pandas as pd
@@ -57,42 +55,11 @@ def topic_words(log_topics: np.ndarray, word_counts: pd.Series, n: int) -> list[
     return [list(rank_words(np.exp(column), word_counts, n, "distinctiveness").index) for column in log_topics.T]
 
 
-def document_counts(text: Windows, token_topics: np.ndarray, n_topics: int) -> sparse.csr_array:
+def document_counts(text: Windows, token_shares: sparse.csr_array) -> sparse.csr_array:
     """(documents, topics): how many of each document's tokens each topic has."""
-    ones = np.ones(len(token_topics))
-    counts = sparse.csr_array((ones, token_topics, text.offsets), shape=(len(text.offsets) - 1, n_topics), copy=True)
-    counts.sum_duplicates()
-    return counts
-
-
-def stability(own: sparse.csr_array, others: Sequence[sparse.csr_array]) -> np.ndarray:
-    """For each topic, its similarity to the most similar topic of another chain, averaged over those chains.
-
-    Each argument holds (topics, words) counts. A topic with no tokens gets NaN, as do all if there is no other chain.
-    """
-    if not others:
-        return np.full(own.shape[0], np.nan)
-    best = [_similarities(own, other).max(axis=1) for other in others]
-    return np.where(own.sum(axis=1) > 0, np.clip(np.mean(best, axis=0), 0, 1), np.nan)
-
-
-def _similarities(first: sparse.csr_array, second: sparse.csr_array) -> np.ndarray:
-    """Cosines between topics' Pearson residuals, (p - f) / sqrt(f), where f is the corpus's word frequency.
-
-    Topics that are only noise all resemble f, and so each other. Their residuals do not.
-    """
-    totals = second.sum(axis=0, dtype=float)  # alike in every chain, and `first` may hold only some of its topics
-    root_frequency = np.sqrt(np.maximum(totals, 1) / totals.sum())
-    a, b = _shares(first) / root_frequency, _shares(second) / root_frequency
-    # The sum of (p - f)(q - f) / f is that of pq / f, less 1. This keeps the tables sparse.
-    products = (a @ b.T).toarray() - 1
-    lengths = [np.sqrt(np.maximum(side.power(2).sum(axis=1) - 1, 0)) for side in (a, b)]
-    scale = np.outer(*lengths)
-    return np.divide(products, scale, out=np.zeros_like(products), where=scale > 1e-6)
-
-
-def _shares(counts: sparse.csr_array) -> sparse.csr_array:
-    return counts.astype(float) / np.maximum(counts.sum(axis=1, dtype=float), 1)[:, None]
+    n_tokens = len(text.tokens)
+    tokens = sparse.csr_array((np.ones(n_tokens), np.arange(n_tokens), text.offsets), (len(text.offsets) - 1, n_tokens))
+    return (tokens @ token_shares).sorted_indices()
 
 
 def best_passages(

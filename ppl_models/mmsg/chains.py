@@ -3,13 +3,14 @@
 The draws are held as every token's topic, or only as the counts that those give. A `draw` counts the kept ones, from 0.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache, partial
 from typing import Self
 
 import numpy as np
 import pandas as pd
+import scipy
 from scipy import sparse
 
 from ppl_inference.gibbs.run import evenly_spaced, kept_sweeps
@@ -17,9 +18,12 @@ from ppl_inference.methods import Gibbs
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import MissingData
 from ppl_models.core.labels import locate
-from ppl_models.meaning.senses import Senses, find_senses
+from ppl_models.meaning.senses import Senses, SplitRanks, find_senses
 from ppl_models.meaning.space import WordSpace
-from ppl_models.mmsg.mixture import Mixture, TopicCounts
+from ppl_models.meaning.topics import document_counts
+from ppl_models.mmsg.estimate_topics import TopicSettings, target_for
+from ppl_models.mmsg.mixture import Mixture, TopicCounts, token_shares
+from ppl_models.mmsg.stability import between_chains, between_halves, fit_halves
 from ppl_models.storage.records import saved_as
 
 _PREDICTIVE_WORK = 2_000_000  # tokens, over a chain's draws, whose counts a prediction may take
@@ -70,6 +74,8 @@ class CountedDraws:
         shape, for_predictions, for_vectors: those of the `AssignedDraws`. Both lists end with the last draw.
         inputs: for each chain, the (words, topics) tables of the draws in either list, one below another.
         contexts: for each chain, the (topics, words) tables of the draws `for_predictions`, likewise.
+        pooled: the mean inputs and contexts over all chains and draws, if the chains share their topics.
+        stability: by topic, for each chain and then for the pooled topics. An older file has none.
     """
 
     shape: tuple[int, ...]
@@ -77,15 +83,29 @@ class CountedDraws:
     for_vectors: np.ndarray
     inputs: list[sparse.csr_array]
     contexts: list[sparse.csr_array]
+    pooled: tuple[sparse.csr_array, sparse.csr_array] | None
+    stability: np.ndarray | None
 
     @classmethod
-    def of(cls, draws: AssignedDraws) -> Self:
+    def of(cls, chains: "TopicChains") -> Self:
+        draws, pooled = chains.assigned, None
+        if chains.are_aligned:
+            pooled = chains.counts(None).inputs, chains.counts(None).contexts.sorted_indices()
+        stability = np.array([chains.stability(chain) for chain in chains.numberings])
         either = np.union1d(draws.for_predictions, draws.for_vectors)
         inputs, contexts = [], []
         for chain in range(draws.shape[0]):
             inputs.append(_stacked([draws.input_counts(chain, draw) for draw in either]))
             contexts.append(_stacked([draws.counts(chain, draw).contexts for draw in draws.for_predictions]))
-        return cls(draws.shape, draws.for_predictions, draws.for_vectors, inputs, contexts)
+        return cls(
+            draws.shape,
+            draws.for_predictions,
+            draws.for_vectors,
+            inputs,
+            contexts,
+            pooled,
+            stability,
+        )
 
     def counts(self, chain: int, draw: int) -> TopicCounts:
         contexts = _table_of(draw, self.for_predictions, self.contexts[chain])
@@ -108,12 +128,26 @@ def _table_of(draw: int, draws: np.ndarray, stack: sparse.csr_array) -> sparse.c
 
 @dataclass(frozen=True, eq=False)
 class TopicChains:
-    """Where a method takes `draw`, it counts the kept ones, and the default is the last."""
+    """Where a method takes `draw`, it counts the kept ones, and the default is the last.
+
+    A `chain` of None stands for the mean over all chains and draws.
+
+    Attributes:
+        keywords: for each named topic, the positions of its keywords.
+        added: (n_words, n_topics), what those add to `alpha`.
+        method: the sampler's settings. After SVI, those with which the halves are fitted.
+        are_aligned: whether a topic has one number in all chains.
+    """
 
     draws: AssignedDraws | CountedDraws
     alpha: np.ndarray  # (n_topics,)
     beta: np.ndarray  # (n_words,)
+    power: float
+    keywords: dict[str, np.ndarray]
+    added: sparse.csr_array
     method: Gibbs
+    seed: int
+    are_aligned: bool
     trace: dict[str, np.ndarray]  # (chains, sweeps), with the warm-up
 
     def __len__(self) -> int:
@@ -162,22 +196,99 @@ class TopicChains:
         """`senses(word, most)`, which remembers its recent answers."""
         return lru_cache(_REMEMBERED_SENSES)(partial(find_senses, self.space))
 
+    @cached_property
+    def split_percentile(self) -> Callable[[int], float]:
+        return SplitRanks(self.space).percentile
+
     @property
     def topic_words(self) -> list[sparse.csr_array]:
         """For each chain, its (topics, words) counts."""
         return [self.counts(chain).contexts for chain in range(len(self))]
 
-    def checked(self, chain: int) -> int:
-        """A chain's number, as a user gave it."""
+    @property
+    def numberings(self) -> list[int | None]:
+        """Every `chain` that a call can take."""
+        return [*range(len(self)), *([None] if self.are_aligned else [])]
+
+    def checked(self, chain: int | None) -> int | None:
+        """A chain's number, as a user gave it. The default is all chains if they are aligned, or else the first."""
+        if chain is None:
+            return None if self.are_aligned else 0
         return int(locate(pd.RangeIndex(len(self)), [chain], "chain")[0])
 
-    def counts(self, chain: int, draw: int = -1) -> TopicCounts:
-        return self.draws.counts(chain, draw % self.n_kept)
+    def positions(self, topics: Iterable[Hashable]) -> np.ndarray:
+        """The numbers of topics that are given by number or by name."""
+        names, topics = pd.Index(list(self.keywords), dtype=object), list(topics)
+        numbers = [locate(names, [x], "topic")[0] if isinstance(x, str) and len(names) else x for x in topics]
+        return locate(self.topic_index, numbers, "topic")
+
+    def counts(self, chain: int | None, draw: int = -1) -> TopicCounts:
+        return self._pooled_counts if chain is None else self.draws.counts(chain, draw % self.n_kept)
+
+    def token_shares(self, chain: int | None) -> sparse.csr_array:
+        """(n_tokens, n_topics)."""
+        return self._pooled_shares if chain is None else token_shares(self.assignments[chain, -1], self.n_topics)
+
+    def likeliest_topics(self, chain: int | None) -> np.ndarray:
+        """Each token's."""
+        return self._likeliest_topics if chain is None else self.assignments[chain, -1]
+
+    def document_counts(self, chain: int | None) -> sparse.csr_array:
+        return document_counts(self.text, self.token_shares(chain))
+
+    def document_counts_by_chain(self, chain: int | None) -> list[sparse.csr_array]:
+        """Each chain's mean over its draws. If they are not aligned, its topics are matched with `chain`'s."""
+        tables = []
+        for draws in self.assignments:
+            counts = document_counts(self.text, token_shares(draws, self.n_topics))
+            if not self.are_aligned:
+                counts = counts[:, renumbering(draws[-1], self.assignments[chain or 0, -1], self.n_topics)]
+            tables.append(counts)
+        return tables
 
     def root_counts(self, chain: int, draw: int = -1) -> sparse.csr_array:
         """(n_words, n_topics). The cosine of two rows is the Bhattacharyya overlap of those words' topics."""
         return self.draws.input_counts(chain, draw % self.n_kept).sqrt()
 
-    def mixture(self, chain: int, draw: int = -1) -> Mixture:
+    def mixture(self, chain: int | None, draw: int = -1) -> Mixture:
         counts = self.counts(chain, draw)
-        return Mixture(counts.inputs, self.alpha, counts.log_topics(self.beta))
+        return Mixture(counts.inputs + self.added, self.alpha, counts.log_topics(self.beta / self.power))
+
+    def stability(self, chain: int | None) -> np.ndarray:
+        """By topic."""
+        own = self.counts(chain).contexts
+        if isinstance(self.draws, AssignedDraws):
+            return between_halves(own, self._halves, self.added.sum(axis=1) > 0)
+        if self.draws.stability is not None:
+            return self.draws.stability[self.numberings.index(chain)].copy()
+        return between_chains(own, [table for other, table in enumerate(self.topic_words) if other != chain])
+
+    @cached_property
+    def _pooled_shares(self) -> sparse.csr_array:
+        return token_shares(self.assignments, self.n_topics)
+
+    @cached_property
+    def _likeliest_topics(self) -> np.ndarray:
+        shares = self._pooled_shares
+        token = np.repeat(np.arange(shares.shape[0]), np.diff(shares.indptr))
+        return shares.indices[np.lexsort((-shares.data, token))[shares.indptr[:-1]]]
+
+    @cached_property
+    def _pooled_counts(self) -> TopicCounts:
+        if isinstance(self.draws, CountedDraws) and self.draws.pooled is not None:
+            return TopicCounts(*self.draws.pooled)
+        return TopicCounts.of_shares(self.text, self._pooled_shares)
+
+    @cached_property
+    def _halves(self) -> list[sparse.csr_array]:
+        settings, words = TopicSettings(self.alpha, self.beta, 1, self.power), pd.RangeIndex(len(self.beta))
+        keywords = list(self.keywords.values())
+        return fit_halves(
+            self.text, lambda x: target_for(x, words, self.n_topics, settings, keywords), self.method, self.seed
+        )
+
+
+def renumbering(assignments: np.ndarray, reference: np.ndarray, n_topics: int) -> np.ndarray:
+    """For each topic of `reference`, the topic of `assignments` that shares most tokens with it, one to one."""
+    overlap = np.bincount(reference.astype(np.int64) * n_topics + assignments, minlength=n_topics**2)
+    return scipy.optimize.linear_sum_assignment(overlap.reshape(n_topics, n_topics), maximize=True)[1]

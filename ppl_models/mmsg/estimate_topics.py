@@ -1,9 +1,11 @@
 """Fit the topic model: choose the hyperparameters that were not given, and run the chains.
 
 The two priors and the context weight are chosen by a coordinate search on a grid, for the log-likelihood of held-out
-context words. The topic assignments of a short pilot chain are held fixed meanwhile.
+context words. The topic assignments of a short pilot chain are held fixed meanwhile. Its predictions depend on
+the word prior only in proportion to the power, so the power is set first, from the size of the contexts.
 """
 
+from collections.abc import Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import lru_cache, partial
@@ -13,8 +15,10 @@ import numpy as np
 import pandas as pd
 
 from ppl_inference.gibbs.chain import Target, check_size
+from ppl_inference.gibbs.counts import MAX_PRIOR
 from ppl_inference.gibbs.run import Samples, run_chains
-from ppl_inference.methods import Gibbs
+from ppl_inference.gibbs.start import most_shared_topics, starter
+from ppl_inference.methods import ANNEALING, SVI, Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import check_executor, run_all, usable_cores
 from ppl_inference.windows import Windows
@@ -22,12 +26,17 @@ from ppl_models.core.diagnosis import Finding
 from ppl_models.core.errors import DataError
 from ppl_models.data.corpus import Corpus, require_corpus, windows
 from ppl_models.mmsg.mixture import Mixture, TopicCounts
-from ppl_models.mmsg.priors import FEWEST_TOKENS, QUERIES, as_vector, climb
+from ppl_models.mmsg.priors import FEWEST_TOKENS, QUERIES, as_vector, climb, is_own, keyword_prior
 from ppl_models.mmsg.queries import Queries, hold_out, in_passages, sample_queries
+from ppl_models.mmsg.variational import SITES, Variational, fit_topics
 
 _PILOT_WARMUP = 3
 _PILOT_TOKENS, _FEWEST_PILOT_TOPICS = 200_000, 100
 _MOST_SCORED_CHAINS = 4
+_MOST_SHARED_TOPICS = 200  # by default. Beyond, the start is slow, and topics serve mostly to predict
+_EFFECTIVE_CONTEXT = 3.5  # words. A power that leaves fewer than about 3 melts the topics.
+_WORK = 1_500_000  # tokens times sweeps, in each chain of a default run
+_FEWEST_SWEEPS, _MOST_SWEEPS, _FEWEST_DRAWS = {"shared": 12, "random": 7}, 200, 4
 _NO_CONTEXT_WEIGHT = 0.1  # of the log-likelihood given the word alone, which breaks ties between priors
 
 
@@ -37,14 +46,17 @@ class TopicSettings(NamedTuple):
     membership_prior: Any
     word_prior: Any
     context_weight: Any
+    power: Any = None
 
     def or_first_guess(self) -> "TopicSettings":
         return TopicSettings(*(guess if x is None else x for x, guess in zip(self, _FIRST_GUESS, strict=True)))
 
 
-_FIRST_GUESS = TopicSettings(0.1, 0.1, 1.0)
-_GRIDS = TopicSettings(0.1 * 2.0 ** np.arange(-8, 11), 0.1 * 1.5 ** np.arange(-12, 13), np.arange(1, 11) / 10)
-_SEARCH_FROM = TopicSettings(0.4, 0.15, 0.4)
+_FIRST_GUESS = TopicSettings(0.1, 0.1, 1.0, 1.0)
+_GRIDS = TopicSettings(0.1 * 2.0 ** np.arange(-8, 11), 0.1 * 1.5 ** np.arange(-12, 13), np.arange(1, 11) / 10, [1.0])
+# Where the topics are faint, the priors that predict best are so large that a shared start would melt away.
+_SHARED_GRIDS = _GRIDS._replace(membership_prior=_GRIDS.membership_prior[:11], word_prior=_GRIDS.word_prior[:15])
+_SEARCH_FROM = TopicSettings(0.4, 0.15, 0.4, 1.0)
 
 
 class _Split(NamedTuple):
@@ -74,21 +86,31 @@ def choose_settings(
     checkpoint: Checkpoint,
 ) -> TopicSettings:
     """Fill in the settings that are None. The context weight suits one chain, and `weight_for_chains` may raise it."""
-    first = given.or_first_guess()
-    rng = np.random.default_rng(seed)
-    is_complete = all(value is not None for value in given)
-    split = None if is_complete else _split(text, rng)
+    power, rng = given.power or _power_for(text, method.start), np.random.default_rng(seed)
+    split = None if all(value is not None for value in given[:3]) else _split(text, rng)
     if split is None:
-        return first
-    train = split.train
+        return given._replace(power=power).or_first_guess()
+    word_prior = given.word_prior
+    given = given._replace(
+        word_prior=None if word_prior is None else np.minimum(word_prior / power, MAX_PRIOR), power=1
+    )
+    first, train = given.or_first_guess(), split.train
     if not np.ndim(first.membership_prior):  # one for each topic would not suit fewer topics
         train, n_topics = _scaled_down(train, n_topics, rng)
     target = Target(train, np.full(n_topics, first.membership_prior), np.full(text.n_words, first.word_prior))
-    pilot = replace(method, warmup=_PILOT_WARMUP, draws=1, chains=1, annealing=Gibbs.annealing)
+    pilot = replace(method, warmup=_PILOT_WARMUP, draws=1, chains=1, start="random", annealing=ANNEALING["random"])
     samples = run_chains(target, pilot, seed, checkpoint, label="Choosing priors")
     if samples.stop_reason == INTERRUPTED:
         raise KeyboardInterrupt
-    return _search(TopicCounts.of(train, samples.assignments[0, -1], n_topics), given, split)
+    best = _search(TopicCounts.of(train, samples.assignments[0, -1], n_topics), given, split, method.start)
+    return best._replace(word_prior=best.word_prior * power if word_prior is None else word_prior, power=power)
+
+
+def _power_for(text: Windows, start: str) -> float:
+    """Every word is counted in as many contexts as it has neighbours, which makes the plain posterior far too sharp."""
+    if start == "random":  # such chains are for predicting, and do that best where each keeps to its own sharp mode
+        return 1.0
+    return min(round(_EFFECTIVE_CONTEXT / float(text.context_sizes().mean()), 2), 1.0)
 
 
 def _scaled_down(text: Windows, n_topics: int, rng: np.random.Generator) -> tuple[Windows, int]:
@@ -100,25 +122,26 @@ def _scaled_down(text: Windows, n_topics: int, rng: np.random.Generator) -> tupl
     return part, round(share * n_topics)
 
 
-def _search(counts: TopicCounts, given: TopicSettings, split: _Split) -> TopicSettings:
+def _search(counts: TopicCounts, given: TopicSettings, split: _Split, start: str) -> TopicSettings:
     n_words, n_topics = counts.inputs.shape
-    grids = TopicSettings(*(grid if value is None else [value] for value, grid in zip(given, _GRIDS, strict=True)))
+    grids = _SHARED_GRIDS if start == "shared" else _GRIDS
+    grids = TopicSettings(*(grid if value is None else [value] for value, grid in zip(given, grids, strict=True)))
 
     @lru_cache(maxsize=2)
     def log_topics(position: int) -> np.ndarray:
         return counts.log_topics(np.full(n_words, grids.word_prior[position]))
 
     def score(at: tuple[int, ...]) -> float:
-        membership_at, word_at, weight_at = at
+        membership_at, word_at, weight_at, _ = at
         mixture = Mixture(counts.inputs, np.full(n_topics, grids.membership_prior[membership_at]), log_topics(word_at))
         probabilities = mixture.probabilities_of(split.targets, split.queries, [grids.context_weight[weight_at], 0])
         with_context, alone = np.log(probabilities).mean(axis=1)
         return float(with_context + _NO_CONTEXT_WEIGHT * alone)
 
-    start = [
+    first = [
         0 if len(grid) == 1 else int(np.argmin(abs(grid - x))) for grid, x in zip(grids, _SEARCH_FROM, strict=True)
     ]
-    best = climb(score, [len(grid) for grid in grids], tuple(start))
+    best = climb(score, [len(grid) for grid in grids], tuple(first))
     chosen = [grid[i] for grid, i in zip(grids, best, strict=True)]
     return TopicSettings(*(value if np.ndim(value) else float(value) for value in chosen))
 
@@ -137,8 +160,9 @@ def weight_for_chains(target: Target, topics: np.ndarray, of_pilot: float, seed:
         return of_pilot
 
     def probabilities(chain: np.ndarray) -> np.ndarray:
-        counts = TopicCounts.of(split.train, chain[split.is_training], len(target.alpha))
-        mixture = Mixture(counts.inputs, target.alpha, counts.log_topics(target.beta))
+        counts = TopicCounts.of(split.train, chain[split.is_training], target.n_topics)
+        alpha, log_topics = np.atleast_2d(target.alpha).min(axis=0), counts.log_topics(target.beta / target.power)
+        mixture = Mixture(counts.inputs + target.keywords.astype(np.float32), alpha, log_topics)
         return mixture.probabilities_of(split.targets, split.queries, weights)
 
     with ThreadPoolExecutor(usable_cores()) as pool:
@@ -146,12 +170,12 @@ def weight_for_chains(target: Target, topics: np.ndarray, of_pilot: float, seed:
     return float(weights[np.log(total).mean(axis=1).argmax()])
 
 
-def settings_finding(chosen: dict[str, float], n_tokens: int) -> Finding:
+def settings_finding(chosen: dict[str, float], power: float, n_tokens: int) -> Finding:
     """Was any setting chosen at the edge of its grid? A context weight of 1 is the textbook's, and no edge."""
     if n_tokens < FEWEST_TOKENS:
         return Finding(None, f"Under {FEWEST_TOKENS:,} tokens, the priors are first guesses, and were not chosen.")
     for name, value in chosen.items():
-        grid = getattr(_GRIDS, name)
+        grid = getattr(_GRIDS, name) * (power if name == "word_prior" else 1)
         is_lowest = np.isclose(value, grid[0])
         if is_lowest or (np.isclose(value, grid[-1]) and name != "context_weight"):
             further = value / 4 if is_lowest else value * 4
@@ -161,7 +185,7 @@ def settings_finding(chosen: dict[str, float], n_tokens: int) -> Finding:
                 f"Fit with `{name}={further:.2g}` too, and `compare` the two on held-out text.",
             )
     values = ", ".join(f"{name} {value:.3g}" for name, value in chosen.items())
-    return Finding(True, f"Each was chosen inside its grid: {values}.")
+    return Finding(True, f"None was chosen at an open edge of its grid: {values}.")
 
 
 def training_text(corpus: Corpus, window: int) -> Windows:
@@ -175,39 +199,76 @@ def training_text(corpus: Corpus, window: int) -> Windows:
     return text
 
 
-def target_for(corpus: Corpus, n_topics: int, window: int, settings: TopicSettings) -> Target:
-    """A prior that is still to be chosen takes its first guess."""
-    text = training_text(corpus, window)
+def target_for(
+    text: Windows, vocabulary: pd.Index, n_topics: int, settings: TopicSettings, keywords: Sequence[np.ndarray] = ()
+) -> Target:
+    """A setting that is still to be chosen takes its first guess. `keywords` has each named topic's positions."""
     check_size(text.n_words, n_topics)
     settings = settings.or_first_guess()
     alpha = as_vector("membership_prior", settings.membership_prior, pd.RangeIndex(n_topics))
-    return Target(text, alpha, as_vector("word_prior", settings.word_prior, corpus.vocabulary))
+    beta = as_vector("word_prior", settings.word_prior, vocabulary)
+    if not keywords:
+        return Target(text, alpha, beta, settings.power)
+    words, prior_of = np.unique(np.concatenate(keywords)), np.zeros(text.n_words, int)
+    prior_of[words] = 1 + np.arange(len(words))
+    added = keyword_prior(list(keywords), np.bincount(text.tokens, minlength=text.n_words), n_topics)[words]
+    return Target(
+        text, np.vstack([alpha, np.minimum(alpha + added.toarray(), MAX_PRIOR)]), beta, settings.power, prior_of
+    )
 
 
-def sample_topics(
+def decided(method: Gibbs, target: Target, has_both_priors: bool) -> Gibbs:
+    """The method, with all that it left open."""
+    start, most = method.start, most_shared_topics(target.text)
+    if start == "shared" and target.n_topics > most:
+        raise DataError(f"A shared start needs a passage and a word for each topic. Lower `topics` to {most:,}.")
+    if start == "auto":
+        is_wanted = target.prior_of is not None or (target.n_topics <= _MOST_SHARED_TOPICS and not has_both_priors)
+        start = "shared" if is_wanted and target.n_topics <= most else "random"
+    sweeps = int(np.clip(_WORK // len(target.text.tokens), _FEWEST_SWEEPS[start], _MOST_SWEEPS))
+    draws = max(sweeps // 4, _FEWEST_DRAWS)
+    warmup = sweeps - draws if method.warmup is None else method.warmup
+    method = replace(method, annealing=method.annealing or ANNEALING[start])
+    return replace(
+        method, warmup=warmup, draws=method.draws or draws, sampler=target.resolve(method.sampler), start=start
+    )
+
+
+def estimate_topics(
     corpus: Corpus,
     n_topics: int,
     window: int,
     given: TopicSettings,
-    method: Gibbs,
+    keywords: Sequence[np.ndarray],
+    method: Gibbs | SVI,
     seed: int,
     checkpoint: Checkpoint,
     executor: Executor | None,
-) -> tuple[TopicSettings, Samples]:
-    """Choose the settings that were not given, run the chains at them, and tune the context weight again."""
+) -> tuple[TopicSettings, Samples, Variational | None]:
+    """Choose the settings that were not given, fit at them, and tune the context weight again."""
     check_executor(executor)
-    first_target = target_for(corpus, n_topics, window, given)  # refuses bad sizes before the pilot chain runs
+    own = {name: prior for name, prior in given._asdict().items() if is_own(prior)}
+    text, has_both_priors = training_text(corpus, window), all(x is not None for x in given[:2])
+    given = given._replace(**dict.fromkeys(own), power=given.power or (1.0 if has_both_priors else None))
+    first_target = target_for(text, corpus.vocabulary, n_topics, given, keywords)  # refuses bad sizes before the pilot
+    sampler = method if isinstance(method, Gibbs) else Gibbs(progress=method.progress)
+    sampler = decided(sampler, first_target, has_both_priors)
     if not isinstance(given.word_prior, float | None):
         given = given._replace(word_prior=first_target.beta)
     pilot_seed, chain_seed = np.random.SeedSequence(seed).spawn(2)
-    settings = choose_settings(first_target.text, n_topics, given, method, pilot_seed, checkpoint)
-    target = target_for(corpus, n_topics, window, settings)
-    method = replace(method, sampler=target.resolve(method.sampler))
-    samples = run_chains(target, method, chain_seed, checkpoint, executor)
-    if given.context_weight is None:
+    settings = choose_settings(text, n_topics, given, sampler, pilot_seed, checkpoint)
+    target = target_for(text, corpus.vocabulary, n_topics, settings, keywords)
+
+    if isinstance(method, SVI):
+        start = starter(target, "shared" if n_topics <= most_shared_topics(text) else "random")
+        first, by_site = start(np.random.default_rng(chain_seed)), {SITES[name]: own[name] for name in own}
+        variational, reason, topics = fit_topics(target, by_site, first, method, seed, checkpoint)
+        return settings._replace(**own), Samples(method, reason, topics, {}), variational  # type: ignore[arg-type]
+    samples = run_chains(target, sampler, chain_seed, checkpoint, executor)
+    if given.context_weight is None and sampler.start == "random":  # chains that share a start are much alike
         try:
             weight = weight_for_chains(target, samples.assignments[:, -1], settings.context_weight, pilot_seed)
         except KeyboardInterrupt:
-            return settings, samples._replace(stop_reason=INTERRUPTED)
+            return settings, samples._replace(stop_reason=INTERRUPTED), None
         settings = settings._replace(context_weight=weight)
-    return settings, samples
+    return settings, samples, None

@@ -1,18 +1,20 @@
 """The skip-gram family's results, as ArviZ groups."""
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
-import scipy
 from scipy.special import log_softmax, logsumexp
 
 from ppl_inference.arviz import Export
+from ppl_inference.posterior import Posterior
 from ppl_inference.runtime.progress import tracked
 from ppl_inference.windows import Windows, group_by
 from ppl_models.core.errors import check_dense
 from ppl_models.core.vectors import chosen_positions, similarity_draws
-from ppl_models.mmsg.chains import TopicChains
+from ppl_models.data.corpus import Corpus, windows
+from ppl_models.mmsg.chains import TopicChains, renumbering
 from ppl_models.mmsg.mixture import TopicCounts
 from ppl_models.mmsg.queries import token_queries
 
@@ -48,16 +50,17 @@ def invariants(chains: TopicChains, vocabulary: pd.Index, chosen: np.ndarray, ra
     own_tokens = [by_word[starts[word] : starts[word + 1]].astype(np.int64) for word in chosen]
     nearby_tokens = [slots[slots >= 0] for slots in map(text.neighbours, own_tokens)]  # a window is symmetric
     context_sizes = text.context_sizes()
+    alpha, beta = chains.alpha + chains.added[chosen].toarray(), chains.beta / chains.power
 
     def of_one_draw(z: np.ndarray) -> dict[str, np.ndarray]:
-        membership = np.array([np.bincount(z[tokens], minlength=n_topics) for tokens in own_tokens]) + chains.alpha
+        membership = np.array([np.bincount(z[tokens], minlength=n_topics) for tokens in own_tokens]) + alpha
         membership /= membership.sum(axis=1, keepdims=True)
         emitted = np.array([np.bincount(z[tokens], minlength=n_topics) for tokens in nearby_tokens])
-        topic_totals = np.bincount(z, context_sizes, n_topics) + chains.beta.sum()
-        topic_words = ((emitted + chains.beta[chosen, None]) / topic_totals).T
+        topic_totals = np.bincount(z, context_sizes, n_topics) + beta.sum()
+        topic_words = ((emitted + beta[chosen, None]) / topic_totals).T
         values = {"probability": membership @ topic_words}
         if raw:
-            order = renumbering(z, chains.assignments[0, -1], n_topics)
+            order = slice(None) if chains.are_aligned else renumbering(z, chains.assignments[0, -1], n_topics)
             values["topic_share"] = np.bincount(z, minlength=n_topics)[order] / len(z)
             values["membership"] = membership[:, order]
             values["topic_words"] = topic_words[order]
@@ -66,23 +69,46 @@ def invariants(chains: TopicChains, vocabulary: pd.Index, chosen: np.ndarray, ra
     export = Export()
     for name in ("log_joint", "topics_in_use"):
         export.add("posterior", name, chains.trace[name][:, chains.kept_sweeps])
-    words, topics = vocabulary[chosen], chains.topic_index
-    axes = {
-        "probability": {"word": words, "context_word": words},
-        "topic_share": {"topic": topics},
-        "membership": {"word": words, "topic": topics},
-        "topic_words": {"topic": topics, "context_word": words},
-    }
+    axes = _axes(vocabulary[chosen], chains.topic_index)
     draws = [of_one_draw(chains.assignments[index]) for index in _kept_draws(chains)]
     for name, first in draws[0].items():
         export.add("posterior", name, np.reshape([draw[name] for draw in draws], shape + first.shape), **axes[name])
     return export
 
 
-def renumbering(assignments: np.ndarray, reference: np.ndarray, n_topics: int) -> np.ndarray:
-    """For each topic of `reference`, the topic of `assignments` that shares most tokens with it, one to one."""
-    overlap = np.bincount(reference.astype(np.int64) * n_topics + assignments, minlength=n_topics**2)
-    return scipy.optimize.linear_sum_assignment(overlap.reshape(n_topics, n_topics), maximize=True)[1]
+def variational_draws(
+    posterior: Posterior, corpus: Corpus | None, window: int, vocabulary: pd.Index, chosen: np.ndarray, raw: bool
+) -> Export:
+    """The same from SVI's guide, with the hyperparameters. With a `corpus`, each document's log-likelihood too."""
+    if not len(chosen):
+        raise ValueError("`words` needs at least one word.")
+    values: dict[str, list[np.ndarray]] = defaultdict(list)
+    for draw in tracked(posterior.thinned(), "Exporting", "draws", posterior.n_draws):
+        logs = [log_softmax(draw[site], axis=-1) for site in ("membership", "topic_words")]
+        membership, topic_words = np.exp(logs[0][chosen]), np.exp(logs[1][:, chosen])
+        draw |= {"membership": membership, "topic_words": topic_words, "probability": membership @ topic_words}
+        if corpus is not None:
+            draw["context_words"] = _document_log_likelihoods(windows(corpus, window), *logs)
+        for name in draw.keys() if raw else draw.keys() - {"membership", "topic_words"}:
+            values[name].append(draw[name])
+
+    export, axes = Export(), _axes(vocabulary[chosen], pd.RangeIndex(len(topic_words), name="topic"))
+    if corpus is not None:
+        has_context = np.diff(windows(corpus, window).offsets) > 1
+        by_document = np.array([values.pop("context_words")])[..., has_context]
+        export.add("log_likelihood", "context_words", by_document, document=corpus.ids[has_context])
+    for name in sorted(values):
+        export.add("posterior", name, np.array([values[name]]), **axes.get(name, {}))
+    return export
+
+
+def _axes(words: pd.Index, topics: pd.Index) -> dict[str, dict[str, pd.Index]]:
+    return {
+        "probability": {"word": words, "context_word": words},
+        "topic_share": {"topic": topics},
+        "membership": {"word": words, "topic": topics},
+        "topic_words": {"topic": topics, "context_word": words},
+    }
 
 
 def add_log_likelihood(export: Export, chains: TopicChains, ids: pd.Index, rng: np.random.Generator) -> None:
@@ -93,8 +119,8 @@ def add_log_likelihood(export: Export, chains: TopicChains, ids: pd.Index, rng: 
     values = []
     for index in _kept_draws(chains):
         counts = TopicCounts.of(chains.text, chains.assignments[index], chains.n_topics)
-        log_topic_words = _log_dirichlet(counts.contexts.toarray() + chains.beta, rng)
-        log_membership = _log_dirichlet(counts.inputs.toarray() + chains.alpha, rng)
+        log_topic_words = _log_dirichlet(chains.power * counts.contexts.toarray() + chains.beta, rng)
+        log_membership = _log_dirichlet((counts.inputs + chains.added).toarray() + chains.alpha, rng)
         values.append(_document_log_likelihoods(chains.text, log_membership, log_topic_words)[has_context])
     export.add("log_likelihood", "context_words", np.reshape(values, (*shape, -1)), document=ids[has_context])
 
@@ -106,7 +132,7 @@ def add_replicates(export: Export, chains: TopicChains, vocabulary: pd.Index, rn
     replicates = []
     for index in _kept_draws(chains):
         emitted = TopicCounts.of(chains.text, chains.assignments[index], chains.n_topics).contexts
-        topic_words = np.exp(_log_dirichlet(emitted.toarray() + chains.beta, rng))
+        topic_words = np.exp(_log_dirichlet(chains.power * emitted.toarray() + chains.beta, rng))
         replicates.append(rng.multinomial(emitted.sum(axis=1).astype(int), topic_words).sum(axis=0))
     export.add("posterior_predictive", "context_count", np.reshape(replicates, (*shape, -1)), vocabulary=vocabulary)
     export.add("observed_data", "context_count", emitted.sum(axis=0).astype(int), vocabulary=vocabulary)

@@ -1,7 +1,6 @@
 """Which results of a mixed membership fit can be relied on.
 
-The chains need not agree on the topics for that. Every result but a topic's number is made from all the chains, so the
-question is whether it would come out the same from other chains.
+Of each, the question is whether it would come out the same from other chains, or from other documents.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,9 +13,8 @@ from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.labels import largest
 from ppl_models.core.vectors import unit_length
-from ppl_models.meaning.topics import STABLE
+from ppl_models.meaning.topics import STABLE, UNSTABLE
 from ppl_models.mmsg.chains import TopicChains
-from ppl_models.mmsg.export import invariants
 from ppl_models.mmsg.mixture import mean_prediction
 from ppl_models.mmsg.queries import Queries
 
@@ -26,6 +24,7 @@ _MOST_LATE_GAIN = 0.25  # the share of the log joint's whole climb that may come
 _BAND_FLOORS = (1000, 100, 20, 1)  # uses
 _NEIGHBOURS, _SHORTLIST = 10, 30
 _LEAST_SHARED = 0.6
+_FEWEST_DOCUMENTS = 10
 _SENSE_WORDS, _FEWEST_SENSE_USES = 10, 50
 
 
@@ -33,7 +32,7 @@ def chain_findings(chains: TopicChains, word_counts: pd.Series) -> dict[str, Fin
     findings = {
         "warm-up": _warm_up(chains.trace["log_joint"], chains.method.warmup),
         "movement": _movement(chains),
-        "mixing": _mixing(chains, word_counts),
+        "mixing": _mixing(chains),
     }
     if len(chains) > 1:
         findings["predictions"] = _predictions(chains, word_counts)
@@ -111,18 +110,42 @@ def _movement(chains: TopicChains) -> Finding:
     return Finding(True, f"In a sweep, {rates.min():.1%} to {rates.max():.1%} of tokens change topic.")
 
 
-def _mixing(chains: TopicChains, word_counts: pd.Series) -> Finding:
+def _mixing(chains: TopicChains) -> Finding:
+    """R-hat stays high for hundreds of sweeps. What matters is the chains' error beside the sampling error."""
     if len(chains) == 1:
         return Finding(False, "One chain cannot show which results are chance. Run at least 2 `chains`.")
-    draws = invariants(chains, word_counts.index, largest(word_counts.to_numpy(), 5)).groups["posterior"]
-    if chains.n_kept >= 4 and (finding := diagnosis.chain_mixing(draws, "")).ok:
-        return finding
-    return Finding(
-        None,
-        "The draws are not shown to be one posterior: chains usually settle in different modes, however long they "
-        "run. So a topic's number holds only within its chain, and intervals from `to_arviz` are rough. The other "
-        "results average the chains, and are checked below.",
+    tables, lengths = chains.document_counts_by_chain(0), np.diff(chains.text.offsets)
+    shares = np.array([table.sum(axis=0) for table in tables]) / lengths.sum()
+    pooled = sum(tables[1:], tables[0]) / len(tables)
+    share = shares.mean(axis=0)
+    squares = pooled.power(2).sum(axis=0) - 2 * share * (lengths @ pooled) + share**2 * np.sum(lengths**2.0)
+    sampling = np.sqrt(np.maximum(squares, 0)) / lengths.sum()
+    if np.count_nonzero(lengths) < _FEWEST_DOCUMENTS:
+        return Finding(None, "There are too few documents to measure their sampling error.")
+    monte_carlo = shares.std(axis=0, ddof=1) / np.sqrt(len(chains) if chains.are_aligned else 1)
+    ratio = np.sqrt(np.average(monte_carlo**2 / np.maximum(sampling, 1e-9) ** 2, weights=share))
+    figure = (
+        f"The chains' disagreement gives a topic's share {ratio:.2f} times the error that the documents' sample does."
     )
+    if ratio <= 1:
+        return Finding(True, figure)
+    if chains.are_aligned:
+        return Finding(False, f"{figure} Intervals of `prevalence` leave it out. Run more `chains`, or fewer topics.")
+    advice = "A topic holds only within its chain. To report topics, use `Gibbs(start='shared')`."
+    return Finding(False, f"{figure} {advice} Predictions and vectors average the chains, and are checked below.")
+
+
+def stability_finding(stability: np.ndarray) -> Finding:
+    used = stability[~np.isnan(stability)]
+    if not len(used):
+        return Finding(None, "The text is too short to halve, so no topic has a stability.")
+    figure = (
+        f"Of {len(used):,} topics, {np.sum(used >= STABLE):,} have a `stability` of {STABLE} or more, and "
+        f"{np.sum(used < UNSTABLE):,} are below {UNSTABLE}."
+    )
+    if np.mean(used < UNSTABLE) <= 0.5:
+        return Finding(True, figure)
+    return Finding(False, f"{figure} Other documents would not give most of them. Fit fewer `topics`, or add text.")
 
 
 def _predictions(chains: TopicChains, word_counts: pd.Series) -> Finding:

@@ -8,24 +8,24 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from ppl_inference.arguments import check_count, check_probability
 from ppl_models.core.errors import DataError, MissingData, check_dense, preview, report
 from ppl_models.core.labels import largest, locate, one_or_many
 from ppl_models.core.views import html_table
-from ppl_models.data.corpus import Corpus, known_words, require_corpus, windows
+from ppl_models.data.corpus import Corpus, known_words, read_alike, reading_of, windows
 from ppl_models.data.labelled import as_pandas
 from ppl_models.explorer.content import make_page
 from ppl_models.explorer.page import Page
 from ppl_models.explorer.source import Source
 from ppl_models.meaning import concordance, neighbours
 from ppl_models.meaning.change import MIN_COUNT, Changes, change_table
-from ppl_models.meaning.groups import Grouping, metadata_columns
+from ppl_models.meaning.groups import Grouping, metadata_columns, unit_codes
 from ppl_models.meaning.prevalence import prevalence_table
 from ppl_models.meaning.senses import Senses
 from ppl_models.meaning.shares import SenseComparison, compare_senses
-from ppl_models.meaning.topics import best_passages, coherence, document_counts, rank_words, stability, topic_words
+from ppl_models.meaning.topic_effects import effect_table
+from ppl_models.meaning.topics import best_passages, coherence, rank_words, topic_words
 from ppl_models.mmsg.chains import TopicChains
 from ppl_models.mmsg.evaluate import WordEvaluator, check_context_weight
 from ppl_models.mmsg.mixture import Mixture, mean_prediction
@@ -38,8 +38,8 @@ _MAIN_TOPICS, _WORDS_SHOWN = 10, 8
 
 
 class MixedFit(TextFit):
-    """Predictions and senses use all chains. A topic's number holds only within a chain, so whatever names a topic
-    takes `chain`, and reads that chain's last draw. All such tables then agree with each other.
+    """Chains that share a start have the same topics, and whatever names a topic pools all their draws. After random
+    starts, a topic's number holds only within a chain, and such calls read the last draw of chain 0.
 
     Coherence is measured on the text, so a fit that is saved without it has `kept_coherence`, by chain and topic.
     """
@@ -59,12 +59,13 @@ class MixedFit(TextFit):
 
     # Topics
 
-    def topic_table(self, n: int = 8, *, chain: int = 0) -> pd.DataFrame:
+    def topic_table(self, n: int = 8, *, chain: int | None = None) -> pd.DataFrame:
         """All the topics, with what you need to name them and to judge them.
 
         Args:
             n: how many words to give for each.
-            chain: the one that numbers the topics.
+            chain: read only this chain's last draw. The default pools all chains and draws if they shared their
+                start, and is otherwise chain 0.
 
         Returns:
             By topic, in the order of their numbers:
@@ -72,8 +73,10 @@ class MixedFit(TextFit):
             - `share`: of the training text's tokens.
             - `words`: a list of its most distinctive ones, as from `top_words(by="distinctiveness")`.
             - `coherence`: from -1 to 1, as from `coherence()`.
-            - `stability`: from 0 to 1, how like it the nearest topic of each other chain is. Rely on a topic from about
-              0.75. Below 0.5, another seed is unlikely to find it. It is NaN for an unused topic, or with one chain.
+            - `stability`: from 0 to 1, how well two halves of the documents agree on it, when each is fitted alone.
+              Rely on a topic from about 0.75. Below 0.5, other documents are unlikely to give it. It is NaN for an
+              unused topic. The first call fits the halves, which takes about as long as the fit did.
+            - `name`: of a topic that has `keywords`, or else None. It serves wherever the topic's number does.
 
         Example:
             >>> fit = ppl.MMSGTopicModel(topics=10).fit(ppl.simulate_corpus().corpus)
@@ -83,56 +86,61 @@ class MixedFit(TextFit):
         chain = self.chains.checked(chain)
         columns = {
             "share": self._topic_shares(chain),
-            "words": topic_words(self._mixture(chain).log_topics, self.evaluator.word_counts, n),
+            "words": topic_words(self._log_words(chain), self.evaluator.word_counts, n),
             "coherence": self.coherence(self._n_coherence_words, chain=chain),
-            "stability": self._stability(chain),
+            "stability": self.chains.stability(chain),
+            "name": pd.Series(list(self.chains.keywords), dtype=object)
+            .reindex(self.chains.topic_index)
+            .replace({np.nan: None}),
         }
         return pd.DataFrame(columns, self.chains.topic_index)
 
-    def top_words(self, topic: int, n: int = 10, by: str = "probability", *, chain: int = 0) -> pd.Series:  # type: ignore[override]
+    def top_words(  # type: ignore[override]
+        self, topic: int | str, n: int = 10, by: str = "probability", *, chain: int | None = None
+    ) -> pd.Series:
         """The words that a topic is likeliest to emit.
 
         Args:
-            topic: its number.
+            topic: its number or name.
             n: how many words.
-            by: "probability", or "distinctiveness", which is p log(p / the word's frequency in the corpus).
-            chain: the one that numbers the topics.
+            by: "probability", or "distinctiveness", which is p log(p / the word's frequency in the corpus). After a
+                shared start, that p is the word's share of the topic's own tokens, which reads better.
+            chain: as for `topic_table`.
 
         Returns:
             That measure by word, highest first.
         """
-        (position,) = locate(self.chains.topic_index, [topic], "topic")
-        probabilities = np.exp(self._mixture(self.chains.checked(chain)).log_topics[:, position])
-        return rank_words(probabilities, self.evaluator.word_counts, n, by)
+        (position,), chain = self.chains.positions([topic]), self.chains.checked(chain)
+        logs = self._log_words(chain) if by == "distinctiveness" else self._mixture(chain).log_topics
+        return rank_words(np.exp(logs[:, position]), self.evaluator.word_counts, n, by)
 
-    def topics_of(self, word: Hashable, n: int = 5, *, context: Any = None, chain: int = 0) -> pd.DataFrame:
+    def topics_of(self, word: Hashable, n: int = 5, *, context: Any = None, chain: int | None = None) -> pd.DataFrame:
         """A word's likeliest topics.
 
         Args:
             word: one of the vocabulary.
             n: how many topics.
             context: a list of the words around it, if there are any.
-            chain: the one that numbers the topics.
+            chain: as for `topic_table`.
 
         Returns:
             By topic, likeliest first: its `probability`, and its most distinctive `words`.
         """
         check_count("n", n)
-        mixture = self._mixture(self.chains.checked(chain))
-        query = Queries.of_one(self.vocabulary, word, context)
-        (posterior,) = mixture.posterior(query, self.context_weight)
+        chain, query = self.chains.checked(chain), Queries.of_one(self.vocabulary, word, context)
+        (posterior,) = self._mixture(chain).posterior(query, self.context_weight)
         best = largest(posterior, n)
-        words = topic_words(mixture.log_topics[:, best], self.evaluator.word_counts, _WORDS_SHOWN)
+        words = topic_words(self._log_words(chain)[:, best], self.evaluator.word_counts, _WORDS_SHOWN)
         return pd.DataFrame(
             {"probability": posterior[best].astype(float), "words": words}, self.chains.topic_index[best]
         )
 
-    def coherence(self, n: int = 10, *, chain: int = 0) -> pd.Series:
+    def coherence(self, n: int = 10, *, chain: int | None = None) -> pd.Series:
         """How well each topic's top words go together. A pair counts where one is in the other's window.
 
         Args:
             n: how many of its most probable words to take. A fit saved with `data=False` has only the default.
-            chain: the one that numbers the topics.
+            chain: as for `topic_table`.
 
         Returns:
             By topic, the mean normalised PMI of those pairs in the training text, from -1 to 1.
@@ -142,18 +150,20 @@ class MixedFit(TextFit):
         if self.has_data:
             values = coherence(self.chains.text, self._mixture(chain).log_topics, n)
         elif self.kept_coherence is not None and n == self._n_coherence_words:
-            values = self.kept_coherence[chain].copy()
+            values = self.kept_coherence[self.chains.numberings.index(chain)].copy()
         else:
             raise MissingData.saying(f"Or pass `n={self._n_coherence_words}`, for which the coherence was kept.")
         return pd.Series(values, self.chains.topic_index, name="coherence")
 
-    def token_topics(self, corpus: Corpus, *, context_weight: float | None = None, chain: int = 0) -> pd.DataFrame:
+    def token_topics(
+        self, corpus: Corpus, *, context_weight: float | None = None, chain: int | None = None
+    ) -> pd.DataFrame:
         """p(topic | word, context) for each token of a text.
 
         Args:
             corpus: the text. Words that the fit has not seen are reported and left out.
             context_weight: overrides the fit's own.
-            chain: the one that numbers the topics.
+            chain: as for `topic_table`.
 
         Returns:
             A row for each token, indexed by (document, word), and a column for each topic.
@@ -170,23 +180,27 @@ class MixedFit(TextFit):
         index = pd.MultiIndex.from_arrays(labels, names=["document", "word"])
         return pd.DataFrame(table, index, self.chains.topic_index, copy=False)
 
-    def document_topics(self, corpus: Corpus | None = None, *, chain: int = 0) -> pd.DataFrame:
+    def document_topics(self, corpus: Any = None, *, chain: int | None = None) -> pd.DataFrame:
         """Each document's shares of the topics.
 
         Args:
-            corpus: new text, whose shares are the means of its `token_topics`. Words that the fit has not seen are
-                reported and left out. The default is the training text, with the topics that the chain gave its tokens.
-            chain: the one that numbers the topics.
+            corpus: new text, whose shares are the means of its `token_topics`. It is a `Corpus`, or raw texts in a
+                list, dict or Series, which are prepared as the training text was. Words that the fit has not seen are
+                reported and left out. The default is the training text, with the topics that its tokens were given.
+            chain: as for `topic_table`.
 
         Returns:
             A row for each document and a column for each topic. A row sums to 1, or is NaN if it has no known word.
         """
         chain = self.chains.checked(chain)
+        if corpus is not None and not isinstance(corpus, Corpus):
+            trained_on = self.trained_on
+            how = reading_of(trained_on) if isinstance(trained_on, Corpus) else trained_on.reading
+            corpus = read_alike(corpus, self.vocabulary, how)
         documents = self.corpus if corpus is None else corpus
-        require_corpus(documents)
         check_dense((len(documents), self.chains.n_topics), "Pass fewer documents, with `select`, or use `prevalence`.")
         if corpus is None:
-            counts = self._document_counts(chain).toarray()
+            counts = self.chains.document_counts(chain).toarray()
         else:
             counts = np.zeros((len(corpus), self.chains.n_topics))
             text = windows(known_words(corpus, self.vocabulary), self.window)
@@ -198,14 +212,14 @@ class MixedFit(TextFit):
         counts /= np.where(lengths > 0, lengths, np.nan)[:, None]
         return pd.DataFrame(counts, documents.ids, self.chains.topic_index, copy=False)
 
-    def passages(self, topic: int, n: int = 5, *, chain: int = 0) -> pd.DataFrame:
+    def passages(self, topic: int | str, n: int = 5, *, chain: int | None = None) -> pd.DataFrame:
         """The passages of the training text that show a topic best. Read them before you name it.
 
         Args:
-            topic: its number.
+            topic: its number or name.
             n: how many passages. They come from different documents as far as possible, and never overlap, so a
                 small topic may have fewer.
-            chain: the one that numbers the topics.
+            chain: as for `topic_table`.
 
         Returns:
             A row for each passage, best first: its `document`, the `position` of its middle word among that document's
@@ -214,9 +228,8 @@ class MixedFit(TextFit):
         check_count("n", n)
         chains = self.chains
         chain = chains.checked(chain)
-        (number,) = locate(chains.topic_index, [topic], "topic")
         corpus = self.corpus
-        positions = np.flatnonzero(chains.assignments[chain, -1] == number)
+        positions = np.flatnonzero(chains.likeliest_topics(chain) == chains.positions([topic])[0])
         return best_passages(corpus, chains.text, positions, self.evaluator.word_counts.to_numpy(), n)
 
     def prevalence(
@@ -226,9 +239,9 @@ class MixedFit(TextFit):
         period: int | None = None,
         unit: Any = None,
         adjust: Any = None,
-        topics: Iterable[int] | int | None = None,
+        topics: Iterable[int | str] | int | str | None = None,
         prob: float = 0.9,
-        chain: int = 0,
+        chain: int | None = None,
     ) -> pd.DataFrame:
         """How much each group of documents uses each topic.
 
@@ -239,9 +252,9 @@ class MixedFit(TextFit):
                 each document counts as fresh evidence. A unit may be in several groups.
             adjust: metadata to hold equal between the groups: a column's name, a list of names, or a table by
                 document id. A number is allowed for by a straight line, and a category level by level.
-            topics: the numbers of those to report. The default is all.
+            topics: the numbers or names of those to report. The default is all.
             prob: the probability of the interval.
-            chain: the one that numbers the topics.
+            chain: as for `topic_table`.
 
         Returns:
             By (group, topic):
@@ -261,13 +274,42 @@ class MixedFit(TextFit):
         chain = self.chains.checked(chain)
         chosen = self.chains.topic_index
         if topics is not None:
-            chosen = chosen[pd.unique(locate(chosen, one_or_many(topics), "topic"))]
+            chosen = chosen[pd.unique(self.chains.positions(one_or_many(topics)))]
         if not len(chosen):
             raise ValueError("`topics` is empty. Name some, or leave it out.")
         grouping = Grouping.read(self.corpus, by, period, unit)
         covariates = None if adjust is None else metadata_columns(self.corpus, adjust, "adjust")
-        counts = self._document_counts(chain)
-        return prevalence_table(counts, chosen, grouping, covariates, prob)
+        return prevalence_table(self.chains.document_counts(chain), chosen, grouping, covariates, prob)
+
+    def topic_effects(
+        self, formula: str, unit: Any = None, *, prob: float = 0.9, chain: int | None = None
+    ) -> pd.DataFrame:
+        """How the documents' topic shares depend on their metadata, by a linear regression in which each counts once.
+
+        Args:
+            formula: of metadata columns, such as "~ treatment * party + s(year)". Numbers keep their own units and
+                zeros. Of a smooth, only the straight part is reported, and a group such as `(1|speaker)` is not.
+            unit: as for `prevalence`.
+            prob: the probability of the interval.
+            chain: as for `topic_table`.
+
+        Returns:
+            By (topic, term):
+
+            - `effect`: the change in the topic's share for one unit of the term, or against the reference level.
+            - `lower` and `upper`: they allow for the sample of units, and for the chains' disagreement.
+            - `p_value`, and Benjamini and Hochberg's `q_value` over the topics, for each term.
+
+        Example:
+            >>> fit = ppl.MMSGTopicModel(topics=10).fit(ppl.simulate_corpus(shift=0.5).corpus)
+            >>> clear = fit.topic_effects("~ group").query("q_value < 0.05")
+        """
+        check_probability("prob", prob)
+        chains, corpus, chain = self.chains, self.corpus, self.chains.checked(chain)
+        shares, lengths = self.document_topics(chain=chain), np.diff(chains.text.offsets).clip(1)[:, None]
+        n_pooled = len(chains) if chain is None else 1
+        by_chain = (x.toarray() / lengths / np.sqrt(n_pooled) for x in chains.document_counts_by_chain(chain))
+        return effect_table(shares, by_chain, formula, corpus.metadata, unit_codes(corpus, unit), prob)
 
     # The meanings of words
 
@@ -279,10 +321,13 @@ class MixedFit(TextFit):
         n: int = 5,
         period: int | None = None,
         unit: Any = None,
-        chain: int = 0,
+        chain: int | None = None,
         seed: int = 0,
     ) -> pd.DataFrame | SenseComparison:
         """The ways in which a word is used in the training text. Their number comes from the data, and can be one.
+
+        They are clusters of the word's contexts in this corpus, and do not depend on the topics or the seed. Most
+        frequent words split somehow, by subject or period, so read `percentile` before you call a split senses.
 
         Args:
             word: one of the vocabulary.
@@ -290,14 +335,16 @@ class MixedFit(TextFit):
             n: the most senses.
             period: bin a numeric `by`, or the years of a date, into periods that begin at multiples of this.
             unit: given like `by`. Something, such as the speaker, whose documents are not independent, and are
-                resampled and shuffled together. A unit may be in several groups.
-            chain: the one that numbers the column `topics`. The senses use all chains.
-            seed: for the resampling and the shuffles of a comparison. The senses do not depend on it.
+                left out and shuffled together. A unit may be in several groups.
+            chain: as for `topic_table`, for the column `topics`.
+            seed: for the shuffles of a comparison.
 
         Returns:
             By sense, largest first: its `share` and `tokens`, the `words` that describe it, `examples` as
             (document, passage), its main `topics`, and its `stability`. That is the overlap, from 0 to 1, with the
-            same sense as found again from single chains and resampled documents. Rely on a sense from about 0.75.
+            same sense as found again from resampled documents. Rely on a sense from about 0.75. It is NaN for a word
+            with under 6 uses. `percentile` says, from 0 to 100, how clearly the word's uses split in two,
+            among words of like frequency.
             With `by`, a `SenseComparison`.
 
         Example:
@@ -307,9 +354,10 @@ class MixedFit(TextFit):
         """
         if by is None and (period is not None or unit is not None):
             raise ValueError("`period` and `unit` are for comparing groups. Pass `by` too.")
-        space, token_topics = self.chains.space, self.chains.assignments[self.chains.checked(chain), -1]
+        space, token_topics = self.chains.space, self.chains.likeliest_topics(self.chains.checked(chain))
         senses = self._senses(word, n)
         table = concordance.sense_table(senses, space, self.corpus, token_topics)
+        table["percentile"] = self.chains.split_percentile(senses.word)
         if by is None:
             return table
         check_count("seed", seed, least=0)
@@ -451,7 +499,7 @@ class MixedFit(TextFit):
         words: Iterable[Hashable] | None = None,
         senses: int | None = None,
         title: str | None = None,
-        chain: int = 0,
+        chain: int | None = None,
     ) -> Page:
         """A page on which to browse the topics and look up words. It needs no server and no network.
 
@@ -468,7 +516,7 @@ class MixedFit(TextFit):
             senses: how many other words get senses. They are those whose topics are most divided. The default is as
                 many as take 20 to 40 seconds, and at most a tenth of the vocabulary.
             title: the page's heading.
-            chain: the one that numbers the topics.
+            chain: as for `topic_table`.
 
         Returns:
             A `Page`, which shows itself in Jupyter. `page.save("corpus.html")` writes it as one file.
@@ -480,15 +528,15 @@ class MixedFit(TextFit):
         corpus = self.corpus  # first, because a fit that was saved without its data says so here
         chains = self.chains
         chain = chains.checked(chain)
-        counts = chains.counts(chain)
+        counts, numbering = chains.counts(chain), "" if chain is None else f", numbered as in chain {chain}"
         source = Source(
-            model=f"{type(self.model).__name__} with {chains.n_topics:,} topics, numbered as in chain {chain}",
+            model=f"{type(self.model).__name__} with {chains.n_topics:,} topics{numbering}",
             corpus=corpus,
             space=chains.space,
             find_senses=chains.senses,
-            word_topics=counts.inputs,
+            word_topics=self._mixture(chain).inputs,
             topic_words=counts.contexts,
-            membership_prior=chains.alpha,
+            membership_prior=self._mixture(chain).alpha,
             topic_table=partial(self.topic_table, chain=chain),
             passages=partial(self.passages, chain=chain),
             prevalence=partial(self.prevalence, chain=chain),
@@ -498,13 +546,14 @@ class MixedFit(TextFit):
         return make_page(source, by, period, unit, words, senses, title)
 
     def _repr_html_(self) -> str:
-        """With the largest topics of chain 0."""
-        shares = self._topic_shares(0)
+        """With the largest topics."""
+        chain = self.chains.checked(None)
+        shares = self._topic_shares(chain)
         main = largest(shares, _MAIN_TOPICS)
-        words = topic_words(self._mixture(0).log_topics[:, main], self.evaluator.word_counts, _WORDS_SHOWN)
+        words = topic_words(self._log_words(chain)[:, main], self.evaluator.word_counts, _WORDS_SHOWN)
         columns = {
             "share": [f"{share:.1%}" for share in shares[main]],
-            "stability": [f"{value:.2f}" for value in self._stability(0, main)],
+            "stability": [f"{value:.2f}" for value in self.chains.stability(chain)[main]],
             "words": [", ".join(map(str, own)) for own in words],
         }
         caption = f"The largest of {self.chains.n_topics:,} topics. See topic_table() or explore() for all."
@@ -514,14 +563,14 @@ class MixedFit(TextFit):
         if not self.has_data:
             return self
         n = self._n_coherence_words
-        by_chain = [self.coherence(n, chain=chain) for chain in range(len(self.chains)) if n >= 2]
+        by_chain = [self.coherence(n, chain=chain) for chain in self.chains.numberings if n >= 2]
         return self._without_text(np.stack(by_chain) if by_chain else None)
 
     # What the two models supply
 
     @abstractmethod
-    def _mixture(self, chain: int) -> Mixture:
-        """The chain's last draw."""
+    def _mixture(self, chain: int | None) -> Mixture:
+        """The chain's last draw, or for None the mean of all."""
 
     @abstractmethod
     def _mixtures(self) -> Iterator[Mixture]:
@@ -547,17 +596,17 @@ class MixedFit(TextFit):
     def _n_coherence_words(self) -> int:
         return min(_COHERENCE_WORDS, len(self.vocabulary))
 
-    def _topic_shares(self, chain: int) -> np.ndarray:
+    def _topic_shares(self, chain: int | None) -> np.ndarray:
         tokens = self.chains.counts(chain).inputs.sum(axis=0, dtype=float)
         return tokens / tokens.sum()
 
-    def _stability(self, chain: int, topics: np.ndarray | slice = slice(None)) -> np.ndarray:
-        tables = self.chains.topic_words
-        own = tables.pop(chain)
-        return stability(own[topics], tables)
-
-    def _document_counts(self, chain: int) -> sparse.csr_array:
-        return document_counts(self.chains.text, self.chains.assignments[chain, -1], self.chains.n_topics)
+    def _log_words(self, chain: int | None) -> np.ndarray:
+        """(words, topics), to name the topics by. A topic's own tokens do that best, unless it began as a few words."""
+        emitted = self._mixture(chain).log_topics
+        if not self.chains.are_aligned:
+            return emitted
+        tokens = self.chains.counts(chain).inputs.toarray() + np.exp(emitted).clip(1e-30)  # which breaks ties
+        return np.log(tokens / tokens.sum(axis=0))
 
     def _senses(self, word: Hashable, n: int) -> Senses:
         check_count("n", n)

@@ -10,6 +10,8 @@ from scipy import sparse
 from ppl_inference.windows import Windows
 from ppl_models.mmsg.queries import Queries, token_queries
 
+_DRAWS_AT_ONCE = 8
+
 
 @dataclass(frozen=True)
 class TopicCounts:
@@ -25,12 +27,40 @@ class TopicCounts:
         inputs = sparse.csr_array((ones, (text.tokens, topics)), shape=(text.n_words, n_topics))
         return cls(inputs, text.context_counts(topics, n_topics))
 
+    @classmethod
+    def of_shares(cls, text: Windows, shares: sparse.csr_array) -> Self:
+        """The mean counts, from each token's (tokens, topics) shares."""
+        documents = np.repeat(np.arange(len(text.offsets) - 1), np.diff(text.offsets))
+
+        def by_word(words: np.ndarray, positions: np.ndarray) -> sparse.csr_array:
+            ones = np.ones(len(words), np.float32)
+            return sparse.csr_array((ones, (words, positions)), shape=(text.n_words, len(documents))) @ shares
+
+        contexts = sparse.csr_array((text.n_words, shares.shape[1]), dtype=np.float32)
+        for distance in range(1, text.radius + 1):
+            left = np.flatnonzero(documents[:-distance] == documents[distance:])
+            contexts += by_word(text.tokens[np.r_[left, left + distance]], np.r_[left + distance, left])
+        return cls(by_word(text.tokens, np.arange(len(documents))).sorted_indices(), contexts.T.tocsr())
+
     def log_topics(self, beta: np.ndarray) -> np.ndarray:
         """(n_words, n_topics): the log of each topic's posterior mean."""
         table = self.contexts.T.toarray(order="C")
         table += beta.astype(np.float32)[:, None]
         table /= (self.contexts.sum(axis=1, dtype=float) + beta.sum()).astype(np.float32)
         return np.log(table, out=table)
+
+
+def token_shares(assignments: np.ndarray, n_topics: int) -> sparse.csr_array:
+    """(tokens, topics): the share of some (..., tokens) draws in which each token has each topic."""
+    draws = assignments.reshape(-1, assignments.shape[-1])
+    shares = sparse.csr_array((draws.shape[1], n_topics), dtype=np.float32)
+    for start in range(0, len(draws), _DRAWS_AT_ONCE):
+        topics = draws[start : start + _DRAWS_AT_ONCE].T.astype(np.int32)
+        parts = np.ones(topics.size, np.float32), topics.ravel(), np.arange(0, topics.size + 1, topics.shape[1])
+        counts = sparse.csr_array(parts, shape=shares.shape)
+        counts.sum_duplicates()
+        shares += counts
+    return shares / np.float32(len(draws))
 
 
 @dataclass(frozen=True)

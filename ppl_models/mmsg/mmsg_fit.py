@@ -71,16 +71,16 @@ class MMSGFit(MixedFit):
         """Internal: the sampled topics."""
         return self.topic_fit.chains
 
-    def topic_vectors(self, *, chain: int = 0) -> Vectors:
+    def topic_vectors(self, *, chain: int | None = None) -> Vectors:
         """The vectors that the words share.
 
         Args:
-            chain: the one that numbers the topics.
+            chain: as for `topic_table`.
 
         Returns:
             A vector for each topic.
         """
-        return Vectors(self.chains.topic_index, self._params["input"][self.chains.checked(chain)])
+        return Vectors(self.chains.topic_index, self._inputs(self.chains.checked(chain)))
 
     def vector(self, word: Hashable, context: Any = None, *, context_weight: float | None = None) -> np.ndarray:
         """The vector of one use of a word.
@@ -117,7 +117,7 @@ class MMSGFit(MixedFit):
         return pd.DataFrame(unit_length(sums), corpus.ids)
 
     def diagnose(self) -> Diagnosis:
-        """Say in plain words which results can be relied on: predictions, similarities, neighbours and senses.
+        """Say in plain words which results can be relied on: topics, predictions, similarities, neighbours and senses.
 
         Returns:
             The finding of each check.
@@ -147,9 +147,14 @@ class MMSGFit(MixedFit):
     def _without_text(self, kept_coherence: np.ndarray | None) -> Self:
         return replace(self, topic_fit=self.topic_fit.without_data(), kept_coherence=kept_coherence)
 
-    def _mixture(self, chain: int) -> Mixture:
-        logits = self._params["output"] @ self._params["input"][chain].T + self._params["bias"][:, None]
-        return Mixture(self.chains.counts(chain).inputs, self.chains.alpha, log_softmax(logits, axis=0))
+    def _inputs(self, chain: int | None) -> np.ndarray:
+        return self._params["input"].mean(axis=0) if chain is None else self._params["input"][chain]
+
+    def _mixture(self, chain: int | None) -> Mixture:
+        logits = self._params["output"] @ self._inputs(chain).T + self._params["bias"][:, None]
+        return Mixture(
+            self.chains.counts(chain).inputs + self.chains.added, self.chains.alpha, log_softmax(logits, axis=0)
+        )
 
     def _mixtures(self) -> Iterator[Mixture]:
         return map(self._mixture, range(len(self.chains)))
@@ -161,11 +166,11 @@ class MMSGFit(MixedFit):
         alpha = self.chains.alpha
         by_chain = []
         for chain in chains:
-            counts, topics = self.chains.counts(chain).inputs, self._params["input"][chain]
+            counts, topics = self.chains.counts(chain).inputs + self.chains.added, self._params["input"][chain]
             by_chain.append((counts @ topics + alpha @ topics) / (counts.sum(axis=1) + alpha.sum())[:, None])
         return np.mean(by_chain, axis=0).astype(np.float32)
 
     def _fit_again(self, corpus: Corpus, seed: int) -> "MMSGFit":
         require_whole(self.method)
-        model = with_settings(self.model, membership_prior=None, word_prior=None)  # the topic fit has them
+        model = with_settings(self.model, membership_prior=None, word_prior=None, power=None)  # the topic fit has them
         return model.fit(corpus, self.method, seed, topic_fit=self.topic_fit._fit_again(corpus, seed))

@@ -1,6 +1,6 @@
 """Descriptions of the four skip-gram models."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
@@ -8,9 +8,11 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from ppl_inference.arguments import check_count, check_method
+from ppl_inference.arguments import check_count, check_method, check_positive
+from ppl_inference.gibbs.chain import Target
+from ppl_inference.gibbs.counts import MIN_POWER
 from ppl_inference.gibbs.envelope import MAX_RADIUS
-from ppl_inference.methods import MAP, Gibbs
+from ppl_inference.methods import MAP, SVI, Gibbs
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
 from ppl_inference.runtime.executors import check_executor
@@ -22,17 +24,27 @@ from ppl_models.data.corpus import Corpus, require_corpus
 from ppl_models.fitting import hosts
 from ppl_models.fitting.base import Model, require_storable, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
-from ppl_models.mmsg import programs
-from ppl_models.mmsg.estimate_topics import TopicSettings, sample_topics, target_for, training_text
+from ppl_models.mmsg import programs, variational
+from ppl_models.mmsg.estimate_topics import TopicSettings, estimate_topics, target_for, training_text
 from ppl_models.mmsg.estimate_vectors import SITES, VectorSettings, fit_vectors, vector_priors
 from ppl_models.mmsg.evaluate import check_context_weight
 from ppl_models.mmsg.mmsg_fit import MMSGFit
-from ppl_models.mmsg.priors import Concentration, as_concentration, as_vector, choose_smoothing
+from ppl_models.mmsg.priors import (
+    Concentration,
+    as_any_prior,
+    as_concentration,
+    as_keywords,
+    as_vector,
+    choose_smoothing,
+    is_own,
+    keyword_positions,
+    require_dirichlet,
+)
 from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
 from ppl_models.mmsg.word_fits import SkipGramFit, SkipGramTopicModelFit
 from ppl_models.storage.records import saved_as
 
-_SAMPLED_WITH = ("topics", "window", "membership_prior", "word_prior")
+_SAMPLED_WITH = ("topics", "window", "membership_prior", "word_prior", "keywords", "power")
 
 
 @saved_as("mmsg topic model")
@@ -40,17 +52,23 @@ _SAMPLED_WITH = ("topics", "window", "membership_prior", "word_prior")
 class MMSGTopicModel(Model):
     """Each token draws a topic from its word's membership, and the topic emits the words around it.
 
-    Whichever of the last three arguments is not given is chosen on held-out training text.
+    A prior or a context weight that is not given is chosen on held-out training text.
 
     Args:
         topics: how many topics the words share.
         window: context words on each side.
         membership_prior: the Dirichlet concentration of a word's topics: a number, or one for each topic, in order
-            or by the topic's number.
+            or by the topic's number. With `SVI`, either prior can be any distribution on the simplex, or a function
+            that returns one and may sample its hyperparameters.
         word_prior: that of a topic's words: a number, a dict or Series by word, or a vector in the
             vocabulary's order.
         context_weight: the power on the context's likelihood when the topic of new text is inferred.
             1 gives the textbook posterior. It never enters sampling.
+        keywords: topics to name and steer, as in `{"energy": ["oil", "gas"]}`. They are numbered first, in this order.
+            Five times a keyword's count is added to the prior of its membership in its topic.
+        power: the exponent on the contexts' likelihood in the fit, at most 1, which is the paper's model. Each word is
+            in many contexts, so the default is 3.5 over their mean size. It is 1 if both priors are given, and
+            after a random start.
     """
 
     topics: int = 100
@@ -58,28 +76,37 @@ class MMSGTopicModel(Model):
     membership_prior: Concentration = None
     word_prior: Concentration = None
     context_weight: float | None = None
+    _: KW_ONLY
+    keywords: Mapping[str, Iterable[Hashable]] | None = None
+    power: float | None = None
 
     def __post_init__(self) -> None:
         check_count("topics", self.topics)
         check_window(self.window)
         check_context_weight(self.context_weight)
         for name in ("membership_prior", "word_prior"):
-            object.__setattr__(self, name, as_concentration(name, getattr(self, name)))
+            object.__setattr__(self, name, as_any_prior(name, getattr(self, name)))
+        object.__setattr__(self, "keywords", as_keywords(self.keywords, self.topics))
+        if self.power is not None:
+            check_positive("power", self.power)
+            if not MIN_POWER <= self.power <= 1:
+                raise ValueError(f"`power` must be from {MIN_POWER:.2g} to 1, not {self.power!r}.")
+            object.__setattr__(self, "power", float(self.power))
 
     def fit(
         self,
         corpus: Corpus,
-        method: Gibbs | None = None,
+        method: Gibbs | SVI | None = None,
         seed: int = 0,
         *,
         checkpoint: CheckpointPath = None,
         executor: Executor | None = None,
     ) -> MMSGTopicModelFit:
-        """Sample every token's topic, by collapsed Gibbs sampling.
+        """Sample every token's topic, by collapsed Gibbs sampling or from a variational fit.
 
         Args:
             corpus: the training text.
-            method: the default is `Gibbs()`.
+            method: `Gibbs()`, which is the default, or `SVI()`, which takes any priors.
             seed: on one machine, the same seed gives the same fit.
             checkpoint: a file in which the run is kept as it goes. The same call then carries on from it, to the
                 same result.
@@ -94,14 +121,20 @@ class MMSGTopicModel(Model):
             't1w0'
         """
         method = Gibbs() if method is None else method
-        check_method(self, method, Gibbs)
+        check_method(self, method, Gibbs, SVI)
+        if isinstance(method, Gibbs):
+            self._require_dirichlets()
+        elif executor is not None:
+            raise ValueError("SVI is a single job, so it takes no `executor`.")
         check_count("seed", seed, least=0)
         check_training_corpus(corpus)
         with long_run(checkpoint, method, self, corpus, seed) as states:
             return self._sample(corpus, method, seed, states, executor)
 
     def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
-        """The plain NumPyro program, which `CollapsedGibbs` can sample. A prior that `fit` would choose is 0.1.
+        """The plain NumPyro program, which `CollapsedGibbs` can sample if its priors are Dirichlets.
+
+        A prior that `fit` would choose is 0.1, and such a power is 1.
 
         Args:
             corpus: the text.
@@ -109,21 +142,33 @@ class MMSGTopicModel(Model):
         Returns:
             The program and its arguments.
         """
-        target = target_for(corpus, self.topics, self.window, self._settings)
-        return partial(programs.mmsg_topic_model, alpha=target.alpha, beta=target.beta), (target.text,)
+        own = {name: getattr(self, name) for name in variational.SITES if is_own(getattr(self, name))}
+        target = self._target(corpus, self._settings._replace(**dict.fromkeys(own)))
+        priors = {variational.SITES[name]: prior for name, prior in own.items()}
+        settings = {"alpha": target.alpha_by_word, "beta": target.beta, "power": target.power, "priors": priors}
+        return partial(programs.mmsg_topic_model, **settings), (target.text,)  # type: ignore[arg-type]
+
+    def _target(self, corpus: Corpus, settings: TopicSettings) -> Target:
+        text = training_text(corpus, self.window)
+        keywords = keyword_positions(self.keywords, corpus.vocabulary)
+        return target_for(text, corpus.vocabulary, self.topics, settings, keywords)
+
+    def _require_dirichlets(self) -> None:
+        for name in variational.SITES:
+            require_dirichlet(name, getattr(self, name))
 
     @property
     def _settings(self) -> TopicSettings:
-        return TopicSettings(self.membership_prior, self.word_prior, self.context_weight)
+        return TopicSettings(self.membership_prior, self.word_prior, self.context_weight, self.power)
 
     def _sample(
-        self, corpus: Corpus, method: Gibbs, seed: int, checkpoint: Checkpoint, executor: Executor | None
+        self, corpus: Corpus, method: Gibbs | SVI, seed: int, checkpoint: Checkpoint, executor: Executor | None
     ) -> MMSGTopicModelFit:
-        settings, samples = sample_topics(
-            corpus, self.topics, self.window, self._settings, method, seed, checkpoint, executor
+        keywords = keyword_positions(self.keywords, corpus.vocabulary)
+        settings, samples, by_svi = estimate_topics(
+            corpus, self.topics, self.window, self._settings, keywords, method, seed, checkpoint, executor
         )
-        alpha, beta, context_weight = settings
-        return unless_interrupted(MMSGTopicModelFit(self, int(seed), corpus, alpha, beta, context_weight, *samples))
+        return unless_interrupted(MMSGTopicModelFit(self, int(seed), corpus, *settings, *samples, by_svi))
 
 
 @saved_as("mmsg")
@@ -132,8 +177,8 @@ class MMSG(Model):
     """The mixed membership skip-gram: words share topics, and a topic is a softmax of vectors.
 
     Args:
-        topics, window, membership_prior, word_prior, context_weight: as for `MMSGTopicModel`, which gives
-            each token its topic. With a `topic_fit`, those left out are that fit's.
+        topics, window, membership_prior, word_prior, context_weight, keywords, power: as for `MMSGTopicModel`, which
+            gives each token its topic. With a `topic_fit`, those left out are that fit's.
         dim: length of the vectors.
         priors: by site: "input" (the topics' vectors), "output" (the context words') and "bias". A Series or a
             DataFrame among the numbers of the last two is joined by word.
@@ -149,13 +194,16 @@ class MMSG(Model):
     membership_prior: Concentration = None
     word_prior: Concentration = None
     context_weight: float | None = None
+    keywords: Mapping[str, Iterable[Hashable]] | None = None
+    power: float | None = None
     objective: str = "auto"
     noise_words: int = 64
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "priors", priors_by_site(self.priors, "input"))
         self._vector_settings.check()
-        for name in ("membership_prior", "word_prior"):
+        self._topic_model._require_dirichlets()
+        for name in ("membership_prior", "word_prior", "keywords", "power"):
             object.__setattr__(self, name, getattr(self._topic_model, name))  # which has checked it
 
     def fit(
@@ -226,7 +274,7 @@ class MMSG(Model):
         return unless_interrupted(MMSGFit(model, optimiser, int(seed), topic_fit, history, run.stop_reason, params))
 
     def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
-        """The plain NumPyro program. A membership prior that `fit` would choose is 0.1.
+        """The plain NumPyro program. A membership prior that `fit` would choose is 0.1, and such a power is 1.
 
         Args:
             corpus: the text.
@@ -234,10 +282,10 @@ class MMSG(Model):
         Returns:
             The program and its arguments.
         """
-        settings = TopicSettings(self.membership_prior, None, None)
-        target = target_for(corpus, self._topic_model.topics, self._topic_model.window, settings)
-        priors = vector_priors(self._priors_for(corpus, len(target.alpha)))
-        return partial(programs.mmsg, alpha=target.alpha, dim=self.dim, priors=priors), (target.text,)
+        target = self._topic_model._target(corpus, TopicSettings(self.membership_prior, None, None, self.power))
+        priors = vector_priors(self._priors_for(corpus, target.n_topics))
+        program = partial(programs.mmsg, alpha=target.alpha_by_word, dim=self.dim, priors=priors, power=target.power)
+        return program, (target.text,)
 
     @property
     def _vector_settings(self) -> VectorSettings:

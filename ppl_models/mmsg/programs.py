@@ -3,11 +3,13 @@
 Each token picks a topic, which emits the words around it. The topic is either the token's own word or a draw from
 the word's membership, and it is either a Dirichlet draw or a softmax of vectors.
 
-`fit` runs faster forms: the collapsed sampler, counting, and `TableProgram`. Tests hold each equal to its program.
+`fit` runs faster forms: the collapsed sampler, counting, `SummedProgram` and `TableProgram`.
+Tests hold each equal to its program.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import jax
@@ -16,18 +18,30 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from jax import Array
+from jax.scipy.special import xlogy
 
 from ppl_inference.softmax.exact import RowBatch
 from ppl_inference.softmax.nce import PairBatch
 from ppl_inference.windows import Windows
 from ppl_models.core.priors import Prior, sample_sites
 
+_NO_PRIORS = MappingProxyType[str, Prior]({})
 
-def mmsg_topic_model(text: Windows, *, alpha: np.ndarray, beta: np.ndarray) -> None:
-    membership = _membership(text, alpha)
-    with numpyro.plate("topic", len(alpha)):
-        topic_words = numpyro.sample("topic_words", dist.Dirichlet(beta))
-    _emit(text, jnp.log(topic_words), membership)
+
+def mmsg_topic_model(
+    text: Windows, *, alpha: np.ndarray, beta: np.ndarray, power: float = 1.0, priors: Mapping[str, Prior] = _NO_PRIORS
+) -> None:
+    """`alpha` has a row for each word where keywords make them differ. `priors` take the place of the Dirichlets."""
+    shapes = {"membership": (text.n_words, alpha.shape[-1]), "topic_words": (alpha.shape[-1], text.n_words)}
+    p = sample_sites(priors, {site: shape for site, shape in shapes.items() if site in priors})
+    if "membership" not in p:
+        p["membership"] = _membership(text, alpha)
+    elif alpha.ndim == 2:
+        numpyro.factor("keywords", xlogy(alpha - alpha.min(axis=0), p["membership"]).sum())
+    if "topic_words" not in p:
+        with numpyro.plate("topic", alpha.shape[-1]):
+            p["topic_words"] = numpyro.sample("topic_words", dist.Dirichlet(beta))
+    _emit(text, jnp.log(p["topic_words"]), p["membership"], power)
 
 
 def skip_gram_topic_model(text: Windows, *, beta: np.ndarray) -> None:
@@ -36,10 +50,10 @@ def skip_gram_topic_model(text: Windows, *, beta: np.ndarray) -> None:
     _emit(text, jnp.log(topic_words))
 
 
-def mmsg(text: Windows, *, alpha: np.ndarray, dim: int, priors: Mapping[str, Prior]) -> None:
+def mmsg(text: Windows, *, alpha: np.ndarray, dim: int, priors: Mapping[str, Prior], power: float = 1.0) -> None:
     membership = _membership(text, alpha)
-    p = sample_sites(priors, vector_shapes(len(alpha), text.n_words, dim))
-    _emit(text, jax.nn.log_softmax(p["input"] @ p["output"].T + p["bias"]), membership)
+    p = sample_sites(priors, vector_shapes(alpha.shape[-1], text.n_words, dim))
+    _emit(text, jax.nn.log_softmax(p["input"] @ p["output"].T + p["bias"]), membership, power)
 
 
 def skip_gram(text: Windows, *, dim: int, priors: Mapping[str, Prior]) -> None:
@@ -56,7 +70,7 @@ def _membership(text: Windows, alpha: np.ndarray) -> Array:
         return numpyro.sample("membership", dist.Dirichlet(alpha))
 
 
-def _emit(text: Windows, log_topic_words: Array, membership: Array | None = None) -> None:
+def _emit(text: Windows, log_topic_words: Array, membership: Array | None = None, power: float = 1.0) -> None:
     """Each token's topic, and the words in its context's slots. Under `Predictive`, those words are drawn."""
     contexts = text.contexts().T
     observed = None if numpyro.get_mask() is False else contexts.clip(0)
@@ -66,17 +80,22 @@ def _emit(text: Windows, log_topic_words: Array, membership: Array | None = None
             own_topics = CategoricalRow(jnp.log(membership), text.tokens)
             topic = numpyro.sample("assignment", own_topics, infer={"enumerate": "parallel"})
         with numpyro.plate("slot", len(contexts), dim=-2), numpyro.handlers.mask(mask=contexts >= 0):
-            numpyro.sample("context", CategoricalRow(log_topic_words, topic), obs=observed)
+            numpyro.sample("context", CategoricalRow(log_topic_words, topic, power), obs=observed)
 
 
 class CategoricalRow(dist.Distribution):
-    """`Categorical(logits=log_probs[row])`, without a copy of the row for each token."""
+    """`Categorical(logits=log_probs[row])`, without a copy of the row for each token.
+
+    Its density is raised to `power`, which leaves its draws alone. `handlers.scale` would miss the sum over topics.
+    """
 
     has_enumerate_support = True
     has_rsample = False  # or `TraceEnum_ELBO` would not track what depends on it
     pytree_data_fields = ("log_probs", "row")
+    pytree_aux_fields = ("power",)
 
-    def __init__(self, log_probs: Array, row: Any) -> None:
+    def __init__(self, log_probs: Array, row: Any, power: float = 1.0) -> None:
+        self.power = power
         self.log_probs = log_probs
         self.row = row
         super().__init__(jnp.shape(row), validate_args=False)
@@ -86,7 +105,7 @@ class CategoricalRow(dist.Distribution):
         return dist.constraints.integer_interval(0, self.log_probs.shape[-1] - 1)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        return jnp.asarray(self.log_probs)[self.row, value]
+        return self.power * jnp.asarray(self.log_probs)[self.row, value]
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
         """Inverts the row's cumulative probabilities, by bisection."""

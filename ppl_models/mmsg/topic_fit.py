@@ -11,11 +11,12 @@ from scipy import sparse
 
 from ppl_inference.arguments import check_flag
 from ppl_inference.arviz import warn_if_too_few_for_loo
-from ppl_inference.methods import Gibbs
+from ppl_inference.gibbs.chain import Target
+from ppl_inference.methods import SVI, Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding
-from ppl_models.core.errors import check_dense
+from ppl_models.core.errors import check_dense, quietly, report
 from ppl_models.core.vectors import chosen_positions, unit_length
 from ppl_models.core.views import brief
 from ppl_models.data.corpus import Corpus, windows
@@ -23,11 +24,12 @@ from ppl_models.fitting.base import with_settings
 from ppl_models.fitting.summaries import CorpusSummary
 from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import AssignedDraws, CountedDraws, TopicChains
-from ppl_models.mmsg.estimate_topics import TopicSettings, settings_finding
-from ppl_models.mmsg.findings import chain_findings, sense_finding, vector_findings
+from ppl_models.mmsg.estimate_topics import TopicSettings, decided, settings_finding
+from ppl_models.mmsg.findings import chain_findings, sense_finding, stability_finding, vector_findings
 from ppl_models.mmsg.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture
-from ppl_models.mmsg.priors import as_vector
+from ppl_models.mmsg.priors import as_vector, keyword_positions, keyword_prior
+from ppl_models.mmsg.variational import Variational
 from ppl_models.storage.records import saved_as
 
 _MOST_VECTOR_CELLS = 5 * 10**8
@@ -38,6 +40,7 @@ _MOST_VECTOR_CELLS = 5 * 10**8
     corpus="trained_on",
     assignments="_assignments",
     trace="_trace",
+    variational="_variational",
     counts="_counts",
     coherence="kept_coherence",
 )
@@ -50,7 +53,7 @@ class MMSGTopicModelFit(MixedFit):
 
     Attributes:
         model, method, seed: what it was fitted with.
-        membership_prior, word_prior, context_weight: as they were given, or chosen.
+        membership_prior, word_prior, context_weight, power: as they were given, or chosen.
         stop_reason: why the run ended.
         trained_on: internal. The training `corpus`, or a summary of it.
         kept_coherence: internal. See `MixedFit`.
@@ -62,10 +65,12 @@ class MMSGTopicModelFit(MixedFit):
     membership_prior: Any
     word_prior: Any
     context_weight: float
-    method: Gibbs
+    power: float
+    method: Gibbs | SVI
     stop_reason: str
     _assignments: Any  # (chains, kept draws, tokens), or None
     _trace: dict[str, np.ndarray]
+    _variational: Variational | None = None
     _counts: CountedDraws | None = None  # in place of the assignments, where there is no corpus
     kept_coherence: np.ndarray | None = None
 
@@ -76,19 +81,32 @@ class MMSGTopicModelFit(MixedFit):
     @cached_property
     def chains(self) -> TopicChains:
         """Internal: the sampled topics."""
-        alpha = as_vector("membership_prior", self.membership_prior, pd.RangeIndex(self.model.topics))
-        beta = as_vector("word_prior", self.word_prior, self.trained_on.vocabulary)
-        draws = self._counts or AssignedDraws(windows(self.corpus, self.model.window), self._assignments, len(alpha))
-        return TopicChains(draws, alpha, beta, self.method, self._trace)
+        n_topics, summary, fitted = self.model.topics, self.trained_on, self._variational
+        alpha = (
+            fitted.alpha if fitted else as_vector("membership_prior", self.membership_prior, pd.RangeIndex(n_topics))
+        )
+        beta = fitted.beta if fitted else as_vector("word_prior", self.word_prior, summary.vocabulary)
+        draws = self._counts or AssignedDraws(windows(self.corpus, self.model.window), self._assignments, n_topics)
+        with quietly():  # the fit has reported those that the corpus lacks
+            positions = keyword_positions(self.model.keywords, summary.vocabulary)
+        keywords = dict(zip(self.model.keywords or (), positions, strict=True))
+        added = keyword_prior(positions, summary.counts.to_numpy(), n_topics)
+        method = self.method if isinstance(self.method, Gibbs) else Gibbs(progress=self.method.progress)
+        if fitted and isinstance(draws, AssignedDraws):
+            method = decided(method, Target(draws.text, alpha, beta), has_both_priors=False)
+        are_aligned = bool(fitted) or method.start == "shared"
+        return TopicChains(draws, alpha, beta, self.power, keywords, added, method, self.seed, are_aligned, self._trace)
 
     @property
     def history(self) -> pd.DataFrame:
-        """Each chain's statistics after each sweep, warm-up included."""
+        """Each chain's statistics after each sweep, warm-up included. After `SVI`, the loss after each epoch."""
+        if self._variational:
+            return self._variational.history.copy()
         index = pd.MultiIndex.from_product(map(range, self._trace["log_joint"].shape), names=["chain", "sweep"])
         return pd.DataFrame({name: values.ravel() for name, values in self._trace.items()}, index, copy=True)
 
     def diagnose(self) -> Diagnosis:
-        """Say in plain words which results can be relied on: predictions, similarities, neighbours and senses.
+        """Say in plain words which results can be relied on: topics, predictions, similarities, neighbours and senses.
 
         Returns:
             The finding of each check.
@@ -107,10 +125,12 @@ class MMSGTopicModelFit(MixedFit):
         """The kept draws of what renumbering the topics leaves alone, with the sampler's statistics.
 
         That is `log_joint`, `topics_in_use`, and the `probability` of each of `words` in the context of each.
+        After `SVI`, the draws are the guide's, with any hyperparameters.
 
         Args:
             words: the default is the five most frequent.
-            log_likelihood: add that of each training document, for `az.loo` and `az.compare`.
+            log_likelihood: add that of each training document, for `az.loo`. That cannot choose between models, since
+                a document's own tokens shaped the topics that score it. Use `ppl.compare` on held-out text.
             predictive: add how often each word is in a context, observed and replicated given the assignments.
             raw: add `topic_share`, and the words' `membership` and `topic_words`, numbered as in chain 0.
 
@@ -122,6 +142,17 @@ class MMSGTopicModelFit(MixedFit):
         check_flag("raw", raw)
         chains = self.chains
         chosen = chosen_positions(self.vocabulary, self.evaluator.word_counts.to_numpy(), words)
+        if log_likelihood:
+            report(
+                "Do not choose between topic models by this log-likelihood. A document's own tokens shaped the topics "
+                "that score it, so `az.compare` finds topics even in shuffled text. Use `ppl.compare` on held-out text."
+            )
+        if self._variational:
+            if predictive:
+                raise ValueError("Replicates are for a fit by `Gibbs`. Leave `predictive` out.")
+            corpus, posterior = self.corpus if log_likelihood else None, self._variational.posterior
+            exported = export.variational_draws(posterior, corpus, self.window, self.vocabulary, chosen, raw)
+            return exported.to_arviz(method="SVI")
         exported = export.invariants(chains, self.vocabulary, chosen, raw)
         export.add_sampler_stats(exported, chains)
         rng = np.random.default_rng(self.seed)
@@ -145,15 +176,17 @@ class MMSGTopicModelFit(MixedFit):
             self,
             trained_on=CorpusSummary.of(self.corpus),
             _assignments=None,
-            _counts=CountedDraws.of(self.chains.assigned),
+            _counts=CountedDraws.of(self.chains),
             kept_coherence=kept_coherence,
         )
 
-    def _mixture(self, chain: int) -> Mixture:
-        return self.chains.mixture(chain)
+    def _mixture(self, chain: int | None) -> Mixture:
+        return self._variational.mixture if self._variational else self.chains.mixture(chain)
 
     def _mixtures(self) -> Iterator[Mixture]:
         chains = self.chains
+        if self._variational:
+            return iter([self._variational.mixture])
         return (chains.mixture(chain, draw) for chain in range(len(chains)) for draw in chains.draws.for_predictions)
 
     def _word_vectors(self) -> np.ndarray:
@@ -177,10 +210,12 @@ def topic_findings(fit: MMSGTopicModelFit) -> dict[str, Finding]:
     """The checks that do not depend on whose vectors are used."""
     word_counts = fit.evaluator.word_counts
     chosen = {name: value for name, value in fit._settings.items() if getattr(fit.model, name) is None}
-    findings = chain_findings(fit.chains, word_counts)
+    chosen.pop("power", None)  # which has no grid
+    findings = chain_findings(fit.chains, word_counts) if isinstance(fit.method, Gibbs) else {}
+    findings["topics"] = stability_finding(fit.chains.stability(fit.chains.checked(None)))
     if chosen:
-        findings["priors"] = settings_finding(chosen, fit.corpus.n_tokens)
+        findings["priors"] = settings_finding(chosen, fit.power, fit.corpus.n_tokens)
     findings["senses"] = sense_finding(fit.chains, word_counts)
-    if fit.stop_reason == INTERRUPTED:
+    if fit.stop_reason == INTERRUPTED or isinstance(fit.method, SVI):
         findings["convergence"] = diagnosis.convergence(fit.stop_reason)
     return findings

@@ -37,7 +37,7 @@ def encode(value: Any, arrays: ArrayStore, holds_code: bool = False) -> Any:
     if FAMILIES.get(cls.__name__) is cls:
         arguments = {name: arrays.add(getattr(value, name)) for name in value.arg_constraints}
         return {"prior": [cls.__name__, arguments]}
-    if holds_code and not is_built_in(value):
+    if holds_code and not is_built_in(value) and not isinstance(value, np.ndarray):
         return {"missing": getattr(value, "__name__", cls.__name__)}
     if record := to_record(value):
         fields = RECORDS[record.kind]

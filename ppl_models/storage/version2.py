@@ -41,7 +41,10 @@ RECORDS: dict[str, dict[str, Field]] = {
     "interactions": _fields(
         "matrix mask rows items covariates notes", units=_NONE, item_features=_NONE, cell_covariates=Field(default={})
     ),
-    "corpus": _fields("ids vocabulary metadata tokens offsets texts lengths_read starts token_covariates"),
+    "corpus": _fields(
+        "ids vocabulary metadata tokens offsets texts lengths_read starts token_covariates", reading=_RARE
+    ),
+    "reading": _fields("splitter stop_words", tokenizer=_OPTIONAL_CODE),
     "covariate": _fields("name levels mean scale has_gaps"),
     "encoding": _fields("columns fill_gaps"),
     "basis": _fields("kind name variables columns usual weights knots"),
@@ -50,13 +53,13 @@ RECORDS: dict[str, dict[str, Field]] = {
     "item features": _fields("encoding values"),
     # What stands for the data in a fit that was saved without it
     "matrix summary": _fields("n_rows n_items n_nonzeros n_covariates has_units has_signal"),
-    "corpus summary": _fields("n_documents vocabulary uses"),
+    "corpus summary": _fields("n_documents vocabulary uses", reading=_RARE),
     # Methods
     "map": _MINIBATCH,
     "em": _MINIBATCH,
     "svi": _MINIBATCH | _fields("draws", guide=_CODE),
     "nuts": _fields("warmup draws chains target_accept_prob max_tree_depth progress"),
-    "gibbs": _fields("warmup draws chains sampler annealing proposals keep progress"),
+    "gibbs": _fields("warmup draws chains sampler annealing proposals keep progress", start=Field(default="random")),
     "annealing": _fields("start decay floor"),
     "posterior": _fields("point shape draws spread stats seed"),
     # Parts of a zero-inflated embedding
@@ -109,16 +112,28 @@ RECORDS: dict[str, dict[str, Field]] = {
     ),
     "zie fit": _fields("model method seed data history stop_reason prior_scales estimate"),
     # The skip-gram family
-    "mmsg topic model": _fields("topics window membership_prior word_prior context_weight"),
-    "mmsg": _fields("topics dim window membership_prior word_prior context_weight objective noise_words", priors=_CODE),
+    "mmsg topic model": _fields(
+        "topics window context_weight", membership_prior=_CODE, word_prior=_CODE, keywords=_RARE, power=_RARE
+    ),
+    "mmsg": _fields(
+        "topics dim window membership_prior word_prior context_weight objective noise_words",
+        priors=_CODE,
+        keywords=_RARE,
+        power=_RARE,
+    ),
     "skip-gram": _fields("dim window objective noise_words", priors=_CODE),
     "skip-gram topic model": _fields("window word_prior"),
     "mmsg topic model fit": _fields(
-        "model seed corpus membership_prior word_prior context_weight method stop_reason assignments trace",
+        "model seed corpus context_weight method stop_reason assignments trace",
+        membership_prior=_CODE,
+        word_prior=_CODE,
+        power=Field(default=1.0),
+        variational=_RARE,
         counts=_RARE,
         coherence=_RARE,
     ),
-    "counted draws": _fields("shape for_predictions for_vectors inputs contexts"),
+    "counted draws": _fields("shape for_predictions for_vectors inputs contexts", pooled=_RARE, stability=_RARE),
+    "variational topics": _fields("posterior history alpha beta"),
     "mmsg fit": _fields("model method seed topic_fit history stop_reason params", coherence=_RARE),
     "skip-gram fit": _fields("model seed corpus method history stop_reason params"),
     "skip-gram topic model fit": _fields("model seed corpus beta", table=_RARE),

@@ -5,12 +5,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ppl_inference.gibbs.alias import Experts, Proposer, build_experts
 from ppl_inference.gibbs.counts import MAX_COUNT, MAX_PRIOR, MIN_POWER, MIN_PRIOR, Counts, add_text, empty_counts
 from ppl_inference.gibbs.envelope import MAX_RADIUS, Envelope, envelope_for
 from ppl_inference.gibbs.sweeps import exact_sweep, metropolis_sweep
-from ppl_inference.windows import Windows, group_by
+from ppl_inference.windows import Windows
 
 MAX_TOPICS = 2**16 - 1
 MAX_TABLE_CELLS = 1_000_000_000
@@ -56,6 +57,12 @@ class Target:
     def alpha_by_word(self) -> np.ndarray:
         """It broadcasts against (n_words, n_topics)."""
         return self.alpha if self.prior_of is None else self.alpha[self.prior_of]
+
+    @property
+    def keywords(self) -> sparse.csr_array:
+        """(n_words, n_topics): how far a word's prior for a topic exceeds the least that any word has."""
+        excess = sparse.csr_array(np.atleast_2d(self.alpha) - np.atleast_2d(self.alpha).min(axis=0))
+        return excess[np.zeros(len(self.beta), int) if self.prior_of is None else self.prior_of]
 
     def empty_counts(self) -> Counts:
         prior_of = np.zeros(len(self.beta)) if self.prior_of is None else self.prior_of
@@ -148,16 +155,3 @@ class Chain:
         has_lost_counts = (contexts.sum(axis=0, dtype=float)[: len(totals)] != totals).any()
         if is_at_limit or has_lost_counts:
             raise OverflowError(f"A word is in one topic {MAX_COUNT:,} times. Drop stop words, or add topics.")
-
-
-def topics_by_word(text: Windows, n_topics: int, rng: np.random.Generator) -> np.ndarray:
-    """Line the tokens up word by word, with the words in a random order, and cut the line into equal topics.
-
-    Such topics differ from the first sweep on. Those of random tokens are all alike, and take many sweeps to part.
-    """
-    n_tokens = len(text.tokens)
-    places = rng.permutation(text.n_words).astype(np.int32)
-    line, _ = group_by(places[text.tokens], text.n_words)
-    topics = np.empty(n_tokens, np.uint32)
-    topics[line] = rng.permutation(n_topics)[np.arange(n_tokens) * n_topics // n_tokens]
-    return topics

@@ -21,7 +21,7 @@ from ppl_inference.runtime.native import inner, jit, prefetch
 # These bounds keep every count exact in float32, and its logarithm within the 16 bits that `envelope` gives it.
 MAX_COUNT = 2**24
 MIN_PRIOR, MAX_PRIOR = 1e-7, 1e6
-MIN_POWER = 0.01
+MIN_POWER = 1 / 128
 _TABULATED = 2**14  # counts whose slot's factor is looked up
 FAR = 100  # see `log_rising`
 _LOOKAHEAD = 4  # tokens between asking for a count and using it

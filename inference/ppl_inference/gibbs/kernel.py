@@ -14,7 +14,7 @@ from numpyro.infer.mcmc import MCMCKernel
 
 from ppl_inference.gibbs.chain import Chain, Target
 from ppl_inference.gibbs.target import find_text, read_target
-from ppl_inference.methods import Annealing, Gibbs
+from ppl_inference.methods import ANNEALING, Annealing, Gibbs
 from ppl_inference.windows import Windows
 
 
@@ -24,6 +24,7 @@ class GibbsState(NamedTuple):
     table_assignments: jax.Array  # those that the alias tables are built from
     alpha: jax.Array
     beta: jax.Array
+    power: jax.Array
     log_joint: jax.Array
     acceptance_rate: jax.Array
     move_rate: jax.Array
@@ -33,7 +34,7 @@ class GibbsState(NamedTuple):
 class CollapsedGibbs(MCMCKernel):
     """Samples the topic model's "assignment" site, with its two Dirichlet sites integrated out.
 
-    The priors are read from the program. A program that differs from the topic model in any other way is refused.
+    The priors and the power are read from the program. One that differs from the topic model otherwise is refused.
 
     The state holds all that a sweep needs, so any `chain_method` works, and no table outlives a step. The price is
     counting the tables again for each sweep, which `MMSGTopicModel.fit` avoids.
@@ -58,7 +59,7 @@ class CollapsedGibbs(MCMCKernel):
         self,
         model: Callable[..., None],
         sampler: str = "auto",
-        annealing: Annealing = Gibbs.annealing,
+        annealing: Annealing = ANNEALING["random"],
         proposals: int = Gibbs.proposals,
     ) -> None:
         if isinstance(model, type) or not callable(model):
@@ -67,7 +68,7 @@ class CollapsedGibbs(MCMCKernel):
                 "Take it from `program, args = MMSGTopicModel(...).program(corpus)`."
             )
         self._program = model
-        self._settings = Gibbs(sampler=sampler, annealing=annealing, proposals=proposals)
+        self._settings = Gibbs(sampler=sampler, annealing=annealing or ANNEALING["random"], proposals=proposals)
 
     @property
     def model(self) -> Callable[..., None]:
@@ -92,15 +93,15 @@ class CollapsedGibbs(MCMCKernel):
             raise TypeError(f"`init_params` must be `{{'assignment': topics}}`, not {init_params!r:.60}.")
         self._target = target = read_target(self._program, model_args, model_kwargs)
         self._temperatures = self._settings.annealing.temperatures(num_warmup)
-        n_tokens, n_topics = len(target.text.tokens), len(target.alpha)
+        n_tokens, n_topics = len(target.text.tokens), target.n_topics
 
         def one_chain(key: jax.Array, given: Any) -> GibbsState:
             key, subkey = jax.random.split(key)
             z = jax.random.randint(subkey, (n_tokens,), 0, n_topics) if given is None else given["assignment"]
             z = jnp.asarray(z, jnp.int32)
-            alpha, beta = jnp.asarray(target.alpha), jnp.asarray(target.beta)
+            alpha, beta, power = map(jnp.asarray, (target.alpha_by_word, target.beta, target.power))
             zero = jnp.zeros((), jnp.float32)
-            return GibbsState(jnp.zeros((), jnp.int32), {"assignment": z}, z, alpha, beta, zero, zero, zero, key)
+            return GibbsState(jnp.zeros((), jnp.int32), {"assignment": z}, z, alpha, beta, power, zero, zero, zero, key)
 
         is_typed = jnp.issubdtype(rng_key.dtype, jax.dtypes.prng_key)
         is_vectorised = rng_key.ndim > (0 if is_typed else 1)
@@ -155,8 +156,9 @@ def _sweep_on_host(settings: Gibbs, temperatures: np.ndarray, state: Any, text: 
     """The new assignments, with the log joint, acceptance rate and move rate. `rng_key` holds a seed for NumPy."""
     state = jax.tree.map(np.asarray, state)
     text = Windows(np.array(text.tokens, np.int32), np.array(text.offsets, np.int64), text.radius, text.n_words)
-    target = Target(text, state.alpha.astype(float), state.beta.astype(float))
-    z, n_topics = state.z["assignment"], len(target.alpha)
+    prior_of = np.arange(text.n_words) if state.alpha.ndim == 2 else None
+    target = Target(text, state.alpha.astype(float), state.beta.astype(float), float(state.power), prior_of)
+    z, n_topics = state.z["assignment"], target.n_topics
     if z.shape != text.tokens.shape or z.min() < 0 or z.max() >= n_topics:
         raise ValueError(f"'assignment' needs a topic from 0 to {n_topics - 1} for each token.")
 
@@ -175,9 +177,9 @@ def contexts_given_assignments(target: Target) -> None:
     """Each token's context, given every token's topic and all the other contexts. That is what LOO needs."""
     text = target.text
     with numpyro.plate("token", len(text.tokens)):
-        prior = dist.Categorical(target.alpha / target.alpha.sum())
+        prior = dist.Categorical(logits=np.zeros(target.n_topics))
         assignments = numpyro.sample("assignment", prior)
-        likelihood = _LeaveOneOut(assignments, target.beta, len(target.alpha), 2 * text.radius)
+        likelihood = _LeaveOneOut(assignments, target.beta / target.power, target.n_topics, 2 * text.radius)
         numpyro.sample("context", likelihood, obs=text.contexts())
 
 

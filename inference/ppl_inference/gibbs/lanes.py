@@ -1,7 +1,7 @@
 """`WIDTH` floats or integers as one Numba value, so that a loop over topics is made of vector instructions.
 
-Lanes take `+`, `-`, `*`, `>>` and `larger`, with other lanes or with a scalar, and LLVM fits them to the processor's own
-registers. Left to vectorise a loop itself, it adds checks and remainders that cost as much as the work.
+Lanes take `+`, `-`, `*`, `>>` and `larger`, with other lanes or with a scalar, and LLVM fits them to the processor's
+own registers. Left to vectorise a loop itself, it adds checks and remainders that cost as much as the work.
 """
 
 import math

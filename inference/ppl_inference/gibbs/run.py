@@ -1,6 +1,6 @@
 """Run several Gibbs chains, on threads or an executor, and gather their draws."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -11,12 +11,14 @@ import numpy as np
 from tqdm import tqdm
 
 from ppl_inference.gibbs.alias import Experts
-from ppl_inference.gibbs.chain import Chain, SweepInfo, Target, topics_by_word
+from ppl_inference.gibbs.chain import Chain, SweepInfo, Target
+from ppl_inference.gibbs.start import starter
 from ppl_inference.methods import Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import as_finished, run_all, usable_cores
 from ppl_inference.runtime.progress import progress_bar
 
+Start = Callable[[np.random.Generator], np.ndarray]
 _MOST_KEPT_BYTES = 8e9
 _KEPT_ASSIGNMENTS = 25_000_000  # in each chain, by default
 _STATISTICS = (*SweepInfo._fields, "temperature")
@@ -43,10 +45,10 @@ def run_chains(
     if kept_bytes > _MOST_KEPT_BYTES:
         raise ValueError(f"The kept draws would take {kept_bytes / 1e9:.1f} GB. Lower `keep` or `chains`.")
 
-    runs = {}
+    runs, start = {}, starter(target, method.start)
     for i, stream in enumerate(seed.spawn(method.chains)):
         name = f"{label}, chain {i}"
-        runs[name] = _ChainRun(target, method, stream, checkpoint.get(name))
+        runs[name] = _ChainRun(target, method, start, stream, checkpoint.get(name))
 
     reason = f"finished: {method.chains} chains of {method.warmup} + {method.draws} sweeps"
     with progress_bar(label, "sweeps", method.chains * (method.warmup + method.draws), at_once=True) as bar:
@@ -65,10 +67,11 @@ class _ChainRun:
     """One chain's way through its sweeps, and what it has gathered. `saved` is an earlier run's `snapshot`."""
 
     def __init__(
-        self, target: Target, method: Gibbs, seed: np.random.SeedSequence, saved: dict[str, Any] | None
+        self, target: Target, method: Gibbs, start: Start, seed: np.random.SeedSequence, saved: dict[str, Any] | None
     ) -> None:
         self.target = target
         self.method = method
+        self.start = start
         self.seed = seed
         self.saved = saved or {}
         self.statistics = list(self.saved.get("statistics", ()))  # a row for each sweep
@@ -89,7 +92,7 @@ class _ChainRun:
         temperatures = np.concatenate([method.annealing.temperatures(method.warmup), np.ones(method.draws)])
         to_keep = set(kept_sweeps(method, len(self.target.text.tokens)).tolist())
         uses_alias = self.target.resolve(method.sampler) == "alias"
-        chain = self._resume() if self.saved else self._begin()
+        chain = self._resume() if self.saved else Chain(self.target, self.start(self._rng))
         chain.stop = stop
         for i in range(len(self.statistics), len(temperatures)):
             # Tables that followed the chain would bias it, correction or not, so they freeze with the first draw.
@@ -114,9 +117,6 @@ class _ChainRun:
             "rng": self._rng.bit_generator.state,
             "experts": jax.tree.leaves(self._experts),
         }
-
-    def _begin(self) -> Chain:
-        return Chain(self.target, topics_by_word(self.target.text, len(self.target.alpha), self._rng))
 
     def _resume(self) -> Chain:
         chain = Chain(self.target, self.saved["latest"])
@@ -146,19 +146,21 @@ def _on_threads(runs: dict[str, _ChainRun], checkpoint: Checkpoint, bar: tqdm) -
 def _on_executor(runs: dict[str, _ChainRun], checkpoint: Checkpoint, bar: tqdm, executor: Executor) -> None:
     """Only whole chains come back, so only those reach the checkpoint."""
     jobs = {
-        name: partial(_run_to_end, run.target, run.method, run.seed, run.saved)
+        name: partial(_run_to_end, run.target, run.method, run.start, run.seed, run.saved)
         for name, run in runs.items()
         if run.remaining
     }
     for name, snapshot in as_finished(jobs, executor):
         before = runs[name]
-        runs[name] = _ChainRun(before.target, before.method, before.seed, snapshot)
+        runs[name] = _ChainRun(before.target, before.method, before.start, before.seed, snapshot)
         checkpoint.put(name, snapshot)
         bar.update(before.remaining)
 
 
-def _run_to_end(target: Target, method: Gibbs, seed: np.random.SeedSequence, saved: dict[str, Any]) -> dict[str, Any]:
-    run = _ChainRun(target, method, seed, saved)
+def _run_to_end(
+    target: Target, method: Gibbs, start: Start, seed: np.random.SeedSequence, saved: dict[str, Any]
+) -> dict[str, Any]:
+    run = _ChainRun(target, method, start, seed, saved)
     for _ in run.sweeps(stop=np.zeros(1, np.uint8)):
         pass
     return run.snapshot()

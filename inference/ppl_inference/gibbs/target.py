@@ -40,15 +40,20 @@ def read_target(program: Callable[..., None], args: Any, kwargs: Any) -> Target:
             found = np.asarray(log_probs[name])
             if found.shape != expected.shape or not np.allclose(found, expected, rtol=1e-4, atol=1e-4):
                 raise ValueError(f"The program's site {name!r} has another density than the topic model's. {_ADVICE}")
-    return Target(text, point.concentrations["membership"], point.concentrations["topic_words"])
+    alpha, beta = (point.concentrations[name] for name in _PRIOR_SITES)
+    if alpha.ndim == 1:
+        return Target(text, alpha, beta, point.power)
+    rows, prior_of = np.unique(np.broadcast_to(alpha, (text.n_words, alpha.shape[-1])), axis=0, return_inverse=True)
+    return Target(text, rows, beta, point.power, prior_of)
 
 
 class _RandomPoint:
-    """Gives each latent site a random value as the program reaches it, and notes the Dirichlet priors."""
+    """Gives each latent site a random value as the program reaches it, and notes the priors and the power."""
 
     def __init__(self, text: Windows) -> None:
         self.text = text
         self.rng = np.random.default_rng(0)
+        self.power = 1.0
         self.values: dict[str, np.ndarray] = {}
         self.priors: dict[str, dist.Dirichlet] = {}
         self.concentrations: dict[str, np.ndarray] = {}
@@ -68,6 +73,8 @@ class _RandomPoint:
             self.values[name] = weights / weights.sum(axis=-1, keepdims=True)
         elif name == "assignment":
             self.values[name] = self.rng.integers(site["fn"].support.upper_bound + 1, size=site["fn"].shape())
+        else:
+            self.power = float(getattr(_unexpanded(site["fn"]), "power", 1))
         return self.values.get(name)
 
     def log_probs(self) -> dict[str, np.ndarray]:
@@ -82,16 +89,21 @@ class _RandomPoint:
         contexts = self.text.contexts().T
         expected = {name: np.asarray(self.priors[name].log_prob(self.values[name])) for name in _PRIOR_SITES}
         expected["assignment"] = np.log(membership[self.text.tokens, topics])
-        expected["context"] = np.where(contexts >= 0, np.log(topic_words[topics, contexts]), 0)
+        expected["context"] = np.where(contexts >= 0, self.power * np.log(topic_words[topics, contexts]), 0)
         return expected
 
     def _note_prior(self, name: str, prior: dist.Distribution) -> None:
-        while isinstance(prior, dist.ExpandedDistribution):
-            prior = prior.base_dist
-        if type(prior) is not dist.Dirichlet or prior.batch_shape:
+        prior = _unexpanded(prior)
+        if type(prior) is not dist.Dirichlet or (prior.batch_shape and name == "topic_words"):
             raise ValueError(
-                f"CollapsedGibbs integrates out {name!r}, so all its rows must share one Dirichlet prior. "
-                f"Found a {type(prior).__name__} of shape {prior.shape()}."
+                f"CollapsedGibbs integrates out {name!r}, so its prior must be a Dirichlet, and one for all topics. "
+                f"Found a {type(prior).__name__} of shape {prior.shape()}. Fit any other prior with `SVI()`."
             )
         self.priors[name] = prior
         self.concentrations[name] = np.asarray(prior.concentration, float)
+
+
+def _unexpanded(distribution: Any) -> Any:
+    while isinstance(distribution, dist.ExpandedDistribution | dist.MaskedDistribution):
+        distribution = distribution.base_dist
+    return distribution

@@ -19,6 +19,7 @@ from ppl_models.data.text import phrases as phrasing
 from ppl_models.data.text.alignment import token_starts
 from ppl_models.data.text.stop_words import MOST_FREQUENT, stop_list, stop_words_among
 from ppl_models.data.text.tokenize import is_unspaced, spelling, tokenize
+from ppl_models.storage.records import saved_as
 
 START_TAG = "<start>"
 Tokenizer = Callable[[str], Iterable[str]]
@@ -39,6 +40,7 @@ class Preparation:
     min_count: float
     stop_words: frozenset[Hashable]
     phrases: Sequence[phrasing.Phrase] | None  # None: find them
+    may_be_empty: bool = False  # whether it is no error that no word is left
 
     @classmethod
     def checked(cls, min_count: Any, stop_words: Any, phrases: Any, split: Tokenizer, is_spelt: bool) -> Self:
@@ -59,6 +61,19 @@ class Preparation:
                     "List them in `phrases=` too, or list their words one by one."
                 )
         return cls(min_count, frozenset(stop), chosen)
+
+
+@saved_as("reading")
+@dataclass(frozen=True)
+class Reading:
+    """How a corpus was read, so that new text can be read alike. Neither a file nor a pickle holds the `tokenizer`."""
+
+    splitter: str  # "default", "own", or "tokens" where the documents came as lists
+    stop_words: list[Hashable]
+    tokenizer: Tokenizer | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Reading, (self.splitter, self.stop_words)
 
 
 def _listed_phrases(phrases: Any, split: Tokenizer) -> list[phrasing.Phrase]:

@@ -30,7 +30,7 @@ const isUnstable = (stability, least) => stability !== null && stability < least
 const folded = (text) => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase().replaceAll("_", " ");
 
 function stabilityFact(stability, least) {
-  if (stability === null) return fact("Stability", "unknown, as there is one chain");
+  if (stability === null) return fact("Stability", "unknown, as there is too little text");
   const badge = isUnstable(stability, least) && element("span", { class: "badge" }, "unstable");
   return element("span", {}, fact("Stability", decimal(stability)), " ", badge);
 }

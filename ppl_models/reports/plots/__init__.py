@@ -10,7 +10,7 @@ from ppl_models.reports.plots.counts import (
     site_map,
 )
 from ppl_models.reports.plots.fits import comparison, trace, vector_map
-from ppl_models.reports.plots.text import prevalence, sense_shares, senses, topics
+from ppl_models.reports.plots.text import prevalence, sense_shares, senses, topic_effects, topics
 
 __all__ = [
     "associations",
@@ -24,6 +24,7 @@ __all__ = [
     "sense_shares",
     "senses",
     "site_map",
+    "topic_effects",
     "topics",
     "trace",
     "vector_map",

@@ -94,7 +94,8 @@ def site_map(values: Any, coordinates: Any, *, ax: "Axes | None" = None) -> "Axe
     if min(len(east), len(north)) > 1 and all(np.allclose(np.diff(x), np.diff(x).min(), 0.01) for x in (east, north)):
         drawn: Any = ax.pcolormesh(east, north, by_place.unstack().to_numpy(), shading="nearest")
     else:
-        drawn = ax.scatter(*map(by_place.index.get_level_values, (1, 0)), c=by_place, s=min(1e4 / len(by_place), 60))
+        y, x = map(by_place.index.get_level_values, (0, 1))
+        drawn = ax.scatter(x, y, c=by_place, s=min(1e4 / len(by_place), 60))
     ax.figure.colorbar(drawn, ax=ax, shrink=0.7, label="" if values.name is None else as_text(values.name))
     ax.set(aspect="equal", xlabel=as_text(places.columns[0]), ylabel=as_text(places.columns[1]))
     return ax

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_inference.arguments import check_count
+from ppl_models.core.errors import preview
 from ppl_models.core.labels import locate, one_or_many
 from ppl_models.meaning.shares import SenseComparison
 from ppl_models.meaning.topics import STABLE, UNSTABLE
@@ -91,6 +92,47 @@ def prevalence(table: pd.DataFrame, topics: Any = None, *, ax: "Axes | None" = N
     return ax
 
 
+def topic_effects(
+    table: pd.DataFrame, term: str | None = None, topics: Any = None, n: int = 20, *, ax: "Axes | None" = None
+) -> "Axes":
+    """One term's effect on each topic's share, with its interval. A dot is filled where the q-value is below 0.05.
+
+    Args:
+        table: from `fit.topic_effects(...)`.
+        term: the one to draw. It can be left out if there is only one.
+        topics: those to choose from, given as for `prevalence`. Rows of `fit.topic_table()` name them by their words.
+        n: the most topics to show. They are those with the largest effects.
+        ax: the Matplotlib axes to draw on. The default is a new figure.
+
+    Returns:
+        The axes.
+    """
+    from matplotlib.ticker import PercentFormatter
+
+    if not isinstance(table, pd.DataFrame) or table.index.names != ["topic", "term"] or table.empty:
+        raise TypeError(f"`table` must come from `fit.topic_effects(...)`, not be {table!r:.60}.")
+    check_count("n", n)
+    terms = table.index.unique("term")
+    if term is None and len(terms) > 1:
+        raise ValueError(f"Pass the `term` to draw, which is one of {preview(terms, 10)}.")
+    (term,) = terms if term is None else terms[locate(terms, [term], "term")]
+    effects = table.xs(term, level="term")
+    names = _names(effects.index if topics is None else topics, 4)
+    effects = effects.iloc[locate(effects.index, names, "topic")]
+    shown = effects.loc[effects["effect"].abs().nlargest(n).index].sort_values("effect")
+    ax, rows = new_axes(ax, height=1.2 + 0.27 * len(shown), width=8.5), np.arange(len(shown))
+    ax.axvline(0, color="0.8", linewidth=1)
+    ax.hlines(rows, shown["lower"], shown["upper"], color=COLOURS[0])
+    faces = np.where(shown["q_value"] < 0.05, COLOURS[0], "white")
+    ax.scatter(shown["effect"], rows, 25, faces, edgecolors=COLOURS[0], zorder=3)
+    ax.set_yticks(rows, [as_text(names[topic]) for topic in shown.index])
+    ax.xaxis.set_major_formatter(PercentFormatter(1))
+    ax.set(xlabel=f"effect of {as_text(term)} on a document's share", ylim=(-0.5, len(shown) - 0.5))
+    if len(shown) < len(effects):
+        ax.set_title(f"The {len(shown)} largest effects, of {len(effects):,} topics")
+    return ax
+
+
 def _ceiling(table: pd.DataFrame) -> float:
     """A height that holds every share, and the interval of every group of more than two units."""
     upper = table["upper"].where(table["units"] > 2, 0)
@@ -102,7 +144,8 @@ def _names(topics: Any, n_words: int) -> dict[Hashable, str]:
     if isinstance(topics, pd.DataFrame):
         if "words" not in topics:
             raise TypeError("A table of `topics` must hold rows of `fit.topic_table()`.")
-        return {topic: f"{topic}: {', '.join(map(str, words[:n_words]))}" for topic, words in topics["words"].items()}
+        names = topics["name"].dropna() if "name" in topics else {}
+        return {k: f"{names.get(k, k)}: {', '.join(map(str, words[:n_words]))}" for k, words in topics["words"].items()}
     if isinstance(topics, Mapping):
         return {topic: str(name) for topic, name in topics.items()}
     return {topic: f"topic {topic}" for topic in one_or_many(topics)}

@@ -1,0 +1,146 @@
+"""Topics as measures: pooled draws, keywords, and their regression on metadata."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import stats
+
+import ppl_models as ppl
+from ppl_inference.windows import Windows
+from ppl_models.meaning.topic_effects import effect_table
+from ppl_models.mmsg.mixture import TopicCounts, token_shares
+
+KEYWORDS = {"rivers": ["t1w3", "t1w4"], "money": ["t0w5"]}
+
+
+@pytest.fixture(scope="module")
+def named(text):
+    return ppl.MMSGTopicModel(4, 3, keywords=KEYWORDS).fit(text.corpus)
+
+
+def effects(shares, formula, metadata, unit=None, by_chain=()):
+    unit = np.arange(len(shares)) if unit is None else unit
+    return effect_table(pd.DataFrame(shares), by_chain, formula, pd.DataFrame(metadata), unit, 0.9)
+
+
+@given(st.integers(0, 99), st.integers(1, 6), st.integers(1, 40))
+def test_pooled_counts_are_the_mean_of_each_draws(seed, radius, n_draws):
+    rng = np.random.default_rng(seed)
+    text = Windows(rng.integers(5, size=20, dtype=np.int32), np.array([0, 1, 1, 12, 20]), radius, 5)
+    draws = rng.integers(3, size=(n_draws, 20))
+    pooled, each = TopicCounts.of_shares(text, token_shares(draws, 3)), [TopicCounts.of(text, z, 3) for z in draws]
+    for name in ("inputs", "contexts"):
+        mean = np.mean([getattr(counts, name).toarray() for counts in each], axis=0)
+        np.testing.assert_allclose(getattr(pooled, name).toarray(), mean, atol=1e-4)
+
+
+@pytest.mark.parametrize("documents", [20, 60, 300])
+@pytest.mark.parametrize("topics", [3, 20])
+def test_no_topic_of_shuffled_text_is_stable(documents, topics):
+    frequency = 1 / np.arange(1, 401)
+    words = np.random.default_rng(documents).choice(400, (documents, 40), p=frequency / frequency.sum())
+    fit = ppl.MMSGTopicModel(topics).fit(ppl.Corpus(words.astype(str)))
+    assert fit.topic_table()["stability"].max() < 0.5
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+def test_keywords_name_and_number_their_topics(named, seed):
+    fit = named.model.fit(named.corpus, seed=seed)
+    assert list(fit.topic_table()["name"].iloc[:2]) == ["rivers", "money"]
+    for name, prefix in (("rivers", "t1"), ("money", "t0")):
+        assert {word[:2] for word in fit.top_words(name, 10).index} <= {prefix, "ba"}
+    pd.testing.assert_frame_equal(fit.prevalence("group", topics="money"), fit.prevalence("group", topics=1))
+
+
+def test_keywords_do_not_make_noise_stable():
+    corpus = ppl.Corpus(np.random.default_rng(0).choice([f"w{i}" for i in range(150)], (100, 100)))
+    fit = ppl.MMSGTopicModel(4, keywords={"any": ["w1", "w2", "w3"]}).fit(corpus)
+    assert fit.topic_table()["stability"].max() < 0.5
+
+
+def test_a_keyword_that_the_corpus_lacks_is_named(text):
+    with pytest.warns(ppl.DataWarning, match="'zebra'.* of 'rivers'"):
+        ppl.MMSGTopicModel(4, keywords={"rivers": ["T1W3", "zebra"]}).fit(text.corpus, ppl.Gibbs(1, 1, 1))
+    with pytest.raises(ppl.DataError, match="no others"):
+        ppl.MMSGTopicModel(4, keywords={"rivers": ["zebra"]}).fit(text.corpus)
+
+
+@pytest.mark.parametrize("keywords", [["oil"], {"energy": []}, {0: ["oil"]}, dict.fromkeys("abc", ("oil",))])
+def test_malformed_keywords_are_refused(keywords):
+    with pytest.raises((TypeError, ValueError), match="`keywords`"):
+        ppl.MMSGTopicModel(2, keywords=keywords)
+
+
+def test_raw_text_is_read_as_the_training_text_was(text):
+    corpus = ppl.Corpus.from_texts(map(" ".join, text.corpus))
+    shares = (
+        ppl.MMSGTopicModel(4, 3, keywords=KEYWORDS)
+        .fit(corpus)
+        .document_topics(["T1W0, t1w1; t1w2 t1w5.", "t0w0 t0w1 t0w2"])
+    )
+    assert list(shares.idxmax(axis=1)) == [0, 1]
+
+
+def test_a_planted_effect_is_found_by_two_seeds(named):
+    tables = [fit.topic_effects("~ group") for fit in (named, named.model.fit(named.corpus, seed=1))]
+    for table in tables:
+        table = table.droplevel("term")
+        np.testing.assert_allclose(table["effect"], [0.3, -0.3, 0, 0], atol=0.09)  # a standard error is 0.03
+        assert list(table["q_value"] < 0.01) == [True, True, False, False]
+    np.testing.assert_allclose(tables[0]["effect"].iloc[:2], tables[1]["effect"].iloc[:2], atol=0.005)
+    ax = ppl.plots.topic_effects(tables[0], topics=named.topic_table())
+    assert any("rivers" in label.get_text() for label in ax.get_yticklabels())
+
+
+def test_the_regression_is_least_squares_with_the_jackknifes_errors():
+    rng = np.random.default_rng(0)
+    x, unit, shares = rng.normal(50, 9, (60, 2)), np.arange(60) // 3, rng.dirichlet(np.ones(2), 60)
+    design = np.c_[x, x.prod(axis=1), np.ones(60)]
+    slopes = np.linalg.lstsq(design, shares[:, 0])[0][:3]
+    without = np.array([np.linalg.lstsq(design[unit != u], shares[unit != u, 0])[0][:3] for u in range(20)])
+    errors = np.sqrt(19 / 20 * np.sum((without - slopes) ** 2, axis=0))
+    table = effects(shares, "~ a * b", {"a": x[:, 0], "b": x[:, 1]}, unit).loc[0]
+    np.testing.assert_allclose(table["effect"], slopes, rtol=1e-6)
+    quantiles = (table["upper"] - table["effect"]) / errors
+    assert quantiles.between(stats.t.ppf(0.95, 19), stats.t.ppf(0.95, 3)).all()  # Satterthwaite's are under 19
+
+
+@pytest.mark.parametrize("formula", ["~ treated", "~ treated + s(year)", "~ treated + (1|site)"])
+def test_a_treatment_without_an_effect_is_rejected_at_the_nominal_rate(formula):
+    rng, unit = np.random.default_rng(0), np.arange(400) // 10
+    year, site = rng.uniform(0, 6, 400), rng.integers(12, size=400)
+    shares = rng.normal(size=(40, 1000))[unit] + rng.normal(size=(400, 1000))
+    metadata = {"treated": unit % 2, "year": year, "site": site}
+    by_unit, by_document = (effects(shares, formula, metadata, u).xs("treated", level="term") for u in (unit, None))
+    assert 0.07 < np.mean(by_unit["p_value"] < 0.1) < 0.13  # the standard error is 0.01
+    assert np.mean(by_document["p_value"] < 0.1) > 0.3
+
+
+def test_a_smooth_removes_a_confounder_that_a_line_leaves():
+    rng = np.random.default_rng(0)
+    year = rng.uniform(-2, 2, 600)
+    metadata = {"year": year, "treated": 1.0 * (rng.random(600) < 0.1 + year**2 / 5)}
+    shares = (year**2 / 10 + rng.normal(0, 0.05, 600))[:, None]
+    line, smooth = (effects(shares, f"~ treated + {x}", metadata).loc[0, "treated"] for x in ("year", "s(year)"))
+    assert line["effect"] > 0.08 > 0.012 > abs(smooth["effect"])
+
+
+def test_the_chains_disagreement_widens_the_interval():
+    rng = np.random.default_rng(0)
+    shares, metadata = rng.random((200, 1)), {"x": np.arange(200) % 2}
+    chains = [shares + shift * metadata["x"][:, None] for shift in (-0.2, 0, 0.2)]
+    alone, together = (effects(shares, "~ x", metadata, by_chain=x).iloc[0] for x in ((), chains))
+    widths = [(row["upper"] - row["effect"]) / stats.t.ppf(0.95, 199) for row in (alone, together)]
+    assert widths[1] == pytest.approx(np.hypot(widths[0], 0.2), rel=0.01)
+
+
+def test_terms_that_the_data_cannot_tell_apart_are_refused():
+    shares, x = np.random.default_rng(0).random((30, 2)), np.arange(30.0)
+    with pytest.raises(ppl.DataError, match="follows from the other terms"):
+        effects(shares, "~ x + twice", {"x": x, "twice": 2 * x})
+    with pytest.warns(ppl.DataWarning, match="left out"):
+        effects(shares, "~ x", {"x": np.r_[x[1:], np.nan]})
+    with pytest.raises(ppl.DataError, match="three documents or units"):
+        effects(shares, "~ x", {"x": x}, np.zeros(30, int))
