@@ -1,4 +1,4 @@
-"""Senses against people's labels, against merged words, and between two seeds."""
+"""Senses against people's labels, against merged words, and the coverage of their shares."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -13,8 +13,9 @@ import ppl_models as ppl
 from common import QUICK, arguments, show
 from ppl_models.meaning.clusters import adjusted_rand_index, overlap_table
 from ppmi import Baseline
+from topics import coverage
 
-MODEL: Any = ppl.MMSG(10, 8) if QUICK else ppl.MMSG()
+MODEL: Any = ppl.MMSGTopicModel(5)  # senses do not depend on the topics
 
 
 def agreement(found: Any, truth: Any) -> dict[str, float]:
@@ -40,8 +41,7 @@ def against_truth(corpus: ppl.Corpus, truth_of: Callable[[str, pd.DataFrame], An
         uses = fit.uses(word)
         truth = pd.Series(truth_of(word, uses))
         found = {
-            "MMSG": uses["sense"],
-            "MMSGTopicModel": fit.topic_fit.uses(word)["sense"],
+            "ours": uses["sense"],
             "PPMI": baseline.senses(word),
             "one sense": np.zeros(len(uses)),
         }
@@ -66,19 +66,16 @@ def merged(folder: Path) -> pd.DataFrame:
     return against_truth(corpus, lambda word, _: truth[word], truth)
 
 
-def between_seeds(folder: Path) -> pd.DataFrame:
+def on_debates(folder: Path) -> pd.DataFrame:
+    """Ambiguous words' senses, and the coverage of their shares in two groups of so many speakers."""
     corpus = meaning_data.irish_debates(folder)
-    first, second = (MODEL.fit(corpus, seed=seed) for seed in (0, 1))
-    rows = {}
+    fit, rows = MODEL.fit(corpus), {}
     for word in corpus.vocabulary.intersection(meaning_data.AMBIGUOUS):
-        table = first.senses(word)
-        rows[word] = {
-            "adjusted Rand index": adjusted_rand_index(
-                *(fit.uses(word)["sense"].to_numpy() for fit in (first, second))
-            ),
-            "senses": len(table),
-            "stability": table["stability"] @ table["share"],
-        }
+        table, uses = fit.senses(word), fit.uses(word)
+        rows[word] = {"senses": len(table), "stability": table["stability"] @ table["share"]}
+        by_speaker = pd.crosstab(corpus.metadata["speaker"][uses["document"]].to_numpy(), uses["sense"].to_numpy())
+        if len(table) > 1:
+            rows[word] |= {f"{n} speakers": coverage(by_speaker, pd.Index(list("ab")), n) for n in (2, 3, 5, 20)}
     result = pd.DataFrame(rows).T.rename_axis("word")
     return pd.concat([result, result.mean().to_frame("mean").T])
 
@@ -91,13 +88,13 @@ def simulated() -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    args = arguments(__doc__, ("senseval2", "semeval2010", "merged", "seeds", "simulated"))
+    args = arguments(__doc__, ("senseval2", "semeval2010", "merged", "debates", "simulated"))
     for name in ("senseval2", "semeval2010"):
         if name in args.parts:
             show(name, labelled(args.folder, name))
     if "merged" in args.parts:
         show("Merged words", merged(args.folder))
-    if "seeds" in args.parts:
-        show("Between two seeds, on the Irish debates", between_seeds(args.folder))
+    if "debates" in args.parts:
+        show("The Irish debates, with the coverage of 90% intervals", on_debates(args.folder))
     if "simulated" in args.parts:
         show("Simulated words, by the number of senses found", simulated())

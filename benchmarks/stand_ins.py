@@ -12,12 +12,24 @@ BIRD_COVARIATES = ["day_of_year", "solar_hour", "n_points", "latitude", "longitu
 
 
 def write(folder: Path) -> None:
-    for name in ("birds", "change", "groceries", "ml-100k", "norberg", "senses", "sotu", "swiss-birds", "wordsim"):
+    for name in (
+        "birds",
+        "change",
+        "groceries",
+        "labelled",
+        "ml-100k",
+        "norberg",
+        "senses",
+        "sotu",
+        "swiss-birds",
+        "wordsim",
+    ):
         (folder / name).mkdir()
     _write_counts(folder)
     _write_surveys(folder)
     _write_texts(folder)
     _write_meanings(folder)
+    _write_labelled(folder)
 
 
 def _write_counts(folder: Path) -> None:
@@ -90,3 +102,11 @@ def _write_meanings(folder: Path) -> None:
         texts[period - 1 :: 2].to_csv(folder / "change" / f"period{period}.txt.gz", index=False, header=False)
     truth = pd.DataFrame({"word": ["bank", "t0w0", "t1w0", "t2w0"], "graded": range(4)})
     truth.to_csv(folder / "change" / "truth.tsv", sep="\t", index=False)
+
+
+def _write_labelled(folder: Path) -> None:
+    texts = [" ".join(words) for words in ppl.simulate_corpus(60).corpus]
+    sections = np.resize(["sport", "business", "science", "world"], len(texts))
+    table = pd.DataFrame({"text": texts, "section": sections, "treatment": np.arange(len(texts)) % 2})
+    for name in ("news.csv.gz", "immigration.csv"):
+        table.to_csv(folder / "labelled" / name, index=False)

@@ -1,19 +1,43 @@
-"""Whether a topic's stability foretells another seed, and how often intervals for prevalence hold the truth."""
+"""Whether topics come back, beside LDA; what keywords and effects measure; and the coverage of prevalence."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+import tomotopy
+from scipy import optimize, sparse
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import average_precision_score
 
 import ppl_models as ppl
-from common import QUICK, arguments, show
+from common import QUICK, arguments, show, timed
 from meaning_data import irish_debates
+from ppl_models.data.corpus import restrict, windows
 from ppl_models.meaning.groups import Grouping
 from ppl_models.meaning.prevalence import prevalence_table
-from ppl_models.meaning.topics import STABLE, UNSTABLE
+from ppl_models.meaning.topics import STABLE, UNSTABLE, coherence, rank_words
 from ppl_models.mmsg.mixed_fit import MixedFit
 
 TOP_WORDS = 10
 FOUND_AGAIN = 5  # top words in common
+LDA_SWEEPS = 5 if QUICK else 300
+TOPICS = {"news": 5} if QUICK else {"news": 20, "bills": 50, "Irish debates": 50, "State of the Union": 50}
+NEWS_KEYWORDS = {
+    "sport": "game team season coach win",
+    "business": "company shares profit sales market",
+    "science": "software internet computer space technology",
+    "world": "minister iraq government president killed",
+}
+BILL_KEYWORDS = {
+    "3": "health medicare medical drug care",
+    "6": "education school students teachers college",
+    "7": "environmental water pollution waste wildlife",
+    "8": "energy oil gas electric fuel",
+    "12": "crime criminal enforcement victims offenders",
+    "16": "defense military armed forces veterans",
+}
 GROUPS_DRAWN = 20 if QUICK else 200
 COMPARISONS = {
     "two groups": pd.Index(list("ab")),
@@ -22,14 +46,120 @@ COMPARISONS = {
 }
 
 
-def between_seeds(first: MixedFit, second: MixedFit) -> pd.DataFrame:
-    """By band of stability in the first fit: how many top words a topic shares with its best match in the second."""
-    table = first.topic_table(TOP_WORDS).dropna(subset="stability")
-    others = [set(words) for words in second.topic_table(TOP_WORDS)["words"]]
-    shared = table["words"].map(lambda words: max(len(other.intersection(words)) for other in others))
-    bands = shared.groupby(pd.cut(table["stability"], [0, UNSTABLE, STABLE, np.inf], right=False), observed=False)
-    found_again = bands.agg(lambda counts: (counts >= FOUND_AGAIN).mean())
-    return pd.DataFrame({"topics": bands.size(), "words shared": bands.mean(), "found again": found_again})
+def read(folder: Path, name: str) -> ppl.Corpus:
+    if name == "Irish debates":
+        return irish_debates(folder)
+    if name == "State of the Union":
+        return ppl.datasets.state_of_the_union()
+    (path,) = (folder / "labelled").glob(f"{name}.csv*")
+    table = pd.read_csv(path).fillna({"text": ""})
+    return ppl.Corpus.from_texts(table["text"], table.drop(columns="text"), 2 if len(table) < 1000 else 5, "english")
+
+
+class LDA:
+    """tomotopy's, on both cores. With keywords, a word's prior is 10 in its own topic and 0.001 in the others."""
+
+    def __init__(self, corpus: ppl.Corpus, n_topics: int, seed: int = 0, keywords: Any = ()) -> None:
+        self.model, self.counts = tomotopy.LDAModel(k=n_topics, seed=seed), corpus.counts
+        for words in corpus:
+            self.model.add_doc(words)
+        for topic, words in enumerate(keywords):
+            for word in words:
+                self.model.set_word_prior(word, np.where(np.arange(n_topics) == topic, 10, 0.001))
+        self.model.train(LDA_SWEEPS, workers=2)
+
+    def words(self) -> list[Any]:
+        counts, topics = (
+            self.counts[list(self.model.used_vocabs)],
+            map(self.model.get_topic_word_dist, range(self.model.k)),
+        )
+        return [rank_words(topic, counts, TOP_WORDS, "distinctiveness").index for topic in topics]
+
+    def document_topics(self, corpus: ppl.Corpus) -> np.ndarray:
+        return np.array(self.model.infer([self.model.make_doc(words or ["?"]) for words in corpus])[0])
+
+
+def found_again(first: Any, second: Any) -> np.ndarray:
+    """For each list of top words, whether its partner in a one-to-one matching shares enough of them."""
+    shared = np.array([[len(set(a) & set(b)) for b in second] for a in first])
+    return shared[optimize.linear_sum_assignment(shared, maximize=True)] >= FOUND_AGAIN
+
+
+def replication(corpus: ppl.Corpus, n_topics: int) -> dict[str, dict[str, float]]:
+    """Fits to one half, against another seed and the other half. The times are for the whole corpus."""
+    first, second = corpus.split(test=0.5)
+    runs, model = [(first, 0), (first, 1), (second, 0)], ppl.MMSGTopicModel(n_topics)
+    tables = [model.fit(half, seed=seed).topic_table(TOP_WORDS) for half, seed in runs]
+    words = {"ours": [x["words"] for x in tables], "LDA": [LDA(half, n_topics, seed).words() for half, seed in runs]}
+    rows, other = {}, windows(restrict(second, first.vocabulary), 5)
+    for name, (own, by_seed, by_half) in words.items():
+        is_top = np.transpose([first.vocabulary.isin(top) for top in own]).astype(float)
+        rows[name] = {
+            "another seed": found_again(own, by_seed).mean(),
+            "the other half": found_again(own, by_half).mean(),
+            "coherence there": coherence(other, is_top, TOP_WORDS).mean(),
+            "distinct": is_top.any(axis=1).sum() / is_top.sum(),
+        }
+    (fit, rows["ours"]["seconds"]), (_, rows["LDA"]["seconds"]) = timed(model.fit, corpus), timed(LDA, corpus, n_topics)
+    is_found, stability = found_again(words["ours"][0], words["ours"][2]), tables[0]["stability"].to_numpy()
+    rows["ours"] |= {
+        "stable in a half": np.sum(stability >= STABLE),
+        "of those, in the other": np.sum(is_found[stability >= STABLE]),
+        "unstable in a half": np.sum(stability < UNSTABLE),
+        "of these, in the other": np.sum(is_found[stability < UNSTABLE]),
+        "stable in the whole": np.sum(fit.topic_table()["stability"] >= STABLE),
+    }
+    return rows
+
+
+def shuffled_stability(corpus: ppl.Corpus) -> Iterator[dict[str, float]]:
+    for n_documents in (20,) if QUICK else (20, 100, 1000):
+        if n_documents <= len(corpus):
+            part = shuffled(corpus.select(corpus.ids[:n_documents]))
+            highest = {k: ppl.MMSGTopicModel(k).fit(part).topic_table()["stability"].max() for k in (3, 10, 50)}
+            yield {"documents": n_documents, **{f"{k} topics": x for k, x in highest.items()}}
+
+
+def measurement(corpus: ppl.Corpus, label: str, concepts: dict[str, str], n_topics: int) -> dict[str, float]:
+    """On three tenths of the documents, held out."""
+    train, test = corpus.split(test=0.3)
+    keywords = {name: train.vocabulary.intersection(words.split()) for name, words in concepts.items()}
+    keywords = {name: words if len(words) else train.vocabulary[:2] for name, words in keywords.items()}
+    counts, truth = test.to_interactions().to_frame(), test.metadata[label].astype(str)
+    shares = {
+        "counting keywords": np.transpose([counts.filter(words).sum(axis=1) for words in keywords.values()]),
+        "seeded LDA": LDA(train, n_topics, keywords=keywords.values()).document_topics(test),
+        "keywords=": ppl.MMSGTopicModel(n_topics, keywords=keywords)
+        .fit(train)
+        .document_topics(test)
+        .fillna(0)
+        .to_numpy(),
+    }
+    figures = {
+        name: np.mean([average_precision_score(truth == concept, x[:, k]) for k, concept in enumerate(concepts)])
+        for name, x in shares.items()
+    }
+    free: dict[str, Any] = {"LDA": LDA(train, n_topics), "ours": ppl.MMSGTopicModel(n_topics).fit(train)}
+    for name, fit in free.items():
+        seen, new = (np.sqrt(np.nan_to_num(np.asarray(fit.document_topics(x)))) for x in (train, test))
+        classifier = LogisticRegression(C=10, max_iter=1000).fit(seen, train.metadata[label].astype(str))
+        figures[f"accuracy without keywords: {name}"] = classifier.score(new, truth)
+    return figures
+
+
+def treatment_effects(corpus: ppl.Corpus) -> pd.DataFrame:
+    """By seed, the largest effect of the treatment. And how often a shuffled treatment has p < 0.1."""
+    rows, rng = [], np.random.default_rng(0)
+    for seed in range(1 if QUICK else 8):
+        fit = ppl.MMSGTopicModel(3).fit(corpus, seed=seed)
+        largest, treatment = fit.topic_effects("~ treatment").nlargest(1, "effect"), fit.corpus.metadata["treatment"]
+        p_values = []
+        for _ in range(2 if QUICK else 50):
+            fit.corpus.metadata["shuffled"] = rng.permutation(treatment)
+            p_values.extend(fit.topic_effects("~ shuffled")["p_value"])
+        words = " ".join(fit.top_words(largest.index[0][0], 4, "distinctiveness").index)
+        rows.append({**largest.iloc[0], "words": words, "shuffled": np.mean(np.less(p_values, 0.1))})
+    return pd.DataFrame(rows).rename_axis("seed")
 
 
 def shuffled(corpus: ppl.Corpus) -> ppl.Corpus:
@@ -39,13 +169,8 @@ def shuffled(corpus: ppl.Corpus) -> ppl.Corpus:
     return ppl.Corpus(np.split(words, np.cumsum([len(document) for document in documents])[:-1]))
 
 
-def coverage(fit: MixedFit, unit: pd.Series, labels: pd.Index, n_units: int) -> float:
-    """Draw `n_units` units for each label, with replacement: how often do the intervals hold the whole text's shares?
-
-    A fit has each document once, so the groups are made from its documents' counts.
-    """
-    lengths = pd.Series([len(words) for words in fit.corpus], fit.corpus.ids)
-    by_unit = fit.document_topics().mul(lengths, axis=0).groupby(unit).sum().round()
+def coverage(by_unit: pd.DataFrame, labels: pd.Index, n_units: int) -> float:
+    """Draw `n_units` rows for each label, with replacement: how often do intervals hold the whole's shares?"""
     truth = by_unit.sum() / by_unit.sum().sum()
     true_shares = np.tile(truth, len(labels))
     units = np.arange(len(labels) * n_units)
@@ -59,22 +184,32 @@ def coverage(fit: MixedFit, unit: pd.Series, labels: pd.Index, n_units: int) -> 
 
 
 def coverages(fit: MixedFit, unit: pd.Series) -> pd.DataFrame:
+    lengths = pd.Series([len(words) for words in fit.corpus], fit.corpus.ids)
+    by_unit = fit.document_topics().mul(lengths, axis=0).groupby(unit).sum()
     rows = {
-        name: {n_units: coverage(fit, unit, labels, n_units) for n_units in (2, 5, 20, 100)}
+        name: {n_units: coverage(by_unit, labels, n_units) for n_units in (2, 5, 20, 100)}
         for name, labels in COMPARISONS.items()
     }
     return pd.DataFrame(rows).T
 
 
 if __name__ == "__main__":
-    irish = irish_debates(arguments(__doc__).folder)
-    studies = {"Irish debates": (irish, 10 if QUICK else 50)}
-    if not QUICK:
-        studies["State of the Union"] = (ppl.datasets.state_of_the_union(), 200)
-    for name, (corpus, n_topics) in studies.items():
-        model = ppl.MMSGTopicModel(n_topics)
-        first, second = (model.fit(corpus, seed=seed) for seed in (0, 1))
-        show(f"{name}, {corpus.n_tokens:,} tokens, {n_topics} topics: another seed", between_seeds(first, second))
-        stability = model.fit(shuffled(corpus)).topic_table()["stability"]
-        show("Stability with the words shuffled", stability.agg(["median", "max"]).to_frame())
-        show("Coverage of 90% intervals, by the speakers in a group", coverages(first, corpus.metadata["speaker"]))
+    args = arguments(__doc__, ("replication", "shuffled", "measurement", "effects", "prevalence"))
+    if "replication" in args.parts:
+        tables = {name: pd.DataFrame(replication(read(args.folder, name), k)).T for name, k in TOPICS.items()}
+        show("Topics that come back", pd.concat(tables, names=["corpus", "model"]))
+    if "shuffled" in args.parts:
+        names = ["news"] if QUICK else ["news", "immigration", "Irish debates"]
+        tables = {name: pd.DataFrame(shuffled_stability(read(args.folder, name))) for name in names}
+        show("The highest stability, with the words shuffled", pd.concat(tables).droplevel(1))
+    if "measurement" in args.parts:
+        studies = {"news": ("section", NEWS_KEYWORDS), "bills": ("code", BILL_KEYWORDS)}
+        figures = {x: measurement(read(args.folder, x), *studies[x], TOPICS[x]) for x in studies if x in TOPICS}
+        show("Mean average precision of concepts", pd.DataFrame(figures))
+    if "effects" in args.parts:
+        show("The immigration survey", treatment_effects(read(args.folder, "immigration")))
+    if "prevalence" in args.parts:
+        for name in ["Irish debates"] if QUICK else ["Irish debates", "State of the Union"]:
+            corpus = read(args.folder, name)
+            table = coverages(ppl.MMSGTopicModel(10 if QUICK else 50).fit(corpus), corpus.metadata["speaker"])
+            show(f"{name}: coverage of 90% intervals, by the speakers in a group", table)
