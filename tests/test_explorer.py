@@ -154,7 +154,7 @@ def test_a_column_whose_groups_are_single_units_is_not_chosen(fit):
         ({"by": "year", "period": 5000}, "Shorten `period`"),
         ({"by": "party", "period": 10}, "needs numbers or dates"),
         ({"period": {"party": 10}}, "names 'party'"),
-        ({"by": DAYS, "period": 0.5}, "whole years"),
+        ({"by": DAYS, "period": 0.01}, "whole months"),
         ({"period": 0}, "period"),
         ({"by": [], "unit": "speaker"}, "`unit` is for comparing"),
         ({"unit": "author"}, "author"),

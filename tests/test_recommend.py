@@ -9,11 +9,11 @@ import ppl_models as ppl
 
 def test_candidates_exclusions_and_lift(zie):
     basket, chosen = ["item0", "item3"], ["item1", "item3", "item6", "item9"]
-    everything, if_empty = zie.recommend(basket, 24), zie.recommend([], 24)
+    everything, usual = zie.recommend(basket, 24), zie.predict(covariates=dict(zie.data.covariates.mean())).iloc[0]
     some = zie.recommend(basket, candidates=chosen, exclude=["item9"])
     pd.testing.assert_series_equal(some, everything[everything.index.isin(["item1", "item6"])])
     lift = zie.recommend(basket, 5, lift=True)
-    pd.testing.assert_series_equal(lift, (everything / if_empty).nlargest(5), check_names=False, rtol=1e-4)
+    pd.testing.assert_series_equal(lift, (everything / usual).nlargest(5), check_names=False, rtol=1e-4)
     with pytest.raises(TypeError, match="`exclude` must be a list"):
         zie.recommend(basket, exclude="item9")
 

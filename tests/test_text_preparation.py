@@ -172,7 +172,7 @@ def test_one_unspaced_document_does_not_stop_the_rest():
 def test_a_folder_gives_one_warning(tmp_path):
     for i in range(3):
         (tmp_path / f"{i}.txt").write_bytes("Un café très léger, à côté de la fenêtre.".encode("cp1252"))
-    with pytest.warns(ppl.DataWarning, match="2 more files") as caught:
+    with pytest.warns(ppl.DataWarning, match="'0.txt', '1.txt', '2.txt' in") as caught:
         assert "côté" in ppl.read_corpus(tmp_path, 1).vocabulary
     assert len(caught) == 1
 

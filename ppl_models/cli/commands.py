@@ -1,6 +1,7 @@
 """The `ppl-models` command: a thin shell over the library, for long runs on a server."""
 
 import argparse
+import io
 import secrets
 import sys
 import tempfile
@@ -23,6 +24,8 @@ _LIKELIHOODS = {
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a redirected one may lack the data's letters
     args = _parser().parse_args(argv)
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: print(f"note: {message}", file=sys.stderr)
@@ -57,6 +60,7 @@ def _zie(args: argparse.Namespace) -> None:
     terms = [ppl.Effects(_columns(args.effects), missing=args.missing)] if args.effects else []
     model, out = ppl.ZIE(args.dim, likelihood, exposure, terms=terms), _output(args)
     layout = {name: getattr(args, name) for name in ("baskets", "transpose", "negative", "keep_totals", "unit")}
+    layout |= {"items": args.items, "unknown": args.unknown}
     options = layout | _file_options(args)
     data = ppl.read_interactions(args.path, args.row, args.item, args.value, args.covariates, **options)
     method = {"map": ppl.MAP, "svi": ppl.SVI}[args.method](progress=args.progress)
@@ -71,7 +75,9 @@ def _columns(words: list[str] | None) -> list[str] | str | None:
 def _mmsg(args: argparse.Namespace) -> None:
     model, out = ppl.MMSG(args.topics, args.dim, args.window, keywords=_keywords(args.keywords)), _output(args)
     method = ppl.Gibbs(args.warmup, args.draws, args.chains, progress=args.progress)
-    options = {name: getattr(args, name) for name in ("text", "id", "stop_words", "phrases", "paragraphs")}
+    options = {
+        name: getattr(args, name) for name in ("text", "id", "stop_words", "extra_stop_words", "phrases", "paragraphs")
+    }
     corpus = ppl.read_corpus(args.path, args.min_count, **options, **_file_options(args))
     _fit(model, corpus, method, args, out)
 
@@ -176,6 +182,8 @@ def _parser() -> argparse.ArgumentParser:
     option(zie, "--negative", "error", "what to do with negative values", choices=["error", "drop", "subtract"])
     zie.add_argument("--item", help="the column of items; without it, the table is wide")
     zie.add_argument("--value", help="the column of counts; without it, each line counts 1")
+    zie.add_argument("--items", nargs="+", metavar="COLUMN", help="a wide table's counts; the rest are covariates")
+    zie.add_argument("--unknown", nargs="+", metavar="TEXT", help="what stands for an unrecorded count, such as NA")
     zie.add_argument("--covariates", type=Path, metavar="FILE", help="a table with a line for each row id")
     zie.add_argument("--use", nargs="+", metavar="COLUMN", help="exposure's covariates, or a formula (default: all)")
     zie.add_argument("--effects", nargs="+", metavar="COLUMN", help="covariates of abundance, or '~ s(date) + habitat'")
@@ -194,6 +202,7 @@ def _parser() -> argparse.ArgumentParser:
     mmsg.add_argument("--text", help="in a table, the column of text (default: text)")
     mmsg.add_argument("--id", help="in a table, the column of document ids")
     mmsg.add_argument("--stop-words", metavar="LANGUAGE", help="drop this language's stop words")
+    mmsg.add_argument("--extra-stop-words", nargs="+", metavar="WORD", help="drop these words too")
     mmsg.add_argument("--phrases", action="store_true", help="find phrases, and count each as one word")
     mmsg.add_argument("--paragraphs", action=argparse.BooleanOptionalAction, help="make each paragraph a document")
     option(mmsg, "--min-count", 5, "drop words seen fewer times")

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +15,7 @@ from ppl_inference.runtime.executors import check_executor
 from ppl_inference.runtime.progress import showing, tracked
 from ppl_models.core.errors import DataError, check_dense, preview, report
 from ppl_models.core.labels import largest, locate
+from ppl_models.core.paths import as_path
 from ppl_models.core.scores import interval_of_chosen
 
 # From the source asked for, a number of refits and an executor, to the source used and its sets of vectors.
@@ -194,7 +194,7 @@ class Vectors:
             path: the file to write. A name that ends in ".gz" is compressed.
         """
         check_type("path", path, str | bytes | os.PathLike, "a file's name")
-        path = Path(os.fsdecode(path))
+        path = as_path(os.fsdecode(path))
         if path.is_dir():
             raise IsADirectoryError(f"`path` must name a file, and {path} is a folder.")
         if not path.parent.is_dir():

@@ -1,9 +1,9 @@
 """Documents as compact arrays of word numbers, with their text and metadata."""
 
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from copy import copy
 from itertools import pairwise
-from typing import Any, Self, TypeVar
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from ppl_models.core.labels import stable_order, unique_labels
 from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.covariates import how_read
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.labelled import chosen_positions, join_table
+from ppl_models.data.labelled import check_order, chosen_positions, join_table
 from ppl_models.data.splits import split_positions
 from ppl_models.data.text import documents as reading
 from ppl_models.data.text.alignment import token_end
@@ -46,7 +46,7 @@ class Corpus(Viewable):
         documents: lists of tokens, as a list, a generator, or a dict or Series of id -> tokens.
         metadata: a DataFrame indexed by document id, or columns with one value for each document.
         min_count: words seen fewer times than this are dropped.
-        stop_words, phrases: as for `from_texts`. They must be spelt as the tokens are.
+        stop_words, extra_stop_words, phrases: as for `from_texts`. They must be spelt as the tokens are.
         tags: a tag, such as the part of speech, for each token, laid out as `documents` is. The tag of the
             word before, taken before any word is dropped, becomes each token's covariate.
 
@@ -65,6 +65,9 @@ class Corpus(Viewable):
     _starts: np.ndarray  # where each token begins in its document's text
     _token_covariates: pd.DataFrame
     _reading: Reading | None
+    # A file keeps neither of these
+    _is_unlabelled = False  # whether the ids are only positions
+    _uncut = cast("Corpus | None", None)  # with the words under `min_count`, which a fit to other text may know
 
     def __init__(
         self,
@@ -75,8 +78,10 @@ class Corpus(Viewable):
         stop_words: Iterable[Hashable] | str | None = None,
         phrases: Iterable[str] | bool | None = None,
         tags: Any = None,
+        extra_stop_words: Iterable[Hashable] | None = None,
     ) -> None:
-        preparation = Preparation.checked(min_count, stop_words, phrases, str.split, is_spelt=False)
+        preparation = Preparation.checked(min_count, stop_words, phrases, str.split, False, extra_stop_words)
+        self._is_unlabelled = not isinstance(documents, pd.Series | Mapping)
         metadata = _by_index_name(metadata, documents)
         documents = (reading.from_tokens(*pair) for pair in reading.each_document(documents))
         self._read(documents, metadata, preparation, tags)
@@ -93,6 +98,7 @@ class Corpus(Viewable):
         *,
         phrases: Iterable[str] | bool | None = None,
         paragraphs: bool = False,
+        extra_stop_words: Iterable[str] | None = None,
     ) -> Self:
         """Tokenise raw text.
 
@@ -100,6 +106,7 @@ class Corpus(Viewable):
             texts: strings, as a list, a generator, or a dict or Series of id -> text.
             metadata, min_count: as for `Corpus`.
             stop_words: words to drop, or a language, such as "english", for its usual list. The default drops none.
+            extra_stop_words: words to drop besides a language's list.
             tokenizer: a function from a text to its words. The default lowers case, and keeps "don't", "U.S." and
                 "9/11" whole.
             phrases: a list such as ["health care"], each of which becomes one word, "health_care". True finds them
@@ -117,12 +124,14 @@ class Corpus(Viewable):
         check_type("tokenizer", tokenizer, Callable | None, "a function from a text to its words")
         check_flag("paragraphs", paragraphs)
         split = tokenizer or reading.default_split
-        preparation = Preparation.checked(min_count, stop_words, phrases, split, is_spelt=tokenizer is None)
+        preparation = Preparation.checked(min_count, stop_words, phrases, split, tokenizer is None, extra_stop_words)
         metadata = _by_index_name(metadata, texts)
+        corpus = cls.__new__(cls)
+        corpus._is_unlabelled = not isinstance(texts, pd.Series | Mapping)
         texts = reading.each_document(texts)
         if paragraphs:
-            texts, metadata = as_paragraphs(list(texts), metadata)
-        corpus = cls.__new__(cls)
+            check_order(len(texts := list(texts)), metadata=metadata if corpus._is_unlabelled else None)
+            texts, metadata = as_paragraphs(texts, metadata)
         corpus._read(reading.from_texts(texts, tokenizer), metadata, preparation, None)
         corpus._reading = Reading("own" if tokenizer else "default", stable_order(preparation.stop_words), tokenizer)
         return corpus
@@ -222,8 +231,10 @@ class Corpus(Viewable):
         return {**self.summary(), "most frequent": preview(self.counts.nlargest(10).index, 10)}
 
     def _read(self, documents: Iterable[Document], metadata: Any, preparation: Preparation, tags: Any) -> None:
-        text = reading.with_phrases(reading.number(documents, tags), preparation)
+        text = reading.with_phrases(reading.without_elisions(reading.number(documents, tags), preparation), preparation)
+        reading.check_word_order(text)
         self.ids = text.ids
+        check_joined_order(self, metadata=metadata)
         self.vocabulary = unique_labels(text.words, "words")
         self.metadata = join_table(metadata, self.ids, "metadata")
         self._texts = text.texts
@@ -237,7 +248,11 @@ class Corpus(Viewable):
             vars(self).update(vars(_take_tokens(self, words, np.searchsorted(words, text.offsets))))
 
         counts = self.counts
-        counts = counts[(counts >= max(preparation.min_count, 1)) & ~counts.index.isin(preparation.stop_words)]
+        counts = counts[(counts > 0) & ~counts.index.isin(preparation.stop_words)]
+        if (counts < preparation.min_count).any():
+            self._uncut = restrict(self, counts.index)
+            self._uncut.metadata = self.metadata[[]]
+        counts = counts[counts >= preparation.min_count]
         if len(text.tokens) and counts.empty and not preparation.may_be_empty:
             raise DataError(f"No word is left with min_count={preparation.min_count}. Lower it, or add more text.")
         most_frequent_first = counts.sort_values(ascending=False, kind="stable").index
@@ -262,6 +277,11 @@ def _by_index_name(metadata: Any, documents: Any) -> Any:
     return join_table(metadata, unique_labels(documents.index, "documents"), "metadata")
 
 
+def check_joined_order(corpus: Corpus, **tables: Any) -> None:
+    if corpus._is_unlabelled and corpus.ids.equals(pd.RangeIndex(len(corpus))):
+        check_order(len(corpus), **tables)
+
+
 def restrict(corpus: C, vocabulary: pd.Index) -> C:
     """The same documents, numbered by `vocabulary` and without the words that it lacks."""
     numbers = vocabulary.get_indexer(corpus.vocabulary).astype(np.int32)
@@ -282,6 +302,7 @@ def take_documents(corpus: C, chosen: np.ndarray, ids: pd.Index) -> C:
     part.metadata = corpus.metadata.iloc[chosen].set_axis(ids)
     part._texts = [corpus._texts[d] for d in chosen]
     part._lengths_read = corpus._lengths_read[chosen]
+    part._uncut = None if corpus._uncut is None else take_documents(corpus._uncut, chosen, ids)
     return part
 
 
@@ -296,15 +317,25 @@ def _take_tokens(corpus: C, positions: np.ndarray, offsets: np.ndarray) -> C:
 
 
 def known_words(corpus: Corpus, vocabulary: pd.Index) -> Corpus:
-    """New text in a fit's vocabulary. What is left out is reported."""
+    """New text with every word that a fit knows, even those under its own `min_count`. The others are reported."""
     require_corpus(corpus)
-    known = restrict(corpus, vocabulary)
-    if lost := corpus.n_tokens - known.n_tokens:
+    known = restrict(uncut(corpus), vocabulary)
+    known.metadata = corpus.metadata
+    if lost := n_unknown(corpus, vocabulary):
         words = corpus.vocabulary[~corpus.vocabulary.isin(vocabulary)]
         report(f"{lost:,} of {corpus.n_tokens:,} tokens are unknown to the fit, and left out: {preview(words)}.")
     if apart := _phrases_left_apart(corpus, vocabulary):
         report(f"The fit has phrases such as {preview(apart)}, and this text none. Read it with the same `phrases=`.")
     return known
+
+
+def uncut(corpus: Corpus) -> Corpus:
+    """With the words that `min_count` dropped, and maybe without the metadata."""
+    return corpus if corpus._uncut is None else corpus._uncut
+
+
+def n_unknown(corpus: Corpus, vocabulary: pd.Index) -> int:
+    return int(corpus.counts[~corpus.vocabulary.isin(vocabulary)].sum())
 
 
 def reading_of(corpus: Corpus) -> Reading | None:

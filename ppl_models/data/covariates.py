@@ -20,6 +20,8 @@ from ppl_models.storage.records import saved_as
 
 MAX_LEVELS = 1000
 _FEW_LEVELS = 4  # fewer may be a true category, however few the rows
+_RARE_SHARE = 0.1  # of the mean size of the levels
+_FAR = 2  # standard deviations beyond the training range, once that is rounded out to whole ones
 _KINDS: dict[str, Any] = {
     "number": Real | Decimal | np.bool_,
     "date": datetime.date | pd.Period | np.datetime64,
@@ -28,24 +30,46 @@ _KINDS: dict[str, Any] = {
 }
 
 
+class UnseenLevel(DataError):
+    """New `rows` have a level of a category that the training rows lacked."""
+
+    rows: pd.Index
+
+
 @saved_as("covariate")
 @dataclass(frozen=True)
 class Column:
-    """A number, standardised, or a category, with an indicator for each level."""
+    """A number, standardised, or a category, with an indicator for each level.
+
+    Attributes:
+        kind: of quantity, such as "date". New rows must have the same.
+        bounds: beyond which a new value is far from the training rows'. They are round, and give no row's value away.
+    """
 
     name: Hashable
     levels: tuple[Hashable, ...] | None = None
     mean: float = 0.0
     scale: float = 1.0
     has_gaps: bool = False  # adds an indicator for "missing"
+    kind: str | None = None
+    bounds: tuple[float, float] | None = None
 
     @classmethod
     def learn(cls, values: pd.Series, standardize: bool) -> Self:
         has_gaps = any(gather(bool(values.isna().any())))
         if all(gather(_kind(values) is not None)):
-            mean, scale = _mean_and_scale(values) if standardize else (0.0, 1.0)
-            return cls(values.name, None, mean, scale, has_gaps)
-        levels = stable_order(distinct_values(values))
+            mean, scale, bounds = _spread(values)
+            if standardize and np.isinf(scale):
+                report(f"Covariate {values.name!r} is constant, so its effect cannot be learnt.")
+            mean, scale = (mean, scale) if standardize else (0.0, 1.0)
+            return cls(values.name, None, mean, scale, has_gaps, gather(_kind(values))[0], bounds)
+        is_ordered = getattr(values.dtype, "ordered", False)
+        levels = ordered_levels(values) if is_ordered else stable_order(distinct_values(values))
+        if len(levels) < 2:
+            report(f"Covariate {values.name!r} is constant, so its effect cannot be learnt.")
+        spellings = pd.Index([" ".join(str(level).casefold().split()) for level in levels])
+        if len(alike := as_index(levels)[spellings.duplicated(keep=False)]):
+            report(f"{values.name!r} has the levels {preview(alike)}. If they mean the same, give them one spelling.")
         if len(levels) > MAX_LEVELS:
             raise DataError(
                 f"Covariate {values.name!r} has {len(levels):,} levels, and each costs a weight for every "
@@ -71,11 +95,34 @@ class Column:
         """(rows, len(names)). A gap is 0 throughout, which for a number is the training mean."""
         gaps = values.isna().to_numpy()
         if self.levels is None:
-            encoded = np.nan_to_num((as_numbers(values) - self.mean) / self.scale)[:, None]
+            encoded = np.nan_to_num((self._numbers(values) - self.mean) / self.scale)[:, None]
         else:
             codes = level_codes(values, self.levels)
             encoded = codes[:, None] == np.arange(len(self.levels))
         return np.hstack([encoded, gaps[:, None]]) if self.has_gaps else encoded
+
+    def _numbers(self, values: pd.Series) -> np.ndarray:
+        """Checked against the training rows' kind and range."""
+        if self.kind == "date" and (dates := as_dates(values)) is not None:
+            values = dates
+        numbers, kind = as_numbers(values), _kind(values) or "number"
+        low, high = self.bounds or (-np.inf, np.inf)
+        is_far, is_given = (numbers < low) | (numbers > high), ~np.isnan(numbers)
+        k = int(np.argmax(is_far if is_far.any() else is_given)) if len(values) else 0
+        if self.kind not in (None, kind) and is_given.any():
+            problem = (
+                f"Row {show(values.index[k])} has {self.name!r} = {show(values.iloc[k])}, which is a {kind}, and the "
+                f"training rows had a {self.kind}. Give it one too."
+            )
+            if kind != "number" or is_far.any():
+                raise DataError(problem)
+            report(f"{problem} It was read in {'hours' if self.kind == 'time of day' else 'days'}.")
+        elif is_far.any():
+            report(
+                f"{self.name!r} is far outside its training range in {preview(values.index[is_far].unique())}, as with "
+                f"{show(values.iloc[k])}. Predictions there are guesses. Check its unit, and look for a miscoded value."
+            )
+        return numbers
 
 
 @saved_as("encoding")
@@ -110,13 +157,16 @@ class Encoding:
         """For each column, how many of the covariate's own units its 1 stands for."""
         return np.array([x.scale if k == 0 else 1.0 for x in self.columns for k in range(len(x.names))])
 
-    @property
-    def contrasts(self) -> np.ndarray:
-        """From coefficients to effects. A level is set against the mean of the levels, which the intercept can take."""
+    def contrasts(self, means: np.ndarray) -> np.ndarray:
+        """From coefficients to effects. A level is set against the mean of the levels that are not rare.
+
+        `means` are those of the encoded training rows.
+        """
         contrasts, start = np.eye(len(self.names), dtype=np.float32), 0
         for column in self.columns:
             levels = slice(start, start + len(column.levels or ()))
-            contrasts[levels, levels] -= 1 / len(column.levels or [None])
+            if column.levels:
+                contrasts[levels, levels] -= (common := is_common(means[levels])) / common.sum()
             start += len(column.names)
         return contrasts
 
@@ -132,6 +182,11 @@ class Encoding:
         encoded = np.tile(typical, (len(table), 1)).astype(np.float32)
         encoded[:, np.isin(self.names, given.names)] = given.encode(table)
         return encoded
+
+
+def is_common(counts: np.ndarray) -> np.ndarray:
+    """A rarer level is too uncertain for the others to be measured against."""
+    return counts >= _RARE_SHARE * counts.mean()
 
 
 def require_values(table: pd.DataFrame, names: Sequence[Hashable], fill_gaps: bool) -> None:
@@ -169,24 +224,27 @@ def level_codes(values: pd.Series, levels: Iterable[Hashable]) -> np.ndarray:
     is_unseen = (codes < 0) & values.notna().to_numpy()
     if is_unseen.any():
         k = int(np.argmax(is_unseen))
-        raise DataError(
+        error = UnseenLevel(
             f"Row {show(values.index[k])} has {values.name!r} = {show(values.iloc[k])}, which no training "
             f"row had. Recode it as one of {preview(index, 10)}, or leave the row out."
         )
+        error.rows = values.index[is_unseen]
+        raise error
     return codes
 
 
-def _mean_and_scale(values: pd.Series) -> tuple[float, float]:
-    """Over all hosts. A constant's scale is infinite, so that it is encoded as 0."""
+def _spread(values: pd.Series) -> tuple[float, float, tuple[float, float]]:
+    """The mean, scale and bounds, over all hosts. A constant's scale is infinite, so that it is encoded as 0."""
     x = as_numbers(values.dropna())
     own = [len(x), x.mean(), x.var(), x.min(), x.max()] if len(x) else [0, 0, 0, np.inf, -np.inf]
     sizes, means, variances, lows, highs = np.transpose(gather(own))
     if lows.min() >= highs.max():
-        report(f"Covariate {values.name!r} is constant, so its effect cannot be learnt.")
-        return (float(lows.min()) if sizes.any() else 0.0), np.inf
+        value = float(lows.min()) if sizes.any() else 0.0
+        return value, np.inf, (value - 1e-9 * abs(value), value + 1e-9 * abs(value))
     mean = np.average(means, weights=sizes)
-    variance = np.average(variances + (means - mean) ** 2, weights=sizes)
-    return float(mean), float(np.sqrt(variance))
+    scale = np.sqrt(np.average(variances + (means - mean) ** 2, weights=sizes))
+    below, above = np.floor(np.array([mean - lows.min(), highs.max() - mean]) / scale) + 1 + _FAR
+    return float(mean), float(scale), (float(mean - below * scale), float(mean + above * scale))
 
 
 def how_read(table: pd.DataFrame) -> dict[Hashable, str]:
@@ -212,20 +270,36 @@ def _kind(values: pd.Series) -> str | None:
     )
 
 
+def is_quantity(values: Any) -> bool:
+    return _kind(pd.Series(values)) is not None and not pd.api.types.is_bool_dtype(values)
+
+
+def as_dates(values: pd.Series) -> Any:
+    """Dates of any type, or text such as "2021-06-01", as timestamps. None if the values are something else."""
+    if values.dtype.kind == "M":
+        return values
+    is_text = pd.api.types.infer_dtype(values) == "string" and values.dropna().str.match(r"\d{4}-\d\d").all()
+    if not is_text and _kind(values) != "date":
+        return None
+    starts = values.astype(object).map(lambda x: getattr(x, "start_time", x), na_action="ignore")
+    for in_utc in (False, True):  # several time zones fit in one column only so
+        with suppress(ValueError):
+            return pd.to_datetime(starts, format="ISO8601" if is_text else None, utc=in_utc)
+    return None
+
+
 def as_numbers(values: pd.Series) -> np.ndarray:
     """Float64 with NaN in the gaps. Dates and durations count in days, and times of day in hours."""
     kind = _kind(values)
     if kind == "time of day":
         values = pd.to_timedelta(values.astype(object).map(lambda x: f"{x:%H:%M:%S}", na_action="ignore")) * 24
-    elif kind == "date" and not pd.api.types.is_datetime64_any_dtype(values):
-        starts = values.astype(object).map(lambda x: getattr(x, "start_time", x), na_action="ignore")
-        values = pd.to_datetime(starts, utc=True)
+    elif kind == "date":
+        dates = pd.to_datetime(as_dates(values), utc=True).dt.tz_localize(None)
+        values = dates.dt.as_unit("us") - np.datetime64("1970-01-01", "us")
     elif kind == "duration":
         values = pd.to_timedelta(values.astype(object))
-    if values.dtype.kind == "M":
-        values = pd.to_datetime(values, utc=True) - pd.Timestamp(0, tz="UTC")
     if values.dtype.kind == "m":
-        values = values / pd.Timedelta(days=1)
+        values = values / np.timedelta64(1, "D")
     numbers = pd.to_numeric(values, errors="coerce").to_numpy(float, na_value=np.nan)
     bad = ~np.isfinite(numbers) & values.notna().to_numpy()
     if bad.any():

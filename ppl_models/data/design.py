@@ -11,10 +11,18 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from ppl_models.core.errors import DataError, preview, report, show
+from ppl_models.core.errors import DataError, preview, show
 from ppl_models.core.labels import as_index
 from ppl_models.data.all_hosts import gather, total
-from ppl_models.data.covariates import MAX_LEVELS, Column, as_numbers, level_codes, ordered_levels, require_values
+from ppl_models.data.covariates import (
+    MAX_LEVELS,
+    Column,
+    as_numbers,
+    is_common,
+    level_codes,
+    ordered_levels,
+    require_values,
+)
 from ppl_models.data.formulas import Factor, Term, Variable
 from ppl_models.storage.records import saved_as
 
@@ -110,8 +118,8 @@ class Basis:
     def _standardised(self, table: pd.DataFrame) -> np.ndarray:
         encoded = []
         for (name, is_logged), column, usual in zip(self.variables, self.columns, self.usual, strict=True):
-            values = table.get(name, pd.Series(usual, table.index, name=name))
-            encoded.append(column.encode(_values(values, Variable(name, is_logged))))
+            values = _values(table.get(name, pd.Series(usual, table.index, name=name)), Variable(name, is_logged))
+            encoded.append((column if name in table else replace(column, kind=None)).encode(values))
         return np.hstack(encoded)
 
 
@@ -177,8 +185,7 @@ class Design:
     def unit_scales(self) -> np.ndarray:
         return self._multiplied(np.ones((1, len(self.flagged))), [x.unit_scales[None] for x in self.bases])[0]
 
-    @property
-    def contrasts(self) -> np.ndarray:
+    def contrasts(self, means: np.ndarray) -> np.ndarray:
         """Each coefficient is reported as it is, since a level's is already set against the reference."""
         return np.eye(len(self.blocks), dtype=np.float32)
 
@@ -221,8 +228,9 @@ def _values(values: pd.Series, variable: Variable) -> pd.Series:
 
 def _reference_first(values: pd.Series, reference: Hashable | None) -> tuple[Hashable, ...]:
     levels = ordered_levels(values)
-    if len(levels) < 2:
-        report(f"Covariate {values.name!r} is constant, so its effect cannot be learnt.")
+    if reference is None and levels:
+        counts = total(np.bincount(level_codes(values.dropna(), levels), minlength=len(levels)))
+        reference = levels[int(np.argmax(is_common(counts)))]
     if reference is not None and reference not in levels:
         raise DataError(f"The reference {reference!r} is no level of {values.name!r}, which has {preview(levels, 10)}.")
     return tuple(sorted(levels, key=lambda level: level != reference))

@@ -14,7 +14,7 @@ from ppl_models.core.labels import locate, unique_labels
 from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.baskets import count_baskets, holds_baskets
 from ppl_models.data.covariates import how_read
-from ppl_models.data.labelled import as_pandas, chosen_positions, join_table
+from ppl_models.data.labelled import as_pandas, check_order, chosen_positions, join_table
 from ppl_models.data.long_tables import as_long_table, widened
 from ppl_models.data.matrices import (
     as_sparse,
@@ -80,6 +80,7 @@ class Interactions(Viewable):
     ) -> None:
         self._notes = ()
         matrix, mask = as_pandas(matrix), as_pandas(mask)
+        is_unlabelled = rows is None and not isinstance(matrix, pd.DataFrame | pd.Series | Mapping)
         if isinstance(matrix, Iterator):
             matrix = list(matrix)
         if isinstance(matrix, pd.Series) and matrix.index.nlevels == 2 and not holds_baskets(matrix):
@@ -105,6 +106,10 @@ class Interactions(Viewable):
                 f"The matrix has shape {cells.shape}, but the row and item labels call for {self.shape}. "
                 "Items go in the columns: does it need a transpose?"
             )
+        if is_unlabelled:
+            check_order(len(self), covariates=covariates, unit=unit, mask=mask, cell_covariates=cell_covariates)
+        if items is None:
+            check_order(len(self.items), item_features=item_features)
         self.mask = self._read_mask(mask)
         keep = cells.data != 0
         if self.mask.nnz:
@@ -187,6 +192,8 @@ class Interactions(Viewable):
             A row for each basket.
         """
         matrix, ids, items = count_baskets(baskets)
+        if not isinstance(baskets, pd.Series | Mapping):
+            check_order(len(ids), covariates=covariates, unit=unit, cell_covariates=cell_covariates)
         others = _given(unit=unit, item_features=item_features, cell_covariates=cell_covariates)
         return cls(matrix, ids, items, covariates, **others)
 

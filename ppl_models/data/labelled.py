@@ -87,6 +87,21 @@ def check_overlap(table_ids: pd.Index, ids: pd.Index, name: str) -> None:
         )
 
 
+def check_order(size: int, **tables: Any) -> None:
+    """For data that came without labels, and was numbered from 0. A sorted or filtered frame has another numbering."""
+    for name, table in tables.items():
+        for part in table.values() if isinstance(table, Mapping) else [table]:
+            index = part.index if isinstance(part, pd.Series | pd.DataFrame) else pd.RangeIndex(size)
+            is_own_numbering = index.name is None and index.dtype.kind in "iu" and len(index) == size
+            if is_own_numbering and not index.equals(pd.RangeIndex(size)):
+                report(
+                    f"Position and label disagree: `{name}` is joined by its index ({preview(index, 3)}), and the data "
+                    "came without labels, so it was numbered from 0. If both are from one sorted or filtered frame, "
+                    "this join is wrong. Pass the data as pandas too, or call `reset_index(drop=True)` first."
+                )
+                break
+
+
 def chosen_positions(ids: pd.Index, chosen: Any, what: str) -> np.ndarray:
     """The positions that `select` is asked for: one label, a list of them, or true or false for each."""
     chosen = as_pandas(chosen)

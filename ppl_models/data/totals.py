@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.core.errors import show
+from ppl_models.core.errors import preview, show
 from ppl_models.core.labels import as_index
 
 _TOTAL = (
@@ -16,6 +16,7 @@ _TOTAL = (
 )
 _NAMES_A_TOTAL = re.compile(rf"(all|sum|{_TOTAL}):?", re.IGNORECASE)
 _NAMES_A_SUMMARY = re.compile(rf"(mean|average|{_TOTAL}):?", re.IGNORECASE)
+_NAMES_A_SUBTOTAL = re.compile(rf"(.+[ _])?(sub-?)?({_TOTAL}):?", re.IGNORECASE)
 _ENOUGH_SUMS = 3  # a line of any other name must be a true sum so often, as it could be one by chance
 
 
@@ -39,8 +40,11 @@ def without_totals(table: pd.DataFrame, to_keep: str) -> tuple[pd.DataFrame, lis
             notes.append(_left_out(what, labels[position], to_keep))
             kept = np.delete(np.arange(len(labels)), position)
             table = table.take(kept, axis).set_axis(labels[kept].infer_objects(), axis=axis)
+            labels = labels[kept]
         elif _NAMES_A_SUMMARY.fullmatch(_name(labels[-1])):
             notes.append(f"The last {what}, {show(labels[-1])}, is no sum of the others, and stays. Is it a margin?")
+            labels = labels[:-1]
+        notes += _suspects(what, labels)
     return table, notes
 
 
@@ -59,7 +63,14 @@ def without_melted_totals(
         if (position := _total(matrix, labels)) is not None:
             notes.append(_left_out(what, labels[position], to_keep))
             is_kept &= codes != position
-    return (table[is_kept].infer_objects() if notes else table), notes
+        notes += _suspects(what, labels if position is None else labels.delete(position))
+    return (table if is_kept.all() else table[is_kept].infer_objects()), notes
+
+
+def _suspects(what: str, labels: pd.Index) -> list[str]:
+    named = [] if labels.dtype.kind in "iuf" else [x for x in labels if _NAMES_A_SUBTOTAL.fullmatch(_name(x))]
+    message = f"The {what} {preview(named)} is named like a total, but is no sum of all the others, and stays."
+    return [f"{message} If it is one, drop it with `select`."] if named else []
 
 
 def _left_out(what: str, label: Hashable, to_keep: str) -> str:

@@ -202,10 +202,6 @@ def _column(corpus: Corpus, name: str, values: pd.Series, period: Any, unit: pd.
     by = values
     if period is None and _is_ordered(values):
         by, period = _in_few_groups(values)
-    elif _is_date(values) and period % 1:
-        raise DataError(
-            f"`period` is in whole years for dates such as {name!r}, not {period}. Leave it out for shorter ones."
-        )
     with quietly():  # the page counts the documents that have no group
         return Column(name, values, by, period, Grouping.read(corpus, by, period, unit))
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_inference.runtime.progress import tracked
-from ppl_models.core.errors import DataError
+from ppl_models.core.errors import DataError, quietly
 from ppl_models.core.labels import largest
 from ppl_models.explorer.columns import Column
 from ppl_models.explorer.plain import Record, number, series
@@ -94,5 +94,6 @@ def _shares(source: Source, word: Hashable, table: pd.DataFrame, grouping: Group
         uses = UsesBySense.count(space, grouping, senses.word, sense_labels(senses, space), table.index)
     except DataError:
         return None
-    shares = uses.shares()
+    with quietly():  # the page marks a group that has no interval
+        shares = uses.shares()
     return [series(shares.xs(sense, level=1).reindex(grouping.labels)) for sense in table.index]

@@ -7,7 +7,7 @@ from scipy import sparse
 from ppl_inference.runtime.progress import tracked
 from ppl_inference.windows import Windows
 from ppl_models.core.labels import largest
-from ppl_models.data.corpus import Corpus, passage, windows
+from ppl_models.data.corpus import Corpus, passage, uncut, windows
 from ppl_models.meaning import clusters
 from ppl_models.meaning.senses import Senses, nearby_words
 from ppl_models.meaning.space import WordSpace
@@ -19,6 +19,7 @@ _NEAR = 0.17  # the weight of a word ten places away
 
 def concordance(senses: Senses, corpus: Corpus, known: Corpus) -> pd.DataFrame:
     """The uses in `corpus`. `known` is the same text in the vocabulary of the senses."""
+    corpus = corpus if known.vocabulary[senses.word] in corpus.vocabulary else uncut(corpus)
     text, own_text = windows(known, 0), windows(corpus, 0)
     probabilities = senses.probabilities(senses.uses(text, np.flatnonzero(text.tokens == senses.word)))
     own_number = corpus.vocabulary.get_indexer(known.vocabulary[[senses.word]])[0]

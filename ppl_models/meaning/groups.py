@@ -11,7 +11,8 @@ from ppl_inference.arguments import check_positive
 from ppl_inference.windows import Windows, group_by
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import one_or_many
-from ppl_models.data.corpus import Corpus
+from ppl_models.data.corpus import Corpus, check_joined_order
+from ppl_models.data.covariates import as_dates
 from ppl_models.data.labelled import join_table, require_columns
 
 _FEWEST_DOCUMENTS = 10
@@ -36,16 +37,15 @@ class Grouping:
     labels: pd.Index  # of the groups
     group: np.ndarray
     unit: np.ndarray
-    times: pd.Series | None = None  # each document's number or year, if the groups are periods
+    times: pd.Series | None = None  # each document's number, year or date, if the groups are periods
 
     @classmethod
-    def read(cls, corpus: Corpus, by: Any, period: int | None, unit: Any) -> Self:
+    def read(cls, corpus: Corpus, by: Any, period: float | None, unit: Any) -> Self:
         """From the arguments `by`, `period` and `unit`."""
         values, times = _by_document(corpus, by, "by"), None
         if period is not None:
             check_positive("period", period)
-            times = _as_times(values)
-            values = times // period * period
+            values, times = periods(values, period)
         units = unit_codes(corpus, unit)
         is_left_out = values.isna().to_numpy() | (units < 0)
         if is_left_out.any():
@@ -93,6 +93,7 @@ def unit_codes(corpus: Corpus, unit: Any) -> np.ndarray:
 def metadata_columns(corpus: Corpus, given: Any, argument: str) -> pd.DataFrame:
     """From a metadata column's name, a list of such names, or a Series or table by document id."""
     if isinstance(given, pd.Series | pd.DataFrame | dict) or hasattr(given, "to_pandas"):
+        check_joined_order(corpus, **{argument: given})
         table = join_table(given, corpus.ids, argument)
     else:
         names = list(one_or_many(given))
@@ -120,6 +121,7 @@ def _by_document(corpus: Corpus, given: Any, argument: str) -> pd.Series:
     elif isinstance(given, list) and 0 < len(given) < len(corpus) and all(x in list(corpus.metadata) for x in given):
         raise TypeError(f"{wanted}, not the list {given!r:.60}. Name one column, or combine several into a Series.")
     else:
+        check_joined_order(corpus, **{argument: given})
         table = join_table(given, corpus.ids, argument)
         if table.shape[1] != 1:
             raise TypeError(f"{wanted}, not {table.shape[1]} columns. Pass one, or combine them into one.")
@@ -129,9 +131,26 @@ def _by_document(corpus: Corpus, given: Any, argument: str) -> pd.Series:
     return values
 
 
-def _as_times(values: pd.Series) -> pd.Series:
-    if values.dtype.kind == "M":
-        values = values.dt.year
+def periods(values: pd.Series, length: float) -> tuple[pd.Series, pd.Series]:
+    """Where each value's period begins, and the value on that scale. For dates, `length` is in years."""
+    if (dates := as_dates(values)) is not None:
+        if length % 1:
+            return _parts_of_years(dates, length), dates
+        values = dates.dt.year
     if not pd.api.types.is_numeric_dtype(values):
         raise DataError(f"`period` needs numbers or dates, and {values.name!r} holds {preview(values.unique(), 3)}.")
-    return values
+    if pd.api.types.is_integer_dtype(values) and not length % 1:
+        return values // length * length, values
+    n_before = np.floor((values.astype(float) / length).round(6))  # or 0.3 / 0.1 would fall short of 3
+    return (n_before * length).map(lambda start: float(f"{start:.14g}")), values
+
+
+def _parts_of_years(dates: pd.Series, length: float) -> pd.Series:
+    months = round(12 * length)
+    if not months or abs(12 * length - months) > 0.05:
+        raise DataError(
+            f"For dates such as {dates.name!r}, `period` is in years, and must make whole months, as 0.25 and 1 / 12 "
+            "do. For weeks or days, pass `by=dates.dt.to_period('W')`."
+        )
+    year, month = divmod((12 * dates.dt.year + dates.dt.month - 1) // months * months, 12)
+    return pd.to_datetime({"year": year, "month": month + 1, "day": 1}).rename(dates.name)

@@ -14,7 +14,7 @@ from scipy.special import betaincinv, ndtri, stdtrit
 
 from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview, report
-from ppl_models.data.covariates import Encoding
+from ppl_models.data.covariates import Encoding, is_quantity
 from ppl_models.meaning.groups import Grouping
 
 _MOST_ROWS = 20_000_000  # of the result
@@ -71,9 +71,11 @@ def share_table(
     tokens = np.bincount(group, documents.lengths).astype(int)
     units = np.bincount(np.unique([group, documents.unit], axis=1)[0])
 
+    if len(alone := grouping.labels[groups][units == 1]):
+        report(f"The groups {preview(alone)} have one document or unit each, so their intervals are NaN.")
     share, variance, effective_tokens = (np.array(part) for part in zip(*estimates, strict=True))
     share = np.clip(share, 0, 1)
-    is_ordered = grouping.labels.dtype.kind in "iufM"
+    is_ordered = is_quantity(grouping.labels)
     lower, upper = _intervals(share, variance, effective_tokens, units, prob, is_ordered)
     by_group = pd.DataFrame({"tokens": tokens, "units": units}).join(grouping.spans(groups))
     table = pd.DataFrame({"share": share.ravel(), "lower": lower.ravel(), "upper": upper.ravel()})
@@ -125,10 +127,10 @@ def _regress(documents: Documents, design: np.ndarray, contrasts: np.ndarray) ->
     weights = design @ inverse @ contrasts  # an estimate is its weights times the counts
     influence = jackknife_influence(design, lengths, unit, contrasts)
 
-    estimates = []
+    estimates, weighted = [], sparse.csr_array(design * lengths[:, None])
     for column in tracked(range(contrasts.shape[1]), "Prevalence", "groups"):
         to_units = sparse.csr_array((influence[:, column], (unit, np.arange(len(unit)))))
-        squares = _squared_residuals(to_units @ counts, to_units @ (design * lengths[:, None]), coefficients)
+        squares = _squared_residuals(to_units @ counts, to_units @ weighted, coefficients)
         share = contrasts[:, column] @ coefficients
         estimates.append(Estimate(share, squares * (n_units - 1) / n_units, 1 / (weights[:, column] ** 2 @ lengths)))
     return estimates
@@ -138,31 +140,36 @@ def jackknife_influence(
     design: np.ndarray, lengths: np.ndarray, unit: np.ndarray, contrasts: np.ndarray, penalty: Any = 0
 ) -> np.ndarray:
     """(documents, contrasts): leaving a unit out moves an estimate by these times its documents' residual counts."""
-    information = _information(design, lengths) + penalty
-    solved = design @ pseudo_inverse(information)
-    remainder = 1 - lengths * np.sum(solved * design, axis=1)  # 1 less the leverage
-    influence = solved @ contrasts / np.where(remainder > _TOLERANCE, remainder, np.inf)[:, None]
+    sizes, directions = np.linalg.eigh(_information(design, lengths) + penalty)
+    is_kept = sizes > _TOLERANCE * sizes.max()
+    root, weights = directions[:, is_kept] / np.sqrt(sizes[is_kept]), np.sqrt(lengths)[:, None]  # of the inverse
+    whitened = design @ root * weights
+    influence = whitened @ (root.T @ contrasts)
 
-    # That is all for a unit of one document. The others each need the regression without them.
+    def enlargement(leverage: np.ndarray) -> np.ndarray:
+        return 1 / np.where(1 - leverage > _TOLERANCE, 1 - leverage, np.inf)
+
+    is_alone = np.bincount(unit)[unit] == 1
+    influence[is_alone] *= enlargement(np.sum(whitened[is_alone] ** 2, axis=1))[:, None]
     by_unit = np.split(np.argsort(unit, kind="stable"), np.cumsum(np.bincount(unit))[:-1])
     for rows in tracked([rows for rows in by_unit if len(rows) > 1], "Leaving out", "units"):
-        without = pseudo_inverse(information - _information(design[rows], lengths[rows]), scale=information.max())
-        influence[rows] = design[rows] @ without @ contrasts
-    return influence
+        patterns, roots, _ = np.linalg.svd(whitened[rows], full_matrices=False)  # of the unit's block of leverages
+        influence[rows] += patterns * (enlargement(roots**2) - 1) @ (patterns.T @ influence[rows])
+    return influence / weights
 
 
 def _information(design: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     return design.T @ (design * lengths[:, None])
 
 
-def pseudo_inverse(information: np.ndarray, scale: float | None = None) -> np.ndarray:
+def pseudo_inverse(information: np.ndarray) -> np.ndarray:
     """The pseudo-inverse, since the indicators of a category are collinear."""
-    return scipy.linalg.pinvh(information, atol=_TOLERANCE * (information.max() if scale is None else scale), rtol=0)
+    return scipy.linalg.pinvh(information, atol=_TOLERANCE * information.max(), rtol=0)
 
 
-def _squared_residuals(observed: sparse.csr_array, design: np.ndarray, coefficients: np.ndarray) -> np.ndarray:
+def _squared_residuals(observed: sparse.csr_array, design: sparse.csr_array, coefficients: np.ndarray) -> np.ndarray:
     """The column sums of (observed - design @ coefficients) squared, without that dense table."""
-    cross = np.sum((observed.T @ design).T * coefficients, axis=0)
+    cross = np.sum((design.T @ observed).toarray() * coefficients, axis=0)
     fitted = np.sum((design.T @ design @ coefficients) * coefficients, axis=0)
     return np.maximum(observed.power(2).sum(axis=0) - 2 * cross + fitted, 0)
 

@@ -14,7 +14,7 @@ from ppl_inference.runtime.progress import tracked
 from ppl_models.core.diagnosis import Gains
 from ppl_models.core.errors import check_dense
 from ppl_models.core.scores import WordScore, summarise
-from ppl_models.data.corpus import Corpus, known_words, windows
+from ppl_models.data.corpus import Corpus, known_words, n_unknown, windows
 from ppl_models.data.labelled import as_table
 from ppl_models.mmsg.queries import Queries, pair_with_contexts, read_queries, sample_queries
 from ppl_models.mmsg.ranks import count_in_rows
@@ -92,7 +92,7 @@ class WordEvaluator:
         queries, targets, documents = sample_queries(
             windows(known, self.window), n_queries, np.random.default_rng(seed)
         )
-        return queries, targets, documents, test.ids, test.n_tokens - known.n_tokens
+        return queries, targets, documents, test.ids, n_unknown(test, self.vocabulary)
 
     def baselines(self, test: Any, **options: Any) -> dict[str, pd.DataFrame]:
         """`WordScore.by_row` for predicting every word at its training frequency, under that baseline's name."""

@@ -236,7 +236,7 @@ class MixedFit(TextFit):
         self,
         by: Any,
         *,
-        period: int | None = None,
+        period: float | None = None,
         unit: Any = None,
         adjust: Any = None,
         topics: Iterable[int | str] | int | str | None = None,
@@ -247,7 +247,7 @@ class MixedFit(TextFit):
 
         Args:
             by: the groups: a metadata column, a Series or dict by document id, or a list in order.
-            period: bin a numeric `by`, or the years of a date, into periods that begin at multiples of this.
+            period: bin `by` into periods that begin at multiples of this. For dates it is in years: 0.25 is quarters.
             unit: given like `by`. Something, such as the speaker, whose documents are not independent. Without it,
                 each document counts as fresh evidence. A unit may be in several groups.
             adjust: metadata to hold equal between the groups: a column's name, a list of names, or a table by
@@ -319,7 +319,7 @@ class MixedFit(TextFit):
         by: Any = None,
         *,
         n: int = 5,
-        period: int | None = None,
+        period: float | None = None,
         unit: Any = None,
         chain: int | None = None,
         seed: int = 0,
@@ -333,7 +333,7 @@ class MixedFit(TextFit):
             word: one of the vocabulary.
             by: groups to compare: a metadata column, a Series or dict by document id, or a list in order.
             n: the most senses.
-            period: bin a numeric `by`, or the years of a date, into periods that begin at multiples of this.
+            period: bin `by` into periods that begin at multiples of this. For dates it is in years: 0.25 is quarters.
             unit: given like `by`. Something, such as the speaker, whose documents are not independent, and are
                 left out and shuffled together. A unit may be in several groups.
             chain: as for `topic_table`, for the column `topics`.
@@ -385,7 +385,7 @@ class MixedFit(TextFit):
         self,
         by: Any,
         *,
-        period: int | None = None,
+        period: float | None = None,
         unit: Any = None,
         words: Iterable[Hashable] | None = None,
         min_count: int = MIN_COUNT,
@@ -430,7 +430,7 @@ class MixedFit(TextFit):
         by: Any,
         *,
         n: int = 10,
-        period: int | None = None,
+        period: float | None = None,
         unit: Any = None,
         min_count: int = MIN_COUNT,
         prob: float = 0.9,
@@ -509,7 +509,7 @@ class MixedFit(TextFit):
         Args:
             by: what to compare documents by: a metadata column, a Series or dict by document id, or a list of those.
                 The default is the usable columns of the metadata, with time first. `[]` is none.
-            period: the length of a period in the first column of numbers or dates, in whole years for dates, or a
+            period: the length of a period in the first column of numbers or dates, in years for dates, or a
                 dict of column -> length. The default is a round length that gives up to 25 periods.
             unit: something, such as the speaker, whose documents are not independent, as for `prevalence`.
             words: those that must be on the page, with their senses.

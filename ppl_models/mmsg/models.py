@@ -18,7 +18,7 @@ from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
 from ppl_inference.runtime.executors import check_executor
 from ppl_inference.runtime.shards import Devices
 from ppl_inference.windows import Windows
-from ppl_models.core.errors import DataError
+from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.priors import Prior, priors_by_site
 from ppl_models.data.corpus import Corpus, require_corpus
 from ppl_models.fitting import hosts
@@ -44,6 +44,7 @@ from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
 from ppl_models.mmsg.word_fits import SkipGramFit, SkipGramTopicModelFit
 from ppl_models.storage.records import saved_as
 
+_FEW_USES = 5
 _SAMPLED_WITH = ("topics", "window", "membership_prior", "word_prior", "keywords", "power")
 
 
@@ -164,7 +165,11 @@ class MMSGTopicModel(Model):
     def _sample(
         self, corpus: Corpus, method: Gibbs | SVI, seed: int, checkpoint: Checkpoint, executor: Executor | None
     ) -> MMSGTopicModelFit:
-        keywords = keyword_positions(self.keywords, corpus.vocabulary)
+        keywords, uses = keyword_positions(self.keywords, corpus.vocabulary), corpus.counts.to_numpy()
+        if rare := [x for x, words in zip(self.keywords or (), keywords, strict=True) if uses[words].sum() < _FEW_USES]:
+            report(
+                f"The keywords of {preview(rare)} occur under {_FEW_USES} times, and hardly steer. Add commoner ones."
+            )
         settings, samples, by_svi = estimate_topics(
             corpus, self.topics, self.window, self._settings, keywords, method, seed, checkpoint, executor
         )

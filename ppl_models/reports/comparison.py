@@ -17,6 +17,7 @@ from ppl_models.core.errors import DataError, preview, quietly, report
 from ppl_models.core.labels import as_index
 from ppl_models.core.scores import ratio, summarise
 from ppl_models.data.corpus import Corpus
+from ppl_models.data.covariates import UnseenLevel
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.resampling import row_labels, unit_codes
 from ppl_models.fitting.base import Fit, Model, never_saved
@@ -107,10 +108,14 @@ def _fold(
     with quietly() as messages, never_saved():
         train, test = (data.select(row_labels(data)[chosen]) for chosen in (~held, held))
         fits = {name: model.fit(train, methods.get(name), seed) for name, model in models.items()}
-        try:
-            return _by_row(fits, test, **options), messages
-        except DataError as error:
-            raise DataError(f"In scoring one fold with fits to the others: {error}") from error
+        while True:
+            try:
+                return _by_row(fits, test, **options), messages
+            except DataError as error:
+                if not isinstance(error, UnseenLevel) or row_labels(test).isin(error.rows).all():
+                    raise DataError(f"In scoring one fold with fits to the others: {error}") from error
+                report(f"Rows with a level that no other fold has are not scored: {preview(error.rows.unique())}.")
+                test = test.select(row_labels(test).drop(error.rows.unique()))
 
 
 def _by_row(fits: Mapping[Any, Any], test: Any, baseline: bool, **options: Any) -> dict[Any, pd.DataFrame]:

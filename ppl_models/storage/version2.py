@@ -45,7 +45,7 @@ RECORDS: dict[str, dict[str, Field]] = {
         "ids vocabulary metadata tokens offsets texts lengths_read starts token_covariates", reading=_RARE
     ),
     "reading": _fields("splitter stop_words", tokenizer=_OPTIONAL_CODE),
-    "covariate": _fields("name levels mean scale has_gaps"),
+    "covariate": _fields("name levels mean scale has_gaps", kind=_RARE, bounds=_RARE),
     "encoding": _fields("columns fill_gaps"),
     "basis": _fields("kind name variables columns usual weights knots"),
     "design": _fields("bases terms flagged fill_gaps"),

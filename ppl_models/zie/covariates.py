@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import DataError, preview
+from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import as_index
 from ppl_models.data.all_hosts import total
 from ppl_models.data.covariates import MAX_LEVELS, CellColumn, Encoding, level_codes, ordered_levels
@@ -18,6 +18,7 @@ from ppl_models.storage.records import saved_as
 from ppl_models.zie.parts.contracts import CovariateRequest
 
 ROW_SIZE = "log row size"
+_MOST_COMPARED = 100  # columns that are searched for collinearity
 
 
 @saved_as("part covariates")
@@ -54,7 +55,9 @@ class PartCovariates:
             starts = np.cumsum([0, *(widths.get(name, 1) for name in columns)]).tolist()
             positions = {start: name for name, start in zip(columns, starts, strict=False) if name in cell_tables}
 
-        typical = total(encoding.encode(table).sum(axis=0, dtype=float)) / total(len(table))
+        encoded = encoding.encode(table)
+        typical = total(encoded.sum(axis=0, dtype=float)) / total(len(table))
+        _report_collinear(encoding, encoded, typical)
         cells = tuple(CellColumn.learn(x, at, cell_tables[x], request.standardize) for at, x in positions.items())
         return cls(encoding, typical, size_centre if request.row_size else None, cells)
 
@@ -82,8 +85,14 @@ class PartCovariates:
         """(slopes, columns): from a part's coefficients to the effects that are reported."""
         own = np.flatnonzero(self._side_by_side([True] * len(self.typical), [False] * len(self.cells), False))
         contrasts = np.eye(len(self.names), dtype=np.float32)
-        contrasts[np.ix_(own, own)] = self.encoding.contrasts
+        contrasts[np.ix_(own, own)] = self.encoding.contrasts(self.typical)
         return contrasts[[block is None for block in self.blocks]][: len(self.slope_names(with_size))]
+
+    @property
+    def idle_names(self) -> list[str]:
+        """The slopes of what is constant, of which the data says nothing."""
+        is_idle = ~self.contrasts().any(axis=1) | np.isinf(self.unit_scales.to_numpy())[pd.isna(self.blocks)]
+        return [name for name, idle in zip(self.slope_names(), is_idle, strict=True) if idle]
 
     @property
     def cell_positions(self) -> tuple[int, ...]:
@@ -94,6 +103,21 @@ class PartCovariates:
         for position, value in zip(self.cell_positions, of_cells, strict=True):
             values.insert(position, value)
         return values + ([] if self.size_centre is None else [of_size])
+
+
+def _report_collinear(encoding: Encoding | Design, encoded: np.ndarray, means: np.ndarray) -> None:
+    slopes = np.flatnonzero(pd.isna(encoding.blocks))
+    if not 1 < len(slopes) <= _MOST_COMPARED:
+        return
+    centred = encoded[:, slopes] - means[slopes]
+    products = total(centred.T @ centred)
+    of_levels = (np.eye(len(means)) - encoding.contrasts(means))[np.ix_(slopes, slopes)]  # their sum is always 1
+    products += of_levels.T @ of_levels * products.diagonal().max()
+    lengths = np.sqrt(products.diagonal())
+    varies = lengths > 1e-6 * lengths.max()
+    sizes, directions = np.linalg.eigh((products / np.outer(*[lengths.clip(1e-30)] * 2))[varies][:, varies])
+    if len(tied := np.array(encoding.names)[slopes][varies][(np.abs(directions[:, sizes < 1e-9]) > 0.01).any(axis=1)]):
+        report(f"The covariates {preview(tied)} follow from one another, so only the prior parts their effects.")
 
 
 def _row_terms(formula: str, of_cells: Collection[Hashable]) -> list[Term]:

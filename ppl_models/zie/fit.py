@@ -54,6 +54,8 @@ from ppl_models.zie.replicates import PredictiveCheck, affordable_replicates, pr
 
 Data = Interactions | Corpus
 
+_MOST_MASKED = 20_000_000
+
 
 @saved_as("zie fit", data="trained_on")
 @dataclass(frozen=True, eq=False, repr=False)
@@ -149,9 +151,13 @@ class ZIEFit(Fit):
                 item's usual value, such as its price.
 
         Returns:
-            A fit that also scores, predicts and recommends these items. In its `data` they are masked.
+            A fit that also scores, predicts and recommends these items. In its `data` they are masked. If that would
+            take more than 20 million cells, it keeps no data.
         """
         features = new_items.checked_features(self.estimate.schema, features)
+        if self.has_data and len(self.data) * len(features) > _MOST_MASKED:
+            report("So many new items cannot be masked in every training row, so the new fit keeps no training data.")
+            return self.without_data().with_items(features)
         estimate = new_items.with_new_items(
             self.assembly, replace(self.estimate, margins=self._posteriors.margins_to_keep()), features
         )
@@ -292,7 +298,7 @@ class ZIEFit(Fit):
                 `{"customer": 17}`, to use what is known of it.
             candidates: offer only these items.
             exclude: offer none of these.
-            lift: rank by how many times likelier the basket makes an item than an empty basket does, at the same
+            lift: rank by how many times likelier the basket makes an item than it usually is, at the same
                 covariates. That favours what goes with this basket over what everybody buys.
 
         Returns:
@@ -301,7 +307,7 @@ class ZIEFit(Fit):
         check_count("n", n)
         check_flag("lift", lift)
         is_allowed = allowed_items(self.estimate.schema.items, candidates, exclude)
-        return recommend(self.evaluator, self.predictive_draws, basket, n, covariates, is_allowed, bool(lift))
+        return recommend(self._posteriors, basket, n, covariates, is_allowed, bool(lift))
 
     def score_ranking(
         self,

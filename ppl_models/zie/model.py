@@ -168,6 +168,8 @@ class ZIE(Settings, Model):
         earlier_values = None if init is None else init.estimate.posterior
         shards = hosts.checked_shards(devices, checkpoint, method, model=self, seed=seed, init=earlier_values)
         layout = layout_for(data, self.window)
+        if layout.zeros_are_data and self.window not in (ZIE.window, 1):  # the default, and that of `paper`
+            report("`window` is for a corpus, and has no effect on a matrix, whose context is the whole row.")
 
         with hosts.sharing_rows(data, shards) as data:
             model, assembly, rows, margins = self._assemble(data, (method, seed, executor))

@@ -78,6 +78,12 @@ class Schema:
             if role == "exposure" and parts.has_occupancy:
                 not_by_default += _varying_within_units(data, request.named)
             covariates[role] = PartCovariates.learn(*tables, request, not_by_default, layout.size_centre(counts))
+            as_numbers = [column.name for column in covariates[role].encoding.columns if column.levels is None]
+            if (unit := not_by_default[0]) is not None and unit in as_numbers:
+                report(
+                    f"{unit!r} names the units, and as a number it gets a trend in their ids. "
+                    f'Leave it out, or give each unit its own level with the formula "~ (1|{unit})".'
+                )
         groups = features = traits = None
         if parts.group_column is not None:
             groups = Groups.learn(layout.covariate_table(data, [parts.group_column]), parts.group_column)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
+from ppl_models.data.readers.options import Format
 from ppl_models.data.readers.tables import key
 from ppl_models.data.totals import names_a_total
 
@@ -73,17 +74,21 @@ def decimal_mark(table: pd.DataFrame, path: PathLike, given: str | None, are_cou
     return "," if len(with_comma) > len(with_point) else "."
 
 
-def numbers(table: pd.DataFrame, path: PathLike, point: str, blank: float = np.nan) -> np.ndarray:
-    """Every cell must be a number, or be empty where `blank` gives that a value."""
+def numbers(table: pd.DataFrame, path: PathLike, form: Format, blank: float = np.nan) -> np.ndarray:
+    """Every cell must be a number, be empty where `blank` gives that a value, or be unknown, which gives NaN."""
+    is_unknown = each(table, lambda cell: as_label(cell) in form.unknown, bool) if form.unknown else False
+    point = decimal_mark(table, path, form.decimal)
     values = each(table, lambda cell: blank if pd.isna(cell) or cell == "" else number(cell, point), float)
-    if np.isnan(values).any():
-        i, j = np.argwhere(np.isnan(values))[0]
+    for i, j in np.argwhere(np.isnan(values) > is_unknown)[:1]:
         is_misread = any(pattern.fullmatch(str(table.iat[i, j])) for pattern in _NUMBER.values())
+        cure = (
+            "the right `decimal=`" if is_misread else f"`unknown={as_label(table.iat[i, j])!r:.60}` if it is unrecorded"
+        )
         raise DataError(
             f"{path}, line {table.index[i]}: column {table.columns[j]!r} holds {table.iat[i, j]!r:.60}, which is not "
-            f"a number. Correct or remove it{', or pass the right `decimal=`' if is_misread else ''}."
+            f"a number. Correct it, or pass {cure}."
         )
-    return values
+    return np.where(is_unknown, np.nan, values)
 
 
 def as_label(cell: Any) -> str:

@@ -18,9 +18,9 @@ Tagged = dict[Hashable, list[tuple[str, str]]]  # for each document, its (word, 
 
 
 def read_conllu(
-    files: list[Path], encoding: str | None, metadata: Any, min_count: int, stop_words: Any, phrases: Any
+    files: list[Path], encoding: str | None, metadata: Any, min_count: int, stop_words: Any, phrases: Any, extra: Any
 ) -> Corpus:
-    preparation = Preparation.checked(min_count, stop_words, phrases, _split, is_spelt=True)
+    preparation = Preparation.checked(min_count, stop_words, phrases, _split, True, extra)
     documents: Tagged = {}
     for file in files:
         _add_documents(file, encoding, documents)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from ppl_models.data.readers.json_texts import is_json, read_json
 from ppl_models.data.readers.options import Format, checked_format, is_binary, refuse_unused
 from ppl_models.data.readers.side_tables import without_footer
 from ppl_models.data.readers.tables import NoColumn, key, read_table
-from ppl_models.data.readers.variables import as_moments, variables
+from ppl_models.data.readers.variables import variables
 from ppl_models.data.text.paragraphs import is_hard_wrapped, split_paragraphs
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet")
@@ -46,6 +47,7 @@ def read_corpus(
     decimal: str | None = None,
     dayfirst: bool | None = None,
     encoding: str | None = None,
+    extra_stop_words: Iterable[str] | None = None,
 ) -> Corpus:
     """Read a corpus, gzipped or not, in the layout that the path's extension names.
 
@@ -58,7 +60,7 @@ def read_corpus(
 
     Args:
         path: the file or folder.
-        min_count, stop_words, phrases, tokenizer: as for `Corpus.from_texts`.
+        min_count, stop_words, extra_stop_words, phrases, tokenizer: as for `Corpus.from_texts`.
         text, id: in a table, the columns of the documents and of their ids. The default for the first is "text".
         metadata: as for `Corpus`. It is for the layouts that have none of their own.
         paragraphs: make each paragraph a document, as `Corpus.from_texts` does. Those of a single text file, such as
@@ -79,7 +81,7 @@ def read_corpus(
     texts: Any
     if treebank := _treebank_files(path):
         refuse_unused(path, "CoNLL-U", tokenizer=tokenizer, paragraphs=paragraphs or None, **table_options)
-        return read_conllu(treebank, encoding, metadata, min_count, stop_words, phrases)
+        return read_conllu(treebank, encoding, metadata, min_count, stop_words, phrases, extra_stop_words)
     if path.is_dir():
         refuse_unused(path, "a folder of texts", **table_options)
         texts = _read_folder(path, encoding)
@@ -98,9 +100,8 @@ def read_corpus(
         texts, paragraphs = _read_lines(path, paragraphs, encoding), False
     if not len(texts):
         raise DataError(f"{path} holds no document.")
-    return Corpus.from_texts(
-        texts, metadata, min_count, stop_words, tokenizer, phrases=phrases, paragraphs=bool(paragraphs)
-    )
+    by_name: dict[str, Any] = {"phrases": phrases, "paragraphs": bool(paragraphs), "extra_stop_words": extra_stop_words}
+    return Corpus.from_texts(texts, metadata, min_count, stop_words, tokenizer, **by_name)
 
 
 def _read_columns(path: Path, text: str, id: str | None, form: Format, is_json: bool) -> tuple[pd.Series, pd.DataFrame]:
@@ -109,10 +110,8 @@ def _read_columns(path: Path, text: str, id: str | None, form: Format, is_json: 
     if is_json:
         table, ids = read_json(path, columns, form.encoding)
         metadata = table.drop(columns=columns).infer_objects()
-        for name, column in metadata.items():  # JSON has numbers of its own, but no dates
-            is_text = pd.api.types.infer_dtype(column) == "string" and column.notna().any()
-            if is_text and (moments := as_moments(column, path, form.dayfirst)) is not None:
-                metadata[name] = moments
+        with_text = [name for name, column in metadata.items() if any(isinstance(cell, str) for cell in column)]
+        metadata = metadata.assign(**variables(metadata[with_text], path, replace(form, decimal=".")))
     else:
         try:
             table, ids = read_table(path, form, columns), None
@@ -184,9 +183,11 @@ def _read_folder(folder: Path, encoding: str | None) -> dict[str, str]:
     names = _visible_files(folder)
     if skipped := [name.as_posix() for name in names if suffix(name) not in _TEXTS]:
         report(f"Files in {folder} that are not plain text (.txt, .md) are left out: {preview(skipped)}.")
-    with quietly() as guesses:
-        texts = {x.as_posix(): "".join(read_text(folder / x, encoding)) for x in names if suffix(x) in _TEXTS}
-    if guesses:
-        others = f" {len(guesses) - 1:,} more files of the folder are not UTF-8 either." if len(guesses) > 1 else ""
-        report(guesses[0] + others)
-    return texts
+    with quietly():
+        files = {x.as_posix(): read_text(folder / x, encoding) for x in names if suffix(x) in _TEXTS}
+    for guess in dict.fromkeys(file.encoding for file in files.values() if file.is_guessed):
+        own = [name for name, file in files.items() if file.is_guessed and file.encoding == guess]
+        report(
+            f"{preview(own)} in {folder} is not UTF-8, and was read as {guess}. If it looks wrong, pass `encoding=`."
+        )
+    return {name: "".join(file) for name, file in files.items()}

@@ -86,7 +86,9 @@ def read_ebird(
 
     is_x = seen[_COUNT].astype(str).str.upper() == "X"
     long = pd.DataFrame({"copy": seen[_ID], "species": cells.labels(seen[name], observations), "is_x": is_x})
-    long["count"] = cells.numbers(seen[_COUNT].astype(object).mask(is_x, "1").to_frame(), observations, ".")[:, 0]
+    long["count"] = cells.numbers(
+        seen[_COUNT].astype(object).mask(is_x, "1").to_frame(), observations, Format(decimal=".")
+    )[:, 0]
     long["checklist"] = long["copy"].map(dict(zip(lists[_ID], rows, strict=True)))
     long = long.groupby(["checklist", "species", "copy"], sort=False).agg({"count": "sum", "is_x": "max"})
     long = long.groupby(["checklist", "species"], sort=False).max().reset_index()

@@ -18,6 +18,9 @@ MAX_FILE_BYTES = 4 * 2**30
 # Each further candidate is sometimes preferred to a short file's Windows-1252, so the rarer ones take `encoding=`.
 _ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp932 euc-jp gb18030 big5
     cp949 cp874 koi8-r cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256"""
+_OTHER_FORMATS = {".dta": ("a Stata", "read_stata"), ".sas7bdat": ("a SAS", "read_sas"), ".pdf": ("a PDF", "")}
+_OTHER_FORMATS |= dict.fromkeys([".sav", ".zsav"], ("an SPSS", "read_spss"))
+_OTHER_FORMATS |= dict.fromkeys([".doc", ".docx"], ("a Word", ""))
 
 
 def suffix(path: PathLike) -> str:
@@ -36,6 +39,12 @@ def read_bytes(path: PathLike) -> bytes:
         raise DataError(f"{path} is a folder. Name one of its files.")
     check_size(path.stat().st_size, path)
     raw = path.read_bytes()
+    if suffix(path) in _OTHER_FORMATS and b"\0" in raw:
+        name, call = _OTHER_FORMATS[suffix(path)]
+        cure = (
+            f"Read it with `pandas.{call}`, and pass the frame or save it as CSV" if call else "Save it as plain text"
+        )
+        raise DataError(f"{path} is {name} file. {cure}.")
     if not raw.startswith(b"\x1f\x8b"):
         return raw
     try:
@@ -53,6 +62,7 @@ class Text:
     path: PathLike
     raw: bytes
     encoding: str
+    is_guessed: bool = False
 
     def __iter__(self) -> Iterator[str]:
         stream = io.TextIOWrapper(io.BytesIO(self.raw), self.encoding)
@@ -75,6 +85,7 @@ def as_text(raw: bytes, path: PathLike, encoding: str | None) -> Text:
         encoding = codecs.lookup(found["encoding"] or "utf-8").name
         if not encoding.startswith("utf") and not raw.isascii():
             report(f"{path} is not UTF-8, and was read as {encoding}. If its accents look wrong, pass `encoding=`.")
+            return Text(path, raw, encoding, is_guessed=True)
     return Text(path, raw, encoding)
 
 

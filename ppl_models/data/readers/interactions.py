@@ -2,15 +2,18 @@
 
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Literal
 
 import pandas as pd
 
 from ppl_inference.arguments import check_choice, check_flag, check_type
 from ppl_models.core.errors import quietly, report
+from ppl_models.core.labels import one_or_many
 from ppl_models.core.paths import PathLike, as_path
 from ppl_models.data.interactions import Interactions, with_notes
 from ppl_models.data.readers import layouts
+from ppl_models.data.readers.cells import as_label
 from ppl_models.data.readers.files import suffix
 from ppl_models.data.readers.options import checked_format, is_binary, refuse_unused
 
@@ -36,6 +39,8 @@ def read_interactions(
     decimal: str | None = None,
     dayfirst: bool | None = None,
     encoding: str | None = None,
+    items: Iterable[Hashable] | None = None,
+    unknown: str | float | Iterable[str | float] | None = None,
 ) -> Interactions:
     """Read delimited text, Excel, Parquet or Matrix Market, gzipped or not, or a 10x folder.
 
@@ -59,12 +64,16 @@ def read_interactions(
         skip_lines: the numbers of lines to leave out, from 1, as messages give them.
         sep, decimal, dayfirst, encoding: the separator, the decimal mark, whether 1/5/2024 is in May, and the text's
             encoding. They are found from each file unless given, and apply to all the files.
+        items: the columns of a wide table that hold counts. The rest become covariates.
+        unknown: what stands for a count that was not recorded, such as "NA", "" or -9999. Such cells are masked.
 
     Returns:
         The counts, with the covariates joined by row id. Its `summary` lists whatever was left out.
     """
     path = as_path(path)
     form = checked_format(sep, decimal, encoding, dayfirst, sheet, names, skip_lines)
+    if unknown is not None:
+        form = replace(form, unknown=frozenset(map(as_label, one_or_many(unknown))))
     for name, flag in {"baskets": baskets, "transpose": transpose or False, "keep_totals": keep_totals}.items():
         check_flag(name, flag)
     for name, column in {"row": row, "item": item, "value": value}.items():
@@ -75,7 +84,7 @@ def read_interactions(
         refuse_unused(path, "no text file", sep=sep, encoding=encoding)
     sides = layouts.SideTables(covariates, item_features, form, {"unit": unit, "cell_covariates": cell_covariates})
     long_only = {"item": item, "value": value, "negative": None if negative == "error" else negative}
-    table_only = {"names": names, "keep_totals": keep_totals or None}
+    table_only = {"names": names, "keep_totals": keep_totals or None, "unknown": unknown, "items": items}
 
     notes: list[str] = []
     try:
@@ -92,13 +101,13 @@ def read_interactions(
                 data = layouts.from_baskets(path, sides)
             elif item is None and value is None:
                 refuse_unused(path, "read as a wide table", **long_only)
-                data = layouts.from_wide(path, row, transpose, keep_totals, sides)
+                data = layouts.from_wide(path, row, transpose, keep_totals, sides, items)
             elif item is None or row is None or row is False:
                 raise ValueError(
                     "A long table needs both `row` and `item`. For a wide one, leave out `item` and `value`."
                 )
             else:
-                refuse_unused(path, "read as a long table", transpose=transpose or None)
+                refuse_unused(path, "read as a long table", transpose=transpose or None, items=items)
                 data = layouts.from_long(path, row, item, value, negative, keep_totals, sides)
     finally:
         for note in notes:

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import DataError, report
+from ppl_models.core.errors import DataError, preview, report
 from ppl_models.data.interactions import Interactions
+from ppl_models.data.labelled import join_table
 from ppl_models.data.long_tables import widened
 from ppl_models.data.readers import cells, matrix_market
 from ppl_models.data.readers.basket_lines import read_baskets
@@ -52,11 +53,18 @@ def from_long(
     table = table if keep_totals else without_footer(table, path, KEEP_TOTALS)
     if table.attrs.get("short") == [table.index[-1]]:
         report(f"{path}, line {table.index[-1]}, ends early, as if the file were cut. `skip_lines=` leaves it out.")
-    long = pd.DataFrame({name: cells.labels(table[name], path) for name in (row, item)})
-    if value is not None:
-        point = cells.decimal_mark(table[[value]], path, sides.form.decimal)
-        long[value] = cells.numbers(table[[value]], path, point)[:, 0]
-        long, notes = (long, []) if keep_totals else without_melted_totals(long, row, item, value, KEEP_TOTALS)
+    is_empty = cells.each(table[named[1:]], cells.as_label) == ""
+    saw_nothing = is_empty[:, 0] & (is_empty[:, -1] | table[named[-1]].isin(["0", 0]).to_numpy())
+    long = pd.DataFrame({row: cells.labels(table[row], path), item: cells.labels(table[item][~saw_nothing], path)})
+    amount = value or f"{row} {item}"
+    long[item], long[amount] = long[item].ffill().bfill(), 0.0  # a 0 of any item keeps the row
+    if saw_nothing.all():
+        raise DataError(f"{path}, line {table.index[0]}: column {item!r} is empty throughout. Name the right `item=`.")
+    long.loc[~saw_nothing, amount] = (
+        1 if value is None else cells.numbers(table[[value]][~saw_nothing], path, sides.form)[:, 0]
+    )
+    if value is not None and not keep_totals:
+        long, notes = without_melted_totals(long, row, item, value, KEEP_TOTALS)
         for note in notes:
             report(f"{path}: {note}")
     ids, row_table = sides.of_rows(long[row], row, is_named=True)
@@ -65,9 +73,11 @@ def from_long(
     long[row], long[item] = ids, items
     for name in table.columns.intersection(unit_column):
         (long[name],) = cells.integers_if_all(cells.labels(table[name].loc[long.index], path))
-    if value is not None:
-        long = _without_negatives(long, path, row, item, value, negative)
-    arguments, by_name = widened(long, row, item, value, row_table, item_features=item_table, **sides.others)
+    mask = long[long[amount].isna()]
+    long = _without_negatives(long.fillna({amount: 0}), path, row, item, amount, negative)
+    arguments, by_name = widened(
+        long, row, item, amount, row_table, mask=mask, item_features=item_table, **sides.others
+    )
     return Interactions(*arguments, **by_name)
 
 
@@ -89,17 +99,19 @@ def _without_negatives(long: pd.DataFrame, path: Path, row: str, item: str, valu
     return long.assign(**{value: long[value].clip(lower=0)})
 
 
-def from_wide(path: Path, row: Any, transpose: bool | None, keep_totals: bool, sides: SideTables) -> Interactions:
+def from_wide(
+    path: Path, row: Any, transpose: bool | None, keep_totals: bool, sides: SideTables, chosen: Any
+) -> Interactions:
     unit = sides.others["unit"]
     try:
-        counts, descriptions = read_wide(path, sides.form, row, unit, transpose, keep_totals)
+        counts, descriptions = read_wide(path, sides.form, row, unit, transpose, keep_totals, chosen)
     except DataError as error:
         if "line" not in str(error) or "skip_lines" in str(error) or "encoding=" in str(error):
             raise
         raise DataError(
             f"{error} `skip_lines=` leaves lines out. The file was read as a wide table, whose ids `row=` names, or "
             "`row=False` if it has none. For a long one, add `item=` and `value=`; for a basket on each line, pass "
-            "`baskets=True`; and for a line for each item, `transpose=True`."
+            "`baskets=True`; for a line for each item, `transpose=True`. `items=` picks some columns."
         ) from None
     id_column, is_named = counts.index.name, bool(row)
     counts = counts.T if transpose else counts
@@ -109,9 +121,15 @@ def from_wide(path: Path, row: Any, transpose: bool | None, keep_totals: bool, s
     if descriptions.shape[1] and transpose:
         own = descriptions.set_axis(pd.Index(items))
         item_table = own if item_table is None else own.join(item_table, lsuffix=" in the counts", how="outer")
+    elif chosen is not None:
+        own = descriptions.set_axis(rows)
+        row_table = own.join(join_table(row_table, rows, "covariates").drop(columns=own.columns, errors="ignore"))
     elif descriptions.shape[1]:
         others = others | {"unit": descriptions.iloc[:, 0].set_axis(rows)}
-    return Interactions(counts.to_numpy(), rows, items.tolist(), row_table, item_features=item_table, **others)
+    if row_table is not None and len(both := counts.columns.intersection(row_table.columns)):
+        report(f"{preview(both)} of {path} are both items and covariates. Name the columns of counts with `items=`.")
+    values, others = counts.to_numpy(), others | {"item_features": item_table}
+    return Interactions(values, rows, items.tolist(), row_table, mask=np.isnan(values), **others)
 
 
 def from_baskets(path: Path, sides: SideTables) -> Interactions:

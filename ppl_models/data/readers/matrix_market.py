@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from ppl_models.core.errors import DataError, report
+from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.readers.files import read_bytes, read_text, suffix
 from ppl_models.data.readers.records import split_lines
@@ -56,6 +56,11 @@ def read_10x(folder: Path, encoding: str | None) -> tuple[Any, pd.Series, pd.Dat
     names = features[min(1, features.shape[1] - 1)]
     names = names.where(~names.duplicated(keep=False), names + " (" + features[0] + ")")
     table = features.rename(columns={0: "id", 2: "type"}).filter(["id", "type"])
+    if "type" in table and len(types := table["type"].unique()) > 1:
+        report(
+            f"{folder} mixes features of the types {preview(types)}. To keep one, call "
+            f"`data.select(items=data.item_features['type'] == {types[0]!r})`."
+        )
     return matrix, barcodes[0], table.set_axis(pd.Index(names).rename(None))
 
 

@@ -24,6 +24,7 @@ class Format:
     names: Sequence[str] | None = None
     skip_lines: frozenset[int] = frozenset()
     quoted: bool = True
+    unknown: frozenset[str] = frozenset()  # what an unrecorded count is written as
 
     def __post_init__(self) -> None:
         try:

@@ -94,7 +94,8 @@ def read_sheet(raw: bytes, path: PathLike, sheet: str | None) -> Iterable[Record
 def _check_formulas(sheet: Any, raw: bytes, path: PathLike) -> None:
     """A program that writes a formula need not work it out, and its cell would then pass for an empty one."""
     formulas = pd.ExcelFile(io.BytesIO(raw), "openpyxl", engine_kwargs={"data_only": False}).book[sheet.title]
-    for cell, result in zip(chain.from_iterable(formulas.rows), chain.from_iterable(sheet.rows), strict=False):
+    formulas.reset_dimensions()  # which a file may state wrongly
+    for cell, result in chain.from_iterable(map(zip, formulas.rows, sheet.rows)):
         if cell.data_type == "f" and result.value is None and result.data_type == "n":
             raise DataError(
                 f"{path}, line {cell.row}: the formula in {cell.coordinate} has no stored value. "

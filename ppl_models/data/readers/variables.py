@@ -15,10 +15,12 @@ _DAY, _MONTH = r"\d\d?(?:st|nd|rd|th)?", r"[^\W\d]{3,9}\.?"
 _DATE = re.compile(
     rf"(?:(?:{_MONTH},? )?(?:{_DAY}\.?[-/ ]{_MONTH}[-/, ]+|{_MONTH}[-/ ]{_DAY}[-/, ]+)\d\d(?:\d\d)?|\d\d{_MONTH}\d{{4}}"
     r"|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d)(?:[ T,].*)?"
+    r"|(?:1[5-9]|20)\d\d-(?:0[1-9]|1[0-2])"
 )
 _TIME = re.compile(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
 _UNIT = re.compile(r"\s*(?:[A-Z]{0,2}\$|[%€£¥₹₽₩]|USD|EUR|GBP|CHF|kr|zł)\s*")
-_ZONE = r"(Z|[-+]\d\d:?\d\d)$"
+_ZONE = r"(:\d\d(?:\.\d+)?) ?(Z|[-+]\d\d(?::?\d\d)?)$"
+_MOST_HEADER_LINES = 3
 
 
 def variables(table: pd.DataFrame, path: PathLike, form: Format) -> pd.DataFrame:
@@ -62,7 +64,13 @@ def _variable(column: pd.Series, bare: pd.Series, path: PathLike, point: str, fo
     texts = pd.Series(cells.each(column, cells.as_label), column.index, object, column.name)
     if (moments := as_moments(texts.mask(gaps), path, form.dayfirst)) is not None:
         return moments
-    if odd.sum() < values.notna().sum():
+    if odd.sum() <= _MOST_HEADER_LINES and odd.iloc[: odd.sum()].all() and odd.sum() <= values.notna().sum():
+        lines = odd.index[odd].tolist()
+        report(
+            f"{path}, line {lines[0]}: {column[lines[0]]!r:.60} is not a number, so column {column.name!r} was read as "
+            f"categories. If that is more of the header, pass `skip_lines={lines}`, and if it is a gap, empty the cell."
+        )
+    elif odd.sum() < values.notna().sum():
         line = odd.index[odd][0]
         report(
             f"{path}, line {line}: {column[line]!r} is not a number, so column {column.name!r} was read as "
@@ -76,7 +84,14 @@ def as_moments(texts: pd.Series, path: PathLike, dayfirst: bool | None) -> pd.Se
     given = texts.dropna().unique()
     if all(map(_TIME.fullmatch, given)):
         return hours(pd.to_datetime(texts, format="mixed"))
-    if not all(map(_DATE.fullmatch, given)):
+    are_seasons = all(x[:4].isdecimal() and x[4:] == f"-{(int(x[:4]) + 1) % 100:02}" for x in given)  # as 2010-11 is
+    if are_seasons or not all(map(_DATE.fullmatch, given)):
+        return None
+    if dayfirst is None and all(re.fullmatch(r"\d\d-(0[1-9]|1[0-2])-([0-2]\d|3[01])", x) for x in given):
+        report(
+            f"{path}, line {texts.first_valid_index()}: {given[0]!r} could have its year first or last, so column "
+            f"{texts.name!r} was read as categories. Write 2024-01-31, or pass `dayfirst=` if the year is last."
+        )
         return None
     parts = texts.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.]").astype(float)
     must_be_day_first, must_be_month_first = (parts > 12).any()
@@ -93,8 +108,14 @@ def as_moments(texts: pd.Series, path: PathLike, dayfirst: bool | None) -> pd.Se
         return None
     if dayfirst:  # pandas would also swap the day and month of 2024-01-02
         texts = texts.str.replace(r"^(\d\d?)([-/.])(\d\d?)\b", r"\3\2\1", regex=True)
+    if texts.dropna().str.extract(_ZONE)[1].nunique(dropna=False) > 1:  # each keeps its local time
+        texts = texts.str.replace(_ZONE, r"\1", regex=True)
     try:
-        return pd.to_datetime(texts, format="mixed", utc=texts.str.extract(_ZONE)[0].nunique() > 1)
+        dates = pd.to_datetime(texts, format="mixed")
     except ValueError as error:
         report(f"{path}: column {texts.name!r} looks like dates, but was read as categories ({error}).")
         return None
+    is_guessed = (dates.dt.year > pd.Timestamp.now().year) & ~texts.str.contains(r"\d{4}", na=True)
+    for line, date in dates[is_guessed].head(1).items():
+        report(f"{path}, line {line}: a year of two digits in {texts.name!r} was read as {date.year}. Write all four.")
+    return dates

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.labels import one_or_many
 from ppl_models.core.paths import PathLike
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.options import Format
+from ppl_models.data.readers.options import Format, refuse_unused
 from ppl_models.data.readers.side_tables import read_with_ids, without_footer
 from ppl_models.data.readers.tables import key, read_table
 from ppl_models.data.readers.variables import variables
@@ -32,9 +33,13 @@ class Wide(NamedTuple):
     descriptions: pd.DataFrame
 
 
-def read_wide(path: PathLike, form: Format, row: Any, unit: Any, transpose: bool | None, keep_totals: bool) -> Wide:
-    """The lines and columns as the file has them. `row` is False if there is no column of ids."""
+def read_wide(
+    path: PathLike, form: Format, row: Any, unit: Any, transpose: bool | None, keep_totals: bool, chosen: Any
+) -> Wide:
+    """The lines and columns as the file has them. `row` is False if there are no ids. `chosen` is `items=`."""
     is_named = row is not None and row is not False
+    if transpose:
+        refuse_unused(path, "read with a line for each item", items=chosen)
     table = read_with_ids(path, form, row) if is_named else read_table(path, form)
     if table.empty:
         raise DataError(f"{path} has a header and no data.")
@@ -53,18 +58,25 @@ def read_wide(path: PathLike, form: Format, row: Any, unit: Any, transpose: bool
     table = table.drop(columns=["", id_column], errors="ignore")
 
     described = [name for name in table if isinstance(unit, str) and key(name) == key(unit)]
-    if transpose:  # such as a taxonomy
+    if chosen is not None:
+        wanted, present = {key(name): name for name in one_or_many(chosen)}, set(map(key, table))
+        if lacking := [wanted[name] for name in wanted if name not in present]:
+            raise DataError(
+                f"{path} has no column {preview(lacking)} for `items=`. It has {preview(table.columns, 20)}."
+            )
+        described = [name for name in table if key(name) not in wanted]
+    elif transpose:  # such as a taxonomy
         is_filled = (table.notna() & (table != "")).any()
         described = list(table.columns[is_filled & ~_is_number(table).any(axis=0)])
     values = table.drop(columns=described)
     if values.columns.empty:
         raise DataError(f"{path}, line {table.index[0]}, holds no count. If it has several cells, pass their `sep=`.")
-    numbers = cells.numbers(values, path, cells.decimal_mark(values, path, form.decimal), blank=0)
+    numbers = cells.numbers(values, path, form, blank=0)
     if (numbers < 0).any():
         i, j = np.argwhere(numbers < 0)[0]
         raise DataError(
             f"{path}, line {table.index[i]}: column {values.columns[j]!r} holds {numbers[i, j]:g}, and a count is at "
-            f"least 0. Correct it, or leave the line out with `skip_lines=[{table.index[i]}]`."
+            f"least 0. Correct it, mask it with `unknown={numbers[i, j]:g}`, or pass `skip_lines=[{table.index[i]}]`."
         )
     items = cells.labels(pd.Series(values.columns, name="header"), path)
     if form.names is None and not is_named and id_column != "" and not _names_ids(id_column):

@@ -2,9 +2,10 @@
 
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, count, pairwise
+from numbers import Real
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -17,11 +18,12 @@ from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.data.labelled import as_pandas, by_id
 from ppl_models.data.text import phrases as phrasing
 from ppl_models.data.text.alignment import token_starts
-from ppl_models.data.text.stop_words import MOST_FREQUENT, stop_list, stop_words_among
+from ppl_models.data.text.stop_words import MOST_FREQUENT, is_language_name, stop_list, stop_words_among
 from ppl_models.data.text.tokenize import is_unspaced, spelling, tokenize
 from ppl_models.storage.records import saved_as
 
 START_TAG = "<start>"
+_FEWEST_SORTED = 30  # so many steps up the alphabet, and none down, are no chance
 Tokenizer = Callable[[str], Iterable[str]]
 
 
@@ -43,24 +45,31 @@ class Preparation:
     may_be_empty: bool = False  # whether it is no error that no word is left
 
     @classmethod
-    def checked(cls, min_count: Any, stop_words: Any, phrases: Any, split: Tokenizer, is_spelt: bool) -> Self:
-        """`split` takes a phrase apart. With `is_spelt`, tokens and stop words alike get their `spelling`."""
+    def checked(
+        cls, min_count: Any, stop_words: Any, phrases: Any, split: Tokenizer, is_spelt: bool, extra: Any = None
+    ) -> Self:
+        """Stop words and phrases go through `split`, as the text does. With `is_spelt`, that gives the `spelling`."""
         check_least("min_count", min_count)
-        listed = stop_list(stop_words)
-        if not all(isinstance(word, str) if is_spelt else pd.api.types.is_hashable(word) for word in listed):
-            raise DataError(f"`stop_words` must be a flat list of words, not {listed!r:.60}.")
+        is_language, extra = isinstance(stop_words, str), [extra] if isinstance(extra, str) else extra
+        built_in = stop_list(stop_words) if is_language else []
+        own = [*([] if is_language else stop_list(stop_words)), *stop_list(extra)]
+        if not all(isinstance(word, str) if is_spelt else pd.api.types.is_hashable(word) for word in own):
+            raise DataError(f"`stop_words` must be a flat list of words, not {own!r:.60}.")
+        if not is_language and (named := [word for word in own if is_language_name(word)]):
+            report(
+                f"In a list of stop words, {preview(named)} is only that word. For a language's list and more, pass "
+                f"`stop_words={named[0]!r}, extra_stop_words=[...]`."
+            )
+        stop = {spelling(word.strip()) if is_spelt else word for word in [*built_in, *own]}
+        parts = {word: tuple(split(word)) for word in own if isinstance(word, str)}
+        stop |= {part[0] if len(part) == 1 else phrasing.JOINER.join(map(str, part)) for part in parts.values() if part}
         chosen = None if phrases is True else _listed_phrases(phrases, split)
-        stop = {spelling(word.strip()) for word in listed} if is_spelt else set(listed)
-        if not isinstance(stop_words, str):
-            parts = {word: tuple(split(word)) for word in listed if isinstance(word, str) and (is_spelt or " " in word)}
-            several = {word: part for word, part in parts.items() if len(part) > 1}
-            stop |= {phrasing.JOINER.join(map(str, part)) for part in several.values()}
-            if is_spelt and (idle := [word for word, part in several.items() if part not in (chosen or ())]):
-                report(
-                    f"The stop words {preview(idle)} are several words each, and match no single token. "
-                    "List them in `phrases=` too, or list their words one by one."
-                )
-        return cls(min_count, frozenset(stop), chosen)
+        if is_spelt and (idle := [x for x, part in parts.items() if len(part) > 1 and part not in (chosen or ())]):
+            report(
+                f"The stop words {preview(idle)} are several words each, and match no single token. "
+                "List them in `phrases=` too, or list their words one by one."
+            )
+        return cls(min_count, frozenset(stop), chosen and [tuple(_bare(x, stop) for x in words) for words in chosen])
 
 
 @saved_as("reading")
@@ -84,7 +93,8 @@ def _listed_phrases(phrases: Any, split: Tokenizer) -> list[phrasing.Phrase]:
     listed: list[phrasing.Phrase] = []
     for phrase in phrases:
         check_type("phrases", phrase, str | tuple | list, "a list of phrases such as 'health care'")
-        words = tuple(split((phrase if isinstance(phrase, str) else " ".join(phrase)).replace(phrasing.JOINER, " ")))
+        text = (phrase if isinstance(phrase, str) else " ".join(phrase)).replace(phrasing.JOINER, " ")
+        words = tuple(word for word in split(text) if word != " ")
         if len(words) < 2:
             raise DataError(f"The phrase {phrase!r} is not two words or more. Take it out of `phrases`.")
         listed.append(words)
@@ -192,6 +202,39 @@ def number(documents: Iterable[Document], tags: Any) -> Numbered:
     return Numbered(
         index, texts, list(numbers), np.asarray(tokens), np.array(offsets), np.asarray(starts), is_word, previous
     )
+
+
+def _bare(word: Any, stop_words: Collection[Hashable]) -> Hashable:
+    """Without an elided stop word before it, such as the l' of l'eau."""
+    if not isinstance(word, str):
+        return word
+    elided, apostrophe, rest = word.partition("'")
+    return _bare(rest, stop_words) if rest and elided + apostrophe in stop_words else word
+
+
+def without_elisions(text: Numbered, preparation: Preparation) -> Numbered:
+    bare = [_bare(word, preparation.stop_words) for word in text.words]
+    if bare == text.words:
+        return text
+    numbers, words = pd.factorize(as_index(bare))
+    shifts = np.array([len(str(old)) - len(str(new)) for old, new in zip(text.words, bare, strict=True)], np.int32)
+    tokens, starts = numbers.astype(np.int32)[text.tokens], text.starts + shifts[text.tokens]
+    return replace(text, words=list(words), tokens=tokens, starts=starts)
+
+
+def check_word_order(text: Numbered) -> None:
+    """The models learn from the words that stand near each other."""
+    advice = "The models need each document's words in their order. For counts of words, use `Interactions` and `ZIE`."
+    pairs = (isinstance(x, tuple) and len(x) == 2 and isinstance(x[1], Real) for x in text.words)
+    if text.words and all(pairs):
+        report(f"The tokens are pairs such as {preview(text.words, 2)}, as in a bag of words. {advice}")
+        return
+    keys = [(0, word, "") if isinstance(word, Real) else (1, 0, str(word)) for word in text.words]
+    ranks = np.argsort(sorted(range(len(keys)), key=keys.__getitem__)).astype(np.int32)
+    starts = text.offsets[(text.offsets > 0) & (text.offsets < len(text.tokens))]
+    steps = np.delete(np.diff(ranks[text.tokens]), starts - 1)
+    if len(keys) >= _FEWEST_SORTED / 3 and np.sum(steps > 0) >= _FEWEST_SORTED + 50 * np.sum(steps < 0):
+        report(f"The words of each document are sorted. {advice}")
 
 
 def with_phrases(text: Numbered, preparation: Preparation) -> Numbered:

@@ -1,15 +1,15 @@
 """Phrases, such as "health care", that count as one word: how they are found, and how they are joined."""
 
-import re
 from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+import regex
 from scipy import special
 
 JOINER = "_"
 Phrase = tuple[Hashable, ...]
-_BREAK = re.compile(r"[.,;:!?()\[\]\"\u201c\u201d\u2013\u2014\u2026]|--|\n\s*\n")
+_BREAK = regex.compile(r"(?![-_'\u2010\u2011\u2019])[\p{P}\p{S}]|--|\s-\s|\n\s*\n")  # but a hyphen or an apostrophe
 _LEAST_NPMI = 0.5
 _LEAST_USES = 5
 _FALSE_ALARMS = 0.05  # the chance, in a round, of finding any phrase in text whose words are independent

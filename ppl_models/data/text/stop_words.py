@@ -6,7 +6,10 @@ from functools import cache
 from importlib import metadata
 from typing import Any
 
+import pandas as pd
+
 from ppl_models.core.errors import DataError
+from ppl_models.data.labelled import as_pandas
 
 _CODES = {
     "da": "danish",
@@ -24,6 +27,10 @@ _CODES = {
     "tr": "turkish",
     "zh": "chinese",
 }
+_ELIDED = {
+    "french": "c d j l m n s t qu jusqu lorsqu puisqu quoiqu",
+    "italian": "c d l m s t v un all anch coll com cos dall dell dov nell quell quest senz sull",
+}
 MOST_FREQUENT = 20  # so many of a text's words tell its language
 _FEWEST_TO_TELL = 3  # one or two of a language's stop words can be ordinary words of another
 
@@ -39,13 +46,21 @@ def _lists() -> dict[str, frozenset[str]]:
     pronouns = ["i", "you", "he", "she", "it", "we", "they", "that", "there", "here", "who", "what"]
     contractions = {f"{word}'{ending}" for word in pronouns for ending in ("s", "d", "ll", "ve", "re", "m")}
     lists["english"] = frozenset(english - pieces | contractions | {"can't", "cannot", "let's"})
-    return lists
+    return lists | {name: lists[name] | {f"{x}'" for x in words.split()} for name, words in _ELIDED.items()}
+
+
+def is_language_name(word: object) -> bool:
+    return isinstance(word, str) and word.lower() in _CODES.values()
 
 
 def stop_list(stop_words: Any) -> list[Any]:
     """The words that the argument `stop_words` stands for."""
     if stop_words is None:
         return []
+    if isinstance(stop_words := as_pandas(stop_words), pd.DataFrame):
+        if stop_words.shape[1] != 1:
+            raise DataError(f"The stop words are a table of {stop_words.shape[1]} columns. Pass one column.")
+        return stop_words.iloc[:, 0].dropna().tolist()
     if isinstance(stop_words, str) and (language := _CODES.get(stop_words.lower(), stop_words.lower())) in _lists():
         return sorted(_lists()[language])
     if isinstance(stop_words, str | bytes) or not isinstance(stop_words, Iterable):

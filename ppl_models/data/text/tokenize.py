@@ -22,6 +22,7 @@ _MARKUP = re.compile(f"{_ADDRESS}|{_LINK}|{_TAG}", re.IGNORECASE)
 _MAY_HAVE_MARKUP = re.compile(r"://|www\.|\.[a-z]{2,3}/|[@<]", re.IGNORECASE)
 _ENTITY = re.compile(r"&(?:(?:amp;)+(?=(?:amp|lt|gt|quot|apos|nbsp|#\w+);))?(#?\w+;)")  # some are escaped twice
 _VARIANTS = str.maketrans("\u2019\u02bc", "''", "\u00ad\u2060\ufeff")
+_LONGEST_MEAN_WORD = 6  # characters, in such a script
 UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}]")
 
 
@@ -31,12 +32,15 @@ def spelling(word: str) -> str:
         return word.lower()
     plain = unicodedata.normalize("NFKC", word)
     plain = word if " " in plain else plain  # a few ligatures stand for several words
-    return unicodedata.normalize("NFC", plain.lower().translate(_VARIANTS))
+    return unicodedata.normalize("NFC", plain.lower().replace("i\u0307", "i").translate(_VARIANTS))  # as of Turkish İ
 
 
 def is_unspaced(text: str) -> bool:
-    """Whether most of the text is in a script that puts no spaces between words."""
-    return not text.isascii() and len(UNSPACED.findall(text)) > len(text) / 2
+    """Whether most of the text is in a script that puts no spaces between words, and nobody has put them in."""
+    if text.isascii() or len(UNSPACED.findall(text)) <= len(text) / 2:
+        return False
+    lengths = [len(piece) for piece in text.split()]
+    return sum(lengths) / len(lengths) > (_LONGEST_MEAN_WORD if len(lengths) > 1 else _LONGEST_MEAN_WORD / 2)
 
 
 def tokenize(text: str) -> tuple[list[str], list[int]]:

@@ -10,6 +10,7 @@ from ppl_inference.arguments import check_choice, check_count, check_probability
 from ppl_models.core.errors import quietly, report
 from ppl_models.core.labels import locate
 from ppl_models.core.scores import central_interval
+from ppl_models.data.covariates import as_dates, is_quantity
 from ppl_models.data.labelled import join_table
 from ppl_models.reports.plots.style import (
     COLOURS,
@@ -45,6 +46,8 @@ def response_curve(fit: ZIEFit, item: Hashable, along: Any, *, ax: "Axes | None"
     _check_fit(fit)
     fit.estimate.schema.require_matrix("A response curve")
     table = fit.response(item, along if pd.api.types.is_list_like(along) else _training_range(fit, item, along))
+    if (dates := as_dates(table.iloc[:, 0])) is not None:
+        table[table.columns[0]] = dates
     table = table.sort_values(table.columns[0])
     ax = new_axes(ax)
     x, style = table.iloc[:, 0], series_style(len(ax.lines))
@@ -62,8 +65,8 @@ def _training_range(fit: Any, item: Hashable, name: Hashable) -> pd.DataFrame:
     locate(pd.Index(fit.estimate.schema.columns), [name], "covariate")
     locate(fit.items, [item], "item")
     values = fit.data.cell_covariates[name][item] if name in fit.data.cell_covariates else fit.data.covariates[name]
-    if pd.api.types.is_datetime64_any_dtype(values):
-        return pd.DataFrame({name: pd.date_range(values.min(), values.max(), periods=50)})
+    if is_quantity(values) and (dates := as_dates(values)) is not None:
+        return pd.DataFrame({name: pd.date_range(dates.min(), dates.max(), periods=50)})
     if not pd.api.types.is_numeric_dtype(values):
         raise ValueError(f"{name!r} is not a number. Pass a table of the values to draw, or read `fit.response`.")
     return pd.DataFrame({name: np.linspace(values.min(), values.max())})

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ppl_inference.arguments import check_type
+from ppl_models.core.errors import report
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -35,7 +36,21 @@ def series_style(i: int) -> dict[str, Any]:
 
 def as_text(label: object) -> str:
     """Matplotlib would read a label between dollar signs as mathematics."""
+    if not str(label).isascii():
+        _check_font(str(label))
     return str(label).replace("$", r"\$")
+
+
+def _check_font(text: str) -> None:
+    from matplotlib import font_manager, rcParams
+
+    paths = [font_manager.findfont(font_manager.FontProperties([family])) for family in rcParams["font.family"]]
+    fonts = [font_manager.get_font(path) for path in paths]
+    if not all(any(font.get_char_index(ord(x)) for font in fonts) for x in text if x.isalpha()):
+        report(
+            "Matplotlib's font lacks some letters of these labels, and will draw boxes. Install a font for their "
+            "script, and name it before you plot: `plt.rcParams['font.family'] = ['DejaVu Sans', 'Noto Sans CJK SC']`."
+        )
 
 
 def add_legend(ax: "Axes") -> "Axes":

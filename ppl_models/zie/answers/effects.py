@@ -67,6 +67,9 @@ def table(
         found = _from_draws(posteriors.regressions.for_items(chosen), slopes, chosen, prob)
     except NO_REGRESSIONS as reason:
         found = _as_fitted(posteriors, slopes, chosen, prob, reason)
+    if idle := slopes.covariates.idle_names:
+        found[found.index.isin(idle, level="covariate")] = np.nan
+        report(f"{preview(idle)} is constant in the training rows, so its effect is NaN.")
     if not per_unit:
         return found
     return found.div(slopes.covariates.unit_scales[found.index.get_level_values("covariate")].to_numpy(), axis=0)
@@ -113,6 +116,8 @@ def _from_draws(regressions: Regressions, slopes: Slopes, chosen: np.ndarray, pr
     found = _by_item(regressions.widened, slopes, knows_size, items, positions, prob)
     is_known = regressions.solved.is_known[positions] | slopes.has_traits
     found[~is_known.repeat(len(found) // max(len(chosen), 1))] = np.nan
+    if not is_known.all():
+        report(f"The items {preview(items[positions][~is_known])} have no recorded cell, so their effects are NaN.")
     report_few_units(regressions, [slopes.role])
     return found
 
@@ -123,7 +128,12 @@ def trait_table(regressions: Regressions, slopes: Slopes, prob: float) -> pd.Dat
     traits, names = regressions.schema.traits.encoding, slopes.covariates.slope_names()
     contrasts = slopes.covariates.contrasts()[:, : len(names)]
     index = pd.MultiIndex.from_product([traits.names, names], names=["trait", "covariate"])
-    found = _summary(regressions.widened, lambda of: traits.contrasts @ of("trait_effects") @ contrasts.T, index, prob)
+    of_traits = traits.contrasts(regressions.schema.traits.values[regressions.solved.is_known].mean(axis=0))
+    found = _summary(regressions.widened, lambda of: of_traits @ of("trait_effects") @ contrasts.T, index, prob)
+    constant = np.array(traits.names)[~of_traits.any(axis=1) | np.isinf(traits.unit_scales)]
+    if idle := [*constant.tolist(), *slopes.covariates.idle_names]:
+        found[index.isin(constant, level="trait") | index.isin(slopes.covariates.idle_names, level=1)] = np.nan
+        report(f"{preview(idle)} is constant in the training data, so its effects are NaN.")
     report_few_units(regressions, [slopes.role])
     if (n_items := int(regressions.solved.is_known.sum())) < _FEWEST_ITEMS + len(traits.names):
         report(f"These effects rest on {n_items} items, whose spread is taken as known. So the intervals are rough.")

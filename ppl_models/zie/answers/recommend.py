@@ -1,8 +1,9 @@
 """Recommend the items that a basket is likeliest to hold, and score that by where hidden items rank."""
 
-from collections.abc import Hashable, Iterable, Mapping, Set
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from copy import copy
 from dataclasses import replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -17,16 +18,20 @@ from ppl_models.core.scores import ratio
 from ppl_models.data.baskets import count_baskets
 from ppl_models.data.interactions import Interactions, take_rows
 from ppl_models.data.labelled import by_id, join_table, require_columns
+from ppl_models.zie.answers.posteriors import Posteriors
+from ppl_models.zie.answers.unsurveyed import has_margins
 from ppl_models.zie.evaluate import Evaluator, log_nonzero
+from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.schema import Schema
 
 _METRICS = ["hit_rate", "precision", "recall", "ndcg"]
 
 
 def recommend(
-    evaluator: Evaluator, draws: list[Sites], basket: Any, n: int, covariates: Any, is_allowed: np.ndarray, lift: bool
+    posteriors: Posteriors, basket: Any, n: int, covariates: Any, is_allowed: np.ndarray, lift: bool
 ) -> pd.Series:
     """See `ZIEFit.recommend`."""
+    evaluator, draws = posteriors.evaluator, posteriors.predictive_draws
     of_units = evaluator.margins.unit_columns if evaluator.margins else []
     baskets, are_many = _as_rows(evaluator.schema, of_units, basket, covariates)
     is_new = bool(of_units) and not isinstance(basket, Interactions)  # so no label may pass for a training row's
@@ -35,12 +40,10 @@ def recommend(
     if evaluator.schema.layout.zeros_are_data:  # for text, a basket is a window, which may hold a word twice
         evaluator.check(rows)
     positions, probabilities = [np.empty(0, int)], [np.empty(0)]
-    emptied = replace(rows, values=sparse.csr_array(rows.values.shape))
-    if_empty = evaluator.tables(draws, emptied, log_nonzero)
+    usual = _log_usual_chances(posteriors, rows)
     for part, (log_scores,) in evaluator.tables(draws, rows, log_nonzero):
         if lift:
-            _, (log_baseline,) = next(if_empty)
-            log_scores -= log_baseline
+            log_scores -= next(usual)
         log_scores[:, ~is_allowed] = -np.inf
         log_scores[(rows.values[part] + rows.mask[part]).nonzero()] = -np.inf
         for scores in log_scores:
@@ -53,6 +56,19 @@ def recommend(
         owners = baskets.rows.repeat([len(best) for best in positions[1:]])
         index = pd.MultiIndex.from_arrays([owners, index], names=[owners.name or "row", index.name or "item"])
     return pd.Series(np.concatenate(probabilities), index, name="lift" if lift else "probability")
+
+
+def _log_usual_chances(posteriors: Posteriors, rows: Rows) -> Iterator[np.ndarray]:
+    """For each batch, each item's chance when the basket is not known. For text, that is in an empty window."""
+    schema, nothing = posteriors.estimate.schema, sparse.csr_array(rows.values.shape)
+    source: Any = posteriors
+    rows = replace(rows, values=nothing)
+    if schema.layout.zeros_are_data:
+        if not schema.columns or not has_margins(posteriors, "Lifts are against all the training rows"):
+            yield from repeat(np.log(np.maximum(schema.counts.frequency, 0.5 / (schema.counts.n_rows or 1))))
+        source = posteriors.margins
+        rows = source.evaluator.complete(replace(rows, mask=nothing, groups=None, expectations=None, unit=None))
+    yield from (table for _, (table,) in source.evaluator.tables(source.predictive_draws, rows, log_nonzero))
 
 
 def allowed_items(

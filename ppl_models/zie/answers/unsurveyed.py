@@ -10,7 +10,7 @@ import pandas as pd
 from pandas.api.types import is_list_like
 from scipy import sparse
 
-from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, report
+from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview, report
 from ppl_models.data.interactions import Interactions, with_items, with_matrix
 from ppl_models.data.labelled import as_pandas, as_table
 from ppl_models.zie import copula
@@ -18,6 +18,8 @@ from ppl_models.zie.answers import unknown_cells
 from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
 from ppl_models.zie.evaluate import Quantity, as_frame, log_nonzero
 from ppl_models.zie.schema import Schema
+
+_MAY_DRIFT = "Wholly unknown rows are sampled from the conditionals, and may drift"
 
 
 def predictions(posteriors: Posteriors, data: Any, covariates: Any, quantity: Quantity) -> pd.DataFrame:
@@ -32,7 +34,7 @@ def predictions(posteriors: Posteriors, data: Any, covariates: Any, quantity: Qu
     else:
         rows = evaluator.read(data)
     is_blank = np.diff(rows.mask.indptr) == rows.n_items
-    if not is_blank.any() or not _has_margins(posteriors):
+    if not is_blank.any() or not has_margins(posteriors, _MAY_DRIFT):
         return as_frame(rows, unknown_cells.predictions(evaluator, posteriors.predictive_draws, rows, quantity, False))
 
     margins, nothing = posteriors.margins, sparse.csr_array(rows.values.shape)
@@ -55,7 +57,7 @@ def richness(posteriors: Posteriors, covariates: Any, prob: float) -> pd.DataFra
 def simulate(posteriors: Posteriors, source: Any, seed: int) -> Interactions:
     """See `ZIEFit.simulate`."""
     blank, rng = _blank_rows(posteriors.estimate.schema, source, "rows"), np.random.default_rng(seed)
-    if _has_margins(posteriors):
+    if has_margins(posteriors, _MAY_DRIFT):
         values = copula.simulate(posteriors.margins, posteriors.loadings, posteriors.margins.evaluator.read(blank), rng)
     else:
         values = unknown_cells.simulate(
@@ -64,11 +66,11 @@ def simulate(posteriors: Posteriors, source: Any, seed: int) -> Interactions:
     return with_matrix(blank, values, mask=sparse.csr_array(blank.shape))
 
 
-def _has_margins(posteriors: Posteriors) -> bool:
+def has_margins(posteriors: Posteriors, without: str) -> bool:
     try:
         return bool(posteriors.margins.fitted)
     except NO_REGRESSIONS as reason:
-        report(f"Wholly unknown rows are sampled from the conditionals, and may drift, for lack of margins. {reason}")
+        report(f"{without}, for lack of margins. {reason}")
         return False
 
 
@@ -109,6 +111,9 @@ def unknown_rows(schema: Schema, table: pd.DataFrame) -> Interactions:
         column.name: np.broadcast_to(table[[column.name]] if column.name in table else column.means, shape)
         for column in schema.cell_columns
     }
+    lacking, unused = [name for name in cells if name not in table], table.columns.difference(schema.columns, False)
+    if lacking and len(unused):
+        report(f"The fit has no covariate {preview(unused)}. Its {preview(lacking)} takes each item's training mean.")
     of_rows = table.drop(columns=list(cells), errors="ignore")
     empty = Interactions(sparse.csr_array(shape), table.index, schema.items, of_rows, cell_covariates=cells)
     return _wholly_masked(empty)

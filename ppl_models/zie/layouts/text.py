@@ -15,7 +15,7 @@ from scipy import sparse
 
 from ppl_inference.windows import Windows
 from ppl_models.data.all_hosts import total
-from ppl_models.data.corpus import Corpus, known_words, token_covariates, windows
+from ppl_models.data.corpus import Corpus, known_words, n_unknown, token_covariates, windows
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.layouts.batches import Batch
 from ppl_models.zie.layouts.rows import Entries, ItemCounts, Layout, Rows, pad
@@ -62,7 +62,7 @@ class TextLayout(Layout):
             mask=sparse.csr_array(shape),
             items=items,
             labels=corpus.ids,
-            n_unknown=data.n_tokens - n_tokens,
+            n_unknown=n_unknown(data, items),
             text=text,
         )
         return rows, self.covariate_table(corpus, named)
