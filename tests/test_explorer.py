@@ -17,7 +17,7 @@ BOUNDS = ["share", "lower", "upper"]
 
 
 def close(expected):
-    """The page keeps four digits."""
+    """The page keeps five digits."""
     return pytest.approx(np.asarray(expected, float), rel=1e-3, abs=1e-6, nan_ok=True)
 
 
@@ -26,7 +26,7 @@ def bounds(series):
 
 
 def marked(quotations):
-    return [f"{before}**{word}**{after}" for _, before, word, after in quotations]
+    return [f"{before}**{word}**{after}".strip("…") for _, before, word, after in quotations]
 
 
 def columns_of(fit, *args, **kwargs):
@@ -189,11 +189,11 @@ def test_a_large_page_is_cut_to_size_but_keeps_what_was_asked_for(fit, monkeypat
         fit.explore(**arguments)
 
 
-def test_a_passage_is_cited_by_the_pages_columns_alone(fit, content):
+def test_a_passage_is_cited_by_its_unit_and_the_pages_columns_alone(fit, content):
     topic = content["topics"][0]
     document = fit.passages(topic["id"], chain=1)["document"][0]
     party, year = fit.corpus.metadata.loc[document, ["party", "year"]]
-    assert topic["passages"][0][0] == f"Document {document} · {party} · {year}"
+    assert topic["passages"][0][0] == f"Document {document} · s{document // 4} · {party} · {year}"
 
 
 def test_a_paragraphs_document_number_is_not_taken_for_a_quantity(fit):
@@ -203,9 +203,20 @@ def test_a_paragraphs_document_number_is_not_taken_for_a_quantity(fit):
     assert [column["name"] for column in columns_of(paragraphs)] == ["year"]
 
 
+def test_passages_have_their_own_ids_and_do_not_repeat_and_a_surname_is_no_speaker(fit):
+    speakers = np.arange(80) % 10
+    metadata = {"id": 500 + np.arange(80), "speaker": list("abcdefghij") * 8, "surname": speakers.clip(1).astype(str)}
+    corpus = ppl.Corpus([words[:20] for words in list(fit.corpus)[:40]] * 2, metadata)
+    content = content_of(fit.model.fit(corpus, fit.method).explore(senses=0))
+    assert [column["name"] for column in content["columns"]] == ["speaker"]
+    passages = content["topics"][0]["passages"]
+    assert all(re.fullmatch(r"5\d\d · [a-j]", cited) for cited, *_ in passages)
+    assert len({"".join(parts) for _, *parts in passages}) == len(passages) == 5
+
+
 def test_a_passages_own_asterisks_are_not_taken_for_the_mark(fit):
     parts = quotation(fit.corpus, [], 0, "a **big** old **Bank** with 2**3", "bank")
-    assert parts == ["Document 0", "a **big** old ", "Bank", " with 2**3"]
+    assert parts == ["Document 0", "…a **big** old ", "Bank", " with 2**3…"]
 
 
 def test_no_text_of_the_users_is_in_the_html():

@@ -10,8 +10,11 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 
 import nbformat
+import numpy as np
+import pandas as pd
 import pytest
 from selenium import webdriver
 from selenium.common.exceptions import StaleElementReferenceException
@@ -19,7 +22,8 @@ from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
 from selenium.webdriver.support.ui import Select, WebDriverWait
 
-from explorer_fits import IMAGE, MARKUP, MARKUP_COLUMN, markup_fit, speeches_fit
+from explorer_fits import IMAGE, MARKUP, MARKUP_COLUMN, content_of, markup_fit, speeches_fit
+from ppl_models.explorer.page import assemble
 
 pytestmark = pytest.mark.slow
 
@@ -134,7 +138,8 @@ def test_topics_can_be_sorted_filtered_and_picked(browser, open_offline):
     ActionChains(browser.driver).send_keys(Keys.DOWN).perform()
     assert browser.chosen_topic() == second
     assert browser.texts("#topic .chips bdi") == table["words"][second]
-    assert browser.texts("#topic blockquote div") == fit.passages(second)["passage"].str.replace("**", "").tolist()
+    quoted = [text.strip("…") for text in browser.texts("#topic blockquote div")]
+    assert quoted == fit.passages(second)["passage"].str.replace("**", "").tolist()
     assert "1940" in browser.texts("#topic .xtick")
 
     Select(browser.one("#topic select")).select_by_visible_text("party")
@@ -145,7 +150,9 @@ def test_topics_can_be_sorted_filtered_and_picked(browser, open_offline):
 
     browser.type("#filter", "T3W0")
     assert set(browser.listed_topics()) == {topic for topic, words in table["words"].items() if "t3w0" in words}
+    assert browser.chosen_topic() in browser.listed_topics()
 
+    browser.type("#filter", Keys.SPACE)
     browser.point_at("#map .point:nth-child(3)").perform()
     hovered = int(browser.texts("#map .hovertext .line")[1].split()[1].rstrip(","))
     assert hovered == table["share"].nlargest(3).index[-1]
@@ -157,7 +164,7 @@ def test_a_word_can_be_looked_up(browser, open_offline):
     fit = speeches_fit()
     page = fit.explore(words=["bank"], senses=0)
     open_offline(page)
-    browser.type("#search", "Ban")
+    browser.type("#search", "Bank.")
     neighbours = fit.vectors.most_similar("bank", 12).index.tolist()
     assert browser.texts("#word h2") == ["bank"]
     assert browser.texts("#word div > .chips bdi") == neighbours
@@ -175,11 +182,93 @@ def test_a_word_can_be_looked_up(browser, open_offline):
     browser.type("#search", "zebra")
     assert "does not have this word" in browser.one("#word .notice").text
     browser.click("#facts button", "What is left out")
-    assert [note.text for note in browser.all("#left-out li")] == list(page.left_out)
+    assert "explore(" not in browser.one("#left-out").text
+    assert page.left_out[0] in browser.texts("#for-makers li")
 
     for theme, paper in [("dark", DARK), ("light", LIGHT)]:
         browser.set_theme(theme)
         assert browser.paper() == paper
+
+
+def test_an_absent_word_is_named_and_near_ones_are_offered(browser, open_offline):
+    open_offline(speeches_fit().explore(senses=0))
+    for typed, offered in [("ban", ["bank"]), ("benk", ["bank"]), ("bank t0w11", ["bank", "t0w11"])]:
+        browser.type("#search", typed)
+        assert "does not have this word" in browser.one("#word .notice").text
+        assert browser.texts("#word .chips bdi") == offered
+
+
+def test_on_a_crowded_map_what_is_pointed_at_opens(browser, open_offline):
+    page = speeches_fit().explore([], senses=0)
+    content, rng = content_of(page), np.random.default_rng(0)
+    own = ({"id": i, "share": 1 / (20 + i), "place": rng.random(2).tolist(), "words": [f"w{i}"]} for i in range(500))
+    content["topics"] = [content["topics"][0] | topic for topic in own]
+    open_offline(replace(page, html=assemble(content)))
+    for topic in range(0, 50, 2):
+        browser.point_at(f"#map .point:nth-child({topic + 1})").click().perform()
+        browser.until(lambda topic=topic: browser.chosen_topic() == topic)
+    label = browser.texts("#map .textpoint")[3]
+    browser.point_at("#map .textpoint:nth-child(4)").click().perform()
+    browser.until(lambda: browser.texts("#topic h2") == [label])
+
+    browser.type("#filter", "w499")
+    browser.point_at("#map .point").click().perform()
+    assert browser.listed_topics() == [browser.chosen_topic()] == [499]
+
+
+def test_the_address_holds_the_view_and_topics_sort_by_their_gap(browser, open_offline):
+    fit = speeches_fit()
+    open_offline(fit.explore(["year", "party"], senses=0))
+    Select(browser.one("#topic select")).select_by_visible_text("party")
+    browser.click("#topic-list th button", "Gap")
+    gaps = fit.prevalence("party")["share"].unstack().diff().iloc[-1].abs()
+    assert gaps[browser.listed_topics()].is_monotonic_decreasing
+    browser.one("#topic-list tbody tr").click()
+    assert f"by {100 * gaps.max():.0f} percentage points" in browser.one("#topic .finding").text
+    browser.type("#search", "bank")
+    browser.driver.refresh()
+    assert browser.texts("#word h2") == ["bank"]
+    browser.driver.back()
+    browser.until(lambda: browser.one("#topic").is_displayed())
+    assert browser.chosen_topic() == browser.listed_topics()[0] == gaps.idxmax()
+    browser.driver.get(browser.driver.current_url.partition("#")[0] + "#word=t0w1")
+    browser.until(lambda: browser.texts("#word h2") == ["t0w1"])
+
+
+def test_a_chart_is_saved_and_users_text_stays_text(browser, open_offline, tmp_path):
+    fit, by = speeches_fit(), np.resize(["=1+1", 'a "b", c'], 80)
+    open_offline(fit.explore(by, senses=0))
+    browser.driver.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
+    browser.one("#topic .point")
+    saved = {}
+    for kind in ("CSV", "SVG", "PNG"):
+        browser.click("#topic .save button", kind)
+        saved[kind] = browser.until(lambda kind=kind: next(tmp_path.glob(f"*.{kind.lower()}"), None))
+    table = pd.read_csv(saved["CSV"])
+    assert table["group"].tolist() == ["'=1+1", 'a "b", c']
+    np.testing.assert_allclose(table["share"], fit.prevalence(by, topics=browser.chosen_topic())["share"], rtol=1e-3)
+    assert f"Topic {browser.chosen_topic()} (" in saved["SVG"].read_text()
+    assert saved["PNG"].read_bytes().startswith(b"\x89PNG")
+
+
+def test_on_a_phone_a_swipe_scrolls_and_a_tap_shows_the_topic(browser, open_offline):
+    command, phone = (
+        browser.driver.execute_cdp_cmd,
+        {"width": 390, "height": 700, "deviceScaleFactor": 1, "mobile": True},
+    )
+    command("Emulation.setDeviceMetricsOverride", phone)
+    command("Emulation.setTouchEmulationEnabled", {"enabled": True})
+    try:
+        open_offline(speeches_fit().explore(senses=0))
+        for kind, y in [("touchStart", 300), *(("touchMove", y) for y in range(290, 200, -10)), ("touchEnd", 0)]:
+            command("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": 200, "y": y}] if y else []})
+        browser.until(lambda: browser.driver.execute_script("return scrollY") > 40)
+        browser.driver.execute_script("document.querySelector('#topic-list tbody tr:nth-child(2)').click()")
+        top = "return document.getElementById('topic').getBoundingClientRect().top"
+        browser.until(lambda: browser.driver.execute_script(top) < 50)
+    finally:
+        command("Emulation.setTouchEmulationEnabled", {"enabled": False})
+        command("Emulation.clearDeviceMetricsOverride", {})
 
 
 def test_users_text_stays_text(browser, open_offline):
@@ -266,6 +355,8 @@ def test_the_page_works_in_jupyterlab_and_takes_its_theme(browser, lab):
     assert browser.texts("#word .sense h4") == ["Sense 0", "Sense 1"]
     assert "1940" in browser.texts("#word .xtick")
     assert browser.paper() == LIGHT
+    browser.one("#back").click()
+    assert browser.one("#topic").is_displayed()
 
     driver.switch_to.default_content()
     assert len(browser.all(".jp-Cell")) == 1

@@ -398,6 +398,10 @@ def token_covariates(corpus: Corpus, metadata: Iterable[Hashable]) -> pd.DataFra
     return table.assign(**{name: column.array for name, column in corpus._token_covariates.items()})
 
 
+def original_text(corpus: Corpus, document: Hashable) -> str:
+    return corpus._texts[corpus.ids.get_loc(document)]
+
+
 def passage(corpus: Corpus, position: int, radius: int) -> tuple[Hashable, str]:
     """The document that a token is in, and the user's own text around it, with the token between double asterisks."""
     d = int(np.searchsorted(corpus._offsets, position, side="right")) - 1

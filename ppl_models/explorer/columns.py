@@ -25,6 +25,7 @@ _DOCUMENTS_IN_A_PERIOD = 4  # on average, at the least
 _YEARS = 1000, 2200
 _TIME_NAME = re.compile(r"year|date|time|decade|period|month|week|day", re.IGNORECASE)
 _ID_NAME = re.compile(r"(^|[\W_])(id|index|key)$|^document$|^unnamed", re.IGNORECASE)
+_NAMES_A_SOURCE = re.compile(r"^((doc(ument)?|speech|text)?[\W_]?id|speaker|author)$", re.IGNORECASE)
 _ISO_DATE = r"\d{4}-\d\d-\d\d([T ].*)?"
 _DAY, _MOMENT = "%Y-%m-%d", "%Y-%m-%d %H:%M:%S"
 _SPANS = "s", "min", "h", "D", "W", "M", "Q"  # pandas's names for the periods that are shorter than a year
@@ -44,6 +45,10 @@ class Column:
     by: pd.Series
     period: Any
     grouping: Grouping
+
+    @property
+    def is_id(self) -> bool:
+        return bool(_ID_NAME.search(self.name)) and self.values.is_unique
 
     def value_of(self, position: int) -> str | None:
         """One document's value, as a citation gives it. Other numbers than times need their column's name."""
@@ -72,6 +77,17 @@ class Column:
             first, last = (ends[end].map("{:.10g}".format) for end in ends)
             record |= {"kind": "number", "x": ends.astype(float).mean(axis=1).tolist()}
         return record | {"labels": [a if a == b else f"{a} to {b}" for a, b in zip(first, last, strict=True)]}
+
+
+def cited_columns(corpus: Corpus, columns: list[Column], unit: Any, may_choose: bool) -> list[Column]:
+    """The page's columns, after any that name a passage's document, speaker or unit."""
+    names = [name for name in corpus.metadata if may_choose and _NAMES_A_SOURCE.search(str(name))]
+    names += [unit] if isinstance(unit, str) else []
+    shown, added = [column.values.name for column in columns], []
+    for name in dict.fromkeys(name for name in names if name not in shown):
+        values = corpus.metadata[name].astype(object).map(label, na_action="ignore")
+        added.append(_column(corpus, label(name), values, None, None))
+    return [*sorted(added, key=lambda column: not column.is_id), *columns]
 
 
 def read_unit(corpus: Corpus, unit: Any) -> pd.Series | None:
@@ -140,7 +156,7 @@ def _usable(corpus: Corpus, unit: pd.Series | None, wanted: list[Hashable]) -> t
         try:
             with quietly():
                 values = _read(corpus, corpus.metadata[name]).rename(name)
-            flaw = None if name in wanted else _flaw(values, unit)
+            flaw = None if name in wanted else _flaw(values, unit) or _pooling(values, corpus.metadata)
         except (DataError, TypeError):
             flaw = "its values cannot be sorted into groups"
         if flaw is None:
@@ -176,6 +192,15 @@ def _flaw(values: pd.Series, unit: pd.Series | None) -> str | None:
         units_in_groups = unit.dropna().groupby(values.to_numpy(), sort=False).nunique()
         if units_in_groups.max() < 2:
             return "each of its groups is a single unit"
+    return None
+
+
+def _pooling(values: pd.Series, metadata: pd.DataFrame) -> str | None:
+    """A column that is nearly another, as a surname is a full name, pools what that one tells apart."""
+    for name, other in metadata.items():
+        is_near = not _is_ordered(values) and 0.8 < values.nunique() / other.astype(str).nunique() < 1
+        if is_near and values.groupby(other.astype(str).to_numpy()).nunique().max() == 1:
+            return f"it pools some values of “{label(name)}”"
     return None
 
 

@@ -8,7 +8,7 @@ from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import locate, one_or_many
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.labelled import as_pandas
-from ppl_models.explorer.columns import choose_columns, read_unit
+from ppl_models.explorer.columns import choose_columns, cited_columns, read_unit
 from ppl_models.explorer.page import Page, assemble, pack, plotly_notice
 from ppl_models.explorer.plain import LONGEST_LABEL, Record, distinct_labels, label
 from ppl_models.explorer.quotations import LONGEST_SIDE
@@ -45,15 +45,16 @@ def make_page(source: Source, by: Any, period: Any, unit: Any, words: Any, sense
     }
     room = MOST_BYTES - len(assemble(frame)) - len(pack(notes)) - _BYTES_OF_OMISSIONS
 
+    cited = cited_columns(corpus, columns, unit, by is None)
     spellings = distinct_labels(corpus.vocabulary)
-    topics = topic_records(source, spellings, columns, units)
+    topics = topic_records(source, spellings, columns, cited, units)
     with_senses = asked + choose_words(source, asked, senses)
     searchable, word_notes = word_records(source, spellings, with_senses)
     sense_columns = columns[:1] if by is None else columns
     sections = {
         "topics": topics,
         "words": searchable,
-        "senses": sense_records(source, spellings, with_senses, columns, sense_columns),
+        "senses": sense_records(source, spellings, with_senses, cited, sense_columns),
     }
     n_required = len(asked) if senses is None else len(with_senses)
     sections = _cut_to_size(sections, {"topics": 1, "words": len(with_senses), "senses": n_required}, room)

@@ -26,7 +26,7 @@ iframe.ppl-explorer + p { display: none }
 """
 # Jupyter removes the frame from a notebook that is not trusted, and only then does this show.
 _WITHOUT_FRAME = "To see the explorer, trust this notebook or run the cell again."
-_SCRIPTS = "dom.js", "charts.js", "shares.js", "map.js", "topics.js", "words.js", "main.js"  # in order of need
+_SCRIPTS = "dom", "address", "charts", "saving", "shares", "map", "topics", "words", "main"  # in order of need
 _GZIP_LEVEL = 6
 
 
@@ -57,7 +57,8 @@ class Page:
     def _repr_html_(self) -> str:
         """In a frame of its own, the page can touch neither the notebook nor another page."""
         source = self.html.replace("&", "&amp;").replace('"', "&quot;").replace("<", "&lt;")
-        frame = f'<iframe class="ppl-explorer" title="Topics and words" sandbox="allow-scripts" srcdoc="{source}">'
+        sandbox = "allow-scripts allow-downloads"
+        frame = f'<iframe class="ppl-explorer" title="Topics and words" sandbox="{sandbox}" srcdoc="{source}">'
         return f"<style>{_FRAME_STYLE}</style>{frame}</iframe><p>{_WITHOUT_FRAME}</p>"
 
 
@@ -68,7 +69,7 @@ def pack(value: Any) -> str:
 
 def assemble(content: Any) -> str:
     """The page that shows `content`."""
-    script = "\n".join(map(_static, _SCRIPTS))
+    script = "\n".join(_static(f"{name}.js") for name in _SCRIPTS)
     plotly, plotly_hash = _plotly()
     return Template(_static("page.html")).substitute(
         hashes=f"'{_hash(script)}' '{plotly_hash}'",

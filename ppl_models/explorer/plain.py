@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Hashable, Iterable
+from decimal import ROUND_DOWN, Context
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from ppl_models.core.errors import show
 Record = dict[str, Any]
 
 LONGEST_LABEL = 120  # characters
-_DIGITS = 4  # one more than the page shows
+_CUT_SHORT = Context(prec=5, rounding=ROUND_DOWN)
 
 
 def label(value: object) -> str:
@@ -34,8 +35,8 @@ def distinct_labels(values: Iterable[Hashable]) -> list[str]:
 
 
 def number(value: float) -> float | None:
-    """Rounded, which saves room. JSON has no NaN."""
-    return float(f"{value:.{_DIGITS}g}") if math.isfinite(value) else None
+    """Cut short, which saves room, and leaves the page to round it just once. JSON has no NaN."""
+    return float(_CUT_SHORT.create_decimal(repr(float(value)))) if math.isfinite(value) else None
 
 
 def numbers(values: Any) -> list[float | None]:

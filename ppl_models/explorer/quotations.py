@@ -3,7 +3,7 @@
 import re
 from collections.abc import Hashable
 
-from ppl_models.data.corpus import Corpus
+from ppl_models.data.corpus import Corpus, original_text
 from ppl_models.explorer.columns import Column
 from ppl_models.explorer.plain import clipped, label
 
@@ -12,8 +12,13 @@ _MARKED = re.compile(r"(?=\*\*(.+?)\*\*)")  # looks ahead, so that it also finds
 
 
 def quotation(corpus: Corpus, columns: list[Column], document: Hashable, passage: str, word: Hashable) -> list[str]:
-    """The citation, and then the passage before its marked word, at it and after it."""
-    return [_citation(corpus, columns, document), *_parts(passage, word)]
+    """The citation, and then the passage before its marked word, at it and after it. "…" shows a cut."""
+    before, marked, after = _parts(passage, word)
+    text = original_text(corpus, document)
+    opening, ending = (" ".join(part.split()) for part in (text[: 9 * LONGEST_SIDE], text[-9 * LONGEST_SIDE :]))
+    before = before if opening.startswith(before + marked) else "…" + before.removeprefix("…")
+    after = after if ending.endswith(marked + after) else after.removesuffix("…") + "…"
+    return [_citation(corpus, columns, document), before, marked, after]
 
 
 def _citation(corpus: Corpus, columns: list[Column], document: Hashable) -> str:
@@ -22,7 +27,8 @@ def _citation(corpus: Corpus, columns: list[Column], document: Hashable) -> str:
     values = [column.value_of(position) for column in columns]
     name = label(document)
     if not any(map(str.isalpha, name)):
-        return " · ".join([f"Document {name}", *filter(None, values)])
+        has_own_id = bool(columns) and columns[0].is_id and values[0] is not None
+        return " · ".join(filter(None, values if has_own_id else [f"Document {name}", *values]))
     others = [value for value in values if value and f" {value} " not in f" {name} "]
     return " · ".join([name, *others])
 

@@ -11,7 +11,7 @@ from ppl_models.core.errors import quietly
 from ppl_models.core.labels import largest
 from ppl_models.data.corpus import Corpus, windows
 from ppl_models.explorer.columns import Column
-from ppl_models.explorer.plain import Record, number, numbers, series
+from ppl_models.explorer.plain import Record, label, number, numbers, series
 from ppl_models.explorer.quotations import quotation
 from ppl_models.explorer.source import Source
 
@@ -21,7 +21,9 @@ _SIMILAR = 4
 _PERPLEXITY, _STEPS = 20.0, 500  # of t-SNE
 
 
-def topic_records(source: Source, spellings: list[str], columns: list[Column], unit: pd.Series | None) -> list[Record]:
+def topic_records(
+    source: Source, spellings: list[str], columns: list[Column], cited: list[Column], unit: pd.Series | None
+) -> list[Record]:
     """The largest topics that have tokens, largest first."""
     with progress_bar("Topic table", "tables", 1, at_once=True) as bar:  # so that the wait has a start
         table = source.topic_table(_WORDS)
@@ -40,13 +42,14 @@ def topic_records(source: Source, spellings: list[str], columns: list[Column], u
         records.append(
             {
                 "id": topic,
+                "name": label(row["name"]) if isinstance(row["name"], str) else None,
                 "share": number(row["share"]),
                 "coherence": number(row["coherence"]),
                 "stability": number(row["stability"]),
                 "words": [spellings[word] for word in source.corpus.vocabulary.get_indexer(row["words"])],
                 "place": numbers(places[i]),
                 "similar": topics[largest(cosines[i], _SIMILAR)].tolist(),
-                "passages": _quotations(source.corpus, columns, source.passages(topic, _PASSAGES)),
+                "passages": _quotations(source.corpus, cited, source.passages(topic, _PASSAGES)),
                 "prevalence": [by_topic[topic] for by_topic in by_column],
             }
         )

@@ -79,8 +79,8 @@ def best_passages(
     running = np.append(0, np.cumsum(token_weights))
     scores = running[last] - running[first] + token_weights  # the marked word counts twice
 
-    chosen = _spread_out(scores, positions, documents, n)
-    return pd.DataFrame(
+    chosen = _spread_out(scores, positions, documents, 3 * n)  # some may be one formula, repeated
+    table = pd.DataFrame(
         {
             "document": corpus.ids[documents[chosen]],
             "position": positions[chosen] - text.offsets[documents[chosen]],
@@ -88,6 +88,7 @@ def best_passages(
             "passage": [passage(corpus, position, _PASSAGE_RADIUS)[1] for position in positions[chosen].tolist()],
         }
     )
+    return table[~table["passage"].astype(str).str.replace("**", "").duplicated()].head(n).reset_index(drop=True)
 
 
 def _spread_out(scores: np.ndarray, positions: np.ndarray, documents: np.ndarray, n: int) -> np.ndarray:

@@ -503,8 +503,8 @@ class MixedFit(TextFit):
     ) -> Page:
         """A page on which to browse the topics and look up words. It needs no server and no network.
 
-        The page quotes passages of the text, with their documents' ids and values of `by`. It is under 10 MB, and says
-        what it left out.
+        The page quotes passages of the text, with their ids, units or speakers, and values of `by`. It is under 10 MB,
+        and says what it left out.
 
         Args:
             by: what to compare documents by: a metadata column, a Series or dict by document id, or a list of those.

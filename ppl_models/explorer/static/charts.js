@@ -1,6 +1,6 @@
 // What all charts share: Plotly, the theme, and drawing again when the theme or the size changes.
 
-/** The text that `document.py` compressed into the element. */
+/** The text that `page.py` compressed into the element. */
 async function unpack(id) {
   const binary = atob(byId(id).textContent);
   const bytes = new Uint8Array(binary.length);
@@ -26,6 +26,14 @@ const charts = new Map(); // from an element to the function that gives its trac
 const resizes = new ResizeObserver((entries) => entries.forEach((entry) => redraw(entry.target)));
 matchMedia("(prefers-color-scheme: dark)").addEventListener("change", () => charts.forEach((_, node) => redraw(node)));
 
+// Printing does not wait for a chart to be drawn again, so each is scaled to a width that any paper has.
+const PRINTED_WIDTH = 660;
+const drawn = () => [...charts.keys()].filter((node) => node.layout);
+addEventListener("beforeprint", () =>
+  drawn().forEach((node) => (node.firstChild.style.zoom = Math.min(1, PRINTED_WIDTH / node.layout.width))),
+);
+addEventListener("afterprint", () => drawn().forEach((node) => (node.firstChild.style.zoom = "")));
+
 /** Draw in `node` whenever it has a new size, which includes when it is first shown. */
 function chart(node, figure) {
   charts.set(node, figure);
@@ -48,6 +56,7 @@ async function redraw(node) {
     paper_bgcolor: "rgba(0,0,0,0)",
     plot_bgcolor: "rgba(0,0,0,0)",
     font: { family: getComputedStyle(node).fontFamily, size: 12, color: colour("quiet") },
+    dragmode: false, // or a swipe would not scroll the page
     hovermode: "closest",
     hoverlabel: {
       bgcolor: colour("paper"),

@@ -18,16 +18,25 @@ function fill(node, ...children) {
 }
 
 const count = (n) => n.toLocaleString("en");
-const decimal = (x) => (x === null ? "–" : x.toFixed(2));
-const percent = (x) => `${(100 * x).toFixed(x >= 0.1 ? 0 : x >= 0.01 ? 1 : x >= 0.001 ? 2 : 3)}%`;
+// Numbers arrive cut short and not rounded, so this is their only rounding.
+const fixed = (x, digits, style) =>
+  x.toLocaleString("en", { style, minimumFractionDigits: digits, maximumFractionDigits: digits });
+const decimal = (x) => (x === null ? "–" : fixed(x, 2));
+const percent = (x) => fixed(x, 3 - [0.001, 0.01, 0.1].filter((least) => Math.abs(x) >= least).length, "percent");
 const quiet = (text) => element("span", { class: "quiet" }, text);
 const fact = (name, value) => element("span", {}, `${name} `, element("b", {}, value));
 const isolated = (text) => element("bdi", {}, text); // so that right-to-left text does not reorder what is beside it
-const topicName = (topic, n) => topic.words.slice(0, n).join(", ");
+const topicName = (topic, n) => (topic.name ? `${topic.name}: ` : "") + topic.words.slice(0, n).join(", ");
 const isUnstable = (stability, least) => stability !== null && stability < least;
 
 /** Without case or accents, for searching. */
 const folded = (text) => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase().replaceAll("_", " ");
+
+/** The words of a query, as the default tokeniser makes them. */
+function prepared(text) {
+  const token = /(?:\p{L}\.){2,}|[\p{L}\p{N}][\p{L}\p{M}\p{N}]*(?:(?:['_]|(?<=\d)[.,/:](?=\d))[\p{L}\p{M}\p{N}]+)*/gu;
+  return text.normalize("NFKC").toLowerCase().replace(/[\u2019\u02bc]/g, "'").replaceAll("i\u0307", "i").match(token) ?? [];
+}
 
 function stabilityFact(stability, least) {
   if (stability === null) return fact("Stability", "unknown, as there is too little text");
@@ -42,12 +51,12 @@ function quotation([source, before, word, after]) {
 
 /** A table whose rows can be picked, by pointer or by arrow keys, and sorted by any column that has a `key`. */
 class PickList {
-  /** Each of `columns` has a `name`, and `show(item)`. One with `isText` takes the spare width. */
+  /** Each of `columns` has a `name`, and `show(item)`. The `style` "text" takes the spare width. */
   constructor(table, columns, onPick, sortedBy = null) {
     Object.assign(this, { table, columns, onPick, sortedBy, sign: -1, items: [], rows: new Map() });
     const heads = columns.map((column) => {
-      const label = column.key ? element("button", { onclick: () => this.sort(column) }, column.name) : column.name;
-      return element("th", { scope: "col", class: column.isText ? "text" : "" }, label);
+      column.head = element(column.key ? "button" : "span", column.key ? { onclick: () => this.sort(column) } : {});
+      return element("th", { scope: "col", class: column.style ?? "" }, fill(column.head, column.name));
     });
     fill(table.tHead, element("tr", {}, heads));
     table.tBodies[0].addEventListener("keydown", (event) => this.move(event));
@@ -57,6 +66,7 @@ class PickList {
     this.sign = column === this.sortedBy ? -this.sign : column.isAscending ? 1 : -1;
     this.sortedBy = column;
     this.show(this.items);
+    this.onSort?.();
   }
 
   show(items) {
@@ -70,6 +80,7 @@ class PickList {
     fill(this.table.tBodies[0], [...this.rows.values()]);
     this.table.parentElement.scrollTop = 0;
     this.mark(this.chosen);
+    this.reveal();
   }
 
   compare(a, b) {
@@ -78,7 +89,7 @@ class PickList {
   }
 
   row(item) {
-    const cell = (column) => element("td", { class: column.isText ? "text" : "" }, column.show(item));
+    const cell = (column) => element("td", { class: column.style ?? "" }, column.show(item));
     const cells = this.columns.map(cell);
     return element("tr", { onclick: () => this.onPick(item) }, cells);
   }

@@ -13,18 +13,30 @@ class Explorer {
     this.topicsView = new TopicsView(this);
     this.wordsView = new WordsView(this);
 
-    for (const view of VIEWS) byId(`show-${view}`).addEventListener("click", () => this.show(view));
-    byId("search").addEventListener("input", (event) => this.lookUp(event.target.value.trim()));
+    this.address = new Address((view) => this.show(view));
+    this.last = { topics: {}, words: { view: "words" }, about: { view: "about" } }; // where each tab leads back to
+
+    for (const name of VIEWS) byId(`show-${name}`).addEventListener("click", () => this.address.go(this.last[name]));
+    const lookUp = () => {
+      const isTyping = "search" in this.address.view;
+      this.address.go({ view: "words", search: byId("search").value.trim(), by: this.last.words.by }, isTyping);
+    };
+    byId("search").addEventListener("input", lookUp);
     byId("search").addEventListener("keydown", (event) => {
       if (event.isComposing) return;
-      if (event.key === "Enter") this.lookUp(event.target.value.trim());
+      if (event.key === "Enter") lookUp();
       if (event.key === "ArrowDown") {
         event.preventDefault();
         byId("word-list").querySelector("[tabindex='0']")?.focus();
       }
     });
-    this.show("topics");
-    if (byId("search").value) this.lookUp(byId("search").value.trim()); // typed while the page opened
+    if (byId("search").value) lookUp(); // typed while the page opened
+    this.show(this.address.view);
+  }
+
+  /** The position of the metadata column that a view names. */
+  columnOf(view) {
+    return Math.max(0, this.content.columns.findIndex((column) => column.name === view.by));
   }
 
   describe() {
@@ -33,23 +45,33 @@ class Explorer {
     const facts = sizes.map(([name, n]) => `${count(n)} ${n === 1 ? name.slice(0, -1) : name}`).join(" · ");
     document.title = title;
     fill(byId("title"), title);
-    const link = element("button", { class: "link", onclick: () => this.show("about") }, "What is left out");
+    const link = element("button", { class: "link", onclick: () => this.address.go(this.last.about) }, "What is left out");
     fill(byId("facts"), `${facts} · `, link);
-    fill(byId("left-out"), leftOut.map((note) => element("li", {}, note)));
+    const sentences = leftOut.map((note) => note.split(/(?<=\.) /));
+    const isCode = (sentence) => /explore\(\)|\bfit\.\w/.test(sentence);
+    const item = (parts) => parts.length > 0 && element("li", {}, parts.join(" "));
+    fill(byId("left-out"), sentences.map((note) => item(note.filter((sentence) => !isCode(sentence)))));
+    fill(byId("for-makers"), sentences.map((note) => note.some(isCode) && item(note)));
     fill(byId("model"), `By ppl-models, from a fit of ${model}.`);
     fill(byId("licence"), licence);
   }
 
-  show(shown) {
-    for (const view of VIEWS) {
-      byId(view).hidden = view !== shown;
-      byId(`show-${view}`).ariaCurrent = view === shown ? "true" : null;
+  show(view) {
+    const isWord = "word" in view || "search" in view;
+    const shown = isWord ? "words" : VIEWS.includes(view.view) ? view.view : "topics";
+    this.last[shown] = view;
+    for (const name of VIEWS) {
+      byId(name).hidden = name !== shown;
+      byId(`show-${name}`).ariaCurrent = name === shown ? "true" : null;
     }
+    if (shown === "topics") this.topicsView.show(view);
+    if (shown === "words") this.wordsView.show(view);
   }
 
-  lookUp(text) {
-    this.show("words");
-    this.wordsView.search(text);
+  /** On a narrow screen the panel is below the list, and is scrolled to. */
+  focus(id) {
+    byId(id).focus({ preventScroll: true });
+    if (matchMedia("(max-width: 720px)").matches) scrollTo(0, byId(id).offsetTop);
   }
 
   /** The words, each with its number if it has one. Those that the page has lead to their own view. */
@@ -57,9 +79,8 @@ class Explorer {
     const chips = words.map((word, i) => {
       const label = [isolated(word), values ? quiet(decimal(values[i])) : null];
       const onclick = () => {
-        byId("search").value = word;
-        this.lookUp(word);
-        byId("word").focus(); // the chip is gone, and the keyboard must not lose its place
+        this.address.go({ word, by: this.last.words.by });
+        this.focus("word"); // the chip is gone, and the keyboard must not lose its place
       };
       return this.words.has(word) ? element("button", { onclick }, label) : element("span", {}, label);
     });
@@ -70,9 +91,8 @@ class Explorer {
     const links = ids.map((id, i) => {
       const topic = this.topics.get(id);
       const onclick = () => {
-        this.show("topics");
-        this.topicsView.pick(topic);
-        byId("topic").focus();
+        this.address.go({ ...this.last.topics, topic: id, filter: "" });
+        this.focus("topic");
       };
       const link = topic
         ? element("button", { class: "link", onclick }, topicName(topic, 4))

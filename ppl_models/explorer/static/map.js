@@ -4,49 +4,105 @@ const WHOLE_MAP = [-0.08, 1.08];
 const MOST_LABELS = 22;
 const LABEL_HEIGHT = 26; // in pixels, with the space around it
 const LETTER_WIDTH = 7;
+const IS_TOUCHED = matchMedia("(any-pointer: coarse), (max-width: 720px)"); // where a drag must scroll the page
 
 class TopicMap {
-  /** `topics` are largest first. If the first metadata `column` is ordered, a dot's colour says where it peaks. */
-  constructor(topics, column, isUnstable, onPick) {
-    Object.assign(this, { topics, isUnstable, onPick, node: byId("map"), matching: new Set(topics) });
-    this.time = column?.kind === "category" ? undefined : column;
-    chart(this.node, (width) => this.figure(width, this.node.clientHeight));
-    this.showKey();
+  /** `topics` are largest first. */
+  constructor(topics, isUnstable, onPick) {
+    Object.assign(this, { topics, isUnstable, node: byId("map"), tip: element("div", { class: "hovertext" }), zoom: 0 });
+    this.node.addEventListener("mousemove", (event) => this.hover(event));
+    this.node.addEventListener("mouseleave", () => this.tip.remove());
+    this.node.addEventListener("click", (event) => {
+      const { x, y, timeStamp } = this.lastClick ?? {};
+      const isDouble = event.timeStamp - timeStamp < 400 && Math.hypot(event.x - x, event.y - y) < 2;
+      this.lastClick = event;
+      const topic = !isDouble && this.topicAt(event);
+      if (topic) onPick(topic);
+    });
   }
 
-  mark(topic) {
-    this.chosen = topic;
-    redraw(this.node);
+  /** A dot's colour is its `standing` in the metadata `column`, which is at that `position`. */
+  show(chosen, matching, position, column) {
+    const isInView = this.ranges().every(([low, high], i) => low < chosen.place[i] && chosen.place[i] < high);
+    if (!isInView) this.zoom++; // a new number makes Plotly forget the zoom
+    Object.assign(this, { chosen, matching: new Set(matching) });
+    if (!this.values || column !== this.column) {
+      const valueOf = (topic) => (column && standing(topic.prevalence[position], column)?.value) ?? null;
+      this.values = new Map(this.topics.map((topic) => [topic, valueOf(topic)]));
+      this.column = column;
+      this.scale = column?.x ? [column.x[0], column.x.at(-1)].map(onScale) : [0, Math.max(...this.values.values())];
+      this.showKey();
+    }
+    redraw(chart(this.node, (width) => this.figure(width, this.node.clientHeight)));
   }
 
-  highlight(topics) {
-    this.matching = new Set(topics);
-    redraw(this.node);
+  ranges() {
+    return ["xaxis", "yaxis"].map((axis) => this.node.layout?.[axis].range ?? WHOLE_MAP);
+  }
+
+  /** In pixels from the lower left corner. */
+  placeOf(topic) {
+    const [across, up] = this.ranges().map(([low, high], i) => (topic.place[i] - low) / (high - low));
+    return [across * this.node.clientWidth, up * this.node.clientHeight];
+  }
+
+  size(topic) {
+    const widest = Math.min(34, 1.2 * Math.sqrt((this.node.clientWidth * this.node.clientHeight) / this.topics.length));
+    return Math.max(5, widest * Math.sqrt(topic.share / this.topics[0].share));
+  }
+
+  /** The label that is pointed at, or the dot in which the pointer is most central. Plotly would favour small dots. */
+  topicAt({ clientX, clientY }) {
+    const { left, bottom } = this.node.getBoundingClientRect();
+    const offCentre = (topic) => {
+      const [x, y] = this.placeOf(topic);
+      return Math.hypot(clientX - left - x, bottom - clientY - y) / (this.size(topic) / 2 + 3);
+    };
+    const dot = [...this.matching].reduce((best, topic) => (best && offCentre(best) <= offCentre(topic) ? best : topic), null);
+    const label = [...this.node.querySelectorAll(".textpoint")].findIndex((node) => {
+      const box = node.getBoundingClientRect();
+      return box.left < clientX && clientX < box.right && box.top < clientY && clientY < box.bottom;
+    });
+    if (!dot) return null;
+    if (label >= 0 && offCentre(dot) * this.size(this.topics[0]) > 0.3 * this.size(dot)) return this.labelled[label];
+    return offCentre(dot) < 1 ? dot : null;
+  }
+
+  hover(event) {
+    const topic = this.topicAt(event);
+    if (!topic) return this.tip.remove();
+    const lines = [shortened(topicName(topic, 4), 50), `Topic ${topic.id}, ${percent(topic.share)}`];
+    this.tip.style = `left: ${event.clientX + 12}px; top: ${event.clientY + 12}px`;
+    this.node.append(fill(this.tip, lines.map((line) => element("div", { class: "line", dir: "auto" }, line))));
   }
 
   showKey() {
-    const key = [this.topics.some(this.isUnstable) && "○ unstable"];
-    if (this.time) {
-      const first = this.time.labels[0].split(" to ")[0];
-      const last = this.time.labels.at(-1).split(" to ").at(-1);
-      const name = isolated(shortened(this.time.name, 20));
-      key.push(["Highest in ", name, " ", first, element("span", { class: "ramp" }), last]);
+    const { column, topics } = this;
+    const key = [topics.some(this.isUnstable) && "○ unstable"];
+    let meaning = "";
+    if (column) {
+      const ends = column.x ? [column.labels[0], column.labels.at(-1)] : ["0", percent(this.scale[1])];
+      meaning = `${column.x ? "Highest in" : "Gap by"} ${shortened(column.name, 20)}`;
+      key.push([isolated(meaning), " ", ends[0], element("span", { class: "ramp" }), ends[1]]);
+      meaning = `${meaning}: ${ends[0]} (orange) to ${ends[1]} (purple)`;
     }
-    key.push("Drag to zoom, double-click to reset");
+    const row = (topic) => [topic.id, topicName(topic), topic.share, topic.coherence, topic.stability, ...topic.place];
+    const rows = [["topic", "words", "share", "coherence", "stability", "x", "y"], ...topics.map(row)];
+    key.push(!IS_TOUCHED.matches && "Drag to zoom, double-click to reset");
+    key.push(saveLinks(this.node, () => ({ title: `${document.title}: topics`, key: [literal(meaning)], rows })));
     fill(byId("map-key"), key.filter(Boolean).map((entry) => element("span", {}, entry)));
   }
 
   /** The chosen topic's first word, and then those of the largest stable topics that overlap no other. */
   labels(width, height) {
-    const ranges = ["xaxis", "yaxis"].map((axis) => this.node.layout?.[axis].range ?? WHOLE_MAP);
     const matching = [...this.matching];
     const stableFirst = matching.sort((a, b) => this.isUnstable(a) - this.isUnstable(b));
     const placed = [];
     for (const topic of [this.chosen, ...stableFirst]) {
-      const [across, up] = ranges.map(([low, high], i) => (topic.place[i] - low) / (high - low));
-      const text = shortened(topicName(topic, 1), 16);
-      const label = { topic, text, x: across * width, y: up * height, reach: (text.length * LETTER_WIDTH) / 2 + 8 };
-      const isInside = label.x > label.reach && label.x < width - label.reach && up > 0 && up < 0.94;
+      const [x, y] = this.placeOf(topic);
+      const text = shortened(topic.name ?? topic.words[0] ?? "", 16);
+      const label = { topic, text, x, y, reach: (text.length * LETTER_WIDTH) / 2 + 8 };
+      const isInside = label.x > label.reach && label.x < width - label.reach && y > 0 && y < 0.94 * height;
       const overlaps = (other) =>
         Math.abs(label.x - other.x) < label.reach + other.reach && Math.abs(label.y - other.y) < LABEL_HEIGHT;
       if (isInside && !placed.some(overlaps)) placed.push(label);
@@ -56,19 +112,14 @@ class TopicMap {
   }
 
   figure(width, height) {
-    const widest = Math.min(34, 1.2 * Math.sqrt((width * height) / this.topics.length));
-    const size = (topic) => Math.max(5, widest * Math.sqrt(topic.share / this.topics[0].share));
+    const size = (topic) => this.size(topic);
     const at = (topics) => ({
       x: topics.map((topic) => topic.place[0]),
       y: topics.map((topic) => topic.place[1]),
       mode: "markers",
     });
-    const describe = (topic) => [shortened(topicName(topic, 4), 50), `Topic ${topic.id}, ${percent(topic.share)}`];
     const dots = (topics, colours) => ({
       ...at(topics),
-      customdata: topics.map((topic) => topic.id),
-      hovertext: topics.map((topic) => describe(topic).map(literal).join("<br>")),
-      hoverinfo: "text",
       marker: {
         ...colours,
         size: topics.map(size),
@@ -78,31 +129,37 @@ class TopicMap {
       },
     });
 
-    const peakOf = (topic) => (this.time ? peak(topic.prevalence[0]) : null);
-    const dated = this.topics.filter((topic) => peakOf(topic) !== null);
-    const undated = this.topics.filter((topic) => peakOf(topic) === null);
+    const valueOf = (topic) => this.values.get(topic);
+    const coloured = this.topics.filter((topic) => valueOf(topic) !== null);
+    const plain = this.topics.filter((topic) => valueOf(topic) === null);
     const colorscale = ["early", "middle", "late"].map((name, i) => [i / 2, colour(name)]);
     const ring = { color: colour("ink"), size: size(this.chosen) + 8, symbol: "circle-open", line: { width: 2 } };
     const labels = this.labels(width, height);
+    this.labelled = labels.map((label) => label.topic);
     const words = {
-      ...at(labels.map((label) => label.topic)),
+      ...at(this.labelled),
       mode: "text",
       textposition: "top center", // so that a word hides no small dot of its own
       text: labels.map((label) => literal(label.text)),
       textfont: { color: colour("ink"), size: 11 },
-      hoverinfo: "skip",
     };
     const axis = () => ({ visible: false, range: [...WHOLE_MAP] });
     return {
       traces: [
-        dots(dated, { color: dated.map(peakOf), colorscale, cmin: 0, cmax: (this.time?.labels.length ?? 2) - 1 }),
-        dots(undated, { color: colour(this.time ? "quiet" : "accent") }),
-        { ...at([this.chosen]), marker: ring, hoverinfo: "skip" },
+        dots(coloured, { color: coloured.map(valueOf), colorscale, cmin: this.scale[0], cmax: this.scale[1] }),
+        dots(plain, { color: colour(this.column ? "quiet" : "accent") }),
+        { ...at([this.chosen]), marker: ring },
         words,
       ],
-      layout: { xaxis: axis(), yaxis: axis(), margin: { l: 0, r: 0, t: 0, b: 0 }, uirevision: "keep the zoom" },
+      layout: {
+        xaxis: axis(),
+        yaxis: axis(),
+        margin: { l: 0, r: 0, t: 0, b: 0 },
+        uirevision: `zoom ${this.zoom}`,
+        hovermode: false,
+        dragmode: IS_TOUCHED.matches ? false : "zoom",
+      },
       listeners: {
-        plotly_click: (event) => this.onPick(this.topics.find((topic) => topic.id === event.points[0].customdata)),
         plotly_relayout: () => redraw(this.node), // a zoom makes room for other words
       },
     };

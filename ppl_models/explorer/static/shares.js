@@ -16,6 +16,30 @@ function peak(series) {
   return groupsWith(series, "lower").reduce(higher, null);
 }
 
+/** What a topic is sorted and coloured by: when it peaks, or else the clearest gap between two groups. Or null. */
+function standing(series, column) {
+  const { share, lower, upper } = series;
+  const sure = groupsWith(series, "lower");
+  if (sure.length < 2) return null;
+  const best = (score) => sure.reduce((found, group) => (score(group) > score(found) ? group : found));
+  const high = column.kind === "category" ? best((group) => lower[group]) : peak(series);
+  const low = best((group) => (group === high ? -Infinity : -upper[group]));
+  const [a, b] = share[high] >= share[low] ? [high, low] : [low, high];
+  const gap = share[a] - share[b]; // Its bounds are made from the groups' own, as by Newcombe.
+  const least = gap - Math.hypot(share[a] - lower[a], upper[b] - share[b]);
+  const most = gap + Math.hypot(upper[a] - share[a], share[b] - lower[b]);
+  const points = (x) => percent(x).replace("%", "");
+  const sentence = [
+    isolated(column.labels[a]), " is above ", isolated(column.labels[b]),
+    ` by ${points(gap)} percentage points (90% interval: ${points(least)} to ${points(most)}).`,
+    sure.length > 2 ? " These two were picked for differing most, so that overstates it." : "",
+  ];
+  if (column.kind === "category") return { value: gap, text: points(gap), sentence };
+  return { value: onScale(column.x[high]), text: column.labels[high].split(" to ")[0], sentence };
+}
+
+const onScale = (x) => (typeof x === "string" ? Date.parse(x.replace(" ", "T")) : x);
+
 function shareText(series, group, unit) {
   const [share, lower, upper] = [series.share[group], series.lower[group], series.upper[group]];
   const interval = lower === null ? `one ${unit}, so no interval` : `${percent(lower)} to ${percent(upper)}`;
@@ -116,7 +140,7 @@ function sharesTable(allSeries, column, unit) {
 }
 
 /** The chart, with its key and its numbers. */
-function sharesView(allSeries, column, unit) {
+function sharesView(allSeries, column, unit, subject) {
   const rowHeight = Math.max(ROW_HEIGHT, 10 * allSeries.length);
   const height = column.kind === "category" ? 50 + rowHeight * column.labels.length : 210;
   const attributes = { style: `height: ${height}px`, role: "img", "aria-label": `Shares by ${column.name}` };
@@ -127,18 +151,33 @@ function sharesView(allSeries, column, unit) {
     loneGroups(allSeries[0]).length > 0 && `○ one ${unit}, so no interval`,
     column.missing > 0 && `Documents without a group, and left out: ${count(column.missing)}`,
   ];
+  const node = chart(element("div", attributes), (width) => sharesFigure(allSeries, column, unit, width));
+  const coloured = (series, i) => `<span style="color:${colour(`series-${i}`)}">● ${literal(series.name)}</span>`;
+  const names = ["share", "lower", "upper", "tokens"];
+  const lines = (series) =>
+    groupsWith(series, "share").map((i) => [series.name ?? subject, column.labels[i], ...names.map((x) => series[x][i])]);
+  const describe = () => ({
+    title: `${subject} by ${column.name}`,
+    key: [...named.map(coloured), literal(`Shares, with 90% intervals that take each ${unit} as independent`)],
+    rows: [["series", column.name, ...names], ...allSeries.flatMap(lines)],
+  });
+  key.push(saveLinks(node, describe));
   return [
-    chart(element("div", attributes), (width) => sharesFigure(allSeries, column, unit, width)),
+    node,
     element("p", { class: "key" }, key.filter(Boolean).map((entry) => element("span", {}, entry))),
     element("details", {}, element("summary", {}, "The numbers"), sharesTable(allSeries, column, unit)),
   ];
 }
 
-/** A heading with a choice among `columns`, over what `view(position of the column)` gives. */
-function byColumn(heading, columns, chosen, view) {
-  const body = element("div", {}, view(chosen));
+/** A heading with a choice among `columns`, over the `body` for the chosen one. */
+function byColumn(heading, columns, chosen, body, onChoose) {
   if (columns.length === 1) return [element("h3", {}, `${heading} by `, isolated(columns[0].name)), body];
   const options = columns.map((column, i) => new Option(shortened(column.name, 40), i, false, i === chosen));
-  const select = element("select", { onchange: () => fill(body, view(select.selectedIndex)) }, options);
+  const onchange = () => {
+    const panel = select.closest("article");
+    onChoose(columns[select.selectedIndex].name);
+    panel.querySelector("select").focus(); // the panel was drawn anew
+  };
+  const select = element("select", { onchange }, options);
   return [element("h3", {}, element("label", {}, `${heading} by`, select)), body];
 }
