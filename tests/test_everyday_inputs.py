@@ -255,6 +255,8 @@ def test_unknown_cells_are_masked(write, marker):
 def test_a_row_that_saw_nothing(write, value):
     data = ppl.read_interactions(write("camera,species,count\nc1,fox,1\nc2,,\nc3,deer,1\n"), "camera", "species", value)
     assert data.to_frame().sum(axis=1).to_dict() == {"c1": 1, "c2": 0, "c3": 1}
+    with pytest.raises(ppl.DataError, match="line 3: column 'species' is empty"):
+        ppl.read_interactions(write("camera,species,count\nc1,fox,1\nstray\nc3,deer,1\n"), "camera", "species", value)
 
 
 @pytest.mark.parametrize(

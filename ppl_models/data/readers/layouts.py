@@ -55,6 +55,7 @@ def from_long(
         report(f"{path}, line {table.index[-1]}, ends early, as if the file were cut. `skip_lines=` leaves it out.")
     is_empty = cells.each(table[named[1:]], cells.as_label) == ""
     saw_nothing = is_empty[:, 0] & (is_empty[:, -1] | table[named[-1]].isin(["0", 0]).to_numpy())
+    saw_nothing &= ~table.index.isin(table.attrs.get("short", ()))  # a stray line has no separators
     long = pd.DataFrame({row: cells.labels(table[row], path), item: cells.labels(table[item][~saw_nothing], path)})
     amount = value or f"{row} {item}"
     long[item], long[amount] = long[item].ffill().bfill(), 0.0  # a 0 of any item keeps the row
