@@ -5,11 +5,12 @@ import io
 import os
 import re
 from contextlib import redirect_stdout, suppress
+from itertools import product
 from typing import Any
 from unittest.mock import patch
 
 from docutils import nodes
-from sphinx.addnodes import pending_xref
+from sphinx.addnodes import desc_parameter, desc_signature, pending_xref
 from sphinx.application import Sphinx
 from sphinx.util.docutils import SphinxDirective
 
@@ -68,6 +69,16 @@ def link_public_names(app: Sphinx, tree: nodes.document) -> None:
             code.parent.replace(code, link)
 
 
+def index_arguments(app: Sphinx, tree: nodes.document) -> None:
+    """A search for an argument then leads first to the calls that define it."""
+    domain: Any = app.env.get_domain("py")
+    for signature in tree.findall(desc_signature):
+        for call, parameter in product(signature["ids"][:1], signature.findall(desc_parameter)):
+            name = f"{call}.{parameter.astext().partition('=')[0].strip()}"
+            if name.rpartition(".")[2].isidentifier() and name not in domain.objects:
+                domain.note_object(name, "attribute", call)
+
+
 class CommandHelp(SphinxDirective):
     """`.. command-help:: zie` shows what `ppl-models zie --help` prints."""
 
@@ -87,5 +98,6 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("autodoc-process-signature", hide_constructor)
     app.connect("autodoc-process-docstring", adapt_docstring, priority=_BEFORE_NAPOLEON)
     app.connect("doctree-read", link_public_names)
+    app.connect("doctree-read", index_arguments)
     app.add_directive("command-help", CommandHelp)
     return {"parallel_read_safe": True}
