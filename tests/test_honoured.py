@@ -189,7 +189,7 @@ def edited(program, text):
         (lambda program: handlers.substitute(program, {"assignment": np.zeros(4, int)}), "fixes the value of"),
         (lambda program: handlers.condition(program, {"context": np.zeros((2, 4), int)}), "'context' has another"),
         (lambda program: handlers.scale(program, 0.5), "another density"),
-        (lambda program: handlers.mask(program, False), "one Dirichlet prior"),
+        (lambda program: handlers.mask(program, False), "leaves 'context' unobserved"),
         (lambda program: handlers.block(program, hide=["context"]), "lacks the site 'context'"),
         (lambda program: handlers.block(handlers.seed(program, 0), hide=["membership"]), "lacks the site"),
     ],
