@@ -28,7 +28,7 @@ SCALE = 0.25  # of the fixed priors on MovieLens
 
 def sweeps(folder: Path) -> Iterator[Row]:
     """The default schedule from a random start, taking turns with tomotopy. Medians over each phase."""
-    corpus, method, rng = load(folder, "sotu")[0], ppl.Gibbs(3, 4), np.random.default_rng(0)
+    corpus, method, rng = load(folder, "sotu")[0], ppl.Gibbs(3, 4, annealing=ppl.Annealing(2)), np.random.default_rng(0)
     for topics in (500 // SHRINK, 2000 // SHRINK):
         target = Target(windows(corpus, 5), np.full(topics, 0.1), np.full(len(corpus.vocabulary), 0.1))
         exact, alias = (Chain(target, rng.integers(topics, size=corpus.n_tokens)) for _ in range(2))
