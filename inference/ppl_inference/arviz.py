@@ -36,6 +36,7 @@ class Export:
         """An `InferenceData` on ArviZ 0.23, and a `DataTree` on 1.x."""
         arviz = _arviz()
         groups = {name: variables for name, variables in self.groups.items() if variables}
+        log_prior = groups.pop("log_prior", None)  # summed over each site, so it lacks the axes that its names have
         options = {
             "coords": {name: _coordinate(labels) for name, labels in self.coords.items()},
             "dims": self.dims,
@@ -44,12 +45,13 @@ class Export:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*[Mm]ore chains|.*chain dimension")  # the axes are not swapped
             if arviz.__version__.startswith("0."):
-                log_prior = groups.pop("log_prior", None)  # which this `from_dict` would drop
                 data = arviz.from_dict(**groups, **options)
                 if log_prior:
                     data.add_groups(log_prior=log_prior)
             else:
                 data = arviz.from_dict(groups, **options)
+                if log_prior:
+                    data["log_prior"] = arviz.dict_to_dataset(log_prior)
         data["posterior"].attrs.update(attrs)
         return data
 
