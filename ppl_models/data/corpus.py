@@ -130,7 +130,9 @@ class Corpus(Viewable):
         corpus._is_unlabelled = not isinstance(texts, pd.Series | Mapping)
         texts = reading.each_document(texts)
         if paragraphs:
-            check_order(len(texts := list(texts)), metadata=metadata if corpus._is_unlabelled else None)
+            texts = list(texts)
+            if corpus._is_unlabelled:
+                check_order(len(texts), metadata=metadata)
             texts, metadata = as_paragraphs(texts, metadata)
         corpus._read(reading.from_texts(texts, tokenizer), metadata, preparation, None)
         corpus._reading = Reading("own" if tokenizer else "default", stable_order(preparation.stop_words), tokenizer)
@@ -231,12 +233,13 @@ class Corpus(Viewable):
         return {**self.summary(), "most frequent": preview(self.counts.nlargest(10).index, 10)}
 
     def _read(self, documents: Iterable[Document], metadata: Any, preparation: Preparation, tags: Any) -> None:
-        text = reading.with_phrases(reading.without_elisions(reading.number(documents, tags), preparation), preparation)
+        text = reading.number(documents, tags)
+        text = reading.without_elisions(text, preparation)
+        text = reading.with_phrases(text, preparation)
         reading.check_word_order(text)
         self.ids = text.ids
-        check_joined_order(self, metadata=metadata)
         self.vocabulary = unique_labels(text.words, "words")
-        self.metadata = join_table(metadata, self.ids, "metadata")
+        self.metadata = join_to_documents(self, metadata, "metadata")
         self._texts = text.texts
         self._tokens, self._starts, self._offsets = text.tokens, text.starts, text.offsets
         self._lengths_read = np.diff(text.offsets)
@@ -277,9 +280,11 @@ def _by_index_name(metadata: Any, documents: Any) -> Any:
     return join_table(metadata, unique_labels(documents.index, "documents"), "metadata")
 
 
-def check_joined_order(corpus: Corpus, **tables: Any) -> None:
+def join_to_documents(corpus: Corpus, table: Any, name: str) -> pd.DataFrame:
+    """A line of `table` for each document, with a warning where position and label disagree."""
     if corpus._is_unlabelled and corpus.ids.equals(pd.RangeIndex(len(corpus))):
-        check_order(len(corpus), **tables)
+        check_order(len(corpus), **{name: table})
+    return join_table(table, corpus.ids, name)
 
 
 def restrict(corpus: C, vocabulary: pd.Index) -> C:

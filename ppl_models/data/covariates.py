@@ -166,7 +166,8 @@ class Encoding:
         for column in self.columns:
             levels = slice(start, start + len(column.levels or ()))
             if column.levels:
-                contrasts[levels, levels] -= (common := is_common(means[levels])) / common.sum()
+                common = is_common(means[levels])
+                contrasts[levels, levels] -= common / common.sum()
             start += len(column.names)
         return contrasts
 

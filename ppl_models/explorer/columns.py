@@ -197,9 +197,13 @@ def _flaw(values: pd.Series, unit: pd.Series | None) -> str | None:
 
 def _pooling(values: pd.Series, metadata: pd.DataFrame) -> str | None:
     """A column that is nearly another, as a surname is a full name, pools what that one tells apart."""
-    for name, other in metadata.items():
-        is_near = not _is_ordered(values) and 0.8 < values.nunique() / other.astype(str).nunique() < 1
-        if is_near and values.groupby(other.astype(str).to_numpy()).nunique().max() == 1:
+    if _is_ordered(values):
+        return None
+    n_levels = values.nunique()
+    for name, column in metadata.items():
+        other = column.astype(str)
+        is_near = 0.8 * other.nunique() < n_levels < other.nunique()
+        if is_near and values.groupby(other.to_numpy()).nunique().max() == 1:
             return f"it pools some values of “{label(name)}”"
     return None
 

@@ -11,9 +11,9 @@ from ppl_inference.arguments import check_positive
 from ppl_inference.windows import Windows, group_by
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import one_or_many
-from ppl_models.data.corpus import Corpus, check_joined_order
+from ppl_models.data.corpus import Corpus, join_to_documents
 from ppl_models.data.covariates import as_dates
-from ppl_models.data.labelled import join_table, require_columns
+from ppl_models.data.labelled import require_columns
 
 _FEWEST_DOCUMENTS = 10
 _PASSAGE = 200  # tokens
@@ -93,8 +93,7 @@ def unit_codes(corpus: Corpus, unit: Any) -> np.ndarray:
 def metadata_columns(corpus: Corpus, given: Any, argument: str) -> pd.DataFrame:
     """From a metadata column's name, a list of such names, or a Series or table by document id."""
     if isinstance(given, pd.Series | pd.DataFrame | dict) or hasattr(given, "to_pandas"):
-        check_joined_order(corpus, **{argument: given})
-        table = join_table(given, corpus.ids, argument)
+        table = join_to_documents(corpus, given, argument)
     else:
         names = list(one_or_many(given))
         require_columns(corpus.metadata, names, "the metadata")
@@ -121,8 +120,7 @@ def _by_document(corpus: Corpus, given: Any, argument: str) -> pd.Series:
     elif isinstance(given, list) and 0 < len(given) < len(corpus) and all(x in list(corpus.metadata) for x in given):
         raise TypeError(f"{wanted}, not the list {given!r:.60}. Name one column, or combine several into a Series.")
     else:
-        check_joined_order(corpus, **{argument: given})
-        table = join_table(given, corpus.ids, argument)
+        table = join_to_documents(corpus, given, argument)
         if table.shape[1] != 1:
             raise TypeError(f"{wanted}, not {table.shape[1]} columns. Pass one, or combine them into one.")
         values = table.iloc[:, 0].rename(table.columns[0] or "group")
