@@ -298,8 +298,8 @@ class ZIEFit(Fit):
                 `{"customer": 17}`, to use what is known of it.
             candidates: offer only these items.
             exclude: offer none of these.
-            lift: rank by how many times likelier the basket makes an item than it usually is, at the same
-                covariates. That favours what goes with this basket over what everybody buys.
+            lift: rank by how many times likelier the basket makes an item than it usually is, in a basket of that
+                size and at the same covariates. That favours what goes with this basket over what everybody buys.
 
         Returns:
             The probabilities or lifts, highest first. For many baskets they are indexed by (row, item).

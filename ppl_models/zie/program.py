@@ -48,9 +48,12 @@ class Program:
 
     def conditionals(self, p: Params, batch: Batch) -> Iterator[tuple[Cells, ZeroInflated]]:
         """Each cell's distribution, given the rest of its row: for the non-zero cells, then for each block of zeros."""
-        embedding, context = self.parts.bound_structure.vectors(p)
-        for cells in PooledBatch(batch.centred_by(p), embedding, context, self.pooling).cells():
+        for cells in PooledBatch(batch.centred_by(p), *self.vectors(p), self.pooling).cells():
             yield cells._replace(value=self.support.cast(cells.value)), self.distribution(p, cells)
+
+    def vectors(self, p: Params) -> tuple[Array, Array]:
+        """The items' embeddings and context vectors."""
+        return self.parts.bound_structure.vectors(p)
 
     def distribution(self, p: Params, cells: Cells) -> ZeroInflated:
         """That of some cells, whose contexts have been pooled."""

@@ -3,11 +3,12 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Set
 from copy import copy
 from dataclasses import replace
-from itertools import repeat
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jax import Array
 from scipy import sparse
 
 from ppl_inference.arguments import check_type
@@ -19,9 +20,10 @@ from ppl_models.data.baskets import count_baskets
 from ppl_models.data.interactions import Interactions, take_rows
 from ppl_models.data.labelled import by_id, join_table, require_columns
 from ppl_models.zie.answers.posteriors import Posteriors
-from ppl_models.zie.answers.unsurveyed import has_margins
 from ppl_models.zie.evaluate import Evaluator, log_nonzero
 from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.parts.contracts import Params
+from ppl_models.zie.program import Program
 from ppl_models.zie.schema import Schema
 
 _METRICS = ["hit_rate", "precision", "recall", "ndcg"]
@@ -40,7 +42,7 @@ def recommend(
     if evaluator.schema.layout.zeros_are_data:  # for text, a basket is a window, which may hold a word twice
         evaluator.check(rows)
     positions, probabilities = [np.empty(0, int)], [np.empty(0)]
-    usual = _log_usual_chances(posteriors, rows)
+    usual = _log_usual_chances(evaluator, draws, rows)
     for part, (log_scores,) in evaluator.tables(draws, rows, log_nonzero):
         if lift:
             log_scores -= next(usual)
@@ -58,17 +60,23 @@ def recommend(
     return pd.Series(np.concatenate(probabilities), index, name="lift" if lift else "probability")
 
 
-def _log_usual_chances(posteriors: Posteriors, rows: Rows) -> Iterator[np.ndarray]:
-    """For each batch, each item's chance when the basket is not known. For text, that is in an empty window."""
-    schema, nothing = posteriors.estimate.schema, sparse.csr_array(rows.values.shape)
-    source: Any = posteriors
-    rows = replace(rows, values=nothing)
-    if schema.layout.zeros_are_data:
-        if not schema.columns or not has_margins(posteriors, "Lifts are against all the training rows"):
-            yield from repeat(np.log(np.maximum(schema.counts.frequency, 0.5 / (schema.counts.n_rows or 1))))
-        source = posteriors.margins
-        rows = source.evaluator.complete(replace(rows, mask=nothing, groups=None, expectations=None, unit=None))
-    yield from (table for _, (table,) in source.evaluator.tables(source.predictive_draws, rows, log_nonzero))
+class _WithAverageItems(Program):
+    """Each item of a basket counts as the average item, so that only the basket's size is left of it."""
+
+    def vectors(self, p: Params) -> tuple[Array, Array]:
+        embedding, context = super().vectors(p)
+        average = jnp.average(context, axis=-2, weights=p["item frequency"], keepdims=True)
+        return embedding, jnp.broadcast_to(average, context.shape)
+
+
+def _log_usual_chances(evaluator: Evaluator, draws: list[Sites], rows: Rows) -> Iterator[np.ndarray]:
+    """For each batch, each item's chance beside as many average items. For text, it is that in an empty window."""
+    if evaluator.schema.layout.zeros_are_data:
+        evaluator = Evaluator(_WithAverageItems(**vars(evaluator.program)), evaluator.schema)
+        draws = [{**draw, "item frequency": evaluator.schema.counts.frequency} for draw in draws]
+    else:
+        rows = replace(rows, values=sparse.csr_array(rows.values.shape))
+    return (table for _, (table,) in evaluator.tables(draws, rows, log_nonzero))
 
 
 def allowed_items(

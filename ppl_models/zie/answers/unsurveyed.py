@@ -34,7 +34,7 @@ def predictions(posteriors: Posteriors, data: Any, covariates: Any, quantity: Qu
     else:
         rows = evaluator.read(data)
     is_blank = np.diff(rows.mask.indptr) == rows.n_items
-    if not is_blank.any() or not has_margins(posteriors, _MAY_DRIFT):
+    if not is_blank.any() or not _has_margins(posteriors):
         return as_frame(rows, unknown_cells.predictions(evaluator, posteriors.predictive_draws, rows, quantity, False))
 
     margins, nothing = posteriors.margins, sparse.csr_array(rows.values.shape)
@@ -57,7 +57,7 @@ def richness(posteriors: Posteriors, covariates: Any, prob: float) -> pd.DataFra
 def simulate(posteriors: Posteriors, source: Any, seed: int) -> Interactions:
     """See `ZIEFit.simulate`."""
     blank, rng = _blank_rows(posteriors.estimate.schema, source, "rows"), np.random.default_rng(seed)
-    if has_margins(posteriors, _MAY_DRIFT):
+    if _has_margins(posteriors):
         values = copula.simulate(posteriors.margins, posteriors.loadings, posteriors.margins.evaluator.read(blank), rng)
     else:
         values = unknown_cells.simulate(
@@ -66,11 +66,11 @@ def simulate(posteriors: Posteriors, source: Any, seed: int) -> Interactions:
     return with_matrix(blank, values, mask=sparse.csr_array(blank.shape))
 
 
-def has_margins(posteriors: Posteriors, without: str) -> bool:
+def _has_margins(posteriors: Posteriors) -> bool:
     try:
         return bool(posteriors.margins.fitted)
     except NO_REGRESSIONS as reason:
-        report(f"{without}, for lack of margins. {reason}")
+        report(f"{_MAY_DRIFT}, for lack of margins. {reason}")
         return False
 
 
