@@ -257,7 +257,10 @@ class Corpus(Viewable):
             self._uncut.metadata = self.metadata[[]]
         counts = counts[counts >= preparation.min_count]
         if len(text.tokens) and counts.empty and not preparation.may_be_empty:
-            raise DataError(f"No word is left with min_count={preparation.min_count}. Lower it, or add more text.")
+            raise DataError(
+                f"No word is left with min_count={preparation.min_count}. Lower it, or add more text. "
+                "A fit's `document_topics` also takes raw texts, and keeps every word that it knows."
+            )
         most_frequent_first = counts.sort_values(ascending=False, kind="stable").index
         vars(self).update(vars(restrict(self, most_frequent_first)))
         empty = self.ids[np.diff(self._offsets) == 0]

@@ -4,24 +4,44 @@ import re
 from itertools import islice
 from pathlib import Path
 
+import pandas as pd
+
 from ppl_models.core.errors import DataError, report
+from ppl_models.data.interactions import Interactions
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.files import Text, as_text, read_bytes
-from ppl_models.data.readers.options import Format
-from ppl_models.data.readers.records import WORKBOOKS, Record, read_sheet, split_lines
+from ppl_models.data.readers.files import (
+    WORKBOOKS,
+    Format,
+    Record,
+    Text,
+    read_bytes,
+    read_sheet,
+    read_text,
+    split_lines,
+)
+from ppl_models.data.readers.side_tables import SideTables, counted_from_0
 
 
-def read_baskets(path: Path, form: Format) -> list[Record]:
+def read_baskets(path: Path, sides: SideTables) -> Interactions:
+    lines = _read_lines(path, sides.form)
+    entries = [(number, str(i), name) for i, (number, names) in enumerate(lines) for name in names]
+    table = pd.DataFrame(entries, columns=["line", "row", "item"], dtype=object).set_index("line")
+    ids, row_table = sides.of_rows(table["row"])
+    items, item_table = sides.of_items(cells.labels(table["item"], path))
+    row_table = counted_from_0(row_table, len(lines), "covariates")
+    listed = items.groupby(ids.to_numpy(), sort=False).agg(list)
+    return Interactions.from_baskets(listed, row_table, item_features=item_table, **sides.others)
+
+
+def _read_lines(path: Path, form: Format) -> list[Record]:
     """Each line's number and its items, without padding."""
     raw = read_bytes(path)
     if raw.startswith(b"PAR1"):
         raise DataError(f"{path} is Parquet. Read it with pandas, and pass its baskets to `Interactions.from_baskets`.")
-    if raw.startswith(WORKBOOKS):
+    if form.sheet is not None or raw.startswith(WORKBOOKS):
         records = read_sheet(raw, path, form.sheet)
-    elif form.sheet is not None:
-        raise ValueError(f"{path} is no workbook. Leave `sheet=` out.")
     else:
-        text = as_text(raw, path, form.encoding)
+        text = read_text(path, form.encoding, raw)
         records = split_lines(text, form.sep or _separator(text))
     lines = [(number, names) for number, names in records if number not in form.skip_lines]
     if not lines:

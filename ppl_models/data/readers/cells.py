@@ -1,4 +1,4 @@
-"""What the text in a table's cells means: numbers or labels."""
+"""What the text in a table's cells means: numbers, labels, dates or times of day."""
 
 import re
 import unicodedata
@@ -11,13 +11,24 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
-from ppl_models.data.readers.options import Format
+from ppl_models.data.readers.files import Format
 from ppl_models.data.readers.tables import key
 from ppl_models.data.totals import names_a_total
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null"}
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 _GROUPING = " '\u00a0\u202f\u2019"
+# pandas reads nearly anything as a date, "May" and "3-4" too. Only these shapes are given to it.
+_DAY, _MONTH = r"\d\d?(?:st|nd|rd|th)?", r"[^\W\d]{3,9}\.?"
+_DATE = re.compile(
+    rf"(?:(?:{_MONTH},? )?(?:{_DAY}\.?[-/ ]{_MONTH}[-/, ]+|{_MONTH}[-/ ]{_DAY}[-/, ]+)\d\d(?:\d\d)?|\d\d{_MONTH}\d{{4}}"
+    r"|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d)(?:[ T,].*)?"
+    r"|(?:1[5-9]|20)\d\d-(?:0[1-9]|1[0-2])"
+)
+_TIME = re.compile(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
+_UNIT = re.compile(r"\s*(?:[A-Z]{0,2}\$|[%€£¥₹₽₩]|USD|EUR|GBP|CHF|kr|zł)\s*")
+_ZONE = r"(:\d\d(?:\.\d+)?) ?(Z|[-+]\d\d(?::?\d\d)?)$"
+_MOST_HEADER_LINES = 3
 
 
 def _pattern(point: str, other: str) -> re.Pattern[str]:
@@ -28,14 +39,17 @@ def _pattern(point: str, other: str) -> re.Pattern[str]:
 _NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 
 
-def number(cell: object, point: str) -> float:
-    """NaN for what is not a number."""
-    if not isinstance(cell, str):
-        return float(cell) if isinstance(cell, int | float | Decimal | np.number | np.bool_) else np.nan
-    if not _NUMBER[point].fullmatch(cell := unicodedata.normalize("NFKC", cell)):
-        return np.nan
-    grouping = _GROUPING + ("," if point == "." else ".")
-    return float(cell.translate({**dict.fromkeys(map(ord, grouping)), ord(point): ".", 0x2212: "-"}))
+def floats(table: pd.DataFrame | pd.Series, point: str = ".") -> np.ndarray:
+    """NaN for each cell that is not a number."""
+    plain = str.maketrans({**dict.fromkeys(_GROUPING + ".,"), point: ".", "\u2212": "-"})
+
+    def number(cell: object) -> float:
+        if not isinstance(cell, str):
+            return float(cell) if isinstance(cell, int | float | Decimal | np.number | np.bool_) else np.nan
+        cell = unicodedata.normalize("NFKC", cell)
+        return float(cell.translate(plain)) if _NUMBER[point].fullmatch(cell) else np.nan
+
+    return each(table, number, float)
 
 
 def is_gap(cell: Any) -> bool:
@@ -76,9 +90,9 @@ def decimal_mark(table: pd.DataFrame, path: PathLike, given: str | None, are_cou
 
 def numbers(table: pd.DataFrame, path: PathLike, form: Format, blank: float = np.nan) -> np.ndarray:
     """Every cell must be a number, be empty where `blank` gives that a value, or be unknown, which gives NaN."""
-    is_unknown = each(table, lambda cell: as_label(cell) in form.unknown, bool) if form.unknown else False
+    is_unknown = np.isin(each(table, as_label), list(map(as_label, form.unknown))) if form.unknown else False
     point = decimal_mark(table, path, form.decimal)
-    values = each(table, lambda cell: blank if pd.isna(cell) or cell == "" else number(cell, point), float)
+    values = np.where(each(table, lambda cell: pd.isna(cell) or cell == "", bool), blank, floats(table, point))
     for i, j in np.argwhere(np.isnan(values) > is_unknown)[:1]:
         is_misread = any(pattern.fullmatch(str(table.iat[i, j])) for pattern in _NUMBER.values())
         cure = (
@@ -124,3 +138,90 @@ def integers_if_all(*columns: pd.Series) -> list[pd.Series]:
     if all(_INTEGER.fullmatch(cell) for _, distinct in coded for cell in distinct):
         return [pd.Series(x.astype(np.int64)[codes], old.index) for (codes, x), old in zip(coded, columns, strict=True)]
     return [column.infer_objects() for column in columns]
+
+
+class _Doubt(Exception):
+    """A column is nearly numbers or dates. The arguments are a line, what is wrong with its cell, and the cure."""
+
+
+def variables(table: pd.DataFrame, path: PathLike, form: Format) -> pd.DataFrame:
+    """Covariates or metadata, each in its own type. A column with no name is pandas's or R's index, and is left out."""
+    table = table.drop(columns="", errors="ignore")
+    bare = pd.DataFrame({name: _without_unit(column) for name, column in table.items() if _is_text(column)})
+    bare.attrs = table.attrs
+    point = decimal_mark(bare, path, form.decimal, are_counts=False)
+    read = {name: _variable(table[name], bare[name], path, point, form) for name in bare}
+    return pd.DataFrame(dict(table.infer_objects().items()) | read, table.index)
+
+
+def _is_text(column: pd.Series) -> bool:
+    """As against a type of its own, from Parquet or from a whole column of a workbook."""
+    if column.dtype != object:
+        return isinstance(column.dtype, pd.StringDtype)
+    kinds = set(map(type, column.dropna()))
+    return bool(kinds & {str, int, float, bool}) and not kinds & {list, dict, np.ndarray}
+
+
+def _without_unit(column: pd.Series) -> pd.Series:
+    """Without a per cent or currency sign, if the column has only one."""
+    units = {unit.strip() for cell in column.unique() if isinstance(cell, str) for unit in _UNIT.findall(cell)}
+    if len(units) != 1:
+        return column
+    return pd.Series(each(column, lambda x: _UNIT.sub("", x) if isinstance(x, str) else x), column.index, object)
+
+
+def _variable(column: pd.Series, bare: pd.Series, path: PathLike, point: str, form: Format) -> pd.Series:
+    gaps = each(column, is_gap, bool)
+    values = pd.Series(floats(bare, point), column.index)
+    odd = values.isna() & ~gaps
+    if not odd.any():
+        are_integers = ((values % 1 == 0) & (values.abs() <= 2**53)).all()
+        return values.astype(int) if are_integers else values
+    texts = pd.Series(each(column, as_label), column.index, object, column.name)
+    lines, n_numbers = odd.index[odd].tolist(), values.notna().sum()
+    try:
+        if (moments := _moments(texts.mask(gaps), path, form.dayfirst)) is not None:
+            return moments
+        if len(lines) <= min(_MOST_HEADER_LINES, n_numbers) and odd.iloc[: len(lines)].all():
+            cure = f"If that is more of the header, pass `skip_lines={lines}`, and if it is a gap, empty the cell."
+            raise _Doubt(lines[0], "is not a number", cure)
+        if len(lines) < n_numbers:
+            raise _Doubt(lines[0], "is not a number", "Empty the cell if it is a missing value.")
+    except _Doubt as doubt:
+        line, cause, cure = doubt.args
+        where = f"{path}, line {line}: {column[line]!r:.60}"
+        report(f"{where} {cause}, so column {column.name!r} was read as categories. {cure}")
+    return texts.mask(texts == "").infer_objects()  # among categories, "NA" may be one
+
+
+def _moments(texts: pd.Series, path: PathLike, dayfirst: bool | None) -> pd.Series | None:
+    """Dates, or times of day in hours. None if the cells are not all such."""
+    given = texts.dropna().unique()
+    if all(map(_TIME.fullmatch, given)):
+        times = pd.to_datetime(texts, format="mixed")
+        return (times - times.dt.normalize()) / pd.Timedelta(hours=1)
+    are_seasons = all(x[:4].isdecimal() and x[4:] == f"-{(int(x[:4]) + 1) % 100:02}" for x in given)  # as 2010-11 is
+    if are_seasons or not all(map(_DATE.fullmatch, given)):
+        return None
+    if dayfirst is None and all(re.fullmatch(r"\d\d-(0[1-9]|1[0-2])-([0-2]\d|3[01])", x) for x in given):
+        cure = "Write 2024-01-31, or pass `dayfirst=` if the year is last."
+        raise _Doubt(texts.first_valid_index(), "could have its year first or last", cure)
+    parts = texts.str.extract(r"^(\d\d?)[-/.](\d\d?)[-/.]").astype(float)
+    must_be_day_first, must_be_month_first = (parts > 12).any()
+    if dayfirst is None and must_be_day_first != must_be_month_first:
+        dayfirst = bool(must_be_day_first)
+    in_doubt = (parts[0] - parts[1]).abs() > 0 if dayfirst is None else parts[int(dayfirst)] > 12
+    if in_doubt.any():
+        cause = "could have its day or its month first" if dayfirst is None else f"does not fit {dayfirst=}"
+        raise _Doubt(in_doubt.idxmax(), cause, "Pass `dayfirst=True` or `dayfirst=False`, or write 2024-01-31.")
+    if dayfirst:  # pandas would also swap the day and month of 2024-01-02
+        texts = texts.str.replace(r"^(\d\d?)([-/.])(\d\d?)\b", r"\3\2\1", regex=True)
+    if texts.dropna().str.extract(_ZONE)[1].nunique(dropna=False) > 1:  # each keeps its local time
+        texts = texts.str.replace(_ZONE, r"\1", regex=True)
+    dates = pd.to_datetime(texts, format="mixed", errors="coerce")
+    if (is_unread := dates.isna() & texts.notna()).any():
+        raise _Doubt(is_unread.idxmax(), "looks like a date, but is none", "Correct it.")
+    is_guessed = (dates.dt.year > pd.Timestamp.now().year) & ~texts.str.contains(r"\d{4}", na=True)
+    for line, date in dates[is_guessed].head(1).items():
+        report(f"{path}, line {line}: a year of two digits in {texts.name!r} was read as {date.year}. Write all four.")
+    return dates

@@ -20,7 +20,7 @@ Tagged = dict[Hashable, list[tuple[str, str]]]  # for each document, its (word, 
 def read_conllu(
     files: list[Path], encoding: str | None, metadata: Any, min_count: int, stop_words: Any, phrases: Any, extra: Any
 ) -> Corpus:
-    preparation = Preparation.checked(min_count, stop_words, phrases, _split, True, extra)
+    preparation = Preparation.checked(min_count, stop_words, phrases, lambda text: spelling(text).split(), True, extra)
     documents: Tagged = {}
     for file in files:
         _add_documents(file, encoding, documents)
@@ -28,10 +28,6 @@ def read_conllu(
         raise DataError(f"{files[0]} holds no word.")
     tags = {name: [tag for _, tag in tokens] for name, tokens in documents.items()}
     return from_documents((_document(*pair) for pair in documents.items()), metadata, preparation, tags)
-
-
-def _split(phrase: str) -> list[str]:
-    return [spelling(word) for word in phrase.split()]
 
 
 def _add_documents(path: Path, encoding: str | None, documents: Tagged) -> None:

@@ -14,12 +14,10 @@ from ppl_models.core.paths import PathLike, as_path
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.readers import cells
 from ppl_models.data.readers.conllu import read_conllu
-from ppl_models.data.readers.files import read_text, suffix
+from ppl_models.data.readers.files import Format, is_binary, read_text, refuse_unused, suffix
 from ppl_models.data.readers.json_texts import is_json, read_json
-from ppl_models.data.readers.options import Format, checked_format, is_binary, refuse_unused
 from ppl_models.data.readers.side_tables import without_footer
-from ppl_models.data.readers.tables import NoColumn, key, read_table
-from ppl_models.data.readers.variables import variables
+from ppl_models.data.readers.tables import key, read_table, report_if_cut
 from ppl_models.data.text.paragraphs import is_hard_wrapped, split_paragraphs
 
 _TABLES = (".csv", ".tsv", ".xlsx", ".xls", ".parquet")
@@ -71,7 +69,7 @@ def read_corpus(
         The tokenised documents.
     """
     path = as_path(path)
-    form = checked_format(sep, decimal, encoding, dayfirst, sheet, names, skip_lines)
+    form = Format(sep, decimal, encoding, dayfirst, sheet, names, skip_lines)
     check_flag("paragraphs", False if paragraphs is None else paragraphs)
     for name, column in {"text": text, "id": id}.items():
         check_type(name, column, str | int | None, "the name of a column")
@@ -111,19 +109,15 @@ def _read_columns(path: Path, text: str, id: str | None, form: Format, is_json: 
         table, ids = read_json(path, columns, form.encoding)
         metadata = table.drop(columns=columns).infer_objects()
         with_text = [name for name, column in metadata.items() if any(isinstance(cell, str) for cell in column)]
-        metadata = metadata.assign(**variables(metadata[with_text], path, replace(form, decimal=".")))
+        metadata = metadata.assign(**cells.variables(metadata[with_text], path, replace(form, decimal=".")))
     else:
-        try:
-            table, ids = read_table(path, form, columns), None
-        except NoColumn as error:
-            raise DataError(f"{error} `text=` names the one with the documents.") from None
+        table, ids = read_table(path, form, columns, if_missing="`text=` names the one with the documents."), None
         if table[text].tail(1).astype(str).eq("").any():  # a line with a text is a document, whatever it begins with
             table = without_footer(table, path)
         if id is None and "" in table and table[""].is_unique and pd.to_numeric(table[""], "coerce").isna().all():
             id = ""  # an index of names, as pandas and R write it
-        metadata = variables(table.drop(columns=columns), path, form)
-        if table.attrs.get("short") == table.index[-1:].tolist() != []:
-            report(f"{path}, line {table.index[-1]}, ends early, as if the file were cut. `skip_lines=` leaves it out.")
+        metadata = cells.variables(table.drop(columns=columns), path, form)
+        report_if_cut(table, path)
     if id is not None:
         ids = pd.Index(*cells.integers_if_all(cells.labels(table[id], path))).rename(id or None)
     index = pd.RangeIndex(len(table)) if ids is None else ids

@@ -7,10 +7,9 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.interactions import Interactions, with_notes
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.options import Format
+from ppl_models.data.readers.files import Format
 from ppl_models.data.readers.side_tables import with_side_table, without_footer
 from ppl_models.data.readers.tables import read_table
-from ppl_models.data.readers.variables import hours, variables
 
 _ID, _GROUP, _COMPLETE = "SAMPLING EVENT IDENTIFIER", "GROUP IDENTIFIER", "ALL SPECIES REPORTED"
 _COUNT, _CATEGORY, _DATE, _TIME = "OBSERVATION COUNT", "CATEGORY", "OBSERVATION DATE", "TIME OBSERVATIONS STARTED"
@@ -86,9 +85,8 @@ def read_ebird(
 
     is_x = seen[_COUNT].astype(str).str.upper() == "X"
     long = pd.DataFrame({"copy": seen[_ID], "species": cells.labels(seen[name], observations), "is_x": is_x})
-    long["count"] = cells.numbers(
-        seen[_COUNT].astype(object).mask(is_x, "1").to_frame(), observations, Format(decimal=".")
-    )[:, 0]
+    counts = seen[_COUNT].astype(object).mask(is_x, "1").to_frame()
+    long["count"] = cells.numbers(counts, observations, Format(decimal="."))[:, 0]
     long["checklist"] = long["copy"].map(dict(zip(lists[_ID], rows, strict=True)))
     long = long.groupby(["checklist", "species", "copy"], sort=False).agg({"count": "sum", "is_x": "max"})
     long = long.groupby(["checklist", "species"], sort=False).max().reset_index()
@@ -117,7 +115,7 @@ def read_ebird(
 def _effort(lists: pd.DataFrame, path: PathLike) -> pd.DataFrame:
     effort = lists[[column for column in _EFFORT if column in lists]]
     has_commas = cells.each(effort, lambda cell: "," in str(cell), bool).any()  # eBird never groups thousands
-    table = variables(effort, path, Format(decimal="," if has_commas else ".")).rename(columns=_EFFORT)
+    table = cells.variables(effort, path, Format(decimal="," if has_commas else ".")).rename(columns=_EFFORT)
     for column in _PROTOCOLS:
         if column in lists and "distance_km" in table:  # eBird leaves it empty for one who stood still
             is_stationary = lists[column].astype(str).str.contains(_STATIONARY)
@@ -126,7 +124,8 @@ def _effort(lists: pd.DataFrame, path: PathLike) -> pd.DataFrame:
         dates = _when(lists[_DATE], "ISO8601", path)
         table["year"], table["day_of_year"] = dates.dt.year, dates.dt.day_of_year
     if _TIME in lists:
-        table["hour"] = hours(_when(lists[_TIME], "mixed", path).dt.floor("min"))
+        times = _when(lists[_TIME], "mixed", path)
+        table["hour"] = times.dt.hour + times.dt.minute / 60
     return table
 
 

@@ -2,20 +2,20 @@
 
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, Literal
 
 import pandas as pd
 
 from ppl_inference.arguments import check_choice, check_flag, check_type
 from ppl_models.core.errors import quietly, report
-from ppl_models.core.labels import one_or_many
 from ppl_models.core.paths import PathLike, as_path
 from ppl_models.data.interactions import Interactions, with_notes
-from ppl_models.data.readers import layouts
-from ppl_models.data.readers.cells import as_label
-from ppl_models.data.readers.files import suffix
-from ppl_models.data.readers.options import checked_format, is_binary, refuse_unused
+from ppl_models.data.readers.basket_lines import read_baskets
+from ppl_models.data.readers.files import Format, is_binary, refuse_unused, suffix
+from ppl_models.data.readers.long import read_long
+from ppl_models.data.readers.matrix_market import read_matrix_market
+from ppl_models.data.readers.side_tables import SideTables
+from ppl_models.data.readers.wide import read_wide
 
 
 def read_interactions(
@@ -71,9 +71,7 @@ def read_interactions(
         The counts, with the covariates joined by row id. Its `summary` lists whatever was left out.
     """
     path = as_path(path)
-    form = checked_format(sep, decimal, encoding, dayfirst, sheet, names, skip_lines)
-    if unknown is not None:
-        form = replace(form, unknown=frozenset(map(as_label, one_or_many(unknown))))
+    form = Format(sep, decimal, encoding, dayfirst, sheet, names, skip_lines, unknown)
     for name, flag in {"baskets": baskets, "transpose": transpose or False, "keep_totals": keep_totals}.items():
         check_flag(name, flag)
     for name, column in {"row": row, "item": item, "value": value}.items():
@@ -82,7 +80,7 @@ def read_interactions(
     side_files = [side for side in (covariates, item_features) if isinstance(side, str | os.PathLike)]
     if all(map(is_binary, [path, *side_files])):
         refuse_unused(path, "no text file", sep=sep, encoding=encoding)
-    sides = layouts.SideTables(covariates, item_features, form, {"unit": unit, "cell_covariates": cell_covariates})
+    sides = SideTables(covariates, item_features, form, {"unit": unit, "cell_covariates": cell_covariates})
     long_only = {"item": item, "value": value, "negative": None if negative == "error" else negative}
     table_only = {"names": names, "keep_totals": keep_totals or None, "unknown": unknown, "items": items}
 
@@ -95,20 +93,20 @@ def read_interactions(
                 if not side_files:
                     unused |= {"sep": sep, "decimal": decimal, "row": row if covariates is None else None}
                 refuse_unused(path, "Matrix Market", **unused)
-                data = layouts.from_matrix_market(path, row, transpose, sides)
+                data = read_matrix_market(path, row, transpose, sides)
             elif baskets:
                 refuse_unused(path, "a list of baskets", row=row, transpose=transpose, **long_only, **table_only)
-                data = layouts.from_baskets(path, sides)
+                data = read_baskets(path, sides)
             elif item is None and value is None:
                 refuse_unused(path, "read as a wide table", **long_only)
-                data = layouts.from_wide(path, row, transpose, keep_totals, sides, items)
+                data = read_wide(path, row, transpose, keep_totals, sides, items)
             elif item is None or row is None or row is False:
                 raise ValueError(
                     "A long table needs both `row` and `item`. For a wide one, leave out `item` and `value`."
                 )
             else:
                 refuse_unused(path, "read as a long table", transpose=transpose or None, items=items)
-                data = layouts.from_long(path, row, item, value, negative, keep_totals, sides)
+                data = read_long(path, row, item, value, negative, keep_totals, sides)
     finally:
         for note in notes:
             report(note)

@@ -1,6 +1,5 @@
 """A table of documents from JSON or JSON Lines."""
 
-import gzip
 import json
 import re
 from collections.abc import Iterable
@@ -11,7 +10,7 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview
 from ppl_models.data.readers.cells import integers_if_all
-from ppl_models.data.readers.files import read_text, suffix
+from ppl_models.data.readers.files import read_bytes, read_text, suffix
 from ppl_models.data.readers.tables import key
 from ppl_models.data.text.documents import whole_characters
 
@@ -20,11 +19,7 @@ _OPENING = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 
 def is_json(path: Path) -> bool:
     """For a file whose name does not say. A pipe cannot be looked into."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(b"\x1f\x8b") else file
-        return bool(_OPENING.match(stream.read(1000)))
+    return path.is_file() and bool(_OPENING.match(read_bytes(path)))
 
 
 def read_json(path: Path, columns: list[str], encoding: str | None) -> tuple[pd.DataFrame, pd.Index | None]:
@@ -83,9 +78,8 @@ def _as_table(records: Iterable[tuple[int, Any]], columns: list[str], where: str
     for number, record in records:
         if not isinstance(record, dict):
             raise DataError(f"{where} {number}, is not a JSON object. Each document needs one.")
-        line = {
-            asked.get(key(name), name): whole_characters(x) if isinstance(x, str) else x for name, x in record.items()
-        }
+        values = [whole_characters(value) if isinstance(value, str) else value for value in record.values()]
+        line = dict(zip([asked.get(key(name), name) for name in record], values, strict=True))
         if not isinstance(line.get(columns[0], 0), str | None) or not set(columns) <= set(line):
             raise DataError(
                 f"{where} {number}, has no text under {preview(columns)}. Its keys are {preview(list(record))}: "

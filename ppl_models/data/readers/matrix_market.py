@@ -1,20 +1,47 @@
 """Matrix Market files, alone or in the folder that 10x Genomics' Cell Ranger writes."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
-from ppl_models.data.readers.files import read_bytes, read_text, suffix
-from ppl_models.data.readers.records import split_lines
+from ppl_models.data.interactions import Interactions
+from ppl_models.data.readers.files import read_bytes, read_text, split_lines, suffix
+from ppl_models.data.readers.side_tables import SideTables, counted_from_0
 
 _MAX_LABELS = 100_000_000
 
 
-def read_matrix(path: PathLike) -> Any:
+def read_matrix_market(path: Path, row: Any, transpose: bool | None, sides: SideTables) -> Interactions:
+    if path.is_dir():
+        matrix, barcodes, features = _read_10x(path, sides.form.encoding)
+        labels = [features.index, barcodes]
+        transpose = transpose is None or transpose
+        if transpose and sides.item_features is None:
+            sides = replace(sides, item_features=features)
+    else:
+        matrix = _read_matrix(path)
+        labels = [np.arange(size).astype(str) for size in matrix.shape]
+        if transpose is None and _find(path.parent, "barcodes"):
+            report(
+                f"{path} lies beside a list of barcodes, so its rows are features and have lost their labels. "
+                "Read the folder instead, or pass `transpose=True`."
+            )
+    if transpose:
+        matrix, labels = matrix.T, labels[::-1]
+    ids, row_table = sides.of_rows(labels[0], row or None, is_named=bool(row))
+    items, item_table = sides.of_items(labels[1])
+    row_table = counted_from_0(row_table, len(ids), "covariates")
+    item_table = counted_from_0(item_table, len(items), "item_features")
+    return Interactions(matrix, ids.tolist(), items.tolist(), row_table, item_features=item_table, **sides.others)
+
+
+def _read_matrix(path: PathLike) -> Any:
     from scipy import io as scipy_io
 
     raw = read_bytes(path).removeprefix(b"\xef\xbb\xbf")
@@ -27,15 +54,7 @@ def read_matrix(path: PathLike) -> Any:
         raise DataError(f"{path} is not valid Matrix Market ({error}). Write it again.") from error
 
 
-def hint_at_folder(path: Path) -> None:
-    if _find(path.parent, "barcodes"):
-        report(
-            f"{path} lies beside a list of barcodes, so its rows are features and have lost their labels. "
-            "Read the folder instead, or pass `transpose=True`."
-        )
-
-
-def read_10x(folder: Path, encoding: str | None) -> tuple[Any, pd.Series, pd.DataFrame]:
+def _read_10x(folder: Path, encoding: str | None) -> tuple[Any, pd.Series, pd.DataFrame]:
     """The matrix of features by cells, the cells' barcodes, and a table of the features by their names."""
     matrices = [file for file in sorted(folder.iterdir()) if suffix(file) == ".mtx" and not file.name.startswith(".")]
     lists = _find(folder, "barcodes"), _find(folder, "features") or _find(folder, "genes")
@@ -44,7 +63,7 @@ def read_10x(folder: Path, encoding: str | None) -> tuple[Any, pd.Series, pd.Dat
             f"{folder} is a folder, and not one with one each of matrix.mtx, barcodes.tsv and features.tsv. "
             "Name the file to read."
         )
-    matrix = read_matrix(matrices[0])
+    matrix = _read_matrix(matrices[0])
     barcodes, features = (
         pd.DataFrame(cells for _, cells in split_lines(read_text(file, encoding), "\t")) for (file,) in lists
     )

@@ -2,7 +2,7 @@
 
 import os
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,13 +12,29 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.labelled import as_table
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.options import Format
+from ppl_models.data.readers.files import Format
 from ppl_models.data.readers.tables import key, read_table
-from ppl_models.data.readers.variables import variables
 from ppl_models.data.totals import names_a_total
 
 _NOTE = re.compile(r"(sources?|notes?)\b|[*#©†※]|.*(: |:$|\uff1a)|(\S+ ){4}", re.IGNORECASE)
 _MOST_NOTES = 50
+KEEP_TOTALS = "`keep_totals=True` keeps it."
+
+
+@dataclass(frozen=True)
+class SideTables:
+    """All that is joined to the counts, as the user gave it."""
+
+    covariates: Any
+    item_features: Any
+    form: Format
+    others: dict[str, Any]
+
+    def of_rows(self, ids: Any, column: Any = None, is_named: bool = False) -> tuple[pd.Series, pd.DataFrame | None]:
+        return with_side_table(pd.Series(ids), self.covariates, column, self.form, "covariates", is_named)
+
+    def of_items(self, ids: Any, column: Any = None, is_named: bool = False) -> tuple[pd.Series, pd.DataFrame | None]:
+        return with_side_table(pd.Series(ids), self.item_features, column, self.form, "item_features", is_named)
 
 
 def with_side_table(
@@ -32,17 +48,14 @@ def with_side_table(
     if source is None:
         return cells.integers_if_all(ids)[0], None
     if isinstance(source, str | os.PathLike):
-        form = replace(form, sheet=None, names=None, skip_lines=frozenset())  # those are about the main file
-        wanted = [] if id_column is None else [id_column]
-        table = read_with_ids(source, form, id_column) if is_named else read_table(source, form, wanted, lenient=True)
-        table = without_footer(table, source)
+        form = replace(form, sheet=None, names=None, skip_lines=None)  # those are about the main file
+        table = without_footer(read_with_ids(source, form, id_column, is_named), source)
         id_column = id_column if id_column in table else _id_column(table, ids, source)
         theirs = cells.labels(table[id_column], source)
-        table = variables(table.drop(columns=id_column), source, form)
+        table = cells.variables(table.drop(columns=id_column), source, form)
     else:
         table, has_ids = as_table(source, name)
-        is_default = isinstance(table.index, pd.RangeIndex) and table.index.name is None
-        if id_column in table and is_default:
+        if id_column in table and isinstance(table.index, pd.RangeIndex) and table.index.name is None:
             table = table.set_index(id_column)
         elif not has_ids:
             raise DataError(f"`{name}` needs ids to be joined by. Pass a DataFrame that has them as its index.")
@@ -68,10 +81,10 @@ def _id_column(table: pd.DataFrame, ids: pd.Series, path: PathLike) -> Any:
     return table.columns[chosen]
 
 
-def read_with_ids(path: PathLike, form: Format, id_column: str) -> pd.DataFrame:
-    """pandas and R write an index with no name as a first column with none, which then stands for `id_column`."""
-    table = read_table(path, form, [id_column], lenient=True)
-    if id_column in table:
+def read_with_ids(path: PathLike, form: Format, id_column: Any, is_named: bool) -> pd.DataFrame:
+    """pandas and R write an index with no name as a first column with none, which stands for a named `id_column`."""
+    table = read_table(path, form, [] if id_column is None else [id_column], if_missing=None)
+    if id_column in table or not is_named:
         return table
     if "" not in table:
         raise DataError(f"{path} has no column {id_column!r}. Its columns are {preview(table.columns, 20)}.")
@@ -85,8 +98,7 @@ def read_with_ids(path: PathLike, form: Format, id_column: str) -> pd.DataFrame:
 
 def is_counter(column: pd.Series) -> bool:
     """Whether a column only numbers the lines, from 0 or from 1."""
-    values = cells.each(column, lambda cell: cells.number(cell, "."), float)
-    return any(np.array_equal(values, np.arange(len(values)) + start) for start in (0, 1))
+    return any(np.array_equal(cells.floats(column), np.arange(len(column)) + start) for start in (0, 1))
 
 
 def without_footer(table: pd.DataFrame, path: PathLike, to_keep: str = "Change it if it is data.") -> pd.DataFrame:
@@ -105,6 +117,12 @@ def without_footer(table: pd.DataFrame, path: PathLike, to_keep: str = "Change i
     return table.iloc[:end]
 
 
+def lines_of_counts(table: pd.DataFrame, path: PathLike, keep_totals: bool) -> pd.DataFrame:
+    if table.empty:
+        raise DataError(f"{path} has a header and no data.")
+    return table if keep_totals else without_footer(table, path, KEEP_TOTALS)
+
+
 def _start_of_notes(table: pd.DataFrame) -> int:
     """Notes fill only their first cell. They read unlike the ids, or follow the table's only blank line."""
     bare = len(table)
@@ -121,9 +139,9 @@ def _start_of_notes(table: pd.DataFrame) -> int:
     return len(table)
 
 
-def counted_from_0(table: pd.DataFrame, size: int, name: str) -> pd.DataFrame:
+def counted_from_0(table: pd.DataFrame | None, size: int, name: str) -> pd.DataFrame | None:
     """A side table by the labels of a file that has none of its own. Those begin at 0, and users often count from 1."""
-    if not pd.api.types.is_integer_dtype(table.index) or 0 in table.index:
+    if table is None or not pd.api.types.is_integer_dtype(table.index) or 0 in table.index:
         return table
     if size not in table.index:
         raise DataError(

@@ -12,19 +12,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import DataError, preview
+from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
-from ppl_models.data.readers import records
-from ppl_models.data.readers.files import Text, as_text, read_bytes
-from ppl_models.data.readers.options import Format
+from ppl_models.data.readers import files
+from ppl_models.data.readers.files import Format
 
 _SAMPLE_LINES = 100
 _ONE_COLUMN_FROM_R = re.compile(r'"([^"]+)"\n"([^"]+)"([\t;, ])("[^"]*"|[^\s";,]+)\n?')
 _MADE_UP_NAME = re.compile(r"^(Unnamed: 0(\.\d)*|\.\.\.1|__index_level_0__)$")  # by pandas, readr or Arrow
-
-
-class NoColumn(DataError):
-    """A table lacks a column that was asked for."""
 
 
 def key(name: object) -> str:
@@ -40,41 +35,45 @@ def read_table(
     optional: Sequence[str] = (),
     *,
     others: bool = True,
-    lenient: bool = False,
+    if_missing: str | None = "",
 ) -> pd.DataFrame:
     """Delimited text, Excel or Parquet, indexed by line number, without blank lines or any title.
 
-    The header is the first line that has all of `columns`, and unless `lenient`, there must be one. Those and the
-    `optional` ones get the spelling that was asked for. Without `others`, only they and the first column are kept.
-    A first column with no name is called "". `attrs` has the separator as "sep", and as "short" the numbers of the
-    first lines that end early.
+    The header is the first line that has all of `columns`, and `if_missing` is the advice where none has, or None to
+    allow that. Those and the `optional` ones get the spelling that was asked for. Without `others`, only they and the
+    first column are kept. A first column with no name is called "". `attrs` has the separator as "sep", and as "short"
+    the numbers of the first lines that end early.
     """
-    raw = read_bytes(path)
+    raw = files.read_bytes(path)
     asked = {key(name): name for name in (*columns, *optional)}
     kept = None if others else list(asked)
-    if raw.startswith(records.WORKBOOKS):
-        table = _under_header(records.read_sheet(raw, path, form.sheet), path, form, columns, kept)
-    elif form.sheet is not None:
-        raise ValueError(f"{path} is no workbook. Leave `sheet=` out.")
+    if form.sheet is not None or raw.startswith(files.WORKBOOKS):
+        table = _under_header(files.read_sheet(raw, path, form.sheet), path, form, columns, kept)
     elif raw.startswith(b"PAR1"):
         table = _read_parquet(raw, path, form)
     else:
-        table = _read_delimited(as_text(raw, path, form.encoding), form, columns, kept)
+        table = _read_delimited(files.read_text(path, form.encoding, raw), form, columns, kept)
     names = [_MADE_UP_NAME.sub("", unicodedata.normalize("NFC", x)) if isinstance(x, str) else x for x in table]
     table.columns = pd.Index([asked.get(key(name), name) for name in names], dtype=object)
     if names.count("") > 1:  # each round trip through pandas adds an index before the first one
         table = table.loc[:, (table.columns != "") | ~table.columns.duplicated("last")]
-    if not lenient and (missing := [name for name in columns if name not in table.columns]):
-        raise NoColumn(f"{path} has no column {preview(missing)}. Its columns are {preview(table.columns, 20)}.")
+    if if_missing is not None and (missing := [name for name in columns if name not in table.columns]):
+        present = preview(table.columns, 20)
+        raise DataError(f"{path} has no column {preview(missing)}. Its columns are {present}. {if_missing}".strip())
     if len(twice := table.columns[table.columns.duplicated()]):
         raise DataError(f"{path} has the column {preview(twice)} twice. Rename one. With no header, pass `names=`.")
     return table
 
 
+def report_if_cut(table: pd.DataFrame, path: PathLike) -> None:
+    if len(table) and table.attrs.get("short") == [table.index[-1]]:
+        report(f"{path}, line {table.index[-1]}, ends early, as if the file were cut. `skip_lines=` leaves it out.")
+
+
 def _read_parquet(raw: bytes, path: PathLike, form: Format) -> pd.DataFrame:
     if form.names is not None:
         raise ValueError(f"{path} names its own columns. Leave `names=` out.")
-    with records.binary_format(path, "pyarrow"):
+    with files.binary_format(path, "pyarrow"):
         table = pd.read_parquet(io.BytesIO(raw))
     is_counter = table.index.names == [None] and table.index.equals(pd.RangeIndex(len(table)))
     is_needless = is_counter or set(table.index.names) <= set(table)
@@ -83,30 +82,30 @@ def _read_parquet(raw: bytes, path: PathLike, form: Format) -> pd.DataFrame:
     return table.set_axis(table.index + 1).drop(list(form.skip_lines), errors="ignore")
 
 
-def _read_delimited(text: Text, form: Format, columns: Sequence[str], kept: list[str] | None) -> pd.DataFrame:
+def _read_delimited(text: files.Text, form: Format, columns: Sequence[str], kept: list[str] | None) -> pd.DataFrame:
     opening = "".join(islice(text, 2))
     is_quoted = opening.startswith('"')  # by R, or by a spreadsheet that saved it again
     found = _ONE_COLUMN_FROM_R.fullmatch(opening)  # its header could pass for a title
     if found and form.names is None and not _names_all([found[2], found[4].strip('"')], columns):
         form = replace(form, sep=form.sep or found[3], names=["", found[1]], skip_lines=form.skip_lines | {1})
-    candidates = records.UNIT_SEPARATOR + "\t;,| "
+    candidates = files.UNIT_SEPARATOR + "\t;,| "
     sep = form.sep or max(candidates, key=lambda sep: _merit(text, sep, form, columns))
     settings = text.path, form, columns, kept, is_quoted or sep != ","
     try:
-        table = _under_header(records.split_lines(text, sep, form.quoted or is_quoted), *settings)
-    except records.OpenQuote:
+        table = _under_header(files.split_lines(text, sep, form.quoted or is_quoted), *settings)
+    except files.OpenQuote:
         if sep != "\t" or is_quoted:
             raise
-        table = _under_header(records.split_lines(text, sep, quoted=False), *settings)
+        table = _under_header(files.split_lines(text, sep, quoted=False), *settings)
     table.attrs["sep"] = sep
     return table
 
 
-def _merit(text: Text, sep: str, form: Format, columns: Sequence[str]) -> tuple[bool, bool, int, int]:
+def _merit(text: files.Text, sep: str, form: Format, columns: Sequence[str]) -> tuple[bool, bool, int, int]:
     """A separator should show the wanted columns, and split the most lines as it splits the header."""
     sample: list[list[str]] = []
-    with suppress(records.OpenQuote):
-        sample.extend(cells for _, cells in islice(records.split_lines(text, sep, form.quoted), _SAMPLE_LINES))
+    with suppress(files.OpenQuote):
+        sample.extend(cells for _, cells in islice(files.split_lines(text, sep, form.quoted), _SAMPLE_LINES))
     if not sample:
         return False, False, 0, 0
     header = form.names or sample[_header_position(sample, columns)]
@@ -129,7 +128,7 @@ def _header_position(sample: list[list[Any]], columns: Sequence[str]) -> int:
 
 
 def _under_header(
-    lines: Iterable[records.Record],
+    lines: Iterable[files.Record],
     path: PathLike,
     form: Format,
     columns: Sequence[str],

@@ -1,7 +1,7 @@
 """A table with a column for each item: which column holds the ids, and which lines and columns are no counts."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,11 +9,12 @@ import pandas as pd
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import one_or_many
 from ppl_models.core.paths import PathLike
+from ppl_models.data.interactions import Interactions
+from ppl_models.data.labelled import join_table
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.options import Format, refuse_unused
-from ppl_models.data.readers.side_tables import read_with_ids, without_footer
-from ppl_models.data.readers.tables import key, read_table
-from ppl_models.data.readers.variables import variables
+from ppl_models.data.readers.files import Format, refuse_unused
+from ppl_models.data.readers.side_tables import KEEP_TOTALS, SideTables, lines_of_counts, read_with_ids
+from ppl_models.data.readers.tables import key
 from ppl_models.data.totals import without_totals
 
 _NAMES_IDS = re.compile(
@@ -23,27 +24,51 @@ _NAMES_IDS = re.compile(
 _NAMES_FEATURES = re.compile(r"#? ?(otu|asv|feature|gene|taxon)s? ?(id)?")
 _ENOUGH_TO_TELL = 10  # so many counts do not rise from line to line by chance
 _ENOUGH_TO_DOUBT = 4
-KEEP_TOTALS = "`keep_totals=True` keeps it."
-
-
-class Wide(NamedTuple):
-    """Counts whose labels are still text, with the columns that describe its lines and are no counts."""
-
-    counts: pd.DataFrame
-    descriptions: pd.DataFrame
 
 
 def read_wide(
+    path: PathLike, row: Any, transpose: bool | None, keep_totals: bool, sides: SideTables, chosen: Any
+) -> Interactions:
+    """`row` is False if there are no ids. `chosen` is `items=`."""
+    unit = sides.others["unit"]
+    try:
+        counts, descriptions = _read(path, sides.form, row, unit, transpose, keep_totals, chosen)
+    except DataError as error:
+        if "line" not in str(error) or "skip_lines" in str(error) or "encoding=" in str(error):
+            raise
+        raise DataError(
+            f"{error} `skip_lines=` leaves lines out. The file was read as a wide table, whose ids `row=` names, or "
+            "`row=False` if it has none. For a long one, add `item=` and `value=`; for a basket on each line, pass "
+            "`baskets=True`; for a line for each item, `transpose=True`. `items=` picks some columns."
+        ) from None
+    id_column, is_named = counts.index.name, bool(row)
+    counts = counts.T if transpose else counts
+    ids, row_table = sides.of_rows(counts.index, *(() if transpose else (id_column, is_named)))
+    items, item_table = sides.of_items(counts.columns, id_column if transpose else None)
+    rows, others = pd.Index(ids).rename(counts.index.name), sides.others
+    if descriptions.shape[1] and transpose:
+        own = descriptions.set_axis(pd.Index(items))
+        item_table = own if item_table is None else own.join(item_table, lsuffix=" in the counts", how="outer")
+    elif chosen is not None:
+        own = descriptions.set_axis(rows)
+        row_table = own.join(join_table(row_table, rows, "covariates").drop(columns=own.columns, errors="ignore"))
+    elif descriptions.shape[1]:
+        others = others | {"unit": descriptions.iloc[:, 0].set_axis(rows)}
+    if row_table is not None and len(both := counts.columns.intersection(row_table.columns)):
+        report(f"{preview(both)} of {path} are both items and covariates. Name the columns of counts with `items=`.")
+    values, others = counts.to_numpy(), others | {"item_features": item_table}
+    return Interactions(values, rows, items.tolist(), row_table, mask=np.isnan(values), **others)
+
+
+def _read(
     path: PathLike, form: Format, row: Any, unit: Any, transpose: bool | None, keep_totals: bool, chosen: Any
-) -> Wide:
-    """The lines and columns as the file has them. `row` is False if there are no ids. `chosen` is `items=`."""
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The counts as the file has them, whose labels are still text, and the columns that describe its lines."""
     is_named = row is not None and row is not False
     if transpose:
         refuse_unused(path, "read with a line for each item", items=chosen)
-    table = read_with_ids(path, form, row) if is_named else read_table(path, form)
-    if table.empty:
-        raise DataError(f"{path} has a header and no data.")
-    table = table if keep_totals else without_footer(table, path, KEEP_TOTALS)
+    table = read_with_ids(path, form, row if is_named else None, is_named)
+    table = lines_of_counts(table, path, keep_totals)
     _check_short_lines(table, path)
     id_column = row if is_named else None if row is False else _id_column(table, path)
     if id_column is None:
@@ -61,9 +86,7 @@ def read_wide(
     if chosen is not None:
         wanted, present = {key(name): name for name in one_or_many(chosen)}, set(map(key, table))
         if lacking := [wanted[name] for name in wanted if name not in present]:
-            raise DataError(
-                f"{path} has no column {preview(lacking)} for `items=`. It has {preview(table.columns, 20)}."
-            )
+            raise DataError(f"{path} has no column {preview(lacking)} for `items=`. It has {preview(list(table), 20)}.")
         described = [name for name in table if key(name) not in wanted]
     elif transpose:  # such as a taxonomy
         is_filled = (table.notna() & (table != "")).any()
@@ -85,12 +108,12 @@ def read_wide(
         line = ids.duplicated().idxmax()
         raise DataError(f"{path}, line {line}, repeats the id {ids[line]!r}. If no column has ids, pass `row=False`.")
     counts = pd.DataFrame(numbers, pd.Index(ids, object, name=id_column or None), pd.Index(items, object, name=None))
-    descriptions = variables(table[described], path, form).set_axis(counts.index)
+    descriptions = cells.variables(table[described], path, form).set_axis(counts.index)
     if not keep_totals:
         counts, notes = without_totals(counts, KEEP_TOTALS)
         for note in notes:
             report(f"{path}: {note}")
-    return Wide(counts, descriptions.loc[counts.index])
+    return counts, descriptions.loc[counts.index]
 
 
 def _check_short_lines(table: pd.DataFrame, path: PathLike) -> None:
@@ -145,7 +168,7 @@ def _report_guess(table: pd.DataFrame, column: Any, place: str, other: Any, path
 
 def _rises(column: pd.Series, fewest: int) -> bool:
     """Whether it holds at least so many whole numbers, each above the one before."""
-    values = cells.each(column, lambda cell: cells.number(cell, "."), float)
+    values = cells.floats(column)
     return len(values) >= fewest and bool((np.diff(values) > 0).all() and (values % 1 == 0).all())
 
 
@@ -156,4 +179,4 @@ def _names_ids(name: object) -> bool:
 
 def _is_number(table: pd.DataFrame | pd.Series) -> np.ndarray:
     """For each cell, with either decimal mark."""
-    return cells.each(table, lambda x: not np.isnan([cells.number(x, "."), cells.number(x, ",")]).all(), bool)
+    return ~(np.isnan(cells.floats(table, ".")) & np.isnan(cells.floats(table, ",")))

@@ -1,0 +1,71 @@
+"""A table with a line for each row and item that met."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from ppl_models.core.errors import DataError, report
+from ppl_models.data.interactions import Interactions
+from ppl_models.data.long_tables import widened
+from ppl_models.data.readers import cells
+from ppl_models.data.readers.side_tables import KEEP_TOTALS, SideTables, lines_of_counts
+from ppl_models.data.readers.tables import read_table, report_if_cut
+from ppl_models.data.totals import without_melted_totals
+
+
+def read_long(
+    path: Path, row: str, item: str, value: str | None, negative: str, keep_totals: bool, sides: SideTables
+) -> Interactions:
+    named = [name for name in (row, item, value) if name is not None]
+    if len(set(named)) < len(named):
+        raise ValueError(f"`row`, `item` and `value` must be different columns, not {named}.")
+    unit = sides.others["unit"]
+    unit_column = [unit] if isinstance(unit, str) and unit not in named else []
+    cure = "If it has no header, name its columns with `names=`."
+    table = read_table(path, sides.form, named, unit_column, others=False, if_missing=cure)
+    table = lines_of_counts(table, path, keep_totals)
+    report_if_cut(table, path)
+    is_empty = cells.each(table[named[1:]], cells.as_label) == ""
+    saw_nothing = is_empty[:, 0] & (is_empty[:, -1] | table[named[-1]].isin(["0", 0]).to_numpy())
+    saw_nothing &= ~table.index.isin(table.attrs.get("short", ()))  # a stray line has no separators
+    long = pd.DataFrame({row: cells.labels(table[row], path), item: cells.labels(table[item][~saw_nothing], path)})
+    amount = value or f"{row} {item}"
+    long[item], long[amount] = long[item].ffill().bfill(), 0.0  # a 0 of any item keeps the row
+    if saw_nothing.all():
+        raise DataError(f"{path}, line {table.index[0]}: column {item!r} is empty throughout. Name the right `item=`.")
+    seen = table[~saw_nothing]
+    long.loc[seen.index, amount] = 1 if value is None else cells.numbers(seen[[value]], path, sides.form)[:, 0]
+    if value is not None and not keep_totals:
+        long, notes = without_melted_totals(long, row, item, value, KEEP_TOTALS)
+        for note in notes:
+            report(f"{path}: {note}")
+    ids, row_table = sides.of_rows(long[row], row, is_named=True)
+    items, item_table = sides.of_items(long[item], item)
+    long = long.copy()
+    long[row], long[item] = ids, items
+    for name in table.columns.intersection(unit_column):
+        (long[name],) = cells.integers_if_all(cells.labels(table[name].loc[long.index], path))
+    mask = long[long[amount].isna()]
+    long = _without_negatives(long.fillna({amount: 0}), path, row, item, amount, negative)
+    arguments, by_name = widened(
+        long, row, item, amount, row_table, mask=mask, item_features=item_table, **sides.others
+    )
+    return Interactions(*arguments, **by_name)
+
+
+def _without_negatives(long: pd.DataFrame, path: Path, row: str, item: str, value: str, rule: str) -> pd.DataFrame:
+    lines = long.index[long[value] < 0]
+    if not len(lines):
+        return long
+    if rule == "error":
+        raise DataError(
+            f"{path}, line {lines[0]}: column {value!r} holds {long[value][lines[0]]:g}, and a count is at least 0. "
+            f"{len(lines):,} of the lines are negative. If they are returns, pass `negative='subtract'` or "
+            "`negative='drop'`."
+        )
+    if rule == "subtract":
+        totals = long.groupby([row, item], sort=False)[value].transform("sum")
+        long = long.assign(**{value: totals}).drop_duplicates([row, item])
+    if below := int((long[value] < 0).sum()):
+        report(f"{path}: {below:,} negative values are left out.")
+    return long.assign(**{value: long[value].clip(lower=0)})
