@@ -167,7 +167,10 @@ def test_what_is_constant_has_no_effect_and_an_order_is_kept(sites):
     habitat = pd.Categorical(table["habitat"], ["wood", "field", "marsh"], ordered=True)
     with named("is constant|Under"):
         data = ppl.Interactions(counts, covariates=table.assign(habitat=habitat, year=2020, crew="a"))
-        effects = REGRESSION.fit(data).effects().loc[0]
+        fit = REGRESSION.fit(data)
+        effects, draws = fit.effects().loc[0], fit.to_arviz(draws=20).posterior["effect"]
+    assert draws.sel(covariate="year").isnull().all()
+    assert draws.sel(covariate="x").notnull().all()
     assert list(effects.index[:3]) == ["habitat=wood", "habitat=field", "habitat=marsh"]
     assert list(effects.index[effects.isna().all(axis=1)]) == ["year", "crew=a"]
 
@@ -187,6 +190,9 @@ def test_a_misspelt_cell_covariate_and_an_idle_window_are_named(sites):
         fit = replace(REGRESSION, terms=[ppl.Effects(["price"])], window=9).fit(data)
     with named("no covariate 'Price'"):
         fit.simulate({"Price": [0.5]})
+    in_cents = ppl.Interactions(sites[0], cell_covariates={"price": 100 * data.cell_covariates["price"]})
+    with named("'price' is far outside its training range"):
+        fit.predict(in_cents)
 
 
 def test_cross_validation_passes_over_a_level_of_one_row(sites):
@@ -209,6 +215,8 @@ def test_too_little_text_gives_no_sure_answer_and_says_so(text):
         fit = ppl.MMSGTopicModel(4, keywords={"rare": ["once"]}).fit(corpus)
     with named("one document or unit each"):
         assert fit.prevalence("speaker", unit="speaker")["lower"].isna().all()
+    with named("'once' has too few uses"):
+        assert fit.senses("once")["stability"].isna().all()
 
 
 def test_very_many_new_items_do_not_become_a_mask(sites, monkeypatch):

@@ -321,29 +321,36 @@ class CellColumn:
         position: its place among the part's encoded covariates.
         means: by item.
         scale: None where the values are taken as they are.
+        reach: the distance from an item's mean beyond which a new value is far from the training cells'.
     """
 
     name: Hashable
     position: int
     means: np.ndarray
     scale: float | None
+    reach: float | None = None
 
     @classmethod
     def learn(cls, name: Hashable, position: int, table: pd.DataFrame, standardize: bool) -> Self:
         counts = total(table.count().to_numpy())
         means = total(table.sum().to_numpy()) / np.maximum(counts, 1)
-        if not standardize:
-            return cls(name, position, means, None)
-        squares = total(float(np.nansum((table.to_numpy() - means) ** 2)))
-        scale = float(np.sqrt(squares / max(counts.sum(), 1)))
+        distances = np.nan_to_num(np.abs(table.to_numpy() - means))
+        scale = float(np.sqrt(total(float(np.sum(distances**2))) / max(counts.sum(), 1)))
         if scale <= 1e-9 * np.abs(means).max():
-            report(f"Cell covariate {name!r} is constant for each item, so its effect cannot be learnt.")
-            scale = np.inf
-        return cls(name, position, means, scale)
+            if standardize:
+                report(f"Cell covariate {name!r} is constant for each item, so its effect cannot be learnt.")
+            return cls(name, position, means, np.inf if standardize else None)
+        reach = (max(gather(float(distances.max(initial=0)))) // scale + 1 + _FAR) * scale
+        return cls(name, position, means, scale if standardize else None, reach)
 
     def encode(self, values: np.ndarray) -> np.ndarray:
         """(rows, items) float32. A gap takes the item's mean."""
         filled = np.where(np.isnan(values), self.means, values)
+        if len(far := filled[np.abs(filled - self.means) > (self.reach or np.inf)]):
+            report(
+                f"Cell covariate {self.name!r} is far outside its training range in {len(far):,} cells, as with "
+                f"{far[0]:g}. Predictions there are guesses. Check its unit, and look for a miscoded value."
+            )
         return (filled if self.scale is None else (filled - self.means) / self.scale).astype(np.float32)
 
 

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import infer_dtype, is_bool_dtype, is_hashable, is_list_like, is_numeric_dtype
+from pandas.api.types import is_bool_dtype, is_hashable, is_list_like, is_numeric_dtype
 
 from ppl_inference.arguments import check_positive
 from ppl_models.core.errors import DataError, preview, quietly
 from ppl_models.data.corpus import Corpus
+from ppl_models.data.covariates import as_dates
 from ppl_models.explorer.plain import Record, distinct_labels, label
 from ppl_models.meaning.groups import Grouping
 
@@ -26,7 +27,6 @@ _YEARS = 1000, 2200
 _TIME_NAME = re.compile(r"year|date|time|decade|period|month|week|day", re.IGNORECASE)
 _ID_NAME = re.compile(r"(^|[\W_])(id|index|key)$|^document$|^unnamed", re.IGNORECASE)
 _NAMES_A_SOURCE = re.compile(r"^((doc(ument)?|speech|text)?[\W_]?id|speaker|author)$", re.IGNORECASE)
-_ISO_DATE = r"\d{4}-\d\d-\d\d([T ].*)?"
 _DAY, _MOMENT = "%Y-%m-%d", "%Y-%m-%d %H:%M:%S"
 _SPANS = "s", "min", "h", "D", "W", "M", "Q"  # pandas's names for the periods that are shorter than a year
 
@@ -136,14 +136,8 @@ def _read(corpus: Corpus, by: Any) -> pd.Series:
     grouping = Grouping.read(corpus, by, None, None)
     has_value = grouping.group >= 0
     present = pd.Series(grouping.labels[grouping.group[has_value]], corpus.ids[has_value], name=grouping.labels.name)
-    if isinstance(present.dtype, pd.PeriodDtype):
-        present = present.dt.to_timestamp()
-    kind = infer_dtype(present)
-    if kind in ("date", "datetime") or (kind == "string" and present.str.fullmatch(_ISO_DATE).all()):
-        dates = pd.to_datetime(present.astype(str), format="ISO8601", errors="coerce", utc=True)
-        present = present if dates.hasnans else dates
-    if _is_date(present):
-        present = present.dt.tz_localize(None)
+    if (dates := as_dates(present)) is not None:
+        present = dates.dt.tz_localize(None)
     elif _is_ordered(present) and not np.isfinite(present.to_numpy(float)).all():
         raise DataError(f"{present.name!r} has infinite values. Make them NaN, which leaves their documents out.")
     return present.reindex(corpus.ids)

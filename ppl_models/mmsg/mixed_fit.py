@@ -358,6 +358,8 @@ class MixedFit(TextFit):
         senses = self._senses(word, n)
         table = concordance.sense_table(senses, space, self.corpus, token_topics)
         table["percentile"] = self.chains.split_percentile(senses.word)
+        if unjudged := [name for name in ("stability", "percentile") if table[name].hasnans]:
+            report(f"{word!r} has too few uses, or too few words to be compared with, so {preview(unjudged)} is NaN.")
         if by is None:
             return table
         check_count("seed", seed, least=0)

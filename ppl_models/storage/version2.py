@@ -49,7 +49,7 @@ RECORDS: dict[str, dict[str, Field]] = {
     "encoding": _fields("columns fill_gaps"),
     "basis": _fields("kind name variables columns usual weights knots"),
     "design": _fields("bases terms flagged fill_gaps"),
-    "cell covariate": _fields("name position means scale"),
+    "cell covariate": _fields("name position means scale", reach=_RARE),
     "item features": _fields("encoding values"),
     # What stands for the data in a fit that was saved without it
     "matrix summary": _fields("n_rows n_items n_nonzeros n_covariates has_units has_signal"),

@@ -43,7 +43,7 @@ def _read_lines(path: Path, form: Format) -> list[Record]:
     else:
         text = read_text(path, form.encoding, raw)
         records = split_lines(text, form.sep or _separator(text))
-    lines = [(number, names) for number, names in records if number not in form.skip_lines]
+    lines = [(number, names) for number, names in records if number not in form.skip_lines and names[0] != "sep="]
     if not lines:
         raise DataError(f"{path} is empty.")
     if len({len(names) for _, names in lines}) == 1:  # a table, which may have a header, and which R pads with NA

@@ -118,6 +118,7 @@ def _labelled(regressions: Regressions, posterior: Posterior, slopes: dict[str, 
         if names[variable]:
             values = np.full((*posterior.shape, len(regressions.items), len(covariates)), np.nan, np.float32)
             values[..., covariates.get_indexer(names[variable])] = of_part.of(posterior.stack, knows_size)
+            values[..., covariates.isin(of_part.covariates.idle_names)] = np.nan
             export.add("posterior", variable, values, item=coords["item"], covariate=covariates)
 
     for site in regressions.solved.mode:
