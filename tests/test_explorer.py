@@ -10,7 +10,7 @@ import pytest
 import ppl_models as ppl
 from explorer_fits import IMAGE, MARKUP, content_of, markup_fit, speeches_fit
 from ppl_models.explorer import content as gathering
-from ppl_models.explorer.quotations import quotation
+from ppl_models.explorer.quotations import Quoter
 from ppl_models.explorer.topics import place
 
 BOUNDS = ["share", "lower", "upper"]
@@ -97,10 +97,22 @@ def test_the_default_page_chooses_columns_and_words_and_says_what_it_left_out(fi
     page = fit.explore()
     content = content_of(page)
     assert [column["name"] for column in content["columns"]] == ["year", "party", "speaker"]
-    assert content["senses"][0]["word"] == "bank"
+    assert [entry["word"] for entry in content["senses"]] == fit.corpus.vocabulary.tolist()
+    assert [entry["word"] for entry in content["senses"] if len(entry["senses"]) > 1] == ["bank"]
     assert list(page.left_out) == content["leftOut"]
-    for phrase in ("“file” is left out", "“country” is left out", "senses for 5 of the 49 words", "only by “year”"):
+    for phrase in ("“file” is left out", "“country” is left out", "only by “year”"):
         assert phrase in " ".join(page.left_out)
+
+
+def test_senses_go_to_frequent_content_words():
+    words = np.repeat(["the", "1990", "bank", "party", "herewith"], [500, 300, 100, 40, 10])
+    corpus = ppl.Corpus(np.random.default_rng(0).permutation(words).reshape(19, -1).tolist())
+    fit = ppl.MMSGTopicModel(2).fit(corpus)
+    page = fit.explore()
+    assert [entry["word"] for entry in content_of(page)["senses"]] == ["bank", "party"]
+    assert "senses for 2 of the 5 words" in page.left_out[0]
+    chosen = content_of(fit.explore(words="party", senses=3))["senses"]
+    assert [entry["word"] for entry in chosen] == ["party", "bank", "herewith", "the"]
 
 
 def test_a_period_is_named_and_placed_by_the_years_that_it_has(content):
@@ -215,7 +227,7 @@ def test_passages_have_their_own_ids_and_do_not_repeat_and_a_surname_is_no_speak
 
 
 def test_a_passages_own_asterisks_are_not_taken_for_the_mark(fit):
-    parts = quotation(fit.corpus, [], 0, "a **big** old **Bank** with 2**3", "bank")
+    parts = Quoter(fit.corpus, [])(0, "a **big** old **Bank** with 2**3", "bank")
     assert parts == ["Document 0", "…a **big** old ", "Bank", " with 2**3…"]
 
 

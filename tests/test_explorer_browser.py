@@ -5,6 +5,7 @@ They are skipped where there is no browser, unless the environment has PPL_MODEL
 
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -233,6 +234,71 @@ def test_the_address_holds_the_view_and_topics_sort_by_their_gap(browser, open_o
     assert browser.chosen_topic() == browser.listed_topics()[0] == gaps.idxmax()
     browser.driver.get(browser.driver.current_url.partition("#")[0] + "#word=t0w1")
     browser.until(lambda: browser.texts("#word h2") == ["t0w1"])
+
+
+def test_a_zoom_is_in_the_address_and_never_hides_a_picked_topic(browser, open_offline):
+    def places():
+        return [point.get_attribute("transform") for point in browser.all("#map .point")]
+
+    open_offline(speeches_fit().explore([], senses=0))
+    for undo in ("double-click", "pick"):
+        whole, chosen = places(), browser.chosen_topic()
+        browser.point_at("#map").click_and_hold().move_by_offset(15, 10).move_by_offset(15, 10).release().perform()
+        browser.until(lambda: "zoom=" in browser.driver.current_url)
+        browser.until(lambda whole=whole: places() != whole)
+        zoomed = places()
+        browser.driver.refresh()
+        browser.one("#map .nsewdrag")
+        browser.until(lambda zoomed=zoomed: places() == zoomed)
+        assert browser.chosen_topic() == chosen
+        if undo == "pick":
+            browser.one("#topic-list tbody tr").click()
+        else:
+            browser.point_at("#map").double_click().perform()
+        browser.until(lambda whole=whole: places() == whole)
+        assert browser.chosen_topic() == chosen
+
+
+def test_the_filter_finds_names_and_quoted_phrases_and_the_key_follows_the_years(browser, open_offline):
+    page = speeches_fit().explore("year", senses=0)
+    content, years = content_of(page), [1900, 1901, 1902, 2000]
+    content["columns"][0] |= {"x": years, "labels": list(map(str, years))}
+    topics = content["topics"] = content["topics"][:4]
+    for topic, share in zip(topics, np.eye(4) / 2 + 0.1, strict=True):  # each peaks in a year of its own
+        bounds = {"share": share, "lower": share - 0.05, "upper": share + 0.05, "tokens": np.ones(4)}
+        topic |= {"stability": 1, "prevalence": [{name: values.tolist() for name, values in bounds.items()}]}
+    topics[1] |= {"name": "energy", "words": ["awards", "tariff"]}
+    topics[2]["passages"] = [["A speech", "After the Civil ", "War", ", peace came."]]
+    open_offline(replace(page, html=assemble(content)))
+
+    fills = [point.value_of_css_property("fill") for point in browser.all("#map .point")[:4]]
+    colours = np.array([re.findall(r"\d+", fill) for fill in fills], int)
+    assert np.abs(colours[:3] - [224, 130, 20]).max() < 10  # the ramp's two ends
+    assert colours[3].tolist() == [63, 58, 158]
+    assert re.search("1900.*2000", browser.texts("#map-key")[0])
+    for typed, position in [("Energy", 1), ("civil war", 2)]:
+        browser.type("#filter", typed)
+        assert browser.listed_topics() == [browser.chosen_topic()] == [topics[position]["id"]]
+        assert browser.one("#topic h2").text.startswith("energy") == (position == 1)
+    browser.type("#filter", "war")
+    assert "No topic has that" in browser.one("#topic-list tbody").text
+
+
+def test_printing_cuts_nothing_off(browser, open_offline):
+    open_offline(speeches_fit().explore(senses=0))
+    browser.one("#topic .point")
+    browser.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": "print"})
+    clipped = """
+        dispatchEvent(new Event("beforeprint"));
+        document.body.style = "width: 700px; max-height: none";
+        const isCut = (node) => node.scrollHeight > node.clientHeight + 1 || node.scrollWidth > node.clientWidth + 1;
+        return [...document.querySelectorAll("body, main, .detail, .list, td")].filter(isCut).length"""
+    try:
+        browser.driver.set_window_size(1400, 400)
+        assert browser.driver.execute_script(clipped) == 0
+    finally:
+        browser.driver.set_window_size(1400, 1100)
+        browser.driver.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": ""})
 
 
 def test_a_chart_is_saved_and_users_text_stays_text(browser, open_offline, tmp_path):

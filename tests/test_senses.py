@@ -1,6 +1,6 @@
 """Senses against known truth, on text that has none, and between two seeds."""
 
-from itertools import combinations
+from itertools import combinations, product
 
 import numpy as np
 import pandas as pd
@@ -114,6 +114,16 @@ def test_the_rand_index_matches_a_count_of_pairs(labels):
     by_chance, most = same.sum(axis=0).prod() / len(same), same.sum() / 2
     expected = 1 if most == by_chance else (same.all(axis=1).sum() - by_chance) / (most - by_chance)
     assert adjusted_rand_index(*np.array(labels).T) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("k", "dim"), [(2, 3), (3, 8)])
+def test_k_means_finds_the_best_of_all_partitions(k, dim):
+    rng = np.random.default_rng(0)
+    points, weights = unit_length(rng.normal(size=(8, dim))), rng.exponential(size=(3, 8))
+    memberships = np.eye(k)[list(product(range(k), repeat=8))]
+    for own, centres in zip(weights, clusters.k_means(points, weights, k, 300, rng), strict=True):
+        best = np.linalg.norm(memberships.mT @ (own[:, None] * points), axis=-1).sum(axis=1).max()
+        assert own @ (points @ centres.T).max(axis=1) == pytest.approx(best, rel=1e-5)
 
 
 def test_the_silhouette_matches_all_pairs():

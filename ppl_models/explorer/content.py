@@ -11,7 +11,7 @@ from ppl_models.data.labelled import as_pandas
 from ppl_models.explorer.columns import choose_columns, cited_columns, read_unit
 from ppl_models.explorer.page import Page, assemble, pack, plotly_notice
 from ppl_models.explorer.plain import LONGEST_LABEL, Record, distinct_labels, label
-from ppl_models.explorer.quotations import LONGEST_SIDE
+from ppl_models.explorer.quotations import LONGEST_SIDE, Quoter
 from ppl_models.explorer.senses import choose_words, sense_records
 from ppl_models.explorer.source import Source
 from ppl_models.explorer.topics import topic_records
@@ -45,17 +45,15 @@ def make_page(source: Source, by: Any, period: Any, unit: Any, words: Any, sense
     }
     room = MOST_BYTES - len(assemble(frame)) - len(pack(notes)) - _BYTES_OF_OMISSIONS
 
-    cited = cited_columns(corpus, columns, unit, by is None)
+    quote = Quoter(corpus, cited_columns(corpus, columns, unit, by is None))
     spellings = distinct_labels(corpus.vocabulary)
-    topics = topic_records(source, spellings, columns, cited, units)
     with_senses = asked + choose_words(source, asked, senses)
-    searchable, word_notes = word_records(source, spellings, with_senses)
     sense_columns = columns[:1] if by is None else columns
-    sections = {
-        "topics": topics,
-        "words": searchable,
-        "senses": sense_records(source, spellings, with_senses, cited, sense_columns),
-    }
+    word_vectors = source.space.vectors  # both the senses and the map need them
+    with sense_records(source, spellings, with_senses, quote, sense_columns) as of_senses:
+        topics = topic_records(source, word_vectors, spellings, columns, quote, units)
+        searchable, word_notes = word_records(source, spellings, with_senses)
+        sections = {"topics": topics, "words": searchable, "senses": list(of_senses)}
     n_required = len(asked) if senses is None else len(with_senses)
     sections = _cut_to_size(sections, {"topics": 1, "words": len(with_senses), "senses": n_required}, room)
 
@@ -108,7 +106,8 @@ def _omissions(source: Source, sections: Sections) -> list[str]:
     notes = []
     if (n_senses := len(sections["senses"])) < n_words:
         notes.append(
-            f"To be small and quick to make, the page has senses for {n_senses:,} of the {n_words:,} words. "
+            f"To be small and quick to make, the page has senses for {n_senses:,} of the {n_words:,} words, "
+            "the most frequent first. "
             "To add words, pass words=[…] to explore(). fit.senses(word) gives any word's."
         )
     if (n_found := len(sections["words"])) < n_words:

@@ -43,10 +43,17 @@ def numbers(values: Any) -> list[float | None]:
     return [number(value) for value in np.asarray(values, float).tolist()]
 
 
-def series(table: pd.DataFrame) -> Record:
-    """The shares of one topic or sense. `table` has a row for each group, which is NaN where the group has no token."""
-    shares = {name: numbers(table[name]) for name in ("share", "lower", "upper")}
-    return shares | {"tokens": table["tokens"].fillna(0).astype(int).tolist()}
+def series(table: pd.DataFrame, groups: pd.Index) -> list[Record]:
+    """For each topic or sense of a table by (group, that), its shares. They are NaN in a group that the table lacks."""
+    n_series, rows = table.index.levshape[1], groups.get_indexer(table.index.unique(0))
+    values = np.full((n_series, 4, len(groups)), np.nan)
+    for k, name in enumerate(("share", "lower", "upper", "tokens")):
+        values[:, k, rows] = table[name].to_numpy().reshape(len(rows), n_series).T
+    return [
+        {"share": numbers(share), "lower": numbers(lower), "upper": numbers(upper)}
+        | {"tokens": np.nan_to_num(tokens).astype(int).tolist()}
+        for share, lower, upper, tokens in values
+    ]
 
 
 def clipped(text: str, longest: int) -> str:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Hashable
+from functools import cache, partial
 
 from ppl_models.data.corpus import Corpus, original_text
 from ppl_models.explorer.columns import Column
@@ -11,14 +12,22 @@ LONGEST_SIDE = 400  # characters of a passage, before its marked word and after 
 _MARKED = re.compile(r"(?=\*\*(.+?)\*\*)")  # looks ahead, so that it also finds pairs that overlap
 
 
-def quotation(corpus: Corpus, columns: list[Column], document: Hashable, passage: str, word: Hashable) -> list[str]:
-    """The citation, and then the passage before its marked word, at it and after it. "…" shows a cut."""
-    before, marked, after = _parts(passage, word)
-    text = original_text(corpus, document)
-    opening, ending = (" ".join(part.split()) for part in (text[: 9 * LONGEST_SIDE], text[-9 * LONGEST_SIDE :]))
-    before = before if opening.startswith(before + marked) else "…" + before.removeprefix("…")
-    after = after if ending.endswith(marked + after) else after.removesuffix("…") + "…"
-    return [_citation(corpus, columns, document), before, marked, after]
+class Quoter:
+    """Quotes a corpus's passages, with their documents' values in these columns."""
+
+    def __init__(self, corpus: Corpus, columns: list[Column]) -> None:
+        self.corpus = corpus
+        self._citation = cache(partial(_citation, corpus, columns))
+
+    def __call__(self, document: Hashable, passage: str, word: Hashable) -> list[str]:
+        """The citation, and then the passage before its marked word, at it and after it. "…" shows a cut."""
+        before, marked, after = _parts(passage, word)
+        text, n_words = original_text(self.corpus, document), passage.count(" ") + 1
+        opening = " ".join(text[: 9 * LONGEST_SIDE].split(None, n_words)[:n_words])
+        ending = " ".join(text[-9 * LONGEST_SIDE :].rsplit(None, n_words)[-n_words:])
+        before = before if opening.startswith(before + marked) else "…" + before.removeprefix("…")
+        after = after if ending.endswith(marked + after) else after.removesuffix("…") + "…"
+        return [self._citation(document), before, marked, after]
 
 
 def _citation(corpus: Corpus, columns: list[Column], document: Hashable) -> str:

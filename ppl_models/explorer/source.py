@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.core.vectors import Vectors, unit_length
+from ppl_models.core.vectors import Vectors
 from ppl_models.data.corpus import Corpus
 from ppl_models.meaning.senses import Senses
 from ppl_models.meaning.space import WordSpace
@@ -23,6 +22,7 @@ class Source:
         find_senses: from a word's position and the most senses to the clusters of its uses.
         word_topics: (words, topics), how many of each word's tokens have each topic.
         topic_words: (topics, words), how often each word is in the context of each topic's tokens.
+        token_topics: each token's likeliest topic.
         membership_prior: for each topic, what is added to `word_topics`.
     """
 
@@ -36,10 +36,5 @@ class Source:
     topic_table: Callable[..., pd.DataFrame]
     passages: Callable[..., pd.DataFrame]
     prevalence: Callable[..., pd.DataFrame]
-    senses: Callable[..., pd.DataFrame]
+    token_topics: np.ndarray
     vectors: Callable[[], Vectors]
-
-    @cached_property
-    def topic_directions(self) -> np.ndarray:
-        """(topics, dim): the mean vector of each topic's words, at length 1."""
-        return unit_length(self.topic_words @ self.space.vectors)

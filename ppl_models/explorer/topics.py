@@ -1,7 +1,5 @@
 """What the page says of each topic."""
 
-from functools import partial
-
 import numpy as np
 import pandas as pd
 from threadpoolctl import threadpool_limits
@@ -9,10 +7,11 @@ from threadpoolctl import threadpool_limits
 from ppl_inference.runtime.progress import progress_bar, tracked
 from ppl_models.core.errors import quietly
 from ppl_models.core.labels import largest
-from ppl_models.data.corpus import Corpus, windows
+from ppl_models.core.vectors import unit_length
+from ppl_models.data.corpus import windows
 from ppl_models.explorer.columns import Column
 from ppl_models.explorer.plain import Record, label, number, numbers, series
-from ppl_models.explorer.quotations import quotation
+from ppl_models.explorer.quotations import Quoter
 from ppl_models.explorer.source import Source
 
 _MOST_TOPICS = 1000
@@ -22,7 +21,12 @@ _PERPLEXITY, _STEPS = 20.0, 500  # of t-SNE
 
 
 def topic_records(
-    source: Source, spellings: list[str], columns: list[Column], cited: list[Column], unit: pd.Series | None
+    source: Source,
+    word_vectors: np.ndarray,
+    spellings: list[str],
+    columns: list[Column],
+    quote: Quoter,
+    unit: pd.Series | None,
 ) -> list[Record]:
     """The largest topics that have tokens, largest first."""
     with progress_bar("Topic table", "tables", 1, at_once=True) as bar:  # so that the wait has a start
@@ -30,7 +34,7 @@ def topic_records(
         bar.update()
     shares = table["share"].to_numpy()
     topics = largest(np.where(shares > 0, shares, -np.inf), _MOST_TOPICS)
-    directions = source.topic_directions[topics]
+    directions = unit_length(source.topic_words[topics] @ word_vectors)
     places = place(directions)
     cosines = directions @ directions.T
     np.fill_diagonal(cosines, -np.inf)
@@ -49,7 +53,7 @@ def topic_records(
                 "words": [spellings[word] for word in source.corpus.vocabulary.get_indexer(row["words"])],
                 "place": numbers(places[i]),
                 "similar": topics[largest(cosines[i], _SIMILAR)].tolist(),
-                "passages": _quotations(source.corpus, cited, source.passages(topic, _PASSAGES)),
+                "passages": _quotations(quote, source.passages(topic, _PASSAGES)),
                 "prevalence": [by_topic[topic] for by_topic in by_column],
             }
         )
@@ -74,11 +78,11 @@ def place(directions: np.ndarray) -> np.ndarray:
 def _prevalence(source: Source, topics: np.ndarray, column: Column, unit: pd.Series | None) -> dict[int, Record]:
     with quietly():  # the page counts the documents that have no group
         table = source.prevalence(column.by, period=column.period, unit=unit, topics=topics.tolist())
-    return {topic: series(own.droplevel(1).reindex(column.grouping.labels)) for topic, own in table.groupby(level=1)}
+    return dict(zip(table.index.unique(1), series(table, column.grouping.labels), strict=True))
 
 
-def _quotations(corpus: Corpus, columns: list[Column], passages: pd.DataFrame) -> list[list[str]]:
-    text = windows(corpus, 0)
+def _quotations(quote: Quoter, passages: pd.DataFrame) -> list[list[str]]:
+    corpus, text = quote.corpus, windows(quote.corpus, 0)
     starts = text.offsets[corpus.ids.get_indexer(passages["document"])]
     words = corpus.vocabulary[text.tokens[starts + passages["position"].to_numpy(int)]]
-    return list(map(partial(quotation, corpus, columns), passages["document"], passages["passage"], words))
+    return list(map(quote, passages["document"], passages["passage"], words))

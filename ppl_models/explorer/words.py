@@ -38,13 +38,22 @@ def word_records(source: Source, spellings: list[str], needed: list[int]) -> tup
     for start in tracked(range(0, len(words), at_once), "Neighbours", "blocks"):
         block = words[start : start + at_once]
         cosines = np.empty((len(block), 0)) if directions is None else directions[block] @ directions.T
-        for word, own in zip(block, cosines, strict=True):
-            own[word : word + 1] = -np.inf  # a slice, as there may be no cosines
-            nearest = largest(own, _NEIGHBOURS)
+        for word, nearest, own in zip(block, *_nearest(cosines, block), strict=True):
             record = {"word": spellings[word], "tokens": int(counts[word])}
-            record |= {"neighbours": [spellings[other] for other in nearest], "cosines": numbers(own[nearest])}
+            record |= {"neighbours": [spellings[other] for other in nearest], "cosines": numbers(own)}
             records.append(record | _main_topics(source, word))
     return records, notes
+
+
+def _nearest(cosines: np.ndarray, words: list[int]) -> tuple[list[list[int]], list[list[float]]]:
+    """For each row, the other words with the largest cosines, and those. There may be no columns."""
+    n = min(_NEIGHBOURS, cosines.shape[1] - 1)
+    if n < 1:
+        return [[]] * len(words), [[]] * len(words)
+    cosines[np.arange(len(words)), words] = -np.inf
+    nearest = np.sort(np.argpartition(cosines, -n)[:, -n:])
+    nearest = np.take_along_axis(nearest, np.argsort(-np.take_along_axis(cosines, nearest, 1), kind="stable"), 1)
+    return nearest.tolist(), np.take_along_axis(cosines, nearest, 1).tolist()
 
 
 def _main_topics(source: Source, word: int) -> Record:
@@ -54,5 +63,5 @@ def _main_topics(source: Source, word: int) -> Record:
     topics, tokens = table.indices[row], table.data[row]
     membership = (tokens + prior[topics]) / (tokens.sum() + prior.sum())
     best = largest(membership, _TOPICS)
-    best = best[membership[best] >= min(_LEAST_MEMBERSHIP, membership.max())]
+    best = best[membership[best] >= min(_LEAST_MEMBERSHIP, membership.max() / 4)]
     return {"topics": topics[best].tolist(), "membership": numbers(membership[best])}

@@ -1,8 +1,9 @@
 """Senses as tables that a reader can check: every use with its passage, and each sense's words and examples."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
-from scipy import sparse
 
 from ppl_inference.runtime.progress import tracked
 from ppl_inference.windows import Windows
@@ -21,7 +22,7 @@ def concordance(senses: Senses, corpus: Corpus, known: Corpus) -> pd.DataFrame:
     """The uses in `corpus`. `known` is the same text in the vocabulary of the senses."""
     corpus = corpus if known.vocabulary[senses.word] in corpus.vocabulary else uncut(corpus)
     text, own_text = windows(known, 0), windows(corpus, 0)
-    probabilities = senses.probabilities(senses.uses(text, np.flatnonzero(text.tokens == senses.word)))
+    probabilities = senses.probabilities(senses.uses(nearby_words(text, np.flatnonzero(text.tokens == senses.word))))
     own_number = corpus.vocabulary.get_indexer(known.vocabulary[[senses.word]])[0]
     positions = np.flatnonzero(own_text.tokens == own_number)
     documents = own_text.documents(positions)
@@ -39,16 +40,14 @@ def concordance(senses: Senses, corpus: Corpus, known: Corpus) -> pd.DataFrame:
     )
 
 
-def sense_labels(senses: Senses, space: WordSpace) -> np.ndarray:
-    """The sense of each of the word's tokens in the training text."""
-    return senses.probabilities(senses.uses(space.text, space.positions(senses.word))).argmax(axis=1)
-
-
-def sense_table(senses: Senses, space: WordSpace, corpus: Corpus, token_topics: np.ndarray) -> pd.DataFrame:
+def describe(senses: Senses, space: WordSpace, corpus: Corpus, token_topics: np.ndarray) -> list[dict[str, Any]]:
+    """The rows of `senses`'s table."""
     positions = space.positions(senses.word)
-    uses = senses.uses(space.text, positions)
-    labels = senses.probabilities(uses).argmax(axis=1)
-    is_near = sparse.csr_array(nearby_words(space.text, positions) > _NEAR, dtype=float)
+    nearby, labels = nearby_words(space.text, positions), senses.labels
+    uses = senses.uses(nearby)
+    use, near = (nearby > _NEAR).nonzero()
+    words, near = np.unique(near, return_inverse=True)
+    frequencies = space.word_counts[words] / space.word_counts.sum()
     by_topic = clusters.overlap_table(labels, token_topics[positions].astype(int))
     rows = []
     for sense in range(len(senses)):
@@ -58,32 +57,36 @@ def sense_table(senses: Senses, space: WordSpace, corpus: Corpus, token_topics: 
             {
                 "share": is_member.mean(),
                 "tokens": int(is_member.sum()),
-                "words": list(corpus.vocabulary[_describing_words(is_near, is_member, space.word_counts)]),
+                "words": list(corpus.vocabulary[words[_describing_words(use, near, is_member, frequencies)]]),
                 "examples": [passage(corpus, position, _PASSAGE_RADIUS) for position in examples],
                 "topics": _main_topics(by_topic, sense),
                 "stability": senses.stability[sense],
             }
         )
-    return pd.DataFrame(rows).rename_axis("sense")
+    return rows
 
 
-def _describing_words(is_near: sparse.csr_array, is_member: np.ndarray, word_counts: np.ndarray) -> list[int]:
-    """Words that are near many of the sense's uses, and near few others. Each adds to the uses that are described."""
-    own = is_near[is_member]
-    share = own.mean(axis=0)
-    by_chance = -np.expm1(-own.nnz / own.shape[0] * word_counts / word_counts.sum())
-    in_other_senses = is_near[~is_member].sum(axis=0) / max((~is_member).sum(), 1)
+def _describing_words(use: np.ndarray, near: np.ndarray, is_member: np.ndarray, frequencies: np.ndarray) -> list[int]:
+    """Words that are near many of the sense's uses, and near few others. Each adds to the uses that are described.
+
+    `use` and `near` list the pairs of a use and a word near it, which is a position in `frequencies`.
+    """
+    is_own, n_words, n_members = is_member[use], len(frequencies), is_member.sum()
+    in_other_senses = np.bincount(near[~is_own], minlength=n_words) / max((~is_member).sum(), 1)
+    use, near = use[is_own], near[is_own]
+    share = np.bincount(near, minlength=n_words) / n_members
+    by_chance = -np.expm1(-len(use) / n_members * frequencies)
     log_lift = np.log(np.maximum(share, 1e-12) / np.maximum((by_chance + in_other_senses) / 2, 1e-12))
 
     words: list[int] = []
-    undescribed = np.ones(own.shape[0])
+    undescribed = np.ones(len(is_member))
     for _ in range(_WORDS):
-        gains = (undescribed @ own) * log_lift
+        gains = np.bincount(near, undescribed[use], n_words) * log_lift
         gains[words] = 0
-        if gains.max() <= 0:
+        if gains.max(initial=0) <= 0:
             break
         words.append(int(gains.argmax()))
-        undescribed[own[:, [words[-1]]].nonzero()[0]] /= 2
+        undescribed[use[near == words[-1]]] /= 2
     return words
 
 

@@ -1,6 +1,7 @@
 """The groups of documents that are compared, and the independent units that are resampled and shuffled."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -54,12 +55,13 @@ class Grouping:
         group[~is_left_out], labels = pd.factorize(values[~is_left_out], sort=True)
         return cls(pd.Index(labels, name=values.name), group, units, times)
 
-    def spans(self, groups: np.ndarray) -> pd.DataFrame:
-        """A row for each of `groups`. A period has its `first` and `last` time, since its label may be earlier."""
+    @cached_property
+    def spans(self) -> dict[str, Any]:
+        """For periods, each one's `first` and `last` time, since its label may be earlier."""
         if self.times is None:
-            return pd.DataFrame(index=range(len(groups)))
-        spans = self.times.groupby(self.group).agg(first="min", last="max")
-        return spans.loc[groups].reset_index(drop=True)
+            return {}
+        spans = self.times.groupby(self.group).agg(first="min", last="max").drop(-1, errors="ignore")
+        return {name: column.array for name, column in spans.items()}
 
     def cells(self, text: Windows, positions: np.ndarray) -> Cells:
         documents = text.documents(positions)

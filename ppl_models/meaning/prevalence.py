@@ -29,6 +29,11 @@ class Documents(NamedTuple):
     group: np.ndarray
     unit: np.ndarray
 
+    @property
+    def cells(self) -> np.ndarray:
+        """A number for each pair of a group and a unit."""
+        return self.group * (self.unit.max() + 1) + self.unit
+
     def take(self, rows: np.ndarray) -> "Documents":
         return Documents(self.counts[rows], self.lengths[rows], self.group[rows], self.unit[rows])
 
@@ -69,7 +74,7 @@ def share_table(
     documents = documents._replace(group=group)
     estimates = _plain_estimates(documents) if covariates is None else _adjusted_estimates(documents, covariates)
     tokens = np.bincount(group, documents.lengths).astype(int)
-    units = np.bincount(np.unique([group, documents.unit], axis=1)[0])
+    units = np.bincount(group[np.unique(documents.cells, return_index=True)[1]])
 
     if len(alone := grouping.labels[groups][units == 1]):
         report(f"The groups {preview(alone)} have one document or unit each, so their intervals are NaN.")
@@ -77,20 +82,27 @@ def share_table(
     share = np.clip(share, 0, 1)
     is_ordered = is_quantity(grouping.labels)
     lower, upper = _intervals(share, variance, effective_tokens, units, prob, is_ordered)
-    by_group = pd.DataFrame({"tokens": tokens, "units": units}).join(grouping.spans(groups))
-    table = pd.DataFrame({"share": share.ravel(), "lower": lower.ravel(), "upper": upper.ravel()})
-    table = table.join(by_group.loc[by_group.index.repeat(len(topics))].reset_index(drop=True))
-    return table.set_axis(pd.MultiIndex.from_product([grouping.labels[groups], topics]))
+    by_group = {"tokens": tokens, "units": units} | {name: x[groups] for name, x in grouping.spans.items()}
+    columns = {"share": share.ravel(), "lower": lower.ravel(), "upper": upper.ravel()}
+    columns |= {name: values.repeat(len(topics)) for name, values in by_group.items()}
+    return pd.DataFrame(columns, pd.MultiIndex.from_product([grouping.labels[groups], topics]))
 
 
 def _plain_estimates(documents: Documents) -> list[Estimate]:
-    """The groups share no coefficient, so each has a small regression of its own."""
-    order = np.argsort(documents.group, kind="stable")
-    by_group = np.split(order, np.cumsum(np.bincount(documents.group))[:-1])
-    estimates = []
-    for rows in tracked(by_group, "Prevalence", "groups"):
-        estimates += _regress(documents.take(rows), np.ones((len(rows), 1)), np.ones((1, 1)))
-    return estimates
+    """Leaving out a unit moves its group's share by (its count - its tokens * the share) / the others' tokens."""
+    keys, first, cell = np.unique(documents.cells, return_index=True, return_inverse=True)
+    group, lengths = documents.group[first], np.bincount(cell, documents.lengths)
+    counts = sparse.csr_array((np.ones(len(cell)), (cell, np.arange(len(cell))))) @ documents.counts
+    tokens, n_units = np.bincount(group, lengths), np.bincount(group)[:, None]
+
+    def by_group(weights: np.ndarray, table: sparse.csr_array) -> np.ndarray:
+        return (sparse.csr_array((weights, (group, np.arange(len(keys))))) @ table).toarray()
+
+    share = by_group(1 / tokens[group], counts)
+    weights = 1 / np.maximum(tokens[group] - lengths, 1) ** 2
+    squares = by_group(weights, counts.power(2)) - 2 * share * by_group(weights * lengths, counts)
+    squares += share**2 * np.bincount(group, weights * lengths**2)[:, None]
+    return list(map(Estimate, share, np.maximum(squares, 0) * (n_units - 1) / n_units, tokens))
 
 
 def _adjusted_estimates(documents: Documents, covariates: pd.DataFrame) -> list[Estimate]:

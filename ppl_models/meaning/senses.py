@@ -10,6 +10,7 @@ near this one than chance would have it. A split into senses has to pass three c
 Of the splits that pass, the one that is most distinct and most repeatable wins. If none does, the word has one sense.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import NamedTuple
@@ -29,7 +30,8 @@ RADIUS = 20
 _OFFSETS = np.r_[-RADIUS:0, 1 : RADIUS + 1]
 _DISTANCE_WEIGHTS = (np.abs(_OFFSETS) ** -0.75).astype(np.float32)
 _MOST_CLUSTERED = 2000  # uses. The rest take the nearest sense.
-_RESTARTS = 20
+_COMPONENTS = 32  # the principal ones of the uses, in which they are clustered
+_RESTARTS = 12
 _REPLICATES, _REPLICATE_RESTARTS = 16, 4
 _SMALLEST_SHARE, _FEWEST_USES = 0.05, 3  # of a sense
 _SAMPLED_WORDS, _PEERS, _MOST_RANKED = 500, 40, 400  # see `SplitRanks`. The last is a number of uses.
@@ -44,38 +46,42 @@ class Senses:
     Attributes:
         vectors, word_weights: each word's vector, and how well it goes with this one.
         centres: (senses, dim).
-        sharpness: the inverse temperature of the softmax over a use's cosines with the centres.
+        labels: the sense of each of the word's tokens in the training text.
         stability: each sense's mean Jaccard index with its best match in the replicates, from 0 to 1.
+        sharpness: gives the inverse temperature of the softmax over a use's cosines with the centres.
     """
 
     word: int
     vectors: np.ndarray
     word_weights: np.ndarray
     centres: np.ndarray
-    shares: np.ndarray
-    sharpness: float
+    labels: np.ndarray
     stability: np.ndarray
+    sharpness: Callable[[], float] = float
 
     def __len__(self) -> int:
         return len(self.centres)
 
-    def uses(self, text: Windows, positions: np.ndarray) -> np.ndarray:
-        """A vector for each of these tokens, of length 1. Without a context it is 0."""
-        return unit_length(nearby_words(text, positions).multiply(self.word_weights) @ self.vectors)
+    def uses(self, nearby: sparse.csr_array) -> np.ndarray:
+        """A vector for each row of `nearby_words`, of length 1. Without a context it is 0."""
+        return unit_length(_weighted(nearby, self.word_weights) @ self.vectors)
 
     def probabilities(self, uses: np.ndarray) -> np.ndarray:
         """(uses, senses). A use without a context has the senses' shares."""
-        from_context = softmax(self.sharpness * uses @ self.centres.T, axis=1)
-        return np.where(uses.any(axis=1, keepdims=True), from_context, self.shares)
+        from_context = softmax(self.sharpness() * uses @ self.centres.T, axis=1)
+        return np.where(uses.any(axis=1, keepdims=True), from_context, np.bincount(self.labels) / len(self.labels))
 
 
 def nearby_words(text: Windows, positions: np.ndarray, side: int = 0) -> sparse.csr_array:
-    """(positions, words): the other words around each token, weighted by distance. `side` -1 or 1 takes one side."""
+    """(positions, words): the other words around each token, weighted by distance. `side` -1 or 1 takes one side.
+
+    A word that is near a token twice has two entries in its row.
+    """
     slots = replace(text, radius=RADIUS).neighbours(positions)
     words = text.tokens[slots]
     is_used = (slots >= 0) & (words != text.tokens[positions, None]) & (_OFFSETS * side >= 0)
-    use, slot = np.nonzero(is_used)
-    return sparse.csr_array((_DISTANCE_WEIGHTS[slot], (use, words[use, slot])), (len(positions), text.n_words))
+    weights, starts = np.broadcast_to(_DISTANCE_WEIGHTS, slots.shape), np.append(0, np.cumsum(is_used.sum(axis=1)))
+    return sparse.csr_array((weights[is_used], words[is_used], starts), (len(positions), text.n_words))
 
 
 def find_senses(space: WordSpace, word: int, most: int) -> Senses:
@@ -83,36 +89,29 @@ def find_senses(space: WordSpace, word: int, most: int) -> Senses:
     rng = np.random.default_rng(0)
     positions = space.positions(word)
     nearby = nearby_words(space.text, positions)
-    word_weights = _association(nearby, space.word_counts)
-    one_sense = Senses(
-        word, space.count_vectors, word_weights, space.count_vectors[[word]], np.ones(1), 0.0, np.ones(1)
-    )
+    word_weights, vectors = _association(nearby, space.word_counts), space.count_vectors
+    one_sense = Senses(word, vectors, word_weights, vectors[[word]], np.zeros(len(positions), int), np.ones(1))
 
-    has_context = np.flatnonzero(np.diff(nearby.indptr))
-    sample = positions[np.sort(rng.permutation(has_context)[:_MOST_CLUSTERED])]
+    has_context = np.diff(nearby.indptr) > 0
+    sample = positions[np.sort(rng.permutation(np.flatnonzero(has_context))[:_MOST_CLUSTERED])]
     most = min(most, len(sample) // _FEWEST_USES, int(1 / _SMALLEST_SHARE))
     if len(sample) < 2 * _FEWEST_USES:  # too few to split, so nothing says that there is one sense
         return replace(one_sense, stability=np.full(1, np.nan))
     if most < 2:
         return one_sense
     uses = _Uses(space, sample, word_weights, rng)
-    if not uses.has_signal(np.ones(len(sample), np.float32)):
-        most = 2  # no split is allowed, and only the first says how stable the one sense is
-    splits = [uses.split(k) for k in range(2, most + 1)]
-    allowed = [split for split in splits if split.is_allowed]
-    if not allowed:
+    best, replicates = uses.best_split(most)
+    if best is None:
         undivided = np.zeros(len(sample), int)
-        repeats = [x.labels if x.is_allowed else undivided for x in splits[0].replicates]
+        repeats = [x.labels if x.is_allowed else undivided for x in replicates]
         return replace(one_sense, stability=_stability(undivided, repeats))
 
-    best = max(allowed, key=uses.quality)
-    sizes = np.bincount((one_sense.uses(space.text, positions[has_context]) @ best.centres.T).argmax(axis=1))
-    order = np.argsort(-sizes, kind="stable")
-    stability = _stability(best.labels, [replicate.labels for replicate in best.replicates])
-    shares = sizes[order] / sizes.sum()
-    return Senses(
-        word, space.count_vectors, word_weights, best.centres[order], shares, uses.sharpness(best), stability[order]
-    )
+    labels = np.argmax(_weighted(nearby, word_weights) @ (vectors @ best.centres.T), axis=1)
+    order = np.argsort(-np.bincount(labels[has_context]), kind="stable")
+    labels = np.where(has_context, np.argsort(order)[labels], 0)
+    stability = _stability(best.labels, [replicate.labels for replicate in replicates])
+    sharpness = cache(partial(_sharpness, space, sample, word_weights, best, replicates))
+    return Senses(word, vectors, word_weights, best.centres[order], labels, stability[order], sharpness)
 
 
 class SplitRanks:
@@ -136,14 +135,20 @@ class SplitRanks:
 def _silhouette(space: WordSpace, word: int) -> float:
     rng, positions = np.random.default_rng(0), space.positions(word)
     nearby = nearby_words(space.text, np.sort(rng.permutation(positions)[:_MOST_RANKED]))
-    points = unit_length(nearby.multiply(_association(nearby, space.word_counts)) @ space.count_vectors)
+    points = unit_length(_weighted(nearby, _association(nearby, space.word_counts)) @ space.count_vectors)
     centres = clusters.k_means(points, np.ones(len(points), np.float32), 2, _REPLICATE_RESTARTS, rng)
     labels = np.argmax(points @ centres.T, axis=1)
     return clusters.silhouette(points, labels) if 0 < labels.sum() < len(labels) else 0.0
 
 
+def _weighted(nearby: sparse.csr_array, word_weights: np.ndarray) -> sparse.csr_array:
+    return sparse.csr_array((nearby.data * word_weights[nearby.indices], nearby.indices, nearby.indptr), nearby.shape)
+
+
 def _association(nearby: sparse.csr_array, word_counts: np.ndarray) -> np.ndarray:
     """A weight for each word, which grows with how much more often it is nearby than its frequency predicts."""
+    nearby = nearby.copy()
+    nearby.sum_duplicates()
     seen = np.bincount(nearby.indices, minlength=len(word_counts))
     expected = seen.sum() * word_counts / word_counts.sum()
     return (np.log1p((seen + 1) / (expected + 1)) ** 2).astype(np.float32)
@@ -158,7 +163,6 @@ class _Split(NamedTuple):
     centres: np.ndarray
     labels: np.ndarray
     is_allowed: bool
-    replicates: list["_Split"]
 
 
 class _Uses:
@@ -170,54 +174,67 @@ class _Uses:
     def __init__(
         self, space: WordSpace, positions: np.ndarray, word_weights: np.ndarray, rng: np.random.Generator
     ) -> None:
-        before, after = (nearby_words(space.text, positions, side).multiply(word_weights).tocsr() for side in (-1, 1))
+        sides = (_weighted(nearby_words(space.text, positions, side), word_weights) for side in (-1, 1))
+        before, after = (side @ space.count_vectors for side in sides)
         self.rng = rng
-        self.vectors = space.count_vectors
-        self.nearby = before + after
-        self.points = unit_length(self.nearby @ space.count_vectors)
-        self.side_agreement = _side_agreement(before @ space.count_vectors, after @ space.count_vectors)
+        self.points = unit_length(before + after)
+        self.axes = np.linalg.eigh(self.points.T @ self.points)[1][:, -_COMPONENTS:]
+        self.components = self.points @ self.axes
+        self.side_agreement = _side_agreement(before, after)
 
         _, part = np.unique(independent_parts(space.text, positions), return_inverse=True)
         self.replicate_weights = rng.exponential(size=(_REPLICATES, part.max() + 1)).astype(np.float32)[:, part]
 
-    def split(self, k: int) -> _Split:
-        replicates = [self._cluster(self.points, weights, k, _REPLICATE_RESTARTS) for weights in self.replicate_weights]
-        return self._cluster(self.points, np.ones(len(self.points), np.float32), k, _RESTARTS)._replace(
-            replicates=replicates
-        )
+    def best_split(self, most: int) -> tuple[_Split | None, list[_Split]]:
+        """The allowed one with the most silhouette times agreement with its replicates, and those.
 
-    def has_signal(self, weights: np.ndarray) -> bool:
-        """Whether the two sides of the weighted uses agree more than by chance."""
-        agreement = self.side_agreement
-        return bool(weights @ agreement / weights.sum() > _LEAST_Z * agreement.std() / np.sqrt(len(agreement)))
+        If none is allowed, the replicates are those of a split in two.
+        """
+        alike = np.ones((1, len(self.points)), np.float32)
+        splits = [self._splits(alike, k, _RESTARTS)[0] for k in range(2, most + 1)]
+        allowed = [(clusters.silhouette(self.points, x.labels), x) for x in splits if x.is_allowed]
+        if not allowed:
+            return None, self._splits(self.replicate_weights, 2, _REPLICATE_RESTARTS)
+        best_quality = -np.inf
+        for silhouette, split in sorted(allowed, key=lambda pair: -pair[0]):
+            if silhouette < best_quality:  # agreement is at most 1
+                break
+            replicates = self._splits(self.replicate_weights, len(split.centres), _REPLICATE_RESTARTS)
+            agreement = np.mean([clusters.adjusted_rand_index(split.labels, x.labels) for x in replicates])
+            if silhouette * agreement > best_quality:
+                best_quality, best = silhouette * agreement, (split, replicates)
+        return best
 
-    def quality(self, split: _Split) -> float:
-        agreement = np.mean([clusters.adjusted_rand_index(split.labels, x.labels) for x in split.replicates])
-        return clusters.silhouette(self.points, split.labels) * float(agreement)
+    def _splits(self, weights: np.ndarray, k: int, restarts: int) -> list[_Split]:
+        """One for each row of `weights`."""
+        centres = clusters.k_means(self.components, weights, k, restarts, self.rng)
+        labels = np.argmax(self.components @ centres.mT, axis=-1)
+        smallest = np.min([np.sum(labels == sense, axis=1) for sense in range(k)], axis=0)
+        is_large = smallest >= max(_SMALLEST_SHARE * len(self.points), _FEWEST_USES)
+        is_distinct = np.triu(centres @ centres.mT, 1).max(axis=(1, 2)) < _ALIKE
+        standard_error = self.side_agreement.std() / np.sqrt(len(self.points))
+        has_signal = weights @ self.side_agreement / weights.sum(axis=1) > _LEAST_Z * standard_error
+        return list(map(_Split, centres @ self.axes.T, labels, is_large & is_distinct & has_signal))
 
-    def sharpness(self, split: _Split) -> float:
-        """The inverse temperature that best predicts the sense that a use gets when its context is bootstrapped."""
-        votes = np.zeros((len(self.points), len(split.centres)))
-        for replicate in split.replicates:
-            sense_of_cluster = clusters.overlap_table(replicate.labels, split.labels).argmax(axis=1)
-            centres = unit_length(np.eye(len(sense_of_cluster), dtype=np.float32)[replicate.labels].T @ self.points)
-            resampled = self.nearby.copy()
-            resampled.data *= self.rng.exponential(size=resampled.nnz)
-            nearest = np.argmax(resampled @ (self.vectors @ centres.T), axis=1)
-            votes[np.arange(len(votes)), sense_of_cluster[nearest]] += 1
-        cosines = self.points @ split.centres.T
 
-        def surprise(log_sharpness: float) -> float:
-            return -np.sum(votes * log_softmax(np.exp(log_sharpness) * cosines, axis=1))
+def _sharpness(
+    space: WordSpace, positions: np.ndarray, word_weights: np.ndarray, split: _Split, replicates: list[_Split]
+) -> float:
+    """The inverse temperature that best predicts the sense that a use gets when its context is bootstrapped."""
+    rng, nearby = np.random.default_rng(0), _weighted(nearby_words(space.text, positions), word_weights)
+    votes = np.zeros((len(positions), len(split.centres)))
+    for replicate in replicates:
+        sense_of_cluster = clusters.overlap_table(replicate.labels, split.labels).argmax(axis=1)
+        resampled = nearby.copy()
+        resampled.data *= rng.exponential(size=resampled.nnz)
+        nearest = np.argmax(resampled @ (space.count_vectors @ replicate.centres[: len(sense_of_cluster)].T), axis=1)
+        votes[np.arange(len(votes)), sense_of_cluster[nearest]] += 1
+    cosines = unit_length(nearby @ space.count_vectors) @ split.centres.T
 
-        return float(np.exp(scipy.optimize.minimize_scalar(surprise, bounds=(-2, 5), method="bounded").x))
+    def surprise(log_sharpness: float) -> float:
+        return -np.sum(votes * log_softmax(np.exp(log_sharpness) * cosines, axis=1))
 
-    def _cluster(self, points: np.ndarray, weights: np.ndarray, k: int, restarts: int) -> _Split:
-        centres = clusters.k_means(points, weights, k, restarts, self.rng)
-        labels = np.argmax(points @ centres.T, axis=1)
-        is_large = np.bincount(labels, minlength=k).min() >= max(_SMALLEST_SHARE * len(labels), _FEWEST_USES)
-        is_distinct = (centres @ centres.T)[np.triu_indices(k, 1)].max() < _ALIKE
-        return _Split(centres, labels, bool(is_large and is_distinct and self.has_signal(weights)), [])
+    return float(np.exp(scipy.optimize.minimize_scalar(surprise, bounds=(-2, 5), method="bounded").x))
 
 
 def _side_agreement(before: np.ndarray, after: np.ndarray) -> np.ndarray:

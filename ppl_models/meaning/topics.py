@@ -79,16 +79,20 @@ def best_passages(
     running = np.append(0, np.cumsum(token_weights))
     scores = running[last] - running[first] + token_weights  # the marked word counts twice
 
-    chosen = _spread_out(scores, positions, documents, 3 * n)  # some may be one formula, repeated
-    table = pd.DataFrame(
+    distinct: dict[str, tuple[int, str]] = {}
+    for token in _spread_out(scores, positions, documents, 3 * n).tolist():  # some may be one formula, repeated
+        if len(distinct) < n:
+            marked = passage(corpus, int(positions[token]), _PASSAGE_RADIUS)[1]
+            distinct.setdefault(marked.replace("**", ""), (token, marked))
+    chosen = np.array([token for token, _ in distinct.values()], int)
+    return pd.DataFrame(
         {
             "document": corpus.ids[documents[chosen]],
             "position": positions[chosen] - text.offsets[documents[chosen]],
             "share": (last - first)[chosen] / (ends - starts)[chosen],
-            "passage": [passage(corpus, position, _PASSAGE_RADIUS)[1] for position in positions[chosen].tolist()],
+            "passage": [marked for _, marked in distinct.values()],
         }
     )
-    return table[~table["passage"].astype(str).str.replace("**", "").duplicated()].head(n).reset_index(drop=True)
 
 
 def _spread_out(scores: np.ndarray, positions: np.ndarray, documents: np.ndarray, n: int) -> np.ndarray:

@@ -356,7 +356,7 @@ class MixedFit(TextFit):
             raise ValueError("`period` and `unit` are for comparing groups. Pass `by` too.")
         space, token_topics = self.chains.space, self.chains.likeliest_topics(self.chains.checked(chain))
         senses = self._senses(word, n)
-        table = concordance.sense_table(senses, space, self.corpus, token_topics)
+        table = pd.DataFrame(concordance.describe(senses, space, self.corpus, token_topics)).rename_axis("sense")
         table["percentile"] = self.chains.split_percentile(senses.word)
         if unjudged := [name for name in ("stability", "percentile") if table[name].hasnans]:
             report(f"{word!r} has too few uses, or too few words to be compared with, so {preview(unjudged)} is NaN.")
@@ -364,7 +364,7 @@ class MixedFit(TextFit):
             return table
         check_count("seed", seed, least=0)
         changes = Changes(space, Grouping.read(self.corpus, by, period, unit))
-        return compare_senses(table, concordance.sense_labels(senses, space), changes, senses.word, seed)
+        return compare_senses(table, senses.labels, changes, senses.word, seed)
 
     def uses(self, word: Hashable, corpus: Corpus | None = None, *, n: int = 5) -> pd.DataFrame:
         """A concordance: every token of a word, with its sense.
@@ -515,8 +515,8 @@ class MixedFit(TextFit):
                 dict of column -> length. The default is a round length that gives up to 25 periods.
             unit: something, such as the speaker, whose documents are not independent, as for `prevalence`.
             words: those that must be on the page, with their senses.
-            senses: how many other words get senses. They are those whose topics are most divided. The default is as
-                many as take 20 to 40 seconds, and at most a tenth of the vocabulary.
+            senses: how many other words get senses. They are the most frequent, without stop words and numbers. The
+                default is up to 700 of those that have 20 uses.
             title: the page's heading.
             chain: as for `topic_table`.
 
@@ -542,7 +542,7 @@ class MixedFit(TextFit):
             topic_table=partial(self.topic_table, chain=chain),
             passages=partial(self.passages, chain=chain),
             prevalence=partial(self.prevalence, chain=chain),
-            senses=partial(self.senses, chain=chain),
+            token_topics=chains.likeliest_topics(chain),
             vectors=lambda: self.vectors,
         )
         return make_page(source, by, period, unit, words, senses, title)

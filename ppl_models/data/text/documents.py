@@ -18,7 +18,7 @@ from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.data.labelled import as_pandas, by_id
 from ppl_models.data.text import phrases as phrasing
 from ppl_models.data.text.alignment import token_starts
-from ppl_models.data.text.stop_words import MOST_FREQUENT, is_language_name, stop_list, stop_words_among
+from ppl_models.data.text.stop_words import function_words, is_language_name, stop_list
 from ppl_models.data.text.tokenize import is_unspaced, spelling, tokenize
 from ppl_models.storage.records import saved_as
 
@@ -245,7 +245,9 @@ def with_phrases(text: Numbered, preparation: Preparation) -> Numbered:
     spans = zip(text.texts, pairwise(text.offsets), strict=True)
     follows = np.concatenate([phrasing.runs_on(x, text.starts[a:b], lengths[a:b]) for x, (a, b) in spans])
     stream = phrasing.Stream(text.tokens, text.words, follows & text.is_word & np.roll(text.is_word, -1))
-    phrases = preparation.phrases or phrasing.find(stream, _function_words(text, preparation), preparation.min_count)
+    by_frequency = (text.words[i] for i in np.argsort(-np.bincount(text.tokens)))
+    unwanted = preparation.stop_words | function_words(by_frequency)  # even if they stay, "has been" is no phrase
+    phrases = preparation.phrases or phrasing.find(stream, unwanted, preparation.min_count)
     joined, kept = phrasing.join(stream, phrases)
 
     counts = dict(zip(joined.words, np.bincount(joined.tokens, minlength=len(joined.words)), strict=True))
@@ -261,12 +263,6 @@ def with_phrases(text: Numbered, preparation: Preparation) -> Numbered:
         is_word=text.is_word[kept],
         previous_tags=None if text.previous_tags is None else text.previous_tags[kept],
     )
-
-
-def _function_words(text: Numbered, preparation: Preparation) -> frozenset[Hashable]:
-    """The stop words, and those of the text's language even if they stay: "has been" is no phrase."""
-    found = stop_words_among(text.words[i] for i in np.argsort(-np.bincount(text.tokens))[:MOST_FREQUENT])
-    return preparation.stop_words | frozenset(stop_list(found and found[0]))
 
 
 def _previous_tags(tags: Any, ids: pd.Index, lengths: np.ndarray) -> pd.Categorical:

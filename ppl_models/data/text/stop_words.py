@@ -4,6 +4,7 @@ import runpy
 from collections.abc import Hashable, Iterable
 from functools import cache
 from importlib import metadata
+from itertools import islice
 from typing import Any
 
 import pandas as pd
@@ -69,6 +70,12 @@ def stop_list(stop_words: Any) -> list[Any]:
             f"The languages are {', '.join(sorted(_lists()))}."
         )
     return list(stop_words)
+
+
+def function_words(most_frequent_first: Iterable[Hashable]) -> frozenset[Hashable]:
+    """The stop list of a text's language, if the text has kept enough of those words to tell it."""
+    found = stop_words_among(islice(most_frequent_first, MOST_FREQUENT))
+    return frozenset(stop_list(found and found[0]))
 
 
 def stop_words_among(words: Iterable[Hashable]) -> tuple[str, list[Hashable]] | None:

@@ -66,7 +66,7 @@ async function redraw(node) {
     },
     showlegend: false,
   };
-  const config = { displayModeBar: false, showTips: false, doubleClick: "reset" };
+  const config = { displayModeBar: false, showTips: false, doubleClick: false };
   await Plotly.react(node, traces, { ...themed, ...layout }, config);
   for (const [name, listener] of Object.entries(listeners)) {
     node.removeAllListeners(name);

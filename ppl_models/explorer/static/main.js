@@ -91,7 +91,7 @@ class Explorer {
     const links = ids.map((id, i) => {
       const topic = this.topics.get(id);
       const onclick = () => {
-        this.address.go({ ...this.last.topics, topic: id, filter: "" });
+        this.address.go({ ...this.last.topics, topic: id, filter: "", zoom: "" });
         this.focus("topic");
       };
       const link = topic

@@ -4,12 +4,13 @@ const WHOLE_MAP = [-0.08, 1.08];
 const MOST_LABELS = 22;
 const LABEL_HEIGHT = 26; // in pixels, with the space around it
 const LETTER_WIDTH = 7;
+const POINTER = 1.5; // pixels. Of dots that are all so near to it, the largest is meant.
 const IS_TOUCHED = matchMedia("(any-pointer: coarse), (max-width: 720px)"); // where a drag must scroll the page
 
 class TopicMap {
   /** `topics` are largest first. */
-  constructor(topics, isUnstable, onPick) {
-    Object.assign(this, { topics, isUnstable, node: byId("map"), tip: element("div", { class: "hovertext" }), zoom: 0 });
+  constructor(topics, isUnstable, onPick, onZoom) {
+    Object.assign(this, { topics, isUnstable, onZoom, node: byId("map"), tip: element("div", { class: "hovertext" }) });
     this.node.addEventListener("mousemove", (event) => this.hover(event));
     this.node.addEventListener("mouseleave", () => this.tip.remove());
     this.node.addEventListener("click", (event) => {
@@ -21,11 +22,11 @@ class TopicMap {
     });
   }
 
-  /** A dot's colour is its `standing` in the metadata `column`, which is at that `position`. */
-  show(chosen, matching, position, column) {
-    const isInView = this.ranges().every(([low, high], i) => low < chosen.place[i] && chosen.place[i] < high);
-    if (!isInView) this.zoom++; // a new number makes Plotly forget the zoom
-    Object.assign(this, { chosen, matching: new Set(matching) });
+  /** A dot's colour is its `standing` in the metadata `column`, which is at that `position`. `zoom` is as in a view. */
+  show(chosen, matching, position, column, zoom = "") {
+    const [left, right, bottom, top] = zoom.split("_").map(Number);
+    const ranges = left < right && bottom < top ? [[left, right], [bottom, top]] : [WHOLE_MAP, WHOLE_MAP];
+    Object.assign(this, { chosen, ranges, matching: new Set(matching) });
     if (!this.values || column !== this.column) {
       const valueOf = (topic) => (column && standing(topic.prevalence[position], column)?.value) ?? null;
       this.values = new Map(this.topics.map((topic) => [topic, valueOf(topic)]));
@@ -36,13 +37,13 @@ class TopicMap {
     redraw(chart(this.node, (width) => this.figure(width, this.node.clientHeight)));
   }
 
-  ranges() {
-    return ["xaxis", "yaxis"].map((axis) => this.node.layout?.[axis].range ?? WHOLE_MAP);
+  isInView(topic) {
+    return this.ranges.every(([low, high], i) => low < topic.place[i] && topic.place[i] < high);
   }
 
   /** In pixels from the lower left corner. */
   placeOf(topic) {
-    const [across, up] = this.ranges().map(([low, high], i) => (topic.place[i] - low) / (high - low));
+    const [across, up] = this.ranges.map(([low, high], i) => (topic.place[i] - low) / (high - low));
     return [across * this.node.clientWidth, up * this.node.clientHeight];
   }
 
@@ -56,7 +57,8 @@ class TopicMap {
     const { left, bottom } = this.node.getBoundingClientRect();
     const offCentre = (topic) => {
       const [x, y] = this.placeOf(topic);
-      return Math.hypot(clientX - left - x, bottom - clientY - y) / (this.size(topic) / 2 + 3);
+      const distance = Math.hypot(clientX - left - x, bottom - clientY - y);
+      return Math.max(distance - POINTER, 0) / (this.size(topic) / 2 + 2);
     };
     const dot = [...this.matching].reduce((best, topic) => (best && offCentre(best) <= offCentre(topic) ? best : topic), null);
     const label = [...this.node.querySelectorAll(".textpoint")].findIndex((node) => {
@@ -143,7 +145,8 @@ class TopicMap {
       text: labels.map((label) => literal(label.text)),
       textfont: { color: colour("ink"), size: 11 },
     };
-    const axis = () => ({ visible: false, range: [...WHOLE_MAP] });
+    const [xaxis, yaxis] = this.ranges.map((range) => ({ visible: false, range: [...range] }));
+    const zoomed = () => [...this.node.layout.xaxis.range, ...this.node.layout.yaxis.range].map((x) => x.toFixed(4));
     return {
       traces: [
         dots(coloured, { color: coloured.map(valueOf), colorscale, cmin: this.scale[0], cmax: this.scale[1] }),
@@ -152,15 +155,15 @@ class TopicMap {
         words,
       ],
       layout: {
-        xaxis: axis(),
-        yaxis: axis(),
+        xaxis,
+        yaxis,
         margin: { l: 0, r: 0, t: 0, b: 0 },
-        uirevision: `zoom ${this.zoom}`,
         hovermode: false,
         dragmode: IS_TOUCHED.matches ? false : "zoom",
       },
       listeners: {
-        plotly_relayout: () => redraw(this.node), // a zoom makes room for other words
+        plotly_relayout: () => this.onZoom(zoomed().join("_")),
+        plotly_doubleclick: () => this.onZoom(""),
       },
     };
   }

@@ -7,7 +7,7 @@ class TopicsView {
     const { topics, columns, stable } = page.content;
     Object.assign(this, { page, topics, column: 0, view: {} });
     this.isUnstable = (topic) => isUnstable(topic.stability, stable.topic);
-    this.map = new TopicMap(topics, this.isUnstable, (topic) => this.pick(topic));
+    this.map = new TopicMap(topics, this.isUnstable, (topic) => this.pick(topic), (zoom) => this.go({ zoom }, true));
 
     const stability = (topic) =>
       element("span", { class: this.isUnstable(topic) ? "badge" : "" }, decimal(topic.stability));
@@ -23,7 +23,7 @@ class TopicsView {
     ].slice(0, columns.length ? 6 : 5);
     this.list = new PickList(byId("topic-list"), listed, (topic) => this.pick(topic));
     this.list.onSort = () => this.go({ sort: (this.list.sign < 0 ? "-" : "") + this.list.sortedBy.name }, true);
-    byId("filter").addEventListener("input", (event) => this.go({ filter: event.target.value }, true));
+    byId("filter").addEventListener("input", (event) => this.go({ filter: event.target.value, zoom: "" }, true));
   }
 
   go(changes, amends) {
@@ -31,7 +31,7 @@ class TopicsView {
   }
 
   pick(topic) {
-    this.go({ topic: topic.id });
+    this.go({ topic: topic.id, zoom: this.map.isInView(topic) ? this.view.zoom : "" });
     if (matchMedia("(max-width: 720px)").matches) this.page.focus("topic");
   }
 
@@ -62,11 +62,11 @@ class TopicsView {
     }
     Object.assign(this, { listing, view });
     this.list.mark(topic);
-    this.map.show(topic, items, this.column, columns[this.column]);
+    this.map.show(topic, items, this.column, columns[this.column], view.zoom);
     this.list.reveal(); // once the map's key has taken its room
   }
 
-  /** The topics that have the most words of the text. One that the page lacks may be the start of a word. */
+  /** The topics that have the most words of the text, or quote it. One that the page lacks may be a word's start. */
   matching(text) {
     const { words } = this.page;
     const whole = [text.trim(), prepared(text).join("_")].find((word) => words.has(word));
@@ -78,7 +78,10 @@ class TopicsView {
       return own.some((word) => [word, `${word}s`].includes(wanted)) || entry.topics.some(isMain);
     };
     const wanted = whole ? [whole] : prepared(text);
-    const found = this.topics.map((topic) => wanted.filter((word) => has(topic, word)).length);
+    const spaced = (words) => ` ${words.join(" ")} `;
+    const hasPhrase = ([, ...parts]) => spaced(prepared(parts.join(""))).includes(spaced(wanted));
+    const isQuoted = (topic) => wanted.length > 1 && topic.passages.some(hasPhrase);
+    const found = this.topics.map((topic) => (isQuoted(topic) ? wanted : wanted.filter((word) => has(topic, word))).length);
     const most = Math.max(Math.min(wanted.length, 1), ...found);
     return this.topics.filter((_, i) => found[i] === most);
   }
