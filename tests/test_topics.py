@@ -1,5 +1,6 @@
 """The topic table, documents' topics and passages: against the truth, on shuffled text, and between seeds."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -168,3 +169,16 @@ def test_topics_of_real_debates_come_back_with_another_seed_and_differ_by_side(r
     for fit in (first, second):  # it is the opposition that talks about Fianna Fáil
         shares = fit.prevalence("side", unit="speaker", adjust="year", topics=fit.topics_of("fáil").index[0])
         assert shares.loc["opposition", "lower"].item() > shares.loc["government", "upper"].item()
+
+
+@pytest.mark.filterwarnings("error::ppl_models.DataWarning")
+def test_a_bare_gibbs_reads_as_released_and_leaves_the_length_to_the_fit(text, tmp_path):
+    bare, given = pickle.loads(pickle.dumps(ppl.Gibbs())), ppl.Gibbs(3, 4, annealing=ppl.Annealing(2))
+    assert (bare.warmup, bare.draws, bare.annealing.start, bare) == (3, 4, 2, given)
+    assert (repr(bare), repr(ppl.Gibbs(3))) == ("Gibbs()", "Gibbs(warmup=3)")
+    model = ppl.MMSGTopicModel(4)
+    assert model.fit(text.corpus, bare, checkpoint=tmp_path / "run.npz").method.warmup > 100
+    method = model.fit(text.corpus, given).method
+    assert (method.warmup, method.draws, method.annealing) == (3, 4, ppl.Annealing(2))
+    with pytest.raises(ppl.DataError, match="not a checkpoint of this"):
+        model.fit(text.corpus, given, checkpoint=tmp_path / "run.npz")

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import astuple, dataclass, field, fields, replace
 from numbers import Real
 from typing import Any, Self
 
@@ -72,6 +72,21 @@ class Annealing:
 ANNEALING = {"random": Annealing(2.0), "shared": Annealing(0.5, decay=0.7, floor=1.0)}  # long heat would melt a start
 
 
+class _Open:
+    """Marks a default that each fit decides. Until then, it reads as that of a large corpus with a random start."""
+
+
+class _OpenCount(_Open, int):
+    pass
+
+
+class _OpenAnnealing(_Open, Annealing):
+    __hash__ = Annealing.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Annealing) and astuple(self) == astuple(other)
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Method:
     """What every method has. Its `repr` leaves out the defaults."""
@@ -83,8 +98,9 @@ class Method:
             check_flag("progress", self.progress)
 
     def __repr__(self) -> str:
-        changed = [setting.name for setting in fields(self) if getattr(self, setting.name) != setting.default]
-        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in changed)
+        given = {setting.name: (getattr(self, setting.name), setting.default) for setting in fields(self)}
+        changed = {name: value for name, (value, default) in given.items() if _given(value) != _given(default)}
+        arguments = ", ".join(f"{name}={value!r}" for name, value in changed.items())
         return f"{type(self).__name__}({arguments})"
 
 
@@ -243,12 +259,12 @@ class Gibbs(Sampler):
         progress: show a progress bar. By default, only in a terminal or notebook.
     """
 
-    warmup: Any = None  # an int, once a fit has decided it
-    draws: Any = None
+    warmup: Any = field(default=_OpenCount(3))  # None leaves it open too
+    draws: Any = field(default=_OpenCount(4))
     chains: int = 4
     sampler: str = "auto"
     start: str = field(default="auto", kw_only=True)
-    annealing: Any = field(default=None, kw_only=True)
+    annealing: Any = field(default=_OpenAnnealing(2.0), kw_only=True)
     proposals: int = field(default=2, kw_only=True)
     keep: int | None = field(default=None, kw_only=True)
 
@@ -262,3 +278,12 @@ class Gibbs(Sampler):
             raise TypeError(f"`annealing` must be an `Annealing(...)`, not {self.annealing!r}.")
         if self.keep is not None:
             check_count("keep", self.keep)
+
+
+def left_open(method: Gibbs) -> Gibbs:
+    """With None for each setting that the user has left to the fit."""
+    return replace(method, **{name: _given(getattr(method, name)) for name in ("warmup", "draws", "annealing")})
+
+
+def _given(value: Any) -> Any:
+    return None if isinstance(value, _Open) else value

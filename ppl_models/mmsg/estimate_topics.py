@@ -18,7 +18,7 @@ from ppl_inference.gibbs.chain import Target, check_size
 from ppl_inference.gibbs.counts import MAX_PRIOR
 from ppl_inference.gibbs.run import Samples, run_chains
 from ppl_inference.gibbs.start import most_shared_topics, starter
-from ppl_inference.methods import ANNEALING, SVI, Gibbs
+from ppl_inference.methods import ANNEALING, SVI, Gibbs, left_open
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import check_executor, run_all, usable_cores
 from ppl_inference.windows import Windows
@@ -219,6 +219,7 @@ def target_for(
 
 def decided(method: Gibbs, target: Target, has_both_priors: bool) -> Gibbs:
     """The method, with all that it left open."""
+    method = left_open(method)
     start, most = method.start, most_shared_topics(target.text)
     if start == "shared" and target.n_topics > most:
         raise DataError(f"A shared start needs a passage and a word for each topic. Lower `topics` to {most:,}.")

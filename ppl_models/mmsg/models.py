@@ -12,7 +12,7 @@ from ppl_inference.arguments import check_count, check_method, check_positive
 from ppl_inference.gibbs.chain import Target
 from ppl_inference.gibbs.counts import MIN_POWER
 from ppl_inference.gibbs.envelope import MAX_RADIUS
-from ppl_inference.methods import MAP, SVI, Gibbs
+from ppl_inference.methods import MAP, SVI, Gibbs, left_open
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
 from ppl_inference.runtime.executors import check_executor
@@ -125,6 +125,7 @@ class MMSGTopicModel(Model):
         check_method(self, method, Gibbs, SVI)
         if isinstance(method, Gibbs):
             self._require_dirichlets()
+            method = left_open(method)
         elif executor is not None:
             raise ValueError("SVI is a single job, so it takes no `executor`.")
         check_count("seed", seed, least=0)
@@ -253,6 +254,7 @@ class MMSG(Model):
         if topic_fit is not None:
             self._check_topic_fit(topic_fit, corpus)
         progress = None if method is None else method.progress
+        method = left_open(method) if isinstance(method, Gibbs) else method
         sampler = method if isinstance(method, Gibbs) else Gibbs(progress=progress)
         optimiser = method if isinstance(method, MAP) else None
         self._vector_settings.check_size(self._topic_model.topics * sampler.chains, len(corpus.vocabulary))
