@@ -12,6 +12,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import nbformat
 import numpy as np
@@ -366,6 +367,14 @@ def test_users_text_stays_text(browser, open_offline):
     assert browser.driver.title == IMAGE
 
 
+def test_a_search_of_the_manual_leads_to_an_arguments_definition(browser):
+    search = Path(__file__).parents[1] / "build" / "docs" / "search.html"
+    assert search.exists(), "run `make docs` first"
+    browser.driver.get(f"{search.as_uri()}?q=min_count")
+    browser.one("ul.search a").click()
+    assert "min_count" in browser.one("dt.sig:target").text
+
+
 @pytest.fixture
 def lab(tmp_path):
     """The address of a notebook in a JupyterLab of its own, on loopback."""
@@ -403,8 +412,9 @@ def address_of(server, folder):
     pytest.fail("JupyterLab did not start")
 
 
-def test_the_page_works_in_jupyterlab_and_takes_its_theme(browser, lab):
+def test_the_page_works_in_jupyterlab_and_takes_its_theme(browser, lab, tmp_path):
     driver = browser.driver
+    driver.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
     driver.get(lab)
     browser.until(lambda: "Idle" in browser.texts("#jp-main-statusbar")[0])
     browser.until(lambda: not browser.all("#jupyterlab-splash"))
@@ -423,6 +433,9 @@ def test_the_page_works_in_jupyterlab_and_takes_its_theme(browser, lab):
     assert browser.paper() == LIGHT
     browser.one("#back").click()
     assert browser.one("#topic").is_displayed()
+    for kind in ("CSV", "SVG", "PNG"):
+        browser.click("#topic .save button", kind)
+        assert browser.until(lambda kind=kind: next(tmp_path.glob(f"*.{kind.lower()}"), None)).stat().st_size
 
     driver.switch_to.default_content()
     assert len(browser.all(".jp-Cell")) == 1
