@@ -1,4 +1,5 @@
 import gc
+import importlib
 import os
 from collections import Counter
 from pathlib import Path
@@ -15,6 +16,11 @@ gc.set_threshold(100_000)  # tracing makes millions of short-lived objects
 UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow]}
 settings.register_profile("quick", derandomize=True, max_examples=30, database=None, **UNTIMED)
 settings.load_profile("quick")
+
+
+def pytest_configure():
+    """ArviZ 0.23 writes a file at its first import of the day, and fails if two workers do that at once."""
+    importlib.import_module("arviz")
 
 
 def pytest_collection_modifyitems(items):
