@@ -14,7 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpyro.infer import MCMC
 from numpyro.infer.util import log_density
-from scipy import stats
+from scipy import sparse, stats
 from scipy.special import gammaln, softmax
 
 import ppl_models as ppl
@@ -246,7 +246,7 @@ def test_an_expert_draws_by_the_weights_that_correct_for_it():
 def test_a_chain_starts_from_equal_topics_that_keep_words_together(seed, n_topics):
     rng = np.random.default_rng(seed)
     text = Windows(rng.integers(9, size=60, dtype=np.int32), np.array([0, 60]), 2, 9)
-    topics = topics_by_word(text, n_topics, rng)
+    topics = topics_by_word(text, sparse.csr_array((9, n_topics)), rng)
     assert np.ptp(np.bincount(topics, minlength=n_topics)) <= 1
     assert len(set(zip(text.tokens, topics, strict=True))) < 9 + n_topics
 

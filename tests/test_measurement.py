@@ -45,13 +45,19 @@ def test_no_topic_of_shuffled_text_is_stable(documents, topics):
     assert fit.topic_table()["stability"].max() < 0.5
 
 
-@pytest.mark.parametrize("seed", [0, 1])
-def test_keywords_name_and_number_their_topics(named, seed):
-    fit = named.model.fit(named.corpus, seed=seed)
+@pytest.mark.parametrize("start", ["auto", "random"])
+@pytest.mark.parametrize("seed", [0, 1, 2])
+def test_keywords_name_and_number_their_topics(named, seed, start):
+    fit = named.model.fit(named.corpus, ppl.Gibbs(start=start), seed=seed)
     assert list(fit.topic_table()["name"].iloc[:2]) == ["rivers", "money"]
     for name, prefix in (("rivers", "t1"), ("money", "t0")):
         assert {word[:2] for word in fit.top_words(name, 10).index} <= {prefix, "ba"}
     pd.testing.assert_frame_equal(fit.prevalence("group", topics="money"), fit.prevalence("group", topics=1))
+
+
+def test_keywords_with_a_random_start_are_warned_of(named):
+    with pytest.warns(ppl.DataWarning, match="may drift"):
+        named.model.fit(named.corpus, ppl.Gibbs(start="random"))
 
 
 def test_keywords_do_not_make_noise_stable():

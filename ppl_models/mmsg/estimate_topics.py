@@ -23,7 +23,7 @@ from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import check_executor, run_all, usable_cores
 from ppl_inference.windows import Windows
 from ppl_models.core.diagnosis import Finding
-from ppl_models.core.errors import DataError
+from ppl_models.core.errors import DataError, report
 from ppl_models.data.corpus import Corpus, require_corpus, windows
 from ppl_models.mmsg.mixture import Mixture, TopicCounts
 from ppl_models.mmsg.priors import FEWEST_TOKENS, QUERIES, as_vector, climb, is_own, keyword_prior
@@ -254,6 +254,11 @@ def estimate_topics(
     first_target = target_for(text, corpus.vocabulary, n_topics, given, keywords)  # refuses bad sizes before the pilot
     sampler = method if isinstance(method, Gibbs) else Gibbs(progress=method.progress)
     sampler = decided(sampler, first_target, has_both_priors)
+    if keywords and sampler.start == "random":
+        report(
+            "After a random start, a named topic may drift away from its keywords. Read its words, or use "
+            "`start='shared'`, which needs more passages than topics."
+        )
     if not isinstance(given.word_prior, float | None):
         given = given._replace(word_prior=first_target.beta)
     pilot_seed, chain_seed = np.random.SeedSequence(seed).spawn(2)

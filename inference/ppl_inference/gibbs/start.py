@@ -39,7 +39,7 @@ def starter(target: Target, start: str) -> Callable[[np.random.Generator], np.nd
     """A function that gives a chain its first topics. It can be sent to another process."""
     if start == "shared":
         return partial(_draw, target.text.tokens, *factorise(target.text, target.n_topics, target.keywords))
-    return partial(topics_by_word, target.text, target.n_topics)
+    return partial(topics_by_word, target.text, target.keywords)
 
 
 def factorise(text: Windows, n_topics: int, keywords: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -81,16 +81,23 @@ def factorise(text: Windows, n_topics: int, keywords: sparse.csr_array) -> tuple
     return offsets, np.ascontiguousarray(of_passages), np.ascontiguousarray(of_words.T)
 
 
-def topics_by_word(text: Windows, n_topics: int, rng: np.random.Generator) -> np.ndarray:
+def topics_by_word(text: Windows, keywords: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
     """Line the tokens up word by word, with the words in a random order, and cut the line into equal topics.
 
     Such topics differ from the first sweep on. Those of random tokens are all alike, and take many sweeps to part.
+    A topic that has `keywords` takes no part of the line, and begins with the windows around them.
     """
-    n_tokens = len(text.tokens)
+    n_tokens, is_named = len(text.tokens), keywords.sum(axis=0) > 0
+    free = np.flatnonzero(~is_named | is_named.all())
     places = rng.permutation(text.n_words).astype(np.int32)
     line, _ = group_by(places[text.tokens], text.n_words)
     topics = np.empty(n_tokens, np.uint32)
-    topics[line] = rng.permutation(n_topics)[np.arange(n_tokens) * n_topics // n_tokens]
+    topics[line] = rng.permutation(free)[np.arange(n_tokens) * len(free) // n_tokens]
+
+    uses, named = keywords[text.tokens].nonzero()
+    document = np.searchsorted(text.offsets, uses, side="right") - 1
+    for step in sorted(range(-text.radius, text.radius + 1), key=abs, reverse=True):  # the nearest keyword wins
+        topics[np.clip(uses + step, text.offsets[document], text.offsets[document + 1] - 1)] = named
     return topics
 
 
