@@ -177,7 +177,7 @@ def test_a_bare_gibbs_reads_as_released_and_leaves_the_length_to_the_fit(text, t
     assert (bare.warmup, bare.draws, bare.annealing.start, bare) == (3, 4, 2, given)
     assert (repr(bare), repr(ppl.Gibbs(3))) == ("Gibbs()", "Gibbs(warmup=3)")
     model = ppl.MMSGTopicModel(4)
-    assert model.fit(text.corpus, bare, checkpoint=tmp_path / "run.npz").method.warmup > 100
+    assert model.fit(text.corpus, bare, checkpoint=tmp_path / "run.npz").method == model.fit(text.corpus).method
     method = model.fit(text.corpus, given).method
     assert (method.warmup, method.draws, method.annealing) == (3, 4, ppl.Annealing(2))
     with pytest.raises(ppl.DataError, match="not a checkpoint of this"):
