@@ -402,7 +402,8 @@ class ZIEFit(Fit):
             prob: the probability of the intervals.
             items: the default is all. Where all would take too long, name some. Up to 200 others are then fitted with
                 them, to learn the priors.
-            per_unit: give the effect of one of the covariate's own units, and not of a standard deviation.
+            per_unit: give the effect of one of the covariate's own units, and not of a standard deviation. The unit
+                of a date or a duration is a day, and that of a time of day an hour.
 
         Returns:
             By (item, covariate): the `effect`, with `lower` and `upper`.

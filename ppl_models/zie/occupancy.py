@@ -19,6 +19,7 @@ from jax import Array
 from ppl_inference.posterior import Sites
 from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview
 from ppl_models.core.priors import Prior, sample_sites
+from ppl_models.data.covariates import report_misspelt
 from ppl_models.data.interactions import Interactions, with_covariates
 from ppl_models.zie.distribution import IMPOSSIBLE, ZeroInflated
 from ppl_models.zie.evaluate import Evaluator, log_unexposed
@@ -75,6 +76,7 @@ def evidence(margins: Evaluator, draws: list[Sites], rows: Rows, trained_on: Any
     own = _sightings_and_misses(margins, draws, rows)
     by_unit = [sum_by_unit(table, rows.unit_codes) for table in own]
     if isinstance(trained_on, Interactions) and (training_units := trained_on.unit) is not None:
+        report_misspelt(rows.unit, training_units.unique())
         is_here = pd.MultiIndex.from_arrays([trained_on.rows.to_flat_index(), training_units]).isin(
             list(rows.unit.items())
         )

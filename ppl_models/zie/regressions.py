@@ -361,7 +361,7 @@ class Regressions:
                 "Use narrower priors, or fewer covariates."
             )
         at_mode = self._constrained(approximation, Vector(*(x[None] for x in approximation.mode)), approximation.held)
-        is_known = np.bincount(rows.mask.indices, minlength=rows.n_items)[self.items] < len(rows)
+        is_known = rows.n_recorded[self.items] > 0
         mode = {site: values[0, ...] for site, values in at_mode.items()}
         logs = np.log2(rows.values.data)
         value_range = 2.0 ** math.floor(logs.min()), 2.0 ** math.ceil(logs.max())

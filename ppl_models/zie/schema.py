@@ -24,6 +24,8 @@ from ppl_models.zie.parts.contracts import Parts
 from ppl_models.zie.parts.exposure import as_columns
 from ppl_models.zie.parts.structures import takes_features
 
+_FEWEST_REVISITED = 10
+
 
 def layout_for(data: object, window: int) -> Layout:
     """The one place that asks whether the data is a matrix or text."""
@@ -229,10 +231,17 @@ def _require_repeat_visits(data: Any) -> None:
             "`Occupancy` needs repeat visits, to tell absence from a failure to detect. Give it `Interactions` with "
             'a row for each visit, and say which belong together, as in `unit="site"`.'
         )
-    if not data.unit[np.diff(data.mask.indptr) < len(data.items)].duplicated().any():
+    recorded = data.unit[np.diff(data.mask.indptr) < len(data.items)]
+    n_revisited = recorded[recorded.duplicated()].nunique()
+    if not n_revisited:
         raise DataError(
             "`Occupancy` needs repeat visits, to tell absence from a failure to detect, and no unit has two rows "
             "that were recorded. Check the `unit`, or use `Covariates()`."
+        )
+    if n_revisited < _FEWEST_REVISITED:
+        report(
+            f"Only {n_revisited} of the units had a second visit, so the priors mostly decide what is absence and what "
+            "is a failure to detect. Do not report occupancy or detection from this fit."
         )
 
 

@@ -81,8 +81,10 @@ def associations(
     _report_trends(scores, schema, rows)
     pairs = _test_pairs(_partial_out(scores, schema, rows, row_size), rows.unit_codes)
 
-    is_ever_known = scores.is_known.any(axis=1)
-    is_tested = np.outer(is_ever_known, is_ever_known)
+    varies = rows.varies[chosen]
+    if not varies.all():
+        report(f"The items {preview(rows.items[chosen][~varies])} never vary in the data, so their pairs are NaN.")
+    is_tested = np.outer(varies, varies)
     freedom = max(rows.unit_codes.max(), 1)
     p_value = 2 * stdtr(freedom, -np.abs(pairs.z))
     above = np.triu(is_tested, 1)

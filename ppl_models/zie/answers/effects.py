@@ -118,6 +118,14 @@ def _from_draws(regressions: Regressions, slopes: Slopes, chosen: np.ndarray, pr
     found[~is_known.repeat(len(found) // max(len(chosen), 1))] = np.nan
     if not is_known.all():
         report(f"The items {preview(items[positions][~is_known])} have no recorded cell, so their effects are NaN.")
+    frequency = regressions.schema.counts.frequency[chosen]
+    is_of_presence = slopes.role == "exposure" or max(regressions.solved.value_range) == 1
+    is_idle = (frequency == 0) | ((frequency == 1) & is_of_presence)
+    if len(idle := items[positions][is_idle & regressions.solved.is_known[positions]]):
+        report(
+            f"The items {preview(idle)} were never seen, or always, so their data says nothing of these effects. "
+            "What is shown comes from the priors and the other items. Leave them out."
+        )
     report_few_units(regressions, [slopes.role])
     return found
 
@@ -149,7 +157,8 @@ def report_few_units(regressions: Regressions, roles: list[str]) -> None:
         name: n_units
         for role in roles
         for name, n_units in zip(covariates[role].names, fitted.effective_units[role], strict=False)
-        if n_units < _FEWEST_EFFECTIVE_UNITS and name in covariates[role].slope_names()
+        if n_units < _FEWEST_EFFECTIVE_UNITS
+        and name in {*covariates[role].slope_names()} - {*covariates[role].idle_names}
     }
     if few:
         report(

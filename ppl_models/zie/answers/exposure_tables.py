@@ -62,8 +62,8 @@ def by_item(posteriors: Posteriors, data: Any, prob: float | None) -> pd.DataFra
     """See `ZIEFit.exposure_by_item`."""
     source = posteriors.margins if posteriors.has_marginal_effects and posteriors.estimate.margins else posteriors
     rows = source.evaluator.read(data)
-    recorded = len(rows) - np.bincount(rows.mask.indices, minlength=rows.n_items)
-    frequency = np.bincount(rows.values.indices, minlength=rows.n_items) / np.maximum(recorded, 1)
+    frequency = rows.n_seen / np.maximum(rows.n_recorded, 1)
+    _report_unseen(rows.items[source.evaluator.schema.counts.frequency == 0])
     tables = source.evaluator.tables(source.predictive_draws, rows, log_unexposed)
     exposure = sum(-np.expm1(unexposed).sum(axis=0, dtype=float) for _, (unexposed,) in tables) / len(rows)
     table = pd.DataFrame({"frequency": frequency, "exposure": exposure}, rows.items)
@@ -92,19 +92,27 @@ def occupancy(margins: Margins, prob: float) -> pd.DataFrame:
     """See `ZIEFit.occupancy`."""
     rows = margins.rows
     _, points, draws = zip(*margins.over_draws(_occupancy_sums, rows, margins.by_unit), strict=True)
-    n_recorded = len(rows) - np.bincount(rows.mask.indices, minlength=rows.n_items)
-    counts = np.where(n_recorded > 0, [np.full(rows.n_items, len(rows.first_rows)), n_recorded], np.nan)
+    counts = np.where(rows.n_recorded > 0, [np.full(rows.n_items, len(rows.first_rows)), rows.n_recorded], np.nan)
     mean, (lower, upper) = sum(points) / counts, central_interval(sum(draws) / counts, prob)
     columns = np.stack([mean, np.minimum(lower, mean), np.maximum(upper, mean)], axis=1).reshape(6, -1).T
     names = ["occupancy", "lower", "upper", "detection", "detection_lower", "detection_upper"]
     table = pd.DataFrame(columns, rows.items, names)
     report_few_units(margins, [])
+    _report_unseen(rows.items[rows.n_seen == 0])
     if margins.chains is None and len(elusive := table.index[table["detection"] < _LEAST_DETECTION]):
         report(
             f"The chance of detection is below {_LEAST_DETECTION} for {preview(elusive)}. The data can then hardly "
             "tell a rare item from an elusive one, and its occupancy may be far higher. Fit with `NUTS()`."
         )
     return table
+
+
+def _report_unseen(items: pd.Index) -> None:
+    if len(items):
+        report(
+            f"The items {preview(items)} were never seen in training, so absence cannot be told from a miss. "
+            "Their figures are NaN, or come from the priors and the other items."
+        )
 
 
 def _occupancy_sums(cell: ZeroInflated, block: Block) -> Array:

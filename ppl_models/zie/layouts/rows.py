@@ -74,6 +74,24 @@ class Rows(ABC):
         return np.diff(self.values.indptr)
 
     @cached_property
+    def n_recorded(self) -> np.ndarray:
+        """Each item's number of known cells."""
+        return len(self) - np.bincount(self.mask.indices, minlength=self.n_items)
+
+    @cached_property
+    def n_seen(self) -> np.ndarray:
+        """Each item's number of non-zeros."""
+        return np.bincount(self.values.indices, minlength=self.n_items)
+
+    @cached_property
+    def varies(self) -> np.ndarray:
+        """For each item, whether its known cells differ at all."""
+        lowest, highest = np.full(self.n_items, np.inf), np.zeros(self.n_items)
+        np.minimum.at(lowest, self.values.indices, self.values.data)
+        np.maximum.at(highest, self.values.indices, self.values.data)
+        return np.where(self.n_seen < self.n_recorded, 0, lowest) < highest
+
+    @cached_property
     def unit_codes(self) -> np.ndarray:
         """Each row's unit as a number. Without units, each row is its own."""
         return np.arange(len(self)) if self.unit is None else pd.factorize(self.unit)[0]
