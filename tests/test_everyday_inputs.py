@@ -9,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -42,11 +43,14 @@ def write(tmp_path):
 # Frames
 
 
-@pytest.mark.parametrize("rearrange", [lambda df: df.sort_values("x"), lambda df: df.iloc[::-1]])
-def test_position_and_label_disagree(rearrange):
+@pytest.mark.parametrize("rearrange", [lambda df: df.sort_values("x"), lambda df: df.iloc[::-1].rename_axis("id")])
+def test_position_and_label_disagree(rearrange, write):
     df = rearrange(pd.DataFrame({"x": [3, 1, 2], "a": [1, 0, 2], "text": ["b a", "c a", "a c b"]}))
     for build in (
         lambda: ppl.Interactions(df[["a"]].to_numpy(), covariates=df[["x"]]),
+        lambda: ppl.Interactions(pl.from_pandas(df[["a"]]), covariates=df[["x"]]),
+        lambda: ppl.read_interactions(write("a,b\n1,0\n0,1\n2,2\n"), row=False, covariates=df[["x"]]),
+        lambda: ppl.read_interactions(write("a,b\nb\nc\n"), baskets=True, covariates=df[["x"]]),
         lambda: ppl.Interactions(df[["a"]].to_numpy(), unit=df["x"]),
         lambda: ppl.Interactions.from_baskets(df["text"].str.split().tolist(), {"x": df["x"]}),
         lambda: ppl.Corpus.from_texts(df["text"].tolist(), df[["x"]], 1),
@@ -76,6 +80,8 @@ def test_new_text_keeps_every_word_that_the_fit_knows(topic_fit):
         ("L'acqua dell'isola", {"stop_words": "italian"}, "acqua isola"),
         ("five o'clock", {"stop_words": "english"}, "five o'clock"),
         ("İklim iklim İçin", {"stop_words": "turkish"}, "iklim iklim"),
+        ("I\u015f\u0131k I\u015eIK NASIL", {"stop_words": "turkish"}, "\u0131\u015f\u0131k \u0131\u015f\u0131k"),
+        ("l'eau et l'air", {"stop_words": "french", "extra_stop_words": ["L'eau"]}, "air"),
         ("Mr. Smith #vote", {"stop_words": ["Mr.", "#vote"]}, "smith"),
         ("tea and tax", {"stop_words": pd.DataFrame({"word": ["and"]})}, "tea tax"),
         ("the Applause grew", {"stop_words": "english", "extra_stop_words": ["applause"]}, "grew"),
@@ -88,6 +94,21 @@ def test_text_stop_words_and_phrases_are_prepared_alike(text, options, expected)
     assert words(text, **options) == expected.split()
 
 
+def test_keywords_and_new_text_are_prepared_alike_without_the_data(tmp_path):
+    corpus = ppl.Corpus.from_texts(["l'eau et l'air " * 9, "la banque et l'impôt " * 9] * 10, stop_words="french")
+    fit = ppl.MMSGTopicModel(2, keywords={"tax": ["L'impôt"]}).fit(corpus)
+    fit.save(tmp_path / "fit.npz", data=False)
+    for same in (fit, ppl.load(tmp_path / "fit.npz")):
+        assert same.document_topics(["l'impôt et l'impôt", "l'eau et l'air"]).idxmax(axis=1).tolist() == [0, 1]
+
+
+def test_what_is_wrong_with_new_text_is_counted_and_placed(topic_fit):
+    with named("5 of 7 tokens are unknown"):
+        topic_fit.document_topics(ppl.Corpus.from_texts(["new " * 5 + "t0w0 t0w1"]))
+    with pytest.raises(ppl.DataError, match="Document 1 is None"):
+        topic_fit.document_topics(["t0w0", None])
+
+
 def test_a_language_in_a_list_of_stop_words_is_named():
     with named("extra_stop_words"):
         words("the applause grew", stop_words=["english", "applause"])
@@ -96,6 +117,8 @@ def test_a_language_in_a_list_of_stop_words_is_named():
 def test_words_out_of_order_are_named(text):
     with named("bag of words"):
         ppl.Corpus([[(0, 2), (1, 1)]])
+    with named("matrix of documents by words"):
+        ppl.Corpus(np.eye(4, dtype=int))
     with named("sorted"):
         ppl.Corpus(map(sorted, text.corpus))
 
@@ -137,6 +160,23 @@ def test_new_rows_are_checked_against_the_training_columns():
             encoding.encode(table.assign(**wrong))
     with named("'x' is far outside its training range"):
         encoding.encode(table.assign(x=40))
+    for wrong, advice in [
+        ({"date": "25/06/2021"}, "a date, such"),
+        ({"wait": "60min"}, "Timedelta"),
+        ({"x": "06:30"}, "6.5"),
+    ]:
+        with pytest.raises(ppl.DataError, match=advice):
+            encoding.encode(table.assign(**wrong))
+
+
+def test_a_time_zone_on_one_side_only_is_named():
+    local = pd.DataFrame({"time": pd.date_range("2020-01-01", periods=9, freq="D")})
+    zoned = local.assign(time=local["time"].dt.tz_localize("Asia/Tokyo"))
+    for old, new in [(local, zoned), (zoned, local), (zoned, local.astype(str))]:
+        with named("time zone.*read as UTC"):
+            Encoding.learn(old, fill_gaps=False).encode(new)
+    encoding = Encoding.learn(zoned, fill_gaps=False)
+    np.testing.assert_array_equal(encoding.encode(zoned.astype(str)), encoding.encode(zoned))
 
 
 # Covariates
@@ -165,14 +205,46 @@ def test_a_mistyped_level_is_named_and_leaves_the_others_alone(sites, columns):
 def test_what_is_constant_has_no_effect_and_an_order_is_kept(sites):
     counts, table = sites
     habitat = pd.Categorical(table["habitat"], ["wood", "field", "marsh"], ordered=True)
-    with named("is constant|Under"):
-        data = ppl.Interactions(counts, covariates=table.assign(habitat=habitat, year=2020, crew="a"))
+    with named("is constant"):
+        data = ppl.Interactions(counts, covariates=table.assign(habitat=habitat, year=[0.3, 0.1 + 0.2] * 150, crew="a"))
         fit = REGRESSION.fit(data)
         effects, draws = fit.effects().loc[0], fit.to_arviz(draws=20).posterior["effect"]
     assert draws.sel(covariate="year").isnull().all()
     assert draws.sel(covariate="x").notnull().all()
     assert list(effects.index[:3]) == ["habitat=wood", "habitat=field", "habitat=marsh"]
     assert list(effects.index[effects.isna().all(axis=1)]) == ["year", "crew=a"]
+
+
+def test_items_that_are_never_or_always_seen_are_named(sites):
+    counts, table = sites
+    presence = pd.DataFrame(1.0 * (counts > 2), columns=list("abcd")).assign(never=0, always=1, unknown=0)
+    mask = presence.eq(9).assign(unknown=True)
+    data = ppl.Interactions(presence, covariates=table, mask=mask, unit=np.arange(300) // 3)
+    fit = ppl.ZIE(0, ppl.Bernoulli(), ppl.Occupancy("~ 1"), terms=[ppl.Effects(["x"])]).fit(data)
+    with named("'unknown' have no recorded cell|'never', 'always' were never seen, or always") as caught:
+        fit.effects()
+    assert len(caught) == 2
+    with named("'never', 'always', 'unknown' never vary"):
+        assert set(fit.associations().dropna().index.unique("item")) == set("abcd")
+    for answer in (fit.occupancy, fit.exposure_by_item):
+        with named("'never', 'unknown' were never seen in training|detection is below") as caught:
+            answer()
+        assert "never seen in training" in str(caught[0].message)
+
+
+def test_a_known_group_or_unit_in_another_type_is_named(sites):
+    data = ppl.Interactions(sites[0], covariates={"site": np.arange(300) // 3, "crew": np.arange(300) % 7}, unit="site")
+    fit = replace(REGRESSION, exposure=ppl.Occupancy("~ 1"), terms=[ppl.Effects("~ (1|crew)")]).fit(data)
+    fit.expected(covariates={"crew": [0, 99]})
+    with named("'crew' has '5', which was taken as new"):
+        fit.expected(covariates={"crew": ["5"]})
+    with named("'site' has '2', which was taken as new"):
+        fit.recommend([], covariates={"site": "2", "crew": 0})
+
+
+def test_occupancy_from_few_second_visits_is_named(sites):
+    with named("Only 1 of the units had a second visit"):
+        ppl.ZIE(0, exposure=ppl.Occupancy()).program(ppl.Interactions(sites[0], unit=[0, *range(299)]))
 
 
 def test_doubtful_covariates_and_idle_arguments_are_named(sites):
@@ -259,6 +331,30 @@ def test_unknown_cells_are_masked(write, marker):
             ppl.read_interactions(write(wide))
 
 
+def test_unknown_is_matched_by_its_meaning(write, tmp_path):
+    pd.DataFrame({"site": ["a", "b"], "y": [1, None], "z": [1, 2]}).to_parquet(tmp_path / "file.parquet")
+    for path, marker in [(write("site,y,z\na,1.0,1\nb,999.0,2\n"), 999), (tmp_path / "file.parquet", "NA")]:
+        np.testing.assert_array_equal(ppl.read_interactions(path, unknown=marker).to_frame(), [[1, 1], [np.nan, 2]])
+    with named("masks only counts, and 'elev' holds it too"):
+        ppl.read_interactions(write("site,y,elev\na,1,-999\nb,-999,2\n"), items=["y"], unknown=-999)
+
+
+def test_a_row_that_saw_nothing_as_r_and_pandas_have_it(write):
+    frame = pd.DataFrame({"camera": ["c1", "c2", "c3"], "species": ["fox", None, "deer"], "n": [1, None, 1]})
+    path, columns = write(frame.to_csv(index=False, na_rep="NA")), ("camera", "species")
+    for data in (
+        ppl.read_interactions(path, *columns, "n"),
+        ppl.read_interactions(path, *columns, unknown="NA"),
+        ppl.Interactions.from_frame(frame, *columns, "n"),
+        ppl.Interactions.from_frame(pl.from_pandas(frame), *columns),
+    ):
+        np.testing.assert_array_equal(data.to_frame(), [[1, 0], [0, 0], [0, 1]])
+    with named("line 3: 'NA' was read as an item"):
+        ppl.read_interactions(path, *columns)
+    with pytest.raises(ppl.DataError, match="'species' is empty at index 1"):
+        ppl.Interactions.from_frame(frame.fillna({"n": 2}), *columns, "n")
+
+
 @pytest.mark.parametrize("value", ["count", None])
 def test_a_row_that_saw_nothing(write, value):
     data = ppl.read_interactions(write("camera,species,count\nc1,fox,1\nc2,,\nc3,deer,1\n"), "camera", "species", value)
@@ -273,6 +369,21 @@ def test_a_row_that_saw_nothing(write, value):
 def test_totals_in_the_middle_are_named(write, text):
     with named("Total' is named like a total"):
         ppl.read_interactions(write(text))
+
+
+@pytest.mark.parametrize("name", ["Total North", "North (total)", "Zwischensumme", "TotalCount", "小計"])
+def test_a_total_is_known_by_its_name_and_its_numbers(write, name):
+    with named("is named like a total"):
+        ppl.read_interactions(write(f"site,a,b\nx,1,2\nw,3,1\n{name},4,3\ny,5,1\n"))
+    with named("is a total of the others"):
+        data = ppl.read_interactions(write(f"site,a,b,{name},c\nx,1,1,4,2\ny,2,2,5,1\n"))
+    assert list(data.items) == ["a", "b", "c"]
+    assert ppl.read_interactions(write("user,Up,Total Recall,Jaws\nx,1,4,2\ny,2,1,5\n")).shape == (2, 3)
+
+
+@pytest.mark.parametrize("month", ["2024/04", "04/2024", "Apr 2024", "2024Q2"])
+def test_months_and_quarters_are_dates(write, month):
+    assert metadata(write, month, month).tolist() == [pd.Timestamp("2024-04-01")] * 2
 
 
 def metadata(write, *cells):
@@ -333,6 +444,8 @@ def test_other_programs_files_are_named(write, tmp_path):
     pd.DataFrame({"a": [1]}).to_stata(tmp_path / "file.dta")
     with pytest.raises(ppl.DataError, match=r"pandas\.read_stata"):
         ppl.read_interactions(tmp_path / "file.dta")
+    with pytest.raises(ppl.DataError, match="RTF file"):
+        ppl.read_corpus(write(r"{\rtf1 some words}", "file.rtf"))
     with pytest.raises(ppl.DataError, match="Word file"):
         ppl.read_corpus(write(b"PK\x03\x04\0\0", "file.docx"))
 

@@ -134,7 +134,7 @@ class Corpus(Viewable):
             if corpus._is_unlabelled:
                 check_order(len(texts), metadata=metadata)
             texts, metadata = as_paragraphs(texts, metadata)
-        corpus._read(reading.from_texts(texts, tokenizer), metadata, preparation, None)
+        corpus._read(reading.from_texts(texts, tokenizer, preparation.stop_words), metadata, preparation, None)
         corpus._reading = Reading("own" if tokenizer else "default", stable_order(preparation.stop_words), tokenizer)
         return corpus
 
@@ -331,7 +331,7 @@ def known_words(corpus: Corpus, vocabulary: pd.Index) -> Corpus:
     known.metadata = corpus.metadata
     if lost := n_unknown(corpus, vocabulary):
         words = corpus.vocabulary[~corpus.vocabulary.isin(vocabulary)]
-        report(f"{lost:,} of {corpus.n_tokens:,} tokens are unknown to the fit, and left out: {preview(words)}.")
+        report(f"{lost:,} of {known.n_tokens + lost:,} tokens are unknown to the fit, and left out: {preview(words)}.")
     if apart := _phrases_left_apart(corpus, vocabulary):
         report(f"The fit has phrases such as {preview(apart)}, and this text none. Read it with the same `phrases=`.")
     return known
@@ -352,21 +352,20 @@ def reading_of(corpus: Corpus) -> Reading | None:
 
 def read_alike(texts: Any, vocabulary: pd.Index, how: Reading | None) -> Corpus:
     """Raw texts, or lists of tokens, with the tokeniser, stop words and phrases of a training text."""
-    how, texts = (
-        how or Reading("default", []),
-        dict(reading.each_document([texts] if isinstance(texts, str) else texts)),
-    )
-    if how.splitter == "own" and not callable(how.tokenizer) and any(isinstance(text, str) for text in texts.values()):
+    how = how or Reading("default", [])
+    texts = dict(reading.each_document([texts] if isinstance(texts, str) else texts))
+    is_raw = any(isinstance(text, str) for text in texts.values())
+    if how.splitter == "own" and not callable(how.tokenizer) and is_raw:
         raise DataError("The training text had your own tokenizer, which a file does not hold. Pass a `Corpus`.")
     phrases = [tuple(phrase.split(" ")) for phrase in _phrases_in(vocabulary)]
-    if all(isinstance(text, str) for text in texts.values()):
-        documents = reading.from_texts(texts.items(), str.split if how.splitter == "tokens" else how.tokenizer)
+    preparation = Preparation(1, frozenset(how.stop_words), phrases, may_be_empty=True)
+    if is_raw:
+        tokenizer = str.split if how.splitter == "tokens" else how.tokenizer
+        documents = reading.from_texts(texts.items(), tokenizer, preparation.stop_words)
     else:
         documents = (reading.from_tokens(*pair) for pair in texts.items())
     with quietly():  # the caller reports the documents that have no word
-        return from_documents(
-            documents, None, Preparation(1, frozenset(how.stop_words), phrases, may_be_empty=True), None
-        )
+        return from_documents(documents, None, preparation, None)
 
 
 def _phrases_in(vocabulary: pd.Index) -> list[str]:

@@ -28,6 +28,8 @@ _KINDS: dict[str, Any] = {
     "duration": datetime.timedelta,
     "time of day": datetime.time,
 }
+_ZONED = "date with a time zone"
+_EXAMPLES = {"date": "'2021-06-01'", _ZONED: "'2021-06-01T06:30+02:00'", "duration": "`pd.Timedelta('60min')`"}
 
 
 class UnseenLevel(DataError):
@@ -62,13 +64,12 @@ class Column:
             if standardize and np.isinf(scale):
                 report(f"Covariate {values.name!r} is constant, so its effect cannot be learnt.")
             mean, scale = (mean, scale) if standardize else (0.0, 1.0)
-            return cls(values.name, None, mean, scale, has_gaps, gather(_kind(values))[0], bounds)
+            return cls(values.name, None, mean, scale, has_gaps, gather(_kind_with_zone(values))[0], bounds)
         is_ordered = getattr(values.dtype, "ordered", False)
         levels = ordered_levels(values) if is_ordered else stable_order(distinct_values(values))
         if len(levels) < 2:
             report(f"Covariate {values.name!r} is constant, so its effect cannot be learnt.")
-        spellings = pd.Index([" ".join(str(level).casefold().split()) for level in levels])
-        if len(alike := as_index(levels)[spellings.duplicated(keep=False)]):
+        if len(alike := as_index(levels)[_spellings(levels).duplicated(keep=False)]):
             report(f"{values.name!r} has the levels {preview(alike)}. If they mean the same, give them one spelling.")
         if len(levels) > MAX_LEVELS:
             raise DataError(
@@ -103,9 +104,9 @@ class Column:
 
     def _numbers(self, values: pd.Series) -> np.ndarray:
         """Checked against the training rows' kind and range."""
-        if self.kind == "date" and (dates := as_dates(values)) is not None:
+        if self.kind in ("date", _ZONED) and (dates := as_dates(values)) is not None:
             values = dates
-        numbers, kind = as_numbers(values), _kind(values) or "number"
+        numbers, kind = as_numbers(values, self.kind), _kind_with_zone(values) or "number"
         low, high = self.bounds or (-np.inf, np.inf)
         is_far, is_given = (numbers < low) | (numbers > high), ~np.isnan(numbers)
         k = int(np.argmax(is_far if is_far.any() else is_given)) if len(values) else 0
@@ -114,9 +115,12 @@ class Column:
                 f"Row {show(values.index[k])} has {self.name!r} = {show(values.iloc[k])}, which is a {kind}, and the "
                 f"training rows had a {self.kind}. Give it one too."
             )
-            if kind != "number" or is_far.any():
+            if {kind, self.kind} == {"date", _ZONED}:
+                report(f"{problem} A time without a zone was read as UTC.")
+            elif kind != "number" or is_far.any():
                 raise DataError(problem)
-            report(f"{problem} It was read in {'hours' if self.kind == 'time of day' else 'days'}.")
+            else:
+                report(f"{problem} It was read in {'hours' if self.kind == 'time of day' else 'days'}.")
         elif is_far.any():
             report(
                 f"{self.name!r} is far outside its training range in {preview(values.index[is_far].unique())}, as with "
@@ -234,12 +238,27 @@ def level_codes(values: pd.Series, levels: Iterable[Hashable]) -> np.ndarray:
     return codes
 
 
+def report_misspelt(values: pd.Series, levels: Iterable[Hashable]) -> None:
+    """For groups and units, where a new label is no error. One may be a known one in another type or case."""
+    known, given = as_index(levels), as_index(values.dropna().unique())
+    new = given[~given.isin(known)]
+    if len(new) and len(alike := new[_spellings(new).isin(_spellings(known))]):
+        report(
+            f"{values.name!r} has {preview(alike)}, which was taken as new, but differs from a training label only in "
+            f"type, case or spacing. If it is the same, write it as those are: {preview(known, 3)}."
+        )
+
+
+def _spellings(labels: Iterable[Hashable]) -> pd.Index:
+    return pd.Index([" ".join(str(label).casefold().split()) for label in labels])
+
+
 def _spread(values: pd.Series) -> tuple[float, float, tuple[float, float]]:
     """The mean, scale and bounds, over all hosts. A constant's scale is infinite, so that it is encoded as 0."""
     x = as_numbers(values.dropna())
     own = [len(x), x.mean(), x.var(), x.min(), x.max()] if len(x) else [0, 0, 0, np.inf, -np.inf]
     sizes, means, variances, lows, highs = np.transpose(gather(own))
-    if lows.min() >= highs.max():
+    if not sizes.any() or np.isclose(lows.min(), highs.max(), rtol=1e-13, atol=0):
         value = float(lows.min()) if sizes.any() else 0.0
         return value, np.inf, (value - 1e-9 * abs(value), value + 1e-9 * abs(value))
     mean = np.average(means, weights=sizes)
@@ -271,6 +290,11 @@ def _kind(values: pd.Series) -> str | None:
     )
 
 
+def _kind_with_zone(values: pd.Series) -> str | None:
+    kind = _kind(values)
+    return _ZONED if kind == "date" and any(getattr(x, "tzinfo", None) for x in values.dropna().head(1)) else kind
+
+
 def is_quantity(values: Any) -> bool:
     return _kind(pd.Series(values)) is not None and not pd.api.types.is_bool_dtype(values)
 
@@ -289,8 +313,11 @@ def as_dates(values: pd.Series) -> Any:
     return None
 
 
-def as_numbers(values: pd.Series) -> np.ndarray:
-    """Float64 with NaN in the gaps. Dates and durations count in days, and times of day in hours."""
+def as_numbers(values: pd.Series, wanted: str | None = None) -> np.ndarray:
+    """Float64 with NaN in the gaps. Dates and durations count in days, and times of day in hours.
+
+    `wanted` is the kind of quantity that an error asks for.
+    """
     kind = _kind(values)
     if kind == "time of day":
         values = pd.to_timedelta(values.astype(object).map(lambda x: f"{x:%H:%M:%S}", na_action="ignore")) * 24
@@ -305,9 +332,10 @@ def as_numbers(values: pd.Series) -> np.ndarray:
     bad = ~np.isfinite(numbers) & values.notna().to_numpy()
     if bad.any():
         k = int(np.argmax(bad))
+        cure = f"a {wanted}, such as {_EXAMPLES[wanted]}" if wanted in _EXAMPLES else "a finite number"
+        cure += ", such as 6.5 for 06:30" if ":" in str(values.iloc[k]) and wanted not in _EXAMPLES else ""
         raise DataError(
-            f"Row {show(values.index[k])} has {values.name!r} = {show(values.iloc[k])}. "
-            "Replace it with a finite number."
+            f"Row {show(values.index[k])} has {values.name!r} = {show(values.iloc[k])}. Replace it with {cure}."
         )
     return numbers
 

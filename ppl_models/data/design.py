@@ -21,6 +21,7 @@ from ppl_models.data.covariates import (
     is_common,
     level_codes,
     ordered_levels,
+    report_misspelt,
     require_values,
 )
 from ppl_models.data.formulas import Factor, Term, Variable
@@ -105,8 +106,11 @@ class Basis:
         """(rows, len(names))."""
         if (levels := self.columns[0].levels) is not None:
             values = table.get(self.columns[0].name, pd.Series(None, table.index, object))
-            is_group = self.kind == "group"  # whose new levels get 0
-            codes = as_index(levels).get_indexer(values.astype(object)) if is_group else level_codes(values, levels)
+            if self.kind == "group":  # whose new levels get 0
+                report_misspelt(values, levels)
+                codes = as_index(levels).get_indexer(values.astype(object))
+            else:
+                codes = level_codes(values, levels)
             return np.where(codes[:, None] < 0, self.usual, codes[:, None] == np.arange(len(levels)))
         points = self._standardised(table)
         if self.weights is None:

@@ -65,6 +65,8 @@ def require_formula_columns(formula: str, known: Iterable[Hashable], name: str) 
         if column not in known:
             near = get_close_matches(column, [str(x) for x in known], 1)
             hint = f" Did you mean {near[0]!r}?" if near else ""
+            if near == [column]:
+                hint = " A formula needs names that are text: call `rename(columns=str)`."
             present = preview(known, 20) or "no columns"
             raise DataError(pointing_at(formula, column, f"No column {column!r} in {name}, which has {present}.{hint}"))
 

@@ -14,7 +14,7 @@ from ppl_models.core.labels import locate, unique_labels
 from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.baskets import count_baskets, holds_baskets
 from ppl_models.data.covariates import how_read
-from ppl_models.data.labelled import as_pandas, check_order, chosen_positions, join_table
+from ppl_models.data.labelled import as_pandas, check_order, chosen_positions, is_labelled, join_table
 from ppl_models.data.long_tables import as_long_table, widened
 from ppl_models.data.matrices import (
     as_sparse,
@@ -79,8 +79,8 @@ class Interactions(Viewable):
         cell_covariates: Mapping[Hashable, Any] | None = None,
     ) -> None:
         self._notes = ()
+        is_unlabelled = rows is None and not is_labelled(matrix) and not isinstance(matrix, Mapping)
         matrix, mask = as_pandas(matrix), as_pandas(mask)
-        is_unlabelled = rows is None and not isinstance(matrix, pd.DataFrame | pd.Series | Mapping)
         if isinstance(matrix, Iterator):
             matrix = list(matrix)
         if isinstance(matrix, pd.Series) and matrix.index.nlevels == 2 and not holds_baskets(matrix):
@@ -149,7 +149,7 @@ class Interactions(Viewable):
 
         Args:
             frame: a pandas or Polars frame.
-            row, item: its columns of row ids and of items.
+            row, item: its columns of row ids and of items. A line with no item and no count is a row of zeros.
             value: its column of counts. Without it, each line counts 1.
             covariates: a table with the row ids as its index, or in the column `row`. A row that only it has
                 becomes a row of zeros.
@@ -166,8 +166,6 @@ class Interactions(Viewable):
         notes: list[str] = []
         if value is not None:
             frame, notes = without_melted_totals(frame, row, item, value, "A wide table with `items=` keeps it.")
-        for note in notes:
-            report(note)
         sides: dict[str, Any] = {"unit": unit, "item_features": item_features, "cell_covariates": cell_covariates}
         arguments, by_name = widened(frame, row, item, value, covariates, mask=mask, **sides)
         return with_notes(cls(*arguments, **_given(**by_name)), *notes)
@@ -335,8 +333,7 @@ class Interactions(Viewable):
         if is_sparse_frame(table) or text_columns(table):
             return table, mask
         kept, notes = without_totals(table, "`items=frame.columns` keeps it.")
-        for note in notes:
-            self._report(note)
+        self._notes += tuple(notes)
         if mask is None or kept.shape == table.shape:
             return kept, mask
         if not isinstance(mask, pd.DataFrame) and np.shape(mask) == table.shape:

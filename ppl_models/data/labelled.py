@@ -18,7 +18,7 @@ def as_pandas(table: Any) -> Any:
     if not hasattr(table, "to_pandas"):
         return table
     converted = table.to_pandas()
-    is_bare_column = isinstance(converted, pd.Series) and not _has_ids(table)
+    is_bare_column = isinstance(converted, pd.Series) and not is_labelled(table)
     return converted.array if is_bare_column else converted
 
 
@@ -35,12 +35,12 @@ def as_table(table: Any, name: str) -> tuple[pd.DataFrame, bool]:
     try:
         if not isinstance(table, Mapping):
             frame = pd.DataFrame(as_pandas(table)).copy()
-            if not _has_ids(table) and isinstance(getattr(table, "name", None), str):  # a column of Polars
+            if not is_labelled(table) and isinstance(getattr(table, "name", None), str):  # a column of Polars
                 frame.columns = [table.name]
-            return frame, _has_ids(table)
+            return frame, is_labelled(table)
         if table and not any(map(pd.api.types.is_list_like, table.values())):
             return pd.Series(list(table.values()), as_index(table)).to_frame(), True
-        keyed = [isinstance(column, Mapping) or _has_ids(column) for column in table.values()]
+        keyed = [isinstance(column, Mapping) or is_labelled(column) for column in table.values()]
         columns = {label: as_pandas(column) for label, column in table.items()}
         if any(keyed) and not all(keyed):
             raise ValueError("some of its columns have an index, and others have none")
@@ -53,7 +53,7 @@ def join_table(table: Any, ids: pd.Index, name: str) -> pd.DataFrame:
     """One line of `table` for each id, NaN where it has none."""
     if table is None:
         return pd.DataFrame(index=ids)
-    if isinstance(table, Mapping) and any(map(_has_ids, table.values())):  # each column in its own way
+    if isinstance(table, Mapping) and any(map(is_labelled, table.values())):  # each column in its own way
         return pd.DataFrame({label: join_table(x, ids, name).iloc[:, 0] for label, x in table.items()}, ids)
     frame, has_ids = as_table(table, name)
     if isinstance(table, Mapping) and has_ids and not frame.index.isin(ids).any() and frame.columns.isin(ids).any():
@@ -92,12 +92,11 @@ def check_order(size: int, **tables: Any) -> None:
     for name, table in tables.items():
         for part in table.values() if isinstance(table, Mapping) else [table]:
             index = part.index if isinstance(part, pd.Series | pd.DataFrame) else pd.RangeIndex(size)
-            is_own_numbering = index.name is None and index.dtype.kind in "iu" and len(index) == size
-            if is_own_numbering and not index.equals(pd.RangeIndex(size)):
+            if index.dtype.kind in "iu" and len(index) == size and not index.equals(pd.RangeIndex(size)):
                 report(
                     f"Position and label disagree: `{name}` is joined by its index ({preview(index, 3)}), and the data "
                     "came without labels, so it was numbered from 0. If both are from one sorted or filtered frame, "
-                    "this join is wrong. Pass the data as pandas too, or call `reset_index(drop=True)` first."
+                    "this join is wrong. Give the data its labels too, or call `reset_index(drop=True)` first."
                 )
                 break
 
@@ -119,7 +118,7 @@ def require_columns(table: pd.DataFrame, columns: Iterable[Hashable], name: str)
         raise DataError(f"No column {preview(missing)} in {name}, which has {present}.")
 
 
-def _has_ids(table: Any) -> bool:
+def is_labelled(table: Any) -> bool:
     """pandas objects have an index, and xarray's may. Those of Polars and Arrow have none."""
     return isinstance(table, pd.DataFrame | pd.Series) or bool(getattr(table, "indexes", None))
 

@@ -29,11 +29,17 @@ def as_long_table(table: Any, name: str, row: Hashable, item: Hashable, value: H
     for column in (row, item):
         if not all(map(pd.api.types.is_hashable, table[column].head(1))):
             raise DataError(f"Column {column!r} holds lists. Give each label its own line, with `explode`.")
-        is_empty = table[column].isna() | table[column].isin([""])
+        is_empty = _is_empty(table[column])
+        if column == item and name != "mask" and not is_empty.all():  # a row that saw nothing has no count either
+            is_empty &= False if value is None else ~(table[value].isna() | table[value].isin([0]))
         if is_empty.any():
             line = table.index[is_empty][0]
             raise DataError(f"Column {column!r} is empty at index {show(line)}. Fill or drop that line.")
     return table
+
+
+def _is_empty(column: pd.Series) -> pd.Series:
+    return column.isna() | column.isin([""])
 
 
 def widened(
@@ -57,7 +63,7 @@ def widened(
         raise DataError("A long table has no order of rows for `unit` to follow. Name a column, or pass a Series.")
     pairs = frame[[row, item]] if mask is None else pd.concat([frame[[row, item]], mask[[row, item]]])
     i, row_labels = pd.factorize(pairs[row])
-    j, item_labels = pd.factorize(pairs[item])
+    j, item_labels = pd.factorize(pairs[item].mask(_is_empty(pairs[item])))
     rows, items = as_index(row_labels), as_index(item_labels)
     if isinstance(covariates, pd.DataFrame | pd.Series):
         check_overlap(covariates.index, rows, "covariates")
@@ -67,7 +73,8 @@ def widened(
     n = len(frame)  # the mask's pairs come after these
     shape = len(rows), len(items)
     values = np.ones(n) if value is None else as_numbers(frame[value], frame[row], frame[item])
-    matrix = sparse.coo_array((values, (i[:n], j[:n])), shape=shape)
+    has_item = np.flatnonzero(j[:n] >= 0)
+    matrix = sparse.coo_array((values[has_item], (i[has_item], j[has_item])), shape=shape)
     hidden = sparse.coo_array((np.ones(len(i) - n), (i[n:], j[n:])), shape=shape)
     by_name = {"mask": hidden, "unit": unit, "item_features": item_features, "cell_covariates": cell_covariates}
     return (matrix, rows.set_names([row]), items.set_names([item]), covariates), by_name

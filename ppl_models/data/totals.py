@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.core.errors import preview, show
+from ppl_models.core.errors import preview, report, show
 from ppl_models.core.labels import as_index
 
 _TOTAL = (
@@ -16,7 +16,8 @@ _TOTAL = (
 )
 _NAMES_A_TOTAL = re.compile(rf"(all|sum|{_TOTAL}):?", re.IGNORECASE)
 _NAMES_A_SUMMARY = re.compile(rf"(mean|average|{_TOTAL}):?", re.IGNORECASE)
-_NAMES_A_SUBTOTAL = re.compile(rf"(.+[ _])?(sub-?)?({_TOTAL}):?", re.IGNORECASE)
+_ENDS_IN_TOTAL = re.compile(rf"(.+[ _])?(sub-?)?({_TOTAL}):?", re.IGNORECASE)
+_MENTIONS_A_TOTAL = re.compile(rf"{_TOTAL}|小[计計]", re.IGNORECASE)
 _ENOUGH_SUMS = 3  # a line of any other name must be a true sum so often, as it could be one by chance
 
 
@@ -24,8 +25,8 @@ def names_a_total(label: Hashable) -> bool:
     return bool(_NAMES_A_TOTAL.fullmatch(_name(label)))
 
 
-def without_totals(table: pd.DataFrame, to_keep: str) -> tuple[pd.DataFrame, list[str]]:
-    """A wide table of numbers without a row or a column that is the sum of the rest, and what to report."""
+def without_totals(table: pd.DataFrame, to_keep: str, source: str = "") -> tuple[pd.DataFrame, list[str]]:
+    """A wide table of numbers without a row or a column that is the sum of the rest, and what was reported."""
     if table.empty:
         return table, []
     values = sparse.csr_array(np.nan_to_num(table.to_numpy(float, na_value=np.nan)))
@@ -36,20 +37,21 @@ def without_totals(table: pd.DataFrame, to_keep: str) -> tuple[pd.DataFrame, lis
     notes = []
     for axis, what in enumerate(("row", "column")):
         labels, position = axes[axis], totals[axis]
+        sums = values.sum(axis=1 - axis)
         if position is not None:
             notes.append(_left_out(what, labels[position], to_keep))
             kept = np.delete(np.arange(len(labels)), position)
             table = table.take(kept, axis).set_axis(labels[kept].infer_objects(), axis=axis)
-            labels = labels[kept]
+            labels, sums = labels[kept], sums[kept]
         elif _NAMES_A_SUMMARY.fullmatch(_name(labels[-1])):
             notes.append(f"The last {what}, {show(labels[-1])}, is no sum of the others, and stays. Is it a margin?")
             labels = labels[:-1]
-        notes += _suspects(what, labels)
-    return table, notes
+        notes += _suspects(what, labels, sums)
+    return table, _reported(notes, source)
 
 
 def without_melted_totals(
-    table: pd.DataFrame, row: Hashable, item: Hashable, value: Hashable, to_keep: str
+    table: pd.DataFrame, row: Hashable, item: Hashable, value: Hashable, to_keep: str, source: str = ""
 ) -> tuple[pd.DataFrame, list[str]]:
     """The same for a long table, from which go the lines of such a row or item."""
     if table.empty:
@@ -63,12 +65,27 @@ def without_melted_totals(
         if (position := _total(matrix, labels)) is not None:
             notes.append(_left_out(what, labels[position], to_keep))
             is_kept &= codes != position
-        notes += _suspects(what, labels if position is None else labels.delete(position))
-    return (table if is_kept.all() else table[is_kept].infer_objects()), notes
+        others = np.arange(len(labels)) != position
+        notes += _suspects(what, labels[others], matrix.sum(axis=1)[others])
+    return (table if is_kept.all() else table[is_kept].infer_objects()), _reported(notes, source)
 
 
-def _suspects(what: str, labels: pd.Index) -> list[str]:
-    named = [] if labels.dtype.kind in "iuf" else [x for x in labels if _NAMES_A_SUBTOTAL.fullmatch(_name(x))]
+def _reported(notes: list[str], source: str) -> list[str]:
+    for note in notes:
+        report(f"{source}: {note}" if source else note)
+    return notes
+
+
+def _suspects(what: str, labels: pd.Index, sums: np.ndarray) -> list[str]:
+    """Subtotals. A film or a product may have the word in its name, so most names must also fit the numbers."""
+
+    def is_suspect(i: int, name: str) -> bool:
+        if not _MENTIONS_A_TOTAL.search(name):
+            return False
+        runs = np.r_[np.cumsum(sums[:i][::-1]), np.cumsum(sums[i + 1 :])]  # of the lines just before, or just after
+        return bool(_ENDS_IN_TOTAL.fullmatch(name) or (sums[i] > 0 and np.isclose(runs, sums[i]).any()))
+
+    named = [] if labels.dtype.kind in "iuf" else [x for i, x in enumerate(labels) if is_suspect(i, _name(x))]
     message = f"The {what} {preview(named)} is named like a total, but is no sum of all the others, and stays."
     return [f"{message} If it is one, drop it with `select`."] if named else []
 
@@ -94,6 +111,6 @@ def _total(values: sparse.sparray, labels: pd.Index) -> int | None:
     if not np.allclose(2 * own, values.sum(axis=0), rtol=1e-6):
         return None
     true_sums = own[(values != 0).sum(axis=0) > 2]
-    is_evident = len(true_sums) >= _ENOUGH_SUMS and np.ptp(true_sums) > 0 and largest in (0, len(sums) - 1)
+    is_evident = len(true_sums) >= _ENOUGH_SUMS and np.ptp(true_sums) > 0
     is_named = names_a_total(name) and (len(true_sums) > 0 or name not in ("all", "sum"))  # those may be words
-    return largest if is_evident or is_named else None
+    return largest if is_evident or is_named or (len(true_sums) and _MENTIONS_A_TOTAL.search(name)) else None

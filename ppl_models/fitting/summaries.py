@@ -13,6 +13,7 @@ from ppl_models.core.errors import MissingData, report
 from ppl_models.data.corpus import Corpus, reading_of
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.text.documents import Reading
+from ppl_models.data.text.stop_words import built_in_part
 from ppl_models.storage.records import saved_as
 
 D = TypeVar("D", bound=Interactions | Corpus)
@@ -40,8 +41,13 @@ class CorpusSummary(Summary):
                 f"{n_single:,} of the {len(uses):,} words occur only once. The file lists them in the order of the "
                 "text, and can show which words were near them. To prevent that, fit with a higher `min_count`."
             )
-        reading = reading_of(corpus)  # its stop words may be names that must not appear
-        return cls(len(corpus), corpus.vocabulary, uses, reading and replace(reading, stop_words=[]))
+        reading = reading_of(corpus)  # the user's own stop words may be names that must not appear
+        return cls(
+            len(corpus),
+            corpus.vocabulary,
+            uses,
+            reading and replace(reading, stop_words=built_in_part(reading.stop_words)),
+        )
 
     @property
     def counts(self) -> pd.Series:
@@ -82,6 +88,10 @@ class MatrixSummary(Summary):
             f"Interactions({self.n_rows:,} rows x {self.n_items:,} items, "
             f"{self.n_nonzeros:,} non-zeros, {self.n_covariates} covariates)"
         )
+
+
+def training_reading(trained_on: Corpus | CorpusSummary) -> Reading | None:
+    return reading_of(trained_on) if isinstance(trained_on, Corpus) else trained_on.reading
 
 
 def require_data(trained_on: D | Summary, alternative: str = "") -> D:

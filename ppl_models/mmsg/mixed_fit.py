@@ -13,11 +13,12 @@ from ppl_inference.arguments import check_count, check_probability
 from ppl_models.core.errors import DataError, MissingData, check_dense, preview, report
 from ppl_models.core.labels import largest, locate, one_or_many
 from ppl_models.core.views import html_table
-from ppl_models.data.corpus import Corpus, known_words, read_alike, reading_of, windows
+from ppl_models.data.corpus import Corpus, known_words, read_alike, windows
 from ppl_models.data.labelled import as_pandas
 from ppl_models.explorer.content import make_page
 from ppl_models.explorer.page import Page
 from ppl_models.explorer.source import Source
+from ppl_models.fitting.summaries import training_reading
 from ppl_models.meaning import concordance, neighbours
 from ppl_models.meaning.change import MIN_COUNT, Changes, change_table
 from ppl_models.meaning.groups import Grouping, metadata_columns, unit_codes
@@ -194,9 +195,7 @@ class MixedFit(TextFit):
         """
         chain = self.chains.checked(chain)
         if corpus is not None and not isinstance(corpus, Corpus):
-            trained_on = self.trained_on
-            how = reading_of(trained_on) if isinstance(trained_on, Corpus) else trained_on.reading
-            corpus = read_alike(corpus, self.vocabulary, how)
+            corpus = read_alike(corpus, self.vocabulary, training_reading(self.trained_on))
         documents = self.corpus if corpus is None else corpus
         check_dense((len(documents), self.chains.n_topics), "Pass fewer documents, with `select`, or use `prevalence`.")
         if corpus is None:
@@ -288,7 +287,8 @@ class MixedFit(TextFit):
 
         Args:
             formula: of metadata columns, such as "~ treatment * party + s(year)". Numbers keep their own units and
-                zeros. Of a smooth, only the straight part is reported, and a group such as `(1|speaker)` is not.
+                zeros, and dates count in days. Of a smooth, only the straight part is reported, and a group such as
+                `(1|speaker)` is not.
             unit: as for `prevalence`.
             prob: the probability of the interval.
             chain: as for `topic_table`.

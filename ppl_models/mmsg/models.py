@@ -152,7 +152,7 @@ class MMSGTopicModel(Model):
 
     def _target(self, corpus: Corpus, settings: TopicSettings) -> Target:
         text = training_text(corpus, self.window)
-        keywords = keyword_positions(self.keywords, corpus.vocabulary)
+        keywords = keyword_positions(self.keywords, corpus)
         return target_for(text, corpus.vocabulary, self.topics, settings, keywords)
 
     def _require_dirichlets(self) -> None:
@@ -166,7 +166,7 @@ class MMSGTopicModel(Model):
     def _sample(
         self, corpus: Corpus, method: Gibbs | SVI, seed: int, checkpoint: Checkpoint, executor: Executor | None
     ) -> MMSGTopicModelFit:
-        keywords, uses = keyword_positions(self.keywords, corpus.vocabulary), corpus.counts.to_numpy()
+        keywords, uses = keyword_positions(self.keywords, corpus), corpus.counts.to_numpy()
         if rare := [x for x, words in zip(self.keywords or (), keywords, strict=True) if uses[words].sum() < _FEW_USES]:
             report(
                 f"The keywords of {preview(rare)} occur under {_FEW_USES} times, and hardly steer. Add commoner ones."

@@ -14,9 +14,10 @@ from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, Missing, preview, report
 from ppl_models.core.labels import as_index, one_or_many, unique_labels
 from ppl_models.core.priors import check_prior
+from ppl_models.data.corpus import Corpus
 from ppl_models.data.labelled import as_pandas, as_table, join_table
-from ppl_models.data.text.documents import default_split
-from ppl_models.data.text.phrases import JOINER
+from ppl_models.data.text.documents import as_token
+from ppl_models.fitting.summaries import CorpusSummary, training_reading
 from ppl_models.mmsg.queries import hold_out, sample_queries
 
 Concentration = Any  # a number, a vector, a dict by word, or a NumPyro Dirichlet
@@ -82,11 +83,11 @@ def as_keywords(keywords: Any, n_topics: int) -> dict[str, tuple[Hashable, ...]]
     return {str(name): tuple(dict.fromkeys(words)) for name, words in lists.items()} or None
 
 
-def keyword_positions(keywords: Mapping[str, Any] | None, vocabulary: pd.Index) -> list[np.ndarray]:
-    """For each named topic, where its words are. One that is not found as written is spelt as the tokeniser would."""
-    found = []
+def keyword_positions(keywords: Mapping[str, Any] | None, corpus: Corpus | CorpusSummary) -> list[np.ndarray]:
+    """For each named topic, where its words are. One that is not found as written is prepared as the text was."""
+    found, vocabulary, how = [], corpus.vocabulary, training_reading(corpus)
     for name, words in (keywords or {}).items():
-        spelt = [x if x in vocabulary or not isinstance(x, str) else JOINER.join(default_split(x)) for x in words]
+        spelt = [x if x in vocabulary or not isinstance(x, str) else as_token(x, how) for x in words]
         positions = vocabulary.get_indexer(as_index(spelt))
         if (positions < 0).any():
             lacking = f"The corpus lacks the keywords {preview(as_index(words)[positions < 0], 20)} of {name!r}"

@@ -88,7 +88,7 @@ class MMSGTopicModelFit(MixedFit):
         beta = fitted.beta if fitted else as_vector("word_prior", self.word_prior, summary.vocabulary)
         draws = self._counts or AssignedDraws(windows(self.corpus, self.model.window), self._assignments, n_topics)
         with quietly():  # the fit has reported those that the corpus lacks
-            positions = keyword_positions(self.model.keywords, summary.vocabulary)
+            positions = keyword_positions(self.model.keywords, summary)
         keywords = dict(zip(self.model.keywords or (), positions, strict=True))
         added = keyword_prior(positions, summary.counts.to_numpy(), n_topics)
         method = self.method if isinstance(self.method, Gibbs) else Gibbs(progress=self.method.progress)

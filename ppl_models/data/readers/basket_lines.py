@@ -19,16 +19,15 @@ from ppl_models.data.readers.files import (
     read_text,
     split_lines,
 )
-from ppl_models.data.readers.side_tables import SideTables, counted_from_0
+from ppl_models.data.readers.side_tables import SideTables
 
 
 def read_baskets(path: Path, sides: SideTables) -> Interactions:
     lines = _read_lines(path, sides.form)
     entries = [(number, str(i), name) for i, (number, names) in enumerate(lines) for name in names]
     table = pd.DataFrame(entries, columns=["line", "row", "item"], dtype=object).set_index("line")
-    ids, row_table = sides.of_rows(table["row"])
-    items, item_table = sides.of_items(cells.labels(table["item"], path))
-    row_table = counted_from_0(row_table, len(lines), "covariates")
+    ids, row_table = sides.join_numbered("covariates", table["row"])
+    items, item_table = sides.join("item_features", cells.labels(table["item"], path))
     listed = items.groupby(ids.to_numpy(), sort=False).agg(list)
     return Interactions.from_baskets(listed, row_table, item_features=item_table, **sides.others)
 

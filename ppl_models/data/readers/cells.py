@@ -20,10 +20,12 @@ _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 _GROUPING = " '\u00a0\u202f\u2019"
 # pandas reads nearly anything as a date, "May" and "3-4" too. Only these shapes are given to it.
 _DAY, _MONTH = r"\d\d?(?:st|nd|rd|th)?", r"[^\W\d]{3,9}\.?"
+_YEAR, _MONTH_NUMBER = r"(?:1[5-9]|20)\d\d", "(?:0[1-9]|1[0-2])"
+_MONTH_NAME = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _DATE = re.compile(
     rf"(?:(?:{_MONTH},? )?(?:{_DAY}\.?[-/ ]{_MONTH}[-/, ]+|{_MONTH}[-/ ]{_DAY}[-/, ]+)\d\d(?:\d\d)?|\d\d{_MONTH}\d{{4}}"
     r"|\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4}|\d\d?[-/]\d\d?[-/]\d\d|\d\d\.\d\d\.\d\d)(?:[ T,].*)?"
-    r"|(?:1[5-9]|20)\d\d-(?:0[1-9]|1[0-2])"
+    rf"|{_YEAR}[-/]{_MONTH_NUMBER}|{_MONTH_NUMBER}/{_YEAR}|(?i:{_MONTH_NAME}[a-z]*)[- ]{_YEAR}|{_YEAR}-?Q[1-4]"
 )
 _TIME = re.compile(r"([01]?\d|2[0-3]):[0-5]\d(:[0-5]\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
 _UNIT = re.compile(r"\s*(?:[A-Z]{0,2}\$|[%€£¥₹₽₩]|USD|EUR|GBP|CHF|kr|zł)\s*")
@@ -90,8 +92,8 @@ def decimal_mark(table: pd.DataFrame, path: PathLike, given: str | None, are_cou
 
 def numbers(table: pd.DataFrame, path: PathLike, form: Format, blank: float = np.nan) -> np.ndarray:
     """Every cell must be a number, be empty where `blank` gives that a value, or be unknown, which gives NaN."""
-    is_unknown = np.isin(each(table, as_label), list(map(as_label, form.unknown))) if form.unknown else False
     point = decimal_mark(table, path, form.decimal)
+    is_unknown = unknown_cells(table, form, point)
     values = np.where(each(table, lambda cell: pd.isna(cell) or cell == "", bool), blank, floats(table, point))
     for i, j in np.argwhere(np.isnan(values) > is_unknown)[:1]:
         is_misread = any(pattern.fullmatch(str(table.iat[i, j])) for pattern in _NUMBER.values())
@@ -103,6 +105,15 @@ def numbers(table: pd.DataFrame, path: PathLike, form: Format, blank: float = np
             f"a number. Correct it, or pass {cure}."
         )
     return np.where(is_unknown, np.nan, values)
+
+
+def unknown_cells(table: pd.DataFrame | pd.Series, form: Format, point: str = ".") -> np.ndarray:
+    """Those that `unknown=` names. A number may be spelt in any way, and "NA" also stands for a null of Parquet."""
+    if not form.unknown:
+        return np.zeros(table.shape, bool)
+    is_spelt_so = np.isin(each(table, as_label), list(map(as_label, form.unknown)))
+    is_equal = np.isin(floats(table, point), floats(pd.Series(form.unknown, dtype=object)))
+    return is_spelt_so | is_equal | (table.isna().to_numpy() & any(map(is_gap, form.unknown)))
 
 
 def as_label(cell: Any) -> str:
@@ -151,6 +162,8 @@ def variables(table: pd.DataFrame, path: PathLike, form: Format) -> pd.DataFrame
     bare.attrs = table.attrs
     point = decimal_mark(bare, path, form.decimal, are_counts=False)
     read = {name: _variable(table[name], bare[name], path, point, form) for name in bare}
+    if coded := [name for name, x in table.items() if not all(map(is_gap, x[unknown_cells(x, form, point)]))]:
+        report(f"{path}: `unknown=` masks only counts, and {preview(coded)} holds it too. Empty any missing cell.")
     return pd.DataFrame(dict(table.infer_objects().items()) | read, table.index)
 
 
@@ -200,7 +213,7 @@ def _moments(texts: pd.Series, path: PathLike, dayfirst: bool | None) -> pd.Seri
     if all(map(_TIME.fullmatch, given)):
         times = pd.to_datetime(texts, format="mixed")
         return (times - times.dt.normalize()) / pd.Timedelta(hours=1)
-    are_seasons = all(x[:4].isdecimal() and x[4:] == f"-{(int(x[:4]) + 1) % 100:02}" for x in given)  # as 2010-11 is
+    are_seasons = all(x[:4].isdecimal() and x[5:] == f"{(int(x[:4]) + 1) % 100:02}" for x in given)  # as 2010-11 is
     if are_seasons or not all(map(_DATE.fullmatch, given)):
         return None
     if dayfirst is None and all(re.fullmatch(r"\d\d-(0[1-9]|1[0-2])-([0-2]\d|3[01])", x) for x in given):

@@ -8,7 +8,7 @@ from ppl_models.core.paths import PathLike
 from ppl_models.data.interactions import Interactions, with_notes
 from ppl_models.data.readers import cells
 from ppl_models.data.readers.files import Format
-from ppl_models.data.readers.side_tables import with_side_table, without_footer
+from ppl_models.data.readers.side_tables import SideTables, without_footer
 from ppl_models.data.readers.tables import read_table
 
 _ID, _GROUP, _COMPLETE = "SAMPLING EVENT IDENTIFIER", "GROUP IDENTIFIER", "ALL SPECIES REPORTED"
@@ -103,8 +103,8 @@ def read_ebird(
     effort = _effort(lists[~rows.duplicated()], sampling).set_axis(pd.Index(rows.drop_duplicates().tolist()))
     if isinstance(unit, str):
         unit = cells.labels(lists[unit][~rows.duplicated()], sampling).set_axis(effort.index)
-    species = pd.Series(long["species"].unique())
-    _, traits = with_side_table(species, item_features, None, Format(encoding=encoding), "item_features")
+    sides = SideTables(None, item_features, Format(encoding=encoding), {})
+    _, traits = sides.join("item_features", long["species"].unique())
     long = long.infer_objects()
     data = Interactions.from_frame(
         long[~hidden], "checklist", "species", "count", effort, mask=long[hidden], unit=unit, item_features=traits
@@ -120,19 +120,12 @@ def _effort(lists: pd.DataFrame, path: PathLike) -> pd.DataFrame:
         if column in lists and "distance_km" in table:  # eBird leaves it empty for one who stood still
             is_stationary = lists[column].astype(str).str.contains(_STATIONARY)
             table["distance_km"] = table["distance_km"].mask(is_stationary & table["distance_km"].isna(), 0)
-    if _DATE in lists:
-        dates = _when(lists[_DATE], "ISO8601", path)
-        table["year"], table["day_of_year"] = dates.dt.year, dates.dt.day_of_year
-    if _TIME in lists:
-        times = _when(lists[_TIME], "mixed", path)
-        table["hour"] = times.dt.hour + times.dt.minute / 60
+    when = cells.variables(lists.filter([_DATE, _TIME]), path, Format(decimal="."))
+    if len(unread := when.select_dtypes(exclude=["datetime", "float"]).columns):
+        raise DataError(f"{path} has an unreadable {unread[0]}. Use the file as eBird wrote it.")
+    if _DATE in when:
+        dates = pd.to_datetime(when[_DATE]).dt  # of a column that may be all gaps
+        table["year"], table["day_of_year"] = dates.year, dates.day_of_year
+    if _TIME in when:
+        table["hour"] = when[_TIME]
     return table
-
-
-def _when(column: pd.Series, form: str, path: PathLike) -> pd.Series:
-    is_gap = cells.each(column, cells.is_gap, bool)
-    when = pd.to_datetime(column.astype(str).mask(is_gap), format=form, errors="coerce")
-    if (is_bad := when.isna() & ~is_gap).any():
-        line = is_bad.idxmax()
-        raise DataError(f"{path}, line {line}: {column.name} is {column[line]!r}. Use the file as eBird wrote it.")
-    return when

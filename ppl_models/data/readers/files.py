@@ -27,8 +27,9 @@ MAX_FILE_BYTES = 4 * 2**30
 # Each further candidate is sometimes preferred to a short file's Windows-1252, so the rarer ones take `encoding=`.
 _ENCODINGS = """ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be cp932 euc-jp gb18030 big5
     cp949 cp874 koi8-r cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256"""
-_OTHER_FORMATS = {".dta": "a Stata", ".sas7bdat": "a SAS", ".sav": "an SPSS", ".zsav": "an SPSS"}
-_DOCUMENTS = {".pdf": "a PDF", ".doc": "a Word", ".docx": "a Word"}
+_OTHER_FORMATS = {".dta": "Stata", ".sas7bdat": "SAS", ".sav": "SPSS", ".zsav": "SPSS"}
+_OTHER_FORMATS |= {".feather": "Feather", ".arrow": "Feather", ".pkl": "pickle", ".pickle": "pickle"}
+_DOCUMENTS = {".pdf": "a PDF", ".doc": "a Word", ".docx": "a Word", ".rtf": "an RTF", ".zip": "a zip"}
 Record = tuple[int, list[Any]]
 UNIT_SEPARATOR = "\x1f"  # no text holds it, so it stands in for a separator of several characters, or for none
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
@@ -53,10 +54,9 @@ def read_bytes(path: PathLike) -> bytes:
     raw = path.read_bytes()
     if suffix(path) in _OTHER_FORMATS and b"\0" in raw:
         name = _OTHER_FORMATS[suffix(path)]
-        call = f"pandas.read_{name.split()[1].lower()}"
-        raise DataError(f"{path} is {name} file. Read it with `{call}`, and pass the frame or save it as CSV.")
-    if suffix(path) in _DOCUMENTS and b"\0" in raw:
-        raise DataError(f"{path} is {_DOCUMENTS[suffix(path)]} file. Save it as plain text.")
+        raise DataError(f"{path} is in {name} format. Read it with `pandas.read_{name.lower()}`, and pass the frame.")
+    if suffix(path) in _DOCUMENTS and (b"\0" in raw or raw.startswith((b"%PDF", b"{\\rtf"))):
+        raise DataError(f"{path} is {_DOCUMENTS[suffix(path)]} file. Save what it holds as plain text.")
     if not raw.startswith(b"\x1f\x8b"):
         return raw
     try:

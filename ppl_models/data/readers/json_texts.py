@@ -10,29 +10,25 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview
 from ppl_models.data.readers.cells import integers_if_all
-from ppl_models.data.readers.files import read_bytes, read_text, suffix
+from ppl_models.data.readers.files import read_bytes, read_text
 from ppl_models.data.readers.tables import key
 from ppl_models.data.text.documents import whole_characters
-
-_OPENING = re.compile(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"')
 
 
 def is_json(path: Path) -> bool:
     """For a file whose name does not say. A pipe cannot be looked into."""
-    return path.is_file() and bool(_OPENING.match(read_bytes(path)))
+    return path.is_file() and bool(re.match(rb'(\xef\xbb\xbf)?\s*(\[\s*)?\{\s*"', read_bytes(path)))
 
 
 def read_json(path: Path, columns: list[str], encoding: str | None) -> tuple[pd.DataFrame, pd.Index | None]:
     """The table by line or record number, and the records' keys if the file is an object of them."""
     lines = read_text(path, encoding)
-    if suffix(path) in (".jsonl", ".ndjson"):
-        return _as_table(_json_lines(lines, path), columns, f"{path}, line"), None
     try:
         whole = json.loads("".join(lines))
     except json.JSONDecodeError as error:
-        if error.msg != "Extra data":
-            raise DataError(f"{path}, line {error.lineno}, is not valid JSON ({error.msg}). Mend it.") from None
-        return _as_table(_json_lines(lines, path), columns, f"{path}, line"), None
+        if error.msg == "Extra data":  # after the first record
+            return _as_table(_json_lines(lines, path), columns, f"{path}, line"), None
+        raise DataError(f"{path}, line {error.lineno}, is not valid JSON ({error.msg}). Mend it.") from None
     try:
         records, keys = _records(whole, columns[0])
     except ValueError as error:
@@ -54,10 +50,7 @@ def _json_lines(lines: Iterable[str], path: Path) -> Iterable[tuple[int, Any]]:
 
 
 def _records(whole: Any, text: str) -> tuple[list[Any], list[Any] | None]:
-    """With their ids, if they have any.
-
-    From a list of records, an object that wraps one, an object of columns, or an object of id -> record.
-    """
+    """With any ids. They may be a list, an object that wraps one, an object of columns, or one of id -> record."""
     if not isinstance(whole, dict):
         return whole if isinstance(whole, list) else [whole], None
     if {"columns", "data"} <= set(whole) <= {"columns", "data", "index"}:  # pandas's `orient="split"`

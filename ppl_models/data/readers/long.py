@@ -2,12 +2,14 @@
 
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError, report
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.long_tables import widened
 from ppl_models.data.readers import cells
+from ppl_models.data.readers.files import Format
 from ppl_models.data.readers.side_tables import KEEP_TOTALS, SideTables, lines_of_counts
 from ppl_models.data.readers.tables import read_table, report_if_cut
 from ppl_models.data.totals import without_melted_totals
@@ -25,22 +27,17 @@ def read_long(
     table = read_table(path, sides.form, named, unit_column, others=False, if_missing=cure)
     table = lines_of_counts(table, path, keep_totals)
     report_if_cut(table, path)
-    is_empty = cells.each(table[named[1:]], cells.as_label) == ""
-    saw_nothing = is_empty[:, 0] & (is_empty[:, -1] | table[named[-1]].isin(["0", 0]).to_numpy())
-    saw_nothing &= ~table.index.isin(table.attrs.get("short", ()))  # a stray line has no separators
-    long = pd.DataFrame({row: cells.labels(table[row], path), item: cells.labels(table[item][~saw_nothing], path)})
+    seen = table[~_saw_nothing(table, path, row, item, value, sides.form)]
+    if seen.empty:
+        raise DataError(f"{path}, line {table.index[0]}: column {item!r} is empty throughout. Name the right `item=`.")
+    long = pd.DataFrame({row: cells.labels(table[row], path), item: cells.labels(seen[item], path)})
     amount = value or f"{row} {item}"
     long[item], long[amount] = long[item].ffill().bfill(), 0.0  # a 0 of any item keeps the row
-    if saw_nothing.all():
-        raise DataError(f"{path}, line {table.index[0]}: column {item!r} is empty throughout. Name the right `item=`.")
-    seen = table[~saw_nothing]
     long.loc[seen.index, amount] = 1 if value is None else cells.numbers(seen[[value]], path, sides.form)[:, 0]
     if value is not None and not keep_totals:
-        long, notes = without_melted_totals(long, row, item, value, KEEP_TOTALS)
-        for note in notes:
-            report(f"{path}: {note}")
-    ids, row_table = sides.of_rows(long[row], row, is_named=True)
-    items, item_table = sides.of_items(long[item], item)
+        long, _ = without_melted_totals(long, row, item, value, KEEP_TOTALS, str(path))
+    ids, row_table = sides.join("covariates", long[row], row, is_named=True)
+    items, item_table = sides.join("item_features", long[item], item)
     long = long.copy()
     long[row], long[item] = ids, items
     for name in table.columns.intersection(unit_column):
@@ -51,6 +48,19 @@ def read_long(
         long, row, item, amount, row_table, mask=mask, item_features=item_table, **sides.others
     )
     return Interactions(*arguments, **by_name)
+
+
+def _saw_nothing(table: pd.DataFrame, path: Path, row: str, item: str, value: str | None, form: Format) -> np.ndarray:
+    """The lines that have no item and no count. "NA" is an item's name, unless the count or `unknown=` shows it not."""
+    is_gap = cells.each(table[item], cells.is_gap, bool)
+    is_gap &= ~table.index.isin(table.attrs.get("short", ()))  # a stray line has no separators
+    if value is not None:
+        return is_gap & (cells.each(table[value], cells.is_gap, bool) | (cells.floats(table[value]) == 0))
+    is_doubtful = is_gap & (cells.each(table[item], cells.as_label) != "") & ~cells.unknown_cells(table[item], form)
+    if is_doubtful.any() and not table[row].duplicated(keep=False)[is_doubtful].any():
+        line, name = next(table[item][is_doubtful].items())
+        report(f"{path}, line {line}: {name!r} was read as an item. If the row saw nothing, pass `unknown={name!r}`.")
+    return is_gap & ~is_doubtful
 
 
 def _without_negatives(long: pd.DataFrame, path: Path, row: str, item: str, value: str, rule: str) -> pd.DataFrame:

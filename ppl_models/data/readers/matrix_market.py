@@ -12,7 +12,7 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.readers.files import read_bytes, read_text, split_lines, suffix
-from ppl_models.data.readers.side_tables import SideTables, counted_from_0
+from ppl_models.data.readers.side_tables import SideTables
 
 _MAX_LABELS = 100_000_000
 
@@ -34,10 +34,8 @@ def read_matrix_market(path: Path, row: Any, transpose: bool | None, sides: Side
             )
     if transpose:
         matrix, labels = matrix.T, labels[::-1]
-    ids, row_table = sides.of_rows(labels[0], row or None, is_named=bool(row))
-    items, item_table = sides.of_items(labels[1])
-    row_table = counted_from_0(row_table, len(ids), "covariates")
-    item_table = counted_from_0(item_table, len(items), "item_features")
+    ids, row_table = sides.join_numbered("covariates", labels[0], row or None)
+    items, item_table = sides.join_numbered("item_features", labels[1])
     return Interactions(matrix, ids.tolist(), items.tolist(), row_table, item_features=item_table, **sides.others)
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
-from ppl_models.data.labelled import as_table
+from ppl_models.data.labelled import as_table, check_order
 from ppl_models.data.readers import cells
 from ppl_models.data.readers.files import Format
 from ppl_models.data.readers.tables import key, read_table
@@ -30,40 +30,48 @@ class SideTables:
     form: Format
     others: dict[str, Any]
 
-    def of_rows(self, ids: Any, column: Any = None, is_named: bool = False) -> tuple[pd.Series, pd.DataFrame | None]:
-        return with_side_table(pd.Series(ids), self.covariates, column, self.form, "covariates", is_named)
+    def join(
+        self, name: str, ids: Any, id_column: Any = None, is_named: bool = False
+    ) -> tuple[pd.Series, pd.DataFrame | None]:
+        """The ids of rows or items, and their "covariates" or "item_features", with ids of one type in both.
 
-    def of_items(self, ids: Any, column: Any = None, is_named: bool = False) -> tuple[pd.Series, pd.DataFrame | None]:
-        return with_side_table(pd.Series(ids), self.item_features, column, self.form, "item_features", is_named)
+        A file has its ids in `id_column`, or else in its first column. If the user has named `id_column`, the first
+        column stands for it only if it has no name of its own.
+        """
+        source, ids = getattr(self, name), pd.Series(ids)
+        if source is None:
+            return cells.integers_if_all(ids)[0], None
+        if isinstance(source, str | os.PathLike):
+            form = replace(self.form, sheet=None, names=None, skip_lines=None)  # those are about the main file
+            table = without_footer(read_with_ids(source, form, id_column, is_named), source)
+            id_column = id_column if id_column in table else _id_column(table, ids, source)
+            theirs = cells.labels(table[id_column], source)
+            table = cells.variables(table.drop(columns=id_column), source, form)
+        else:
+            table, has_ids = as_table(source, name)
+            if id_column in table and isinstance(table.index, pd.RangeIndex) and table.index.name is None:
+                table = table.set_index(id_column)
+            elif not has_ids:
+                raise DataError(f"`{name}` needs ids to be joined by. Pass a DataFrame that has them as its index.")
+            theirs = cells.labels(table.index.to_series(), f"the index of `{name}`")
+        if theirs.empty:
+            raise DataError(f"`{name}` has a header and no data.")
+        ids, theirs = cells.integers_if_all(ids, theirs)
+        return ids, table.set_axis(pd.Index(theirs).rename(None))
 
-
-def with_side_table(
-    ids: pd.Series, source: Any, id_column: Any, form: Format, name: str, is_named: bool = False
-) -> tuple[pd.Series, pd.DataFrame | None]:
-    """The ids of rows or items and the table that describes them, with ids of one type in both.
-
-    A file has its ids in `id_column`, or else in its first column. If the user has named `id_column`, the first
-    column stands for it only if it has no name of its own.
-    """
-    if source is None:
-        return cells.integers_if_all(ids)[0], None
-    if isinstance(source, str | os.PathLike):
-        form = replace(form, sheet=None, names=None, skip_lines=None)  # those are about the main file
-        table = without_footer(read_with_ids(source, form, id_column, is_named), source)
-        id_column = id_column if id_column in table else _id_column(table, ids, source)
-        theirs = cells.labels(table[id_column], source)
-        table = cells.variables(table.drop(columns=id_column), source, form)
-    else:
-        table, has_ids = as_table(source, name)
-        if id_column in table and isinstance(table.index, pd.RangeIndex) and table.index.name is None:
-            table = table.set_index(id_column)
-        elif not has_ids:
-            raise DataError(f"`{name}` needs ids to be joined by. Pass a DataFrame that has them as its index.")
-        theirs = cells.labels(table.index.to_series(), f"the index of `{name}`")
-    if theirs.empty:
-        raise DataError(f"`{name}` has a header and no data.")
-    ids, theirs = cells.integers_if_all(ids, theirs)
-    return ids, table.set_axis(pd.Index(theirs).rename(None))
+    def join_numbered(self, name: str, ids: Any, id_column: Any = None) -> tuple[pd.Series, pd.DataFrame | None]:
+        """For a file that has no labels of its own. Its numbers begin at 0, and users often count from 1."""
+        ids, table = self.join(name, ids, id_column, is_named=id_column is not None)
+        if table is None or not pd.api.types.is_integer_dtype(table.index) or 0 in table.index:
+            check_order(ids.nunique(), **{name: getattr(self, name)})
+            return ids, table
+        if ids.nunique() not in table.index:
+            raise DataError(
+                f"The ids of `{name}` include neither 0 nor {ids.nunique()}, so they could count from 0 or from 1. "
+                "Give it a line for the first or the last."
+            )
+        report(f"`{name}` counts from 1, and was joined so: its id 1 is the label 0.")
+        return ids, table.set_axis(table.index - 1)
 
 
 def _id_column(table: pd.DataFrame, ids: pd.Series, path: PathLike) -> Any:
@@ -137,16 +145,3 @@ def _start_of_notes(table: pd.DataFrame) -> int:
         if is_apart or (notes_stand_out and _NOTE.match(str(labels.iloc[position]))):
             return position
     return len(table)
-
-
-def counted_from_0(table: pd.DataFrame | None, size: int, name: str) -> pd.DataFrame | None:
-    """A side table by the labels of a file that has none of its own. Those begin at 0, and users often count from 1."""
-    if table is None or not pd.api.types.is_integer_dtype(table.index) or 0 in table.index:
-        return table
-    if size not in table.index:
-        raise DataError(
-            f"The ids of `{name}` include neither 0 nor {size}, so they could count from 0 or from 1. "
-            "Give it a line for the first or the last."
-        )
-    report(f"`{name}` counts from 1, and was joined so: its id 1 is the label 0.")
-    return table.set_axis(table.index - 1)

@@ -10,7 +10,7 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import one_or_many
 from ppl_models.core.paths import PathLike
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.labelled import join_table
+from ppl_models.data.labelled import check_order, join_table
 from ppl_models.data.readers import cells
 from ppl_models.data.readers.files import Format, refuse_unused
 from ppl_models.data.readers.side_tables import KEEP_TOTALS, SideTables, lines_of_counts, read_with_ids
@@ -41,10 +41,12 @@ def read_wide(
             "`row=False` if it has none. For a long one, add `item=` and `value=`; for a basket on each line, pass "
             "`baskets=True`; for a line for each item, `transpose=True`. `items=` picks some columns."
         ) from None
-    id_column, is_named = counts.index.name, bool(row)
+    id_column, of_lines = counts.index.name, "item_features" if transpose else "covariates"
+    if row is False:
+        check_order(len(counts), **{of_lines: getattr(sides, of_lines)})
     counts = counts.T if transpose else counts
-    ids, row_table = sides.of_rows(counts.index, *(() if transpose else (id_column, is_named)))
-    items, item_table = sides.of_items(counts.columns, id_column if transpose else None)
+    ids, row_table = sides.join("covariates", counts.index, *(() if transpose else (id_column, bool(row))))
+    items, item_table = sides.join("item_features", counts.columns, id_column if transpose else None)
     rows, others = pd.Index(ids).rename(counts.index.name), sides.others
     if descriptions.shape[1] and transpose:
         own = descriptions.set_axis(pd.Index(items))
@@ -110,9 +112,7 @@ def _read(
     counts = pd.DataFrame(numbers, pd.Index(ids, object, name=id_column or None), pd.Index(items, object, name=None))
     descriptions = cells.variables(table[described], path, form).set_axis(counts.index)
     if not keep_totals:
-        counts, notes = without_totals(counts, KEEP_TOTALS)
-        for note in notes:
-            report(f"{path}: {note}")
+        counts, _ = without_totals(counts, KEEP_TOTALS, str(path))
     return counts, descriptions.loc[counts.index]
 
 

@@ -1,5 +1,6 @@
 """From a user's texts or lists of tokens to arrays of word numbers."""
 
+import re
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
@@ -61,15 +62,19 @@ class Preparation:
                 f"`stop_words={named[0]!r}, extra_stop_words=[...]`."
             )
         stop = {spelling(word.strip()) if is_spelt else word for word in [*built_in, *own]}
-        parts = {word: tuple(split(word)) for word in own if isinstance(word, str)}
+
+        def prepared(text: str) -> tuple[Hashable, ...]:
+            return tuple(_bare(word, stop) for word in split(_cased(text, stop) if is_spelt else text))
+
+        parts = {word: prepared(word) for word in own if isinstance(word, str)}
         stop |= {part[0] if len(part) == 1 else phrasing.JOINER.join(map(str, part)) for part in parts.values() if part}
-        chosen = None if phrases is True else _listed_phrases(phrases, split)
+        chosen = None if phrases is True else _listed_phrases(phrases, prepared)
         if is_spelt and (idle := [x for x, part in parts.items() if len(part) > 1 and part not in (chosen or ())]):
             report(
                 f"The stop words {preview(idle)} are several words each, and match no single token. "
                 "List them in `phrases=` too, or list their words one by one."
             )
-        return cls(min_count, frozenset(stop), chosen and [tuple(_bare(x, stop) for x in words) for words in chosen])
+        return cls(min_count, frozenset(stop), chosen)
 
 
 @saved_as("reading")
@@ -85,7 +90,7 @@ class Reading:
         return Reading, (self.splitter, self.stop_words)
 
 
-def _listed_phrases(phrases: Any, split: Tokenizer) -> list[phrasing.Phrase]:
+def _listed_phrases(phrases: Any, split: Callable[[str], Iterable[Any]]) -> list[phrasing.Phrase]:
     if phrases is None or phrases is False:
         return []
     if isinstance(phrases, str | Mapping) or not isinstance(phrases, Iterable):
@@ -103,6 +108,17 @@ def _listed_phrases(phrases: Any, split: Tokenizer) -> list[phrasing.Phrase]:
 
 def default_split(text: str) -> list[str]:
     return tokenize(text)[0]
+
+
+def as_token(text: str, how: Reading | None) -> str:
+    """A word or a phrase that a user typed, as it would be in a text that was read so."""
+    stop_words = frozenset(how.stop_words if how else ())
+    return phrasing.JOINER.join(str(_bare(word, stop_words)) for word in default_split(_cased(text, stop_words)))
+
+
+def _cased(text: str, stop_words: Collection[Hashable]) -> str:
+    """In Turkish, which its stop words show, the lower case of I has no dot."""
+    return re.sub("I(?!\u0307)", "\u0131", text) if "nas\u0131l" in stop_words else text
 
 
 def each_document(documents: Any) -> Iterable[tuple[Hashable, Any]]:
@@ -144,7 +160,9 @@ def whole_characters(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def from_texts(texts: Iterable[tuple[Hashable, Any]], tokenizer: Tokenizer | None) -> Iterator[Document]:
+def from_texts(
+    texts: Iterable[tuple[Hashable, Any]], tokenizer: Tokenizer | None, stop_words: Collection[Hashable]
+) -> Iterator[Document]:
     unspaced, n_documents = [], 0
     for name, given in texts:
         text = checked_text(name, given)
@@ -155,7 +173,7 @@ def from_texts(texts: Iterable[tuple[Hashable, Any]], tokenizer: Tokenizer | Non
             continue
         if is_unspaced(text):
             unspaced.append(name)
-        words, starts = tokenize(text)
+        words, starts = tokenize(_cased(text, stop_words))
         yield Document(name, words, text, starts)
     if unspaced:
         message = (
@@ -228,6 +246,9 @@ def check_word_order(text: Numbered) -> None:
     pairs = (isinstance(x, tuple) and len(x) == 2 and isinstance(x[1], Real) for x in text.words)
     if text.words and all(pairs):
         report(f"The tokens are pairs such as {preview(text.words, 2)}, as in a bag of words. {advice}")
+        return
+    if 0 in text.words and np.mean(text.tokens == text.words.index(0)) > 0.5:
+        report(f"Most of the tokens are 0, as in a matrix of documents by words. {advice}")
         return
     keys = [(0, word, "") if isinstance(word, Real) else (1, 0, str(word)) for word in text.words]
     ranks = np.argsort(sorted(range(len(keys)), key=keys.__getitem__)).astype(np.int32)

@@ -11,6 +11,7 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError
 from ppl_models.data.labelled import as_pandas
+from ppl_models.data.text.tokenize import spelling
 
 _CODES = {
     "da": "danish",
@@ -70,6 +71,12 @@ def stop_list(stop_words: Any) -> list[Any]:
             f"The languages are {', '.join(sorted(_lists()))}."
         )
     return list(stop_words)
+
+
+def built_in_part(stop_words: Iterable[Hashable]) -> list[Hashable]:
+    """The words of any language whose whole list is among these."""
+    given, spelt = set(stop_words), (set(map(spelling, listed)) for listed in _lists().values())
+    return [*sorted(word for words in spelt if words <= given for word in words)]
 
 
 def function_words(most_frequent_first: Iterable[Hashable]) -> frozenset[Hashable]:

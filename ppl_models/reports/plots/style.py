@@ -44,7 +44,7 @@ def as_text(label: object) -> str:
 def _check_font(text: str) -> None:
     from matplotlib import font_manager, rcParams
 
-    paths = [font_manager.findfont(font_manager.FontProperties([family])) for family in rcParams["font.family"]]
+    paths = [font_manager.findfont(font_manager.FontProperties(family=[family])) for family in rcParams["font.family"]]
     fonts = [font_manager.get_font(path) for path in paths]
     if not all(any(font.get_char_index(ord(x)) for font in fonts) for x in text if x.isalpha()):
         report(
