@@ -378,7 +378,10 @@ def test_a_total_is_known_by_its_name_and_its_numbers(write, name):
     with named("is a total of the others"):
         data = ppl.read_interactions(write(f"site,a,b,{name},c\nx,1,1,4,2\ny,2,2,5,1\n"))
     assert list(data.items) == ["a", "b", "c"]
-    assert ppl.read_interactions(write("user,Up,Total Recall,Jaws\nx,1,4,2\ny,2,1,5\n")).shape == (2, 3)
+
+
+def test_a_film_is_no_total(write):
+    assert ppl.read_interactions(write("user,Up,Total Recall,Jaws,Summer\nx,1,2,2,2\ny,2,1,5,5\n")).shape == (2, 4)
 
 
 @pytest.mark.parametrize("month", ["2024/04", "04/2024", "Apr 2024", "2024Q2"])

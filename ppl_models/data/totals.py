@@ -17,7 +17,9 @@ _TOTAL = (
 _NAMES_A_TOTAL = re.compile(rf"(all|sum|{_TOTAL}):?", re.IGNORECASE)
 _NAMES_A_SUMMARY = re.compile(rf"(mean|average|{_TOTAL}):?", re.IGNORECASE)
 _ENDS_IN_TOTAL = re.compile(rf"(.+[ _])?(sub-?)?({_TOTAL}):?", re.IGNORECASE)
-_MENTIONS_A_TOTAL = re.compile(rf"{_TOTAL}|小[计計]", re.IGNORECASE)
+_MENTIONS_A_TOTAL = re.compile(
+    rf"({_TOTAL}|小[计計])(?-i:(?![a-z]|[A-Z]\b|[A-Z]{{2}}))", re.IGNORECASE
+)  # and no "Summer"
 _ENOUGH_SUMS = 3  # a line of any other name must be a true sum so often, as it could be one by chance
 
 
@@ -37,16 +39,16 @@ def without_totals(table: pd.DataFrame, to_keep: str, source: str = "") -> tuple
     notes = []
     for axis, what in enumerate(("row", "column")):
         labels, position = axes[axis], totals[axis]
-        sums = values.sum(axis=1 - axis)
+        lines = sparse.csr_array(values.T if axis else values)
         if position is not None:
             notes.append(_left_out(what, labels[position], to_keep))
             kept = np.delete(np.arange(len(labels)), position)
             table = table.take(kept, axis).set_axis(labels[kept].infer_objects(), axis=axis)
-            labels, sums = labels[kept], sums[kept]
+            labels, lines = labels[kept], lines[kept]
         elif _NAMES_A_SUMMARY.fullmatch(_name(labels[-1])):
             notes.append(f"The last {what}, {show(labels[-1])}, is no sum of the others, and stays. Is it a margin?")
             labels = labels[:-1]
-        notes += _suspects(what, labels, sums)
+        notes += _suspects(what, labels, lines)
     return table, _reported(notes, source)
 
 
@@ -66,7 +68,7 @@ def without_melted_totals(
             notes.append(_left_out(what, labels[position], to_keep))
             is_kept &= codes != position
         others = np.arange(len(labels)) != position
-        notes += _suspects(what, labels[others], matrix.sum(axis=1)[others])
+        notes += _suspects(what, labels[others], sparse.csr_array(matrix)[others])
     return (table if is_kept.all() else table[is_kept].infer_objects()), _reported(notes, source)
 
 
@@ -76,14 +78,17 @@ def _reported(notes: list[str], source: str) -> list[str]:
     return notes
 
 
-def _suspects(what: str, labels: pd.Index, sums: np.ndarray) -> list[str]:
-    """Subtotals. A film or a product may have the word in its name, so most names must also fit the numbers."""
+def _suspects(what: str, labels: pd.Index, lines: sparse.csr_array) -> list[str]:
+    """Subtotals. A film or a product may have the word in its name, so most must also be a sum of their neighbours."""
+    sums = lines @ np.random.default_rng(0).random(
+        lines.shape[1]
+    )  # with random weights, they agree only if the lines do
 
     def is_suspect(i: int, name: str) -> bool:
         if not _MENTIONS_A_TOTAL.search(name):
             return False
         runs = np.r_[np.cumsum(sums[:i][::-1]), np.cumsum(sums[i + 1 :])]  # of the lines just before, or just after
-        return bool(_ENDS_IN_TOTAL.fullmatch(name) or (sums[i] > 0 and np.isclose(runs, sums[i]).any()))
+        return bool(_ENDS_IN_TOTAL.fullmatch(name) or (sums[i] > 0 and np.isclose(runs, sums[i], rtol=1e-9).any()))
 
     named = [] if labels.dtype.kind in "iuf" else [x for i, x in enumerate(labels) if is_suspect(i, _name(x))]
     message = f"The {what} {preview(named)} is named like a total, but is no sum of all the others, and stays."
