@@ -19,6 +19,7 @@ from ppl_models.zie.parts.contracts import CovariateRequest
 
 ROW_SIZE = "log row size"
 _MOST_COMPARED = 100  # columns that are searched for collinearity
+_ROWS_AT_ONCE = 100_000
 
 
 @saved_as("part covariates")
@@ -109,8 +110,8 @@ def _report_collinear(encoding: Encoding | Design, encoded: np.ndarray, means: n
     slopes = np.flatnonzero(pd.isna(encoding.blocks))
     if not 1 < len(slopes) <= _MOST_COMPARED:
         return
-    centred = encoded[:, slopes] - means[slopes]
-    products = total(centred.T @ centred)
+    centred = (rows[:, slopes] - means[slopes] for rows in np.array_split(encoded, 1 + len(encoded) // _ROWS_AT_ONCE))
+    products = total(sum(rows.T @ rows for rows in centred))
     of_levels = (np.eye(len(means)) - encoding.contrasts(means))[np.ix_(slopes, slopes)]  # their sum is always 1
     products += of_levels.T @ of_levels * products.diagonal().max()
     lengths = np.sqrt(products.diagonal())
