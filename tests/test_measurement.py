@@ -60,6 +60,25 @@ def test_keywords_with_a_random_start_are_warned_of(named):
         named.model.fit(named.corpus, ppl.Gibbs(start="random"))
 
 
+def test_plots_take_a_topics_name(named):
+    shares, effects = named.prevalence("group"), named.topic_effects("~ group")
+    assert [text.get_text() for text in ppl.plots.topic_effects(effects, topics=["money"]).get_yticklabels()] == [
+        "money"
+    ]
+    by_name, by_number = (ppl.plots.prevalence(shares, topic).lines[0].get_ydata() for topic in ("money", 1))
+    np.testing.assert_array_equal(by_name, by_number)
+    with pytest.raises(KeyError, match="Unknown topic 'monet'"):
+        ppl.plots.prevalence(shares, ["monet"])
+
+
+def test_a_formulas_group_is_the_unit_by_default():
+    rng, speaker = np.random.default_rng(0), np.arange(200) // 10
+    shares = pd.DataFrame(rng.normal(size=(20, 400))[speaker] + rng.normal(size=(200, 400)))
+    metadata = pd.DataFrame({"speaker": speaker, "treated": speaker % 2})
+    table = effect_table(shares, (), "~ treated + (1|speaker)", metadata, None, 0.9)
+    assert (table["p_value"] < 0.1).mean() == pytest.approx(0.1, abs=0.045)  # three standard errors
+
+
 def test_keywords_do_not_make_noise_stable():
     corpus = ppl.Corpus(np.random.default_rng(0).choice([f"w{i}" for i in range(150)], (100, 100)))
     fit = ppl.MMSGTopicModel(4, keywords={"any": ["w1", "w2", "w3"]}).fit(corpus)

@@ -24,7 +24,7 @@ def effect_table(
     by_chain: Iterable[np.ndarray],
     formula: str,
     metadata: pd.DataFrame,
-    unit: np.ndarray,
+    unit: np.ndarray | None,
     prob: float,
 ) -> pd.DataFrame:
     """See `topic_effects`. `by_chain` has tables whose scatter around `shares` is its Monte Carlo error."""
@@ -35,6 +35,7 @@ def effect_table(
             f'`formula` must be a string that starts with ~, as in "~ party + s(year)", not {formula!r:.60}.'
         )
     require_formula_columns(formula, metadata, "the metadata")
+    unit = _default_unit(formula, metadata) if unit is None else unit
     is_complete = metadata[columns_of(formula)].notna().all(axis=1).to_numpy() & (unit >= 0)
     if not is_complete.all():
         report(f"Documents with a gap in the formula or the unit are left out: {preview(shares.index[~is_complete])}.")
@@ -78,6 +79,13 @@ def effect_table(
     columns["q_value"] = false_discovery_control(p_value, axis=1)
     index = pd.MultiIndex.from_product([shares.columns, terms], names=["topic", "term"])
     return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index)
+
+
+def _default_unit(formula: str, metadata: pd.DataFrame) -> np.ndarray:
+    """A group such as `(1|speaker)` says that documents belong together. The coarsest that has three levels decides."""
+    names = [factor.variables[0].column for term in parse(formula) for factor in term if factor.kind == "group"]
+    groups = [pd.factorize(metadata[name])[0] for name in names]
+    return min((codes for codes in groups if codes.max() >= 2), key=np.max, default=np.arange(len(metadata)))
 
 
 def _learn_penalty(x: np.ndarray, y: np.ndarray, blocks: list[str | None]) -> np.ndarray:

@@ -278,7 +278,9 @@ class MixedFit(TextFit):
             raise ValueError("`topics` is empty. Name some, or leave it out.")
         grouping = Grouping.read(self.corpus, by, period, unit)
         covariates = None if adjust is None else metadata_columns(self.corpus, adjust, "adjust")
-        return prevalence_table(self.chains.document_counts(chain), chosen, grouping, covariates, prob)
+        return self._with_names(
+            prevalence_table(self.chains.document_counts(chain), chosen, grouping, covariates, prob)
+        )
 
     def topic_effects(
         self, formula: str, unit: Any = None, *, prob: float = 0.9, chain: int | None = None
@@ -289,7 +291,7 @@ class MixedFit(TextFit):
             formula: of metadata columns, such as "~ treatment * party + s(year)". Numbers keep their own units and
                 zeros, and dates count in days. Of a smooth, only the straight part is reported, and a group such as
                 `(1|speaker)` is not.
-            unit: as for `prevalence`.
+            unit: as for `prevalence`. The default is the formula's coarsest group, if it has one.
             prob: the probability of the interval.
             chain: as for `topic_table`.
 
@@ -309,7 +311,13 @@ class MixedFit(TextFit):
         shares, lengths = self.document_topics(chain=chain), np.diff(chains.text.offsets).clip(1)[:, None]
         n_pooled = len(chains) if chain is None else 1
         by_chain = (x.toarray() / lengths / np.sqrt(n_pooled) for x in chains.document_counts_by_chain(chain))
-        return effect_table(shares, by_chain, formula, corpus.metadata, unit_codes(corpus, unit), prob)
+        units = None if unit is None else unit_codes(corpus, unit)
+        return self._with_names(effect_table(shares, by_chain, formula, corpus.metadata, units, prob))
+
+    def _with_names(self, table: pd.DataFrame) -> pd.DataFrame:
+        """So that plots can take a topic's name."""
+        table.attrs["topic_names"] = list(self.chains.keywords)
+        return table
 
     # The meanings of words
 
