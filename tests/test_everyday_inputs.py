@@ -236,6 +236,8 @@ def test_a_known_group_or_unit_in_another_type_is_named(sites):
     data = ppl.Interactions(sites[0], covariates={"site": np.arange(300) // 3, "crew": np.arange(300) % 7}, unit="site")
     fit = replace(REGRESSION, exposure=ppl.Occupancy("~ 1"), terms=[ppl.Effects("~ (1|crew)")]).fit(data)
     fit.expected(covariates={"crew": [0, 99]})
+    with pytest.raises(ValueError, match="'crew' is a category"):
+        ppl.plots.response_curve(fit, 0, "crew")
     with named("'crew' has '5', which was taken as new"):
         fit.expected(covariates={"crew": ["5"]})
     with named("'site' has '2', which was taken as new"):

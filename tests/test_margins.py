@@ -1,5 +1,6 @@
 """One posterior is behind the tables, the export, and the answers for rows that nobody surveyed."""
 
+from pathlib import Path
 from typing import ClassVar
 
 import arviz as az
@@ -142,6 +143,13 @@ def test_mean_exposures_have_intervals_that_hold_the_truth():
     table = ppl.ZIE(0, ppl.Poisson("log"), ppl.PerItem()).fit(data).exposure_by_item()
     assert ((table["lower"] < truth) & (truth < table["upper"])).mean() == pytest.approx(
         0.9, abs=3 * 0.3 / np.sqrt(200)
+    )
+
+
+def test_a_released_files_exposures_are_the_margins_like_their_intervals():
+    fit = ppl.load(Path(__file__).parent / "saved" / "format-2" / "zie-effects.npz")
+    pd.testing.assert_frame_equal(
+        fit.exposure_by_item(), fit.model.fit(fit.data, fit.method).exposure_by_item(), atol=0.01
     )
 
 

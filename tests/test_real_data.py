@@ -55,6 +55,13 @@ def test_groceries_have_their_complements_and_substitutes(real_data):
 
 
 @pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
+def test_exposures_that_their_regressions_contradict_are_named(real_data):
+    counts, sites = (pd.read_csv(real_data / "beetles" / name, index_col=0) for name in ("counts.csv", "sites.csv"))
+    model = ppl.ZIE(2, ppl.NegativeBinomial(link="log"), ppl.Covariates(["Elevation"]))
+    with pytest.warns(ppl.DataWarning, match="lie outside what their regressions give"):
+        model.fit(ppl.Interactions(counts, covariates=sites)).exposure_by_item()
+
+
 def test_beetles_at_87_sites(real_data):
     counts, sites = (pd.read_csv(real_data / "beetles" / name, index_col=0) for name in ("counts.csv", "sites.csv"))
     habitat, model = sites[["pH", "Moist", "Management"]], ppl.ZIE(2, terms=[ppl.Effects()])

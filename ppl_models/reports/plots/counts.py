@@ -67,8 +67,11 @@ def _training_range(fit: Any, item: Hashable, name: Hashable) -> pd.DataFrame:
     values = fit.data.cell_covariates[name][item] if name in fit.data.cell_covariates else fit.data.covariates[name]
     if is_quantity(values) and (dates := as_dates(values)) is not None:
         return pd.DataFrame({name: pd.date_range(dates.min(), dates.max(), periods=50)})
-    if not pd.api.types.is_numeric_dtype(values):
-        raise ValueError(f"{name!r} is not a number. Pass a table of the values to draw, or read `fit.response`.")
+    columns = (column for part in fit.estimate.schema.covariates.values() for column in part.encoding.columns)
+    if not pd.api.types.is_numeric_dtype(values) or any(x.name == name and x.levels is not None for x in columns):
+        raise ValueError(
+            f"{name!r} is a category, and not a number. Pass a table of the values to draw, or read `fit.response`."
+        )
     return pd.DataFrame({name: np.linspace(values.min(), values.max())})
 
 

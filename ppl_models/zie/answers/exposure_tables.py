@@ -30,6 +30,7 @@ from ppl_models.zie.regressions import Block
 
 _MOST_CELLS, _INTERVAL_DRAWS = 2**26, (100, 1000)
 _LEAST_DETECTION = 0.1
+_NEGLIGIBLE = 0.01
 
 
 def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame:
@@ -60,7 +61,9 @@ def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: 
 
 def by_item(posteriors: Posteriors, data: Any, prob: float | None) -> pd.DataFrame:
     """See `ZIEFit.exposure_by_item`."""
-    source = posteriors.margins if posteriors.has_marginal_effects and posteriors.estimate.margins else posteriors
+    source: Margins | Posteriors = posteriors
+    if posteriors.has_marginal_effects and (posteriors.estimate.margins or posteriors.can_fit_margins):
+        source = posteriors.margins
     rows = source.evaluator.read(data)
     frequency = rows.n_seen / np.maximum(rows.n_recorded, 1)
     _report_unseen(rows.items[source.evaluator.schema.counts.frequency == 0])
@@ -85,6 +88,11 @@ def by_item(posteriors: Posteriors, data: Any, prob: float | None) -> pd.DataFra
     if n_rows < len(rows):  # a sample of the rows gives only the spread
         means += exposure - means.mean(axis=0)
     lower, upper = central_interval(means, prob).clip(0, 1)
+    if len(apart := rows.items[(exposure < lower - _NEGLIGIBLE) | (exposure > upper + _NEGLIGIBLE)]):
+        report(
+            f"The exposures of {preview(apart)} are shrunk for prediction, and lie outside what their regressions "
+            "give. Their intervals are widened to hold both. With `centre=True`, the margins give all three columns."
+        )
     return table.assign(lower=np.minimum(lower, exposure), upper=np.maximum(upper, exposure))
 
 

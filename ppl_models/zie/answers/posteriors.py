@@ -60,6 +60,13 @@ class Posteriors:
         """Whether the effects are the margins', and not conditional on the other items."""
         return bool(self.settings.centre) or self.assembly.is_marginal or self.assembly.parts.has_occupancy
 
+    @property
+    def can_fit_margins(self) -> bool:
+        """Quickly, where the fit does not hold them."""
+        with suppress(*NO_REGRESSIONS):
+            return self.margins.is_quick and self.margins.fitted is not None
+        return False
+
     @cached_property
     def regressions(self) -> Regressions:
         """Those whose draws the tables of effects summarise."""

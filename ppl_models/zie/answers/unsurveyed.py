@@ -113,7 +113,10 @@ def unknown_rows(schema: Schema, table: pd.DataFrame) -> Interactions:
     }
     lacking, unused = [name for name in cells if name not in table], table.columns.difference(schema.columns, False)
     if lacking and len(unused):
-        report(f"The fit has no covariate {preview(unused)}. Its {preview(lacking)} takes each item's training mean.")
+        report(
+            f"The table lacks {preview(lacking)}, so that takes each item's training mean. "
+            f"The model's parts take no covariate {preview(unused)}: is one misspelt?"
+        )
     of_rows = table.drop(columns=list(cells), errors="ignore")
     empty = Interactions(sparse.csr_array(shape), table.index, schema.items, of_rows, cell_covariates=cells)
     return _wholly_masked(empty)
