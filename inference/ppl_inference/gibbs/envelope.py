@@ -2,6 +2,7 @@
 
 A topic's score is ONE * log2 of its bound. The logarithm of every count is kept, rounded up to 16 bits, so a score
 is a sum of integers. It costs one instruction for each context word and 32 topics, and cannot underflow.
+A float32 proposal with a Metropolis-Hastings correction is as quick at 50 topics, but takes 1.6 times as long at 500.
 """
 
 import math
