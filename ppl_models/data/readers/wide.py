@@ -88,7 +88,8 @@ def _read(
     if chosen is not None:
         wanted, present = {key(name): name for name in one_or_many(chosen)}, set(map(key, table))
         if lacking := [wanted[name] for name in wanted if name not in present]:
-            raise DataError(f"{path} has no column {preview(lacking)} for `items=`. It has {preview(list(table), 20)}.")
+            found = f"It has {preview(list(table), 20)}, besides any ids. Name those with `row=`, or pass `row=False`."
+            raise DataError(f"{path} has no column {preview(lacking)} for `items=`. {found}")
         described = [name for name in table if key(name) not in wanted]
     elif transpose:  # such as a taxonomy
         is_filled = (table.notna() & (table != "")).any()
