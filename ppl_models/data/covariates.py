@@ -332,8 +332,11 @@ def as_numbers(values: pd.Series, wanted: str | None = None) -> np.ndarray:
     bad = ~np.isfinite(numbers) & values.notna().to_numpy()
     if bad.any():
         k = int(np.argmax(bad))
-        cure = f"a {wanted}, such as {_EXAMPLES[wanted]}" if wanted in _EXAMPLES else "a finite number"
-        cure += ", such as 6.5 for 06:30" if ":" in str(values.iloc[k]) and wanted not in _EXAMPLES else ""
+        cure = "a finite number"
+        if wanted in _EXAMPLES:
+            cure = f"a {wanted}, such as {_EXAMPLES[wanted]}"
+        elif ":" in str(values.iloc[k]):
+            cure += ", such as 6.5 for 06:30"
         raise DataError(
             f"Row {show(values.index[k])} has {values.name!r} = {show(values.iloc[k])}. Replace it with {cure}."
         )

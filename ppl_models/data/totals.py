@@ -17,9 +17,8 @@ _TOTAL = (
 _NAMES_A_TOTAL = re.compile(rf"(all|sum|{_TOTAL}):?", re.IGNORECASE)
 _NAMES_A_SUMMARY = re.compile(rf"(mean|average|{_TOTAL}):?", re.IGNORECASE)
 _ENDS_IN_TOTAL = re.compile(rf"(.+[ _])?(sub-?)?({_TOTAL}):?", re.IGNORECASE)
-_MENTIONS_A_TOTAL = re.compile(
-    rf"({_TOTAL}|小[计計])(?-i:(?![a-z]|[A-Z]\b|[A-Z]{{2}}))", re.IGNORECASE
-)  # and no "Summer"
+_END_OF_WORD = r"(?-i:(?![a-z]|[A-Z]\b|[A-Z]{2}))"  # "TotalCount" has one after "Total", and "Summer" none
+_MENTIONS_A_TOTAL = re.compile(rf"({_TOTAL}|小[计計]){_END_OF_WORD}", re.IGNORECASE)
 _ENOUGH_SUMS = 3  # a line of any other name must be a true sum so often, as it could be one by chance
 
 
@@ -39,16 +38,16 @@ def without_totals(table: pd.DataFrame, to_keep: str, source: str = "") -> tuple
     notes = []
     for axis, what in enumerate(("row", "column")):
         labels, position = axes[axis], totals[axis]
-        lines = sparse.csr_array(values.T if axis else values)
+        sums = _checksums(values.T if axis else values)
         if position is not None:
             notes.append(_left_out(what, labels[position], to_keep))
             kept = np.delete(np.arange(len(labels)), position)
             table = table.take(kept, axis).set_axis(labels[kept].infer_objects(), axis=axis)
-            labels, lines = labels[kept], lines[kept]
+            labels, sums = labels[kept], sums[kept]
         elif _NAMES_A_SUMMARY.fullmatch(_name(labels[-1])):
             notes.append(f"The last {what}, {show(labels[-1])}, is no sum of the others, and stays. Is it a margin?")
             labels = labels[:-1]
-        notes += _suspects(what, labels, lines)
+        notes += _suspects(what, labels, sums)
     return table, _reported(notes, source)
 
 
@@ -68,7 +67,7 @@ def without_melted_totals(
             notes.append(_left_out(what, labels[position], to_keep))
             is_kept &= codes != position
         others = np.arange(len(labels)) != position
-        notes += _suspects(what, labels[others], sparse.csr_array(matrix)[others])
+        notes += _suspects(what, labels[others], _checksums(matrix)[others])
     return (table if is_kept.all() else table[is_kept].infer_objects()), _reported(notes, source)
 
 
@@ -78,11 +77,13 @@ def _reported(notes: list[str], source: str) -> list[str]:
     return notes
 
 
-def _suspects(what: str, labels: pd.Index, lines: sparse.csr_array) -> list[str]:
+def _checksums(lines: sparse.sparray) -> np.ndarray:
+    """Each line's sum under random weights. Those of several lines add up to another's only if the lines do."""
+    return lines @ np.random.default_rng(0).random(lines.shape[1])
+
+
+def _suspects(what: str, labels: pd.Index, sums: np.ndarray) -> list[str]:
     """Subtotals. A film or a product may have the word in its name, so most must also be a sum of their neighbours."""
-    sums = lines @ np.random.default_rng(0).random(
-        lines.shape[1]
-    )  # with random weights, they agree only if the lines do
 
     def is_suspect(i: int, name: str) -> bool:
         if not _MENTIONS_A_TOTAL.search(name):
@@ -118,4 +119,5 @@ def _total(values: sparse.sparray, labels: pd.Index) -> int | None:
     true_sums = own[(values != 0).sum(axis=0) > 2]
     is_evident = len(true_sums) >= _ENOUGH_SUMS and np.ptp(true_sums) > 0
     is_named = names_a_total(name) and (len(true_sums) > 0 or name not in ("all", "sum"))  # those may be words
-    return largest if is_evident or is_named or (len(true_sums) and _MENTIONS_A_TOTAL.search(name)) else None
+    is_mentioned = len(true_sums) > 0 and _MENTIONS_A_TOTAL.search(name)
+    return largest if is_evident or is_named or is_mentioned else None

@@ -41,13 +41,10 @@ class CorpusSummary(Summary):
                 f"{n_single:,} of the {len(uses):,} words occur only once. The file lists them in the order of the "
                 "text, and can show which words were near them. To prevent that, fit with a higher `min_count`."
             )
-        reading = reading_of(corpus)  # the user's own stop words may be names that must not appear
-        return cls(
-            len(corpus),
-            corpus.vocabulary,
-            uses,
-            reading and replace(reading, stop_words=built_in_part(reading.stop_words)),
-        )
+        reading = reading_of(corpus)
+        if reading is not None:  # the user's own stop words may be names that must not appear
+            reading = replace(reading, stop_words=built_in_part(reading.stop_words))
+        return cls(len(corpus), corpus.vocabulary, uses, reading)
 
     @property
     def counts(self) -> pd.Series:

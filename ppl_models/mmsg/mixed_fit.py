@@ -278,9 +278,8 @@ class MixedFit(TextFit):
             raise ValueError("`topics` is empty. Name some, or leave it out.")
         grouping = Grouping.read(self.corpus, by, period, unit)
         covariates = None if adjust is None else metadata_columns(self.corpus, adjust, "adjust")
-        return self._with_names(
-            prevalence_table(self.chains.document_counts(chain), chosen, grouping, covariates, prob)
-        )
+        table = prevalence_table(self.chains.document_counts(chain), chosen, grouping, covariates, prob)
+        return self._with_names(table)
 
     def topic_effects(
         self, formula: str, unit: Any = None, *, prob: float = 0.9, chain: int | None = None

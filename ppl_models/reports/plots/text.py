@@ -1,6 +1,6 @@
 """Plots of a corpus's topics and a word's senses, with their shares over time or by group."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,7 +48,7 @@ def topics(table: pd.DataFrame, n: int = 20, *, ax: "Axes | None" = None) -> "Ax
     ]:
         if is_member.any():
             ax.barh(rows[is_member], shown["share"][is_member], 0.7, color=colour, edgecolor=COLOURS[0], label=label)
-    ax.set_yticks(rows, map(as_text, _names(shown, 5, shown).values()))
+    ax.set_yticks(rows, map(as_text, _names(shown, 5).values()))
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     ax.set(xlabel="share of the tokens", ylim=(len(shown) - 0.5, -0.5))
     if len(shown) < len(table):
@@ -80,7 +80,7 @@ def prevalence(table: pd.DataFrame, topics: Any = None, *, ax: "Axes | None" = N
     is_cut = topics is None and len(present) > len(COLOURS)
     if topics is None:
         topics = table["share"].groupby(level=1).mean().nlargest(_DEFAULT_TOPICS).index if is_cut else present
-    names = _names(topics, 3, table)
+    names = _names(topics, 3, table.attrs.get("topic_names", ()))
     locate(present, names, "topic")
     if not 1 <= len(names) <= len(COLOURS):
         raise ValueError(f"`topics` must name 1 to {len(COLOURS)}, not {len(names)}. Draw more on several axes.")
@@ -118,7 +118,7 @@ def topic_effects(
         raise ValueError(f"Pass the `term` to draw, which is one of {preview(terms, 10)}.")
     (term,) = terms if term is None else terms[locate(terms, [term], "term")]
     effects = table.xs(term, level="term")
-    names = _names(effects.index if topics is None else topics, 4, table)
+    names = _names(effects.index if topics is None else topics, 4, table.attrs.get("topic_names", ()))
     effects = effects.iloc[locate(effects.index, names, "topic")]
     shown = effects.loc[effects["effect"].abs().nlargest(n).index].sort_values("effect")
     ax, rows = new_axes(ax, height=1.2 + 0.27 * len(shown), width=8.5), np.arange(len(shown))
@@ -140,14 +140,14 @@ def _ceiling(table: pd.DataFrame) -> float:
     return max(_HEADROOM * table["share"].max(), 1.05 * upper.max()) or 1
 
 
-def _names(topics: Any, n_words: int, table: pd.DataFrame) -> dict[Hashable, str]:
-    """From each topic's number to its label. `table` is the one to draw, which knows the names of keyword topics."""
+def _names(topics: Any, n_words: int, topic_names: Iterable[str] = ()) -> dict[Hashable, str]:
+    """From each topic's number to its label. `topic_names` are those of the keyword topics, which come first."""
     if isinstance(topics, pd.DataFrame):
         if "words" not in topics:
             raise TypeError("A table of `topics` must hold rows of `fit.topic_table()`.")
         names = topics["name"].dropna() if "name" in topics else {}
         return {k: f"{names.get(k, k)}: {', '.join(map(str, words[:n_words]))}" for k, words in topics["words"].items()}
-    named: dict[Hashable, str] = dict(enumerate(table.attrs.get("topic_names", ())))
+    named: dict[Hashable, str] = dict(enumerate(topic_names))
     numbers: dict[Hashable, Hashable] = {name: number for number, name in named.items()}
     if isinstance(topics, Mapping):
         return {numbers.get(topic, topic): str(name) for topic, name in topics.items()}

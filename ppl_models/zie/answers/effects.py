@@ -153,12 +153,12 @@ def report_few_units(regressions: Regressions, roles: list[str]) -> None:
     fitted, covariates = regressions.solved, regressions.schema.covariates
     if fitted.n_units < _FEWEST_UNITS:
         report(f"The intervals rest on {fitted.n_units} rows or units. With under {_FEWEST_UNITS}, they are rough.")
+    slopes = {role: {*covariates[role].slope_names()} - {*covariates[role].idle_names} for role in roles}
     few = {
         name: n_units
         for role in roles
         for name, n_units in zip(covariates[role].names, fitted.effective_units[role], strict=False)
-        if n_units < _FEWEST_EFFECTIVE_UNITS
-        and name in {*covariates[role].slope_names()} - {*covariates[role].idle_names}
+        if n_units < _FEWEST_EFFECTIVE_UNITS and name in slopes[role]
     }
     if few:
         report(
