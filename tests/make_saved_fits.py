@@ -28,6 +28,10 @@ WITHOUT_DATA = [
     "skip-gram",
     "counts",
     "product",
+    "zie-interactions",
+    "zie-surface",
+    "zie-visits",
+    "topics-stemmed",
 ]
 ITEMS = ["hot dog", "NA", "007", "crème", "=1+1", 41481282915]
 
@@ -58,6 +62,16 @@ def answers(fit):
     else:
         found["recommended"] = fit.recommend([fit.items[0]]).tolist()
     return found
+
+
+def tables(fit):
+    """What depends on how covariates and keywords were read."""
+    if getattr(getattr(fit, "model", None), "keywords", None):
+        return {"memberships": [fit.topics_of(word).sort_index()["probability"].tolist() for word in fit.vocabulary]}
+    if not getattr(getattr(fit, "model", None), "terms", None):
+        return {}
+    places = sites(1, 4).drop(columns=["gappy"]).assign(gappy=[0.5, np.nan, 1.0, 2.0])
+    return {"map": fit.predict(covariates=places).to_numpy().tolist(), "effects": fit.effects()["effect"].tolist()}
 
 
 def fits():
@@ -91,6 +105,8 @@ def fits():
         "skip-gram-nce": ppl.SkipGram(2, 2, objective="nce").fit(corpus, short),
         "zie-multinomial": ppl.ZIE(2, ppl.Multinomial(3)).fit(corpus, short),
         **survey_fits(short),
+        **formula_fits(short),
+        **keyword_fits(short),
     }
 
 
@@ -121,6 +137,59 @@ def survey_fits(method):
     }
 
 
+def sites(seed, n_rows):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(rng.uniform(1, 9, (n_rows, 4)), columns=["x", "east", "north", "gappy"])
+    return table.assign(
+        habitat=np.resize(["bog", "field", "wood"], n_rows),
+        burnt=rng.random(n_rows) < 0.5,
+        after=np.resize([True, False], n_rows),
+        year=rng.choice([2019, 2020], n_rows),
+        day=pd.Timestamp("2020-03-01") + pd.to_timedelta(rng.integers(90, size=n_rows), "D"),
+        gappy=table["gappy"].mask(np.arange(n_rows) % 7 == 1),
+    )
+
+
+def formula_fits(method):
+    """Every way to code a covariate, rows that are wholly masked, baskets, and expectations that are linear."""
+    rng, table = np.random.default_rng(0), sites(0, 60)
+    counts = rng.poisson(np.exp(0.1 * table[["x"]].to_numpy() - rng.random(6)))
+    mask = np.zeros(counts.shape, bool)
+    mask[::5] = True
+    price = {"price": pd.DataFrame(rng.normal(size=counts.shape), columns=ITEMS)}
+    data = ppl.Interactions(counts * ~mask, None, ITEMS, table, mask=mask, cell_covariates=price)
+    visits = ppl.Interactions(counts * ~mask, None, ITEMS, table, mask=mask, unit=np.arange(60) % 12)
+    baskets = ppl.Interactions.from_baskets([rng.choice(list("abcdef"), n, False) for n in np.resize([1, 2, 3], 60)])
+    wide = ppl.Interactions(rng.random((60, 2001)) < 0.02, covariates=table[["burnt"]])
+    formula = "~ habitat:x + after * burnt + C(year, ref=2020) + day + log(gappy) + price"
+    interactions = ppl.Effects(formula, missing="indicator")
+    surface = ppl.Effects("~ s(east, north, k=6) + habitat:C(year) + x:(1|year)")
+    corpus = ppl.simulate_corpus(6, 40, topics=2, words_per_topic=4).corpus
+    corpus.metadata["late"] = np.arange(6) > 2
+    return {
+        "zie-interactions": ppl.ZIE(2, exposure=ppl.Covariates(["burnt"]), terms=[interactions]).fit(data, method),
+        "zie-surface": ppl.ZIE(0, exposure=ppl.Always(), terms=[surface]).fit(data),
+        "zie-visits": ppl.ZIE(0, exposure=ppl.Occupancy(["after"]), terms=[ppl.Effects(["x", "burnt"])]).fit(visits),
+        "zie-baskets": ppl.ZIE(2, zero_weight=0.5, zero_samples=4).fit(baskets, method),
+        "zie-wide": ppl.ZIE(1, exposure=ppl.Covariates(["burnt"]), centre=True).fit(wide, method),
+        "zie-text-formula": ppl.ZIE(2, exposure=ppl.Covariates("~ late")).fit(corpus, method),
+    }
+
+
+def keyword_fits(method):
+    """Keywords that are not in the vocabulary as they are written, a tokeniser of the user's own, and given priors."""
+    words = ppl.simulate_corpus(6, 40, topics=2, words_per_topic=4).corpus
+    texts = [" ".join(["Tax", *document, "taxes"]) for document in words]
+    corpus, stemmed = ppl.Corpus.from_texts(texts), ppl.Corpus.from_texts(texts, tokenizer=str.split)
+    settings = {"keywords": {"money": ["tax*", "Bank"]}, "membership_prior": 0.2, "word_prior": 0.05, "power": 0.5}
+    return {
+        "topics-stemmed": ppl.MMSGTopicModel(3, 2, keywords={"money": ["Tax", "BANK"]}).fit(
+            stemmed, ppl.Gibbs(3, 4, 2)
+        ),
+        "mmsg-keywords": ppl.MMSG(3, 2, 2, context_weight=0.5, **settings).fit(corpus, method),
+    }
+
+
 if __name__ == "__main__":
     folder, expected = Path(__file__).parent / "saved" / f"format-{VERSION}", {}
     folder.mkdir(parents=True, exist_ok=True)
@@ -128,7 +197,7 @@ if __name__ == "__main__":
     for name, fit in (made | {f"{name}-without-data": made[name] for name in WITHOUT_DATA}).items():
         if not (path := folder / f"{name}.npz").exists():
             fit.save(path, data=not name.endswith("-without-data"))
-            expected[name] = answers(load_saved(path))
+            expected[name] = answers(load_saved(path)) | tables(load_saved(path))
     if expected:
         number = len(list(folder.glob("answers*.json"))) + 1
         (folder / f"answers-{number}.json").write_text(json.dumps(expected) + "\n", encoding="utf-8")

@@ -22,7 +22,7 @@ from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
 import ppl_models as ppl
-from make_saved_fits import answers, load_saved
+from make_saved_fits import answers, load_saved, tables
 from own_parts import ByGroup, Geometric, SharedEffort, Trend, shrinking
 from ppl_models.core.labels import as_index
 from ppl_models.core.priors import FAMILIES
@@ -387,7 +387,8 @@ def test_fits_saved_by_earlier_releases_open_whole(path, tmp_path):
     fit = load_saved(path)
     assert fit.has_data != path.stem.endswith("-without-data")
     fit.save(tmp_path / path.name, data=fit.has_data)  # so it also holds once it is migrated for good
-    found = answers(load_saved(tmp_path / path.name))
+    again = load_saved(tmp_path / path.name)
+    found = answers(again) | (tables(again) if expected.keys() & {"map", "memberships"} else {})
     labels = found.pop("exact")
     assert labels == expected["exact"][: len(labels)]  # format 1 went on with senses, which are computed anew
     for question, values in found.items():
