@@ -122,7 +122,8 @@ def test_a_planted_effect_is_found_by_two_seeds(named):
 def test_the_regression_is_least_squares_with_the_jackknifes_errors():
     rng = np.random.default_rng(0)
     x, unit, shares = rng.normal(50, 9, (60, 2)), np.arange(60) // 3, rng.dirichlet(np.ones(2), 60)
-    design = np.c_[x, x.prod(axis=1), np.ones(60)]
+    centred = x - x.mean(axis=0)
+    design = np.c_[centred, centred.prod(axis=1), np.ones(60)]
     slopes = np.linalg.lstsq(design, shares[:, 0])[0][:3]
     without = np.array([np.linalg.lstsq(design[unit != u], shares[unit != u, 0])[0][:3] for u in range(20)])
     errors = np.sqrt(19 / 20 * np.sum((without - slopes) ** 2, axis=0))
@@ -169,3 +170,52 @@ def test_terms_that_the_data_cannot_tell_apart_are_refused():
         effects(shares, "~ x", {"x": np.r_[x[1:], np.nan]})
     with pytest.raises(ppl.DataError, match="three documents or units"):
         effects(shares, "~ x", {"x": x}, np.zeros(30, int))
+
+
+def taxing_corpus(**options):
+    text = "Tax taxes taxation and syntax, {}. Health care and caring for women or a woman"
+    return ppl.Corpus.from_texts([text.format(i) for i in range(6)], **options)
+
+
+def matched(keywords, corpus):
+    fit = ppl.MMSGTopicModel(3, 2, keywords=keywords).fit(corpus, ppl.Gibbs(1, 1, 1))
+    return set(corpus.vocabulary[fit.chains.keywords["a"]])
+
+
+@pytest.mark.filterwarnings("error:The corpus lacks")
+@pytest.mark.parametrize(
+    ("keywords", "words"),
+    [
+        ({"a": ["tax*"]}, {"tax", "taxes", "taxation"}),
+        ({"a": "*TAX"}, {"tax", "syntax"}),
+        ({"a": ["wom?n", "Health c*"]}, {"woman", "women", "health_care"}),
+        (pd.Series(["tax", "caring", "taxes"], ["a", "b", "a"]), {"tax", "taxes"}),
+        (pd.Series([["tax"], ["taxes", "syntax"]], ["a", "a"]), {"tax", "taxes", "syntax"}),
+    ],
+)
+def test_every_keyword_counts_and_every_word_that_one_matches(keywords, words):
+    assert matched(keywords, taxing_corpus(phrases=["health care"])) == words
+
+
+@pytest.mark.parametrize("words", [{"direct": ["tax"], "other": ["duty"]}, {"tax": 2}, pd.DataFrame({"tax": ["duty"]})])
+def test_nested_keywords_and_stop_words_with_wildcards_are_refused(words):
+    with pytest.raises(ppl.DataError, match="'a' has a table or a dict"):
+        ppl.MMSGTopicModel(2, keywords={"a": words})
+    with pytest.raises(ppl.DataError, match="no wildcards"):
+        taxing_corpus(stop_words=["tax*"])
+
+
+@pytest.mark.filterwarnings("error:The corpus lacks")
+def test_keywords_go_through_the_corpuss_own_tokenizer_even_for_the_refits_of_a_saved_fit(tmp_path):
+    corpus = taxing_corpus(tokenizer=lambda text: [word[:3].upper() for word in text.split()])
+    assert matched({"a": ["taxation", "caring"]}, corpus) == {"TAX", "CAR"}
+    fit = ppl.MMSG(3, 2, 2, keywords={"a": ["taxation"]}).fit(corpus, ppl.Gibbs(1, 1, 1))
+    fit.save(tmp_path / "fit.npz")
+    for again in (fit, ppl.load(tmp_path / "fit.npz")):
+        pd.testing.assert_frame_equal(again.topics_of("TAX"), fit.topics_of("TAX"))
+        assert len(again.vectors.most_similar("TAX", n=2, uncertainty="restarts", refits=2)) == 2
+
+
+def test_a_vocabulary_of_one_word_is_named():
+    with pytest.raises(ppl.DataError, match="vocabulary has only the word 'a'"):
+        ppl.MMSGTopicModel(2, 1).fit(ppl.Corpus([["a"] * 4] * 3), ppl.Gibbs(1, 1, 2)).topic_table()

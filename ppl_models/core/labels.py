@@ -1,6 +1,9 @@
 """Users' labels for rows, items and words, and the way from them to positions."""
 
+import unicodedata
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
+from decimal import Decimal, InvalidOperation
 from difflib import get_close_matches
 from typing import Any
 
@@ -8,7 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_hashable
 
-from ppl_models.core.errors import DataError, preview, show
+from ppl_models.core.errors import DataError, preview, report, show
 
 
 def as_index(labels: Iterable[Hashable]) -> pd.Index:
@@ -47,6 +50,57 @@ def locate(index: pd.Index, labels: Iterable[Hashable], what: str) -> np.ndarray
         hint = f"Did you mean {preview(close)}?" if close else f"Known ones include {preview(index)}."
         raise KeyError(f"Unknown {what} {show(unknown)}. {hint}")
     return positions
+
+
+def match_labels(known: pd.Index, given: pd.Series) -> np.ndarray:
+    """Where each label stands among the `known` ones, or -1.
+
+    A reader makes numbers of a column only if all its cells allow that. So one label may be "01" in one table and 1 in
+    another, or "TRUE" and True, and those match.
+    """
+    codes, labels = pd.factorize(given)
+    labels = as_index(labels).astype(object)
+    positions = known.astype(object).get_indexer(labels)
+    by_value: dict[Decimal | None, list[int]] = {}
+    for position, label in enumerate(known if (positions < 0).any() else ()):
+        by_value.setdefault(_value(label), []).append(position)
+    by_value.pop(None, None)
+    for i in np.flatnonzero(positions < 0):
+        label = labels[i]
+        same = [
+            j for j in by_value.get(_value(label), ()) if not (isinstance(label, str) and isinstance(known[j], str))
+        ]
+        if len(same) > 1:
+            raise DataError(
+                f"{given.name!r} has {show(label)}, which could be {preview(known[same])}. Give it as text."
+            )
+        positions[i] = same[0] if same else -1
+    return np.append(positions, -1)[codes]
+
+
+def _value(label: Hashable) -> Decimal | None:
+    """The number that a label spells, if any."""
+    text = str(label).lower()
+    with suppress(InvalidOperation):
+        number = Decimal({"true": "1", "false": "0"}.get(text, text))
+        return number if number.is_finite() else None
+    return None
+
+
+def spellings(labels: Iterable[Hashable]) -> pd.Index:
+    """Each label without what slips in typing change: case, spacing, underscores for spaces, and a last full stop."""
+    plain = (unicodedata.normalize("NFKC", str(label)).casefold().replace("_", " ").rstrip(". ") for label in labels)
+    return pd.Index([" ".join(text.split()) for text in plain], dtype=object)
+
+
+def report_alike(labels: Iterable[Hashable], where: str) -> None:
+    """Name the distinct labels that may be one, mistyped."""
+    index = as_index(labels)
+    if index.dtype.kind == "O" and len(alike := index[spellings(index).duplicated(keep=False)]):
+        report(
+            f"{where}: labels that differ only in case, spacing or a full stop are kept apart: {preview(alike)}. "
+            "If they mean the same, give them one spelling."
+        )
 
 
 def item_positions(items: pd.Index, labels: Iterable[Hashable] | None, argument: str) -> np.ndarray:

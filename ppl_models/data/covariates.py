@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report, show
-from ppl_models.core.labels import as_index, stable_order
+from ppl_models.core.labels import as_index, match_labels, report_alike, spellings, stable_order
 from ppl_models.data.all_hosts import gather, total
 from ppl_models.data.labelled import require_columns
 from ppl_models.storage.records import saved_as
@@ -23,7 +23,7 @@ _FEW_LEVELS = 4  # fewer may be a true category, however few the rows
 _RARE_SHARE = 0.1  # of the mean size of the levels
 _FAR = 2  # standard deviations beyond the training range, once that is rounded out to whole ones
 _KINDS: dict[str, Any] = {
-    "number": Real | Decimal | np.bool_,
+    "number": Real | Decimal,
     "date": datetime.date | pd.Period | np.datetime64,
     "duration": datetime.timedelta,
     "time of day": datetime.time,
@@ -69,8 +69,7 @@ class Column:
         levels = ordered_levels(values) if is_ordered else stable_order(distinct_values(values))
         if len(levels) < 2:
             report(f"Covariate {values.name!r} is constant, so its effect cannot be learnt.")
-        if len(alike := as_index(levels)[_spellings(levels).duplicated(keep=False)]):
-            report(f"{values.name!r} has the levels {preview(alike)}. If they mean the same, give them one spelling.")
+        report_alike(levels, f"Covariate {values.name!r}")
         if len(levels) > MAX_LEVELS:
             raise DataError(
                 f"Covariate {values.name!r} has {len(levels):,} levels, and each costs a weight for every "
@@ -123,8 +122,9 @@ class Column:
                 report(f"{problem} It was read in {'hours' if self.kind == 'time of day' else 'days'}.")
         elif is_far.any():
             report(
-                f"{self.name!r} is far outside its training range in {preview(values.index[is_far].unique())}, as with "
-                f"{show(values.iloc[k])}. Predictions there are guesses. Check its unit, and look for a miscoded value."
+                f"{self.name!r} is far outside its training range in row {preview(values.index[is_far].unique())}, "
+                f"as with {show(values.iloc[k])}. Predictions there are guesses. Check its unit, and look for a "
+                "miscoded value."
             )
         return numbers
 
@@ -146,6 +146,11 @@ class Encoding:
     @property
     def sources(self) -> list[Hashable]:
         return [column.name for column in self.columns]
+
+    @property
+    def required(self) -> list[Hashable]:
+        """As for a formula's `Design`."""
+        return self.sources
 
     @property
     def names(self) -> list[str]:
@@ -174,6 +179,10 @@ class Encoding:
                 contrasts[levels, levels] -= common / common.sum()
             start += len(column.names)
         return contrasts
+
+    def empty_cells(self, table: pd.DataFrame) -> list[str]:
+        """As for a formula's `Design`. A list of columns has no interactions."""
+        return []
 
     def encode(self, table: pd.DataFrame) -> np.ndarray:
         """(rows, len(names)) float32."""
@@ -225,7 +234,7 @@ def distinct_values(values: pd.Series) -> list[Hashable]:
 def level_codes(values: pd.Series, levels: Iterable[Hashable]) -> np.ndarray:
     """Each value's position among the levels, and -1 for a gap. A value that is no level is an error."""
     index = as_index(levels)
-    codes = index.get_indexer(values.astype(object))
+    codes = match_labels(index, values)
     is_unseen = (codes < 0) & values.notna().to_numpy()
     if is_unseen.any():
         k = int(np.argmax(is_unseen))
@@ -238,19 +247,17 @@ def level_codes(values: pd.Series, levels: Iterable[Hashable]) -> np.ndarray:
     return codes
 
 
-def report_misspelt(values: pd.Series, levels: Iterable[Hashable]) -> None:
-    """For groups and units, where a new label is no error. One may be a known one in another type or case."""
-    known, given = as_index(levels), as_index(values.dropna().unique())
-    new = given[~given.isin(known)]
-    if len(new) and len(alike := new[_spellings(new).isin(_spellings(known))]):
+def known_or_new(values: pd.Series, levels: Iterable[Hashable]) -> np.ndarray:
+    """Like `level_codes` for groups and units, where a new label is no error. One that looks mistyped is reported."""
+    known = as_index(levels)
+    codes = match_labels(known, values)
+    new = as_index(values[codes < 0].dropna().unique())
+    if len(new) and len(alike := new[spellings(new).isin(spellings(known))]):
         report(
             f"{values.name!r} has {preview(alike)}, which was taken as new, but differs from a training label only in "
-            f"type, case or spacing. If it is the same, write it as those are: {preview(known, 3)}."
+            f"case or spacing. If it is the same, write it as those are: {preview(known, 3)}."
         )
-
-
-def _spellings(labels: Iterable[Hashable]) -> pd.Index:
-    return pd.Index([" ".join(str(label).casefold().split()) for label in labels])
+    return codes
 
 
 def _spread(values: pd.Series) -> tuple[float, float, tuple[float, float]]:
@@ -277,8 +284,8 @@ def _levels_in_words(values: pd.Series) -> str:
 
 
 def _kind(values: pd.Series) -> str | None:
-    """Which kind of quantity the values are, if any."""
-    if isinstance(values.dtype, pd.CategoricalDtype):
+    """Which kind of quantity the values are, if any. True and False are two levels, as they are when spelt out."""
+    if isinstance(values.dtype, pd.CategoricalDtype) or pd.api.types.infer_dtype(values) == "boolean":
         return None
     if pd.api.types.is_numeric_dtype(values):
         return "number"
@@ -296,7 +303,7 @@ def _kind_with_zone(values: pd.Series) -> str | None:
 
 
 def is_quantity(values: Any) -> bool:
-    return _kind(pd.Series(values)) is not None and not pd.api.types.is_bool_dtype(values)
+    return _kind(pd.Series(values)) is not None
 
 
 def as_dates(values: pd.Series) -> Any:

@@ -1,35 +1,38 @@
-"""A formula's design matrix. Its levels, knots and weights are learnt from the training rows, and kept as data."""
+"""A formula's design matrix, for counts and topics alike. What it learns from the training rows is kept as data.
+
+With an intercept, the columns span what R's would: the products of each term's numbers and of all its levels. Leaving
+out a reference level, or centring a number, only changes what the coefficients mean.
+"""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import product
-from typing import Self
+from itertools import combinations, product
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import scipy
 
 from ppl_models.core.errors import DataError, preview, show
-from ppl_models.core.labels import as_index
+from ppl_models.core.labels import as_index, match_labels, report_alike
+from ppl_models.data import curves
 from ppl_models.data.all_hosts import gather, total
 from ppl_models.data.covariates import (
     MAX_LEVELS,
     Column,
     as_numbers,
     is_common,
+    known_or_new,
     level_codes,
     ordered_levels,
-    report_misspelt,
     require_values,
 )
 from ppl_models.data.formulas import Factor, Term, Variable
 from ppl_models.storage.records import saved_as
 
 _MOST_COLUMNS = 2 * MAX_LEVELS
-_MOST_POINTS = 10_000  # from each host, that a polynomial or a smooth is learnt on
-_FEWEST_KNOTS = {1: 40, 2: 14}  # along each axis, by the number of axes
+_SHRUNK = ("smooth", "group")  # the kinds of factor whose coefficients share a learnt scale
 
 
 @saved_as("basis")
@@ -43,6 +46,7 @@ class Basis:
         columns: for each variable, its levels or its standardisation. A category's first level is its reference.
         usual: what stands for a variable that is not given: each number's mean, or the levels' shares.
         weights: a polynomial's coefficients, or a smooth's values at its `knots`, with a column for each of its own.
+        shift: what is added to a standardised number that has to keep its own zero.
     """
 
     kind: str
@@ -52,12 +56,14 @@ class Basis:
     usual: np.ndarray
     weights: np.ndarray | None = None
     knots: np.ndarray | None = None
+    shift: float | None = None
 
     @classmethod
     def learn(cls, factor: Factor, table: pd.DataFrame, standardize: bool) -> Self:
         variables, first = tuple((x.column, x.is_logged) for x in factor.variables), table[factor.variables[0].column]
         if factor.kind == "group":
             levels = tuple(ordered_levels(first))
+            report_alike(levels, f"Group {first.name!r}")
             return cls("group", factor.name, variables, (Column(first.name, levels),), np.zeros(len(levels)))
 
         values = [_values(table[x.column], x) for x in factor.variables]
@@ -76,17 +82,23 @@ class Basis:
         basis = cls(factor.kind, factor.name, variables, tuple(columns), means)
         if factor.kind == "plain":
             return basis
-        points = np.vstack(gather(basis._standardised(table.iloc[:: 1 + len(table) // _MOST_POINTS])))
-        n_values = min(len(np.unique(x.round(2))) for x in points.T)
+        points = basis._standardised(table)
+        n_values = min(len(np.unique(np.concatenate(gather(np.unique(x.round(2)))))) for x in points.T)
         if n_values <= (factor.argument if factor.kind == "poly" else 2):
             raise DataError(
                 f"{factor.name} needs more than the {n_values} clearly different values that it has. "
                 "Name the column alone, or look for a miscoded value that dwarfs the rest."
             )
         if factor.kind == "poly":
-            return replace(basis, weights=_orthonormal_polynomials(points[:, 0], factor.argument))
-        knots, weights = _thin_plate_basis(points, factor.argument)
+            return replace(basis, weights=curves.orthonormal_polynomials(points[:, 0], factor.argument))
+        knots, weights = curves.thin_plate_basis(points, factor.argument)
         return replace(basis, weights=weights, knots=knots)
+
+    def uncentred(self, has_unit_size: bool) -> Self:
+        """A number that keeps its own zero. It is divided by its standard deviation, or its root mean square."""
+        (column,) = self.columns
+        scale = math.hypot(column.mean, column.scale) if has_unit_size else column.scale
+        return replace(self, columns=(replace(column, scale=scale),), shift=column.mean / scale)
 
     @property
     def names(self) -> list[str]:
@@ -106,18 +118,14 @@ class Basis:
         """(rows, len(names))."""
         if (levels := self.columns[0].levels) is not None:
             values = table.get(self.columns[0].name, pd.Series(None, table.index, object))
-            if self.kind == "group":  # whose new levels get 0
-                report_misspelt(values, levels)
-                codes = as_index(levels).get_indexer(values.astype(object))
-            else:
-                codes = level_codes(values, levels)
+            codes = known_or_new(values, levels) if self.kind == "group" else level_codes(values, levels)
             return np.where(codes[:, None] < 0, self.usual, codes[:, None] == np.arange(len(levels)))
         points = self._standardised(table)
         if self.weights is None:
-            return points
+            return points + (self.shift or 0)
         if self.knots is None:
             return np.polynomial.polynomial.polyval(points[:, 0], self.weights).T
-        return _spline(self.knots, self.weights, points)
+        return curves.spline(self.knots, self.weights, points)
 
     def _standardised(self, table: pd.DataFrame) -> np.ndarray:
         encoded = []
@@ -125,6 +133,28 @@ class Basis:
             values = _values(table.get(name, pd.Series(usual, table.index, name=name)), Variable(name, is_logged))
             encoded.append((column if name in table else replace(column, kind=None)).encode(values))
         return np.hstack(encoded)
+
+
+@saved_as("rescaling")
+@dataclass(frozen=True, eq=False)
+class Rescaling:
+    """Brings columns whose numbers are not centred to the size that priors and optimisers expect.
+
+    In `habitat:year`, the columns lie hundreds of standard deviations from 0. So they are centred as they stand, and
+    each combination of them that has a variance above 1 is scaled down to that. `Design.contrasts` undoes it.
+    """
+
+    positions: np.ndarray
+    means: np.ndarray
+    matrix: np.ndarray
+
+    @classmethod
+    def learn(cls, encoded: np.ndarray, positions: np.ndarray) -> Self:
+        n_rows = total(len(encoded))
+        means = total(encoded[:, positions].sum(axis=0)) / n_rows
+        centred = encoded[:, positions] - means
+        variances, directions = np.linalg.eigh(total(centred.T @ centred) / n_rows)
+        return cls(positions, means, directions / np.sqrt(np.maximum(variances, 1)) @ directions.T)
 
 
 @saved_as("design")
@@ -135,32 +165,40 @@ class Design:
     Attributes:
         terms: for each factor of each term, the position of its basis and of the first column that it takes from that.
         flagged: the covariates that had gaps. An indicator for each comes before the terms.
+        redundant: the positions, among all those columns, of any that smaller terms stand for. They are left out.
     """
 
     bases: tuple[Basis, ...]
     terms: tuple[tuple[tuple[int, int], ...], ...]
     flagged: tuple[str, ...]
     fill_gaps: bool
+    redundant: tuple[int, ...] = ()
+    rescaling: Rescaling | None = None
 
     @classmethod
     def learn(cls, terms: Sequence[Term], table: pd.DataFrame, fill_gaps: bool, standardize: bool = True) -> Self:
         factors = list(dict.fromkeys(factor for term in terms for factor in term))
         sources = list(dict.fromkeys(x.column for factor in factors for x in factor.variables))
         require_values(table, sources, fill_gaps)
-        bases = [Basis.learn(factor, table, standardize) for factor in factors]
+        by_factor = {factor: Basis.learn(factor, table, standardize) for factor in factors}
+        coding = _Coding(terms, by_factor)
+        terms = sorted(terms, key=_is_shrunk)
 
-        def coded(factor: Factor, term: Term) -> tuple[int, int]:
-            """A category leaves out its reference level if the rest of its term is in the model, to stand for it."""
-            position = factors.index(factor)
-            return position, int(bases[position].kind == "category" and set(term) - {factor} in map(set, [(), *terms]))
-
-        in_order = sorted(terms, key=lambda term: any(factor.kind in ("smooth", "group") for factor in term))
+        by_term = [coding.bases(term) for term in terms]
+        bases = list(dict.fromkeys(basis for term in by_term for basis, _ in term))
+        coded = tuple(tuple((bases.index(basis), first) for basis, first in term) for term in by_term)
         flagged = tuple(name for name in sources if any(gather(bool(table[name].isna().any()))))
-        design = cls(tuple(bases), tuple(tuple(coded(x, term) for x in term) for term in in_order), flagged, fill_gaps)
+        design = cls(tuple(bases), coded, flagged, fill_gaps)
         if (width := sum(map(design._width, design.terms))) > _MOST_COLUMNS:
             raise DataError(f"The formula makes {width:,} columns for each item. Merge levels, or drop an interaction.")
+
+        is_redundant = [False] * len(flagged) + [flag for term in terms for flag in coding.redundant(term)]
+        design = replace(design, redundant=tuple(np.flatnonzero(is_redundant).tolist()))
         if len(repeated := pd.Index(design.names)[pd.Index(design.names).duplicated()]):
             raise DataError(f"The formula has {preview(repeated, 2)} twice. Write each term in one way.")
+        is_uncentred = design._by_column([any(basis.shift for basis, _ in term) for term in by_term], False)
+        if len(positions := np.flatnonzero(np.array(is_uncentred, bool) & pd.isna(design.blocks))):
+            design = replace(design, rescaling=Rescaling.learn(design._encode(table), positions))
         return design
 
     @property
@@ -172,26 +210,43 @@ class Design:
         return list(dict.fromkeys(name for basis in self.bases for name, _ in basis.variables))
 
     @property
+    def required(self) -> list[Hashable]:
+        """The sources that a place nobody has surveyed must have. A group that it lacks stands at 0."""
+        return list(dict.fromkeys(name for x in self.bases if x.kind != "group" for name, _ in x.variables))
+
+    @property
     def names(self) -> list[str]:
         by_term = (product(*(self.bases[i].names[first:] for i, first in term)) for term in self.terms)
-        return [f"{name} is missing" for name in self.flagged] + [":".join(x) for names in by_term for x in names]
+        names = [f"{name} is missing" for name in self.flagged] + [":".join(x) for names in by_term for x in names]
+        return self._without_redundant(names)
 
     @cached_property
     def blocks(self) -> list[str | None]:
         """For each column, the name of the term whose scale it shares. A plain slope has None."""
-        blocks: list[str | None] = [None] * len(self.flagged)
-        for term in self.terms:
-            is_shrunk = any(self.bases[i].kind in ("smooth", "group") for i, _ in term)
-            blocks += [":".join(self.bases[i].name for i, _ in term) if is_shrunk else None] * self._width(term)
-        return blocks
+        by_term = [[self.bases[i] for i, _ in term] for term in self.terms]
+        return self._by_column([":".join(x.name for x in term) if _is_shrunk(term) else None for term in by_term], None)
 
     @property
     def unit_scales(self) -> np.ndarray:
         return self._multiplied(np.ones((1, len(self.flagged))), [x.unit_scales[None] for x in self.bases])[0]
 
     def contrasts(self, means: np.ndarray) -> np.ndarray:
-        """Each coefficient is reported as it is, since a level's is already set against the reference."""
-        return np.eye(len(self.blocks), dtype=np.float32)
+        """From coefficients to effects. A level's coefficient is already set against the reference."""
+        contrasts = np.eye(len(self.blocks))
+        if self.rescaling is not None:
+            contrasts[np.ix_(self.rescaling.positions, self.rescaling.positions)] = self.rescaling.matrix
+        return contrasts
+
+    def empty_cells(self, table: pd.DataFrame) -> list[str]:
+        """The combinations of levels that a term crosses, and that no row has."""
+        by_term = ([self.bases[i] for i, _ in term] for term in self.terms)
+        crossed = (tuple(x for x in term if x.kind == "category") for term in by_term if not _is_shrunk(term))
+        empty = []
+        for bases in dict.fromkeys(bases for bases in crossed if len(bases) > 1):
+            sizes = total(reduce(_interact, (basis.encode(table) == 1 for basis in bases)).sum(axis=0))
+            cells = map(":".join, product(*(basis.names for basis in bases)))
+            empty += [cell for cell, size in zip(cells, sizes, strict=True) if not size]
+        return empty
 
     def encode(self, table: pd.DataFrame, dtype: type = np.float32) -> np.ndarray:
         """(rows, len(names))."""
@@ -205,16 +260,90 @@ class Design:
 
     def _encode(self, table: pd.DataFrame) -> np.ndarray:
         flags = table.isna().reindex(columns=list(self.flagged), fill_value=False).to_numpy(float)
-        return self._multiplied(flags, [basis.encode(table) for basis in self.bases])
+        encoded = self._multiplied(flags, [basis.encode(table) for basis in self.bases])
+        if (rescaling := self.rescaling) is not None:
+            encoded[:, rescaling.positions] = (encoded[:, rescaling.positions] - rescaling.means) @ rescaling.matrix
+        return encoded
 
     def _width(self, term: tuple[tuple[int, int], ...]) -> int:
         return math.prod(len(self.bases[i].names) - first for i, first in term)
 
-    def _multiplied(self, flags: np.ndarray, by_basis: list[np.ndarray]) -> np.ndarray:
-        def interact(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-            return (a[:, :, None] * b[:, None, :]).reshape(len(a), a.shape[1] * b.shape[1])
+    def _by_column(self, by_term: Sequence[Any], of_flags: Any) -> list[Any]:
+        """Each term's value, once for each of its columns."""
+        values = [value for value, term in zip(by_term, self.terms, strict=True) for _ in range(self._width(term))]
+        return self._without_redundant([of_flags] * len(self.flagged) + values)
 
-        return np.hstack([flags, *(reduce(interact, (by_basis[i][:, k:] for i, k in term)) for term in self.terms)])
+    def _without_redundant(self, values: list[Any]) -> list[Any]:
+        return np.delete(np.array(values, object), self.redundant).tolist()
+
+    def _multiplied(self, flags: np.ndarray, by_basis: list[np.ndarray]) -> np.ndarray:
+        by_term = (reduce(_interact, (by_basis[i][:, first:] for i, first in term)) for term in self.terms)
+        return np.delete(np.hstack([flags, *by_term]), self.redundant, axis=1)
+
+
+class _Coding:
+    """How each term is coded, given the others: which levels it can leave out, and which numbers it can centre.
+
+    A term *covers* itself, and whatever is left of it when some of its categories are taken away, since the sum of a
+    category's indicators is 1.
+    """
+
+    def __init__(self, terms: Sequence[Term], by_factor: dict[Factor, Basis]) -> None:
+        self.by_factor = by_factor
+        self.categories = {factor for factor, basis in by_factor.items() if basis.kind == "category"}
+        self.terms = sorted(terms, key=lambda term: len(self.categories.intersection(term)))
+
+    def bases(self, term: Term) -> list[tuple[Basis, int]]:
+        """Each factor's, with the position of the first column that the term takes from it."""
+        centred, bases = self._centred(term), []
+        for factor in term:
+            basis = self.by_factor[factor]
+            if basis.kind == "plain" and factor not in centred:
+                basis = basis.uncentred(has_unit_size=_is_shrunk(term))
+            skips_reference = factor in self.categories and self._is_covered(set(term) - {factor}, self._before(term))
+            bases.append((basis, int(skips_reference)))
+        return bases
+
+    def redundant(self, term: Term) -> list[bool]:
+        """For each of its columns, whether earlier terms cover the factors that are not at their reference level."""
+        earlier = self._before(term)
+        choices = [
+            [
+                factor if position or factor not in self.categories else None
+                for position in range(first, len(basis.names))
+            ]
+            for factor, (basis, first) in zip(term, self.bases(term), strict=True)
+        ]
+        return [self._is_covered({factor for factor in cell if factor}, earlier) for cell in product(*choices)]
+
+    def _before(self, term: Term) -> list[Term]:
+        return self.terms[: self.terms.index(term)]
+
+    def _is_covered(self, factors: set[Factor], terms: Collection[Term]) -> bool:
+        return any(factors <= set(term) and set(term) - factors <= self.categories for term in [(), *terms])
+
+    def _centred(self, term: Term) -> set[Factor]:
+        """Centring adds the term without that number, so the formula must cover it. Or else the model would change."""
+        centred: set[Factor] = set()
+        for number in (factor for factor in term if self.by_factor[factor].kind == "plain"):
+            rest = set(term) - {number}
+            added = (rest - set(gone) for size in range(len(centred) + 1) for gone in combinations(centred, size))
+            if self._is_straight_part(number, rest) or all(self._is_covered(x, self.terms) for x in added):
+                centred.add(number)
+        return centred
+
+    def _is_straight_part(self, number: Factor, rest: set[Factor]) -> bool:
+        """Whether the number belongs to a smooth, which is centred as a whole."""
+        smooths = [x for x in self.by_factor if x.kind == "smooth" and number.variables[0] in x.variables]
+        return any(rest | {smooth} in map(set, self.terms) for smooth in smooths)
+
+
+def _is_shrunk(term: Sequence[Factor] | Sequence[Basis]) -> bool:
+    return any(factor.kind in _SHRUNK for factor in term)
+
+
+def _interact(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a[:, :, None] * b[:, None, :]).reshape(len(a), a.shape[1] * b.shape[1])
 
 
 def _values(values: pd.Series, variable: Variable) -> pd.Series:
@@ -232,45 +361,13 @@ def _values(values: pd.Series, variable: Variable) -> pd.Series:
 
 def _reference_first(values: pd.Series, reference: Hashable | None) -> tuple[Hashable, ...]:
     levels = ordered_levels(values)
-    if reference is None and levels:
+    if not levels:
+        return ()
+    if reference is None:
         counts = total(np.bincount(level_codes(values.dropna(), levels), minlength=len(levels)))
-        reference = levels[int(np.argmax(is_common(counts)))]
-    if reference is not None and reference not in levels:
+        position = int(np.argmax(is_common(counts)))
+    else:
+        (position,) = match_labels(as_index(levels), pd.Series([reference], name="ref"))
+    if position < 0:
         raise DataError(f"The reference {reference!r} is no level of {values.name!r}, which has {preview(levels, 10)}.")
-    return tuple(sorted(levels, key=lambda level: level != reference))
-
-
-def _orthonormal_polynomials(x: np.ndarray, degree: int) -> np.ndarray:
-    """The (powers, degree) coefficients of polynomials that are uncorrelated on `x`, each with variance 1."""
-    triangle = np.linalg.qr(np.polynomial.polynomial.polyvander(x, degree) / np.sqrt(len(x)), mode="r")
-    return (np.linalg.inv(triangle) * np.sign(np.diag(triangle)))[:, 1:]
-
-
-def _thin_plate_basis(points: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
-    """Wood's thin plate regression spline, as knots and each basis function's values there.
-
-    The bending energy of a sum of these functions is the sum of its squared coefficients, so an independent normal
-    prior is the usual penalty. On `points` they are uncorrelated with any plane, and their variances add up to 1.
-    The knots are a grid of quantiles, which gives no row's place away.
-    """
-    n_axes = points.shape[1]
-    shares = np.linspace(0, 1, max(_FEWEST_KNOTS[n_axes], math.ceil(2 * size ** (1 / n_axes))))
-    knots = np.array(list(product(*(np.unique(np.r_[np.quantile(x, shares), 0].round(2)) for x in points.T))))
-    plane_at_knots, plane = (np.column_stack([np.ones(len(x)), x]) for x in (knots, points))
-
-    distances = scipy.spatial.distance.cdist(knots, knots)
-    kernel = distances**3 if n_axes == 1 else scipy.special.xlogy(distances**2, distances)
-    bends = scipy.linalg.null_space(plane_at_knots.T)
-    variances, directions = np.linalg.eigh(bends.T @ kernel @ bends)
-    values = bends @ directions * np.sqrt(variances.clip(0))
-    values -= plane_at_knots @ np.linalg.lstsq(plane, _spline(knots, values, points))[0]
-
-    _, lengths, components = np.linalg.svd(_spline(knots, values, points), full_matrices=False)
-    rank = min(size - 1 - n_axes, np.count_nonzero(lengths > 1e-6 * lengths[0]))
-    return knots, values @ components[:rank].T * np.sqrt(len(points) / np.sum(lengths[:rank] ** 2))
-
-
-def _spline(knots: np.ndarray, values: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The functions that bend least among all that have these values at the knots."""
-    kernel = "cubic" if knots.shape[1] == 1 else "thin_plate_spline"
-    return scipy.interpolate.RBFInterpolator(knots, values, kernel=kernel)(points)
+    return levels[position], *levels[:position], *levels[position + 1 :]

@@ -16,6 +16,7 @@ _USAGE = {
     "s": "s(x), s(x, y) or s(x, k=20), with a k from 4 to 200",
 }
 _BASIS_SIZES = {1: 10, 2: 30}  # of a smooth, by its number of columns. They count its constant and its straight part.
+_KEEPS_INTERCEPT = "The intercept cannot be taken out, since effects are measured from it. Leave this part out."
 _DERIVED = "Add anything else to the table as a column of its own."
 
 
@@ -92,10 +93,19 @@ class _Reader:
         from formulae import parser, scanner  # slow to import
 
         self.formula = formula
-        scanning = scanner.Scanner(formula.replace("~", " ", 1))
+
+        class Scanner(scanner.Scanner):
+            current: int
+
+            def char(self) -> None:
+                """formulae would end a string at either kind of quote, as in "Cooper's"."""
+                self.current = self.code.index(self.code[self.start], self.current) + 1
+                self.add_token("STRING", self.code[self.start + 1 : self.current - 1])
+
+        scanning = Scanner(formula.replace("~", " ", 1))
         try:
             tokens = scanning.scan(add_intercept=False)
-        except (scanner.ScanError, IndexError):
+        except (scanner.ScanError, IndexError, ValueError):
             advice = "Close any quotation, and put an unusual name in backticks, as in `a b`. A square is poly(x, 2)."
             raise self.error(scanning.start, advice) from None
         self.positions, position = {}, formula.index("~") + 1
@@ -128,10 +138,12 @@ class _Reader:
                 return self.group(node)
             case "Binary":
                 return self.combine(self.expand(node.left), node.operator, node.right)
+            case "Unary":
+                return self.combine([], node.operator, node.right)
             case "Literal" if node.value == 1:
                 return [()]
             case "Literal" if node.value == 0:
-                raise self.error("0", "The intercept cannot be taken out here.")
+                raise self.error("0", _KEEPS_INTERCEPT)
             case "Call" if self.function(node) != "log":
                 return self.call(node)
         return [(Factor("plain", (self.variable(node),)),)]
@@ -141,8 +153,10 @@ class _Reader:
             raise self.error(operator, f"Its operators are + - : and *. For a square, write poly(x, 2). {_DERIVED}")
         right = self.expand(right_node)
         if operator.lexeme == "-":
-            if any(set(term) not in map(set, left) or not term for term in right):
-                raise self.error(operator, "Only a term that comes earlier can be taken out, and not the intercept.")
+            if () in right:
+                raise self.error(operator, _KEEPS_INTERCEPT)
+            if any(set(term) not in map(set, left) for term in right):
+                raise self.error(operator, "Only a term that comes earlier can be taken out.")
             return [term for term in left if set(term) not in map(set, right)]
         products = [tuple(dict.fromkeys(a + b)) for a in left for b in right]
         distinct: dict[frozenset[Factor], Term] = {}
@@ -170,7 +184,7 @@ class _Reader:
             is_named = type(argument).__name__ == "Assign"
             name, value = (argument.name.name.lexeme, argument.value) if is_named else (None, argument)
             if is_named or type(value).__name__ == "Literal":
-                options.append((name, value.value if type(value).__name__ == "Literal" else None))
+                options.append((name, _constant(value)))
             else:
                 variables.append(self.variable(value))
 
@@ -198,3 +212,10 @@ class _Reader:
         parts = vars(getattr(node, "callee", node))
         place = parts.get("operator") or parts.get("name") or str(parts.get("value", "~"))
         raise self.error(place, f"A column's name, or log(name), belongs here. {_DERIVED}")
+
+
+def _constant(node: Any) -> Any:
+    """The text or number that a node spells out, with any sign. None for anything else."""
+    if type(node).__name__ == "Unary" and isinstance(number := _constant(node.right), int | float):
+        return -number if node.operator.lexeme == "-" else number
+    return node.value if type(node).__name__ == "Literal" else None

@@ -11,7 +11,7 @@ from pandas.api.types import is_hashable, is_list_like
 from ppl_inference.arguments import check_positive
 from ppl_inference.windows import Windows, group_by
 from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.labels import one_or_many
+from ppl_models.core.labels import one_or_many, report_alike
 from ppl_models.data.corpus import Corpus, join_to_documents
 from ppl_models.data.covariates import as_dates
 from ppl_models.data.labelled import require_columns
@@ -128,6 +128,7 @@ def _by_document(corpus: Corpus, given: Any, argument: str) -> pd.Series:
         values = table.iloc[:, 0].rename(table.columns[0] or "group")
     if values.dtype == object and not all(map(is_hashable, values)):
         raise DataError(f"`{argument}` needs one label for each document, and holds lists. Keep one label of each.")
+    report_alike(pd.Index(values.dropna().unique()), f"`{argument}`")
     return values
 
 

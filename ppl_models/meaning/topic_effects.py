@@ -13,6 +13,7 @@ from scipy.special import stdtr, stdtrit
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.data.design import Design
 from ppl_models.data.formulas import columns_of, is_formula, parse, require_formula_columns
+from ppl_models.data.identification import Identification
 from ppl_models.meaning.prevalence import jackknife_influence, pseudo_inverse
 
 _PENALTY_ROUNDS = 30
@@ -44,41 +45,65 @@ def effect_table(
     if unit.max(initial=0) < 2:
         raise DataError("A regression needs at least three documents or units that have words and metadata.")
 
-    design = Design.learn(parse(formula), metadata[is_kept], fill_gaps=False, standardize=False)
-    terms = [name for name, block in zip(design.names, design.blocks, strict=True) if block is None]
-    if not terms:
+    table = metadata[is_kept]
+    design = Design.learn(parse(formula), table, fill_gaps=False)
+    is_slope = pd.isna(design.blocks)
+    terms = pd.Index(design.names)[is_slope]
+    if terms.empty:
         raise DataError("This formula has no term to report. Add a column of the metadata.")
-    x = np.column_stack([design.encode(metadata[is_kept], float), np.ones(len(y))])
-    x[:, :-1] -= x[:, :-1].mean(axis=0)
-    lengths = np.r_[np.maximum(x[:, : len(terms)].std(axis=0), 1e-300), np.ones(x.shape[1] - len(terms))]
-    x /= lengths  # so that no unit of measurement can pass for collinearity
-    penalty = _learn_penalty(x, y, [*design.blocks, None])
-    information, contrasts = x.T @ x + penalty, np.eye(x.shape[1], len(terms))
-    inverse = pseudo_inverse(information)
-    if (is_lost := ~np.isclose(np.diag(information @ inverse)[: len(terms)], 1, atol=1e-4)).any():
-        lost = preview(pd.Index(terms)[is_lost])
-        raise DataError(f"{lost} is constant, or follows from the other terms. Take one of those out of the formula.")
+    encoded = design.encode(table, float)
+    identification = _identified(design, table, encoded, unit)
 
-    weights, residuals = (x @ inverse)[:, : len(terms)], y - x @ (inverse @ (x.T @ y))
-    influence, n_units = jackknife_influence(x, np.ones(len(x)), unit, contrasts, penalty), unit.max() + 1
+    means = encoded.mean(axis=0)
+    x = np.column_stack([encoded - means, np.ones(len(y))])
+    contrasts = np.pad(design.contrasts(means)[is_slope], [(0, 0), (0, 1)]).T
+    penalty = _learn_penalty(x, y, [*design.blocks, None])
+    inverse = pseudo_inverse(x.T @ x + penalty)
+    weights = x @ inverse @ contrasts  # an effect is its weights times the shares
+    residuals = y - x @ (inverse @ (x.T @ y))
+
+    influence = jackknife_influence(x, np.ones(len(x)), unit, contrasts, penalty)
     variance = np.array([pd.DataFrame(residuals * a[:, None]).groupby(unit).sum().pow(2).sum() for a in influence.T])
+    n_units = unit.max() + 1
     variance *= (n_units - 1) / n_units
-    if len(of_chains := [weights.T @ table[is_kept] for table in by_chain]) > 1:
+    if len(of_chains := [weights.T @ of_chain[is_kept] for of_chain in by_chain]) > 1:
         variance += np.var(of_chains, axis=0, ddof=1)
-    loads = pd.DataFrame(weights**2).groupby(unit).sum().to_numpy()
-    effective = loads.sum(axis=0) ** 2 / np.sum(loads**2, axis=0)
-    if len(few := pd.Index(terms)[effective < _FEWEST_UNITS]):
+
+    has_interval = ~terms.isin(identification.aliased + identification.of_one_unit)
+    loads = pd.DataFrame(weights[:, has_interval] ** 2).groupby(unit).sum().to_numpy()
+    effective = np.full(len(terms), np.nan)
+    effective[has_interval] = loads.sum(axis=0) ** 2 / np.sum(loads**2, axis=0)
+    if len(few := terms[effective < _FEWEST_UNITS]):
         report(f"Under {_FEWEST_UNITS} documents or units decide the effects of {preview(few)}, so those are rough.")
 
-    per_unit = (lengths * np.r_[design.unit_scales, 1])[: len(terms), None]
-    effect, error = weights.T @ y / per_unit, np.sqrt(variance) / per_unit
+    effect = weights.T @ y
+    effect[terms.isin(identification.aliased)] = np.nan
+    error = np.sqrt(variance)
     freedom = np.maximum(effective - 1, 0.5)[:, None]
     reach = stdtrit(freedom, (1 + prob) / 2) * error
-    p_value = 2 * stdtr(freedom, -np.abs(effect) / np.maximum(error, 1e-12 / per_unit))
-    columns = {"effect": effect, "lower": effect - reach, "upper": effect + reach, "p_value": p_value}
-    columns["q_value"] = false_discovery_control(p_value, axis=1)
+    p_value = 2 * stdtr(freedom, -np.abs(effect) / np.maximum(error, 1e-12))
+    q_value = np.full(p_value.shape, np.nan)
+    q_value[has_interval] = false_discovery_control(p_value[has_interval], axis=1)
+
+    per_unit = design.unit_scales[is_slope, None]
+    columns = {"effect": effect / per_unit, "lower": (effect - reach) / per_unit, "upper": (effect + reach) / per_unit}
+    columns |= {"p_value": p_value, "q_value": q_value}
     index = pd.MultiIndex.from_product([shares.columns, terms], names=["topic", "term"])
     return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index)
+
+
+def _identified(design: Design, table: pd.DataFrame, encoded: np.ndarray, unit: np.ndarray) -> Identification:
+    """An empty cell leaves the other effects standing. A needless term is refused, as the call is quick to repeat."""
+    identification = Identification.of(design, table, encoded, unit)
+    needless = pd.Index(design.names)[np.isinf(design.unit_scales)].tolist()
+    needless += [] if identification.empty_cells else identification.aliased
+    if needless:
+        raise DataError(
+            f"{preview(needless)} is constant, or follows from the other terms. Take one of those out of the formula."
+        )
+    identification.report_aliased()
+    identification.report_single_units()
+    return identification
 
 
 def _default_unit(formula: str, metadata: pd.DataFrame) -> np.ndarray:

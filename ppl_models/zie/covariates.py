@@ -1,25 +1,24 @@
 """The covariates that a model's parts take, as they were learnt from the training data."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.labels import as_index
+from ppl_models.core.errors import DataError, preview
+from ppl_models.core.labels import as_index, report_alike
 from ppl_models.data.all_hosts import total
 from ppl_models.data.covariates import MAX_LEVELS, CellColumn, Encoding, level_codes, ordered_levels
 from ppl_models.data.design import Design
 from ppl_models.data.formulas import Factor, Term, Variable, is_formula, parse, pointing_at, require_formula_columns
+from ppl_models.data.identification import Identification
 from ppl_models.data.labelled import require_columns
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.parts.contracts import CovariateRequest
 
 ROW_SIZE = "log row size"
-_MOST_COMPARED = 100  # columns that are searched for collinearity
-_ROWS_AT_ONCE = 100_000
 
 
 @saved_as("part covariates")
@@ -31,6 +30,7 @@ class PartCovariates:
     typical: np.ndarray  # their training means, once encoded
     size_centre: float | None  # a typical log(1 + row size), where that is a covariate
     cells: tuple[CellColumn, ...] = ()
+    identification: Identification = field(default_factory=Identification)
 
     @classmethod
     def learn(
@@ -40,6 +40,7 @@ class PartCovariates:
         request: CovariateRequest,
         not_by_default: Collection[Hashable],
         size_centre: float | None,
+        unit: np.ndarray,
     ) -> Self:
         encoding: Encoding | Design
         fill_gaps, columns = request.missing == "indicator", request.columns
@@ -58,9 +59,10 @@ class PartCovariates:
 
         encoded = encoding.encode(table)
         typical = total(encoded.sum(axis=0, dtype=float)) / total(len(table))
-        _report_collinear(encoding, encoded, typical)
+        identification = Identification.of(encoding, table, encoded, unit)
+        identification.report_aliased()
         cells = tuple(CellColumn.learn(x, at, cell_tables[x], request.standardize) for at, x in positions.items())
-        return cls(encoding, typical, size_centre if request.row_size else None, cells)
+        return cls(encoding, typical, size_centre if request.row_size else None, cells, identification)
 
     @property
     def names(self) -> list[str]:
@@ -91,7 +93,12 @@ class PartCovariates:
 
     @property
     def idle_names(self) -> list[str]:
-        """The slopes of what is constant, of which the data says nothing."""
+        """The slopes of which the data says nothing."""
+        return [*self.constant_names, *self.identification.aliased]
+
+    @property
+    def constant_names(self) -> list[str]:
+        """The slopes of what is constant."""
         is_idle = ~self.contrasts().any(axis=1) | np.isinf(self.unit_scales.to_numpy())[pd.isna(self.blocks)]
         return [name for name, idle in zip(self.slope_names(), is_idle, strict=True) if idle]
 
@@ -104,21 +111,6 @@ class PartCovariates:
         for position, value in zip(self.cell_positions, of_cells, strict=True):
             values.insert(position, value)
         return values + ([] if self.size_centre is None else [of_size])
-
-
-def _report_collinear(encoding: Encoding | Design, encoded: np.ndarray, means: np.ndarray) -> None:
-    slopes = np.flatnonzero(pd.isna(encoding.blocks))
-    if not 1 < len(slopes) <= _MOST_COMPARED:
-        return
-    centred = (rows[:, slopes] - means[slopes] for rows in np.array_split(encoded, 1 + len(encoded) // _ROWS_AT_ONCE))
-    products = total(sum(rows.T @ rows for rows in centred))
-    of_levels = (np.eye(len(means)) - encoding.contrasts(means))[np.ix_(slopes, slopes)]  # their sum is always 1
-    products += of_levels.T @ of_levels * products.diagonal().max()
-    lengths = np.sqrt(products.diagonal())
-    varies = lengths > 1e-6 * lengths.max()
-    sizes, directions = np.linalg.eigh((products / np.outer(*[lengths.clip(1e-30)] * 2))[varies][:, varies])
-    if len(tied := np.array(encoding.names)[slopes][varies][(np.abs(directions[:, sizes < 1e-9]) > 0.01).any(axis=1)]):
-        report(f"The covariates {preview(tied)} follow from one another, so only the prior parts their effects.")
 
 
 def _row_terms(formula: str, of_cells: Collection[Hashable]) -> list[Term]:
@@ -159,6 +151,7 @@ class Groups:
         levels = ordered_levels(values)
         if len(levels) > MAX_LEVELS:
             raise DataError(f"{column!r} has {len(levels):,} values, and each gets vectors of its own. Bin them first.")
+        report_alike(levels, f"Covariate {column!r}")
         groups = cls(column, pd.Index(as_index(levels), name=column), np.empty(0))
         sizes = total(np.bincount(groups.encode(table), minlength=len(levels)))
         return replace(groups, shares=sizes / sizes.sum())

@@ -15,9 +15,10 @@ from ppl_inference.posterior import Posterior
 from ppl_models.core.errors import MissingData, preview, report
 from ppl_models.core.labels import item_positions, locate
 from ppl_models.core.scores import central_interval
+from ppl_models.data.identification import Identification, aliased_traits
 from ppl_models.data.labelled import require_columns
 from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
-from ppl_models.zie.answers.unsurveyed import covariate_table, unknown_rows
+from ppl_models.zie.answers.unsurveyed import covariate_table, has_covariates, unknown_rows
 from ppl_models.zie.covariates import PartCovariates
 from ppl_models.zie.distribution import ZeroInflated
 from ppl_models.zie.layouts.rows import Rows
@@ -67,12 +68,22 @@ def table(
         found = _from_draws(posteriors.regressions.for_items(chosen), slopes, chosen, prob)
     except NO_REGRESSIONS as reason:
         found = _as_fitted(posteriors, slopes, chosen, prob, reason)
-    if idle := slopes.covariates.idle_names:
-        found[found.index.isin(idle, level="covariate")] = np.nan
-        report(f"{preview(idle)} is constant in the training rows, so its effect is NaN.")
+    _blank(found, "covariate", slopes.covariates.constant_names, slopes.covariates.identification)
     if not per_unit:
         return found
     return found.div(slopes.covariates.unit_scales[found.index.get_level_values("covariate")].to_numpy(), axis=0)
+
+
+def _blank(found: pd.DataFrame, level: str, constant: list[str], identification: Identification) -> None:
+    """Put NaN for what the data leaves open, and say why."""
+    names = found.index.get_level_values(level)
+    found[names.isin([*constant, *identification.aliased])] = np.nan
+    if constant:
+        report(f"{preview(constant)} is constant in the training data, so its effects are NaN.")
+    identification.report_aliased()
+    if "lower" in found:
+        found.loc[names.isin(identification.of_one_unit), ["lower", "upper"]] = np.nan
+        identification.report_single_units()
 
 
 def _as_fitted(
@@ -139,9 +150,8 @@ def trait_table(regressions: Regressions, slopes: Slopes, prob: float) -> pd.Dat
     of_traits = traits.contrasts(regressions.schema.traits.values[regressions.solved.is_known].mean(axis=0))
     found = _summary(regressions.widened, lambda of: of_traits @ of("trait_effects") @ contrasts.T, index, prob)
     constant = np.array(traits.names)[~of_traits.any(axis=1) | np.isinf(traits.unit_scales)]
-    if idle := [*constant.tolist(), *slopes.covariates.idle_names]:
-        found[index.isin(constant, level="trait") | index.isin(slopes.covariates.idle_names, level=1)] = np.nan
-        report(f"{preview(idle)} is constant in the training data, so its effects are NaN.")
+    _blank(found, "trait", constant.tolist(), aliased_traits(regressions.schema.traits, regressions.solved.is_known))
+    _blank(found, "covariate", slopes.covariates.constant_names, slopes.covariates.identification)
     report_few_units(regressions, [slopes.role])
     if (n_items := int(regressions.solved.is_known.sum())) < _FEWEST_ITEMS + len(traits.names):
         report(f"These effects rest on {n_items} items, whose spread is taken as known. So the intervals are rough.")
@@ -153,7 +163,8 @@ def report_few_units(regressions: Regressions, roles: list[str]) -> None:
     fitted, covariates = regressions.solved, regressions.schema.covariates
     if fitted.n_units < _FEWEST_UNITS:
         report(f"The intervals rest on {fitted.n_units} rows or units. With under {_FEWEST_UNITS}, they are rough.")
-    slopes = {role: {*covariates[role].slope_names()} - {*covariates[role].idle_names} for role in roles}
+    without = {role: {*covariates[role].idle_names, *covariates[role].identification.of_one_unit} for role in roles}
+    slopes = {role: {*covariates[role].slope_names()} - without[role] for role in roles}
     few = {
         name: n_units
         for role in roles
@@ -179,18 +190,22 @@ def response(posteriors: Posteriors, item: Hashable, covariates: Any, prob: floa
     table = covariate_table(schema, covariates, "covariates")
     require_columns(pd.DataFrame(columns=schema.columns), table, "the fit's covariates")
     margins = posteriors.margins.for_items(position)
-    rows = margins.evaluator.read_baskets(unknown_rows(schema, table.reset_index(drop=True)))
-    return table.assign(**_response_band(margins, rows, position[0], prob))
+    is_complete = has_covariates(schema, table)
+    rows = margins.evaluator.read_baskets(unknown_rows(schema, table.reset_index(drop=True)[is_complete]))
+    band = np.full((3, len(table)), np.nan)
+    if len(rows):
+        band[:, is_complete] = _response_band(margins, rows, position[0], prob)
+    return table.assign(**dict(zip(("expected", "lower", "upper"), band, strict=True)))
 
 
-def _response_band(margins: Margins, rows: Rows, item: int, prob: float) -> dict[str, np.ndarray]:
+def _response_band(margins: Margins, rows: Rows, item: int, prob: float) -> np.ndarray:
     """One item's mean, as `expected` has it, and its interval over the draws."""
     report_few_units(margins, list(margins.schema.covariates))
     chunks, columns = [], np.searchsorted(margins.items, [item])
     for chosen, expected, draws in margins.over_draws(_first_mean, rows, np.arange(len(rows)), columns):
         lower, upper = central_interval(draws, prob)
         chunks.append(np.array([expected, np.minimum(lower, expected), np.maximum(upper, expected)])[:, : len(chosen)])
-    return dict(zip(("expected", "lower", "upper"), np.hstack(chunks), strict=True))
+    return np.hstack(chunks)
 
 
 def _first_mean(cell: ZeroInflated, block: Block) -> Array:

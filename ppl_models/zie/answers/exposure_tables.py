@@ -10,9 +10,9 @@ import pandas as pd
 from jax import Array
 
 from ppl_inference.posterior import Sites
-from ppl_models.core.errors import preview, report
+from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.scores import central_interval
-from ppl_models.data.interactions import Interactions
+from ppl_models.data.interactions import Interactions, is_unrecorded
 from ppl_models.zie.answers.effects import report_few_units
 from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
 from ppl_models.zie.distribution import ZeroInflated
@@ -23,6 +23,7 @@ from ppl_models.zie.evaluate import (
     log_observed,
     log_unexposed,
     log_unexposed_and_observed,
+    with_every_row,
 )
 from ppl_models.zie.layouts.matrix import WIDE, require_interactions
 from ppl_models.zie.margins import Margins
@@ -34,19 +35,23 @@ _NEGLIGIBLE = 0.01
 
 
 def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame:
-    rows = evaluator.read(data)
+    rows = evaluator.read_recorded(data)
     table = evaluator.whole_table(draws, rows, (log_unexposed_and_observed, log_observed), _conditional)
     np.subtract(1, table, out=table)
-    return as_frame(rows, table)
+    return with_every_row(as_frame(rows, table), data)
 
 
 def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: Hashable) -> pd.DataFrame:
     evaluator.schema.require_matrix("`why_zero`")
     require_interactions(data)
     own = data.select([row])
+    if is_unrecorded(own)[0]:
+        return pd.DataFrame(
+            index=evaluator.schema.items[:0], columns=["never_exposed", "nonzero_if_exposed"], dtype=float
+        )
     if evaluator.program.parts.has_occupancy and data.unit is not None:
         own = data.select([row, *data.rows[data.unit.isin(own.unit)].drop(row)])
-    rows = evaluator.read(own)
+    rows = evaluator.read_recorded(own)
     _, tables = next(evaluator.tables(draws, rows, log_unexposed, log_observed, log_nonzero))
     unexposed, observed, nonzero = (table[0] for table in tables)
     exposed = np.maximum(-np.expm1(unexposed), 1e-37)
@@ -64,6 +69,9 @@ def by_item(posteriors: Posteriors, data: Any, prob: float | None) -> pd.DataFra
     source: Margins | Posteriors = posteriors
     if posteriors.has_marginal_effects and (posteriors.estimate.margins or posteriors.can_fit_margins):
         source = posteriors.margins
+    data = source.evaluator.schema.layout.recorded(data)
+    if not len(data):
+        raise DataError("`data` has no row with a recorded cell. Pass some that were surveyed.")
     rows = source.evaluator.read(data)
     frequency = rows.n_seen / np.maximum(rows.n_recorded, 1)
     _report_unseen(rows.items[source.evaluator.schema.counts.frequency == 0])
