@@ -17,7 +17,12 @@ DOCUMENTS = st.lists(st.lists(st.sampled_from("abcde"), min_size=1, max_size=9),
 def test_tokens_come_back_and_split_by_whole_documents(documents):
     corpus = ppl.Corpus((d for d in documents), metadata={"length": [len(d) for d in documents]})
     assert list(corpus) == documents
+    if len({tuple(words) or i for i, words in enumerate(documents)}) == 1:
+        with pytest.raises(ppl.DataError, match="2 distinct documents"):
+            corpus.split(0.3)
+        return
     train, test = corpus.split(0.3)
+    assert not any(words in list(train) for words in test if words)
     assert sorted([*train.ids, *test.ids]) == list(range(len(documents)))
     assert list(test) == [documents[i] for i in test.ids]
     assert test.metadata["length"].tolist() == [len(d) for d in test]

@@ -76,9 +76,9 @@ def test_parquet_keeps_an_index_of_numbers_unless_a_column_has_the_ids(tmp_path)
     assert_wide(ppl.read_interactions(tmp_path / "a.parquet"))
 
 
-def test_a_wide_table_with_no_ids_is_named(save):
+def test_a_wide_table_with_no_ids_is_refused(save):
     path = save(WIDE.to_csv(index=False))
-    with pytest.warns(ppl.DataWarning, match=r"first column, 'wren'.*`row=False`"):
+    with pytest.raises(ppl.DataError, match=r"first column of .* 'wren'.*`row=False`"):
         ppl.read_interactions(path)
     assert_wide(ppl.read_interactions(path, row=False), WIDE.reset_index(drop=True))
     with pytest.raises(ppl.DataError, match=r"line 3, repeats.*`row=False`"):
@@ -117,7 +117,7 @@ def test_margins_of_long_tiny_and_rounded_tables(save):
     ("text", "message"),
     [
         (BODY, "looks like counts.*`names=`"),
-        ("wren;crow\n1,5;2\n2,5;3\n", "`row=False`"),
+        ("wren;crow\n1;2\n2;3\n", "`row=False`"),
         (",Probe,x\n0,11,1\n2,12,0\n5,13,1\n6,14,2\n", "second column, 'Probe'"),
     ],
 )
@@ -391,3 +391,74 @@ def test_ebird_as_r_writes_it(save):
         data = ppl.read_ebird(observations, sampling)
     assert data.to_frame().to_dict("list") == {"Crow": [2, 0, 0], "Rock Pigeon": [0, 3, 0]}
     np.testing.assert_array_equal(data.covariates, [[0, 6.5], [1.5, np.nan], [np.nan, 7]])
+
+
+@pytest.mark.parametrize(
+    "first", [[4, 1, 7], [1, 3, 8], [2, "NA", 5], [0.5, 1.5, 2.5], [3], list(range(20, 0, -1))], ids=str
+)
+@pytest.mark.parametrize("options", [{}, {"items": ["tit"]}, {"transpose": True}], ids=str)
+def test_a_first_column_that_could_be_counts_is_refused(save, first, options):
+    with pytest.raises(ppl.DataError, match=r"'wren', could hold ids or counts.*`row='wren'`.*`row=False`"):
+        ppl.read_interactions(save("wren,tit,crow\n" + "".join(f"{x},0,2\n" for x in first)), unknown="NA", **options)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    ("name", "ids"), [("", [4, 1, 7]), ("Plot No.", [4, 1, 7]), ("station", [4, 1, 7]), ("year", range(1990, 2020, 2))]
+)
+def test_numbers_are_ids_under_no_name_or_that_of_ids_or_if_they_count_upwards(save, name, ids):
+    data = ppl.read_interactions(save(f"{name},tit,crow\n" + "".join(f"{x},0,2\n" for x in ids)))
+    assert (list(data.rows), list(data.items)) == (list(ids), ["tit", "crow"])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("last", ["Pond by the old mill", "Site: north", "* spare"])
+def test_a_last_site_without_counts_is_a_row_if_the_covariates_know_it(tmp_path, last):
+    (counts := tmp_path / "counts.csv").write_text(f"site,wren,crow\nWood,1,2\nMoor,0,3\n{last},,\n")
+    (sites := tmp_path / "sites.csv").write_text(f"site,height\nWood,1\nMoor,2\n{last},3\n")
+    for covariates in (sites, pd.read_csv(sites), pd.read_csv(sites, index_col=0)):
+        data = ppl.read_interactions(counts, covariates=covariates)
+        assert (data.to_frame().loc[last].tolist(), data.covariates.loc[last, "height"]) == ([0, 0], 3)
+    for path in (counts, sites):
+        path.write_text(path.read_text() + "Source: the county survey\n")
+    with pytest.warns(ppl.DataWarning, match="line 5, is taken for a note"):
+        assert list(ppl.read_interactions(counts, covariates=sites).rows) == ["Wood", "Moor", last]
+
+
+@pytest.mark.parametrize("body", ["milk,tea\ntea\nmilk,jam\n", "1 2\n2\n1 3\n"])
+@pytest.mark.parametrize(
+    ("above", "below"),
+    [("# Exported: 1 May, 2024\n", ""), ("#Exported\n", ""), ("```csv\n", "```\n"), ("", "Source: the till\n")],
+)
+def test_notes_around_baskets_are_left_out_and_named(save, body, above, below):
+    expected = ppl.read_interactions(save(body), baskets=True).to_frame()
+    with pytest.warns(ppl.DataWarning, match=f"line {1 if above else 4}.*left out"):
+        data = ppl.read_interactions(save(above + body + below), baskets=True)
+    pd.testing.assert_frame_equal(data.to_frame(), expected)
+    assert "left out" in data.summary()["dropped or merged"][0]
+
+
+@pytest.mark.filterwarnings("error")
+def test_items_that_only_look_like_notes_stay(save):
+    assert ppl.read_interactions(save("#a,#b\n#b,#c\n#d\n"), baskets=True).shape == (3, 4)
+    assert ppl.read_interactions(save("#1\nmilk,tea\n"), baskets=True, keep_totals=True).shape == (2, 3)
+
+
+@pytest.mark.parametrize(
+    ("above", "within", "below"), [("```csv\n", "", "```\n"), ("", "", "~~~"), ("", "# checked up to here\n", "")]
+)
+def test_a_code_fence_or_a_comment_is_no_row_of_a_table(save, above, within, below):
+    for head, tail, options in (
+        ("site,wren,crow\na,1,2\n", "b,0,3\n", {}),
+        ("site,bird\na,wren\n", "b,crow\n", {"row": "site", "item": "bird"}),
+    ):
+        with pytest.warns(ppl.DataWarning, match="note or a code fence, and left out"):
+            assert list(ppl.read_interactions(save(above + head + within + tail + below), **options).rows) == ["a", "b"]
+
+
+def test_true_and_false_are_levels_in_every_format(tmp_path):
+    table = pd.DataFrame({"site": list("abc"), "wren": [1, 2, 0], "burnt": [True, None, False]})
+    for suffix, write in {"csv": table.to_csv, "xlsx": table.to_excel, "parquet": table.to_parquet}.items():
+        write(path := tmp_path / f"counts.{suffix}", index=False)
+        data = ppl.read_interactions(path, items=["wren"])
+        assert data.summary()["covariates read as"] == {"burnt": "category (2 levels)"}

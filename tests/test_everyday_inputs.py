@@ -232,16 +232,16 @@ def test_items_that_are_never_or_always_seen_are_named(sites):
         assert "never seen in training" in str(caught[0].message)
 
 
-def test_a_known_group_or_unit_in_another_type_is_named(sites):
+def test_a_known_group_or_unit_in_another_type_is_that_one(sites):
     data = ppl.Interactions(sites[0], covariates={"site": np.arange(300) // 3, "crew": np.arange(300) % 7}, unit="site")
     fit = replace(REGRESSION, exposure=ppl.Occupancy("~ 1"), terms=[ppl.Effects("~ (1|crew)")]).fit(data)
     fit.expected(covariates={"crew": [0, 99]})
     with pytest.raises(ValueError, match="'crew' is a category"):
         ppl.plots.response_curve(fit, 0, "crew")
-    with named("'crew' has '5', which was taken as new"):
-        fit.expected(covariates={"crew": ["5"]})
-    with named("'site' has '2', which was taken as new"):
-        fit.recommend([], covariates={"site": "2", "crew": 0})
+    known, as_text, new = fit.expected(covariates={"crew": [5, "05", 99]}).to_numpy()
+    assert list(known) == list(as_text) != list(new)
+    known, as_text, new = (list(fit.recommend([], covariates={"site": x, "crew": 0})) for x in (2, "2", "new"))
+    assert known == as_text != new
 
 
 def test_occupancy_from_few_second_visits_is_named(sites):

@@ -219,3 +219,18 @@ def test_damaged_utf8_is_not_taken_for_another_encoding(tmp_path):
 def test_lines_take_metadata(tmp_path):
     (path := tmp_path / "lines.txt").write_text("a b\n\nc d\n")
     assert ppl.read_corpus(path, 1, metadata={"year": [1, 2]}).metadata["year"].to_dict() == {0: 1, 1: 2}
+
+
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json"])
+@pytest.mark.parametrize("content", ["", "\n \n"])
+def test_an_empty_file_of_json_is_named(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(ppl.DataError, match=f"{name} is empty"):
+        ppl.read_corpus(tmp_path / name)
+
+
+@pytest.mark.parametrize(("name", "header"), [("a.txt", ""), ("a.csv", "text\n")])
+def test_a_code_fence_is_no_document(tmp_path, name, header):
+    (tmp_path / name).write_text(f"```\n{header}tax tea\ntea\n```\n")
+    with pytest.warns(ppl.DataWarning, match="line 1, .*code fence, and left out"):
+        assert list(ppl.read_corpus(tmp_path / name, 1)) == [["tax", "tea"], ["tea"]]

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ppl_inference.arguments import check_least, check_positive
 from ppl_models.core.errors import DataError, check_dense, preview, report
-from ppl_models.core.labels import locate, unique_labels
+from ppl_models.core.labels import locate, report_alike, unique_labels
 from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.baskets import count_baskets, holds_baskets
 from ppl_models.data.covariates import how_read
@@ -24,7 +24,7 @@ from ppl_models.data.matrices import (
     refuse_cells,
     text_columns,
 )
-from ppl_models.data.side_tables import join_cell_covariates, join_unit
+from ppl_models.data.side_tables import join_cell_covariates, join_to_rows, join_unit
 from ppl_models.data.splits import split_positions
 from ppl_models.data.totals import without_melted_totals, without_totals
 from ppl_models.storage.records import saved_as
@@ -41,12 +41,13 @@ class Interactions(Viewable):
             Baskets of text labels are passed on to `from_baskets`. A frame's row or column of totals is left out,
             unless `rows` or `items` is given.
         rows, items: labels. They default to a DataFrame's own, and otherwise to 0, 1, 2, ...
-        covariates: a DataFrame indexed by row label, or an array with one line for each row.
+        covariates: a DataFrame indexed by row label, or an array with one line for each row. Or a table with a line for
+            each `unit`, which has the units as its index or in a column of that name.
         mask: true where a cell was unavailable or unrecorded, in any form that `matrix` can take.
             Such a cell is not a zero: it is left out of fitting and scoring, and may hold NaN.
         unit: for each row, the site, customer or other unit that it belongs to. It is a Series by row label, a list
-            in the rows' order, or the name of a covariate. Splits, standard errors and intervals then keep a unit's
-            rows together.
+            in the rows' order, or the name of a covariate or of a level of the rows' index. Splits, standard errors and
+            intervals then keep a unit's rows together.
         item_features: traits or categories of the items, for `ItemFeatures`: a DataFrame indexed by item label.
         cell_covariates: a dict of name -> table of rows by items, such as prices, for `Effects` or a part of your
             own. A DataFrame, or a Series by (row, item), is joined by its labels.
@@ -90,6 +91,7 @@ class Interactions(Viewable):
             rows = ids if rows is None else rows
         elif isinstance(matrix, pd.Series):  # of lists of numbers
             matrix, rows = matrix.tolist(), matrix.index if rows is None else rows
+        labelled_by = matrix.index if rows is None and isinstance(matrix, pd.DataFrame) else rows
         if isinstance(matrix, pd.DataFrame) and rows is None and items is None:
             matrix, mask = self._without_totals(matrix, mask)
         for name, labels in {"rows": rows, "items": items}.items():
@@ -126,8 +128,7 @@ class Interactions(Viewable):
         self.matrix = cells.tocsr()
         if repeats := cells.nnz - self.matrix.nnz:
             self._report(f"{repeats:,} entries repeat an earlier (row, item) pair, and were summed.")
-        self.covariates = join_table(covariates, self.rows, "covariates")
-        self._units = join_unit(unit, self.covariates)
+        self.covariates, self._units = join_to_rows(covariates, unit, self.rows, labelled_by)
         self.item_features = None if item_features is None else join_table(item_features, self.items, "item_features")
         self.cell_covariates = join_cell_covariates(cell_covariates, self.covariates, self.items)
 
@@ -152,7 +153,7 @@ class Interactions(Viewable):
             row, item: its columns of row ids and of items. A line with no item and no count is a row of zeros.
             value: its column of counts. Without it, each line counts 1.
             covariates: a table with the row ids as its index, or in the column `row`. A row that only it has
-                becomes a row of zeros.
+                becomes a row of zeros. Or a table with a line for each `unit`.
             mask: a long table too, whose `row` and `item` columns list the unrecorded cells.
             unit: a column of `covariates` or of `frame`, or a Series by row id.
             item_features: a table with the items as its index, or in the column `item`.
@@ -168,6 +169,8 @@ class Interactions(Viewable):
             frame, notes = without_melted_totals(frame, row, item, value, "A wide table with `items=` keeps it.")
         sides: dict[str, Any] = {"unit": unit, "item_features": item_features, "cell_covariates": cell_covariates}
         arguments, by_name = widened(frame, row, item, value, covariates, mask=mask, **sides)
+        for column, labels in zip((row, item), arguments[1:3], strict=True):
+            report_alike(labels, f"Column {column!r}")
         return with_notes(cls(*arguments, **_given(**by_name)), *notes)
 
     @classmethod
@@ -190,6 +193,7 @@ class Interactions(Viewable):
             A row for each basket.
         """
         matrix, ids, items = count_baskets(baskets)
+        report_alike(items, "The baskets")
         if not isinstance(baskets, pd.Series | Mapping):
             check_order(len(ids), covariates=covariates, unit=unit, cell_covariates=cell_covariates)
         others = _given(unit=unit, item_features=item_features, cell_covariates=cell_covariates)
@@ -256,7 +260,7 @@ class Interactions(Viewable):
             >>> len(train), len(test)
             (80, 20)
         """
-        train, held_out = split_positions(len(self), test, seed, "rows", self.unit)
+        train, held_out = split_positions(len(self), test, seed, "rows" if self.unit is None else "units", self.unit)
         return self.select(self.rows[train]), self.select(self.rows[held_out])
 
     def drop_rare(self, min_rows: int) -> Self:
@@ -389,6 +393,23 @@ def take_rows(data: D, positions: np.ndarray, labels: pd.Index) -> D:
     taken.cell_covariates = {name: x.iloc[positions].set_axis(labels) for name, x in data.cell_covariates.items()}
     taken._units = None if data._units is None else data._units[positions]
     return taken
+
+
+def is_unrecorded(data: Interactions) -> np.ndarray:
+    """For each row, whether all its cells are masked."""
+    return (np.diff(data.mask.indptr) == len(data.items)) & (data.mask.nnz > 0)
+
+
+def recorded_part(data: D) -> D:
+    """Without the rows that are wholly masked, or the covariates of masked cells. Those may hold any filler."""
+    if not data.mask.nnz:
+        return data
+    kept = np.flatnonzero(~is_unrecorded(data))
+    part = take_rows(data, kept, data.rows[kept])
+    part.cell_covariates = {name: table.mask(part.mask.toarray()) for name, table in part.cell_covariates.items()}
+    if n_left_out := len(data) - len(part):
+        return with_notes(part, f"{n_left_out:,} wholly masked rows left out")
+    return part
 
 
 def with_items(data: D, items: pd.Index) -> D:

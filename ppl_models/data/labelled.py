@@ -67,14 +67,19 @@ def join_table(table: Any, ids: pd.Index, name: str) -> pd.DataFrame:
         return frame.set_axis(ids)
     frame.index = unique_labels(frame.index, f"ids of `{name}`")
     check_overlap(frame.index, ids, name)
-    extra = frame.index[~frame.index.isin(ids)]
+    extra = frame.index[~is_among(frame.index, ids)]
     if len(extra):
         report(f"`{name}` has ids that the data lacks, which are left out: {preview(extra)}.")
     return frame.reindex(ids)
 
 
+def is_among(labels: pd.Index, others: pd.Index) -> np.ndarray:
+    """`isin` for labels of any types. Arrow's text refuses to be compared with a tuple."""
+    return labels.isin(others) if labels.dtype == others.dtype else labels.astype(object).isin(others.astype(object))
+
+
 def check_overlap(table_ids: pd.Index, ids: pd.Index, name: str) -> None:
-    if len(ids) and not table_ids.isin(ids).any():
+    if len(ids) and not is_among(table_ids, ids).any():
         raise DataError(
             f"`{name}` is joined by its index ({preview(table_ids, 3)}), which shares no id with the data "
             f"({preview(ids, 3)}). Use `set_index` with the id column."

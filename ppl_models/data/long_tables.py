@@ -12,7 +12,7 @@ from ppl_models.core.errors import DataError, show
 from ppl_models.core.labels import as_index
 from ppl_models.data.labelled import as_pandas, check_overlap, indexed_by, require_columns
 from ppl_models.data.matrices import as_numbers
-from ppl_models.data.side_tables import unit_column
+from ppl_models.data.side_tables import keyed_by_unit, unit_column
 
 
 def as_long_table(table: Any, name: str, row: Hashable, item: Hashable, value: Hashable | None = None) -> pd.DataFrame:
@@ -55,17 +55,20 @@ def widened(
     cell_covariates: Any = None,
 ) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """From the arguments of `Interactions.from_frame` to those of `Interactions`, by position and by name."""
-    covariates = indexed_by(covariates, row, "covariates")
     item_features = indexed_by(item_features, item, "item_features")
-    if isinstance(unit, str) and unit in frame and unit not in getattr(covariates, "columns", ()):
-        unit = unit_column(frame, row, unit)
-    elif isinstance(unit, list | np.ndarray):
+    if isinstance(unit, list | np.ndarray):
         raise DataError("A long table has no order of rows for `unit` to follow. Name a column, or pass a Series.")
+    units = unit_column(frame, row, unit) if isinstance(unit, str) and unit in frame else unit
+    is_by_unit = isinstance(units, pd.Series) and keyed_by_unit(covariates, units.rename_axis(row)) is not None
+    if not is_by_unit:
+        covariates = indexed_by(covariates, row, "covariates")
+    if is_by_unit or not isinstance(unit, str) or unit not in getattr(covariates, "columns", ()):
+        unit = units
     pairs = frame[[row, item]] if mask is None else pd.concat([frame[[row, item]], mask[[row, item]]])
     i, row_labels = pd.factorize(pairs[row])
     j, item_labels = pd.factorize(pairs[item].mask(_is_empty(pairs[item])))
     rows, items = as_index(row_labels), as_index(item_labels)
-    if isinstance(covariates, pd.DataFrame | pd.Series):
+    if isinstance(covariates, pd.DataFrame | pd.Series) and not is_by_unit:
         check_overlap(covariates.index, rows, "covariates")
         extra = covariates.index[~covariates.index.isin(rows)].unique()
         rows = rows.append(extra) if len(extra) else rows

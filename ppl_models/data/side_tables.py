@@ -7,33 +7,98 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError, check_dense, preview
-from ppl_models.core.labels import as_index, unique_labels
-from ppl_models.data.labelled import as_pandas, check_overlap, join_table, require_columns
+from ppl_models.core.labels import as_index, report_alike, unique_labels
+from ppl_models.data.labelled import (
+    as_pandas,
+    as_table,
+    check_overlap,
+    is_among,
+    is_labelled,
+    join_table,
+    require_columns,
+)
 
 
-def join_unit(unit: Any, covariates: pd.DataFrame) -> pd.Index | None:
-    """The unit of each row. `unit` names a covariate, is joined by its index, or is taken in order."""
+def join_to_rows(covariates: Any, unit: Any, rows: pd.Index, index: Any) -> tuple[pd.DataFrame, pd.Index | None]:
+    """A line of the covariates for each row, and each row's unit. The covariates may have a line for each unit.
+
+    `index` has the rows' labels as they were given. `unit` may name one of its levels, such as the site of a visit.
+    """
     if unit is None:
+        return join_table(covariates, rows, "covariates"), None
+    is_name = not pd.api.types.is_list_like(unit)
+    units = _level(index, unit, rows) if is_name else _given_units(unit, rows)
+    table = join_covariates(covariates, rows, units)
+    if is_name and units is not None and unit not in table:
+        table[unit] = units
+    found = join_unit(unit if is_name else units, table)
+    report_alike(found.unique(), "`unit`")
+    return table, found
+
+
+def join_covariates(covariates: Any, rows: pd.Index, units: pd.Series | None) -> pd.DataFrame:
+    """A line for each row. A table of the units keeps their column, which a formula may take for a group."""
+    if units is None or (of_units := keyed_by_unit(covariates, units)) is None:
+        return join_table(covariates, rows, "covariates")
+    table = join_table(of_units, as_index(units.dropna().unique()), "covariates").reindex(units).set_axis(rows)
+    if units.name is not None:
+        table[units.name] = units
+    return table
+
+
+def keyed_by_unit(covariates: Any, units: pd.Series) -> pd.DataFrame | None:
+    """The covariates with the units as their index, if they have a line for each unit and not for each row."""
+    if covariates is None or (isinstance(covariates, Mapping) and any(map(is_labelled, covariates.values()))):
         return None
-    if not pd.api.types.is_list_like(unit):
+    table, has_ids = as_table(covariates, "covariates")
+    rows, labels = units.index, as_index(units.dropna().unique())
+    if rows.name is not None and rows.name in (table.index.name, *table):
+        return None
+    if units.name is not None and units.name in table:
+        keys = as_index(table[units.name])
+        return table.set_index(units.name) if keys.is_unique and is_among(keys, labels).any() else None
+    if not has_ids:
+        return None
+    keys = as_index(table.index)
+    is_named_so = units.name is not None and keys.name == units.name
+    are_just_the_units = len(keys) == len(labels) < len(rows) and is_among(keys, labels).all()
+    are_no_rows = is_among(keys, labels).any() and not is_among(keys, rows).any()
+    return table if is_named_so or are_just_the_units or are_no_rows else None
+
+
+def join_unit(unit: Any, covariates: pd.DataFrame) -> pd.Index:
+    """The unit of each row. `unit` names a covariate, or is a Series in the rows' order."""
+    if isinstance(unit, pd.Series):
+        same = [name for name, column in covariates.items() if column.tolist() == unit.tolist()]
+        values = unit.rename(same[0] if same else unit.name)  # such a covariate is no default
+    else:
         require_columns(covariates, [unit], "the covariates, where `unit` is looked for")
         values = covariates[unit]
-    else:
-        unit = pd.Series(unit) if isinstance(unit, Mapping) else unit
-        table = join_table(unit if hasattr(unit, "shape") else list(unit), covariates.index, "unit")
-        if table.shape[1] != 1:
-            raise DataError(f"`unit` has {table.shape[1]} columns. Give one label to each row.")
-        values = table.iloc[:, 0]
-        same = [name for name, column in covariates.items() if column.tolist() == values.tolist()]
-        values = values.rename(same[0] if same else getattr(unit, "name", None))  # such a covariate is no default
     if values.isna().any():
         without = preview(values.index[values.isna()])
         raise DataError(f"`unit` is missing for row {without}. Give every row one, even if it is alone in it.")
     return as_index(pd.Index(values))
 
 
+def _given_units(unit: Any, rows: pd.Index) -> pd.Series:
+    """They are joined by their index or keys, or are taken in order."""
+    unit = pd.Series(unit) if isinstance(unit, Mapping) else unit
+    table = join_table(unit if hasattr(unit, "shape") else list(unit), rows, "unit")
+    if table.shape[1] != 1:
+        raise DataError(f"`unit` has {table.shape[1]} columns. Give one label to each row.")
+    return table.iloc[:, 0].rename(getattr(unit, "name", None))
+
+
+def _level(index: Any, name: Hashable, rows: pd.Index) -> pd.Series | None:
+    if not isinstance(index, pd.Index) or name not in index.names:
+        return None
+    return pd.Series(index.get_level_values(name), as_index(index), name=name).reindex(rows)
+
+
 def unit_column(frame: pd.DataFrame, row: Hashable, unit: Hashable) -> pd.Series:
     """By row id, the unit that a long table repeats on each of the row's lines."""
+    if unit == row:
+        return frame[row].drop_duplicates().pipe(lambda ids: ids.set_axis(ids))
     pairs = frame[[row, unit]].drop_duplicates()
     if len(split := pairs[row][pairs[row].duplicated()].unique()):
         raise DataError(f"Row {preview(split)} has more than one {unit!r}. A row belongs to one unit.")

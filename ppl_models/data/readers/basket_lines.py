@@ -1,7 +1,8 @@
 """A file that lists the items of one basket on each line."""
 
 import re
-from itertools import islice
+from collections import Counter
+from itertools import chain, islice, takewhile
 from pathlib import Path
 
 import pandas as pd
@@ -14,25 +15,28 @@ from ppl_models.data.readers.files import (
     Format,
     Record,
     Text,
+    is_comment,
+    is_fence,
     read_bytes,
     read_sheet,
     read_text,
+    report_notes,
     split_lines,
 )
-from ppl_models.data.readers.side_tables import SideTables
+from ppl_models.data.readers.side_tables import KEEP_TOTALS, SideTables, reads_as_a_note
 
 
-def read_baskets(path: Path, sides: SideTables) -> Interactions:
-    lines = _read_lines(path, sides.form)
+def read_baskets(path: Path, keep_notes: bool, sides: SideTables) -> Interactions:
+    lines = _read_lines(path, sides.form, keep_notes)
     entries = [(number, str(i), name) for i, (number, names) in enumerate(lines) for name in names]
     table = pd.DataFrame(entries, columns=["line", "row", "item"], dtype=object).set_index("line")
     ids, row_table = sides.join_numbered("covariates", table["row"])
-    items, item_table = sides.join("item_features", cells.labels(table["item"], path))
+    items, item_table = sides.join("item_features", cells.as_labels(table["item"], path))
     listed = items.groupby(ids.to_numpy(), sort=False).agg(list)
     return Interactions.from_baskets(listed, row_table, item_features=item_table, **sides.others)
 
 
-def _read_lines(path: Path, form: Format) -> list[Record]:
+def _read_lines(path: Path, form: Format, keep_notes: bool) -> list[Record]:
     """Each line's number and its items, without padding."""
     raw = read_bytes(path)
     if raw.startswith(b"PAR1"):
@@ -43,6 +47,7 @@ def _read_lines(path: Path, form: Format) -> list[Record]:
         text = read_text(path, form.encoding, raw)
         records = split_lines(text, form.sep or _separator(text))
     lines = [(number, names) for number, names in records if number not in form.skip_lines and names[0] != "sep="]
+    lines = lines if keep_notes else _without_notes(lines, path)
     if not lines:
         raise DataError(f"{path} is empty.")
     if len({len(names) for _, names in lines}) == 1:  # a table, which may have a header, and which R pads with NA
@@ -53,10 +58,29 @@ def _read_lines(path: Path, form: Format) -> list[Record]:
     return [(number, [name for name in names if name != ""]) for number, names in lines]
 
 
+def _without_notes(lines: list[Record], path: Path) -> list[Record]:
+    """Comments and code fences, and lines at either end that read as notes where no basket does."""
+    notes = {number for number, names in lines if is_comment(names) or is_fence(names[0])}
+    others = [line for line in lines if line[0] not in notes]
+    uses = Counter(name for _, names in others for name in set(names))
+
+    def stands_apart(line: Record) -> bool:
+        return reads_as_a_note(line[1][0]) and all(uses[name] == 1 for name in line[1] if name != "")
+
+    at_ends = dict([*takewhile(stands_apart, others), *takewhile(stands_apart, reversed(others))])
+    in_baskets = uses.keys() - chain.from_iterable(at_ends.values()) if at_ends else set()
+    if in_baskets and not any(map(reads_as_a_note, in_baskets)):
+        notes |= at_ends.keys()
+    report_notes(path, sorted(notes), KEEP_TOTALS)
+    return [line for line in lines if line[0] not in notes]
+
+
 def _separator(text: Text) -> str:
     """The one that most lines hold. A name may hold a space, so only numbers are split at spaces."""
     top = [line.strip() for line in islice(text, 1000)]
-    are_numbers = all(word.isdecimal() for line in top for word in line.split())
+    top = [line for line in top if line and not is_comment([line]) and not is_fence(line)]
+    of_words = [line for line in top if not all(map(str.isdecimal, line.split()))]
+    are_numbers = len(of_words) < len(top) and all(map(reads_as_a_note, of_words))
     sep = max("\t;,| " if are_numbers else "\t;,|", key=lambda sep: sum(sep in line for line in top))
     if not any(sep in line for line in top) and any(" " in line for line in top):
         report(f"Each whole line of {text.path} was taken for one item. If spaces part the items, pass `sep=' '`.")

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.labels import report_alike
 from ppl_models.core.paths import PathLike
 from ppl_models.data.readers.files import Format
-from ppl_models.data.readers.tables import key
+from ppl_models.data.readers.tables import names_ids
 from ppl_models.data.totals import names_a_total
 
 _GAPS = {"", "na", "n/a", "#n/a", "nan", "null"}
@@ -124,6 +125,13 @@ def as_label(cell: Any) -> str:
 
 def labels(column: pd.Series, path: PathLike) -> pd.Series:
     """Ids as text. "NA" and "007" stay as they are."""
+    texts = as_labels(column, path)
+    report_alike(pd.Index(texts.unique()), f"{path}, column {column.name!r}")
+    return texts
+
+
+def as_labels(column: pd.Series, path: PathLike) -> pd.Series:
+    """The same, for labels whose spellings `Interactions` will compare."""
     texts = pd.Series(each(column, as_label), column.index, object)
     distinct = texts.drop_duplicates()  # each on its first line
     if len(empty := distinct.index[distinct == ""]):
@@ -135,11 +143,6 @@ def labels(column: pd.Series, path: PathLike) -> pd.Series:
         report(f"{path}, line {odd.index[0]}: {cell!r:.60} is among ids that are numbers. Remove it if it is no id.")
     for line, cell in distinct[distinct.str.contains(r"\n.*[,;|]|[,;|].*\n")].head(1).items():
         report(f"{path}, line {line}: the label {cell!r:.60} runs over several lines. Is a quote left open?")
-    if len(alike := distinct[distinct.map(lambda cell: key(cell).rstrip(".")).duplicated(keep=False)]):
-        report(
-            f"{path}, column {column.name!r}: labels that differ only in case, spacing or a full stop are kept apart: "
-            f"{preview(alike.tolist())}. If they mean the same, give them one spelling."
-        )
     return texts
 
 
@@ -155,9 +158,15 @@ class _Doubt(Exception):
     """A column is nearly numbers or dates. The arguments are a line, what is wrong with its cell, and the cure."""
 
 
-def variables(table: pd.DataFrame, path: PathLike, form: Format) -> pd.DataFrame:
-    """Covariates or metadata, each in its own type. A column with no name is pandas's or R's index, and is left out."""
+def variables(table: pd.DataFrame, path: PathLike, form: Format, unit: Any = None) -> pd.DataFrame:
+    """Covariates or metadata, each in its own type. A column with no name is pandas's or R's index, and is left out.
+
+    If `unit` names a column, that holds labels, however much they look like numbers.
+    """
     table = table.drop(columns="", errors="ignore")
+    if isinstance(unit, str) and unit in table:
+        (units,) = integers_if_all(as_labels(table[unit], path))
+        return variables(table.drop(columns=unit), path, form).assign(**{unit: units})[table.columns]
     bare = pd.DataFrame({name: _without_unit(column) for name, column in table.items() if _is_text(column)})
     bare.attrs = table.attrs
     point = decimal_mark(bare, path, form.decimal, are_counts=False)
@@ -185,12 +194,16 @@ def _without_unit(column: pd.Series) -> pd.Series:
 
 def _variable(column: pd.Series, bare: pd.Series, path: PathLike, point: str, form: Format) -> pd.Series:
     gaps = each(column, is_gap, bool)
+    if pd.api.types.infer_dtype(column[~gaps]) == "boolean":  # a workbook's TRUE and FALSE
+        return column.mask(gaps).infer_objects()
     values = pd.Series(floats(bare, point), column.index)
     odd = values.isna() & ~gaps
-    if not odd.any():
+    if not odd.any() and not _are_labels(column, values, path):
         are_integers = ((values % 1 == 0) & (values.abs() <= 2**53)).all()
         return values.astype(int) if are_integers else values
     texts = pd.Series(each(column, as_label), column.index, object, column.name)
+    if not odd.any():
+        return texts.mask(gaps).infer_objects()
     lines, n_numbers = odd.index[odd].tolist(), values.notna().sum()
     try:
         if (moments := _moments(texts.mask(gaps), path, form.dayfirst)) is not None:
@@ -205,6 +218,18 @@ def _variable(column: pd.Series, bare: pd.Series, path: PathLike, point: str, fo
         where = f"{path}, line {line}: {column[line]!r:.60}"
         report(f"{where} {cause}, so column {column.name!r} was read as categories. {cure}")
     return texts.mask(texts == "").infer_objects()  # among categories, "NA" may be one
+
+
+def _are_labels(column: pd.Series, values: pd.Series, path: PathLike) -> bool:
+    """As numbers, 1.1 and 1.10 are one. A column that has both holds labels if its name says so."""
+    spelt = column[values % 1 > 0].drop_duplicates()
+    merged = spelt[values[spelt.index].duplicated(keep=False)]
+    if len(merged) and not names_ids(column.name):
+        report(
+            f"{path}, line {merged.index[0]}: column {column.name!r} has {preview(merged.tolist(), 4)}, which are "
+            f"read as numbers, so some are equal. If they are labels, call the column '{column.name} id'."
+        )
+    return len(merged) > 0 and names_ids(column.name)
 
 
 def _moments(texts: pd.Series, path: PathLike, dayfirst: bool | None) -> pd.Series | None:

@@ -14,7 +14,7 @@ from ppl_models.core.paths import PathLike, as_path
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.readers import cells
 from ppl_models.data.readers.conllu import read_conllu
-from ppl_models.data.readers.files import Format, is_binary, read_text, refuse_unused, suffix
+from ppl_models.data.readers.files import Format, is_binary, read_text, refuse_unused, suffix, without_fences
 from ppl_models.data.readers.json_texts import is_json, read_json
 from ppl_models.data.readers.side_tables import without_footer
 from ppl_models.data.readers.tables import key, read_table, report_if_cut
@@ -135,7 +135,8 @@ def _read_lines(path: Path, paragraphs: bool | None, encoding: str | None) -> li
     file = read_text(path, encoding)
     if paragraphs:
         return [paragraph for paragraph in split_paragraphs("".join(file)) if paragraph]
-    lines = [line.removesuffix("\n") for line in file if line.strip()]
+    records = ((number, [line.removesuffix("\n")]) for number, line in enumerate(file, 1) if line.strip())
+    lines = [line for _, (line,) in without_fences(records, path)]
     top = lines[:1000]
     tabs = {line.strip().count("\t") for line in top}
     header = [key(name).strip('"') for name in re.split("[\t;,|]", top[0])] if top else []

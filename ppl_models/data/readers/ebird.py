@@ -102,8 +102,8 @@ def read_ebird(
     hidden = long["is_x"] & (uncounted == "mask")
     effort = _effort(lists[~rows.duplicated()], sampling).set_axis(pd.Index(rows.drop_duplicates().tolist()))
     if isinstance(unit, str):
-        unit = cells.labels(lists[unit][~rows.duplicated()], sampling).set_axis(effort.index)
-    sides = SideTables(None, item_features, Format(encoding=encoding), {})
+        unit = cells.as_labels(lists[unit][~rows.duplicated()], sampling).set_axis(effort.index)
+    sides = SideTables(None, item_features, Format(encoding=encoding), {"unit": None})
     _, traits = sides.join("item_features", long["species"].unique())
     long = long.infer_objects()
     data = Interactions.from_frame(

@@ -33,6 +33,8 @@ _DOCUMENTS = {".pdf": "a PDF", ".doc": "a Word", ".docx": "a Word", ".rtf": "an 
 Record = tuple[int, list[Any]]
 UNIT_SEPARATOR = "\x1f"  # no text holds it, so it stands in for a separator of several characters, or for none
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_FENCE = re.compile(r"\s*(```+|~~~+) ?\w*\s*")
+_COMMENT = re.compile(r"(#+|//)(\s|$)")
 _SPELT_OUT = {r"\t": "\t", "tab": "\t", r"\s+": " "}
 
 
@@ -125,6 +127,30 @@ def split_lines(text: Text, sep: str, quoted: bool = True) -> Iterator[Record]:
         spanned.clear()
         if any(cells := list(map(str.strip, cells))):
             yield number, cells
+
+
+def is_fence(line: Any) -> bool:
+    """Whether a line opens or closes a block of Markdown, as around a table that was copied from a page."""
+    return isinstance(line, str) and _FENCE.fullmatch(line) is not None
+
+
+def is_comment(cells: list[Any]) -> bool:
+    return isinstance(cells[0], str) and _COMMENT.match(cells[0]) is not None
+
+
+def without_fences(records: Iterable[Record], path: PathLike) -> Iterator[Record]:
+    fences = []
+    for number, cells in records:
+        if is_fence(cells[0]) and not any(cells[1:]):
+            fences.append(number)
+        else:
+            yield number, cells
+    report_notes(path, fences)
+
+
+def report_notes(path: PathLike, numbers: list[int], to_keep: str = "") -> None:
+    if numbers:
+        report(f"{path}, line {preview(numbers)}, is taken for a note or a code fence, and left out. {to_keep}".strip())
 
 
 def _is_swallowed(lines: list[str], cells: list[str], sep: str) -> bool:

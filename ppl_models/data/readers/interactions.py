@@ -47,9 +47,10 @@ def read_interactions(
     Args:
         path: the file or folder.
         row, item, value: the columns of a long table. Without `value`, each line counts 1. Without `item`,
-            the table is wide, and an empty cell is 0. Its ids are in `row`, by default the first column.
-            `row=False` says that it has none.
-        covariates: a DataFrame indexed by row id, or a file with the column `row`.
+            the table is wide, and an empty cell is 0. Its ids are in `row`, by default the first column. If that holds
+            numbers, it must be named as ids are, or count upwards. `row=False` says that it has none.
+        covariates: a DataFrame indexed by row id, or a file with the column `row`. Or either with a line for each
+            `unit`, if that names a column of the table.
         unit: the column, of the covariates or of the table, that says which rows belong together. Or a Series
             by row id.
         item_features: a DataFrame indexed by item, or a file with the items in the column `item`, or else its first.
@@ -58,7 +59,7 @@ def read_interactions(
         transpose: the file has a line for each item, as an OTU table does. Its columns of text become item features.
         negative: for a long table's negative values, such as returns: "error", "drop" those lines, or "subtract"
             them from the same row and item, down to 0.
-        keep_totals: keep a row or an item that looks like a total of the others, and last lines that look like notes.
+        keep_totals: keep a row or an item that looks like a total of the others, and lines that look like notes.
         names: the names of the columns, for a table with no header.
         sheet: the sheet of a workbook. The default is the first visible one.
         skip_lines: the numbers of lines to leave out, from 1, as messages give them.
@@ -95,8 +96,9 @@ def read_interactions(
                 refuse_unused(path, "Matrix Market", **unused)
                 data = read_matrix_market(path, row, transpose, sides)
             elif baskets:
-                refuse_unused(path, "a list of baskets", row=row, transpose=transpose, **long_only, **table_only)
-                data = read_baskets(path, sides)
+                unused = long_only | table_only | {"keep_totals": None}
+                refuse_unused(path, "a list of baskets", row=row, transpose=transpose, **unused)
+                data = read_baskets(path, keep_totals, sides)
             elif item is None and value is None:
                 refuse_unused(path, "read as a wide table", **long_only)
                 data = read_wide(path, row, transpose, keep_totals, sides, items)

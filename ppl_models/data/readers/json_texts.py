@@ -26,6 +26,8 @@ def read_json(path: Path, columns: list[str], encoding: str | None) -> tuple[pd.
     try:
         whole = json.loads("".join(lines))
     except json.JSONDecodeError as error:
+        if not error.doc.strip():
+            raise DataError(f"{path} is empty.") from None
         if error.msg == "Extra data":  # after the first record
             return _as_table(_json_lines(lines, path), columns, f"{path}, line"), None
         raise DataError(f"{path}, line {error.lineno}, is not valid JSON ({error.msg}). Mend it.") from None

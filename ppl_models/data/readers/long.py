@@ -25,7 +25,7 @@ def read_long(
     unit_column = [unit] if isinstance(unit, str) and unit not in named else []
     cure = "If it has no header, name its columns with `names=`."
     table = read_table(path, sides.form, named, unit_column, others=False, if_missing=cure)
-    table = lines_of_counts(table, path, keep_totals)
+    table = lines_of_counts(table, path, keep_totals, sides.described("covariates", row))
     report_if_cut(table, path)
     seen = table[~_saw_nothing(table, path, row, item, value, sides.form)]
     if seen.empty:
@@ -36,12 +36,13 @@ def read_long(
     long.loc[seen.index, amount] = 1 if value is None else cells.numbers(seen[[value]], path, sides.form)[:, 0]
     if value is not None and not keep_totals:
         long, _ = without_melted_totals(long, row, item, value, KEEP_TOTALS, str(path))
-    ids, row_table = sides.join("covariates", long[row], row, is_named=True)
+    units = cells.as_labels(table[unit].loc[long.index], path) if unit_column and unit in table else None
+    ids, row_table, units = sides.join_rows(long[row], row, True, units)
     items, item_table = sides.join("item_features", long[item], item)
     long = long.copy()
     long[row], long[item] = ids, items
-    for name in table.columns.intersection(unit_column):
-        (long[name],) = cells.integers_if_all(cells.labels(table[name].loc[long.index], path))
+    if units is not None:
+        long[unit] = units
     mask = long[long[amount].isna()]
     long = _without_negatives(long.fillna({amount: 0}), path, row, item, amount, negative)
     arguments, by_name = widened(

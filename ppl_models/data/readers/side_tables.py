@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +30,7 @@ class SideTables:
     item_features: Any
     form: Format
     others: dict[str, Any]
+    _files: dict[str, pd.DataFrame] = field(default_factory=dict)  # each is read once
 
     def join(
         self, name: str, ids: Any, id_column: Any = None, is_named: bool = False
@@ -41,23 +43,70 @@ class SideTables:
         source, ids = getattr(self, name), pd.Series(ids)
         if source is None:
             return cells.integers_if_all(ids)[0], None
+        table = self._table(name, id_column)
         if isinstance(source, str | os.PathLike):
-            form = replace(self.form, sheet=None, names=None, skip_lines=None)  # those are about the main file
-            table = without_footer(read_with_ids(source, form, id_column, is_named), source)
+            table = with_id_column(table, source, id_column) if is_named else table
+            table = without_footer(table, source, described=ids)
             id_column = id_column if id_column in table else _id_column(table, ids, source)
             theirs = cells.labels(table[id_column], source)
-            table = cells.variables(table.drop(columns=id_column), source, form)
+            unit = self.others["unit"] if name == "covariates" else None
+            table = cells.variables(table.drop(columns=id_column), source, self._side_form, unit)
         else:
-            table, has_ids = as_table(source, name)
             if id_column in table and isinstance(table.index, pd.RangeIndex) and table.index.name is None:
                 table = table.set_index(id_column)
-            elif not has_ids:
+            elif not as_table(source, name)[1]:
                 raise DataError(f"`{name}` needs ids to be joined by. Pass a DataFrame that has them as its index.")
             theirs = cells.labels(table.index.to_series(), f"the index of `{name}`")
         if theirs.empty:
             raise DataError(f"`{name}` has a header and no data.")
         ids, theirs = cells.integers_if_all(ids, theirs)
         return ids, table.set_axis(pd.Index(theirs).rename(None))
+
+    def join_rows(
+        self, ids: Any, id_column: Any, is_named: bool, units: pd.Series | None
+    ) -> tuple[pd.Series, pd.DataFrame | None, pd.Series | None]:
+        """As `join` does for the covariates, which may have a line for each of the `units` that the counts name.
+
+        The table is then indexed by those. They come back too, as text or as integers.
+        """
+        if units is None or not self._describes_units(id_column):
+            typed_units = None if units is None else cells.integers_if_all(units)[0]
+            return *self.join("covariates", ids, id_column, is_named), typed_units
+        units, table = self.join("covariates", units, self.others["unit"])
+        assert table is not None
+        return cells.integers_if_all(pd.Series(ids))[0], table.rename_axis(self.others["unit"]), units
+
+    def described(self, name: str, id_column: Any) -> list[str]:
+        """The labels that may be ids in a table, on its lines that say something of them."""
+        if getattr(self, name) is None:
+            return []
+        table = self._table(name, id_column)
+        filled = table[(table.astype(object) != "").sum(axis=1) > 1] if name in self._files else table
+        columns = [filled[id_column]] if id_column in table else [x for _, x in filled.iloc[:, :2].items()]
+        return [label for column in (filled.index, *columns) for label in column if isinstance(label, str)]
+
+    @property
+    def _side_form(self) -> Format:
+        return replace(self.form, sheet=None, names=None, skip_lines=None)  # those are about the main file
+
+    def _table(self, name: str, id_column: Any) -> pd.DataFrame:
+        """As it was given, or as the file has it."""
+        source, unit = getattr(self, name), self.others["unit"]
+        if not isinstance(source, str | os.PathLike):
+            return as_table(source, name)[0]
+        if name not in self._files:
+            wanted, optional = [] if id_column is None else [id_column], [unit] if isinstance(unit, str) else []
+            self._files[name] = read_table(source, self._side_form, wanted, optional, if_missing=None)
+        return self._files[name]
+
+    def _describes_units(self, id_column: Any) -> bool:
+        """Whether the covariates name each unit once, and no row."""
+        if self.covariates is None:
+            return False
+        table, unit = self._table("covariates", id_column), self.others["unit"]
+        if id_column and id_column in (table.index.name, *table):
+            return False
+        return table.index.name == unit or (unit in table and table[unit][table[unit] != ""].is_unique)
 
     def join_numbered(self, name: str, ids: Any, id_column: Any = None) -> tuple[pd.Series, pd.DataFrame | None]:
         """For a file that has no labels of its own. Its numbers begin at 0, and users often count from 1."""
@@ -89,10 +138,9 @@ def _id_column(table: pd.DataFrame, ids: pd.Series, path: PathLike) -> Any:
     return table.columns[chosen]
 
 
-def read_with_ids(path: PathLike, form: Format, id_column: Any, is_named: bool) -> pd.DataFrame:
+def with_id_column(table: pd.DataFrame, path: PathLike, id_column: Any) -> pd.DataFrame:
     """pandas and R write an index with no name as a first column with none, which stands for a named `id_column`."""
-    table = read_table(path, form, [] if id_column is None else [id_column], if_missing=None)
-    if id_column in table or not is_named:
+    if id_column in table:
         return table
     if "" not in table:
         raise DataError(f"{path} has no column {id_column!r}. Its columns are {preview(table.columns, 20)}.")
@@ -109,11 +157,13 @@ def is_counter(column: pd.Series) -> bool:
     return any(np.array_equal(cells.floats(column), np.arange(len(column)) + start) for start in (0, 1))
 
 
-def without_footer(table: pd.DataFrame, path: PathLike, to_keep: str = "Change it if it is data.") -> pd.DataFrame:
-    """Without any last lines of notes, and any last line of totals."""
+def without_footer(
+    table: pd.DataFrame, path: PathLike, to_keep: str = "Change it if it is data.", described: Iterable[Any] = ()
+) -> pd.DataFrame:
+    """Without any last lines of notes or of totals. A label that another table has `described` is no note."""
     if table.shape[1] < 2 or table.empty:
         return table
-    end = _start_of_notes(table)
+    end = _start_of_notes(table, described)
     if end < len(table):
         report(f"{path}, line {table.index[end]}, is taken for a note, and left out with any after it. {to_keep}")
     labels = table.iloc[:end, 0]
@@ -125,23 +175,31 @@ def without_footer(table: pd.DataFrame, path: PathLike, to_keep: str = "Change i
     return table.iloc[:end]
 
 
-def lines_of_counts(table: pd.DataFrame, path: PathLike, keep_totals: bool) -> pd.DataFrame:
+def lines_of_counts(table: pd.DataFrame, path: PathLike, keep_totals: bool, described: Iterable[Any]) -> pd.DataFrame:
     if table.empty:
         raise DataError(f"{path} has a header and no data.")
-    return table if keep_totals else without_footer(table, path, KEEP_TOTALS)
+    return table if keep_totals else without_footer(table, path, KEEP_TOTALS, described)
 
 
-def _start_of_notes(table: pd.DataFrame) -> int:
+def reads_as_a_note(label: Any) -> bool:
+    return _NOTE.match(str(label)) is not None
+
+
+def _start_of_notes(table: pd.DataFrame, described: Iterable[Any]) -> int:
     """Notes fill only their first cell. They read unlike the ids, or follow the table's only blank line."""
     bare = len(table)
     while bare > max(1, len(table) - _MOST_NOTES) and set(map(str, table.iloc[bare - 1, 1:])) == {""}:
         bare -= 1
+    if bare == len(table):
+        return bare
     labels = table.iloc[:, 0]
-    notes_stand_out = not any(_NOTE.match(str(label)) for label in labels.iloc[: min(bare, 1000)])
+    is_described = labels.astype(object).isin(list(described)).to_numpy()
+    bare = max(bare, np.flatnonzero(is_described).max(initial=-1) + 1)
+    notes_stand_out = not any(map(reads_as_a_note, labels.iloc[:bare][~is_described[:bare]].iloc[:1000]))
     for position in range(bare, len(table)):
         above = table.iloc[position - 1]
         is_unbroken = position > 1 and above.name - table.index[0] == position - 1
         is_apart = is_unbroken and table.index[position] > above.name + 1 + "".join(map(str, above)).count("\n")
-        if is_apart or (notes_stand_out and _NOTE.match(str(labels.iloc[position]))):
+        if is_apart or (notes_stand_out and reads_as_a_note(labels.iloc[position])):
             return position
     return len(table)

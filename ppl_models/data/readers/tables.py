@@ -20,12 +20,24 @@ from ppl_models.data.readers.files import Format
 _SAMPLE_LINES = 100
 _ONE_COLUMN_FROM_R = re.compile(r'"([^"]+)"\n"([^"]+)"([\t;, ])("[^"]*"|[^\s";,]+)\n?')
 _MADE_UP_NAME = re.compile(r"^(Unnamed: 0(\.\d)*|\.\.\.1|__index_level_0__)$")  # by pandas, readr or Arrow
+_NAMES_IDS = re.compile(
+    r"(.*\W)?(id|nr\.?|number|code|index)|.*\Wno\.?|no\.|"
+    r"(row|site|plot|station|transect|quadrat|route|user|customer|household|patient|respondent|subject|basket|invoice"
+    r"|transaction|sample|visit|(check)?list) ?(id)?"
+)
+NAMES_FEATURES = re.compile(r"#? ?(otu|asv|feature|gene|taxon)s? ?(id)?")
 
 
 def key(name: object) -> str:
     """A column's name without what typing changes: case, spacing, and underscores or R's full stops for spaces."""
     spaced = re.sub(r"_|(?<=[A-Za-z])\.(?=[A-Za-z])", " ", unicodedata.normalize("NFKC", str(name)))
     return " ".join(spaced.casefold().split())
+
+
+def names_ids(name: object) -> bool:
+    """Whether a column's name says that it holds labels."""
+    words = key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)))  # as in InvoiceNo
+    return bool(_NAMES_IDS.fullmatch(words) or NAMES_FEATURES.fullmatch(words))
 
 
 def read_table(
@@ -135,7 +147,7 @@ def _under_header(
     kept: list[str] | None,
     may_be_from_r: bool = False,
 ) -> pd.DataFrame:
-    lines = (line for line in lines if line[0] not in form.skip_lines)
+    lines = files.without_fences((line for line in lines if line[0] not in form.skip_lines), path)
     sample = list(islice(lines, _SAMPLE_LINES))
     if not sample:
         raise DataError(f"{path} is empty.")
@@ -155,8 +167,11 @@ def _under_header(
     unused = set(range(len(header))) - set(used)
     if kept is not None and _names_all(header, columns):  # otherwise the error lists them all
         used = [j for j in used if j == first or key(header[j]) in kept]
-    numbers, flat, short = [], [], []
+    numbers, flat, short, comments = [], [], [], []
     for number, cells in chain(sample, lines):
+        if len(cells) <= named[-1] and files.is_comment(cells):
+            comments.append(number)
+            continue
         if len(cells) <= named[-1]:
             short.append(number)
         cells += [""] * (len(header) - len(cells))
@@ -169,6 +184,7 @@ def _under_header(
         if cells != header or len(named) == 1:  # the header comes again where files were joined
             numbers.append(number)
             flat += cells if len(used) == len(cells) else [cells[j] for j in used]
+    files.report_notes(path, comments)
     values = np.array(flat, object).reshape(len(numbers), len(used))
     table = pd.DataFrame(values, numbers, [header[j] for j in used], dtype=object)
     table.attrs["short"] = short[:10]

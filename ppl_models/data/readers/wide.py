@@ -1,6 +1,5 @@
 """A table with a column for each item: which column holds the ids, and which lines and columns are no counts."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -10,18 +9,14 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import one_or_many
 from ppl_models.core.paths import PathLike
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.labelled import check_order, join_table
+from ppl_models.data.labelled import check_order
 from ppl_models.data.readers import cells
 from ppl_models.data.readers.files import Format, refuse_unused
-from ppl_models.data.readers.side_tables import KEEP_TOTALS, SideTables, lines_of_counts, read_with_ids
-from ppl_models.data.readers.tables import key
+from ppl_models.data.readers.side_tables import KEEP_TOTALS, SideTables, lines_of_counts, with_id_column
+from ppl_models.data.readers.tables import NAMES_FEATURES, key, names_ids, read_table
+from ppl_models.data.side_tables import join_covariates
 from ppl_models.data.totals import without_totals
 
-_NAMES_IDS = re.compile(
-    r"(.*\W)?(id|nr\.?|number|code|index)|.*\Wno\.?|no\.|"
-    r"(row|site|plot|user|customer|basket|sample|visit|(check)?list) ?(id)?"
-)
-_NAMES_FEATURES = re.compile(r"#? ?(otu|asv|feature|gene|taxon)s? ?(id)?")
 _ENOUGH_TO_TELL = 10  # so many counts do not rise from line to line by chance
 _ENOUGH_TO_DOUBT = 4
 
@@ -30,32 +25,41 @@ def read_wide(
     path: PathLike, row: Any, transpose: bool | None, keep_totals: bool, sides: SideTables, chosen: Any
 ) -> Interactions:
     """`row` is False if there are no ids. `chosen` is `items=`."""
-    unit = sides.others["unit"]
     try:
-        counts, descriptions = _read(path, sides.form, row, unit, transpose, keep_totals, chosen)
+        counts, descriptions, units = _read(path, sides, row, transpose, keep_totals, chosen)
     except DataError as error:
-        if "line" not in str(error) or "skip_lines" in str(error) or "encoding=" in str(error):
+        if (
+            not str(error).startswith(str(path))
+            or "line" not in str(error)
+            or "skip_lines" in str(error)
+            or "encoding=" in str(error)
+        ):
             raise
         raise DataError(
             f"{error} `skip_lines=` leaves lines out. The file was read as a wide table, whose ids `row=` names, or "
             "`row=False` if it has none. For a long one, add `item=` and `value=`; for a basket on each line, pass "
             "`baskets=True`; for a line for each item, `transpose=True`. `items=` picks some columns."
         ) from None
+    is_named = bool(row) and not transpose
     id_column, of_lines = counts.index.name, "item_features" if transpose else "covariates"
     if row is False:
         check_order(len(counts), **{of_lines: getattr(sides, of_lines)})
     counts = counts.T if transpose else counts
-    ids, row_table = sides.join("covariates", counts.index, *(() if transpose else (id_column, bool(row))))
+    ids, row_table, units = sides.join_rows(counts.index, None if transpose else id_column, is_named, units)
     items, item_table = sides.join("item_features", counts.columns, id_column if transpose else None)
     rows, others = pd.Index(ids).rename(counts.index.name), sides.others
+    if units is not None:
+        units = units.set_axis(rows).rename(others["unit"])
+        others = others | {"unit": units}
     if descriptions.shape[1] and transpose:
         own = descriptions.set_axis(pd.Index(items))
         item_table = own if item_table is None else own.join(item_table, lsuffix=" in the counts", how="outer")
     elif chosen is not None:
         own = descriptions.set_axis(rows)
-        row_table = own.join(join_table(row_table, rows, "covariates").drop(columns=own.columns, errors="ignore"))
-    elif descriptions.shape[1]:
-        others = others | {"unit": descriptions.iloc[:, 0].set_axis(rows)}
+        if units is not None:
+            own[units.name] = units
+        joined = join_covariates(row_table, rows, units)
+        row_table = own.join(joined.drop(columns=own.columns, errors="ignore"))
     if row_table is not None and len(both := counts.columns.intersection(row_table.columns)):
         report(f"{preview(both)} of {path} are both items and covariates. Name the columns of counts with `items=`.")
     values, others = counts.to_numpy(), others | {"item_features": item_table}
@@ -63,28 +67,34 @@ def read_wide(
 
 
 def _read(
-    path: PathLike, form: Format, row: Any, unit: Any, transpose: bool | None, keep_totals: bool, chosen: Any
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The counts as the file has them, whose labels are still text, and the columns that describe its lines."""
+    path: PathLike, sides: SideTables, row: Any, transpose: bool | None, keep_totals: bool, chosen: Any
+) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series | None]:
+    """The counts as the file has them, the columns that describe its lines, and any units. Labels are still text."""
+    form, unit = sides.form, sides.others["unit"]
+    unit_column = [unit] if isinstance(unit, str) and not transpose else []
     is_named = row is not None and row is not False
     if transpose:
         refuse_unused(path, "read with a line for each item", items=chosen)
-    table = read_with_ids(path, form, row if is_named else None, is_named)
-    table = lines_of_counts(table, path, keep_totals)
+    table = read_table(path, form, [row] if is_named else [], unit_column, if_missing=None)
+    table = with_id_column(table, path, row) if is_named else table
+    named_id = row if is_named else None if row is False else table.columns[0] or None
+    described_ids = sides.described("item_features" if transpose else "covariates", named_id)
+    table = lines_of_counts(table, path, keep_totals, described_ids)
     _check_short_lines(table, path)
-    id_column = row if is_named else None if row is False else _id_column(table, path)
+    id_column = row if is_named else None if row is False else _id_column(table, path, form)
     if id_column is None:
         ids = pd.Series(range(len(table)), table.index).astype(str)
     else:
         ids = cells.labels(table[id_column], path)
-    if transpose is None and _NAMES_FEATURES.fullmatch(key(id_column)):
+    if transpose is None and NAMES_FEATURES.fullmatch(key(id_column)):
         report(
             f"{path} has a line for each {id_column!r}, so those became the rows. If they are the items, pass "
             "`transpose=True`, and otherwise `transpose=False`."
         )
     table = table.drop(columns=["", id_column], errors="ignore")
+    units = cells.as_labels(table.pop(unit), path) if unit_column and unit in table else None
 
-    described = [name for name in table if isinstance(unit, str) and key(name) == key(unit)]
+    described = []
     if chosen is not None:
         wanted, present = {key(name): name for name in one_or_many(chosen)}, set(map(key, table))
         if lacking := [wanted[name] for name in wanted if name not in present]:
@@ -105,7 +115,7 @@ def _read(
             f"least 0. Correct it, mask it with `unknown={numbers[i, j]:g}`, or pass `skip_lines=[{table.index[i]}]`."
         )
     items = cells.labels(pd.Series(values.columns, name="header"), path)
-    if form.names is None and not is_named and id_column != "" and not _names_ids(id_column):
+    if form.names is None and not is_named and id_column != "" and not names_ids(id_column):
         _check_header(values.columns, numbers, path)
     if ids.duplicated().any():
         line = ids.duplicated().idxmax()
@@ -114,7 +124,8 @@ def _read(
     descriptions = cells.variables(table[described], path, form).set_axis(counts.index)
     if not keep_totals:
         counts, _ = without_totals(counts, KEEP_TOTALS, str(path))
-    return counts, descriptions.loc[counts.index]
+    units = None if units is None else units.set_axis(descriptions.index).loc[counts.index]
+    return counts, descriptions.loc[counts.index], units
 
 
 def _check_short_lines(table: pd.DataFrame, path: PathLike) -> None:
@@ -139,43 +150,39 @@ def _check_header(names: pd.Index, counts: np.ndarray, path: PathLike) -> None:
         report(f"The first line of {path} looks like counts, and was taken for the header. With none, pass `names=`.")
 
 
-def _id_column(table: pd.DataFrame, path: PathLike) -> Any:
-    """The first, unless that is a numeric index that pandas or R wrote before the ids."""
-    first = table.columns[0]
-    if not _is_number(table[first]).all():
-        return first
-    if first != "":
-        if table[first].is_unique and not _names_ids(first) and not _rises(table[first], _ENOUGH_TO_TELL):
-            _report_guess(table, first, "first", False, path)
-        return first
+def _id_column(table: pd.DataFrame, path: PathLike, form: Format) -> Any:
+    """The first, unless that is a numeric index that pandas or R wrote before the ids. It must not pass for counts."""
+    first = table.iloc[:, 0]
+    may_be_count = _is_number(first) | cells.each(first, cells.is_gap, bool) | cells.unknown_cells(first, form)
+    if not may_be_count.all():
+        return first.name
+    if first.name != "":
+        is_settled = names_ids(first.name) or not first.is_unique  # ids that repeat are refused by their line
+        return first.name if is_settled else _unnamed_ids(first, "first", False, path)
     if table.shape[1] < 3:
-        return first
+        return first.name
     second = table.iloc[:, 1]
     is_text = not _is_number(second).any() and not cells.each(second, cells.is_gap, bool).all()
-    if is_text or (second.is_unique and _names_ids(second.name)):
+    if is_text or (second.is_unique and names_ids(second.name)):
         return second.name
-    if _rises(second, _ENOUGH_TO_DOUBT):
-        _report_guess(table, second.name, "second", "", path)
-        return second.name
-    return first
+    return _unnamed_ids(second, "second", "", path) if _rises(second, _ENOUGH_TO_DOUBT) else first.name
 
 
-def _report_guess(table: pd.DataFrame, column: Any, place: str, other: Any, path: PathLike) -> None:
-    report(
-        f"{path}, line {table.index[0]}: the {place} column, {column!r}, holds numbers, and was taken for the rows' "
-        f"ids. Pass `row={column!r}` if it is those, and `row={other!r}` if it is an item."
-    )
+def _unnamed_ids(column: pd.Series, place: str, other: Any, path: PathLike) -> Any:
+    """Numbers under a name that does not say so are ids only if they count upwards: by ones, or on many lines."""
+    choice = f"Pass `row={column.name!r}` if it holds the rows' ids, and `row={other!r}` if it does not."
+    by_ones = _rises(column, 2) and bool((np.diff(cells.floats(column)) == 1).all())
+    if not by_ones and not _rises(column, _ENOUGH_TO_TELL):
+        raise DataError(f"The {place} column of {path}, {column.name!r}, could hold ids or counts. {choice}")
+    if len(column) < _ENOUGH_TO_TELL or place != "first":
+        report(f"{path}, line {column.index[0]}: the {place} column, {column.name!r}, was taken for ids. {choice}")
+    return column.name
 
 
 def _rises(column: pd.Series, fewest: int) -> bool:
     """Whether it holds at least so many whole numbers, each above the one before."""
     values = cells.floats(column)
     return len(values) >= fewest and bool((np.diff(values) > 0).all() and (values % 1 == 0).all())
-
-
-def _names_ids(name: object) -> bool:
-    words = key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name)))  # as in InvoiceNo
-    return bool(_NAMES_IDS.fullmatch(words) or _NAMES_FEATURES.fullmatch(words))
 
 
 def _is_number(table: pd.DataFrame | pd.Series) -> np.ndarray:

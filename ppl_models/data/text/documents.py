@@ -56,6 +56,8 @@ class Preparation:
         own = [*([] if is_language else stop_list(stop_words)), *stop_list(extra)]
         if not all(isinstance(word, str) if is_spelt else pd.api.types.is_hashable(word) for word in own):
             raise DataError(f"`stop_words` must be a flat list of words, not {own!r:.60}.")
+        if is_spelt and (patterns := [word for word in own if re.search(r"\w\*$|^\*\w", word)]):
+            raise DataError(f"Stop words take no wildcards, as in {preview(patterns)}. List the words one by one.")
         if not is_language and (named := [word for word in own if is_language_name(word)]):
             report(
                 f"In a list of stop words, {preview(named)} is only that word. For a language's list and more, pass "
@@ -113,7 +115,13 @@ def default_split(text: str) -> list[str]:
 def as_token(text: str, how: Reading | None) -> str:
     """A word or a phrase that a user typed, as it would be in a text that was read so."""
     stop_words = frozenset(how.stop_words if how else ())
-    return phrasing.JOINER.join(str(_bare(word, stop_words)) for word in default_split(_cased(text, stop_words)))
+    words = how.tokenizer(text) if how and callable(how.tokenizer) else default_split(_cased(text, stop_words))
+    return phrasing.JOINER.join(str(_bare(word, stop_words)) for word in words)
+
+
+def as_pattern(text: str, how: Reading | None) -> str:
+    """Likewise for one with wildcards, which a tokeniser would drop. Only its case and its spaces change."""
+    return phrasing.JOINER.join(spelling(_cased(text, how.stop_words if how else ())).split())
 
 
 def _cased(text: str, stop_words: Collection[Hashable]) -> str:
