@@ -1,6 +1,7 @@
 """Text as arrays: each token with the words on either side of it."""
 
 from dataclasses import dataclass, field
+from itertools import pairwise
 
 import jax
 import numpy as np
@@ -29,6 +30,17 @@ class Windows:
     def documents(self, positions: np.ndarray) -> np.ndarray:
         """The document that each position lies in."""
         return np.searchsorted(self.offsets, positions, side="right") - 1
+
+    def originals(self) -> np.ndarray:
+        """For each document, the first that has the same tokens. An empty one is its own."""
+        firsts: dict[bytes | int, int] = {}
+        spans = enumerate(pairwise(self.offsets.tolist()))
+        return np.array([firsts.setdefault(self.tokens[a:b].tobytes() or d, d) for d, (a, b) in spans], int)
+
+    def original_positions(self) -> np.ndarray:
+        """For each token, its position in the first copy of its document."""
+        shifts = self.offsets[self.originals()] - self.offsets[:-1]
+        return np.arange(len(self.tokens)) + np.repeat(shifts, np.diff(self.offsets))
 
     def neighbours(self, positions: np.ndarray) -> np.ndarray:
         """(n_positions, 2 * radius) positions of the context, with -1 in the slots beyond the document."""

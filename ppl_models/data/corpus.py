@@ -180,14 +180,16 @@ class Corpus(Viewable):
     def split(self, test: float = 0.1, seed: int = 0) -> tuple[Self, Self]:
         """Split the documents at random into training and test text.
 
+        Copies of a document stay together, so that the test text is new.
+
         Args:
-            test: the share of documents to hold out.
+            test: the share of the distinct documents to hold out.
             seed: the same seed gives the same split.
 
         Returns:
             The training corpus and the test corpus.
         """
-        train, held_out = split_positions(len(self), test, seed, "documents")
+        train, held_out = split_positions(len(self), test, seed, "distinct documents", copies(self))
         return self.select(self.ids[train]), self.select(self.ids[held_out])
 
     def to_interactions(self) -> Interactions:
@@ -205,8 +207,8 @@ class Corpus(Viewable):
         """What to know before a fit.
 
         Returns:
-            The corpus's size, how many tokens were dropped, its odd documents, how its metadata were read, and
-            any stop words among its most frequent words.
+            The corpus's size, how many tokens were dropped, its odd or repeated documents, how its metadata were read,
+            and any stop words among its most frequent words.
         """
         lengths = np.diff(self._offsets)
         gaps = self.metadata.isna().sum()
@@ -217,6 +219,7 @@ class Corpus(Viewable):
             "tokens dropped": int(self._lengths_read.sum()) - self.n_tokens,
             "empty documents": int(np.sum(lengths == 0)),
             "one-word documents": int(np.sum(lengths == 1)),
+            "repeated documents": len(self) - copies(self).nunique(),
             "longest document": int(lengths.max(initial=0)),
             "metadata": list(self.metadata),
             "missing metadata": gaps[gaps > 0].to_dict(),
@@ -396,6 +399,11 @@ def require_corpus(corpus: object) -> None:
 def windows(corpus: Corpus, radius: int) -> Windows:
     """The corpus as the engines take it."""
     return Windows(corpus._tokens, corpus._offsets, radius, len(corpus.vocabulary))
+
+
+def copies(corpus: Corpus) -> pd.Series:
+    """A number for each document, which those that have the same words in the same order share."""
+    return pd.Series(windows(corpus, 0).originals())
 
 
 def token_covariates(corpus: Corpus, metadata: Iterable[Hashable]) -> pd.DataFrame:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError
-from ppl_models.data.corpus import Corpus, take_documents
+from ppl_models.data.corpus import Corpus, copies, take_documents
 from ppl_models.data.interactions import Interactions, take_rows
 from ppl_models.data.splits import split_positions
 
@@ -19,14 +19,14 @@ def row_labels(data: Interactions | Corpus) -> pd.Index:
 
 
 def unit_codes(data: Interactions | Corpus) -> np.ndarray:
-    """For each row or document, the number of its unit. Without units, each is its own."""
+    """For each row or document, the number of its unit. Without units, each is its own, but for copies."""
     unit = _unit(data)
     return np.arange(len(data)) if unit is None else pd.factorize(unit)[0]
 
 
 def split_keeping_items(data: D, test: float) -> tuple[D, D]:
     labels = row_labels(data)
-    train, held_out = split_positions(len(data), test, 0, "rows or documents", _unit(data))
+    train, held_out = split_positions(len(data), test, 0, "independent rows or documents", _unit(data))
     return _take(data, train, labels[train]), _take(data, held_out, labels[held_out])
 
 
@@ -41,7 +41,7 @@ def bootstrap(data: D, rng: np.random.Generator) -> D:
 
 
 def _unit(data: Interactions | Corpus) -> pd.Series | None:
-    return None if isinstance(data, Corpus) else data.unit
+    return copies(data) if isinstance(data, Corpus) else data.unit
 
 
 def _take(data: D, positions: np.ndarray, labels: pd.Index) -> D:

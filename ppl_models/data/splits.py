@@ -12,10 +12,13 @@ from ppl_models.core.errors import DataError
 def split_positions(
     n: int, test: float, seed: int, what: str, unit: pd.Series | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Ascending positions of the training and test parts. Neither is empty, and no unit is in both."""
+    """Ascending positions of the training and test parts. Neither is empty, and no unit is in both.
+
+    `what` names the things that are dealt out: the units if there are any.
+    """
     if unit is not None:
         codes, labels = pd.factorize(unit)
-        is_held_out = np.isin(codes, split_positions(len(labels), test, seed, "units")[1])
+        is_held_out = np.isin(codes, split_positions(len(labels), test, seed, what)[1])
         return np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
     if not isinstance(test, Real) or not 0 < test < 1:
         raise ValueError(f"`test` is the share of {what} to hold out, between 0 and 1, not {test!r}.")

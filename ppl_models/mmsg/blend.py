@@ -267,6 +267,9 @@ class Blend(Fit):
     def _names(self) -> list[str]:
         return [type(fit).__name__ for fit in self.fits]
 
+    def disclosures(self) -> list[str]:
+        return list(dict.fromkeys(found for fit in self.fits for found in fit.disclosures()))
+
     def without_data(self) -> Self:
         blend = copy(self)
         blend.fits = tuple(fit.without_data() for fit in self.fits)

@@ -146,6 +146,11 @@ class MixedFit(TextFit):
         Returns:
             By topic, the mean normalised PMI of those pairs in the training text, from -1 to 1.
         """
+        if len(self.vocabulary) < 2:
+            raise DataError(
+                f"The vocabulary has only the word {preview(self.vocabulary)}, and topics are judged by pairs of "
+                "words. Read the text with a lower `min_count` or fewer `stop_words`, or add more of it."
+            )
         check_count("n", n, least=2)
         chain = self.chains.checked(chain)
         if self.has_data:
@@ -287,9 +292,9 @@ class MixedFit(TextFit):
         """How the documents' topic shares depend on their metadata, by a linear regression in which each counts once.
 
         Args:
-            formula: of metadata columns, such as "~ treatment * party + s(year)". Numbers keep their own units and
-                zeros, and dates count in days. Of a smooth, only the straight part is reported, and a group such as
-                `(1|speaker)` is not.
+            formula: of metadata columns, such as "~ treatment * party + s(year)". Numbers keep their own units, and
+                dates count in days. A main effect is that at the mean of any number that it interacts with. Of a
+                smooth, only the straight part is reported, and a group such as `(1|speaker)` is not.
             unit: as for `prevalence`. The default is the formula's coarsest group, if it has one.
             prob: the probability of the interval.
             chain: as for `topic_table`.
@@ -300,6 +305,9 @@ class MixedFit(TextFit):
             - `effect`: the change in the topic's share for one unit of the term, or against the reference level.
             - `lower` and `upper`: they allow for the sample of units, and for the chains' disagreement.
             - `p_value`, and Benjamini and Hochberg's `q_value` over the topics, for each term.
+
+            A term that one unit alone decides has only its `effect`. One that an empty cell of an interaction leaves
+            open is NaN throughout.
 
         Example:
             >>> fit = ppl.MMSGTopicModel(topics=10).fit(ppl.simulate_corpus(shift=0.5).corpus)
@@ -512,12 +520,13 @@ class MixedFit(TextFit):
     ) -> Page:
         """A page on which to browse the topics and look up words. It needs no server and no network.
 
-        The page quotes passages of the text, with their ids, units or speakers, and values of `by`. It is under 10 MB,
-        and says what it left out.
+        The page quotes passages of the text, with their documents' ids and their values in the columns that you name.
+        It is under 10 MB, and says what it left out.
 
         Args:
             by: what to compare documents by: a metadata column, a Series or dict by document id, or a list of those.
-                The default is the usable columns of the metadata, with time first. `[]` is none.
+                The default is the usable columns of the metadata, with time first, in round periods and without any
+                group of under five documents. `[]` is none.
             period: the length of a period in the first column of numbers or dates, in years for dates, or a
                 dict of column -> length. The default is a round length that gives up to 25 periods.
             unit: something, such as the speaker, whose documents are not independent, as for `prevalence`.

@@ -172,5 +172,6 @@ class MMSGFit(MixedFit):
 
     def _fit_again(self, corpus: Corpus, seed: int) -> "MMSGFit":
         require_whole(self.method)
-        model = with_settings(self.model, membership_prior=None, word_prior=None, power=None)  # the topic fit has them
+        # The topic fit has these settings.
+        model = with_settings(self.model, membership_prior=None, word_prior=None, power=None, keywords=None)
         return model.fit(corpus, self.method, seed, topic_fit=self.topic_fit._fit_again(corpus, seed))

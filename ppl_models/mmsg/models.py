@@ -28,16 +28,15 @@ from ppl_models.mmsg import programs, variational
 from ppl_models.mmsg.estimate_topics import TopicSettings, estimate_topics, target_for, training_text
 from ppl_models.mmsg.estimate_vectors import SITES, VectorSettings, fit_vectors, vector_priors
 from ppl_models.mmsg.evaluate import check_context_weight
+from ppl_models.mmsg.keywords import as_keywords, keyword_positions, keywords_in
 from ppl_models.mmsg.mmsg_fit import MMSGFit
 from ppl_models.mmsg.priors import (
     Concentration,
     as_any_prior,
     as_concentration,
-    as_keywords,
     as_vector,
     choose_smoothing,
     is_own,
-    keyword_positions,
     require_dirichlet,
 )
 from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
@@ -66,6 +65,7 @@ class MMSGTopicModel(Model):
         context_weight: the power on the context's likelihood when the topic of new text is inferred.
             1 gives the textbook posterior. It never enters sampling.
         keywords: topics to name and steer, as in `{"energy": ["oil", "gas"]}`. They are numbered first, in this order.
+            A keyword is prepared as the text was. In one, `*` stands for any letters and `?` for one, as in "tax*".
             Five times a keyword's count is added to the prior of its membership in its topic.
         power: the exponent on the contexts' likelihood in the fit, at most 1, which is the paper's model. Each word is
             in many contexts, so the default is 3.5 over their mean size. It is 1 if both priors are given, and
@@ -152,7 +152,7 @@ class MMSGTopicModel(Model):
 
     def _target(self, corpus: Corpus, settings: TopicSettings) -> Target:
         text = training_text(corpus, self.window)
-        keywords = keyword_positions(self.keywords, corpus)
+        keywords = keyword_positions(keywords_in(corpus, self.keywords), corpus.vocabulary)
         return target_for(text, corpus.vocabulary, self.topics, settings, keywords)
 
     def _require_dirichlets(self) -> None:
@@ -166,15 +166,18 @@ class MMSGTopicModel(Model):
     def _sample(
         self, corpus: Corpus, method: Gibbs | SVI, seed: int, checkpoint: Checkpoint, executor: Executor | None
     ) -> MMSGTopicModelFit:
-        keywords, uses = keyword_positions(self.keywords, corpus), corpus.counts.to_numpy()
-        if rare := [x for x, words in zip(self.keywords or (), keywords, strict=True) if uses[words].sum() < _FEW_USES]:
+        words = keywords_in(corpus, self.keywords)
+        keywords, uses = keyword_positions(words, corpus.vocabulary), corpus.counts.to_numpy()
+        if rare := [name for name, own in zip(words, keywords, strict=True) if uses[own].sum() < _FEW_USES]:
             report(
                 f"The keywords of {preview(rare)} occur under {_FEW_USES} times, and hardly steer. Add commoner ones."
             )
         settings, samples, by_svi = estimate_topics(
             corpus, self.topics, self.window, self._settings, keywords, method, seed, checkpoint, executor
         )
-        return unless_interrupted(MMSGTopicModelFit(self, int(seed), corpus, *settings, *samples, by_svi))
+        return unless_interrupted(
+            MMSGTopicModelFit(self, int(seed), corpus, *settings, *samples, by_svi, keywords=words)
+        )
 
 
 @saved_as("mmsg")

@@ -1,4 +1,4 @@
-"""The Dirichlet priors and the keywords as the user gave them, and the counting model's as chosen on held-out text."""
+"""The Dirichlet priors as the user gave them, and the counting model's as chosen on held-out text."""
 
 from collections.abc import Callable, Hashable, Mapping
 from functools import cache
@@ -7,24 +7,19 @@ from typing import Any
 import numpy as np
 import numpyro.distributions as dist
 import pandas as pd
-from scipy import sparse
 
 from ppl_inference.gibbs.counts import MAX_PRIOR, MIN_PRIOR
 from ppl_inference.windows import Windows
-from ppl_models.core.errors import DataError, Missing, preview, report
-from ppl_models.core.labels import as_index, one_or_many, unique_labels
+from ppl_models.core.errors import DataError, Missing, preview
+from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.core.priors import check_prior
-from ppl_models.data.corpus import Corpus
 from ppl_models.data.labelled import as_pandas, as_table, join_table
-from ppl_models.data.text.documents import as_token
-from ppl_models.fitting.summaries import CorpusSummary, training_reading
 from ppl_models.mmsg.queries import hold_out, sample_queries
 
 Concentration = Any  # a number, a vector, a dict by word, or a NumPyro Dirichlet
 
 FEWEST_TOKENS = 2000  # with less, a held-out score is mostly noise
 QUERIES = 4000
-_KEYWORD_WEIGHT = 5  # times a keyword's count
 _LEAST_GAIN = 5e-4  # in log-likelihood per word. Without it, noise would walk a flat score to the grid's edge.
 _FIRST_STRENGTH, _STRENGTHS = 10, 2.0 ** np.arange(14)  # of the counting model's prior
 
@@ -66,45 +61,6 @@ def require_dirichlet(name: str, prior: Any) -> None:
             f"`{name}` must be one Dirichlet or its concentration here, not {type(prior).__name__}, because the "
             "probabilities are integrated out. For any other prior, use `MMSGTopicModel(...).fit(corpus, ppl.SVI())`."
         )
-
-
-def as_keywords(keywords: Any, n_topics: int) -> dict[str, tuple[Hashable, ...]] | None:
-    """Check the argument `keywords`."""
-    if keywords is None:
-        return None
-    wanted = "`keywords` must be a dict from a topic's name to a list of words, as in `{'energy': ['oil', 'gas']}`"
-    if not isinstance(keywords, Mapping | pd.Series) or not all(isinstance(name, str) for name in keywords.keys()):  # noqa: SIM118
-        raise TypeError(f"{wanted}, not {keywords!r:.60}.")
-    lists = {name: list(one_or_many(words)) for name, words in keywords.items()}
-    if bad := [name for name, words in lists.items() if not words or not all(map(pd.api.types.is_hashable, words))]:
-        raise ValueError(f"{wanted}. See {preview(bad)}.")
-    if len(lists) > n_topics:
-        raise ValueError(f"`keywords` names {len(lists)} topics, and the model has {n_topics}. Raise `topics`.")
-    return {str(name): tuple(dict.fromkeys(words)) for name, words in lists.items()} or None
-
-
-def keyword_positions(keywords: Mapping[str, Any] | None, corpus: Corpus | CorpusSummary) -> list[np.ndarray]:
-    """For each named topic, where its words are. One that is not found as written is prepared as the text was."""
-    found, vocabulary, how = [], corpus.vocabulary, training_reading(corpus)
-    for name, words in (keywords or {}).items():
-        spelt = [x if x in vocabulary or not isinstance(x, str) else as_token(x, how) for x in words]
-        positions = vocabulary.get_indexer(as_index(spelt))
-        if (positions < 0).any():
-            lacking = f"The corpus lacks the keywords {preview(as_index(words)[positions < 0], 20)} of {name!r}"
-            advice = "Look at its `vocabulary`, its `min_count` and its `phrases`."
-            if (positions < 0).all():
-                raise DataError(f"{lacking}, which has no others. {advice}")
-            report(f"{lacking}, so they are left out. {advice}")
-        found.append(np.unique(positions[positions >= 0]))
-    return found
-
-
-def keyword_prior(positions: list[np.ndarray], word_counts: np.ndarray, n_topics: int) -> sparse.csr_array:
-    """(words, topics): what keywords add to the prior of their memberships."""
-    words = np.concatenate([np.empty(0, int), *positions])
-    topics = np.repeat(np.arange(len(positions)), list(map(len, positions)))
-    values = np.minimum(_KEYWORD_WEIGHT * word_counts[words], MAX_PRIOR / 2).astype(np.float32)
-    return sparse.csr_array((values, (words, topics)), shape=(len(word_counts), n_topics))
 
 
 def _by_label(name: str, prior: Concentration) -> dict[Hashable, Any] | None:

@@ -154,16 +154,20 @@ def read_queries(table: pd.DataFrame, vocabulary: pd.Index) -> tuple[Queries, np
 
 
 def in_passages(text: Windows) -> Windows:
-    """The same tokens, with the documents cut into short ones."""
-    return replace(text, offsets=np.union1d(text.offsets, np.arange(0, text.offsets[-1], _PASSAGE)))
+    """The same tokens, with the documents cut into short ones. Copies are cut in the same places."""
+    return replace(text, offsets=np.union1d(text.offsets, np.flatnonzero(text.original_positions() % _PASSAGE == 0)))
 
 
 def hold_out(text: Windows, share: float, rng: np.random.Generator) -> tuple[Windows, Windows, np.ndarray]:
-    """Split whole documents, or passages where documents are few: (train, held out, which tokens train)."""
-    if len(text.offsets) <= _FEWEST_DOCUMENTS:
+    """Split whole documents, or passages where documents are few: (train, held out, which tokens train).
+
+    Copies stay together, or one would vouch for another.
+    """
+    if len(np.unique(text.originals())) < _FEWEST_DOCUMENTS:
         text = in_passages(text)
     lengths = np.diff(text.offsets)
-    is_training = rng.permutation(len(lengths)) >= max(round(share * len(lengths)), 1)
+    distinct, number = np.unique(text.originals(), return_inverse=True)
+    is_training = (rng.permutation(len(distinct)) >= max(round(share * len(distinct)), 1))[number]
 
     def part(chosen: np.ndarray) -> Windows:
         tokens = text.tokens[np.repeat(chosen, lengths)]

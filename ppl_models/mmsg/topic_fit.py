@@ -1,7 +1,7 @@
 """A fit of the mixed membership topic model."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -16,7 +16,7 @@ from ppl_inference.methods import SVI, Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding
-from ppl_models.core.errors import check_dense, quietly, report
+from ppl_models.core.errors import check_dense, report
 from ppl_models.core.vectors import chosen_positions, unit_length
 from ppl_models.core.views import brief
 from ppl_models.data.corpus import Corpus, windows
@@ -26,9 +26,10 @@ from ppl_models.mmsg import export
 from ppl_models.mmsg.chains import AssignedDraws, CountedDraws, TopicChains
 from ppl_models.mmsg.estimate_topics import TopicSettings, decided, settings_finding
 from ppl_models.mmsg.findings import chain_findings, sense_finding, stability_finding, vector_findings
+from ppl_models.mmsg.keywords import Keywords, keyword_positions, keyword_prior
 from ppl_models.mmsg.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture
-from ppl_models.mmsg.priors import as_vector, keyword_positions, keyword_prior
+from ppl_models.mmsg.priors import as_vector
 from ppl_models.mmsg.variational import Variational
 from ppl_models.storage.records import saved_as
 
@@ -54,6 +55,7 @@ class MMSGTopicModelFit(MixedFit):
     Attributes:
         model, method, seed: what it was fitted with.
         membership_prior, word_prior, context_weight, power: as they were given, or chosen.
+        keywords: internal. For each named topic, the words of the vocabulary that its keywords matched.
         stop_reason: why the run ended.
         trained_on: internal. The training `corpus`, or a summary of it.
         kept_coherence: internal. See `MixedFit`.
@@ -73,6 +75,7 @@ class MMSGTopicModelFit(MixedFit):
     _variational: Variational | None = None
     _counts: CountedDraws | None = None  # in place of the assignments, where there is no corpus
     kept_coherence: np.ndarray | None = None
+    keywords: Keywords = field(default_factory=dict)
 
     def __repr__(self) -> str:
         chosen = "".join(f", {name} {brief(value)}" for name, value in self._settings.items())
@@ -87,9 +90,8 @@ class MMSGTopicModelFit(MixedFit):
         )
         beta = fitted.beta if fitted else as_vector("word_prior", self.word_prior, summary.vocabulary)
         draws = self._counts or AssignedDraws(windows(self.corpus, self.model.window), self._assignments, n_topics)
-        with quietly():  # the fit has reported those that the corpus lacks
-            positions = keyword_positions(self.model.keywords, summary)
-        keywords = dict(zip(self.model.keywords or (), positions, strict=True))
+        positions = keyword_positions(self.keywords, summary.vocabulary)
+        keywords = dict(zip(self.keywords, positions, strict=True))
         added = keyword_prior(positions, summary.counts.to_numpy(), n_topics)
         method = self.method if isinstance(self.method, Gibbs) else Gibbs(progress=self.method.progress)
         if fitted and isinstance(draws, AssignedDraws):
@@ -203,7 +205,7 @@ class MMSGTopicModelFit(MixedFit):
         return (chains.root_counts(*draw).toarray() for draw in draws) if len(draws) > 1 else None
 
     def _fit_again(self, corpus: Corpus, seed: int) -> "MMSGTopicModelFit":
-        return with_settings(self.model, **self._settings).fit(corpus, self.method, seed)
+        return with_settings(self.model, **self._settings, keywords=self.keywords).fit(corpus, self.method, seed)
 
 
 def topic_findings(fit: MMSGTopicModelFit) -> dict[str, Finding]:
