@@ -133,5 +133,6 @@ def test_the_default_is_negative_binomial_only_for_overdispersed_counts():
         model, *_ = ppl.ZIE()._assemble(ppl.Interactions(IS_THERE * rng.negative_binomial(1, 0.2, IS_THERE.shape)))
     assert model.likelihood == ppl.NegativeBinomial()
     with warnings.catch_warnings(action="error"):
-        for values in (IS_THERE * rng.poisson([0.3, 3, 30], IS_THERE.shape), IS_THERE):
-            assert ppl.ZIE()._assemble(ppl.Interactions(values))[0].likelihood == ppl.Poisson()
+        counts = IS_THERE * rng.poisson([0.3, 3, 30], IS_THERE.shape)
+        assert ppl.ZIE()._assemble(ppl.Interactions(counts))[0].likelihood == ppl.Poisson()
+        assert ppl.ZIE()._assemble(ppl.Interactions(IS_THERE))[0].likelihood == ppl.Bernoulli()

@@ -127,13 +127,13 @@ def test_a_prior_with_a_kink_gives_its_exact_posterior(scale):
     np.testing.assert_allclose(draws.std(axis=0), sd, rtol=0.25)
 
 
-@pytest.mark.parametrize(("treated", "warns"), [(1, True), (3, True), (20, False)])
+@pytest.mark.parametrize(("treated", "warns"), [(2, True), (3, True), (20, False)])
 def test_a_covariate_that_varies_in_few_units_is_named(treated, warns, recwarn):
     site = np.arange(160) // 4
     counts = np.random.default_rng(0).poisson(2, (160, 5))
     data = ppl.Interactions(counts, covariates={"treated": site < treated, "even": site % 2}, unit=site)
     ppl.ZIE(0, ppl.Poisson("log"), ppl.Always(), terms=[ppl.Effects()]).fit(data).effects()
-    assert any("variation in 'treated'." in str(warning.message) for warning in recwarn) == warns
+    assert any("variation in 'treated=False', 'treated=True'." in str(warning.message) for warning in recwarn) == warns
 
 
 def test_mean_exposures_have_intervals_that_hold_the_truth():

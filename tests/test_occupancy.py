@@ -140,9 +140,27 @@ def test_a_known_unit_brings_its_training_rows(fit, data, tmp_path):
         fit.predict(ppl.Interactions(np.zeros((1, 12)), ["next"], covariates=visit.assign(forest=9), unit="site"))
     fit.save(tmp_path / "fit.npz")
     pd.testing.assert_frame_equal(ppl.load(tmp_path / "fit.npz").occupancy(), fit.occupancy())
-    with pytest.warns(ppl.DataWarning, match="does not remember"):
-        fit.save(tmp_path / "bare.npz", data=False)
-    np.testing.assert_allclose(ppl.load(tmp_path / "bare.npz").predict(data), fit.predict(data), atol=1e-5)
+
+
+def test_without_its_data_a_fit_gives_the_same_answer_or_refuses(fit, data, tmp_path):
+    fit.save(path := tmp_path / "bare.npz", data=False)
+    bare, visits = ppl.load(path), data.select(data.rows[:20])
+    by_column = ppl.Interactions(visits.to_frame(), covariates=visits.covariates, mask=visits.mask)
+    for ask in (bare.predict, bare.expected, bare.score, bare.exposure, bare.log_prob, bare.recommend):
+        for rows in (visits, by_column):
+            with pytest.raises(ppl.DataError, match=r"saved with `data=False`.*new_units=True"):
+                ask(rows)
+    with pytest.raises(ppl.DataError, match="new_units=True"):
+        bare.recommend([], covariates={"site": data.unit.iloc[0]})
+
+    for ask in (lambda x: x.predict(covariates=visits.covariates), lambda x: x.recommend([0])):
+        np.testing.assert_allclose(ask(bare), ask(fit), atol=1e-5)
+    elsewhere = visits.covariates.assign(site="new " + visits.covariates["site"])
+    new = ppl.Interactions(visits.to_frame(), covariates=elsewhere, mask=visits.mask)
+    np.testing.assert_allclose(ppl.load(path, new_units=True).predict(new), fit.predict(new), atol=1e-5)
+    fit.save(path)
+    with pytest.raises(ValueError, match="Leave `new_units=` out"):
+        ppl.load(path, new_units=True)
 
 
 def test_simulated_visits_share_their_site(fit, data):
@@ -238,6 +256,8 @@ def test_the_command_line_takes_formulas_and_a_unit(tmp_path, capsys):
     data.covariates.to_csv(tmp_path / "visits.csv", index_label="visit")
     files = [tmp_path / "counts.csv", "--covariates", tmp_path / "visits.csv", "--out", tmp_path / "fit.npz"]
     options = [
+        "--likelihood",
+        "poisson",
         "--unit",
         "site",
         "--dim",

@@ -87,6 +87,7 @@ def cross_validate(
     if folds > n_units:
         raise DataError(f"{folds} folds need as many rows, documents or units, and there are {n_units}. Lower `folds`.")
 
+    models = {name: model.decided_on(data) for name, model in models.items()}
     fold_of_row = (np.random.default_rng(seed).permutation(n_units) % folds)[units]
     run_fold = partial(_fold, models, methods, seed, {**options, "baseline": baseline}, data)
     results = run_all([partial(run_fold, fold_of_row == fold) for fold in range(folds)], executor)

@@ -34,11 +34,10 @@ def fit_loadings(margins: Margins) -> np.ndarray:
     for chosen, cells in margins.cells(rows, rng.permutation(len(rows))[: _MOST_FITTED_CELLS // rows.n_items + 1]):
         weights, is_known = weigh(cells.nodes), rows.mask[chosen].toarray() == 0
         mean = cells.presence * cells.mean(weights)
-        spread = np.sqrt(np.maximum(cells.presence * cells.mean(weights**2) - mean**2, 0))
+        spread = np.sqrt(cells.presence * cells.mean((weights - mean) ** 2) + (1 - cells.presence) * mean**2)
         at_least = (cells.presence * np.cumsum(cells.shares[::-1], axis=0)[::-1]).clip(0, 1)
-        covariance = np.tensordot(np.diff(weights, prepend=0), np.exp(-(ndtri(at_least) ** 2) / 2), 1) / np.sqrt(
-            2 * np.pi
-        )
+        density = np.exp(-(ndtri(at_least) ** 2) / 2) / np.sqrt(2 * np.pi)
+        covariance = np.sum(np.diff(weights, axis=0, prepend=0) * density, axis=0)
         residuals = weigh(rows.values[chosen].toarray()) - mean
         chunks.append([residuals * is_known, covariance * is_known, spread])
     residuals, covariance, spread = np.concatenate(chunks, axis=1)
@@ -61,7 +60,7 @@ def richness_bounds(presence: np.ndarray, loadings: np.ndarray, prob: float) -> 
     latent = jax.device_put(_latent(loadings, _SURVEYS, np.random.default_rng(0)).T.astype(np.float32))
     thresholds = -ndtri(presence.astype(np.float32).clip(0, 1))
     height = max(2**24 // latent.size, 1)
-    bounds = []
+    bounds = [np.empty((2, 0))]
     for start in range(0, len(thresholds), height):
         chunk = thresholds[start : start + height]
         found = np.asarray(_count_above(latent, np.resize(chunk, (height, chunk.shape[1]))))[: len(chunk)]
@@ -83,7 +82,8 @@ def simulate(margins: Margins, loadings: np.ndarray, rows: Rows, rng: np.random.
         quantile, shares = 1 - above[row, item] / cells.presence[row, item], cells.shares[:, row, item]
         below = np.cumsum(shares, axis=0, dtype=float)
         node = np.sum(below < quantile * below[-1], axis=0)
-        values[chosen[row], item] = rng.uniform(cells.edges[node], cells.edges[node + 1])
+        edges = np.broadcast_to(cells.edges, (len(cells.edges), *above.shape))
+        values[chosen[row], item] = rng.uniform(edges[node, row, item], edges[node + 1, row, item])
     return values if margins.assembly.program.support.is_continuous else values.round()
 
 

@@ -18,7 +18,9 @@ from ppl_inference.runtime.compilation import RUNS_BRIEFLY, traceable
 from ppl_inference.runtime.progress import progress_bar, tracked
 from ppl_models.core.errors import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.scores import Score, summarise
+from ppl_models.data.interactions import Interactions
 from ppl_models.zie.distribution import Support, ZeroInflated
+from ppl_models.zie.empty_rows import IfRecorded
 from ppl_models.zie.layouts.batches import Batch, Batcher, MakeZeroSampler, whole_batch
 from ppl_models.zie.layouts.cells import as_table
 from ppl_models.zie.layouts.rows import ItemCounts, Rows
@@ -94,6 +96,10 @@ class Evaluator:
         self.check(rows)
         return self.complete(rows)
 
+    def read_recorded(self, data: Any) -> Rows:
+        """For an answer that predicts no masked cell, and so must not depend on the covariates of any."""
+        return self.read(self.schema.layout.recorded(data))
+
     def read_baskets(self, baskets: Any) -> Rows:
         """As `Schema.read_baskets` does. Their values are not checked."""
         return self.complete(self.schema.read_baskets(self.margins.with_units(baskets) if self.margins else baskets))
@@ -115,12 +121,12 @@ class Evaluator:
     def tables(self, draws: list[Sites], rows: Rows, *quantities: Quantity) -> Chunks:
         """For each quantity, the log of its mean over the draws, as (rows, items) tables."""
         is_brief = len(draws) * len(rows) * rows.n_items <= _FEW_CELLS
-        function = _compiled_tables(self.program, quantities, is_brief)
+        function = self._tables_function(quantities, is_brief)
         return average_over_draws(function, self.program, draws, rows)
 
     def sums(self, draws: list[Sites], rows: Rows, quantity: Quantity, by: str) -> np.ndarray:
         """For each draw, the sums of a quantity: over the known cells of each "row", or of its exp for each "item"."""
-        function, draws = _compiled_tables(self.program, (quantity,), False), jax.device_put(draws)
+        function, draws = self._tables_function((quantity,)), jax.device_put(draws)
         sums = np.zeros((len(draws), len(rows) if by == "row" else rows.n_items))
         for part, batch in batches_in_order(rows, self.program.zero_sampler):
             is_known = rows.mask[part].toarray() == 0
@@ -134,7 +140,7 @@ class Evaluator:
 
     def by_draw(self, draws: list[Sites], rows: Rows, *quantities: Quantity) -> Iterator[list[np.ndarray]]:
         """For each draw, a whole table of each quantity."""
-        function = _compiled_tables(self.program, quantities, False)
+        function = self._tables_function(quantities)
         batches = [batch for _, batch in batches_in_order(rows, self.program.zero_sampler)]
         for draw in tracked(draws, "Draws", "draws"):
             chunks = [function(draw, batch) for batch in batches]
@@ -170,13 +176,22 @@ class Evaluator:
 
         It uses nothing of a row, whatever a fit's score is `given`.
         """
-        rows = self.read(data)
+        rows = self.read_recorded(data)
         return {"popularity": rows.tabulate(*popularity(self.schema, rows.values, rows.mask, self.zero_weight))}
+
+    def _tables_function(self, quantities: tuple[Quantity, ...], is_brief: bool = False) -> Any:
+        log_chance = np.float32(np.log(self.schema.empty_row_chance or 1))
+        return partial(_compiled_tables(self.program, quantities, is_brief), log_chance)
 
 
 def as_frame(rows: Rows, table: np.ndarray) -> pd.DataFrame:
     """A whole table with its labels. It may be huge, so it is not copied."""
     return pd.DataFrame(table, rows.index(), rows.items, copy=False)
+
+
+def with_every_row(table: pd.DataFrame, data: Any) -> pd.DataFrame:
+    """With NaN for the rows of a matrix that were left out of it."""
+    return table.reindex(data.rows) if isinstance(data, Interactions) and len(table) < len(data) else table
 
 
 def score_from_sums(rows: Rows, total: np.ndarray, nonzero: np.ndarray, bound_holds: float | None = None) -> Score:
@@ -211,8 +226,14 @@ def batches_in_order(rows: Rows, make_sampler: MakeZeroSampler) -> Iterator[tupl
             bar.update(len(chosen))
 
 
-def _tables(program: Program, quantities: tuple[Quantity, ...], p: Params, batch: Batch) -> list[Array]:
-    conditionals = list(program.conditionals(p, batch))
+def _tables(
+    program: Program, quantities: tuple[Quantity, ...], log_chance: Array, p: Params, batch: Batch
+) -> list[Array]:
+    """`log_chance` is that of an empty row's being recorded."""
+    conditionals = [
+        (cells, cell if cells.is_alone is None else IfRecorded(cell, cells.is_alone * log_chance))
+        for cells, cell in program.conditionals(p, batch)
+    ]
     return [
         as_table(batch, *(quantity(distribution, cells.value) for cells, distribution in conditionals))
         for quantity in quantities
@@ -231,16 +252,20 @@ def power_of_two(n: int) -> int:
 
 
 def popularity(
-    schema: Schema, values: sparse.csr_array, mask: sparse.csr_array, zero_weight: float
+    schema: Schema, values: sparse.csr_array, mask: sparse.csr_array, zero_weight: float, is_training: bool = False
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's sums for `Score.all` and `Score.nonzero`, with every item at its training frequency."""
+    """Each row's sums for `Score.all` and `Score.nonzero`, with every item at its training frequency.
+
+    A training cell is scored by the histogram of the others, or a large count, which is seen once, would be a
+    sure guess.
+    """
     share = _nonzero_shares(schema.counts.frequency, zero_weight)
     log_zero = zero_weight * np.log1p(-share)
     cells = values.tocoo()
     if schema.support is not None and schema.support.is_continuous:
         log_value = _log_amount_density(schema.counts, cells.col, cells.data)
     else:
-        log_value = _log_value_shares(schema.counts.value_counts, cells.data)
+        log_value = _log_value_shares(schema.counts.value_counts, cells.data, int(is_training))
     log_nonzero = np.log(share[cells.col]) + log_value
 
     if_all_zero = log_zero.sum() - mask @ log_zero
@@ -256,10 +281,10 @@ def _nonzero_shares(frequency: np.ndarray, zero_weight: float) -> np.ndarray:
     return share / (share + zero_weight * (1 - share))
 
 
-def _log_value_shares(value_counts: dict[float, int], values: np.ndarray) -> np.ndarray:
+def _log_value_shares(value_counts: dict[float, int], values: np.ndarray, n_own: int) -> np.ndarray:
     """The training data's histogram of non-zero values, with one more observation spread as 1 / (x (x + 1))."""
-    seen = pd.Series(value_counts).reindex(values, fill_value=0).to_numpy()
-    return np.log((seen + 1 / (values * (values + 1))) / (sum(value_counts.values()) + 1))
+    seen = pd.Series(value_counts).reindex(values, fill_value=0).to_numpy() - n_own
+    return np.log((seen + 1 / (values * (values + 1))) / (sum(value_counts.values()) - n_own + 1))
 
 
 def _log_amount_density(counts: ItemCounts, item: np.ndarray, amounts: np.ndarray) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 from concurrent.futures import Executor
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import cycle, islice
@@ -43,11 +44,10 @@ from ppl_models.zie.answers import (
 from ppl_models.zie.answers.effects import Slopes
 from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
 from ppl_models.zie.answers.recommend import allowed_items, recommend, score_ranking
-from ppl_models.zie.answers.without_rows import shareable_estimate
+from ppl_models.zie.answers.without_rows import disclosures, shareable_estimate
 from ppl_models.zie.assembly import Assembly
-from ppl_models.zie.evaluate import Evaluator, as_frame, log_mean, log_nonzero, log_observed
+from ppl_models.zie.evaluate import Evaluator, as_frame, log_mean, log_nonzero, log_observed, with_every_row
 from ppl_models.zie.parts.contracts import check_part
-from ppl_models.zie.parts.exposure import Occupancy
 from ppl_models.zie.parts.structures import BoundStructure, FreeVectors
 from ppl_models.zie.posterior import Estimate
 from ppl_models.zie.replicates import PredictiveCheck, affordable_replicates, predictive_check
@@ -96,7 +96,7 @@ class ZIEFit(Fit):
 
     @property
     def data(self) -> Data:
-        """The training data, with only the covariates that were used. A fit saved with `data=False` has none."""
+        """The recorded training rows, with the covariates and features that were used. `data=False` saves none."""
         return require_data(self.trained_on)
 
     @property
@@ -155,15 +155,18 @@ class ZIEFit(Fit):
             take more than 20 million cells, it keeps no data.
         """
         features = new_items.checked_features(self.estimate.schema, features)
+        fit = self
         if self.has_data and len(self.data) * len(features) > _MOST_MASKED:
             report("So many new items cannot be masked in every training row, so the new fit keeps no training data.")
-            return self.without_data().with_items(features)
+            fit = self.without_data()
         estimate = new_items.with_new_items(
-            self.assembly, replace(self.estimate, margins=self._posteriors.margins_to_keep()), features
+            fit.assembly, replace(fit.estimate, margins=fit._posteriors.margins_to_keep()), features
         )
         items = estimate.schema.items
-        if isinstance(self.trained_on, MatrixSummary):
-            return replace(self, trained_on=replace(self.trained_on, n_items=len(items)), estimate=estimate)
+        if isinstance(fit.trained_on, MatrixSummary):
+            summary = copy(fit.trained_on)
+            vars(summary).update(n_items=len(items), disclosures=tuple(self.disclosures()))
+            return replace(fit, trained_on=summary, estimate=estimate)
         data = new_items.with_unknown_items(self.data, features, items)  # type: ignore[arg-type]
         return replace(self, trained_on=data, estimate=estimate)
 
@@ -181,8 +184,9 @@ class ZIEFit(Fit):
         """
         if not self.estimate.schema.layout.zeros_are_data:
             return self.score(data).by_row["all"].rename("log_prob")
-        rows = self.evaluator.read(data)
-        return as_frame(rows, self.evaluator.whole_table(self.predictive_draws, rows, (log_observed,), np.asarray))
+        rows = self.evaluator.read_recorded(data)
+        table = self.evaluator.whole_table(self.predictive_draws, rows, (log_observed,), np.asarray)
+        return with_every_row(as_frame(rows, table), data)
 
     def predict(self, data: Data | None = None, *, covariates: Any = None) -> pd.DataFrame:
         """P(x > 0 | the row's other known cells, covariates) for each cell, masked ones included.
@@ -192,10 +196,12 @@ class ZIEFit(Fit):
         Args:
             data: rows or documents, whose items are matched with the fit's by label. Mask the cells that are unknown.
             covariates: in place of `data`, a table of rows that nobody has surveyed. The margins predict those, as
-                they do a row that is wholly masked. A cell covariate that it lacks takes each item's mean.
+                they do a row that is wholly masked. A cell covariate that it lacks takes each item's mean, and a group
+                such as `(1|observer)` stands at 0.
 
         Returns:
-            A table of rows by items. A corpus has a row for each token.
+            A table of rows by items. An unsurveyed row with a gap in its covariates is NaN. A corpus has a row for
+            each token.
         """
         return unsurveyed.predictions(self._posteriors, data, covariates, log_nonzero)
 
@@ -253,10 +259,12 @@ class ZIEFit(Fit):
         """
         self.estimate.schema.require_matrix("`row_vectors`")
         self.estimate.require_vectors()
-        rows = self.evaluator.read(self._given_or_own(data))
+        data = self._given_or_own(data)
+        rows = self.evaluator.read(unsurveyed.predictable_rows(self.estimate.schema, data))
         rows, pooling = replace(rows, expectations=rows.expected.dense()), self.assembly.program.pooling
         contexts = single_cells.contexts_of(pooling, rows, self.estimate.vector_tables["context"], {})
-        return pd.DataFrame(np.asarray(pooling.divide(contexts.pooled, contexts.size[:, None])), rows.labels)
+        vectors = np.asarray(pooling.divide(contexts.pooled, contexts.size[:, None]))
+        return with_every_row(pd.DataFrame(vectors, rows.labels), data)
 
     def score(self, data: Data, *, given: str = "others") -> Score:
         """How well the fit predicts each cell from the rest of its row. No dense table of the data is built.
@@ -272,7 +280,7 @@ class ZIEFit(Fit):
         """
         check_choice("given", given, ("others", "covariates"))
         source = self._posteriors.margins if given == "covariates" else self
-        rows = source.evaluator.read(data)
+        rows = source.evaluator.read_recorded(data)
         conditions = {"others": "the rest of the row", "covariates": "the covariates alone"}[given]
         if given == "others" and self.assembly.parts.has_occupancy and rows.unit is not None:
             conditions += " and the unit's other rows"
@@ -372,7 +380,7 @@ class ZIEFit(Fit):
         """How often each item is seen, and how often it is exposed.
 
         Args:
-            data: the rows to average over. The default is the training data.
+            data: the rows to average over, but for any that are wholly masked. The default is the training data.
             prob: the probability of the intervals, which come from the draws of `effects`. None leaves them out.
 
         Returns:
@@ -643,14 +651,15 @@ class ZIEFit(Fit):
             export.add_replicates(source, self._given_or_own(None), self.seed)
         return source.to_arviz(type(self.method).__name__)
 
+    def disclosures(self) -> list[str]:
+        return disclosures(self.estimate.schema, self.data) if self.has_data else super().disclosures()
+
     def without_data(self) -> Self:
         if not self.has_data:
             return self
         data = self.data
         estimate = shareable_estimate(self.model, self.estimate, data)
         if isinstance(data, Interactions):
-            if isinstance(self.model.exposure, Occupancy):
-                report("Without its data, a fit does not remember what each unit held. Pass a unit's rows together.")
             estimate = replace(
                 estimate,
                 margins=self._posteriors.margins_to_keep(),

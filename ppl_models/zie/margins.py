@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterator
 from concurrent.futures import Executor
 from dataclasses import fields, replace
 from functools import cached_property, lru_cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -22,33 +22,21 @@ from ppl_inference.posterior import Posterior, Sites
 from ppl_inference.runtime.compilation import OLD_GENERATOR, QUICK_COMPILE, traceable
 from ppl_inference.runtime.executors import thread_safe
 from ppl_models.data.interactions import Interactions
-from ppl_models.zie import occupancy
+from ppl_models.fitting.summaries import MatrixSummary
+from ppl_models.zie import occupancy, quadrature
 from ppl_models.zie.assembly import Assembly, Settings, parts_of, pooling_for
 from ppl_models.zie.distribution import ZeroInflated
 from ppl_models.zie.layouts.means import WEIGHT, Expectations
 from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.posterior import PREDICTIVE_DRAWS, RegressionFit
+from ppl_models.zie.quadrature import Cells
 from ppl_models.zie.regressions import Block, Population, RegressionProgram, Regressions
 from ppl_models.zie.schema import Schema
 
 Statistic = Callable[[ZeroInflated, Block], Array]
 _MOST_DRAWN_CELLS, _FEWEST_DRAWS = 2**23, 400
 _NODES = 48
-_REACH = 4  # the nodes go this many times beyond the training values
-
-
-class Cells(NamedTuple):
-    """The distribution of each cell in some rows: P(x > 0), and how that is shared among a few values."""
-
-    presence: np.ndarray  # (rows, items)
-    shares: np.ndarray  # (nodes, rows, items)
-    nodes: np.ndarray
-    edges: np.ndarray  # node k stands for the values from edge k to edge k + 1
-
-    def mean(self, of_nodes: np.ndarray) -> np.ndarray:
-        """That of a function of the value, given that the value is above 0."""
-        return np.tensordot(of_nodes.astype(np.float32), self.shares, 1)
 
 
 class Margins(Regressions):
@@ -74,7 +62,7 @@ class Margins(Regressions):
             zero_weight=None,
             centre=False,
         )
-        schema = replace(schema, groups=None, features=None, means=None)
+        schema = replace(schema, groups=None, features=None, means=None, empty_row_chance=None)
         pooling = replace(pooling_for(settings, schema), knows_size=False)
         super().__init__(Assembly(settings, schema, pooling=pooling), trained_on, stored)
 
@@ -120,12 +108,16 @@ class Margins(Regressions):
     @property
     def unit_columns(self) -> list[Hashable]:
         """The covariate by which new rows may name their unit, if that matters."""
-        unit = getattr(self.trained_on, "unit", None)
-        return [unit.name] if unit is not None and self.assembly.parts.has_occupancy else []
+        if not self.assembly.parts.has_occupancy:
+            return []
+        data = self.trained_on
+        return [data.unit_column if isinstance(data, MatrixSummary) else data.unit.name]
 
     def with_units(self, data: Any) -> Any:
         if not self.unit_columns or not isinstance(data, Interactions):
             return data
+        if isinstance(self.trained_on, MatrixSummary):
+            return occupancy.with_new_units(data, self.trained_on)
         return occupancy.with_known_units(data, self.trained_on, self.schema.covariates["exposure"].encoding.sources)
 
     def inform(self, rows: Rows) -> Rows:
@@ -172,25 +164,17 @@ class Margins(Regressions):
         self, rows: Rows, order: np.ndarray, n_nodes: int = _NODES, p: Sites | None = None, columns: Any = slice(None)
     ) -> Iterator[tuple[np.ndarray, Cells]]:
         """For a few rows at a time, at the mode or at other parameters `p`."""
-        nodes, edges = self._nodes(n_nodes)
-        function = partial(_compiled_cells(self.program), jax.device_put(p or self.fitted.mode), nodes, np.diff(edges))
-        for chosen, block in self.blocks(rows, order, len(nodes), columns):
-            presence, shares = (np.asarray(x)[..., : len(chosen), :] for x in function(block))
-            yield chosen, Cells(presence, shares, nodes, edges)
+        is_continuous = self.assembly.program.support.is_continuous
+        function = partial(_compiled_cells(self.program), jax.device_put(p or self.fitted.mode))
+        wide = quadrature.wide_grid(*self.fitted.value_range, n_nodes, is_continuous)
+        for chosen, block in self.blocks(rows, order, len(wide.nodes), columns):
+            found = quadrature.resolved(partial(function, block), wide, is_continuous)
+            yield chosen, Cells(*(x[..., : len(chosen), :] for x in found))
 
     def _expected(self, rows: Rows, chosen: np.ndarray) -> np.ndarray:
         weigh = self.assembly.program.pooling.weigh
         tables = [[x.presence * x.mean(weigh(x.nodes)), x.presence] for _, x in self.cells(rows, chosen)]
         return np.concatenate(tables, axis=1)
-
-    def _nodes(self, n_nodes: int) -> tuple[np.ndarray, np.ndarray]:
-        """A quadrature rule on the log scale. For counts, it takes the small ones one by one."""
-        least, most = self.fitted.value_range
-        edges = np.geomspace(least / _REACH, most * _REACH, n_nodes + 1)
-        if self.assembly.program.support.is_continuous:
-            return np.float32((edges[1:] + edges[:-1]) / 2), np.float32(edges)  # type: ignore[return-value]
-        counts = np.unique(np.geomspace(1, most * _REACH, n_nodes).round())
-        return np.float32(counts), np.float32(np.r_[0, (counts[1:] + counts[:-1]) // 2, counts[-1]] + 0.5)  # type: ignore[return-value]
 
 
 def _plain(settings: Settings) -> Settings:
@@ -207,12 +191,12 @@ def _compiled_over_draws(program: RegressionProgram, statistic: Statistic) -> An
 
 @lru_cache(maxsize=4)
 def _compiled_cells(program: RegressionProgram) -> Any:
-    def cells(p: Params, nodes: Array, widths: Array, block: Block) -> tuple[Array, Array]:
+    def cells(p: Params, block: Block, nodes: Array, widths: Array) -> tuple[Array, Array]:
         cell = program.distribution(p, block)
         likelihood = getattr(cell.likelihood, "positive", cell.likelihood)
-        values = program.program.support.cast(nodes[:, None, None])
+        values = program.program.support.cast(nodes)
         log_probs = jnp.where(likelihood.support(values), jax.vmap(likelihood.log_prob)(values), -jnp.inf)
-        log_masses = jnp.nan_to_num(log_probs, nan=-jnp.inf) + jnp.log(widths)[:, None, None]
+        log_masses = jnp.nan_to_num(log_probs, nan=-jnp.inf) + jnp.log(widths)
         return jnp.exp(cell.log_prob_nonzero()), jax.nn.softmax(log_masses, axis=0)
 
     return jax.jit(traceable(cells), compiler_options=QUICK_COMPILE)

@@ -16,7 +16,7 @@ from ppl_inference.arguments import check_choice, check_count, check_flag, check
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.runtime.executors import check_executor, thread_safe
 from ppl_inference.runtime.shards import Devices
-from ppl_models.core.errors import DataError, report
+from ppl_models.core.errors import DataError, quietly, report
 from ppl_models.core.priors import check_priors, is_same_prior, priors_by_site, sample_sites
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
@@ -25,6 +25,7 @@ from ppl_models.fitting.base import Model, require_storable, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
 from ppl_models.storage.records import saved_as
 from ppl_models.zie import estimate, occupancy
+from ppl_models.zie.answers import without_rows
 from ppl_models.zie.assembly import Assembly, Settings, learn_schema, parts_of
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.layouts.cells import POOLING_POWERS
@@ -34,7 +35,7 @@ from ppl_models.zie.parts.exposure import Covariates
 from ppl_models.zie.parts.likelihoods import Multinomial
 from ppl_models.zie.parts.terms import Effects
 from ppl_models.zie.replicates import PredictiveCheck, predictive_check
-from ppl_models.zie.schema import layout_for
+from ppl_models.zie.schema import Schema, layout_for
 from ppl_models.zie.sites import Site, declared_sites
 from ppl_models.zie.start import EarlierFit
 
@@ -53,8 +54,8 @@ class ZIE(Settings, Model):
     Args:
         dim: length of the vectors. 0 is the model without an embedding: a regression for each item.
         likelihood: for a matrix, the default is `Poisson()`, or `NegativeBinomial()` where the counts are
-            overdispersed, and it has a log link if there are `Effects` or an `Offset`. For a corpus it is
-            `Bernoulli()`.
+            overdispersed. It has a log link if there are `Effects` or an `Offset`, or if the non-zero counts average
+            over 20. For a matrix of 0s and 1s, and for a corpus, it is `Bernoulli()`.
         exposure: `Covariates()`, `PerItem()`, `Occupancy()` or `Always()`.
         priors: by site name. The scales of the vectors, "exposure_weights" and "effect_deviations" are learnt from the
             data, unless their priors are given here. A Series or a DataFrame in a prior, as in
@@ -144,7 +145,7 @@ class ZIE(Settings, Model):
         """Learn the parameters.
 
         Args:
-            data: a matrix of counts, or a corpus.
+            data: a matrix of counts, or a corpus. A row that is wholly masked is left out, whatever its covariates.
             method: `MAP()`, which is the default, `EM()`, `SVI()` or `NUTS()`.
             seed: on one machine, the same seed gives the same fit.
             init: an earlier fit to start from, whose prior scales are kept. It may have had other items, covariates
@@ -171,10 +172,11 @@ class ZIE(Settings, Model):
         if layout.zeros_are_data and self.window not in (ZIE.window, 1):  # the default, and that of `paper`
             report("`window` is for a corpus, and has no effect on a matrix, whose context is the whole row.")
 
-        with hosts.sharing_rows(data, shards) as data:
+        with hosts.sharing_rows(layout.recorded(data), shards) as data:
             model, assembly, rows, margins = self._assemble(data, (method, seed, executor))
             check_method(model.likelihood, method, *assembly.evaluator.methods)  # not every likelihood takes all four
-            data = layout.keep_columns(data, assembly.schema.columns)  # a fit should not carry what the user left out
+            # A fit should not carry what the user left out.
+            data = layout.keep_columns(data, assembly.schema.columns, assembly.schema.feature_columns)
             require_storable(data)
             earlier = None if init is None else _earlier_fit(init, assembly)
             with long_run(checkpoint, method, model, data, seed, earlier_values, len(shards)) as states:
@@ -202,7 +204,7 @@ class ZIE(Settings, Model):
             >>> numpyro.infer.Predictive(program, num_samples=4)(jax.random.key(0), *args)["replicate"].shape
             (4, 30, 6)
         """
-        _, assembly, rows, _ = self._assemble(data)
+        _, assembly, rows, _ = self._assemble(layout_for(data, self.window).recorded(data))
         priors, rows = assembly.priors.at(assembly.first_scales), assembly.evaluator.complete(rows)
         if not assembly.parts.has_occupancy:
             return partial(assembly.program, priors), (assembly.evaluator.whole_batch(rows),)
@@ -222,11 +224,25 @@ class ZIE(Settings, Model):
         """
         check_count("replicates", replicates)
         check_count("seed", seed, least=0)
-        _, assembly, _, _ = self._assemble(data)
+        _, assembly, _, _ = self._assemble(layout_for(data, self.window).recorded(data))
         priors = assembly.priors.at(assembly.first_scales)
         draw = jax.jit(thread_safe(lambda key: handlers.seed(sample_sites, key)(priors, assembly.shapes)))
         draws = map(draw, jax.random.split(jax.random.key(seed), replicates))
         return predictive_check("prior", assembly.evaluator, data, draws, replicates, seed)
+
+    def decided_on(self, data: Interactions | Corpus) -> Self:
+        """Internal: with the likelihood that this data gives it, if it has none."""
+        if self.likelihood is not None:
+            return self
+        parts = parts_of(self)
+        link = "log" if parts.effects_role is not None or parts.offsets else "softplus"
+        return with_settings(self, likelihood=layout_for(data, self.window).default_likelihood(data, link))
+
+    def disclosures(self, data: Interactions | Corpus) -> list[str]:
+        layout = layout_for(data, self.window)
+        data = layout.recorded(data)
+        with quietly():  # the fit reports on the data
+            return without_rows.disclosures(Schema.learn(data, layout, parts_of(self)), data)
 
     def _assemble(self, data: Interactions | Corpus, run: Any = None) -> tuple[Self, Assembly, Rows, Margins | None]:
         """The model as a fit keeps it, with its defaults decided and its parts copied. Then its assembly and rows.
@@ -239,10 +255,9 @@ class ZIE(Settings, Model):
             raise DataError("A centred context is for a matrix. For text, leave `centre` out.")
         if parts.offsets and getattr(self.likelihood, "link", None) == "softplus":
             report('An `Offset` scales the mean only under a log link. Give the likelihood `link="log"`.')
-        link = "log" if has_effects or parts.offsets else "softplus"
         model = with_settings(
             self,
-            likelihood=layout.default_likelihood(data, link) if self.likelihood is None else copy(self.likelihood),
+            likelihood=copy(self.decided_on(data).likelihood),
             exposure=copy(self.exposure),
             terms=[copy(term) for term in self.terms],
             structure=copy(self.structure),

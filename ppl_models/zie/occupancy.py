@@ -17,10 +17,12 @@ import pandas as pd
 from jax import Array
 
 from ppl_inference.posterior import Sites
-from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview
+from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, MissingData, check_dense, preview
+from ppl_models.core.labels import as_index
 from ppl_models.core.priors import Prior, sample_sites
-from ppl_models.data.covariates import report_misspelt
+from ppl_models.data.covariates import known_or_new
 from ppl_models.data.interactions import Interactions, with_covariates
+from ppl_models.fitting.summaries import MatrixSummary
 from ppl_models.zie.distribution import IMPOSSIBLE, ZeroInflated
 from ppl_models.zie.evaluate import Evaluator, log_unexposed
 from ppl_models.zie.layouts.batches import Batch
@@ -76,7 +78,6 @@ def evidence(margins: Evaluator, draws: list[Sites], rows: Rows, trained_on: Any
     own = _sightings_and_misses(margins, draws, rows)
     by_unit = [sum_by_unit(table, rows.unit_codes) for table in own]
     if isinstance(trained_on, Interactions) and (training_units := trained_on.unit) is not None:
-        report_misspelt(rows.unit, training_units.unique())
         is_here = pd.MultiIndex.from_arrays([trained_on.rows.to_flat_index(), training_units]).isin(
             list(rows.unit.items())
         )
@@ -102,7 +103,7 @@ def with_known_units(data: Interactions, trained_on: Interactions, sources: list
     name = trained_on.unit.name
     if data.unit is None and name not in data.covariates:
         return data
-    unit = data.covariates[name] if data.unit is None else data.unit
+    unit = _spelt_as_in_training(data.covariates[name] if data.unit is None else data.unit, trained_on.unit)
     of_units = trained_on.covariates[[x for x in sources if x not in data.covariates]].set_axis(trained_on.unit)
     of_units = of_units[~of_units.index.duplicated()]
     is_new = ~unit.isin(of_units.index)
@@ -114,6 +115,25 @@ def with_known_units(data: Interactions, trained_on: Interactions, sources: list
             "looked up as the others' can. Add those columns, or pass the new units apart."
         )
     return with_covariates(data, data.covariates.join(of_units.loc[unit].set_axis(data.rows)), unit)
+
+
+def with_new_units(data: Interactions, summary: MatrixSummary) -> Interactions:
+    """For a fit without its data, which has neither what a training unit held nor the labels to know one by."""
+    unit = data.covariates.get(summary.unit_column) if data.unit is None else data.unit
+    if unit is None:
+        return data
+    if not summary.units_are_new:
+        raise MissingData.saying(
+            "Under `Occupancy`, a row is predicted from its unit's training rows too. If none of your units was among "
+            "those, say so with `ppl.load(path, new_units=True)`."
+        )
+    return with_covariates(data, data.covariates, unit)
+
+
+def _spelt_as_in_training(unit: pd.Series, training_units: pd.Series) -> pd.Series:
+    known = as_index(training_units.unique())
+    codes = known_or_new(unit, known)
+    return unit.astype(object).mask(codes >= 0, known.to_numpy(object)[codes]).infer_objects()
 
 
 def log_if_exposed(cell: ZeroInflated, value: Any) -> Array:

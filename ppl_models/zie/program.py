@@ -82,6 +82,8 @@ class Program:
 
     def observe_batch(self, p: Params, batch: Batch) -> None:
         for cells, distribution in self.conditionals(p, batch):
+            if cells.is_alone is not None:  # see `empty_rows.py`
+                cells = cells._replace(is_counted=cells.is_counted & ~cells.is_alone)
             with plates(cells, 1.0 if cells.name == "nonzero" else self.zero_weight):
                 self.observe(cells.name, distribution, cells.value)
 

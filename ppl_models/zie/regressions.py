@@ -32,6 +32,7 @@ from ppl_models.fitting.summaries import require_data
 from ppl_models.zie import single_cells
 from ppl_models.zie.assembly import MOST_WORK, QUICK_WORK, Assembly
 from ppl_models.zie.distribution import IMPOSSIBLE, ZeroInflated
+from ppl_models.zie.empty_rows import has_empty_context
 from ppl_models.zie.evaluate import power_of_two
 from ppl_models.zie.layouts.cells import Cells
 from ppl_models.zie.layouts.matrix import WIDE
@@ -46,7 +47,8 @@ from ppl_models.zie.program import Program
 from ppl_models.zie.sites import Coords, Dims, hyperparameter_dims
 from ppl_models.zie.start import cold_start
 
-_SCALE_PRIOR, _MEAN_SCALE = dist.HalfNormal(2.0), 3.0
+_SPREAD, _MEAN_SCALE = 2.0, 3.0
+_LINEAR_ABOVE = 6  # there, softplus(x) is nearly x
 _NUMBERS_IN_A_BLOCK, _BLOCK_HEIGHTS = 2**18, (32, 256)  # a block's work should stay in the processor's cache
 _POOLED_ITEMS = (20, 200)  # the fewest and the most that are fitted beside the named ones, to learn the priors
 _DRAWN_NUMBERS, _TABLE_DRAWS = 2**23, (400, 4000)
@@ -65,6 +67,7 @@ class Population:
         is_positive: whether that holds of their logarithms.
         scales, mean_scales: where there are smooths or groups, the scale of each column and of its mean. A number is
             fixed, and the columns that have one name share a learnt scale.
+        size: how many times wider than usual the priors of the scale and the mean are.
     """
 
     is_by_item: bool = True
@@ -72,22 +75,25 @@ class Population:
     is_positive: bool = False
     scales: tuple[str | float, ...] = ()
     mean_scales: tuple[str | float, ...] = ()
+    size: float = 1.0
 
     def __call__(self, site: str, shape: tuple[int, ...]) -> dist.Distribution:
         columns, mean = shape[1:] if self.is_by_item else (), 0.0
         if self.scales:
             scale = _scales(f"{site}_scale", self.scales)
         else:
-            scale = numpyro.sample(f"{site}_scale", _SCALE_PRIOR.expand(columns))
+            scale = numpyro.sample(f"{site}_scale", dist.HalfNormal(self.size * _SPREAD).expand(columns))
         if self.has_mean:
-            mean_scale = _scales(f"{site}_mean_scale", self.mean_scales) if self.mean_scales else _MEAN_SCALE
+            mean_scale = (
+                _scales(f"{site}_mean_scale", self.mean_scales) if self.mean_scales else self.size * _MEAN_SCALE
+            )
             mean = numpyro.sample(f"{site}_mean", dist.Normal(0.0, mean_scale).expand(columns))
         return (dist.LogNormal if self.is_positive else dist.Normal)(mean, scale)
 
 
 def _scales(site: str, of_columns: tuple[str | float, ...]) -> Array:
     names = _names_in(of_columns)
-    learnt = jnp.asarray(numpyro.sample(site, _SCALE_PRIOR.expand([len(names)])))
+    learnt = jnp.asarray(numpyro.sample(site, dist.HalfNormal(_SPREAD).expand([len(names)])))
     positions = np.array([names.index(x) if isinstance(x, str) else 0 for x in of_columns])
     fixed = np.array([0 if isinstance(x, str) else x for x in of_columns], np.float32)
     return jnp.where(fixed > 0, fixed, learnt[positions])
@@ -197,6 +203,8 @@ class Regressions:
     def default_prior(self, site: str) -> Prior | None:
         """What stands for a prior that the user did not choose. None keeps the model's."""
         (role, param), is_by_item = self.assembly.sites[site], self.assembly.dims[site][:1] == ("item",)
+        if site == "intercept":  # a power of 2, since it is compiled in
+            return Population(size=power_of_two(self.additive_means.max() / _LINEAR_ABOVE))
         if param is INTERCEPT or param is CONCENTRATION:
             return Population(is_positive=param is CONCENTRATION)
         prior, part = Population(is_by_item, has_mean=site == "exposure_weights"), self.schema.covariates.get(role)
@@ -207,6 +215,14 @@ class Regressions:
         scales = tuple(block or name for block, name in zip(part.blocks, part.names, strict=True))
         mean_scales = tuple(block or _MEAN_SCALE for block in part.blocks) if prior.has_mean else ()
         return replace(prior, scales=scales, mean_scales=mean_scales) if param.prior is None else None
+
+    @cached_property
+    def additive_means(self) -> np.ndarray:
+        """Under a softplus, each item's mean count, which its intercept has to reach. Under any other link, 0."""
+        counts = self.schema.counts
+        if getattr(self.assembly.parts.likelihood, "link", None) != "softplus" or counts.log_mean is None:
+            return np.zeros(len(counts.items), np.float32)
+        return (counts.frequency * np.exp(counts.log_mean)).astype(np.float32)
 
     def own_prior(self, site: str) -> Prior:
         return self.assembly.priors.at({})[site]
@@ -265,6 +281,8 @@ class Regressions:
         chosen = np.pad(chosen, (0, height - len(chosen)), "edge")
         values, is_unknown = rows.values[chosen][:, items].toarray(), rows.mask[chosen][:, items].toarray() != 0
         weight = np.where(values > 0, 1, self.assembly.program.zero_weight) * is_real * ~is_unknown
+        if self.assembly.program.pooling.lacks_empty_rows:
+            weight *= ~has_empty_context(values, rows.sizes[chosen])
         return Block(
             item=np.arange(len(self.items), dtype=np.int32)[None, columns],
             value=values.astype(np.float32),
@@ -453,7 +471,11 @@ class Regressions:
 
     def first_values(self) -> Start:
         """For all the items. No seed moves them."""
-        return cold_start(self.assembly, 0)
+        start = cold_start(self.assembly, 0)
+        if "intercept" in start.values and isinstance(self.priors["intercept"], Population):
+            is_large = self.additive_means > _LINEAR_ABOVE
+            start.values["intercept"] = np.where(is_large, self.additive_means, start.values["intercept"])
+        return start
 
     def _start(self) -> Start:
         start, dims = self.first_values(), self.assembly.dims
@@ -465,6 +487,8 @@ class Regressions:
             if isinstance(prior, Population) and site in values:
                 of_items = np.log(values[site]) if prior.is_positive else values[site]
                 values[f"{site}_mean"] = of_items.mean(axis=0)
+                if prior.size > 1:
+                    values[f"{site}_scale"] = np.maximum(of_items.std(axis=0), 1)
         return Start(values, noise)
 
     def _effective_units(self) -> dict[str, np.ndarray]:

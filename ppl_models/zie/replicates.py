@@ -20,9 +20,9 @@ from ppl_models.core.errors import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.views import Viewable
 from ppl_models.data.interactions import Interactions
 from ppl_models.zie.distribution import observe_marginal
+from ppl_models.zie.empty_rows import has_empty_context
 from ppl_models.zie.evaluate import Evaluator
 from ppl_models.zie.layouts.batches import Batch, whole_batch
-from ppl_models.zie.layouts.matrix import require_interactions
 from ppl_models.zie.parts.contracts import Params
 from ppl_models.zie.program import Program
 
@@ -75,7 +75,7 @@ def predictive_check(
     """One replicate for each draw of the parameters."""
     schema, program = evaluator.schema, evaluator.program
     schema.require_matrix("A predictive check")
-    require_interactions(data)
+    data = schema.layout.recorded(data)
     rng = np.random.default_rng(seed)
     most_rows = _most_rows(len(schema.items))
     if len(data) > most_rows:
@@ -83,6 +83,8 @@ def predictive_check(
     check_dense((n_draws, len(data) + len(schema.items)), "Ask for fewer `replicates`.", most=MAX_WORKING_CELLS)
     rows = evaluator.read(data)
     is_recorded = rows.mask.toarray() == 0
+    if program.pooling.lacks_empty_rows:
+        is_recorded &= ~has_empty_context(rows.values.toarray(), rows.sizes)
     batch = jax.device_put(whole_batch(rows, program.zero_sampler))
 
     by_replicate = []

@@ -12,6 +12,7 @@ from ppl_models.core.errors import DataError, preview, report, show
 from ppl_models.data.all_hosts import gather
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.covariates import CellColumn, Features, refuse_gaps
+from ppl_models.data.identification import aliased_traits
 from ppl_models.data.interactions import Interactions
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.covariates import Groups, PartCovariates
@@ -51,6 +52,7 @@ class Schema:
         means: for a matrix whose expectations are linear.
         traits: the items', where `Effects` takes them.
         ceilings: for one whose expectations come from its margins. See `Expectations`.
+        empty_row_chance: for a matrix that lacks most of its empty rows, the chance that one is recorded.
     """
 
     layout: Layout
@@ -62,6 +64,7 @@ class Schema:
     means: ItemMeans | None = None
     ceilings: np.ndarray | None = None
     traits: Features | None = None
+    empty_row_chance: float | None = None
 
     @classmethod
     def learn(cls, data: Interactions | Corpus, layout: Layout, parts: Parts) -> Self:
@@ -79,7 +82,8 @@ class Schema:
             tables = layout.covariate_table(data, request.named), layout.cell_tables(data)
             if role == "exposure" and parts.has_occupancy:
                 not_by_default += _varying_within_units(data, request.named)
-            covariates[role] = PartCovariates.learn(*tables, request, not_by_default, layout.size_centre(counts))
+            units = layout.unit_codes(data, tables[0])
+            covariates[role] = PartCovariates.learn(*tables, request, not_by_default, layout.size_centre(counts), units)
             as_numbers = [column.name for column in covariates[role].encoding.columns if column.levels is None]
             if (unit := not_by_default[0]) is not None and unit in as_numbers:
                 report(
@@ -93,6 +97,7 @@ class Schema:
             features = Features.learn(layout.item_table(data), as_columns(getattr(parts.structure, "columns", None)))
         if parts.trait_columns is not None:
             traits = Features.learn(layout.item_table(data), parts.trait_columns)
+            aliased_traits(traits, np.ones(len(counts.items), bool)).report_aliased()
         schema = cls(layout, counts, covariates, groups, features, traits=traits)
         schema._check_terms(parts, list(layout.cell_tables(data)))
         return schema
@@ -140,6 +145,23 @@ class Schema:
         if self.groups is not None:
             names.append(self.groups.column)
         return list(dict.fromkeys(names))
+
+    @property
+    def feature_columns(self) -> list[Hashable]:
+        """The features of the items that the structure or the traits take."""
+        return list(dict.fromkeys(name for x in (self.features, self.traits) if x for name in x.encoding.sources))
+
+    @property
+    def required_columns(self) -> list[Hashable]:
+        """The covariates of rows that a place must have to be predicted."""
+        return list(dict.fromkeys(name for part in self.covariates.values() for name in part.encoding.required))
+
+    @property
+    def gapless_columns(self) -> list[Hashable]:
+        """The covariates in which a gap leaves a row undefined, as the model does not fill it in."""
+        names = [x for part in self.covariates.values() if not part.encoding.fill_gaps for x in part.encoding.sources]
+        names += [column.name for column in self.cell_columns]
+        return list(dict.fromkeys(names + ([] if self.groups is None else [self.groups.column])))
 
     def read(self, data: Any) -> Rows:
         """Number the data's items as the training data's were, and encode its covariates likewise."""
@@ -231,8 +253,7 @@ def _require_repeat_visits(data: Any) -> None:
             "`Occupancy` needs repeat visits, to tell absence from a failure to detect. Give it `Interactions` with "
             'a row for each visit, and say which belong together, as in `unit="site"`.'
         )
-    recorded = data.unit[np.diff(data.mask.indptr) < len(data.items)]
-    n_revisited = recorded[recorded.duplicated()].nunique()
+    n_revisited = data.unit[data.unit.duplicated()].nunique()
     if not n_revisited:
         raise DataError(
             "`Occupancy` needs repeat visits, to tell absence from a failure to detect, and no unit has two rows "

@@ -123,9 +123,10 @@ def _scores(margins: Margins, rows: Rows, chosen: np.ndarray) -> _Scores:
         presence, of_amount = cells.presence, 2 * np.cumsum(cells.shares, axis=0) - cells.shares - 1
         scores = np.concatenate([-presence[None], 1 - presence + (presence + _AMOUNT_WEIGHT) * of_amount])
         chances = np.concatenate([1 - presence[None], presence * cells.shares])
-        weights = weigh(np.r_[0, cells.nodes].astype(np.float32))[:, None, None]
+        weights = weigh(np.insert(cells.nodes, 0, 0, axis=0).astype(np.float32))
         weights = weights - np.sum(chances * weights, axis=0)
-        node = np.searchsorted(cells.edges, values[part].toarray()).clip(0, len(cells.nodes))
+        seen = values[part].toarray()
+        node = (seen > 0) + np.sum(cells.edges[1:-1] < seen, axis=0)
         variance, covariance, of_weight = (
             np.sum(chances * a * b, axis=0) for a, b in combinations_with_replacement((scores, weights), 2)
         )

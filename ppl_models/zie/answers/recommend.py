@@ -17,7 +17,7 @@ from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import item_positions, largest, locate
 from ppl_models.core.scores import ratio
 from ppl_models.data.baskets import count_baskets
-from ppl_models.data.interactions import Interactions, take_rows
+from ppl_models.data.interactions import Interactions, recorded_part, take_rows
 from ppl_models.data.labelled import by_id, join_table, require_columns
 from ppl_models.zie.answers.posteriors import Posteriors
 from ppl_models.zie.evaluate import Evaluator, log_nonzero
@@ -95,7 +95,7 @@ def _as_rows(schema: Schema, of_units: list[Hashable], basket: Any, covariates: 
         if covariates is not None:
             basket = copy(basket)
             basket.covariates = _checked(schema, of_units, join_table(covariates, basket.rows, "covariates"))
-        return basket, True
+        return recorded_part(basket), True
     if isinstance(basket, str | pd.DataFrame) or not isinstance(basket, Iterable):
         raise TypeError(f"`basket` must be a list of labels, a list of such lists or Interactions: {basket!r:.40}.")
     if not isinstance(basket, Mapping | Set | pd.Series):
@@ -138,7 +138,7 @@ def score_ranking(
 ) -> pd.DataFrame:
     """See `ZIEFit.score_ranking`."""
     rng = np.random.default_rng(seed)
-    rows = evaluator.read(data)
+    rows = evaluator.read_recorded(data)
     values = rows.values.sorted_indices()
     hidden = _hide(values, hide, is_allowed, rng)
     is_scored = np.diff(hidden.indptr) > 0

@@ -147,6 +147,7 @@ def _chain(
     number: Array,
 ) -> tuple[Array, Array]:
     """One chain over one row."""
+    context, cells = jax.tree.map(_at_full_precision, (context, cells))
     context_vectors = program.parts.bound_structure.vectors(p)[1]
     key = jax.random.fold_in(jax.random.key(seed), number)
 
@@ -175,6 +176,11 @@ def _chain(
     first = _State(jax.tree.map(lambda x: x[None], context), cells.weight, cells.presence, nothing, nothing)
     last = jax.lax.fori_loop(0, plan.warmup + plan.kept, run_sweep, first)
     return last.total / plan.kept, last.value
+
+
+def _at_full_precision(values: Array) -> Array:
+    """A loop's state must keep its type, and where JAX has 64 bits on, the draws have those."""
+    return values.astype(float) if jnp.issubdtype(values.dtype, jnp.floating) else values
 
 
 @lru_cache(maxsize=4)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,15 +11,27 @@ from pandas.api.types import is_list_like
 from scipy import sparse
 
 from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview, report
-from ppl_models.data.interactions import Interactions, with_items, with_matrix
-from ppl_models.data.labelled import as_pandas, as_table
+from ppl_models.data.interactions import Interactions, is_unrecorded, take_rows, with_items, with_matrix
+from ppl_models.data.labelled import as_pandas, as_table, require_columns
 from ppl_models.zie import copula
 from ppl_models.zie.answers import unknown_cells
 from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
-from ppl_models.zie.evaluate import Quantity, as_frame, log_nonzero
+from ppl_models.zie.evaluate import Quantity, as_frame, log_nonzero, with_every_row
+from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.schema import Schema
 
 _MAY_DRIFT = "Wholly unknown rows are sampled from the conditionals, and may drift"
+
+
+class _Places(NamedTuple):
+    """Wholly masked rows over the fit's items, and whether each has the covariates that it needs."""
+
+    blank: Interactions
+    is_complete: np.ndarray
+
+    @property
+    def labels(self) -> pd.Index:
+        return self.blank.rows
 
 
 def predictions(posteriors: Posteriors, data: Any, covariates: Any, quantity: Quantity) -> pd.DataFrame:
@@ -29,10 +41,15 @@ def predictions(posteriors: Posteriors, data: Any, covariates: Any, quantity: Qu
     evaluator = posteriors.evaluator
     if data is None:
         evaluator.schema.require_matrix("`covariates`")
-        blank = _blank_rows(evaluator.schema, covariates, "covariates")
-        rows = evaluator.complete(replace(evaluator.schema.read(blank), unit=None))
-    else:
-        rows = evaluator.read(data)
+        places = _places(evaluator.schema, covariates, "covariates")
+        rows = evaluator.complete(replace(_read_places(evaluator.schema, places), unit=None))
+        return _predicted(posteriors, rows, quantity).reindex(places.labels)
+    rows = evaluator.read(predictable_rows(evaluator.schema, data))
+    return with_every_row(_predicted(posteriors, rows, quantity), data)
+
+
+def _predicted(posteriors: Posteriors, rows: Rows, quantity: Quantity) -> pd.DataFrame:
+    evaluator = posteriors.evaluator
     is_blank = np.diff(rows.mask.indptr) == rows.n_items
     if not is_blank.any() or not _has_margins(posteriors):
         return as_frame(rows, unknown_cells.predictions(evaluator, posteriors.predictive_draws, rows, quantity, False))
@@ -50,20 +67,43 @@ def richness(posteriors: Posteriors, covariates: Any, prob: float) -> pd.DataFra
     """See `ZIEFit.richness`."""
     loadings = posteriors.loadings
     presence = predictions(posteriors, None, covariates, log_nonzero)
-    lower, upper = copula.richness_bounds(presence.to_numpy(), loadings, prob)
-    return pd.DataFrame({"richness": presence.sum(axis=1), "lower": lower, "upper": upper}, dtype=float)
+    known = presence.dropna()
+    lower, upper = copula.richness_bounds(known.to_numpy(), loadings, prob)
+    table = pd.DataFrame({"richness": known.sum(axis=1), "lower": lower, "upper": upper}, dtype=float)
+    return table.reindex(presence.index)
 
 
 def simulate(posteriors: Posteriors, source: Any, seed: int) -> Interactions:
     """See `ZIEFit.simulate`."""
-    blank, rng = _blank_rows(posteriors.estimate.schema, source, "rows"), np.random.default_rng(seed)
+    places, rng = _places(posteriors.estimate.schema, source, "rows"), np.random.default_rng(seed)
+    values = np.zeros(places.blank.shape)
     if _has_margins(posteriors):
-        values = copula.simulate(posteriors.margins, posteriors.loadings, posteriors.margins.evaluator.read(blank), rng)
+        rows = _read_places(posteriors.margins.schema, places)
+        values[places.is_complete] = copula.simulate(posteriors.margins, posteriors.loadings, rows, rng)
     else:
-        values = unknown_cells.simulate(
-            posteriors.evaluator, posteriors.predictive_draws, posteriors.evaluator.read(blank), rng
-        )
-    return with_matrix(blank, values, mask=sparse.csr_array(blank.shape))
+        evaluator = posteriors.evaluator
+        rows = evaluator.complete(_read_places(evaluator.schema, places))
+        values[places.is_complete] = unknown_cells.simulate(evaluator, posteriors.predictive_draws, rows, rng)
+    return with_matrix(places.blank, values, mask=np.broadcast_to(~places.is_complete[:, None], values.shape))
+
+
+def predictable_rows(schema: Schema, data: Any) -> Any:
+    """The data without the wholly masked rows that have a gap in their covariates."""
+    if not isinstance(data, Interactions) or not (is_blank := is_unrecorded(data)).any():
+        return data
+    is_kept = ~is_blank
+    is_kept[is_blank] = has_covariates(schema, data.covariates[is_blank])
+    return take_rows(data, np.flatnonzero(is_kept), data.rows[is_kept])
+
+
+def has_covariates(schema: Schema, table: pd.DataFrame) -> np.ndarray:
+    """Whether each unsurveyed row can be predicted. One with a gap, such as the sea in a grid, is reported."""
+    gaps = table[[name for name in schema.gapless_columns if name in table]].isna()
+    has_gap = gaps.any(axis=1).to_numpy(bool)
+    if has_gap.any():
+        names = preview(gaps.columns[gaps.any()])
+        report(f"{names} is missing for row {preview(table.index[has_gap])}, so the results there are NaN.")
+    return ~has_gap
 
 
 def _has_margins(posteriors: Posteriors) -> bool:
@@ -89,18 +129,30 @@ def covariate_table(schema: Schema, covariates: Any, name: str) -> pd.DataFrame:
     return table
 
 
-def _blank_rows(schema: Schema, source: Any, name: str) -> Interactions:
-    """Wholly masked rows over the fit's items, from Interactions, a table of covariates, or a number of rows."""
+def _places(schema: Schema, source: Any, name: str) -> _Places:
+    """From Interactions, a table of covariates, or a number of rows."""
     if isinstance(source, Interactions):
         _check_size(schema, len(source))
-        return _wholly_masked(with_items(source, schema.items))
+        blank = _wholly_masked(with_items(source, schema.items))
+        if lacking := [column.name for column in schema.cell_columns if column.name not in blank.cell_covariates]:
+            raise DataError(f"The model takes the cell covariate {preview(lacking)}. Pass it in `cell_covariates=`.")
+        return _Places(blank, has_covariates(schema, blank.covariates))
     if isinstance(source, Integral) and not isinstance(source, bool) and int(source) > 0:
-        return unknown_rows(schema, pd.DataFrame(index=range(int(source))))
-    if not is_list_like(as_pandas(source)):
+        table = pd.DataFrame(index=range(int(source)))
+    elif is_list_like(as_pandas(source)):
+        table = covariate_table(schema, source, name)
+    else:
         raise DataError(
             f"`{name}` must be a table of covariates, Interactions, or a number of rows, not {source!r:.40}."
         )
-    return unknown_rows(schema, covariate_table(schema, source, name))
+    return _Places(unknown_rows(schema, table), has_covariates(schema, table))
+
+
+def _read_places(schema: Schema, places: _Places) -> Rows:
+    """Those that have their covariates. A formula's group may be absent."""
+    require_columns(places.blank.covariates, schema.required_columns, "the covariates")
+    complete = np.flatnonzero(places.is_complete)
+    return schema.read_baskets(take_rows(places.blank, complete, places.labels[complete]))
 
 
 def unknown_rows(schema: Schema, table: pd.DataFrame) -> Interactions:
@@ -111,10 +163,11 @@ def unknown_rows(schema: Schema, table: pd.DataFrame) -> Interactions:
         column.name: np.broadcast_to(table[[column.name]] if column.name in table else column.means, shape)
         for column in schema.cell_columns
     }
-    lacking, unused = [name for name in cells if name not in table], table.columns.difference(schema.columns, False)
+    lacking = [name for name in schema.columns if name not in table and name not in schema.required_columns]
+    unused = table.columns.difference(schema.columns, False)
     if lacking and len(unused):
         report(
-            f"The table lacks {preview(lacking)}, so that takes each item's training mean. "
+            f"The table lacks {preview(lacking)}, so that stands at its usual value. "
             f"The model's parts take no covariate {preview(unused)}: is one misspelt?"
         )
     of_rows = table.drop(columns=list(cells), errors="ignore")

@@ -1,7 +1,7 @@
-"""Make sure that a fit's estimate gives no training row away, for a file that is saved without the data.
+"""What a fit's estimate could give away of single rows, in a file that is saved without the data.
 
-Three things in an estimate can come from single rows: the levels of a category, the totals of a rare item, and the
-covariates on which the user's own parts were tried.
+That is the levels of a category, the totals of a rare item, and the covariates on which the user's own parts were
+tried. Those covariates are replaced, and the rest is named, so that the user decides.
 """
 
 from collections.abc import Hashable
@@ -10,29 +10,38 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.errors import preview
 from ppl_models.data.corpus import Corpus
+from ppl_models.data.curves import is_even
 from ppl_models.data.interactions import Interactions
+from ppl_models.data.resampling import unit_codes
+from ppl_models.fitting.summaries import single_words
 from ppl_models.zie.assembly import Settings, parts_of, probe_for, schema_with_means
 from ppl_models.zie.posterior import Estimate
 from ppl_models.zie.schema import Schema
 
-_FEWEST_IDS = 4  # fewer levels may be a true category, however few the rows
+
+def disclosures(schema: Schema, data: Interactions | Corpus) -> list[str]:
+    """See `Fit.disclosures`."""
+    if isinstance(data, Interactions):
+        table, unit, noun = data.covariates, unit_codes(data), "row" if data.unit is None else "unit"
+        found = _single_items(data, unit, noun)
+    else:
+        texts = data.metadata.get("document", data.ids)  # where the documents are paragraphs, the ids of their texts
+        table, unit, noun = data.metadata, pd.factorize(texts)[0], "document"
+        found = single_words(data)
+    for name in _categories(schema):
+        if name in table:  # the others belong to tokens
+            found += _single_levels(table[name], unit, noun)
+    bases = [basis for part in schema.covariates.values() for basis in getattr(part.encoding, "bases", ())]
+    if uneven := [basis.name for basis in bases if basis.knots is not None and not is_even(basis.knots)]:
+        found.append(f"The knots of {preview(uneven)} lie at the training rows' values. Fit again for an even grid.")
+    return found
 
 
 def shareable_estimate(settings: Settings, estimate: Estimate, data: Interactions | Corpus) -> Estimate:
     """One that predicts as `estimate` does, and will never need `data` for it."""
     schema = schema_with_means(settings, estimate.schema, data)
-    if isinstance(data, Interactions):
-        for name in _categories(schema):
-            _check_levels(data.covariates[name], data.unit, "row")
-        _report_single_items(data)
-    else:
-        texts = data.metadata.get("document")  # where the documents are paragraphs, the ids of their texts
-        for name in _categories(schema):
-            if name in data.metadata:  # the others belong to tokens
-                _check_levels(data.metadata[name], texts, "document")
-
     signatures = dict(estimate.signatures)
     for role, signature in estimate.signatures.items():
         if signature["covariates"] is not None:
@@ -51,37 +60,25 @@ def _categories(schema: Schema) -> list[Hashable]:
     return list(dict.fromkeys(names))
 
 
-def _check_levels(values: pd.Series, unit: pd.Series | None, noun: str) -> None:
-    """Refuse a category that works as an id, and report one that names some rows or the units."""
-    present = values.dropna()
-    single = present.drop_duplicates(keep=False).tolist()
-    if len(single) >= _FEWEST_IDS and len(single) > len(values) / 2:
-        raise DataError(
-            f"Cannot save this fit without its {noun}s. In the category {values.name!r}, {len(single):,} of the "
-            f"{len(values):,} {noun}s have a level of their own, whose parameters tell what the {noun} holds. "
-            "Group the levels or leave the column out, and fit again."
-        )
-    if single:
-        report(
-            f"Only one {noun} has each of these levels of {values.name!r}: {preview(single)}. The file keeps such a "
-            f"label, and parameters that describe its {noun}. If that is private, group the levels and fit again."
-        )
-    if unit is not None and set(present) == set(unit.dropna()):
-        report(
-            f"The levels of {values.name!r} are the units that the {noun}s belong to. The file keeps their labels, "
-            f"such as {preview(present.unique(), 2)}, and the parameters of each. If those are private, leave the "
-            "column out and fit again."
-        )
+def _single_levels(values: pd.Series, unit: np.ndarray, noun: str) -> list[str]:
+    n_units = pd.Series(unit).groupby(values.to_numpy(object), sort=False).nunique()
+    if not len(single := n_units.index[n_units == 1]):
+        return []
+    return [
+        f"Only one {noun} has each of these levels of {values.name!r}: {preview(single, 3)}. The file keeps such a "
+        f"label, and parameters that describe its {noun}. Group the levels or leave the column out, and fit again."
+    ]
 
 
-def _report_single_items(data: Interactions) -> None:
-    n_rows = np.bincount(data.matrix.indices, minlength=len(data.items))
-    single = data.items[n_rows == 1]
-    if len(single):
-        report(
-            f"Only one row holds each of these items: {preview(single)}. The file keeps such an item's value, and "
-            "parameters that hint at the rest of its row. If that is private, drop rare items and fit again."
-        )
+def _single_items(data: Interactions, unit: np.ndarray, noun: str) -> list[str]:
+    row, item = data.matrix.nonzero()
+    n_units = pd.Series(unit[row]).groupby(item).nunique()
+    if not len(single := data.items[n_units.index[n_units == 1]]):
+        return []
+    return [
+        f"Only one {noun} holds each of these items: {preview(single, 3)}. The file keeps such an item's value, and "
+        f"parameters that hint at the rest of its {noun}. Drop them with `drop_rare` or `select`, and fit again."
+    ]
 
 
 def _made_up(grid: np.ndarray) -> np.ndarray:

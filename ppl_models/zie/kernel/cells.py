@@ -12,6 +12,7 @@ from ppl_inference.runtime.native import in_place, section
 from ppl_models.zie.kernel.elementary import ONE, ZERO, digamma, exp, log1p, softplus_and_sigmoid
 
 BINOMIAL, POISSON, NEGATIVE_BINOMIAL = range(3)
+_EXACT_ABOVE = 100  # a larger count would multiply the float32 mean's rounding into the log-probability
 _LINEAR_BELOW = -20.0  # there, log(softplus(x)) is x
 
 
@@ -127,7 +128,9 @@ def _count(
         return _log_rising(n - x + 1, x) - log_factorial + x * eta - n * mean, x - n * slope, 0.0
 
     is_linear = family.has_log_link or eta < _LINEAR_BELOW
-    log_mean, log_slope = (eta, ONE) if is_linear else (math.log(mean), slope / mean)
+    log_mean, log_slope = (eta, ONE) if is_linear else (math.log(np.float64(mean)), slope / mean)
+    if family.has_log_link and x > _EXACT_ABOVE:
+        mean = slope = math.exp(np.float64(eta))
     if family.kind == POISSON:
         return x * log_mean - mean - log_factorial, x * log_slope - slope, 0.0
 

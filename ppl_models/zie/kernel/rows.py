@@ -52,7 +52,7 @@ class Arrays(NamedTuple):
 
     context: ByRow  # its values are f(x)
     nonzero: ByRow
-    nonzero_weight: float
+    nonzero_weight: np.ndarray  # for each entry of `nonzero`
     zero_items: np.ndarray  # (chunks, width)
     zero_weight: np.ndarray  # (width,)
     is_zero: np.ndarray  # (rows, width)
@@ -286,7 +286,8 @@ def _counts(
         for c in range(starts[i] - starts[0], starts[i + 1] - starts[0]):
             cells.eta[c] += offsets[i, slab.item[c]]
     cell_terms.exponentiate(cells.concentration)
-    cells.weight.fill(batch.nonzero_weight)
+    for c in range(len(cells.weight)):
+        cells.weight[c] = batch.nonzero_weight[starts[0] + c]
     total = cell_terms.counts(model.family, cells, batch.nonzero.value[own])
     if model.wants_gradient:
         _counts_backward(model, p, slab, cells, by_pooled, gradient)

@@ -45,6 +45,7 @@ class Cells(NamedTuple):
     value: Any
     is_counted: Array  # false for padding and masked cells
     weight: Any  # how many cells of the data each one stands for
+    is_alone: Any = None  # whether the rest of its row has no known non-zero, where `Pooling.lacks_empty_rows`
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ class Pooling:
         size_centres: (role, centre) for each part that takes log(1 + n) - centre as its last covariate.
         cell_positions: (role, positions) for each part that has cell covariates among its others.
         knows_size: false for the margins, whose parts are told that every row has the usual size.
+        lacks_empty_rows: whether the data does. See `empty_rows.py`.
     """
 
     power: float
@@ -67,6 +69,7 @@ class Pooling:
     size_centres: tuple[tuple[str, float], ...]
     cell_positions: tuple[tuple[str, tuple[int, ...]], ...]
     knows_size: bool = True
+    lacks_empty_rows: bool = False
 
     def weigh(self, value: Any) -> Any:
         """f(x), of NumPy's arrays or JAX's."""
@@ -168,7 +171,8 @@ class PooledBatch:
             size -= value > 0
         of_rows = {role: values[row] for role, values in batch.covariates.items()}
         covariates = self._covariates(of_rows, row, item, size)
-        return Cells("nonzero", self.pooling.divide(products, size), item, covariates, value, value > 0, batch.weight)
+        inner_product, is_alone = self.pooling.divide(products, size), self._has_nonzeros(row, 1)
+        return Cells("nonzero", inner_product, item, covariates, value, value > 0, batch.weight, is_alone)
 
     def _zeros(self, name: str, block: Block, products: Array) -> Cells:
         row = _in_chunks(jnp.arange(self.batch.height)[:, None], block)
@@ -178,7 +182,15 @@ class PooledBatch:
             products = self._without_itself(products, row, item, 0.0)
         of_rows = {role: _in_chunks(values, block)[..., None, :] for role, values in self.batch.covariates.items()}
         covariates = self._covariates(of_rows, row, item, size)
-        return Cells(name, self.pooling.divide(products, size), item, covariates, 0, block.is_zero, block.weight)
+        inner_product, is_alone = self.pooling.divide(products, size), self._has_nonzeros(row, 0)
+        return Cells(name, inner_product, item, covariates, 0, block.is_zero, block.weight, is_alone)
+
+    def _has_nonzeros(self, row: Array, number: int) -> Array | None:
+        """Whether these rows have just so many known non-zeros. It is None where nothing depends on that."""
+        if not self.pooling.lacks_empty_rows:
+            return None
+        nonzero = self.batch.nonzero
+        return jax.ops.segment_sum(jnp.asarray(nonzero.value > 0, int), nonzero.row, self.batch.height)[row] == number
 
     def _without_itself(self, products: Array, row: Array, item: Array, weight: Any) -> Array:
         """Take each cell, which has this weight f(x), out of its own context."""

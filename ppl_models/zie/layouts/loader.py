@@ -41,8 +41,10 @@ class DataLoader:
         n_validation, run_length = rows.validation_plan(round(n_rows * method.validation))
         share = n_validation / n_rows if n_validation >= _FEWEST_VALIDATION_ROWS else 0
         if rows.unit is None:
+            originals = rows.originals
             splits = [
-                _hold_out(part, share, run_length, rng) for part, rng in zip(self._all_rows, self._rngs, strict=True)
+                _hold_out(part, share, originals[part] // run_length, rng)
+                for part, rng in zip(self._all_rows, self._rngs, strict=True)
             ]
         else:
             splits = _hold_out_units(self._all_rows, rows.unit_codes, share, self._rngs[0])
@@ -87,11 +89,11 @@ class DataLoader:
 
 
 def _hold_out(
-    rows: np.ndarray, share: float, run_length: int, rng: np.random.Generator
+    rows: np.ndarray, share: float, runs: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The training rows and the validation rows, which are taken in runs of consecutive ones."""
+    """The training rows and the validation rows, which are taken in `runs`. Those number each row's."""
     n_validation = min(round(share * len(rows)), len(rows) - 1)
-    run_of_row = np.arange(len(rows)) // run_length
+    run_of_row = np.unique(runs, return_inverse=True)[1]
     shuffled = rows[np.argsort(rng.random(len(rows))[run_of_row], kind="stable")]
     return np.sort(shuffled[n_validation:]), np.sort(shuffled[:n_validation])
 

@@ -1,7 +1,7 @@
 """A matrix of counts: a cell's context is the rest of its row."""
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,11 +16,12 @@ from scipy.special import chdtrc, lambertw
 
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.data.all_hosts import gather, total
-from ppl_models.data.interactions import Interactions
+from ppl_models.data.interactions import Interactions, recorded_part
+from ppl_models.data.resampling import unit_codes
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.layouts.batches import Batch
 from ppl_models.zie.layouts.rows import Entries, ItemCounts, Layout, Rows
-from ppl_models.zie.parts.likelihoods import NegativeBinomial, Poisson
+from ppl_models.zie.parts.likelihoods import Bernoulli, NegativeBinomial, Poisson
 
 _LARGEST_BATCH = 512
 WIDE = 2000  # items beyond which zeros are sampled
@@ -28,6 +29,7 @@ _ZERO_SAMPLES = 256
 _MOST_VALIDATION_ROWS = 10_240
 _LEAST_RATIO = 2.0  # the rest of the row can explain nearly this much
 _P_VALUE = 1e-3
+_LARGE_COUNT = 20  # on average. Larger counts differ by factors, which a softplus can only reach with huge vectors.
 
 
 def require_interactions(data: object) -> None:
@@ -44,7 +46,12 @@ def require_interactions(data: object) -> None:
 class MatrixLayout(Layout):
     zeros_are_data = True
 
-    def default_likelihood(self, data: Interactions, link: str) -> Poisson | NegativeBinomial:
+    def default_likelihood(self, data: Interactions, link: str) -> Bernoulli | Poisson | NegativeBinomial:
+        values = data.matrix.data
+        if all(gather(bool((values == 1).all()))):
+            return Bernoulli()
+        if total(values.sum()) > _LARGE_COUNT * total(len(values)):
+            link = "log"
         ratio = overdispersion(data.matrix)
         if ratio is None:
             return Poisson(link)
@@ -89,6 +96,13 @@ class MatrixLayout(Layout):
     def unit_name(self, data: Interactions) -> Hashable | None:
         return None if data.unit is None else data.unit.name
 
+    def recorded(self, data: Interactions) -> Interactions:
+        require_interactions(data)
+        return recorded_part(data)
+
+    def unit_codes(self, data: Interactions, table: pd.DataFrame) -> np.ndarray:
+        return unit_codes(data)
+
     def read(self, data: Interactions, items: pd.Index, named: Iterable[Hashable]) -> tuple[Rows, pd.DataFrame]:
         require_interactions(data)
         positions = items.get_indexer(data.items)
@@ -103,10 +117,15 @@ class MatrixLayout(Layout):
         rows = MatrixRows(values=values, mask=mask, items=items, labels=data.rows, n_unknown=n_unknown, unit=data.unit)
         return rows, data.covariates
 
-    def keep_columns(self, data: Interactions, columns: Iterable[Hashable]) -> Interactions:
+    def keep_columns(
+        self, data: Interactions, columns: Iterable[Hashable], features: Sequence[Hashable]
+    ) -> Interactions:
         kept = copy(data)
         kept.covariates = data.covariates[[name for name in columns if name in data.covariates]].copy()
         kept.cell_covariates = {name: table for name, table in data.cell_covariates.items() if name in columns}
+        kept.item_features = (
+            data.item_features[features].copy() if data.item_features is not None and features else None
+        )
         return kept
 
 

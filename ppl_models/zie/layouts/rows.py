@@ -1,7 +1,7 @@
 """What the matrix layout and the text layout both provide. The code that uses them never asks which it has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
@@ -102,6 +102,11 @@ class Rows(ABC):
         return np.unique(self.unit_codes, return_index=True)[1]
 
     @property
+    def originals(self) -> np.ndarray:
+        """For each row, the first of which it is a copy. Only text has copies."""
+        return np.arange(len(self))
+
+    @property
     def expected(self) -> Expectations:
         assert self.expectations is not None, "only a matrix has unknown cells or a centred context"
         return self.expectations
@@ -196,13 +201,21 @@ class Layout(ABC):
         """The covariate that only says which rows belong together."""
         return None
 
+    def recorded(self, data: Any) -> Any:
+        """The data without what only masked cells would read."""
+        return data
+
+    def unit_codes(self, data: Any, table: pd.DataFrame) -> np.ndarray:
+        """For each line of the `covariate_table`, the number of its independent unit."""
+        return pd.factorize(table.index)[0]
+
     @abstractmethod
     def read(self, data: Any, items: pd.Index, named: Iterable[Hashable]) -> tuple[Rows, pd.DataFrame]:
         """The rows, still without covariates, and their `covariate_table`. Unknown items are reported."""
 
     @abstractmethod
-    def keep_columns(self, data: Any, columns: Iterable[Hashable]) -> Any:
-        """A copy of the data with no other covariates or metadata."""
+    def keep_columns(self, data: Any, columns: Iterable[Hashable], features: Sequence[Hashable]) -> Any:
+        """A copy of the data with no other covariates or metadata, and no other features of its items."""
 
 
 def sum_by_unit(values: np.ndarray, units: np.ndarray) -> np.ndarray:

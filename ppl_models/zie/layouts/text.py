@@ -1,6 +1,6 @@
 """A corpus: a row is a position, its one non-zero is the word there, and its context is the words around it."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import reduce
@@ -67,7 +67,7 @@ class TextLayout(Layout):
         )
         return rows, self.covariate_table(corpus, named)
 
-    def keep_columns(self, data: Corpus, columns: Iterable[Hashable]) -> Corpus:
+    def keep_columns(self, data: Corpus, columns: Iterable[Hashable], features: Sequence[Hashable]) -> Corpus:
         kept = copy(data)
         kept.metadata = data.metadata[[name for name in columns if name in data.metadata]].copy()
         return kept
@@ -89,6 +89,10 @@ class TextRows(Rows):
     @property
     def has_pairs(self) -> bool:
         return bool((np.diff(self.text.offsets) > 1).any())
+
+    @property
+    def originals(self) -> np.ndarray:
+        return self.text.original_positions()
 
     def validation_plan(self, wanted: int) -> tuple[int, int]:
         """Text is held out in passages, as neighbouring tokens would give each other away."""

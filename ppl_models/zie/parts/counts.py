@@ -13,7 +13,7 @@ import numpy as np
 import numpyro.distributions as dist
 from jax import Array
 
-from ppl_models.zie.parts.logistic import log_rising, log_sigmoid, log_softplus, softplus
+from ppl_models.zie.parts.logistic import log_negative_binomial, log_poisson, log_sigmoid, log_softplus, softplus
 
 _BEYOND = 1e4  # stands for an infinite gap above the top level
 _UNDERFLOW = 80.0  # beyond this hazard, float32 cannot hold P(0)
@@ -107,7 +107,7 @@ class SoftplusPoisson(SampledByInversion, dist.Poisson):
         return log_softplus(self.eta)
 
     def log_prob_of_count(self, count: Array) -> Array:
-        return count * self.log_hazard() - self.rate - log_rising(1.0, count)
+        return log_poisson(self.log_hazard(), jnp.maximum(count, 1))
 
     def next_ratio(self, count: Array) -> Array:
         return self.rate / (count + 1)
@@ -125,7 +125,13 @@ class ExpPoisson(SoftplusPoisson):
 
 
 class LogitNegativeBinomial(SampledByInversion, dist.NegativeBinomialLogits):
-    """With mean `total_count` * exp(`logits`)."""
+    """With mean exp(`log_mean`)."""
+
+    pytree_data_fields = ("log_mean",)
+
+    def __init__(self, concentration: Array, log_mean: Array) -> None:
+        self.log_mean = log_mean
+        super().__init__(concentration, log_mean - jnp.log(concentration), validate_args=False)
 
     def hazard(self) -> Array:
         return self.total_count * softplus(self.logits)
@@ -134,8 +140,7 @@ class LogitNegativeBinomial(SampledByInversion, dist.NegativeBinomialLogits):
         return jnp.log(self.total_count) + log_softplus(self.logits)
 
     def log_prob_of_count(self, count: Array) -> Array:
-        log_ways = log_rising(self.total_count, count) - log_rising(1.0, count)
-        return log_ways + count * log_sigmoid(self.logits) - self.hazard()
+        return log_negative_binomial(self.total_count, self.log_mean, jnp.maximum(count, 1))
 
     def next_ratio(self, count: Array) -> Array:
         return (count + self.total_count) / (count + 1) * jax.nn.sigmoid(self.logits)

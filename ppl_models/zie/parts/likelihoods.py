@@ -83,7 +83,7 @@ class NegativeBinomial:
         """
         concentration = p["concentration"][item]
         log_mean = eta if self.link == "log" else log_softplus(eta)
-        return LogitNegativeBinomial(concentration, log_mean - jnp.log(concentration), validate_args=False)
+        return LogitNegativeBinomial(concentration, log_mean)
 
 
 @saved_as("hurdle gamma")

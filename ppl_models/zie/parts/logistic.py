@@ -1,9 +1,8 @@
-"""softplus and its relatives, which are most of the work in a block of zeros, and the rising factorial.
+"""softplus and its relatives, which are most of the work in a block of zeros, and the probabilities of counts.
 
 JAX's own take a general `log1p`, and another `exp` for the gradient. Here value and gradient share one `exp`.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 _LINEAR_BELOW = -20.0  # there, log(softplus(x)) is x to within float32's rounding
+_LARGEST_LOG = 40.0  # of a mean whose square float32 can hold
 
 
 @jax.custom_jvp
@@ -56,32 +56,56 @@ def logaddexp(a: Array, b: Array) -> Array:
     return larger + softplus(gap)
 
 
-@jax.custom_jvp
-def log_rising(a: Any, n: Any) -> Array:
-    """log Gamma(a + n) - log Gamma(a), by Stirling's series at a + 4. Only `a` has a derivative.
-
-    The difference of JAX's two would lose every digit at a large `a`, and take several times as long to compile.
-    """
-    y, growth = a + 4, [1 + n / (a + k) for k in range(4)]
-    series = _difference(lambda t: t * (1 / 12 - t * t * (1 / 360 - t * t / 1260)), y, n)
-    shift = jnp.log(growth[0] * growth[1]) + jnp.log(growth[2] * growth[3])
-    return (y - 0.5) * jnp.log1p(n / y) + n * (jnp.log(y + n) - 1) + series - shift
+def log_poisson(log_rate: Array, count: Array) -> Array:
+    """For counts from 1, in Loader's saddle-point form. At a million, the usual terms would cancel to noise."""
+    return count * _shortfall(log_rate - jnp.log(count)) - _stirling_remainder(count)
 
 
 @jax.custom_jvp
-def _digamma_difference(a: Array, n: Array) -> Array:
-    series = _difference(lambda t: t * (1 / 2 + t * (1 / 12 - t * t * (1 / 120 - t * t / 252))), a + 4, n)
-    return jnp.log1p(n / (a + 4)) - series + sum(n / ((a + k) * (a + k + n)) for k in range(4))
+def log_negative_binomial(concentration: Array, log_mean: Array, count: Array) -> Array:
+    """Likewise. It is a binomial's in disguise, with `concentration` failures."""
+    log_ratio = _log_ratio_of_trials(concentration, log_mean, count)
+    of_failures = concentration * _shortfall(log_ratio)
+    of_count = count * _shortfall(log_ratio + log_mean - jnp.log(count))
+    remainders = [_stirling_remainder(n) for n in (concentration + count, concentration, count)]
+    return of_failures + of_count + remainders[0] - remainders[1] - remainders[2] - jnp.log1p(count / concentration)
 
 
-def _trigamma_difference(a: Array, n: Array) -> Array:
-    series = _difference(lambda t: t * t * (1 / 2 + t * (1 / 6 - t * t * (1 / 30 - t * t / 42))), a + 4, n)
-    return series - n / ((a + 4) * (a + 4 + n)) + sum(_difference(jnp.square, a + k, n) for k in range(4))
+@log_negative_binomial.defjvp
+def _log_negative_binomial_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
+    concentration, log_mean, count = primals
+    logits = log_mean - jnp.log(concentration)
+    by_concentration = _digamma_excess(concentration, count) + _shortfall(_log_ratio_of_trials(*primals))
+    by_log_mean = count * _sigmoid(-logits) - concentration * _sigmoid(logits)
+    return log_negative_binomial(*primals), tangents[0] * by_concentration + tangents[1] * by_log_mean
 
 
-def _difference(of_reciprocal: Callable[[Array], Array], y: Array, n: Array) -> Array:
-    return of_reciprocal(1 / (y + n)) - of_reciprocal(1 / y)
+def _log_ratio_of_trials(concentration: Array, log_mean: Array, count: Array) -> Array:
+    """log((concentration + count) / (concentration + mean)), with all its digits where that is near 0."""
+    mean = jnp.exp(jnp.minimum(log_mean, _LARGEST_LOG))
+    excess = (count - mean) / (concentration + mean)
+    is_near = excess > -0.5
+    return jnp.where(is_near, jnp.log1p(is_near * excess), jnp.log((concentration + count) / (concentration + mean)))
 
 
-log_rising.defjvps(lambda da, _, a, n: da * _digamma_difference(a, n), None)
-_digamma_difference.defjvps(lambda da, _, a, n: da * _trigamma_difference(a, n), None)
+def _shortfall(log_ratio: Array) -> Array:
+    """Minus half the deviance for each event, where that many times as many were expected."""
+    return log_ratio - jnp.expm1(log_ratio)
+
+
+def _stirling_remainder(n: Array) -> Array:
+    """log(n!) - n log(n) + n, by Stirling's series at n + 4."""
+    y = n + 4
+    shift = jnp.log((n + 1) / y * ((n + 2) / y) * ((n + 3) / y))
+    series = (1 / 12 - (1 / 360 - 1 / (1260 * y * y)) / (y * y)) / y
+    return n * jnp.log1p(4 / n) - 4 + jnp.log(2 * jnp.pi * y) / 2 + series - shift
+
+
+def _digamma_excess(a: Array, n: Array) -> Array:
+    """digamma(a + n) - digamma(a) - log(1 + n / a), by the series at a + 4, which keeps its digits at a large a."""
+
+    def series(t: Array) -> Array:
+        return t * (1 / 2 + t * (1 / 12 - t * t * (1 / 120 - t * t / 252)))
+
+    steps = sum(n / (a + k + n) / (a + k) for k in range(4))
+    return steps - jnp.log1p(4 * n / (a + 4 + n) / a) + series(1 / (a + 4)) - series(1 / (a + 4 + n))
