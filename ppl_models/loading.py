@@ -4,17 +4,21 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ppl_inference.arguments import check_type
+from ppl_inference.arguments import check_flag, check_type
 from ppl_inference.methods import Method
 from ppl_models.core.errors import DataError, Missing
 from ppl_models.core.priors import check_prior, is_same_prior, priors_by_site
+from ppl_models.data.text.documents import as_token
 from ppl_models.fitting.base import Fit
+from ppl_models.fitting.summaries import training_reading
+from ppl_models.mmsg.mmsg_fit import MMSGFit
 from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
 from ppl_models.storage import files
 from ppl_models.storage.records import is_built_in
 from ppl_models.zie.assembly import Settings, probe_for
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.parts.contracts import check_part, kind_of, takes_covariates
+from ppl_models.zie.parts.exposure import Occupancy
 from ppl_models.zie.posterior import Estimate
 
 
@@ -27,6 +31,7 @@ def load(
     structure: Any = None,
     priors: Mapping[str, Any] | None = None,
     method: Any = None,
+    new_units: bool = False,
 ) -> Any:
     """Open a file written by a fit's `save`, in this release or an earlier one. No code in it is run.
 
@@ -39,6 +44,8 @@ def load(
             compute what the saved one did is refused.
         priors: by site, your own priors, which refits need. A topic model's go by their arguments' names.
         method: the method, if it had an optimiser or a guide of your own. Refits use it.
+        new_units: for a fit with `Occupancy` that was saved with `data=False`: none of the units that you will give it
+            was in its training data. It cannot tell, and so otherwise refuses rows that name their unit.
 
     Returns:
         The fit.
@@ -50,12 +57,14 @@ def load(
     """
     check_type("path", path, str | bytes | os.PathLike, "the name of a file that `save` wrote")
     check_type("method", method, Method | None, "a method, such as `MAP(optimizer=...)`")
+    check_flag("new_units", new_units)
     priors = priors_by_site(priors)
     fit = files.read(path)
     if not isinstance(fit, Fit):
         raise DataError(f"{path} does not hold a fit. Save one with `fit.save(path)`.")
 
     # Nobody else has these objects yet, so they are completed in place.
+    _find_keywords(fit)
     parts = {"likelihood": likelihood, "exposure": exposure, "terms": terms, "structure": structure}
     parts = {argument: part for argument, part in parts.items() if part is not None}
     if isinstance(fit, ZIEFit):
@@ -74,7 +83,25 @@ def load(
         if saved_method is None or not isinstance(method, type(saved_method)):
             raise ValueError(f"The fit in {path} was not made by {type(method).__name__}. Leave `method=` out.")
         vars(fit)["method"] = method
+    if new_units:
+        if not isinstance(fit, ZIEFit) or fit.has_data or not isinstance(fit.model.exposure, Occupancy):
+            raise ValueError(f"The fit in {path} has no units that it has forgotten. Leave `new_units=` out.")
+        vars(fit.trained_on)["units_are_new"] = True
     return fit
+
+
+def _find_keywords(fit: Fit) -> None:
+    """An older file has only the keywords as written. Each stood for one word, as the default tokeniser spells it."""
+    for inner in getattr(fit, "fits", [fit.topic_fit] if isinstance(fit, MMSGFit) else []):
+        _find_keywords(inner)
+    if not isinstance(fit, MMSGTopicModelFit) or fit.keywords is not None:
+        return
+    vocabulary, how = fit.vocabulary, training_reading(fit.trained_on)
+    found = {}
+    for name, written in (fit.model.keywords or {}).items():
+        words = [as_token(x, how) if isinstance(x, str) and x not in vocabulary else x for x in written]
+        found[name] = tuple(word for word in words if word in vocabulary)
+    vars(fit)["keywords"] = found
 
 
 def _hand_back_priors(saved: dict[str, Any], given: Mapping[str, Any], path: object) -> None:

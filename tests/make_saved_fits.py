@@ -196,7 +196,8 @@ if __name__ == "__main__":
     made = fits()
     for name, fit in (made | {f"{name}-without-data": made[name] for name in WITHOUT_DATA}).items():
         if not (path := folder / f"{name}.npz").exists():
-            fit.save(path, data=not name.endswith("-without-data"))
+            is_whole = not name.endswith("-without-data")
+            fit.save(path, data=is_whole, keep_identifying=not is_whole)
             expected[name] = answers(load_saved(path)) | tables(load_saved(path))
     if expected:
         number = len(list(folder.glob("answers*.json"))) + 1

@@ -1,5 +1,6 @@
 import errno
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -112,3 +113,15 @@ def test_sets_give_one_fit_whatever_the_hash_seed(tmp_path):
     first, second = (ppl.load(tmp_path / seed).vectors for seed in "12")
     assert list(first) == list(second)
     np.testing.assert_array_equal(first.values, second.values)
+
+
+def test_a_file_that_would_single_out_a_row_is_refused_before_the_fit(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text("site,wren,crow,owl\na,1,2,0\nb,2,1,0\nc,1,1,1\n")
+    command = ["zie", "a.csv", "--dim", "0", "--exposure", "always", "--no-data"]
+    with monkeypatch.context() as patched:
+        patched.delattr(ppl.ZIE, "fit")
+        assert main(command) == 1
+    assert re.search("'owl'.*`--keep-identifying`", capsys.readouterr().err)
+    assert main([*command, "--keep-identifying"]) == 0
+    assert not ppl.load("a-fit.npz").has_data

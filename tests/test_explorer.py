@@ -1,6 +1,7 @@
 """What the explorer's page holds. tests/test_explorer_browser.py checks what it shows."""
 
 import html
+import json
 import re
 
 import numpy as np
@@ -96,7 +97,7 @@ def test_words_are_those_of_the_calls(fit, with_vectors):
 def test_the_default_page_chooses_columns_and_words_and_says_what_it_left_out(fit):
     page = fit.explore()
     content = content_of(page)
-    assert [column["name"] for column in content["columns"]] == ["year", "party", "speaker"]
+    assert [column["name"] for column in content["columns"]] == ["year", "party"]  # a speaker has under five
     assert [entry["word"] for entry in content["senses"]] == fit.corpus.vocabulary.tolist()
     assert [entry["word"] for entry in content["senses"] if len(entry["senses"]) > 1] == ["bank"]
     assert list(page.left_out) == content["leftOut"]
@@ -219,9 +220,9 @@ def test_passages_have_their_own_ids_and_do_not_repeat_and_a_surname_is_no_speak
     speakers = np.arange(80) % 10
     metadata = {"id": 500 + np.arange(80), "speaker": list("abcdefghij") * 8, "surname": speakers.clip(1).astype(str)}
     corpus = ppl.Corpus([words[:20] for words in list(fit.corpus)[:40]] * 2, metadata)
-    content = content_of(fit.model.fit(corpus, fit.method).explore(senses=0))
-    assert [column["name"] for column in content["columns"]] == ["speaker"]
-    passages = content["topics"][0]["passages"]
+    refit = fit.model.fit(corpus, fit.method)
+    assert [column["name"] for column in content_of(refit.explore(senses=0))["columns"]] == ["speaker"]
+    passages = content_of(refit.explore(by="speaker", unit="id", senses=0))["topics"][0]["passages"]
     assert all(re.fullmatch(r"5\d\d · [a-j]", cited) for cited, *_ in passages)
     assert len({"".join(parts) for _, *parts in passages}) == len(passages) == 5
 
@@ -271,3 +272,45 @@ def test_the_map_keeps_like_topics_together():
     distances = np.linalg.norm(places[:, None] - places, axis=2)
     nearest = np.argsort(distances, axis=1)[:, 1:6]
     assert np.all(family[nearest] == family[:, None])
+
+
+@pytest.fixture(scope="module")
+def patients(fit):
+    """Two notes on each of 40 patients. One has a rare diagnosis, and one a salary far above the others'."""
+    rng, patient = np.random.default_rng(0), np.arange(80) // 2
+    metadata = {
+        "diagnosis": np.where(patient == 7, "SECRET rare", np.where(patient % 2, "flu", "gout")),
+        "speaker": [f"SECRET patient {i}" for i in patient],
+        "id": [f"SECRET note {i}" for i in range(80)],
+        "salary": np.r_[rng.integers(2000, 6000, 39) * 10 + 3, 91_233][patient],
+        "seen": pd.Timestamp("2020-01-03") + pd.to_timedelta(7 * patient * 9, "D"),
+    }
+    return fit.model.fit(ppl.Corpus(list(fit.corpus), metadata), fit.method)
+
+
+def citations(content):
+    senses = [sense for word in content["senses"] for sense in word["senses"]]
+    return {cited for entry in content["topics"] + senses for cited, *_ in entry["passages"]}
+
+
+def test_a_page_without_arguments_gives_no_documents_value_away(patients):
+    page = patients.explore(senses=2)
+    content, metadata = content_of(page), patients.corpus.metadata
+    assert all(re.fullmatch(r"Document \d+", cited) for cited in citations(content))
+    assert "SECRET" not in json.dumps(content)
+    labels = {column["name"]: column["labels"] for column in content["columns"]}
+    assert labels["diagnosis"] == ["flu", "gout"]
+    assert all(re.fullmatch(r"\d\d000 to \d\d999", label) for label in labels["salary"])
+    assert all(re.fullmatch(r"\d{4}-01-01 to \d{4}-12-31", label) for label in labels["seen"])
+    assert not any(str(salary) in json.dumps(content["columns"]) for salary in metadata["salary"])
+    assert "The charts by “diagnosis” leave out 2 documents" in " ".join(page.left_out)
+
+
+def test_a_page_cites_the_columns_that_were_named_and_no_other(patients):
+    for options, cited in (
+        ({"by": "diagnosis"}, r"Document \d+ · (flu|gout|SECRET rare)"),
+        ({"unit": "speaker"}, r"Document \d+ · SECRET patient \d+"),
+        ({"period": 2}, r"Document \d+"),
+        ({"period": {"salary": 10_000}}, r"Document \d+ · salary \d+"),
+    ):
+        assert all(re.fullmatch(cited, x) for x in citations(content_of(patients.explore(senses=0, **options))))

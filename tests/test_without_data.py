@@ -1,5 +1,6 @@
 """`save(path, data=False)`: what the file holds, and what the fit that comes from it still answers."""
 
+import copy
 import dataclasses
 import inspect
 import pickle
@@ -158,12 +159,19 @@ def test_the_order_within_a_table_of_counts_does_not_follow_the_text(name, tmp_p
         assert all((np.diff(row) > 0).all() for row in np.split(table.indices, table.indptr[1:-1]))
 
 
-def test_words_that_occur_once_are_reported(tmp_path):
-    fit = ppl.SkipGramTopicModel().fit(ppl.Corpus([["a", "b", "a", "b", "jane", "doe"]]))
-    with pytest.warns(ppl.DataWarning, match="2 of the 4 words occur only once.*`min_count`"):
-        shared(fit, tmp_path)
-    with warnings.catch_warnings(action="error"):
-        shared(secret_fit("counts"), tmp_path)
+def assert_refused_unless_kept(fit, folder, cause):
+    with pytest.raises(ppl.DataError, match=f"{cause}.*`keep_identifying=True`"):
+        shared(fit, folder)
+    assert list(folder.iterdir()) == []
+    fit.save(folder / "kept.npz", data=False, keep_identifying=True)
+    assert not ppl.load(folder / "kept.npz").has_data
+
+
+@pytest.mark.parametrize("model", [ppl.SkipGramTopicModel(), ppl.MMSGTopicModel(2), ppl.ZIE(1)], ids=repr)
+def test_words_that_are_used_once_are_refused(model, tmp_path):
+    fit = model.fit(ppl.Corpus([["a", "b", "a", "b", "jane", "doe"]]))
+    fit = ppl.Blend([fit, fit]) if isinstance(model, ppl.MMSGTopicModel) else fit
+    assert_refused_unless_kept(fit, tmp_path, "2 of the 4 words are used only once.*'jane'.*`min_count`")
 
 
 def with_kinds(kinds, unit=None):
@@ -171,45 +179,71 @@ def with_kinds(kinds, unit=None):
     return dataclasses.replace(secret_fit("matrix"), trained_on=secret_matrix(unit, kind=kinds))
 
 
-def test_a_category_that_names_the_rows_is_refused(tmp_path):
-    with pytest.raises(ppl.DataError, match="'kind', 43 of the 43 rows have a level of their own"):
-        shared(with_kinds([f"person {i}" for i in range(N_ROWS)]), tmp_path)
-    assert list(tmp_path.iterdir()) == []
+HALVES = ["dry"] * 20 + ["wet"] * (N_ROWS - 20)
 
 
-def test_a_category_that_names_the_documents_is_refused(tmp_path):
-    named = secret_corpus(tuple(f"speaker {i}" for i in range(N_DOCUMENTS)))
-    with pytest.raises(ppl.DataError, match="'party', 19 of the 19 documents have a level of their own"):
-        shared(dataclasses.replace(secret_fit("text"), trained_on=named), tmp_path)
-    assert list(tmp_path.iterdir()) == []
+@pytest.mark.parametrize(
+    ("kinds", "unit", "named"),
+    [
+        (["dry"] + ["wet"] * (N_ROWS - 1), range(N_ROWS), "'dry'"),
+        (HALVES, HALVES, "'dry', 'wet'"),
+        (HALVES, [0] * 20 + list(range(20, N_ROWS)), "'dry'[.]"),
+    ],
+)
+def test_a_level_of_one_row_or_one_unit_is_refused(kinds, unit, named, tmp_path):
+    assert_refused_unless_kept(with_kinds(kinds, unit), tmp_path, f"levels of 'kind': {named}")
 
 
-def test_a_category_that_names_the_texts_of_paragraphs_is_reported(tmp_path):
+def test_a_group_of_units_is_refused(tmp_path):
+    fit = ppl.load(SAVED / "format-2" / "zie-occupancy.npz")
+    assert_refused_unless_kept(fit, tmp_path, "Only one unit has each of these levels of 'site': 0, 1, 2 and 7 more")
+
+
+def test_a_level_of_one_document_or_of_one_text_of_paragraphs_is_refused(tmp_path_factory):
     texts = dict.fromkeys(["left", "right"], "river bank\n\nriver bank")
     paragraphs = ppl.Corpus.from_texts(texts, {"party": list(texts)}, min_count=1, paragraphs=True)
-    with pytest.warns(ppl.DataWarning, match="The levels of 'party' are the units"):
-        shared(dataclasses.replace(secret_fit("text"), trained_on=paragraphs), tmp_path)
+    for corpus in (paragraphs, secret_corpus(("left",) + ("right",) * (N_DOCUMENTS - 1))):
+        fit = dataclasses.replace(secret_fit("text"), trained_on=corpus)
+        assert_refused_unless_kept(fit, tmp_path_factory.mktemp("fit"), "levels of 'party': 'left'")
 
 
-def test_an_item_that_one_row_holds_is_reported(tmp_path):
+@pytest.mark.parametrize(("n_rows", "unit"), [(1, None), (2, np.arange(N_ROWS) // 2)])
+def test_an_item_of_one_row_or_one_unit_is_refused(n_rows, unit, tmp_path):
     data = secret_matrix()
-    counts = data.to_frame().assign(c=[1] + [0] * (N_ROWS - 1), d=0)
-    rare = ppl.Interactions(counts, covariates=data.covariates, cell_covariates=data.cell_covariates)
-    with pytest.warns(ppl.DataWarning, match=r"Only one row holds each of these items: 'c'\."):
-        shared(dataclasses.replace(secret_fit("matrix"), trained_on=rare), tmp_path)
+    counts = data.to_frame().assign(c=np.arange(N_ROWS) < n_rows, d=0)
+    rare = ppl.Interactions(counts, covariates=data.covariates, cell_covariates=data.cell_covariates, unit=unit)
+    assert_refused_unless_kept(dataclasses.replace(secret_fit("matrix"), trained_on=rare), tmp_path, "items: 'c'[.]")
 
 
-def test_levels_of_one_row_or_one_unit_are_reported(tmp_path):
-    with pytest.warns(ppl.DataWarning, match="Only one row has each of these levels of 'kind': 'dry'"):
-        shared(with_kinds(["dry"] + ["wet"] * (N_ROWS - 1)), tmp_path)
-    sites = ["dry"] * 20 + ["wet"] * (N_ROWS - 20)
-    with pytest.warns(ppl.DataWarning, match="The levels of 'kind' are the units"):
-        shared(with_kinds(sites, unit=sites), tmp_path)
-    one_left = secret_corpus(("left",) + ("right",) * (N_DOCUMENTS - 1))
-    with pytest.warns(ppl.DataWarning, match="Only one document has each of these levels of 'party': 'left'"):
-        shared(dataclasses.replace(secret_fit("text"), trained_on=one_left), tmp_path)
-    with warnings.catch_warnings(action="error"):
-        shared(secret_fit("matrix"), tmp_path)
+def test_a_fit_that_drops_its_data_for_new_items_still_knows_what_it_would_give_away(tmp_path, monkeypatch):
+    monkeypatch.setattr("ppl_models.zie.fit._MOST_MASKED", 1)
+    with pytest.warns(ppl.DataWarning, match="keeps no training data"):
+        extended = with_kinds(HALVES, HALVES).with_items(NEW_ITEM)
+    assert_refused_unless_kept(extended.with_items(NEW_ITEM.set_axis(["g"])), tmp_path, "levels of 'kind'")
+
+
+def test_the_knots_of_a_surface_are_an_even_grid_and_those_of_a_released_file_are_refused(tmp_path):
+    old = ppl.load(SAVED / "format-2" / "zie-surface.npz")
+    assert_refused_unless_kept(old, tmp_path, r"knots of 's\(east, north\)'")
+    knots = []
+    for shift in (0, 0.01):  # of the westernmost site
+        data = copy.copy(old.data)
+        data.covariates = data.covariates.assign(
+            east=lambda x, by=shift: x["east"] - by * (x["east"] == x["east"].min())
+        )
+        design = shared(old.model.fit(data), tmp_path).estimate.schema.covariates["term 0"].encoding
+        knots += [basis.knots for basis in design.bases if basis.knots is not None]
+    np.testing.assert_array_equal(*knots)
+    assert all(np.ptp(np.diff(np.unique(axis))) < 1e-9 for axis in knots[0].T)
+
+
+def test_features_that_the_model_never_used_are_in_no_file(tmp_path):
+    features = pd.DataFrame({"mass": [1.0, 2, 4, 8, 3], "supplier": "SECRET supplier"})
+    data = ppl.Interactions(secret_matrix().matrix, item_features=features)
+    for structure, kept in ((None, None), (ppl.ItemFeatures(["mass"]), ["mass"])):
+        ppl.ZIE(1, structure=structure).fit(data, BRIEF).save(tmp_path / "whole.npz")
+        assert "labels or text" not in leaks(tmp_path / "whole.npz")
+        assert ppl.load(tmp_path / "whole.npz").data.summary().get("item features") == kept
 
 
 def test_an_own_part_is_still_told_apart(tmp_path):
@@ -416,7 +450,7 @@ def test_a_zie_fit_to_text_needs_its_data_only_to_refit_or_to_read_it(name, tmp_
 )
 def test_the_data_can_be_left_out_of_a_released_file(path, tmp_path):
     whole = load_saved(path)
-    whole.save(tmp_path / path.name, data=False)
+    whole.save(tmp_path / path.name, data=False, keep_identifying=True)
     fit = load_saved(tmp_path / path.name)
     assert (whole.has_data, fit.has_data, repr(fit)) == (True, False, repr(whole))
     if isinstance(getattr(whole, "trained_on", None), ppl.Interactions):  # these cover `SVI` and `NUTS` too
@@ -461,7 +495,11 @@ def test_a_released_file_without_its_data_keeps_the_answers_that_it_had():
 def test_a_released_file_with_its_data_gives_the_answers_of_a_new_fit():
     old = ppl.load(SAVED / "format-2" / "zie-effects.npz")
     new = old.model.fit(old.data, old.method)
-    assert_same(old.effects(), new.effects())
+    # The file standardised the price over the masked cells too, and the priors are on that scale.
+    theirs, ours = old.effects(per_unit=True), new.effects(per_unit=True)
+    assert (theirs - ours).abs().div(ours["upper"] - ours["lower"], axis=0).max(axis=None) < 0.1
+    old = ppl.load(SAVED / "format-2" / "zie-map.npz")
+    new = old.model.fit(old.data, old.method)
     assert_same(old.predict(covariates=old.data.covariates), new.predict(covariates=old.data.covariates))
 
 
@@ -510,6 +548,8 @@ def test_a_vocabulary_too_small_for_the_usual_coherence(words, tmp_path):
 def test_data_is_a_flag_given_by_name(tmp_path):
     with pytest.raises((TypeError, ValueError), match="`data`"):
         secret_fit("counts").save(tmp_path / "fit.npz", data="no")
+    with pytest.raises(ValueError, match="Pass `data=False`"):
+        secret_fit("counts").save(tmp_path / "fit.npz", keep_identifying=True)
     with pytest.raises(TypeError, match="positional"):
         secret_fit("counts").save(tmp_path / "fit.npz", False)
 

@@ -8,12 +8,14 @@ import tempfile
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ppl_models as ppl
 from ppl_models.core.errors import report
 from ppl_models.data.formulas import is_formula
+from ppl_models.fitting.base import refuse_disclosures
 
 _LIKELIHOODS = {
     "poisson": ppl.Poisson,
@@ -50,7 +52,8 @@ def _zie(args: argparse.Namespace) -> None:
     if (args.trials is None) == (args.likelihood == "binomial"):
         raise ValueError("`--likelihood binomial` and `--trials` go together.")
     link = {"link": "log"} if args.effects and args.likelihood in ("poisson", "negative-binomial") else {}
-    likelihood = _LIKELIHOODS[args.likelihood](*([] if args.trials is None else [args.trials]), **link)
+    trials = [] if args.trials is None else [args.trials]
+    likelihood = None if args.likelihood is None else _LIKELIHOODS[args.likelihood](*trials, **link)
     exposure: Any = {"per-item": ppl.PerItem(), "always": ppl.Always()}.get(args.exposure)
     if exposure is None:
         part = ppl.Occupancy if args.exposure == "occupancy" else ppl.Covariates
@@ -120,13 +123,14 @@ def _holds(source: Path, file: Path) -> bool:
 
 def _save(fit: Any, out: Path, data: bool) -> None:
     """If `out` cannot be written, the fit is kept wherever else there is room."""
+    save = partial(fit.save, data=data, keep_identifying=not data)  # that was settled before the fit
     try:
-        fit.save(out, data=data)
+        save(out)
     except OSError as error:
         for folder in (Path(tempfile.gettempdir()), Path.cwd(), Path.home()):
             rescued = folder / f"{out.stem}-rescued-{secrets.token_hex(4)}.npz"
             with suppress(OSError):
-                fit.save(rescued, data=data)
+                save(rescued)
                 break
         else:
             raise
@@ -135,12 +139,16 @@ def _save(fit: Any, out: Path, data: bool) -> None:
 
 def _fit(model: Any, data: Any, method: Any, args: argparse.Namespace, out: Path) -> None:
     print(data, *(f"  {name}: {value}" for name, value in data.summary().items() if value), sep="\n", flush=True)
+    if args.keep_identifying and args.with_data:
+        raise ValueError("`--keep-identifying` is for a file without the data. Add `--no-data`, or leave it out.")
+    if not args.with_data and not args.keep_identifying:  # now, and not after hours of work
+        refuse_disclosures(model.disclosures(data), "`--keep-identifying`")
     try:
         fit = model.fit(data, method, args.seed, checkpoint=args.checkpoint)
     except ppl.Interrupted as stop:
         if stop.fit is not None:
-            _save(stop.fit, partial := out.with_suffix(".partial.npz"), args.with_data)
-            print(f"Saved the work so far to {partial}.")
+            _save(stop.fit, unfinished := out.with_suffix(".partial.npz"), args.with_data)
+            print(f"Saved the work so far to {unfinished}.")
         raise
     _save(fit, out, args.with_data)
     print(fit)
@@ -190,7 +198,9 @@ def _parser() -> argparse.ArgumentParser:
     zie.add_argument("--unit", metavar="COLUMN", help="the column that says which rows belong together, such as a site")
     option(zie, "--missing", "error", "what to do with a gap in a covariate", choices=["error", "indicator"])
     option(zie, "--dim", 32, "length of the vectors")
-    option(zie, "--likelihood", "poisson", "what an exposed cell holds", choices=list(_LIKELIHOODS))
+    zie.add_argument(
+        "--likelihood", choices=list(_LIKELIHOODS), help="what an exposed cell holds (default: chosen from the counts)"
+    )
     zie.add_argument("--trials", type=int, help="for the binomial, the largest value")
     option(
         zie, "--exposure", "covariates", "the exposure model", choices=["covariates", "per-item", "always", "occupancy"]
@@ -220,6 +230,9 @@ def _parser() -> argparse.ArgumentParser:
         sub.add_argument("--out", type=Path, help="where to save the fit (default: NAME-fit.npz, here)")
         sub.add_argument(
             "--no-data", dest="with_data", action="store_false", help="save the fit without its text or rows, to share"
+        )
+        sub.add_argument(
+            "--keep-identifying", action="store_true", help="with --no-data, allow labels that single out a row or text"
         )
         sub.add_argument("--checkpoint", type=Path, metavar="FILE", help="keep the run here, and resume it from here")
         sub.add_argument("--quiet", dest="progress", action="store_false", help="show no progress on stderr")

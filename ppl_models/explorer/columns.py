@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -16,17 +16,17 @@ from ppl_models.core.errors import DataError, preview, quietly
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.covariates import as_dates
 from ppl_models.explorer.plain import Record, distinct_labels, label
-from ppl_models.meaning.groups import Grouping
+from ppl_models.meaning.groups import Grouping, periods
 
 _MOST_COLUMNS = 6  # that are chosen by default
 _MOST_LEVELS = 60  # of a category that is chosen by default
 _MOST_GROUPS = 400  # of a column that is asked for
 _MOST_PERIODS = 25
 _DOCUMENTS_IN_A_PERIOD = 4  # on average, at the least
+_FEWEST_UNASKED = 5  # documents in a group of a column that the user did not name
 _YEARS = 1000, 2200
 _TIME_NAME = re.compile(r"year|date|time|decade|period|month|week|day", re.IGNORECASE)
 _ID_NAME = re.compile(r"(^|[\W_])(id|index|key)$|^document$|^unnamed", re.IGNORECASE)
-_NAMES_A_SOURCE = re.compile(r"^((doc(ument)?|speech|text)?[\W_]?id|speaker|author)$", re.IGNORECASE)
 _DAY, _MOMENT = "%Y-%m-%d", "%Y-%m-%d %H:%M:%S"
 _SPANS = "s", "min", "h", "D", "W", "M", "Q"  # pandas's names for the periods that are shorter than a year
 
@@ -38,6 +38,8 @@ class Column:
     Attributes:
         values: for each document, the number, date or category that was given.
         by, period: the arguments that make the groups, as `prevalence` and `senses` take them.
+        bounds: for numbers or dates that the user did not name, the `min` and `max` of each document's round period.
+        is_named: whether the user named it. Only then is it cited beside a document's passages.
     """
 
     name: str
@@ -45,6 +47,8 @@ class Column:
     by: pd.Series
     period: Any
     grouping: Grouping
+    bounds: pd.DataFrame | None = None
+    is_named: bool = True
 
     @property
     def is_id(self) -> bool:
@@ -62,12 +66,13 @@ class Column:
         return f"{self.name} {value}" if isinstance(value, bool | np.bool_) else label(value)
 
     def record(self) -> Record:
-        """A period is named after the values that are really in it, and is drawn midway between them."""
+        """A period is named after its `bounds`, or else the values that are really in it. It is drawn midway."""
         record = {"name": self.name, "missing": int(np.sum(self.grouping.group < 0))}
         if not _is_ordered(self.values):
             return record | {"kind": "category", "labels": distinct_labels(self.grouping.labels)}
         has_group = self.grouping.group >= 0
-        ends = self.values[has_group].groupby(self.grouping.group[has_group]).agg(["min", "max"])
+        bounds = pd.DataFrame({"min": self.values, "max": self.values}) if self.bounds is None else self.bounds
+        ends = bounds[has_group].groupby(self.grouping.group[has_group]).agg({"min": "min", "max": "max"})
         if _is_date(self.values):
             days_differ = ends["min"].dt.date.is_unique
             first, last = (ends[end].dt.strftime(_DAY if days_differ else _MOMENT) for end in ends)
@@ -79,15 +84,13 @@ class Column:
         return record | {"labels": [a if a == b else f"{a} to {b}" for a, b in zip(first, last, strict=True)]}
 
 
-def cited_columns(corpus: Corpus, columns: list[Column], unit: Any, may_choose: bool) -> list[Column]:
-    """The page's columns, after any that name a passage's document, speaker or unit."""
-    names = [name for name in corpus.metadata if may_choose and _NAMES_A_SOURCE.search(str(name))]
-    names += [unit] if isinstance(unit, str) else []
-    shown, added = [column.values.name for column in columns], []
-    for name in dict.fromkeys(name for name in names if name not in shown):
-        values = corpus.metadata[name].astype(object).map(label, na_action="ignore")
-        added.append(_column(corpus, label(name), values, None, None))
-    return [*sorted(added, key=lambda column: not column.is_id), *columns]
+def cited_columns(corpus: Corpus, columns: list[Column], unit: Any) -> list[Column]:
+    """Those that the user named: as the `unit`, or among the page's columns."""
+    cited = [column for column in columns if column.is_named]
+    if isinstance(unit, str) and unit not in [column.values.name for column in cited]:
+        values = corpus.metadata[unit].astype(object).map(label, na_action="ignore")
+        cited.insert(0, _column(corpus, label(unit), values, None, None))
+    return cited
 
 
 def read_unit(corpus: Corpus, unit: Any) -> pd.Series | None:
@@ -104,9 +107,15 @@ def choose_columns(corpus: Corpus, by: Any, period: Any, unit: pd.Series | None)
         chosen, notes = _usable(corpus, unit, list(period) if isinstance(period, Mapping) else [])
     else:
         chosen, notes = [_read(corpus, one) for one in _each(corpus, by)], []
-    periods = _periods(chosen, period)
+    lengths = _periods(chosen, period)
     names = distinct_labels(values.name for values in chosen)
-    columns = [_column(corpus, *arguments, unit) for arguments in zip(names, chosen, periods, strict=True)]
+    columns = []
+    for name, values, length in zip(names, chosen, lengths, strict=True):
+        if by is None and length is None:
+            columns.append(_unasked_column(corpus, name, values, unit))
+        else:
+            is_named = by is not None or isinstance(period, Mapping)
+            columns.append(replace(_column(corpus, name, values, length, unit), is_named=is_named))
     for column in columns:
         n_groups = len(column.grouping.labels)
         if n_groups < 2:
@@ -116,6 +125,11 @@ def choose_columns(corpus: Corpus, by: Any, period: Any, unit: pd.Series | None)
             raise DataError(
                 f"{column.name!r} makes {n_groups:,} groups, and the page draws at most {_MOST_GROUPS}. "
                 "Merge some, or lengthen `period`."
+            )
+        if not column.is_named and (n_hidden := int((column.by.isna() & column.values.notna()).sum())):
+            notes.append(
+                f"The charts by “{column.name}” leave out {n_hidden:,} documents, whose groups have under "
+                f"{_FEWEST_UNASKED}. To show them, pass by=[…] to explore()."
             )
     if unit is not None and not columns:
         raise ValueError("`unit` is for comparing groups, and the metadata have no column to compare. Pass `by` too.")
@@ -151,6 +165,7 @@ def _usable(corpus: Corpus, unit: pd.Series | None, wanted: list[Hashable]) -> t
             with quietly():
                 values = _read(corpus, corpus.metadata[name]).rename(name)
             flaw = None if name in wanted else _flaw(values, unit) or _pooling(values, corpus.metadata)
+            flaw = flaw or (None if name in wanted else _too_few(corpus, values, unit))
         except (DataError, TypeError):
             flaw = "its values cannot be sorted into groups"
         if flaw is None:
@@ -187,6 +202,12 @@ def _flaw(values: pd.Series, unit: pd.Series | None) -> str | None:
         if units_in_groups.max() < 2:
             return "each of its groups is a single unit"
     return None
+
+
+def _too_few(corpus: Corpus, values: pd.Series, unit: pd.Series | None) -> str | None:
+    if len(_unasked_column(corpus, "", values, unit).grouping.labels) >= 2:
+        return None
+    return f"it has no two groups of {_FEWEST_UNASKED} documents, and smaller ones could give a document's value away"
 
 
 def _pooling(values: pd.Series, metadata: pd.DataFrame) -> str | None:
@@ -229,6 +250,41 @@ def _column(corpus: Corpus, name: str, values: pd.Series, period: Any, unit: pd.
         return Column(name, values, by, period, Grouping.read(corpus, by, period, unit))
 
 
+def _unasked_column(corpus: Corpus, name: str, values: pd.Series, unit: pd.Series | None) -> Column:
+    """One that gives no document's value away. Its periods have round bounds, and it leaves out any small group."""
+    bounds = _round_periods(values) if _is_ordered(values) else None
+    by = values if bounds is None else bounds["min"].rename(values.name)
+    counted = by if unit is None else by.where(unit.notna().to_numpy())
+    by = by.where(counted.map(counted.value_counts()).astype(float) >= _FEWEST_UNASKED)
+    with quietly():  # the page counts the documents that have no group
+        return Column(name, values, by, None, Grouping.read(corpus, by, None, unit), bounds, is_named=False)
+
+
+def _round_periods(values: pd.Series) -> pd.DataFrame:
+    """The `min` and `max` of each value's period. They are the finest round ones of which a few span all the values."""
+    most = int(np.clip(values.count() // _FEWEST_UNASKED, 2, _MOST_PERIODS))
+    for span in _SPANS[_SPANS.index("h") :] if _is_date(values) else ():
+        spans = values.dt.to_period(span)
+        if (spans.max() - spans.min()).n < most:
+            return pd.DataFrame({"min": spans.dt.start_time, "max": spans.dt.end_time.dt.floor("s")})
+    numbers = (values.dt.year if _is_date(values) else values).astype(float)
+    are_whole = bool((numbers.dropna() % 1 == 0).all())
+    lengths = _round_lengths((numbers.max() - numbers.min()) / most, are_whole)
+    length = next(length for length in lengths if numbers.max() // length - numbers.min() // length < most)
+    starts, _ = periods(numbers, length)
+    if not _is_date(values):
+        return pd.DataFrame({"min": starts, "max": starts + length - are_whole})
+    starts = pd.to_datetime({"year": starts, "month": 1, "day": 1})
+    return pd.DataFrame({"min": starts, "max": starts + pd.DateOffset(years=length, days=-1)})
+
+
+def _round_lengths(least: float, are_whole: bool) -> Iterator[Any]:
+    """1, 2, 5, 10 and so on, from about `least`."""
+    first_power = math.floor(math.log10(least)) if least else 0
+    powers = count(max(first_power, 0) if are_whole else first_power)
+    return (step * 10**power for power in powers for step in (1, 2, 5))
+
+
 def _in_few_groups(values: pd.Series) -> tuple[pd.Series, Any]:
     """The `by` and `period` of the finest round periods that leave several documents in each."""
     most = int(np.clip(values.count() // _DOCUMENTS_IN_A_PERIOD, 5, _MOST_PERIODS))
@@ -244,12 +300,7 @@ def _in_few_groups(values: pd.Series) -> tuple[pd.Series, Any]:
             finer = starts
         numbers = values.dt.year
     spread = float(numbers.max()) - float(numbers.min())
-    first_power = math.floor(math.log10(spread / most))
-    lengths = (
-        step * 10**power
-        for power in count(max(first_power, 0) if _is_date(values) else first_power)
-        for step in (1, 2, 5)
-    )
+    lengths = _round_lengths(spread / most, are_whole=_is_date(values))
     return values, next(length for length in lengths if (numbers // length).nunique() <= most)
 
 

@@ -45,7 +45,7 @@ def make_page(source: Source, by: Any, period: Any, unit: Any, words: Any, sense
     }
     room = MOST_BYTES - len(assemble(frame)) - len(pack(notes)) - _BYTES_OF_OMISSIONS
 
-    quote = Quoter(corpus, cited_columns(corpus, columns, unit, by is None))
+    quote = Quoter(corpus, cited_columns(corpus, columns, unit))
     spellings = distinct_labels(corpus.vocabulary)
     with_senses = asked + choose_words(source, asked, senses)
     sense_columns = columns[:1] if by is None else columns

@@ -62,14 +62,16 @@ def topic_records(
 
 def place(directions: np.ndarray) -> np.ndarray:
     """A t-SNE map of the topics, as (topics, 2) from 0 to 1. The same directions always give the same map."""
-    from sklearn.manifold import TSNE  # takes seconds to import
+    from sklearn import config_context  # takes seconds to import
+    from sklearn.manifold import TSNE
 
     n_points = len(directions)
     if n_points < 3:
         return np.column_stack([(np.arange(n_points) + 1) / (n_points + 1), np.full(n_points, 0.5)])
     jittered = directions + np.random.default_rng(0).normal(0, 1e-5, directions.shape)  # parts equal topics
     perplexity = float(np.clip(n_points / 5, 1.5, _PERPLEXITY))
-    with threadpool_limits(1, "openmp"):  # threads would add up in any order
+    # Threads would add up in any order, and a user's `set_config` would turn the arrays into frames.
+    with threadpool_limits(1, "openmp"), config_context(transform_output="default"):
         places = TSNE(perplexity=perplexity, max_iter=_STEPS, random_state=0).fit_transform(jittered)
     places -= places.min(axis=0)
     return places / np.maximum(places.max(axis=0), 1e-12)

@@ -12,9 +12,9 @@ from typing import Any, Self, TypeVar
 
 from ppl_inference.arguments import check_flag, check_type
 from ppl_inference.runtime.progress import showing
-from ppl_models.core.errors import MissingData
+from ppl_models.core.errors import DataError, MissingData
 from ppl_models.core.views import Viewable, brief
-from ppl_models.fitting.summaries import Summary
+from ppl_models.fitting.summaries import Summary, single_words
 from ppl_models.storage import files
 
 M = TypeVar("M", bound="Model")
@@ -26,6 +26,14 @@ class Model(Viewable):
 
     def __post_init__(self) -> None:
         """Check the settings."""
+
+    def decided_on(self, data: Any) -> Self:
+        """Internal: with the defaults that decide which values it allows, so that it can score any part of the data."""
+        return self
+
+    def disclosures(self, data: Any) -> list[str]:
+        """Internal: the `Fit.disclosures` that a fit to this data would have."""
+        return single_words(data)
 
     def _facts(self) -> dict[str, object]:
         return {name: "the default" if value is None else brief(value) for name, value in vars(self).items()}
@@ -68,7 +76,7 @@ class Fit(Viewable):
         """Whether it holds its training data. It does unless it was saved with `data=False`."""
         return not isinstance(self.trained_on, Summary)
 
-    def save(self, path: str | os.PathLike[str], *, data: bool = True) -> None:
+    def save(self, path: str | os.PathLike[str], *, data: bool = True, keep_identifying: bool = False) -> None:
         """Write one file that `ppl.load` opens. By default it holds the training data, a corpus's text included.
 
         Args:
@@ -77,6 +85,8 @@ class Fit(Viewable):
                 sequence, row or id. The fit still predicts, scores, and gives its topics and vectors, and a call that
                 needs the data says so. Labels of words, items and categories remain, and so do totals such as word
                 counts. docs/storage.md lists them, and says what they can reveal.
+            keep_identifying: with `data=False`, write the file even if some of those single out a row, a unit or a
+                document: a level or an item that only one has, or a word that is used once. By default that is refused.
 
         Example:
             >>> ppl.SkipGramTopicModel().fit(ppl.simulate_corpus().corpus).save("shareable.npz", data=False)
@@ -87,7 +97,22 @@ class Fit(Viewable):
         check_flag("data", data)
         if data and not self.has_data:
             raise MissingData.saying("To save it as it is, pass `data=False`.")
+        check_flag("keep_identifying", keep_identifying)
+        if data and keep_identifying:
+            raise ValueError("`keep_identifying` is for a file without the data. Pass `data=False`, or leave it out.")
+        if not data and not keep_identifying:
+            refuse_disclosures(self.disclosures())
         files.write(self if data else self.without_data(), path)
+
+    def disclosures(self) -> list[str]:
+        """Internal: what a file without the data would still tell of a single row, unit or document.
+
+        Returns:
+            For each such thing, the cause and its cure.
+        """
+        if isinstance(self.trained_on, Summary):
+            return list(self.trained_on.disclosures)
+        return self.model.disclosures(self.trained_on)  # type: ignore[attr-defined]
 
     def without_data(self) -> Self:
         """Internal: what `save(path, data=False)` writes.
@@ -113,6 +138,14 @@ def _showing_progress(call: Callable[..., Any]) -> Callable[..., Any]:
             return call(self, *args, **kwargs)
 
     return with_progress
+
+
+def refuse_disclosures(disclosures: list[str], to_keep: str = "`keep_identifying=True`") -> None:
+    if disclosures:
+        raise DataError(
+            f"A file without the data would still give some of it away. {' '.join(disclosures)} "
+            f"If none of that is private, pass {to_keep}."
+        )
 
 
 def require_storable(data: object) -> None:

@@ -3,13 +3,14 @@
 A summary has the `repr` of the data that it stands for, so a fit shows itself alike with or without that data.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import MissingData, report
+from ppl_models.core.errors import MissingData, preview
 from ppl_models.data.corpus import Corpus, reading_of
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.text.documents import Reading
@@ -20,7 +21,9 @@ D = TypeVar("D", bound=Interactions | Corpus)
 
 
 class Summary:
-    """Totals of some data, with nothing of any one row or document."""
+    """Totals of some data."""
+
+    disclosures: tuple[str, ...] = ()  # see `Fit.disclosures`. They are those that the user has not yet accepted.
 
 
 @saved_as("corpus summary")
@@ -35,16 +38,10 @@ class CorpusSummary(Summary):
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
-        uses = corpus.counts.to_numpy()
-        if n_single := int(np.sum(uses == 1)):
-            report(
-                f"{n_single:,} of the {len(uses):,} words occur only once. The file lists them in the order of the "
-                "text, and can show which words were near them. To prevent that, fit with a higher `min_count`."
-            )
         reading = reading_of(corpus)
         if reading is not None:  # the user's own stop words may be names that must not appear
             reading = replace(reading, stop_words=built_in_part(reading.stop_words))
-        return cls(len(corpus), corpus.vocabulary, uses, reading)
+        return cls(len(corpus), corpus.vocabulary, corpus.counts.to_numpy(), reading)
 
     @property
     def counts(self) -> pd.Series:
@@ -61,11 +58,12 @@ class CorpusSummary(Summary):
 @saved_as("matrix summary")
 @dataclass(frozen=True, repr=False)
 class MatrixSummary(Summary):
-    """The size of a matrix, and the two facts about it that decide how a fit answers.
+    """The size of a matrix, and the facts about it that decide how a fit answers.
 
     Attributes:
         has_units: whether its rows belonged to units.
         has_signal: whether its items went together enough for the fit's vectors to mean something.
+        unit_column: the name of the covariate by which a new row may give its unit.
     """
 
     n_rows: int
@@ -74,17 +72,31 @@ class MatrixSummary(Summary):
     n_covariates: int
     has_units: bool
     has_signal: bool
+    unit_column: Hashable | None = None
+    units_are_new = False  # a file does not keep this. It is what the user has told `load` of the rows to come.
 
     @classmethod
     def of(cls, data: Interactions, has_signal: bool) -> Self:
         n_rows, n_items = data.shape
-        return cls(n_rows, n_items, data.matrix.nnz, data.covariates.shape[1], data.unit is not None, has_signal)
+        sizes = n_rows, n_items, data.matrix.nnz, data.covariates.shape[1]
+        return cls(*sizes, data.unit is not None, has_signal, getattr(data.unit, "name", None))
 
     def __repr__(self) -> str:
         return (
             f"Interactions({self.n_rows:,} rows x {self.n_items:,} items, "
             f"{self.n_nonzeros:,} non-zeros, {self.n_covariates} covariates)"
         )
+
+
+def single_words(corpus: Corpus) -> list[str]:
+    """The disclosure of any words that are used once."""
+    uses = corpus.counts
+    if not len(single := uses.index[uses == 1]):
+        return []
+    return [
+        f"{len(single):,} of the {len(uses):,} words are used only once, such as {preview(single, 3)}, and the file "
+        "can show which words were near them. To prevent that, read the training text with a higher `min_count`."
+    ]
 
 
 def training_reading(trained_on: Corpus | CorpusSummary) -> Reading | None:

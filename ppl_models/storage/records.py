@@ -1,7 +1,6 @@
 """Which class is saved as which kind of record, and the way between the two."""
 
 from collections.abc import Callable
-from copy import copy
 from typing import Any, NamedTuple, TypeVar
 
 from ppl_inference.arrowhead import Gaussian
@@ -100,6 +99,6 @@ def _from_record(record: Record) -> Any:
         elif field.default is REQUIRED:
             raise ValueError(f"its {record.kind!r} lacks the field {name!r}")
         else:
-            value = copy(field.default)
+            value = instantiate(field.default)
         object.__setattr__(instance, binding.attributes[name], value)
     return instance

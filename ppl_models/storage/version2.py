@@ -32,6 +32,7 @@ def _fields(required: str = "", **others: Field) -> dict[str, Field]:
 
 _NONE = Field(default=None)
 _RARE = Field(default=None, is_rare=True)
+_ALL_IDENTIFIED = Field(default=Record("identification", {"aliased": (), "empty_cells": (), "of_one_unit": ()}))
 _CODE = Field(holds_code=True)
 _OPTIONAL_CODE = Field(default=None, holds_code=True)
 _MINIBATCH = _fields("learning_rate batch_size max_steps validation patience refit progress", optimizer=_CODE)
@@ -47,12 +48,14 @@ RECORDS: dict[str, dict[str, Field]] = {
     "reading": _fields("splitter stop_words", tokenizer=_OPTIONAL_CODE),
     "covariate": _fields("name levels mean scale has_gaps", kind=_RARE, bounds=_RARE),
     "encoding": _fields("columns fill_gaps"),
-    "basis": _fields("kind name variables columns usual weights knots"),
-    "design": _fields("bases terms flagged fill_gaps"),
+    "basis": _fields("kind name variables columns usual weights knots", shift=_RARE),
+    "design": _fields("bases terms flagged fill_gaps", redundant=Field(default=()), rescaling=_RARE),
+    "rescaling": _fields("positions means matrix"),
+    "identification": _fields("aliased empty_cells of_one_unit"),
     "cell covariate": _fields("name position means scale", reach=_RARE),
     "item features": _fields("encoding values"),
     # What stands for the data in a fit that was saved without it
-    "matrix summary": _fields("n_rows n_items n_nonzeros n_covariates has_units has_signal"),
+    "matrix summary": _fields("n_rows n_items n_nonzeros n_covariates has_units has_signal", unit_column=_RARE),
     "corpus summary": _fields("n_documents vocabulary uses", reading=_RARE),
     # Methods
     "map": _MINIBATCH,
@@ -92,7 +95,7 @@ RECORDS: dict[str, dict[str, Field]] = {
     "item counts": _fields("items frequency value_counts mean_size", n_rows=_NONE, log_mean=_NONE, log_sd=_NONE),
     "item means": _fields("columns centre scale weights ceilings is_logistic centre_weights"),
     "support": _fields("is_continuous has_zero"),
-    "part covariates": _fields("encoding typical size_centre", cells=Field(default=())),
+    "part covariates": _fields("encoding typical size_centre", cells=Field(default=()), identification=_ALL_IDENTIFIED),
     "groups": _fields("column levels shares"),
     "schema": _fields(
         "layout counts covariates",
@@ -102,6 +105,7 @@ RECORDS: dict[str, dict[str, Field]] = {
         means=_NONE,
         ceilings=_RARE,
         traits=_RARE,
+        empty_row_chance=_RARE,
     ),
     "site layout": _fields("local shared held n_read"),
     "arrowhead normal": _fields("shared_root slopes local_root"),
@@ -131,6 +135,7 @@ RECORDS: dict[str, dict[str, Field]] = {
         variational=_RARE,
         counts=_RARE,
         coherence=_RARE,
+        keywords=_NONE,  # `load` then finds them
     ),
     "counted draws": _fields("shape for_predictions for_vectors inputs contexts", pooled=_RARE, stability=_RARE),
     "variational topics": _fields("posterior history alpha beta"),
