@@ -14,7 +14,7 @@ QUICK_JAX = JAX_DISABLE_MOST_OPTIMIZATIONS=1 XLA_FLAGS="$(strip $(OLD_GENERATOR)
 	JAX_COMPILATION_CACHE_DIR=$(abspath $(VENV))/jax-cache JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS=0
 PYTEST = $(QUICK_JAX) $(BIN)/pytest -n 2 --dist worksteal
 
-.PHONY: demo notebooks docs test test-slow lint pytest bench install
+.PHONY: demo notebooks docs test test-slow test-lowest test-bambi lint pytest bench install
 
 demo: $(VENV)/.examples
 	$(BIN)/ppl-models demo
@@ -42,6 +42,16 @@ pytest: $(VENV)/.dev
 
 test-slow: $(VENV)/.dev docs
 	$(PYTEST) -m slow $(TESTS)
+
+# A brief run through the library in an environment of its own: on the lowest versions that it allows, or beside Bambi.
+test-lowest: REQUIREMENTS = --resolution lowest-direct --editable .
+test-bambi: REQUIREMENTS = --upgrade --editable . 'bambi>=0.21'
+test-lowest test-bambi: OLD_GENERATOR =
+test-lowest test-bambi: test-%: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --allow-existing --python $(PYTHON) .venv-$*
+	$(BIN)/uv pip install --quiet --python .venv-$*/bin/python $(REQUIREMENTS)
+	$(BIN)/uv pip install --quiet --python .venv-$*/bin/python hypothesis pytest pytest-xdist
+	$(QUICK_JAX) .venv-$*/bin/pytest -n 2 --dist worksteal tests/test_stack.py
 
 # With DATA=folder, every benchmark. Without, a quick run on simulated data.
 bench: $(VENV)/.bench

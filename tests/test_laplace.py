@@ -16,7 +16,7 @@ from scipy import linalg, optimize, stats
 from ppl_inference import laplace
 from ppl_inference.arrowhead import Arrowhead, Gaussian, Vector
 from ppl_inference.posterior import Start
-from ppl_models.zie.parts.logistic import log_rising
+from ppl_models.zie.parts.logistic import log_negative_binomial
 
 
 def covariance_of(gaussian):
@@ -103,10 +103,17 @@ def test_the_sandwich_sees_copies_in_a_unit_and_luck_that_items_share():
     np.testing.assert_allclose(variances, once.var(axis=0) / 400, rtol=0.04)
 
 
-@pytest.mark.parametrize("n", [1.0, 7.0, 1e5])
-def test_the_log_of_a_rising_factorial_and_its_derivatives(n):
-    a = np.geomspace(1e-4, 1e7, 100, dtype=np.float32)
-    factors = a.astype(float)[:, None] + np.arange(n)
-    np.testing.assert_allclose(log_rising(a, n), np.log(factors).sum(axis=1), rtol=2e-6, atol=3e-6)
-    for derivative, expected in ((jax.grad, 1 / factors), (jax.hessian, -1 / factors**2)):
-        np.testing.assert_allclose(jax.vmap(derivative(log_rising), (0, None))(a, n), expected.sum(axis=1), rtol=2e-5)
+@pytest.mark.parametrize("count", [1.0, 7.0, 1e5])
+@pytest.mark.parametrize("ratio", [0.01, 1.003, 3.0])
+def test_the_negative_binomial_and_its_derivatives_keep_their_digits(count, ratio):
+    r, log_mean = np.geomspace(1e-4, 1e7, 100, dtype=np.float32), np.float32(np.log(count * ratio))
+    a, mean = r.astype(float), np.exp(float(log_mean))
+    factors = a[:, None] + np.arange(count)
+    value = stats.nbinom.logpmf(count, a, a / (a + mean))
+    np.testing.assert_allclose(log_negative_binomial(r, log_mean, count), value, rtol=2e-4, atol=2e-5)
+
+    slope = np.sum(1 / factors, axis=1) - np.log1p(mean / a) + (mean - count) / (a + mean)
+    curvature = -np.sum(factors**-2, axis=1) + mean / (a * (a + mean)) - (mean - count) / (a + mean) ** 2
+    for power, derivative, expected in ((1, jax.grad, slope), (2, jax.hessian, curvature)):
+        found = jax.vmap(derivative(log_negative_binomial), (0, None, None))(r, log_mean, count)
+        np.testing.assert_allclose(found * a**power, expected * a**power, rtol=1e-3, atol=2e-4)  # by log(r), as fitted

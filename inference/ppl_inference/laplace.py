@@ -30,7 +30,7 @@ from ppl_inference.runtime.progress import progress_bar
 from ppl_inference.sites import Layout
 
 _MOST_ROUNDS, _PATIENCE = 100, 6
-_LONGEST_STEP = 1.5  # in any one parameter
+_LONGEST_STEP, _LONGEST_SHARE = 1.5, 0.1  # in any one parameter, or of its size if that is more
 _SHORTEST_STEP = 1e-3  # as a share of Newton's
 _FIRST_SPREAD, _FIRST_SCALE_STEP = 0.1, 0.4
 _TOLERANCE = 5e-3  # a gain in log density for each item. The last step is then about 0.1 standard errors long.
@@ -38,6 +38,7 @@ _SCALE_TOLERANCE = 0.01  # likewise for each scale
 _ROUNDING = 0.01  # a curvature that is no more negative than this is left as it is
 _LINEAR, _FLAT = 0.99, 1e-6  # the share of a gradient's variance that a line explains, and its least relative spread
 _LEAST_INFORMATION = 0.25
+_JITTERS = 10  # a change counts if it is this many times what two runs of the same sums differ by
 _SPARE_DRAWS = 16  # beyond the number of an item's parameters and the shared ones
 
 
@@ -137,7 +138,7 @@ def fit(problem: Problem, start: Start, of_items: Collection[str], read: Collect
             spread = Gaussian.with_precision(likelihood.curvature.plus(prior.curvature))
             losses.append(-likelihood.value.sum() - prior.value - spread.entropy)
             gradient, deviations = likelihood.gradient.plus(prior.gradient), spread.colour(noise)
-            step = _newton_step(spread, gradient)
+            step = _newton_step(spread, gradient, position)
             position, likelihood, scale_gradient = _climb(target, position, held, likelihood, step, deviations)
 
             scale_step = scales.step(scale_gradient)
@@ -161,14 +162,15 @@ def fit(problem: Problem, start: Start, of_items: Collection[str], read: Collect
     return Approximation(target.layout, local, shared, held, spread, sandwich, conflict, *outcome)
 
 
-def _newton_step(spread: Gaussian, gradient: Vector) -> Vector:
+def _newton_step(spread: Gaussian, gradient: Vector, position: Vector) -> Vector:
     """Far from the mode the curvature misleads, so each item's step is cut to a limit, and so is the shared one."""
 
-    def limited(step: np.ndarray) -> np.ndarray:
-        return step / np.maximum(np.abs(step).max(axis=-1, keepdims=True, initial=0) / _LONGEST_STEP, 1)
+    def limited(step: np.ndarray, start: np.ndarray) -> np.ndarray:
+        limits = np.maximum(_LONGEST_STEP, _LONGEST_SHARE * np.abs(start))
+        return step / np.abs(step / limits).max(axis=-1, keepdims=True, initial=1)
 
-    shared = limited(spread.shared_covariance @ spread.profiled(gradient))
-    local = limited(by_item(spread.local_covariance, gradient.local))
+    shared = limited(spread.shared_covariance @ spread.profiled(gradient), position.shared)
+    local = limited(by_item(spread.local_covariance, gradient.local), position.local)
     return Vector(local + spread.following(shared), shared)
 
 
@@ -358,8 +360,12 @@ def _coupled_sites(target: _Target, free: Sites, blocks: list[Any]) -> list[str]
         return free | {site: free[site] + (rng.uniform(0, 0.1, free[site].T.shape) * is_moved).T}
 
     before = gradient(free)
+    jitter = np.nan_to_num(np.abs(gradient(free) - before)).max(axis=0, initial=0)  # a GPU adds up in any order
+    tolerance = 1e-6 + _JITTERS * jitter
     return [
-        x for x, _ in target.layout.local if not np.allclose(gradient(moved(x)), before, 1e-6, 1e-6, equal_nan=True)
+        site
+        for site, _ in target.layout.local
+        if not np.allclose(gradient(moved(site)), before, 1e-6, tolerance, equal_nan=True)
     ]
 
 
@@ -460,7 +466,8 @@ def _compiled_likelihood(program: Program, layout: Layout) -> Any:
         scores = chain_rule(gradient)
         return log_likelihoods, scores.sum(axis=0), -hessian, scores
 
-    return jax.jit(traceable(derivatives), compiler_options=OLD_GENERATOR)
+    in_full = jax.default_matmul_precision("highest")(derivatives)  # a GPU would round the products to three digits
+    return jax.jit(traceable(in_full), compiler_options=OLD_GENERATOR)
 
 
 @lru_cache(maxsize=8)

@@ -108,7 +108,8 @@ def init_to_start(site: dict[str, Any] | None = None, *, start: Start) -> Any:
     name, support = site["name"], site["fn"].support
     to_support = biject_to(support)
     shape = to_support.inverse_shape(site["fn"].shape())
-    from_noise = to_support(jnp.resize(start.noise.get(name, jnp.zeros(())), shape))
+    # A start is kept in float32, and `float` has 64 bits where JAX has those on.
+    from_noise = to_support(jnp.resize(start.noise.get(name, 0.0), shape).astype(float))
     if name not in start.values:
         return from_noise
     is_allowed = jnp.all(support(start.values[name]))

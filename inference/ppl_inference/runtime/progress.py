@@ -5,12 +5,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
+from weakref import WeakSet
 
 from tqdm import tqdm
 
 T = TypeVar("T")
 DELAY = 2.0  # seconds before a bar appears, so that quick work shows none
 _is_wanted: ContextVar[bool | None] = ContextVar("is_wanted", default=None)
+_bars: WeakSet[tqdm] = WeakSet()  # a bar that has closed is disabled
 
 
 @contextmanager
@@ -24,14 +26,21 @@ def showing(progress: bool | None) -> Iterator[None]:
 
 
 def progress_bar(description: str, unit: str, total: int | None, at_once: bool = False, **options: Any) -> tqdm:
-    """A bar to update by hand. One within another is cleared when it ends."""
+    """A bar to update by hand. One within another is cleared when it ends, and a notebook shows only the outer one."""
     in_notebook = "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
     is_wanted = _is_wanted.get()
     if is_wanted is None:
         is_wanted = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
+    if in_notebook and any(not bar.disable for bar in _bars):  # Jupyter cannot move up a line, and would add one
+        is_wanted = False
     # A text bar needs no widget extension. Jupyter paints stderr red, so there it goes to stdout.
     options |= {"file": sys.stdout if in_notebook else sys.stderr, "delay": 0 if at_once else DELAY, "leave": None}
-    return tqdm(desc=description, unit=f" {unit}", total=total, disable=not is_wanted, **options)
+    if in_notebook:
+        options["position"] = 0  # even within a bar of the user's own
+    bar = tqdm(desc=description, unit=f" {unit}", total=total, disable=not is_wanted, **options)
+    if is_wanted:
+        _bars.add(bar)
+    return bar
 
 
 def tracked(items: Iterable[T], description: str, unit: str, total: int | None = None) -> Iterator[T]:
