@@ -28,12 +28,8 @@ def read_wide(
     try:
         counts, descriptions, units = _read(path, sides, row, transpose, keep_totals, chosen)
     except DataError as error:
-        if (
-            not str(error).startswith(str(path))
-            or "line" not in str(error)
-            or "skip_lines" in str(error)
-            or "encoding=" in str(error)
-        ):
+        is_about_a_line = str(error).startswith(f"{path}, line")
+        if not is_about_a_line or "skip_lines" in str(error) or "encoding=" in str(error):
             raise
         raise DataError(
             f"{error} `skip_lines=` leaves lines out. The file was read as a wide table, whose ids `row=` names, or "
