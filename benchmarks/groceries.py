@@ -1,10 +1,20 @@
-"""Real grocery baskets: ranking items that the fit has never seen, and the strongest complements and substitutes."""
+"""Real grocery baskets: chances by the basket's size, items that the fit has never seen, and associations."""
 
 import numpy as np
 import pandas as pd
 
 import ppl_models as ppl
 from common import QUICK, arguments, show, timed
+
+
+def by_basket_size(data: ppl.Interactions, seed: int) -> pd.DataFrame:
+    """The items predicted and seen in held-out cells, by how many others their basket holds."""
+    train, test = data.split(0.3, seed)
+    is_bought = test.to_frame() > 0
+    n_others = is_bought.sum(axis=1).to_numpy()[:, None] - is_bought
+    sizes = pd.cut(n_others.stack(), [0, 1, 2, 4, 8, np.inf], labels=["1", "2", "3 or 4", "5 to 8", "more"])
+    cells = pd.DataFrame({"predicted": ppl.ZIE().fit(train).predict(test).stack(), "seen": is_bought.stack()})
+    return cells.groupby(sizes.rename("other items"), observed=True).sum()
 
 
 def new_items(data: ppl.Interactions, features: pd.DataFrame, seed: int) -> pd.DataFrame:
@@ -38,7 +48,11 @@ if __name__ == "__main__":
     folder = arguments(__doc__).folder / "groceries"
     baskets = ppl.read_interactions(folder / "baskets.csv", "basket", "item", item_features=folder / "items.csv")
     assert baskets.item_features is not None
-    splits = pd.concat({seed: new_items(baskets, baskets.item_features, seed) for seed in range(1 if QUICK else 5)})
+    seeds = range(1 if QUICK else 5)
+    totals = pd.concat(by_basket_size(baskets, seed) for seed in seeds).groupby(level=0, observed=True).sum()
+    show("Items predicted and seen, over all splits", totals.assign(ratio=totals["predicted"] / totals["seen"]))
+
+    splits = pd.concat({seed: new_items(baskets, baskets.item_features, seed) for seed in seeds})
     show("New items, on each split", splits)
     show("Their mean", splits.groupby(level=1).mean())
 
