@@ -12,6 +12,7 @@ import pytest
 from scipy import io, sparse
 
 import ppl_models as ppl
+from ppl_models.core.errors import quietly
 from ppl_models.data.readers import files
 
 pytestmark = pytest.mark.filterwarnings("error::ppl_models.DataWarning")
@@ -462,3 +463,99 @@ def test_true_and_false_are_levels_in_every_format(tmp_path):
         write(path := tmp_path / f"counts.{suffix}", index=False)
         data = ppl.read_interactions(path, items=["wren"])
         assert data.summary()["covariates read as"] == {"burnt": "category (2 levels)"}
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "wren no,tit no\n3,1\n5,0\n9,1\n",
+        "wren,tit\n3,1\n10+,0\n7,1\n12,1\n5,0\n",
+        "wren,tit\n3,1\n-,0\n7,1\n",
+    ],
+)
+def test_neither_a_suffix_of_every_name_nor_an_odd_cell_makes_ids_of_counts(save, table):
+    with pytest.raises(ppl.DataError, match="could hold ids or counts"):
+        ppl.read_interactions(save(table))
+
+
+@pytest.mark.parametrize(
+    ("ids", "ending"), [(["a", "b", "Pond by the old mill"], ",,"), (["a", "b", "Note: c"], ""), ([1, 2, 3], ",,")]
+)
+def test_a_last_row_without_counts_stays_however_it_is_described(save, tmp_path, ids, ending):
+    counts = save(f"id,wren,tit\n{ids[0]},1,0\n{ids[1]},0,2\n\n{ids[2]}{ending}\n")
+    heights = pd.Series([1, 2, None], ids, name="height").rename_axis("id")
+    heights.iloc[::-1].to_csv(path := tmp_path / "heights.csv")
+    for side in ({"covariates": path}, {"covariates": heights.to_frame()}, {"unit": heights.fillna(1)}):
+        with quietly():
+            assert ppl.read_interactions(counts, **side).to_frame().loc[ids[2]].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("comment", ["# second day,,", "# Exported Jan 1, 2020, 10", "# c,1,3"])
+def test_a_comment_with_a_cell_for_each_column_is_no_row(save, comment):
+    wide, long = f"id,wren,tit\na,1,0\n{comment}\nb,0,2\n", f"id,bird,n\na,wren,1\n{comment}\nb,tit,2\n"
+    for table, options in ((wide, {}), (long, {"row": "id", "item": "bird", "value": "n"})):
+        with pytest.warns(ppl.DataWarning, match="line 3, is taken for a note"):
+            assert ppl.read_interactions(save(table), **options).matrix.toarray().tolist() == [[1, 0], [0, 2]]
+    assert list(ppl.read_interactions(save("id,wren\n# 1,1\n# 2,3\n")).rows) == ["# 1", "# 2"]
+
+
+@pytest.mark.parametrize("title", ["The Lord of the Rings", "Star Wars: A New Hope", "notes pad"])
+def test_a_first_basket_that_could_be_a_title_keeps_its_covariates(save, title):
+    with pytest.warns(ppl.DataWarning, match=r"line 1, was read as a basket.*skip_lines=\[1\]"):
+        data = ppl.read_interactions(
+            save(f"{title}\nmilk,tea\ntea\n"), baskets=True, covariates=pd.DataFrame({"x": [1, 2, 3]})
+        )
+    assert data.covariates["x"][data.to_frame()["milk"] > 0].tolist() == [2]
+
+
+def test_a_note_that_the_covariates_take_for_a_basket_is_refused(save):
+    with quietly(), pytest.raises(ppl.DataError, match=r"line 1, reads as a note.*keep_totals=True"):
+        ppl.read_interactions(
+            save("# 2 pencil\nmilk,tea\ntea\n"), baskets=True, covariates=pd.DataFrame({"x": [1, 2, 3]})
+        )
+
+
+def units_of_each_layout(folder, units):
+    table = pd.DataFrame({"id": list("abcd"), "site": units, "wren": [1, 2, 0, 3]})
+    table.to_csv(both := folder / "both.csv", index=False)
+    table[["id", "wren"]].to_csv(counts := folder / "counts.csv", index=False)
+    table[["id", "site"]].to_csv(sites := folder / "sites.csv", index=False)
+    return (
+        lambda: ppl.read_interactions(both, items=["wren"], unit="site"),
+        lambda: ppl.read_interactions(counts, covariates=sites, unit="site"),
+    )
+
+
+@pytest.mark.parametrize(
+    ("units", "kind", "n_units"),
+    [
+        (["2020-01-01", "2020-01-01", "2020-02-01", "2020-03-05"], "M", 3),
+        (["0.5", "0.5", "1.5", "10.5"], "f", 3),
+        (["1.0", "1", "2.0", "2"], "i", 2),
+        (["1.1", "1.10", "1.1", "2"], "O", 3),
+        (["01", "1", "2", "2"], "O", 3),
+    ],
+)
+def test_a_unit_keeps_its_type_as_a_covariate_unless_that_respells_it(tmp_path, units, kind, n_units):
+    for read in units_of_each_layout(tmp_path, units):
+        assert (read().covariates["site"].dtype.kind, read().unit.nunique()) == (kind, n_units)
+
+
+def test_na_among_numbered_units_pools_no_rows(tmp_path):
+    readers = units_of_each_layout(tmp_path, ["1", "NA", "2", "NA"])
+    for read in (*readers, lambda: ppl.read_interactions(tmp_path / "both.csv", "id", "wren", unit="site")):
+        with quietly(), pytest.raises(ppl.DataError, match="line 3: the unit 'site' is missing"):
+            read()
+
+
+@pytest.mark.parametrize(("values", "filler"), [(["5", "7.5", "9"], "not visited"), (["2020-01-31"] * 3, "-9999")])
+def test_a_masked_rows_filler_makes_no_category_of_a_covariate(tmp_path, values, filler):
+    table = pd.DataFrame({"id": list("abcd"), "x": [filler, *values], "wren": ["NA", 1, 2, 0]})
+    table.to_csv(both := tmp_path / "both.csv", index=False)
+    table[["id", "wren"]].to_csv(counts := tmp_path / "counts.csv", index=False)
+    table[["id", "x"]].to_csv(visits := tmp_path / "visits.csv", index=False)
+    for path, options in ((both, {"items": ["wren"]}), (counts, {"covariates": visits})):
+        with pytest.warns(ppl.DataWarning, match="'x' has fillers in the masked rows"):
+            x = ppl.read_interactions(path, unknown="NA", **options).covariates["x"]
+        assert x.dtype.kind in "fM"
+        assert x.isna().tolist() == [True, False, False, False]

@@ -155,3 +155,13 @@ def test_a_place_with_a_gap_is_nan_and_the_others_are_as_they_were(fit, x):
 def test_a_value_far_outside_the_training_range_is_placed_by_its_row(fit):
     with named("far outside its training range in row 22"):
         fit.predict(covariates=pd.DataFrame({"x": [0, 99]}, [21, 22]))
+
+
+@pytest.mark.parametrize(
+    "form", [pd.DataFrame.swaplevel, pd.DataFrame.reset_index, lambda x: pl.from_pandas(x.reset_index())]
+)
+def test_the_levels_of_the_rows_are_joined_by_their_names(form):
+    index = pd.MultiIndex.from_product([[1, 2], [1, 2]], names=["site", "visit"])
+    minutes = pd.DataFrame({"minutes": [11, 12, 21, 22]}, index)
+    data = ppl.Interactions(pd.DataFrame(1, index, ["a", "b"]), covariates=form(minutes.iloc[::-1]), unit="site")
+    assert (data.covariates["minutes"].tolist(), data.unit.tolist()) == ([11, 12, 21, 22], [1, 1, 2, 2])

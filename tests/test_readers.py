@@ -234,3 +234,25 @@ def test_a_code_fence_is_no_document(tmp_path, name, header):
     (tmp_path / name).write_text(f"```\n{header}tax tea\ntea\n```\n")
     with pytest.warns(ppl.DataWarning, match="line 1, .*code fence, and left out"):
         assert list(ppl.read_corpus(tmp_path / name, 1)) == [["tax", "tea"], ["tea"]]
+
+
+@pytest.mark.parametrize("paragraphs", [False, True])
+def test_a_comment_above_texts_is_no_document_and_headings_stay(tmp_path, paragraphs):
+    (path := tmp_path / "a.txt").write_text('```text title="a"\n# Exported: 2020\ntax tea\n\ntea\n```\n')
+    with pytest.warns(ppl.DataWarning, match="taken for a note"):
+        assert list(ppl.read_corpus(path, 1, paragraphs=paragraphs)) == [["tax", "tea"], ["tea"]]
+    path.write_text("# One\n\ntax\n\n# Two\n\ntea\n")
+    assert len(ppl.read_corpus(path, 1, paragraphs=paragraphs)) == 4
+
+
+@pytest.mark.parametrize("labels", [["1.1", "1.10"], ["01", "1"]])
+def test_numbers_that_differ_only_in_spelling_stay_apart_or_are_named(tmp_path, labels):
+    pd.DataFrame({"text": "tea", "speaker": labels, "dose": labels}).to_csv(path := tmp_path / "a.csv", index=False)
+    with pytest.warns(ppl.DataWarning, match="column 'dose'.*some are equal"):
+        assert ppl.read_corpus(path, 1).metadata.nunique().tolist() == [2, 1]
+
+
+@pytest.mark.parametrize("options", [{"stop_words": {"money": ["tax"]}}, {"phrases": ["income tax*"]}], ids=str)
+def test_a_list_of_words_is_never_read_in_part(options):
+    with pytest.raises(ppl.DataError, match=r"dict of lists|no wildcards"):
+        ppl.Corpus.from_texts(["income tax and income taxes"], min_count=1, **options)

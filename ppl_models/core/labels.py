@@ -3,6 +3,7 @@
 import unicodedata
 from collections.abc import Hashable, Iterable
 from contextlib import suppress
+from datetime import datetime
 from decimal import Decimal, InvalidOperation
 from difflib import get_close_matches
 from typing import Any
@@ -56,12 +57,12 @@ def match_labels(known: pd.Index, given: pd.Series) -> np.ndarray:
     """Where each label stands among the `known` ones, or -1.
 
     A reader makes numbers of a column only if all its cells allow that. So one label may be "01" in one table and 1 in
-    another, or "TRUE" and True, and those match.
+    another, or "TRUE" and True, and those match. So does a date, as a Timestamp, a `date` or ISO text.
     """
     codes, labels = pd.factorize(given)
     labels = as_index(labels).astype(object)
     positions = known.astype(object).get_indexer(labels)
-    by_value: dict[Decimal | None, list[int]] = {}
+    by_value: dict[Hashable, list[int]] = {}
     for position, label in enumerate(known if (positions < 0).any() else ()):
         by_value.setdefault(_value(label), []).append(position)
     by_value.pop(None, None)
@@ -78,12 +79,14 @@ def match_labels(known: pd.Index, given: pd.Series) -> np.ndarray:
     return np.append(positions, -1)[codes]
 
 
-def _value(label: Hashable) -> Decimal | None:
-    """The number that a label spells, if any."""
+def _value(label: Hashable) -> Decimal | datetime | None:
+    """The number or the date that a label spells, if any."""
     text = str(label).lower()
     with suppress(InvalidOperation):
         number = Decimal({"true": "1", "false": "0"}.get(text, text))
         return number if number.is_finite() else None
+    with suppress(ValueError):
+        return datetime.fromisoformat(str(label))
     return None
 
 

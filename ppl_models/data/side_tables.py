@@ -24,6 +24,8 @@ def join_to_rows(covariates: Any, unit: Any, rows: pd.Index, index: Any) -> tupl
 
     `index` has the rows' labels as they were given. `unit` may name one of its levels, such as the site of a visit.
     """
+    if isinstance(index, pd.MultiIndex) and None not in index.names:
+        covariates = _with_levels(covariates, list(index.names))
     if unit is None:
         return join_table(covariates, rows, "covariates"), None
     is_name = not pd.api.types.is_list_like(unit)
@@ -48,7 +50,7 @@ def join_covariates(covariates: Any, rows: pd.Index, units: pd.Series | None) ->
 
 def keyed_by_unit(covariates: Any, units: pd.Series) -> pd.DataFrame | None:
     """The covariates with the units as their index, if they have a line for each unit and not for each row."""
-    if covariates is None or (isinstance(covariates, Mapping) and any(map(is_labelled, covariates.values()))):
+    if covariates is None or (isinstance(covariates, Mapping) and len({*map(is_labelled, covariates.values())}) > 1):
         return None
     table, has_ids = as_table(covariates, "covariates")
     rows, labels = units.index, as_index(units.dropna().unique())
@@ -87,6 +89,16 @@ def _given_units(unit: Any, rows: pd.Index) -> pd.Series:
     if table.shape[1] != 1:
         raise DataError(f"`unit` has {table.shape[1]} columns. Give one label to each row.")
     return table.iloc[:, 0].rename(getattr(unit, "name", None))
+
+
+def _with_levels(covariates: Any, names: list[Hashable]) -> Any:
+    """A table that has all these levels of the rows' index, as levels or as columns, is joined by their names."""
+    table = as_pandas(covariates)
+    if isinstance(table, pd.DataFrame | pd.Series) and set(table.index.names) == set(names):
+        return table.reorder_levels(names)
+    if isinstance(table, pd.DataFrame) and set(names) <= set(table):
+        return table.set_index(names, drop=False)
+    return covariates
 
 
 def _level(index: Any, name: Hashable, rows: pd.Index) -> pd.Series | None:

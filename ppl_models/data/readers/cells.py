@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import DataError, preview, report
+from ppl_models.core.errors import DataError, preview, quietly, report
 from ppl_models.core.labels import report_alike
 from ppl_models.core.paths import PathLike
 from ppl_models.data.readers.files import Format
@@ -146,6 +146,27 @@ def as_labels(column: pd.Series, path: PathLike) -> pd.Series:
     return texts
 
 
+def unit_labels(column: pd.Series, path: PathLike) -> pd.Series:
+    """As text. Among numbers, "NA" is a gap, and would pool rows that have nothing in common."""
+    texts = as_labels(column, path)
+    gaps = each(texts, is_gap, bool)
+    if gaps.any() and not np.isnan(floats(texts[~gaps])).any():
+        raise DataError(
+            f"{path}, line {texts.index[gaps][0]}: the unit {column.name!r} is missing. "
+            "Give every row one, even if it is alone in it."
+        )
+    return texts.rename(column.name)
+
+
+def typed_units(texts: pd.Series, path: PathLike, form: Format) -> pd.Series:
+    """Units that are a covariate too. They may be dates or numbers, unless that would respell one, such as 1.10."""
+    with quietly():
+        typed = _variable(texts, texts, path, ".", form)
+    if typed.dtype.kind == "M" or (each(typed, as_label) == texts.str.removesuffix(".0")).all():
+        return typed
+    return integers_if_all(texts)[0]
+
+
 def integers_if_all(*columns: pd.Series) -> list[pd.Series]:
     """Ids that must match one another become integers if all are written as plain integers."""
     coded = [pd.factorize(column) for column in columns]
@@ -161,11 +182,11 @@ class _Doubt(Exception):
 def variables(table: pd.DataFrame, path: PathLike, form: Format, unit: Any = None) -> pd.DataFrame:
     """Covariates or metadata, each in its own type. A column with no name is pandas's or R's index, and is left out.
 
-    If `unit` names a column, that holds labels, however much they look like numbers.
+    If `unit` names a column, its labels stay distinct, however much they look like numbers.
     """
     table = table.drop(columns="", errors="ignore")
     if isinstance(unit, str) and unit in table:
-        (units,) = integers_if_all(as_labels(table[unit], path))
+        units = typed_units(unit_labels(table[unit], path), path, form)
         return variables(table.drop(columns=unit), path, form).assign(**{unit: units})[table.columns]
     bare = pd.DataFrame({name: _without_unit(column) for name, column in table.items() if _is_text(column)})
     bare.attrs = table.attrs
@@ -174,6 +195,23 @@ def variables(table: pd.DataFrame, path: PathLike, form: Format, unit: Any = Non
     if coded := [name for name, x in table.items() if not all(map(is_gap, x[unknown_cells(x, form, point)]))]:
         report(f"{path}: `unknown=` masks only counts, and {preview(coded)} holds it too. Empty any missing cell.")
     return pd.DataFrame(dict(table.infer_objects().items()) | read, table.index)
+
+
+def without_fillers(table: pd.DataFrame, is_masked: np.ndarray, path: PathLike, form: Format) -> pd.DataFrame:
+    """Empty the masked rows' cells in any column of numbers or dates that a filler such as "-" would make text of."""
+    if is_masked.all() or not is_masked.any():
+        return table
+    texts = table.loc[:, [_is_text(column) for _, column in table.items()]].astype(object)
+    emptied = texts.mask(np.broadcast_to(is_masked[:, None], texts.shape), "")
+    emptied.attrs = texts.attrs = table.attrs
+    with quietly():
+        before, after = (variables(x, path, form).select_dtypes(["number", "datetime"]) for x in (texts, emptied))
+    table = table.copy()
+    for name in after.columns.difference(before.columns):
+        if after[name].notna().any():
+            table[name] = emptied[name]
+            report(f"{path}: column {name!r} has fillers in the masked rows, so it is read as missing there.")
+    return table
 
 
 def _is_text(column: pd.Series) -> bool:
@@ -221,8 +259,10 @@ def _variable(column: pd.Series, bare: pd.Series, path: PathLike, point: str, fo
 
 
 def _are_labels(column: pd.Series, values: pd.Series, path: PathLike) -> bool:
-    """As numbers, 1.1 and 1.10 are one. A column that has both holds labels if its name says so."""
-    spelt = column[values % 1 > 0].drop_duplicates()
+    """As numbers, 1.1 and 1.10 are one, as are 1 and 01. A column that has both holds labels if its name says so."""
+    is_whole = values % 1 == 0
+    has_digits_alone = each(column, lambda cell: isinstance(cell, str) and cell.isdecimal(), bool)
+    spelt = column[values.notna() & (~is_whole | has_digits_alone)].drop_duplicates()
     merged = spelt[values[spelt.index].duplicated(keep=False)]
     if len(merged) and not names_ids(column.name):
         report(

@@ -14,7 +14,16 @@ from ppl_models.core.paths import PathLike, as_path
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.readers import cells
 from ppl_models.data.readers.conllu import read_conllu
-from ppl_models.data.readers.files import Format, is_binary, read_text, refuse_unused, suffix, without_fences
+from ppl_models.data.readers.files import (
+    Format,
+    is_binary,
+    is_comment,
+    read_text,
+    refuse_unused,
+    report_notes,
+    suffix,
+    without_fences,
+)
 from ppl_models.data.readers.json_texts import is_json, read_json
 from ppl_models.data.readers.side_tables import without_footer
 from ppl_models.data.readers.tables import key, read_table, report_if_cut
@@ -132,11 +141,11 @@ def _as_text(cell: Any) -> str:
 
 
 def _read_lines(path: Path, paragraphs: bool | None, encoding: str | None) -> list[str]:
-    file = read_text(path, encoding)
+    records = ((number, [line]) for number, line in enumerate(read_text(path, encoding), 1))
+    lines = _without_top_comments({number: line for number, (line,) in without_fences(records, path)}, path)
     if paragraphs:
-        return [paragraph for paragraph in split_paragraphs("".join(file)) if paragraph]
-    records = ((number, [line.removesuffix("\n")]) for number, line in enumerate(file, 1) if line.strip())
-    lines = [line for _, (line,) in without_fences(records, path)]
+        return [paragraph for paragraph in split_paragraphs("".join(lines)) if paragraph]
+    lines = [line.removesuffix("\n") for line in lines if line.strip()]
     top = lines[:1000]
     tabs = {line.strip().count("\t") for line in top}
     header = [key(name).strip('"') for name in re.split("[\t;,|]", top[0])] if top else []
@@ -152,6 +161,16 @@ def _read_lines(path: Path, paragraphs: bool | None, encoding: str | None) -> li
             "Pass `paragraphs=True` to join them, or `paragraphs=False` to keep them."
         )
     return lines
+
+
+def _without_top_comments(lines: dict[int, str], path: Path) -> list[str]:
+    """Where such lines also come further down, they are headings, and a part of the text."""
+    comments = [number for number, line in lines.items() if is_comment([line])]
+    first = next((number for number, line in lines.items() if line.strip() and not is_comment([line])), 0)
+    if suffix(path) == ".md" or any(number > first for number in comments):
+        comments = []
+    report_notes(path, comments)
+    return [line for number, line in lines.items() if number not in comments]
 
 
 def _visible_files(folder: Path) -> list[Path]:

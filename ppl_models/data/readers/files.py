@@ -33,7 +33,7 @@ _DOCUMENTS = {".pdf": "a PDF", ".doc": "a Word", ".docx": "a Word", ".rtf": "an 
 Record = tuple[int, list[Any]]
 UNIT_SEPARATOR = "\x1f"  # no text holds it, so it stands in for a separator of several characters, or for none
 WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_FENCE = re.compile(r"\s*(```+|~~~+) ?\w*\s*")
+_FENCE = re.compile(r"\s*(```+[^`]*|~~~+ ?\w*)\s*")
 _COMMENT = re.compile(r"(#+|//)(\s|$)")
 _SPELT_OUT = {r"\t": "\t", "tab": "\t", r"\s+": " "}
 

@@ -36,7 +36,7 @@ def read_long(
     long.loc[seen.index, amount] = 1 if value is None else cells.numbers(seen[[value]], path, sides.form)[:, 0]
     if value is not None and not keep_totals:
         long, _ = without_melted_totals(long, row, item, value, KEEP_TOTALS, str(path))
-    units = cells.as_labels(table[unit].loc[long.index], path) if unit_column and unit in table else None
+    units = cells.unit_labels(table[unit].loc[long.index], path) if unit_column and unit in table else None
     ids, row_table, units = sides.join_rows(long[row], row, True, units)
     items, item_table = sides.join("item_features", long[item], item)
     long = long.copy()

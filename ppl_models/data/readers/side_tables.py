@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.labelled import as_table, check_order
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.files import Format
+from ppl_models.data.readers.files import Format, is_comment, report_notes
 from ppl_models.data.readers.tables import key, read_table
 from ppl_models.data.totals import names_a_total
 
@@ -33,12 +33,12 @@ class SideTables:
     _files: dict[str, pd.DataFrame] = field(default_factory=dict)  # each is read once
 
     def join(
-        self, name: str, ids: Any, id_column: Any = None, is_named: bool = False
+        self, name: str, ids: Any, id_column: Any = None, is_named: bool = False, masked: Iterable[Any] = ()
     ) -> tuple[pd.Series, pd.DataFrame | None]:
         """The ids of rows or items, and their "covariates" or "item_features", with ids of one type in both.
 
         A file has its ids in `id_column`, or else in its first column. If the user has named `id_column`, the first
-        column stands for it only if it has no name of its own.
+        column stands for it only if it has no name of its own. The rows whose ids are `masked` may hold fillers.
         """
         source, ids = getattr(self, name), pd.Series(ids)
         if source is None:
@@ -50,7 +50,10 @@ class SideTables:
             id_column = id_column if id_column in table else _id_column(table, ids, source)
             theirs = cells.labels(table[id_column], source)
             unit = self.others["unit"] if name == "covariates" else None
-            table = cells.variables(table.drop(columns=id_column), source, self._side_form, unit)
+            table = cells.without_fillers(
+                table.drop(columns=id_column), theirs.isin(masked).to_numpy(), source, self._side_form
+            )
+            table = cells.variables(table, source, self._side_form, unit)
         else:
             if id_column in table and isinstance(table.index, pd.RangeIndex) and table.index.name is None:
                 table = table.set_index(id_column)
@@ -63,27 +66,33 @@ class SideTables:
         return ids, table.set_axis(pd.Index(theirs).rename(None))
 
     def join_rows(
-        self, ids: Any, id_column: Any, is_named: bool, units: pd.Series | None
+        self, ids: Any, id_column: Any, is_named: bool, units: pd.Series | None, masked: Iterable[Any] = ()
     ) -> tuple[pd.Series, pd.DataFrame | None, pd.Series | None]:
         """As `join` does for the covariates, which may have a line for each of the `units` that the counts name.
 
         The table is then indexed by those. They come back too, as text or as integers.
         """
-        if units is None or not self._describes_units(id_column):
+        if units is None or not self.describes_units(id_column):
             typed_units = None if units is None else cells.integers_if_all(units)[0]
-            return *self.join("covariates", ids, id_column, is_named), typed_units
+            return *self.join("covariates", ids, id_column, is_named, masked), typed_units
         units, table = self.join("covariates", units, self.others["unit"])
         assert table is not None
         return cells.integers_if_all(pd.Series(ids))[0], table.rename_axis(self.others["unit"]), units
 
-    def described(self, name: str, id_column: Any) -> list[str]:
-        """The labels that may be ids in a table, on its lines that say something of them."""
+    def described(self, name: str, id_column: Any) -> list[Any]:
+        """The labels that may be ids in a table, above any notes of its own, or that `unit` has as its keys."""
+        unit = self.others["unit"] if name == "covariates" else None
+        labels = list(unit.keys()) if isinstance(unit, pd.Series | Mapping) else []
         if getattr(self, name) is None:
-            return []
+            return labels
         table = self._table(name, id_column)
-        filled = table[(table.astype(object) != "").sum(axis=1) > 1] if name in self._files else table
-        columns = [filled[id_column]] if id_column in table else [x for _, x in filled.iloc[:, :2].items()]
-        return [label for column in (filled.index, *columns) for label in column if isinstance(label, str)]
+        if name in self._files:
+            is_filled = (table.astype(object) != "").sum(axis=1) > 1
+            table = table.iloc[: np.flatnonzero(is_filled).max(initial=-1) + 1]
+        else:
+            labels += list(table.index)
+        columns = table[[id_column]] if id_column in table else table.iloc[:, :2]
+        return labels + columns.to_numpy(object).ravel().tolist()
 
     @property
     def _side_form(self) -> Format:
@@ -99,7 +108,7 @@ class SideTables:
             self._files[name] = read_table(source, self._side_form, wanted, optional, if_missing=None)
         return self._files[name]
 
-    def _describes_units(self, id_column: Any) -> bool:
+    def describes_units(self, id_column: Any) -> bool:
         """Whether the covariates name each unit once, and no row."""
         if self.covariates is None:
             return False
@@ -176,13 +185,27 @@ def without_footer(
 
 
 def lines_of_counts(table: pd.DataFrame, path: PathLike, keep_totals: bool, described: Iterable[Any]) -> pd.DataFrame:
+    """Without comments, a footer or a total, unless the user keeps those. A comment may fill any number of cells."""
     if table.empty:
         raise DataError(f"{path} has a header and no data.")
-    return table if keep_totals else without_footer(table, path, KEEP_TOTALS, described)
+    if keep_totals:
+        return table
+    labels = table.iloc[:, 0]
+    is_note = cells.each(labels, lambda label: is_comment([label]), bool)
+    if 0 < is_note.mean() < 0.5:  # or else the ids are spelt so
+        is_note &= ~_is_described(labels, described)
+        report_notes(path, table.index[is_note].tolist(), KEEP_TOTALS)
+        table = table[~is_note]
+    return without_footer(table, path, KEEP_TOTALS, described)
 
 
 def reads_as_a_note(label: Any) -> bool:
     return _NOTE.match(str(label)) is not None
+
+
+def _is_described(labels: pd.Series, described: Iterable[Any]) -> np.ndarray:
+    spelt = {cells.as_label(label) for label in described if pd.api.types.is_scalar(label)}
+    return cells.each(labels, lambda label: cells.as_label(label) in spelt, bool)
 
 
 def _start_of_notes(table: pd.DataFrame, described: Iterable[Any]) -> int:
@@ -193,7 +216,7 @@ def _start_of_notes(table: pd.DataFrame, described: Iterable[Any]) -> int:
     if bare == len(table):
         return bare
     labels = table.iloc[:, 0]
-    is_described = labels.astype(object).isin(list(described)).to_numpy()
+    is_described = _is_described(labels, described)
     bare = max(bare, np.flatnonzero(is_described).max(initial=-1) + 1)
     notes_stand_out = not any(map(reads_as_a_note, labels.iloc[:bare][~is_described[:bare]].iloc[:1000]))
     for position in range(bare, len(table)):

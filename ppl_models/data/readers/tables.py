@@ -21,9 +21,9 @@ _SAMPLE_LINES = 100
 _ONE_COLUMN_FROM_R = re.compile(r'"([^"]+)"\n"([^"]+)"([\t;, ])("[^"]*"|[^\s";,]+)\n?')
 _MADE_UP_NAME = re.compile(r"^(Unnamed: 0(\.\d)*|\.\.\.1|__index_level_0__)$")  # by pandas, readr or Arrow
 _NAMES_IDS = re.compile(
-    r"(.*\W)?(id|nr\.?|number|code|index)|.*\Wno\.?|no\.|"
+    r"(.*\W)?(u?id|nr\.?|num|number|code|key|index|#)|.*\Wno\.?|no\.|"
     r"(row|site|plot|station|transect|quadrat|route|user|customer|household|patient|respondent|subject|basket|invoice"
-    r"|transaction|sample|visit|(check)?list) ?(id)?"
+    r"|speaker|author|observer|participant|block|transaction|sample|visit|(check)?list) ?(id)?"
 )
 NAMES_FEATURES = re.compile(r"#? ?(otu|asv|feature|gene|taxon)s? ?(id)?")
 

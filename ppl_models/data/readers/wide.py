@@ -41,7 +41,12 @@ def read_wide(
     if row is False:
         check_order(len(counts), **{of_lines: getattr(sides, of_lines)})
     counts = counts.T if transpose else counts
-    ids, row_table, units = sides.join_rows(counts.index, None if transpose else id_column, is_named, units)
+    row_id = None if transpose else id_column
+    masked = counts.index[counts.isna().all(axis=1)]
+    unit_texts = units
+    ids, row_table, units = sides.join_rows(counts.index, row_id, is_named, units, masked)
+    if unit_texts is not None and not sides.describes_units(row_id):
+        units = cells.typed_units(unit_texts, path, sides.form)
     items, item_table = sides.join("item_features", counts.columns, id_column if transpose else None)
     rows, others = pd.Index(ids).rename(counts.index.name), sides.others
     if units is not None:
@@ -76,7 +81,7 @@ def _read(
     named_id = row if is_named else None if row is False else table.columns[0] or None
     described_ids = sides.described("item_features" if transpose else "covariates", named_id)
     table = lines_of_counts(table, path, keep_totals, described_ids)
-    _check_short_lines(table, path)
+    _check_short_lines(table, path, described_ids)
     id_column = row if is_named else None if row is False else _id_column(table, path, form)
     if id_column is None:
         ids = pd.Series(range(len(table)), table.index).astype(str)
@@ -88,7 +93,7 @@ def _read(
             "`transpose=True`, and otherwise `transpose=False`."
         )
     table = table.drop(columns=["", id_column], errors="ignore")
-    units = cells.as_labels(table.pop(unit), path) if unit_column and unit in table else None
+    units = cells.unit_labels(table.pop(unit), path) if unit_column and unit in table else None
 
     described = []
     if chosen is not None:
@@ -117,17 +122,22 @@ def _read(
         line = ids.duplicated().idxmax()
         raise DataError(f"{path}, line {line}, repeats the id {ids[line]!r}. If no column has ids, pass `row=False`.")
     counts = pd.DataFrame(numbers, pd.Index(ids, object, name=id_column or None), pd.Index(items, object, name=None))
-    descriptions = cells.variables(table[described], path, form).set_axis(counts.index)
+    descriptions = cells.without_fillers(table[described], np.isnan(numbers).all(axis=1), path, form)
+    descriptions = cells.variables(descriptions, path, form).set_axis(counts.index)
     if not keep_totals:
         counts, _ = without_totals(counts, KEEP_TOTALS, str(path))
     units = None if units is None else units.set_axis(descriptions.index).loc[counts.index]
     return counts, descriptions.loc[counts.index], units
 
 
-def _check_short_lines(table: pd.DataFrame, path: PathLike) -> None:
-    """Some programs leave out the empty cells at the end of a line. If only the last line does, it was cut."""
+def _check_short_lines(table: pd.DataFrame, path: PathLike, described: list[Any]) -> None:
+    """Some programs leave out the empty cells at the end of a line.
+
+    If only the last line does, it was cut, unless it is just the id of a row that another table has `described`.
+    """
     short = [line for line in table.attrs.get("short", ()) if line in table.index]
-    if short == [table.index[-1]]:
+    label, *counts = table.iloc[-1]
+    if short == [table.index[-1]] and (any(counts) or label not in described):
         raise DataError(
             f"{path}, line {short[0]}, has fewer cells than the header, as if the file were cut there. "
             f"Copy it again, or leave the line out with `skip_lines=[{short[0]}]`."
@@ -150,12 +160,13 @@ def _id_column(table: pd.DataFrame, path: PathLike, form: Format) -> Any:
     """The first, unless that is a numeric index that pandas or R wrote before the ids. It must not pass for counts."""
     first = table.iloc[:, 0]
     may_be_count = _is_number(first) | cells.each(first, cells.is_gap, bool) | cells.unknown_cells(first, form)
-    if not may_be_count.all():
+    if may_be_count.mean() <= 0.5:  # a few cells such as "10+" do not make labels of the rest
         return first.name
     if first.name != "":
-        is_settled = names_ids(first.name) or not first.is_unique  # ids that repeat are refused by their line
-        return first.name if is_settled else _unnamed_ids(first, "first", False, path)
-    if table.shape[1] < 3:
+        is_named_so = names_ids(first.name) and not all(map(names_ids, table.columns[1:]))  # as in "wren no."
+        is_settled = is_named_so or not first.is_unique  # ids that repeat are refused by their line
+        return first.name if is_settled else _unnamed_ids(first[may_be_count], "first", False, path)
+    if table.shape[1] < 3 or not may_be_count.all():
         return first.name
     second = table.iloc[:, 1]
     is_text = not _is_number(second).any() and not cells.each(second, cells.is_gap, bool).all()

@@ -56,8 +56,9 @@ class Preparation:
         own = [*([] if is_language else stop_list(stop_words)), *stop_list(extra)]
         if not all(isinstance(word, str) if is_spelt else pd.api.types.is_hashable(word) for word in own):
             raise DataError(f"`stop_words` must be a flat list of words, not {own!r:.60}.")
-        if is_spelt and (patterns := [word for word in own if re.search(r"\w\*$|^\*\w", word)]):
-            raise DataError(f"Stop words take no wildcards, as in {preview(patterns)}. List the words one by one.")
+        if any(isinstance(x, Mapping) and any(map(pd.api.types.is_list_like, x.values())) for x in (stop_words, extra)):
+            raise DataError("`stop_words` must be a flat list of words, and not a dict of lists. Join the lists.")
+        _refuse_wildcards("Stop words", own if is_spelt else [])
         if not is_language and (named := [word for word in own if is_language_name(word)]):
             report(
                 f"In a list of stop words, {preview(named)} is only that word. For a language's list and more, pass "
@@ -92,6 +93,12 @@ class Reading:
         return Reading, (self.splitter, self.stop_words)
 
 
+def _refuse_wildcards(what: str, words: Iterable[str]) -> None:
+    """The tokeniser would drop the star, and leave one word."""
+    if patterns := [word for word in words if re.search(r"\w\*$|^\*\w", word)]:
+        raise DataError(f"{what} take no wildcards, as in {preview(patterns)}. List the words one by one.")
+
+
 def _listed_phrases(phrases: Any, split: Callable[[str], Iterable[Any]]) -> list[phrasing.Phrase]:
     if phrases is None or phrases is False:
         return []
@@ -101,6 +108,7 @@ def _listed_phrases(phrases: Any, split: Callable[[str], Iterable[Any]]) -> list
     for phrase in phrases:
         check_type("phrases", phrase, str | tuple | list, "a list of phrases such as 'health care'")
         text = (phrase if isinstance(phrase, str) else " ".join(phrase)).replace(phrasing.JOINER, " ")
+        _refuse_wildcards("Phrases", text.split())
         words = tuple(word for word in split(text) if word != " ")
         if len(words) < 2:
             raise DataError(f"The phrase {phrase!r} is not two words or more. Take it out of `phrases`.")
