@@ -8,7 +8,7 @@ from scipy import stats
 
 import ppl_models as ppl
 from ppl_models.cli.commands import main
-from ppl_models.zie.empty_rows import recording_chance
+from ppl_models.zie.empty_rows import EmptyRows
 from ppl_models.zie.parts.counts import ExpPoisson, SoftplusPoisson
 
 pytestmark = pytest.mark.filterwarnings("error:This fit is worse", "error:The items' regressions have not settled")
@@ -88,10 +88,10 @@ def baskets(share_of_empty, n_rows=40_000, seed=0):
 
 
 def test_lost_empty_rows_are_found_and_no_others():
-    assert recording_chance(baskets(0.1).matrix) == pytest.approx(0.1, abs=0.025)
-    assert recording_chance(baskets(0).matrix) < 0.001
+    assert EmptyRows.lost_from(baskets(0.1).matrix).chance == pytest.approx(0.1, abs=0.025)
+    assert EmptyRows.lost_from(baskets(0).matrix).chance < 0.001
     for seed in range(200):
-        assert recording_chance(baskets(1, n_rows=30 + 5 * seed, seed=seed).matrix) is None
+        assert EmptyRows.lost_from(baskets(1, n_rows=30 + 5 * seed, seed=seed).matrix) is None
 
 
 @pytest.mark.parametrize("share_of_empty", [0, 0.05])
@@ -108,6 +108,33 @@ def test_the_chances_beside_one_item_or_none_are_those_of_held_out_baskets(share
         assert predicted[is_counted].sum() == pytest.approx(seen[is_counted].sum(), rel=0.12)  # three errors at most
     np.testing.assert_allclose(np.exp(fit.log_prob(test)), np.where(seen, predicted, 1 - predicted), atol=1e-5)
     assert fit.diagnose(restarts=0).findings["likelihood"].ok
+
+
+def test_a_masked_or_an_unseen_item_may_be_what_got_a_basket_recorded():
+    fit, seen = ppl.ZIE(2).fit(baskets(0)), baskets(0, 2000, seed=1).matrix.toarray()
+    for n_masked in (1, 6):
+        is_masked = np.broadcast_to(np.arange(12) >= 12 - n_masked, seen.shape)
+        known = seen * ~is_masked
+        predicted = fit.predict(ppl.Interactions(known, mask=is_masked)).to_numpy()
+        is_alone = known.sum(axis=1, keepdims=True) == known
+        for cells in (is_alone & is_masked, is_alone & ~is_masked):
+            assert predicted[cells].sum() == pytest.approx(seen[cells].sum(), rel=0.15)  # an error is about 0.05
+
+    with pytest.warns(ppl.DataWarning, match="has not seen"):
+        beside_unseen = fit.predict(ppl.Interactions(np.eye(13)[-1:]))
+    np.testing.assert_allclose(beside_unseen.iloc[0], CHANCES, atol=0.04)
+
+
+@pytest.mark.parametrize("share_barren", [0.02, 0.07])
+def test_barren_sites_stay_barren_among_species_that_avoid_each_other(share_barren):
+    """Rows of one item are then common and rows of two rare, as if empty rows had been lost."""
+    rng = np.random.default_rng(0)
+    habitat = rng.choice(4, 6000, p=[(1 - share_barren) / 3] * 3 + [share_barren])
+    means = np.where(habitat[:, None] == np.arange(8), 4, 0.05)
+    means[habitat == 3] = 0.01
+    data = ppl.Interactions(rng.poisson(means), covariates={"habitat": habitat.astype(str)})
+    fit = ppl.ZIE(2, ppl.Poisson("log"), terms=[ppl.Effects()]).fit(data)
+    assert fit.predict(data)[habitat == 3].mean(axis=None) < 0.04
 
 
 @pytest.mark.slow

@@ -13,7 +13,7 @@ from ppl_inference.svi.loop import Scales
 from ppl_models.core.errors import DataError, check_parameters, report
 from ppl_models.core.priors import FAMILIES, Hyperparameter, Prior, find_hyperparameters, in_order, unlabelled
 from ppl_models.zie.distribution import Support
-from ppl_models.zie.empty_rows import recording_chance
+from ppl_models.zie.empty_rows import EmptyRows
 from ppl_models.zie.evaluate import Evaluator, FittedMargins
 from ppl_models.zie.layouts.cells import POOLING_POWERS, Pooling, with_cell_covariates
 from ppl_models.zie.layouts.matrix import WIDE
@@ -79,7 +79,6 @@ def pooling_for(settings: Settings, schema: Schema) -> Pooling:
         fixed_size=2.0 ** round(np.log2(max(counts.mean_size, 1))) if settings.centre else None,
         size_centres=tuple((role, part.size_centre) for role, part in by_role if part.size_centre is not None),
         cell_positions=tuple((role, part.cell_positions) for role, part in by_role if part.cells),
-        lacks_empty_rows=schema.empty_row_chance is not None,
     )
 
 
@@ -94,7 +93,8 @@ def learn_schema(settings: Settings, data: Any, layout: Layout) -> tuple[Schema,
     schema = replace(schema, support=draft.evaluator.find_support(rows))
     Assembly(settings, schema).evaluator.check(rows)
     if layout.zeros_are_data and not draft.is_marginal and not parts.has_occupancy:
-        schema = replace(schema, empty_row_chance=recording_chance(rows.values))
+        schema = replace(schema, empty_rows=EmptyRows.lost_from(rows.values))
+        rows = schema.complete(rows)
     # Margins that training does not need are fitted later, perhaps from a file, which holds no prior of the user's own.
     can_wait = all(type(prior) in FAMILIES.values() for prior in settings.priors.values())
     has_margins = draft.has_quick_margins and schema.counts.n_rows == len(rows)  # and so there is one host

@@ -1,11 +1,12 @@
 """Tables that seldom or never record an empty row, as a till never prints an empty basket.
 
-A cell with nothing else in its row is then all but certain to be non-zero, whatever its item. That says nothing of the
-model, so training leaves such cells out. Every other cell's conditional is the same as if no row had been lost. If an
-empty row is recorded with chance w, such a cell's own conditional has its P(0) multiplied by w, and is normalised.
+If an empty row is recorded with chance w, only the cells with nothing else in their row are affected: their odds of
+being non-zero are 1 / w times the model's. So training keeps just the share w of those that are non-zero, and
+predictions divide their odds by w again. The two steps cancel for any w, which therefore need only be rough.
 """
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,28 +15,52 @@ from scipy import sparse
 from scipy.special import pdtr
 
 from ppl_models.data.all_hosts import total
+from ppl_models.storage.records import saved_as
 from ppl_models.zie.distribution import ZeroInflated
 
-_LOST_BELOW = 0.5  # of the empty rows that one would expect
+_LOST_BELOW = 0.25  # of the empty rows that most items imply
 _P_VALUE = 0.01
 
 
-def recording_chance(values: sparse.csr_array) -> float | None:
-    """The chance that an empty row was recorded, if that is clearly small.
+@saved_as("empty rows")
+@dataclass(frozen=True)
+class EmptyRows:
+    """How a table lost its empty rows.
 
-    For independent items j and k, the empty rows number n(only j) n(only k) / n(only j and k). Items that go together
-    give more. Where no row holds a pair, there is nothing to go by.
+    Attributes:
+        chance: that of an empty row's being recorded.
+        lone_odds: how many rows have one item for each that has none, recorded or not.
     """
-    sizes = np.diff(values.indptr)
-    n_empty, n_pairs = total(int(np.sum(sizes == 0))), total(int(np.sum(sizes == 2)))
-    alone = total(np.bincount(values.indices[values.indptr[:-1][sizes == 1]], minlength=values.shape[1])).astype(float)
-    if not n_pairs or not alone.any():
-        return None
-    expected = (alone.sum() ** 2 - np.sum(alone**2)) / (2 * n_pairs)
-    at_least = expected / np.exp(2 * np.sqrt(4 / alone.sum() + 1 / n_pairs))  # by two standard errors
-    if n_empty >= _LOST_BELOW * expected or pdtr(n_empty, at_least) > _P_VALUE:
-        return None
-    return float((n_empty + 0.5) / expected)
+
+    chance: float
+    lone_odds: float
+
+    @classmethod
+    def lost_from(cls, values: sparse.csr_array) -> Self | None:
+        """None unless they are clearly too few.
+
+        For independent items j and k, the empty rows number n(only j) n(only k) / n(only j and k). Items that avoid
+        each other imply too many, so the verdict rests on the lower quartile of what each item implies.
+        """
+        sizes = np.diff(values.indptr)
+        n_empty = total(int(np.sum(sizes == 0)))
+        alone, paired = (total(np.bincount(values[sizes == n].indices, minlength=values.shape[1])) for n in (1, 2))
+        n_alone, n_pairs = float(alone.sum()), paired.sum() / 2
+        if not n_pairs or not n_alone:
+            return None
+        expected = np.sum(alone * (n_alone - alone)) / (2 * n_pairs)
+        at_least = expected / np.exp(2 * np.sqrt(4 / n_alone + 1 / n_pairs))  # by two standard errors
+        by_item = (alone + 0.5) * (n_alone - alone) / np.maximum(paired, 1)
+        quartile = np.quantile(by_item, 0.25, weights=paired, method="inverted_cdf")
+        if n_empty >= _LOST_BELOW * quartile or pdtr(n_empty, at_least) > _P_VALUE:
+            return None
+        return cls(float((n_empty + 0.5) / expected), float(n_alone / expected))
+
+    def chances(self, mask: sparse.csr_array, frequency: np.ndarray, holds_unseen: Any) -> np.ndarray:
+        """Each row's chance of being recorded if its known cells were all zero. A masked or unseen item may fill it."""
+        odds = self.lone_odds * frequency / frequency.sum()
+        is_filled = -np.expm1(-(mask @ np.log1p(odds)))
+        return np.where(holds_unseen, 1, np.maximum(self.chance, is_filled))
 
 
 def has_empty_context(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:

@@ -259,12 +259,11 @@ class TrainingScores(NamedTuple):
     def of(cls, assembly: Assembly, rows: Rows, chosen: np.ndarray, summed: float) -> Self:
         """From the fit's total log-likelihood on some of each host's rows."""
         values, mask = rows.values[chosen], rows.mask[chosen]
-        is_counted = np.ones(len(chosen))
-        if assembly.program.pooling.lacks_empty_rows:  # as in training
-            alone = values * (rows.sizes[chosen] == 1)[:, None]
-            values, mask, is_counted = values - alone, mask + (alone > 0), rows.sizes[chosen] > 0
+        if rows.recording is not None:  # as in training
+            thinned = values * rows.is_thinned[chosen, None]
+            values = values - thinned
+            mask = mask + (thinned > 0)
         by_row, _ = popularity(assembly.schema, values, mask, assembly.program.zero_weight, is_training=True)
-        by_row *= is_counted
         sums = np.array([len(chosen), summed, by_row.sum(), np.sum(by_row**2)])
         n_rows, *totals = total(sums)
         fit, baseline, mean_square = np.array(totals) / n_rows

@@ -121,12 +121,12 @@ class Evaluator:
     def tables(self, draws: list[Sites], rows: Rows, *quantities: Quantity) -> Chunks:
         """For each quantity, the log of its mean over the draws, as (rows, items) tables."""
         is_brief = len(draws) * len(rows) * rows.n_items <= _FEW_CELLS
-        function = self._tables_function(quantities, is_brief)
+        function = _compiled_tables(self.program, quantities, is_brief)
         return average_over_draws(function, self.program, draws, rows)
 
     def sums(self, draws: list[Sites], rows: Rows, quantity: Quantity, by: str) -> np.ndarray:
         """For each draw, the sums of a quantity: over the known cells of each "row", or of its exp for each "item"."""
-        function, draws = self._tables_function((quantity,)), jax.device_put(draws)
+        function, draws = _compiled_tables(self.program, (quantity,), False), jax.device_put(draws)
         sums = np.zeros((len(draws), len(rows) if by == "row" else rows.n_items))
         for part, batch in batches_in_order(rows, self.program.zero_sampler):
             is_known = rows.mask[part].toarray() == 0
@@ -140,7 +140,7 @@ class Evaluator:
 
     def by_draw(self, draws: list[Sites], rows: Rows, *quantities: Quantity) -> Iterator[list[np.ndarray]]:
         """For each draw, a whole table of each quantity."""
-        function = self._tables_function(quantities)
+        function = _compiled_tables(self.program, quantities, False)
         batches = [batch for _, batch in batches_in_order(rows, self.program.zero_sampler)]
         for draw in tracked(draws, "Draws", "draws"):
             chunks = [function(draw, batch) for batch in batches]
@@ -178,10 +178,6 @@ class Evaluator:
         """
         rows = self.read_recorded(data)
         return {"popularity": rows.tabulate(*popularity(self.schema, rows.values, rows.mask, self.zero_weight))}
-
-    def _tables_function(self, quantities: tuple[Quantity, ...], is_brief: bool = False) -> Any:
-        log_chance = np.float32(np.log(self.schema.empty_row_chance or 1))
-        return partial(_compiled_tables(self.program, quantities, is_brief), log_chance)
 
 
 def as_frame(rows: Rows, table: np.ndarray) -> pd.DataFrame:
@@ -226,12 +222,9 @@ def batches_in_order(rows: Rows, make_sampler: MakeZeroSampler) -> Iterator[tupl
             bar.update(len(chosen))
 
 
-def _tables(
-    program: Program, quantities: tuple[Quantity, ...], log_chance: Array, p: Params, batch: Batch
-) -> list[Array]:
-    """`log_chance` is that of an empty row's being recorded."""
+def _tables(program: Program, quantities: tuple[Quantity, ...], p: Params, batch: Batch) -> list[Array]:
     conditionals = [
-        (cells, cell if cells.is_alone is None else IfRecorded(cell, cells.is_alone * log_chance))
+        (cells, cell if cells.log_recording is None else IfRecorded(cell, cells.log_recording))
         for cells, cell in program.conditionals(p, batch)
     ]
     return [

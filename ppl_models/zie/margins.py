@@ -62,7 +62,7 @@ class Margins(Regressions):
             zero_weight=None,
             centre=False,
         )
-        schema = replace(schema, groups=None, features=None, means=None, empty_row_chance=None)
+        schema = replace(schema, groups=None, features=None, means=None, empty_rows=None)
         pooling = replace(pooling_for(settings, schema), knows_size=False)
         super().__init__(Assembly(settings, schema, pooling=pooling), trained_on, stored)
 
@@ -117,7 +117,7 @@ class Margins(Regressions):
         if not self.unit_columns or not isinstance(data, Interactions):
             return data
         if isinstance(self.trained_on, MatrixSummary):
-            return occupancy.with_new_units(data, self.trained_on)
+            return occupancy.with_new_units(data, self.trained_on, self.schema.columns)
         return occupancy.with_known_units(data, self.trained_on, self.schema.covariates["exposure"].encoding.sources)
 
     def inform(self, rows: Rows) -> Rows:

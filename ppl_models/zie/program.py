@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import numpyro
 from jax import Array
@@ -82,8 +83,9 @@ class Program:
 
     def observe_batch(self, p: Params, batch: Batch) -> None:
         for cells, distribution in self.conditionals(p, batch):
-            if cells.is_alone is not None:  # see `empty_rows.py`
-                cells = cells._replace(is_counted=cells.is_counted & ~cells.is_alone)
+            if batch.recording is not None and cells.name == "nonzero":  # see `empty_rows.py`
+                is_thinned = jnp.asarray(batch.recording.is_thinned)[batch.nonzero.row]
+                cells = cells._replace(is_counted=cells.is_counted & ~is_thinned)
             with plates(cells, 1.0 if cells.name == "nonzero" else self.zero_weight):
                 self.observe(cells.name, distribution, cells.value)
 

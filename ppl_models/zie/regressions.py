@@ -32,7 +32,6 @@ from ppl_models.fitting.summaries import require_data
 from ppl_models.zie import single_cells
 from ppl_models.zie.assembly import MOST_WORK, QUICK_WORK, Assembly
 from ppl_models.zie.distribution import IMPOSSIBLE, ZeroInflated
-from ppl_models.zie.empty_rows import has_empty_context
 from ppl_models.zie.evaluate import power_of_two
 from ppl_models.zie.layouts.cells import Cells
 from ppl_models.zie.layouts.matrix import WIDE
@@ -281,8 +280,7 @@ class Regressions:
         chosen = np.pad(chosen, (0, height - len(chosen)), "edge")
         values, is_unknown = rows.values[chosen][:, items].toarray(), rows.mask[chosen][:, items].toarray() != 0
         weight = np.where(values > 0, 1, self.assembly.program.zero_weight) * is_real * ~is_unknown
-        if self.assembly.program.pooling.lacks_empty_rows:
-            weight *= ~has_empty_context(values, rows.sizes[chosen])
+        weight *= ~(rows.is_thinned[chosen, None] & (values > 0))
         return Block(
             item=np.arange(len(self.items), dtype=np.int32)[None, columns],
             value=values.astype(np.float32),

@@ -83,7 +83,7 @@ def predictive_check(
     check_dense((n_draws, len(data) + len(schema.items)), "Ask for fewer `replicates`.", most=MAX_WORKING_CELLS)
     rows = evaluator.read(data)
     is_recorded = rows.mask.toarray() == 0
-    if program.pooling.lacks_empty_rows:
+    if rows.recording is not None:
         is_recorded &= ~has_empty_context(rows.values.toarray(), rows.sizes)
     batch = jax.device_put(whole_batch(rows, program.zero_sampler))
 

@@ -17,6 +17,7 @@ from ppl_models.data.interactions import Interactions
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.covariates import Groups, PartCovariates
 from ppl_models.zie.distribution import Support
+from ppl_models.zie.empty_rows import EmptyRows
 from ppl_models.zie.layouts.matrix import MatrixLayout
 from ppl_models.zie.layouts.means import ItemMeans, LinearExpectations
 from ppl_models.zie.layouts.rows import ItemCounts, Layout, Rows
@@ -52,7 +53,7 @@ class Schema:
         means: for a matrix whose expectations are linear.
         traits: the items', where `Effects` takes them.
         ceilings: for one whose expectations come from its margins. See `Expectations`.
-        empty_row_chance: for a matrix that lacks most of its empty rows, the chance that one is recorded.
+        empty_rows: for a matrix that lacks most of those, how they were lost.
     """
 
     layout: Layout
@@ -64,7 +65,7 @@ class Schema:
     means: ItemMeans | None = None
     ceilings: np.ndarray | None = None
     traits: Features | None = None
-    empty_row_chance: float | None = None
+    empty_rows: EmptyRows | None = None
 
     @classmethod
     def learn(cls, data: Interactions | Corpus, layout: Layout, parts: Parts) -> Self:
@@ -75,6 +76,7 @@ class Schema:
         if parts.has_occupancy:
             _require_repeat_visits(data)
         covariates = {}
+        mask = data.mask if isinstance(data, Interactions) else None
         for role, request in parts.requests.items():
             not_by_default = [layout.unit_name(data)]
             if role == parts.effects_role:
@@ -83,7 +85,8 @@ class Schema:
             if role == "exposure" and parts.has_occupancy:
                 not_by_default += _varying_within_units(data, request.named)
             units = layout.unit_codes(data, tables[0])
-            covariates[role] = PartCovariates.learn(*tables, request, not_by_default, layout.size_centre(counts), units)
+            size_centre = layout.size_centre(counts)
+            covariates[role] = PartCovariates.learn(*tables, request, not_by_default, size_centre, units, mask)
             as_numbers = [column.name for column in covariates[role].encoding.columns if column.levels is None]
             if (unit := not_by_default[0]) is not None and unit in as_numbers:
                 report(
@@ -184,7 +187,10 @@ class Schema:
         )
 
     def complete(self, rows: Rows) -> Rows:
-        """Give encoded rows their expectations, if those are linear."""
+        """Give encoded rows their chances of being recorded, and their expectations if those are linear."""
+        if self.empty_rows is not None:
+            chances = self.empty_rows.chances(rows.mask, self.counts.frequency, rows.holds_unseen)
+            rows = replace(rows, recording=chances)
         if self.means is None:
             return rows
         return replace(rows, expectations=LinearExpectations(self.means, len(rows), partial(self.all_covariates, rows)))

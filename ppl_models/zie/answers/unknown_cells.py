@@ -63,11 +63,27 @@ def predictions(
     values = evaluator.whole_table(draws, rows, (quantity,), np.exp)
     n_unknown = np.diff(rows.mask.indptr) * np.logical_not(is_left_out)
     if n_unknown.any():
-        values[rows.mask.nonzero()] = 0
-        plan = _Plan(quantity, math.ceil(_CHAINS / len(draws)), _WARMUP, _KEPT)
-        for row, item, means, _ in _sweeps(evaluator, plan, draws, rows, n_unknown, _content_seeds(rows)):
-            values[row, item] += means / len(draws)
+        means = _means(evaluator, draws, rows, quantity, n_unknown)
+        if (empty_rows := evaluator.schema.empty_rows) is not None:
+            # The chains know nothing of lost rows. Where no known cell got a row recorded, an unknown one did.
+            n_needed = n_unknown * (rows.sizes == 0) * np.logical_not(rows.holds_unseen)
+            presence = means if quantity is log_nonzero else _means(evaluator, draws, rows, log_nonzero, n_needed)
+            if_empty = np.prod(1 - presence, axis=1) * (n_needed > 0)
+            means /= 1 - (1 - empty_rows.chance) * if_empty[:, None]
+        values[rows.mask.nonzero()] = means[rows.mask.nonzero()]
     return values
+
+
+def _means(
+    evaluator: Evaluator, draws: list[Sites], rows: Rows, quantity: Quantity, n_unknown: np.ndarray
+) -> np.ndarray:
+    """A table with those of the unknown cells, in the rows whose `n_unknown` is above 0."""
+    means = np.zeros(rows.values.shape, np.float32)
+    plan = _Plan(quantity, math.ceil(_CHAINS / len(draws)), _WARMUP, _KEPT)
+    if n_unknown.any():
+        for row, item, of_draw, _ in _sweeps(evaluator, plan, draws, rows, n_unknown, _content_seeds(rows)):
+            means[row, item] += of_draw / len(draws)
+    return means
 
 
 def simulate(evaluator: Evaluator, draws: list[Sites], rows: Rows, rng: np.random.Generator) -> np.ndarray:

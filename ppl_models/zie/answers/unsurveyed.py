@@ -55,7 +55,7 @@ def _predicted(posteriors: Posteriors, rows: Rows, quantity: Quantity) -> pd.Dat
         return as_frame(rows, unknown_cells.predictions(evaluator, posteriors.predictive_draws, rows, quantity, False))
 
     margins, nothing = posteriors.margins, sparse.csr_array(rows.values.shape)
-    emptied = replace(rows, values=nothing, mask=nothing, groups=None, expectations=None)
+    emptied = replace(rows, values=nothing, mask=nothing, groups=None, expectations=None, recording=None)
     values = margins.evaluator.whole_table(margins.predictive_draws, emptied, (quantity,), np.exp)
     if not is_blank.all():
         given_known = unknown_cells.predictions(evaluator, posteriors.predictive_draws, rows, quantity, is_blank)

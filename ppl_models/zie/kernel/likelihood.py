@@ -137,19 +137,16 @@ class Kernel:
         n_chunks = len(np.atleast_2d(batch.zeros[-1].items))
         items = [np.broadcast_to(block.items, (n_chunks, block.items.shape[-1])) for block in batch.zeros]
         weights = [np.full(block.items.shape[-1], block.weight * self._program.zero_weight) for block in batch.zeros]
-        is_zero = np.hstack([block.is_zero.reshape(batch.height, -1) for block in batch.zeros])
         nonzero_weight = np.full(len(item), batch.weight, np.float32)
-        if self._program.pooling.lacks_empty_rows:  # then a cell whose context is empty does not count
-            sizes = np.diff(starts)
-            is_zero[sizes == 0] = False
-            nonzero_weight[sizes[row] == 1] = 0
+        if batch.recording is not None:
+            nonzero_weight[batch.recording.is_thinned[row]] = 0
         return rows.Arrays(
             context,
             nonzero=rows.ByRow(starts, item, value),
             nonzero_weight=nonzero_weight,
             zero_items=np.ascontiguousarray(np.hstack(items)),
             zero_weight=np.hstack(weights, dtype=np.float32),
-            is_zero=is_zero,
+            is_zero=np.hstack([block.is_zero.reshape(batch.height, -1) for block in batch.zeros]),
             covariates=np.ascontiguousarray(batch.covariates["exposure"]),
             size_centre=np.full(
                 batch.height, self._size_centre if batch.centres is None else np.log1p(batch.expected_size), float

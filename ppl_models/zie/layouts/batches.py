@@ -24,6 +24,13 @@ _CAPACITY_BITS = 4
 _FREQUENT = 1.5  # times the mean; items that are no more frequent than that deserve no block of their own
 
 
+class Recording(NamedTuple):
+    """For each row of a batch, from `Rows.recording` and `Rows.is_thinned`."""
+
+    log_chance: Any
+    is_thinned: Any
+
+
 class Batch(NamedTuple):
     nonzero: Entries
     zeros: Any  # whatever the program's `ZeroSampler` draws
@@ -35,6 +42,7 @@ class Batch(NamedTuple):
     unknown: Unknown | None  # None where the data has no mask
     centres: Centres | None  # None where the context is not centred
     expected_size: Any  # (rows,), likewise
+    recording: Recording | None  # None where no empty rows are lost
 
     @property
     def height(self) -> int:
@@ -150,8 +158,15 @@ class Batcher:
             groups=None if rows.groups is None else pad(rows.groups[chosen], height),
             weight=None if weight is None else np.float32(weight),
             cell_covariates={role: pad(values[chosen], height) for role, values in rows.cell_covariates.items()},
+            recording=self._recording(chosen),
             **self._expected(chosen, masked),
         )
+
+    def _recording(self, chosen: np.ndarray) -> Recording | None:
+        if self.rows.recording is None:
+            return None
+        log_chance = np.log(self.rows.recording[chosen], dtype=np.float32)
+        return Recording(pad(log_chance, self.height), pad(self.rows.is_thinned[chosen], self.height))
 
     def _expected(self, chosen: np.ndarray, masked: Entries) -> dict[str, Any]:
         """The fields of a batch that hold expectations. The margins have no context, and so need none."""

@@ -45,7 +45,7 @@ class Cells(NamedTuple):
     value: Any
     is_counted: Array  # false for padding and masked cells
     weight: Any  # how many cells of the data each one stands for
-    is_alone: Any = None  # whether the rest of its row has no known non-zero, where `Pooling.lacks_empty_rows`
+    log_recording: Any = None  # where empty rows are lost: log P(its row is recorded | it is zero, the rest of the row)
 
 
 @dataclass(frozen=True)
@@ -59,7 +59,6 @@ class Pooling:
         size_centres: (role, centre) for each part that takes log(1 + n) - centre as its last covariate.
         cell_positions: (role, positions) for each part that has cell covariates among its others.
         knows_size: false for the margins, whose parts are told that every row has the usual size.
-        lacks_empty_rows: whether the data does. See `empty_rows.py`.
     """
 
     power: float
@@ -69,7 +68,6 @@ class Pooling:
     size_centres: tuple[tuple[str, float], ...]
     cell_positions: tuple[tuple[str, tuple[int, ...]], ...]
     knows_size: bool = True
-    lacks_empty_rows: bool = False
 
     def weigh(self, value: Any) -> Any:
         """f(x), of NumPy's arrays or JAX's."""
@@ -171,8 +169,9 @@ class PooledBatch:
             size -= value > 0
         of_rows = {role: values[row] for role, values in batch.covariates.items()}
         covariates = self._covariates(of_rows, row, item, size)
-        inner_product, is_alone = self.pooling.divide(products, size), self._has_nonzeros(row, 1)
-        return Cells("nonzero", inner_product, item, covariates, value, value > 0, batch.weight, is_alone)
+        inner_product = self.pooling.divide(products, size)
+        log_recording = self._log_recording(row, n_own=1)
+        return Cells("nonzero", inner_product, item, covariates, value, value > 0, batch.weight, log_recording)
 
     def _zeros(self, name: str, block: Block, products: Array) -> Cells:
         row = _in_chunks(jnp.arange(self.batch.height)[:, None], block)
@@ -182,15 +181,17 @@ class PooledBatch:
             products = self._without_itself(products, row, item, 0.0)
         of_rows = {role: _in_chunks(values, block)[..., None, :] for role, values in self.batch.covariates.items()}
         covariates = self._covariates(of_rows, row, item, size)
-        inner_product, is_alone = self.pooling.divide(products, size), self._has_nonzeros(row, 0)
-        return Cells(name, inner_product, item, covariates, 0, block.is_zero, block.weight, is_alone)
+        inner_product = self.pooling.divide(products, size)
+        log_recording = self._log_recording(row, n_own=0)
+        return Cells(name, inner_product, item, covariates, 0, block.is_zero, block.weight, log_recording)
 
-    def _has_nonzeros(self, row: Array, number: int) -> Array | None:
-        """Whether these rows have just so many known non-zeros. It is None where nothing depends on that."""
-        if not self.pooling.lacks_empty_rows:
+    def _log_recording(self, row: Array, n_own: int) -> Array | None:
+        """For cells of these rows, which are non-zero if `n_own` is 1. Any other non-zero gets a row recorded."""
+        if self.batch.recording is None:
             return None
         nonzero = self.batch.nonzero
-        return jax.ops.segment_sum(jnp.asarray(nonzero.value > 0, int), nonzero.row, self.batch.height)[row] == number
+        sizes = jax.ops.segment_sum(jnp.asarray(nonzero.value > 0, int), nonzero.row, self.batch.height)
+        return jnp.where(sizes == n_own, self.batch.recording.log_chance, 0)[row]
 
     def _without_itself(self, products: Array, row: Array, item: Array, weight: Any) -> Array:
         """Take each cell, which has this weight f(x), out of its own context."""

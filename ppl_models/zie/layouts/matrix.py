@@ -114,7 +114,16 @@ class MatrixLayout(Layout):
         reorder = sparse.csr_array((np.ones(len(known)), (known, positions[known])), (len(positions), len(items)))
         values, mask = data.matrix @ reorder, data.mask @ reorder
         n_unknown = data.matrix.nnz - values.nnz
-        rows = MatrixRows(values=values, mask=mask, items=items, labels=data.rows, n_unknown=n_unknown, unit=data.unit)
+        holds_unseen = np.diff(data.matrix.indptr) > np.diff(values.indptr)
+        rows = MatrixRows(
+            values=values,
+            mask=mask,
+            items=items,
+            labels=data.rows,
+            n_unknown=n_unknown,
+            unit=data.unit,
+            holds_unseen=holds_unseen,
+        )
         return rows, data.covariates
 
     def keep_columns(

@@ -48,6 +48,8 @@ class Rows(ABC):
         groups: each row's group, where the vectors differ by group.
         unit: each row's, where rows belong together.
         expectations: for a matrix, what the covariates lead one to expect of each cell.
+        holds_unseen: whether each row had a cell among the `n_unknown`.
+        recording: where empty rows are lost, each row's chance of being recorded if it were empty. See `empty_rows.py`.
     """
 
     values: sparse.csr_array
@@ -60,6 +62,8 @@ class Rows(ABC):
     groups: np.ndarray | None = None
     unit: pd.Series | None = None
     expectations: Expectations | None = None
+    holds_unseen: np.ndarray | bool = False
+    recording: np.ndarray | None = None
 
     def __len__(self) -> int:
         return self.values.shape[0]
@@ -72,6 +76,17 @@ class Rows(ABC):
     def sizes(self) -> np.ndarray:
         """Each row's number of non-zeros."""
         return np.diff(self.values.indptr)
+
+    @cached_property
+    def is_thinned(self) -> np.ndarray:
+        """The rows with a lone non-zero that training leaves out. Of each item's, it keeps the share `recording`."""
+        is_thinned = np.zeros(len(self), bool)
+        if self.recording is not None:
+            alone = np.flatnonzero(self.sizes == 1)
+            alone = alone[np.argsort(self.values.indices[self.values.indptr[alone]], kind="stable")]
+            n_kept = np.cumsum(self.recording[alone]).astype(int)
+            is_thinned[alone] = np.diff(n_kept, prepend=0) == 0
+        return is_thinned
 
     @cached_property
     def n_recorded(self) -> np.ndarray:
