@@ -1,5 +1,7 @@
 """One design for counts and for topics: what its columns span, what its effects mean, and which it leaves open."""
 
+import datetime
+
 import numpy as np
 import pandas as pd
 import patsy
@@ -8,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import ppl_models as ppl
+from ppl_models.core.errors import quietly
 from ppl_models.data.design import Design
 from ppl_models.data.formulas import parse
 from ppl_models.data.identification import Identification
@@ -237,3 +240,61 @@ def test_a_term_that_one_unit_decides_has_no_interval(effects, formula, without_
     assert list(found.index[found.drop(columns="effect").isna().all(axis=1)]) == without_interval
     assert found["effect"].notna().all()
     assert found.drop(without_interval).notna().all(axis=None)
+
+
+def test_each_group_of_a_formula_counts_as_units_for_that():
+    speaker, session = np.arange(600) // 60, np.arange(600) % 4
+    table = pd.DataFrame({"speaker": speaker, "session": session, "party": np.where(speaker == 9, "green", "left")})
+    shares = pd.DataFrame(np.random.default_rng(0).random(600))
+    with pytest.warns(ppl.DataWarning, match="Under two independent units decide"):
+        found = effect_table(shares, (), "~ party + (1|speaker) + (1|session)", table, None, 0.9)
+    assert found.drop(columns="effect").isna().all(axis=None)
+
+
+@pytest.mark.filterwarnings("ignore:The intervals rest", "ignore:Under 13 rows")
+@pytest.mark.parametrize(("n_sites_seen", "n_blank"), [(0, 3), (1, 2), (2, 0)])
+def test_an_items_own_cells_decide_what_its_effects_can_tell(n_sites_seen, n_blank, tmp_path):
+    site = np.arange(400) // 10
+    mask = np.zeros((400, 4), bool)
+    mask[site >= 20 + n_sites_seen, 0] = True
+    counts = np.random.default_rng(0).poisson(3, mask.shape) * ~mask
+    data = ppl.Interactions(counts, covariates={"north": site >= 20}, mask=mask, unit=site)
+    fit = ppl.ZIE(0, ppl.Poisson("log"), ppl.Always(), terms=[ppl.Effects("~ north")]).fit(data)
+    fit.save(tmp_path / "fit.npz", data=False)
+    for again in (fit, ppl.load(tmp_path / "fit.npz")):
+        with quietly() as messages:
+            assert again.effects().isna().sum(axis=1).tolist() == [n_blank, 0, 0, 0]
+        assert any("(0, 'north=True')" in message for message in messages) == bool(n_blank)
+    assert fit.to_arviz(draws=2).posterior["effect"].isnull().any() == (n_blank == 3)
+
+
+def test_so_do_its_cell_covariates():
+    rng, store = np.random.default_rng(0), np.arange(400) // 10
+    price, size = rng.uniform(1, 3, (2, 400, 4))
+    cells = {"price": price, "with tax": 1.2 * price, "size": size, "offer": np.tile(store[:, None] == 0, 4) * 1.0}
+    data = ppl.Interactions(rng.poisson(3, (400, 4)), unit=store, cell_covariates=cells)
+    with quietly():
+        found = ppl.ZIE(0, ppl.Poisson("log"), ppl.Always(), terms=[ppl.Effects(list(cells))]).fit(data).effects()
+    assert found.isna().sum(axis=1).tolist() == [3, 3, 0, 2] * 4
+
+
+@pytest.mark.filterwarnings("ignore:The intervals rest", "ignore:Under 13 rows")
+@pytest.mark.parametrize("shape", ["skewed", "two clusters"])
+def test_a_smooth_follows_the_bulk_of_the_rows(shape):
+    rng = np.random.default_rng(0)
+    if shape == "skewed":
+        table = pd.DataFrame({"x": rng.lognormal(0, 2, 1500)})
+        formula, eta = "~ s(x)", 1 + np.sin(table["x"].clip(upper=6))
+    else:
+        within = rng.uniform(0, 10, (1500, 2))
+        table = pd.DataFrame(within + 200 * (np.arange(1500) % 2)[:, None], columns=["east", "north"])
+        formula, eta = "~ s(east, north)", 1 + np.sin(within[:, 0] / 1.6) * np.cos(within[:, 1] / 3)
+    error = np.log(fit_counts(formula, table, eta).expected(covariates=table)[0]) - eta
+    assert error.std() < np.std(eta) / 4
+
+
+@pytest.mark.parametrize("day", ["2020-01-03", datetime.date(2020, 1, 3), np.datetime64("2020-01-03")], ids=repr)
+def test_a_date_is_its_level_in_any_type(day):
+    table = pd.DataFrame({"day": pd.to_datetime("2020-01-01") + pd.to_timedelta(np.arange(300) % 3, "D")})
+    fit = fit_counts("~ (1|day)", table, np.arange(300) % 3)
+    assert fit.expected(covariates={"day": [day]}).mean(axis=None) == pytest.approx(np.exp(2), rel=0.1)

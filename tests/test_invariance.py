@@ -48,57 +48,41 @@ def tables(counts, covariates, grid, item="bird 0"):
     }
 
 
-@pytest.fixture(scope="module")
-def original():
-    counts, covariates = survey()
-    grid = covariates.drop(columns=["site", "visit"]).head(6)
-    return counts, covariates, grid, tables(counts, covariates, grid)
+def with_masked_rows(counts, covariates):
+    more = covariates.sample(5000, random_state=0).assign(minutes=np.resize([-9999, 0, np.nan], 5000), habitat="?")
+    more = more.assign(site=more["site"] + np.resize([0, N_SITES], 5000)).set_axis(-1 - np.arange(5000))
+    covariates = pd.concat([more, covariates])
+    return counts.reindex(covariates.index), covariates
 
 
-def reordered_rows(counts, covariates, grid):
-    order = np.random.default_rng(1).permutation(len(counts))
-    return tables(counts.iloc[order], covariates.iloc[order], grid)
+def in_other_terms(table):
+    """With other labels and units of measure."""
+    table = table.replace({"bog": "a", "wood": "b"})
+    return table.assign(
+        day=table["day"] / 365 + 2020, minutes=table["minutes"] * 60, elevation=table["elevation"] * 1e3
+    )
 
 
-def reordered_items(counts, covariates, grid):
-    return tables(counts.iloc[:, ::-1], covariates, grid)
-
-
-def renamed_labels(counts, covariates, grid):
-    def renamed(table):
-        return table.replace({"bog": "a", "wood": "b"})
-
-    covariates = covariates.assign(site=(N_SITES - covariates["site"]).map("site {}".format))
-    counts, covariates = (x.rename("visit {}".format) for x in (counts, renamed(covariates)))
-    found = tables(counts.rename(columns=str.upper), covariates, renamed(grid), "BIRD 0")
+def tables_after_every_change(counts, covariates, grid):
+    """A fit of this size takes a minute, so the changes are made together. The tables get their old labels back."""
+    counts, covariates = with_masked_rows(counts, covariates)
+    counts = counts.sample(frac=1, random_state=1).iloc[:, ::-1]
+    counts = counts.rename(index="visit {}".format, columns=str.upper)
+    covariates = in_other_terms(covariates).assign(site=(N_SITES - covariates["site"]).map("site {}".format))
+    found = tables(counts, covariates.rename("visit {}".format), in_other_terms(grid), "BIRD 0")
     return {
         name: table.rename(lambda x: x.lower().replace("=b", "=wood") if isinstance(x, str) else x)
         for name, table in found.items()
     }
 
 
-def rescaled_covariates(counts, covariates, grid):
-    def rescaled(table):
-        return table.assign(
-            day=table["day"] / 365 + 2020, minutes=table["minutes"] * 60, elevation=table["elevation"] * 1e3
-        )
-
-    return tables(counts, rescaled(covariates), rescaled(grid))
-
-
-def masked_rows(counts, covariates, grid):
-    more = covariates.sample(5000, random_state=0).assign(minutes=np.resize([-9999, 0, np.nan], 5000), habitat="?")
-    more = more.assign(site=more["site"] + np.resize([0, N_SITES], 5000)).set_axis(-1 - np.arange(5000))
-    covariates = pd.concat([more, covariates])
-    return tables(counts.reindex(covariates.index), covariates, grid)
-
-
 @pytest.mark.slow
 @pytest.mark.optimised
-@pytest.mark.parametrize("change", [reordered_rows, reordered_items, renamed_labels, rescaled_covariates, masked_rows])
-def test_no_table_of_a_large_survey_changes(original, change):
-    *data, expected = original
-    for name, found in change(*data).items():
+def test_no_table_of_a_large_survey_depends_on_order_labels_units_or_masked_rows():
+    counts, covariates = survey()
+    grid = covariates.drop(columns=["site", "visit"]).head(6)
+    expected = tables(counts, covariates, grid)
+    for name, found in tables_after_every_change(counts, covariates, grid).items():
         table = expected[name]
         gaps = (found.loc[table.index] - table).abs()
         if name == "richness":  # its bounds are whole numbers
@@ -200,3 +184,14 @@ def test_with_vectors_another_order_changes_no_more_than_another_seed(exposure):
 
     for first, reseeded, reordered in zip(answers(counts, 0), answers(counts, 1), answers(shuffled, 0), strict=True):
         assert (reordered - first).std() < 2 * (reseeded - first).std() + 0.002
+
+
+def test_masked_rows_change_neither_the_folds_nor_the_names_of_levels():
+    rng, is_masked = np.random.default_rng(0), np.arange(80) % 4 == 0
+    counts, years = pd.DataFrame(rng.poisson(3, (80, 3))), pd.DataFrame({"year": rng.integers(2020, 2022, 80)})
+    mask = np.tile(is_masked[:, None], 3)
+    whole = ppl.Interactions(counts.mask(mask), covariates=years[~is_masked], mask=mask)
+    recorded = ppl.Interactions(counts[~is_masked], covariates=years[~is_masked])
+    model = ppl.ZIE(0, ppl.Poisson("log"), ppl.Always(), terms=[ppl.Effects("~ C(year)")])
+    for table in (lambda x: model.fit(x).effects(), lambda x: ppl.cross_validate({"model": model}, x, folds=2)):
+        pd.testing.assert_frame_equal(table(whole), table(recorded), atol=1e-4)

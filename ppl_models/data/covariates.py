@@ -432,7 +432,7 @@ class Features:
         table = table.copy()
         for column in self.encoding.columns:
             values = table[column.name]
-            is_unknown = values.isna() if column.levels is None else ~values.isin(column.levels)
+            is_unknown = values.isna() if column.levels is None else match_labels(as_index(column.levels), values) < 0
             if is_unknown.any():
                 report(
                     f"The new items {preview(table.index[is_unknown])} have a {column.name!r} that is missing, or that "

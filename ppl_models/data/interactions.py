@@ -407,6 +407,10 @@ def recorded_part(data: D) -> D:
     kept = np.flatnonzero(~is_unrecorded(data))
     part = take_rows(data, kept, data.rows[kept])
     part.cell_covariates = {name: table.mask(part.mask.toarray()) for name, table in part.cell_covariates.items()}
+    # A masked row's NaN makes floats of integers, and would rename the level 2021 to 2021.0.
+    floats = part.covariates.loc[:, data.covariates.isna().any()].select_dtypes(float)
+    are_whole = ((floats % 1 == 0) & (floats.abs() < 2**53)).all(skipna=False)
+    part.covariates = part.covariates.astype(dict.fromkeys(floats.columns[are_whole.fillna(False)], int))
     if n_left_out := len(data) - len(part):
         return with_notes(part, f"{n_left_out:,} wholly masked rows left out")
     return part

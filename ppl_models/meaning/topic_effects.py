@@ -5,6 +5,7 @@ The columns of a smooth or a group have a ridge penalty, which is learnt by Fell
 """
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,8 @@ def effect_table(
             f'`formula` must be a string that starts with ~, as in "~ party + s(year)", not {formula!r:.60}.'
         )
     require_formula_columns(formula, metadata, "the metadata")
-    unit = _default_unit(formula, metadata) if unit is None else unit
+    groups = _groups(formula, metadata) if unit is None else [unit]
+    unit = min(groups, key=np.max)
     is_complete = metadata[columns_of(formula)].notna().all(axis=1).to_numpy() & (unit >= 0)
     if not is_complete.all():
         report(f"Documents with a gap in the formula or the unit are left out: {preview(shares.index[~is_complete])}.")
@@ -52,7 +54,7 @@ def effect_table(
     if terms.empty:
         raise DataError("This formula has no term to report. Add a column of the metadata.")
     encoded = design.encode(table, float)
-    identification = _identified(design, table, encoded, unit)
+    identification = _identified(design, table, encoded, [codes[is_kept] for codes in groups])
 
     means = encoded.mean(axis=0)
     x = np.column_stack([encoded - means, np.ones(len(y))])
@@ -92,9 +94,11 @@ def effect_table(
     return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index)
 
 
-def _identified(design: Design, table: pd.DataFrame, encoded: np.ndarray, unit: np.ndarray) -> Identification:
+def _identified(design: Design, table: pd.DataFrame, encoded: np.ndarray, units: list[np.ndarray]) -> Identification:
     """An empty cell leaves the other effects standing. A needless term is refused, as the call is quick to repeat."""
-    identification = Identification.of(design, table, encoded, unit)
+    by_unit = [Identification.of(design, table, encoded, unit) for unit in units]
+    of_one_unit = dict.fromkeys(name for found in by_unit for name in found.of_one_unit)
+    identification = replace(by_unit[0], of_one_unit=tuple(of_one_unit))
     needless = pd.Index(design.names)[np.isinf(design.unit_scales)].tolist()
     needless += [] if identification.empty_cells else identification.aliased
     if needless:
@@ -106,11 +110,11 @@ def _identified(design: Design, table: pd.DataFrame, encoded: np.ndarray, unit: 
     return identification
 
 
-def _default_unit(formula: str, metadata: pd.DataFrame) -> np.ndarray:
-    """A group such as `(1|speaker)` says that documents belong together. The coarsest that has three levels decides."""
+def _groups(formula: str, metadata: pd.DataFrame) -> list[np.ndarray]:
+    """A group of three levels or more, such as `(1|speaker)`, says that documents belong together."""
     names = [factor.variables[0].column for term in parse(formula) for factor in term if factor.kind == "group"]
     groups = [pd.factorize(metadata[name])[0] for name in names]
-    return min((codes for codes in groups if codes.max() >= 2), key=np.max, default=np.arange(len(metadata)))
+    return [codes for codes in groups if codes.max() >= 2] or [np.arange(len(metadata))]
 
 
 def _learn_penalty(x: np.ndarray, y: np.ndarray, blocks: list[str | None]) -> np.ndarray:

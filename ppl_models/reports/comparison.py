@@ -18,7 +18,7 @@ from ppl_models.core.labels import as_index
 from ppl_models.core.scores import ratio, summarise
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.covariates import UnseenLevel
-from ppl_models.data.interactions import Interactions
+from ppl_models.data.interactions import Interactions, recorded_part
 from ppl_models.data.resampling import row_labels, unit_codes
 from ppl_models.fitting.base import Fit, Model, never_saved
 
@@ -82,6 +82,7 @@ def cross_validate(
     check_count("folds", folds, least=2)
     check_count("seed", seed, least=0)
     check_flag("baseline", baseline)
+    data = recorded_part(data) if isinstance(data, Interactions) else data
     units = unit_codes(data)
     n_units = units.max(initial=-1) + 1
     if folds > n_units:

@@ -95,7 +95,13 @@ RECORDS: dict[str, dict[str, Field]] = {
     "item counts": _fields("items frequency value_counts mean_size", n_rows=_NONE, log_mean=_NONE, log_sd=_NONE),
     "item means": _fields("columns centre scale weights ceilings is_logistic centre_weights"),
     "support": _fields("is_continuous has_zero"),
-    "part covariates": _fields("encoding typical size_centre", cells=Field(default=()), identification=_ALL_IDENTIFIED),
+    "part covariates": _fields(
+        "encoding typical size_centre",
+        cells=Field(default=()),
+        identification=_ALL_IDENTIFIED,
+        item_identifications=_RARE,
+    ),
+    "empty rows": _fields("chance lone_odds"),
     "groups": _fields("column levels shares"),
     "schema": _fields(
         "layout counts covariates",
@@ -105,7 +111,7 @@ RECORDS: dict[str, dict[str, Field]] = {
         means=_NONE,
         ceilings=_RARE,
         traits=_RARE,
-        empty_row_chance=_RARE,
+        empty_rows=_RARE,
     ),
     "site layout": _fields("local shared held n_read"),
     "arrowhead normal": _fields("shared_root slopes local_root"),

@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import as_index, report_alike
@@ -13,7 +14,7 @@ from ppl_models.data.all_hosts import total
 from ppl_models.data.covariates import MAX_LEVELS, CellColumn, Encoding, level_codes, ordered_levels
 from ppl_models.data.design import Design
 from ppl_models.data.formulas import Factor, Term, Variable, is_formula, parse, pointing_at, require_formula_columns
-from ppl_models.data.identification import Identification
+from ppl_models.data.identification import Identification, by_item
 from ppl_models.data.labelled import require_columns
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.parts.contracts import CovariateRequest
@@ -31,6 +32,7 @@ class PartCovariates:
     size_centre: float | None  # a typical log(1 + row size), where that is a covariate
     cells: tuple[CellColumn, ...] = ()
     identification: Identification = field(default_factory=Identification)
+    item_identifications: dict[int, Identification] | None = None  # by position, where an item's own cells tell less
 
     @classmethod
     def learn(
@@ -41,6 +43,7 @@ class PartCovariates:
         not_by_default: Collection[Hashable],
         size_centre: float | None,
         unit: np.ndarray,
+        mask: sparse.csr_array | None,
     ) -> Self:
         encoding: Encoding | Design
         fill_gaps, columns = request.missing == "indicator", request.columns
@@ -62,7 +65,11 @@ class PartCovariates:
         identification = Identification.of(encoding, table, encoded, unit)
         identification.report_aliased()
         cells = tuple(CellColumn.learn(x, at, cell_tables[x], request.standardize) for at, x in positions.items())
-        return cls(encoding, typical, size_centre if request.row_size else None, cells, identification)
+        of_cells = {str(name): cell_tables[name].to_numpy() for name in positions.values()}
+        of_items = None if mask is None else by_item(encoding, encoded, of_cells, mask, unit)
+        return cls(
+            encoding, typical, size_centre if request.row_size else None, cells, identification, of_items or None
+        )
 
     @property
     def names(self) -> list[str]:
@@ -101,6 +108,13 @@ class PartCovariates:
         """The slopes of what is constant."""
         is_idle = ~self.contrasts().any(axis=1) | np.isinf(self.unit_scales.to_numpy())[pd.isna(self.blocks)]
         return [name for name, idle in zip(self.slope_names(), is_idle, strict=True) if idle]
+
+    def left_open_for(self, items: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """By item and slope: whether that item's own cells leave it aliased, and whether one unit decides it."""
+        own = [(self.item_identifications or {}).get(item, Identification()) for item in items.tolist()]
+        is_aliased = [[name in found.aliased for name in names] for found in own]
+        is_of_one_unit = [[name in found.of_one_unit for name in names] for found in own]
+        return np.array(is_aliased, bool), np.array(is_of_one_unit, bool)
 
     @property
     def cell_positions(self) -> tuple[int, ...]:

@@ -69,6 +69,7 @@ def table(
     except NO_REGRESSIONS as reason:
         found = _as_fitted(posteriors, slopes, chosen, prob, reason)
     _blank(found, "covariate", slopes.covariates.constant_names, slopes.covariates.identification)
+    _blank_for_single_items(found, slopes, chosen)
     if not per_unit:
         return found
     return found.div(slopes.covariates.unit_scales[found.index.get_level_values("covariate")].to_numpy(), axis=0)
@@ -84,6 +85,22 @@ def _blank(found: pd.DataFrame, level: str, constant: list[str], identification:
     if "lower" in found:
         found.loc[names.isin(identification.of_one_unit), ["lower", "upper"]] = np.nan
         identification.report_single_units()
+
+
+def _blank_for_single_items(found: pd.DataFrame, slopes: Slopes, chosen: np.ndarray) -> None:
+    """Likewise where only an item's own cells do. Traits stand in for what those lack."""
+    names = found.index.unique("covariate").tolist()
+    is_aliased, is_of_one_unit = (table.ravel() for table in slopes.covariates.left_open_for(chosen, names))
+    is_aliased &= found["effect"].notna().to_numpy() & (not slopes.has_traits)
+    if is_aliased.any():
+        found[is_aliased] = np.nan
+        report(
+            f"The effects {preview(found.index[is_aliased])} are NaN: in that item's recorded cells, the covariate is "
+            "constant or follows from the others."
+        )
+    if "lower" in found and (is_of_one_unit := is_of_one_unit & found["lower"].notna().to_numpy()).any():
+        found.loc[is_of_one_unit, ["lower", "upper"]] = np.nan
+        Identification(of_one_unit=tuple(found.index[is_of_one_unit])).report_single_units()
 
 
 def _as_fitted(

@@ -119,6 +119,8 @@ def _labelled(regressions: Regressions, posterior: Posterior, slopes: dict[str, 
             values = np.full((*posterior.shape, len(regressions.items), len(covariates)), np.nan, np.float32)
             values[..., covariates.get_indexer(names[variable])] = of_part.of(posterior.stack, knows_size)
             values[..., covariates.isin(of_part.covariates.idle_names)] = np.nan
+            if not of_part.has_traits:
+                values[..., of_part.covariates.left_open_for(regressions.items, covariates.tolist())[0]] = np.nan
             export.add("posterior", variable, values, item=coords["item"], covariate=covariates)
 
     for site in regressions.solved.mode:
