@@ -58,3 +58,9 @@ def test_copies_of_noise_make_no_stable_topic_and_no_good_score():
     assert ppl.MMSGTopicModel(20).fit(corpus).topic_table()["stability"].max() < 0.5
     table = ppl.cross_validate({"counts": ppl.SkipGramTopicModel()}, corpus)["log_likelihood"]
     assert table["counts"] < table["frequency"] + 0.02
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_split_holds_out_its_share_however_many_copies_one_document_has(seed):
+    corpus = ppl.Corpus([["no", "comment"]] * 80 + [["answer", str(i)] for i in range(30)])
+    assert [len(part) for part in corpus.split(0.2, seed)] == [88, 22]

@@ -314,3 +314,16 @@ def test_a_page_cites_the_columns_that_were_named_and_no_other(patients):
         ({"period": {"salary": 10_000}}, r"Document \d+ · salary \d+"),
     ):
         assert all(re.fullmatch(cited, x) for x in citations(content_of(patients.explore(senses=0, **options))))
+
+
+@pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
+@pytest.mark.parametrize("padding", ["paragraphs", "empty documents"])
+def test_neither_paragraphs_nor_empty_documents_make_a_group_of_one_text(fit, padding):
+    documents, is_rare = list(fit.corpus), np.arange(len(fit.corpus)) < 6
+    metadata = {"diagnosis": np.where(is_rare, "rare", np.resize(["flu", "gout"], len(documents)))}
+    if padding == "paragraphs":
+        metadata["document"] = np.where(is_rare, 0, np.arange(len(documents)))
+    else:
+        documents[1:6] = [[]] * 5
+    (column,) = content_of(fit.model.fit(ppl.Corpus(documents, metadata), fit.method).explore(senses=0))["columns"]
+    assert column["labels"] == ["flu", "gout"]

@@ -194,6 +194,24 @@ def test_a_level_of_one_row_or_one_unit_is_refused(kinds, unit, named, tmp_path)
     assert_refused_unless_kept(with_kinds(kinds, unit), tmp_path, f"levels of 'kind': {named}")
 
 
+@pytest.mark.parametrize("others", [0, np.nan])
+def test_so_is_a_number_that_only_one_row_has(others, tmp_path):
+    table = pd.DataFrame({"dose": np.where(np.arange(N_ROWS) == 3, 54321.5, others)})
+    fit = ppl.ZIE(1, exposure=ppl.Covariates(missing="indicator")).fit(
+        ppl.Interactions(secret_matrix().matrix, covariates=table), BRIEF
+    )
+    assert_refused_unless_kept(fit, tmp_path, "One row alone decides the effects of 'dose")
+
+
+def test_a_released_occupancy_fit_refuses_a_covariate_that_could_be_its_unit():
+    whole, bare = (SAVED / "format-2" / f"zie-visits{end}.npz" for end in ("", "-without-data"))
+    data = ppl.load(whole).data.select([1, 2])
+    unnamed = ppl.Interactions(data.to_frame(), covariates=data.covariates)
+    np.testing.assert_allclose(ppl.load(bare).predict(unnamed), ppl.load(whole).predict(unnamed), atol=1e-5)
+    with pytest.raises(ppl.DataError, match="new_units=True"):
+        ppl.load(bare).predict(ppl.Interactions(data.to_frame(), covariates=data.covariates.assign(site=1)))
+
+
 def test_a_group_of_units_is_refused(tmp_path):
     fit = ppl.load(SAVED / "format-2" / "zie-occupancy.npz")
     assert_refused_unless_kept(fit, tmp_path, "Only one unit has each of these levels of 'site': 0, 1, 2 and 7 more")

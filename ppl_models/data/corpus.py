@@ -17,7 +17,7 @@ from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.covariates import how_read
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.labelled import check_order, chosen_positions, join_table
-from ppl_models.data.splits import split_positions
+from ppl_models.data.splits import held_out
 from ppl_models.data.text import documents as reading
 from ppl_models.data.text.alignment import token_end
 from ppl_models.data.text.documents import Document, Preparation, Reading
@@ -183,14 +183,15 @@ class Corpus(Viewable):
         Copies of a document stay together, so that the test text is new.
 
         Args:
-            test: the share of the distinct documents to hold out.
+            test: the share of documents to hold out.
             seed: the same seed gives the same split.
 
         Returns:
             The training corpus and the test corpus.
         """
-        train, held_out = split_positions(len(self), test, seed, "distinct documents", copies(self))
-        return self.select(self.ids[train]), self.select(self.ids[held_out])
+        distinct = pd.factorize(copies(self))[0]
+        is_test = held_out(np.bincount(distinct), test, seed, "distinct documents")[distinct]
+        return self.select(self.ids[~is_test]), self.select(self.ids[is_test])
 
     def to_interactions(self) -> Interactions:
         """Count each word in each document.
@@ -404,6 +405,11 @@ def windows(corpus: Corpus, radius: int) -> Windows:
 def copies(corpus: Corpus) -> pd.Series:
     """A number for each document, which those that have the same words in the same order share."""
     return pd.Series(windows(corpus, 0).originals())
+
+
+def source_texts(corpus: Corpus) -> np.ndarray:
+    """A number for each document, which the paragraphs of one text share."""
+    return pd.factorize(corpus.metadata.get("document", corpus.ids))[0]
 
 
 def token_covariates(corpus: Corpus, metadata: Iterable[Hashable]) -> pd.DataFrame:

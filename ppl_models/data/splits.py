@@ -20,11 +20,21 @@ def split_positions(
         codes, labels = pd.factorize(unit)
         is_held_out = np.isin(codes, split_positions(len(labels), test, seed, what)[1])
         return np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+    is_held_out = held_out(np.ones(n, int), test, seed, what)
+    return np.flatnonzero(~is_held_out), np.flatnonzero(is_held_out)
+
+
+def held_out(sizes: np.ndarray, test: float, seed: int, what: str) -> np.ndarray:
+    """For each group of this size, whether it is held out. They are taken at random, while they fit in the share."""
     if not isinstance(test, Real) or not 0 < test < 1:
         raise ValueError(f"`test` is the share of {what} to hold out, between 0 and 1, not {test!r}.")
     check_seed(seed)
-    if n < 2:
-        raise DataError(f"A split needs at least 2 {what}, and there is {n}.")
-    order = np.random.default_rng(seed).permutation(n)
-    size = min(max(round(n * test), 1), n - 1)
-    return np.sort(order[size:]), np.sort(order[:size])
+    if len(sizes) < 2:
+        raise DataError(f"A split needs at least 2 {what}, and there is {len(sizes)}.")
+    room = min(max(round(sizes.sum() * test), sizes.min()), sizes.sum() - 1)
+    is_held_out = np.zeros(len(sizes), bool)
+    for group in np.random.default_rng(seed).permutation(len(sizes)):
+        if sizes[group] <= room:
+            is_held_out[group] = True
+            room -= sizes[group]
+    return is_held_out

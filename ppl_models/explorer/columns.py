@@ -13,7 +13,7 @@ from pandas.api.types import is_bool_dtype, is_hashable, is_list_like, is_numeri
 
 from ppl_inference.arguments import check_positive
 from ppl_models.core.errors import DataError, preview, quietly
-from ppl_models.data.corpus import Corpus
+from ppl_models.data.corpus import Corpus, source_texts, windows
 from ppl_models.data.covariates import as_dates
 from ppl_models.explorer.plain import Record, distinct_labels, label
 from ppl_models.meaning.groups import Grouping, periods
@@ -251,11 +251,18 @@ def _column(corpus: Corpus, name: str, values: pd.Series, period: Any, unit: pd.
 
 
 def _unasked_column(corpus: Corpus, name: str, values: pd.Series, unit: pd.Series | None) -> Column:
-    """One that gives no document's value away. Its periods have round bounds, and it leaves out any small group."""
+    """One that gives no document's value away. Its periods have round bounds, and it leaves out any small group.
+
+    The paragraphs of a text count as one document, and an empty one as none.
+    """
     bounds = _round_periods(values) if _is_ordered(values) else None
     by = values if bounds is None else bounds["min"].rename(values.name)
-    counted = by if unit is None else by.where(unit.notna().to_numpy())
-    by = by.where(counted.map(counted.value_counts()).astype(float) >= _FEWEST_UNASKED)
+    is_drawn = np.diff(windows(corpus, 0).offsets) > 0
+    if unit is not None:
+        is_drawn &= unit.notna().to_numpy()
+    texts = pd.Series(source_texts(corpus)).where(is_drawn)
+    n_texts = texts.groupby(by.to_numpy()).transform("nunique")
+    by = by.where(n_texts.to_numpy() >= _FEWEST_UNASKED)
     with quietly():  # the page counts the documents that have no group
         return Column(name, values, by, None, Grouping.read(corpus, by, None, unit), bounds, is_named=False)
 

@@ -6,7 +6,7 @@ which `program_by_unit` defines and the margins maximise. By Bayes's rule, one r
 ordinary zero-inflated row, whose log-odds of exposure gain those rows' `evidence`. Everything else works on such rows.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -117,17 +117,19 @@ def with_known_units(data: Interactions, trained_on: Interactions, sources: list
     return with_covariates(data, data.covariates.join(of_units.loc[unit].set_axis(data.rows)), unit)
 
 
-def with_new_units(data: Interactions, summary: MatrixSummary) -> Interactions:
-    """For a fit without its data, which has neither what a training unit held nor the labels to know one by."""
+def with_new_units(data: Interactions, summary: MatrixSummary, used: list[Hashable]) -> Interactions:
+    """For a fit without its data, which has neither what a training unit held nor the labels to know one by.
+
+    If it does not know the units' column either, as in an older file, that may be any covariate but those `used`.
+    """
     unit = data.covariates.get(summary.unit_column) if data.unit is None else data.unit
-    if unit is None:
-        return data
-    if not summary.units_are_new:
+    may_name_units = summary.unit_column is None and not data.covariates.columns.isin(used).all()
+    if (unit is not None or may_name_units) and not summary.units_are_new:
         raise MissingData.saying(
             "Under `Occupancy`, a row is predicted from its unit's training rows too. If none of your units was among "
             "those, say so with `ppl.load(path, new_units=True)`."
         )
-    return with_covariates(data, data.covariates, unit)
+    return data if unit is None else with_covariates(data, data.covariates, unit)
 
 
 def _spelt_as_in_training(unit: pd.Series, training_units: pd.Series) -> pd.Series:

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import preview
-from ppl_models.data.corpus import Corpus
-from ppl_models.data.curves import is_even
+from ppl_models.data.corpus import Corpus, source_texts
+from ppl_models.data.curves import gives_places_away
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.resampling import unit_codes
 from ppl_models.fitting.summaries import single_words
@@ -27,14 +27,13 @@ def disclosures(schema: Schema, data: Interactions | Corpus) -> list[str]:
         table, unit, noun = data.covariates, unit_codes(data), "row" if data.unit is None else "unit"
         found = _single_items(data, unit, noun)
     else:
-        texts = data.metadata.get("document", data.ids)  # where the documents are paragraphs, the ids of their texts
-        table, unit, noun = data.metadata, pd.factorize(texts)[0], "document"
+        table, unit, noun = data.metadata, source_texts(data), "document"
         found = single_words(data)
-    for name in _categories(schema):
-        if name in table:  # the others belong to tokens
-            found += _single_levels(table[name], unit, noun)
+    of_rows = [name for name in _categories(schema) if name in table]  # the others belong to tokens
+    levels = [message for name in of_rows for message in _single_levels(table[name], unit, noun)]
+    found += levels or _single_effects(schema, noun)
     bases = [basis for part in schema.covariates.values() for basis in getattr(part.encoding, "bases", ())]
-    if uneven := [basis.name for basis in bases if basis.knots is not None and not is_even(basis.knots)]:
+    if uneven := [basis.name for basis in bases if basis.knots is not None and gives_places_away(basis.knots)]:
         found.append(f"The knots of {preview(uneven)} lie at the training rows' values. Fit again for an even grid.")
     return found
 
@@ -68,6 +67,14 @@ def _single_levels(values: pd.Series, unit: np.ndarray, noun: str) -> list[str]:
         f"Only one {noun} has each of these levels of {values.name!r}: {preview(single, 3)}. The file keeps such a "
         f"label, and parameters that describe its {noun}. Group the levels or leave the column out, and fit again."
     ]
+
+
+def _single_effects(schema: Schema, noun: str) -> list[str]:
+    """Such as that of a column of 0s with a single 1, which works as a level does."""
+    names = dict.fromkeys(name for part in schema.covariates.values() for name in part.identification.of_one_unit)
+    if not names:
+        return []
+    return [f"One {noun} alone decides the effects of {preview(names, 3)}, which so describe it. Leave those out."]
 
 
 def _single_items(data: Interactions, unit: np.ndarray, noun: str) -> list[str]:
