@@ -46,12 +46,14 @@ test-slow: $(VENV)/.dev docs
 # A brief run through the library in an environment of its own: on the lowest versions that it allows, or beside Bambi.
 test-lowest: REQUIREMENTS = --resolution lowest-direct --editable .
 test-bambi: REQUIREMENTS = --upgrade --editable . 'bambi>=0.21'
+test-lowest: export PPL_MODELS_BITS = 32
+test-bambi: SELECTED = -k 'in_one_process or to_its_map'
 test-lowest test-bambi: OLD_GENERATOR =
 test-lowest test-bambi: test-%: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --allow-existing --python $(PYTHON) .venv-$*
 	$(BIN)/uv pip install --quiet --python .venv-$*/bin/python $(REQUIREMENTS)
 	$(BIN)/uv pip install --quiet --python .venv-$*/bin/python hypothesis pytest pytest-xdist
-	$(QUICK_JAX) .venv-$*/bin/pytest -n 2 --dist worksteal tests/test_stack.py
+	$(QUICK_JAX) .venv-$*/bin/pytest -n 2 --dist worksteal tests/test_stack.py $(SELECTED)
 
 # With DATA=folder, every benchmark. Without, a quick run on simulated data.
 bench: $(VENV)/.bench

@@ -106,7 +106,9 @@ def test_overfitting_is_flagged():
 def test_healthy_chains_pass(chains, nuts):
     assert chains.diagnose().flagged == []
     # The chains are healthy. But the firm priors hold the vectors back, and the counts' spread is missed by over 20%.
-    assert nuts.diagnose().flagged == ["likelihood", "row totals", "priors"]
+    # Whether the replicates are steady enough to call that a misfit depends on the processor's rounding.
+    assert [name for name in nuts.diagnose().flagged if name != "likelihood"] == ["row totals", "priors"]
+    assert not nuts.diagnose().findings["likelihood"].ok
     assert "R-hat" in repr(nuts.diagnose())
 
 

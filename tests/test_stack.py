@@ -1,9 +1,11 @@
 """A brief run through the library, beside settings and libraries that users have on.
 
-`.ci/run` also runs this file on the lowest versions that the project allows, and beside the newest Bambi.
+It has 64-bit JAX, which no other test does. `.ci/run` also runs it at 32 bits on the lowest versions that the project
+allows, and in part beside the newest Bambi.
 """
 
 import io
+import os
 import subprocess
 import sys
 from importlib.util import find_spec
@@ -21,11 +23,11 @@ from ppl_inference.runtime import progress
 pytestmark = pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
 
 
-@pytest.fixture(params=[32, 64], ids="{} bits".format)
-def bits(request):
+@pytest.fixture
+def bits():
     """As `numpyro.enable_x64()` or PyMC sets it: for the whole process, after other work has been compiled."""
     before = jax.config.jax_enable_x64
-    jax.config.update("jax_enable_x64", request.param == 64)
+    jax.config.update("jax_enable_x64", os.environ.get("PPL_MODELS_BITS") != "32")
     yield
     jax.config.update("jax_enable_x64", before)
 
