@@ -209,3 +209,26 @@ def observe_expected(name: str, cell: ZeroInflated, value: Any) -> None:
     entropy = jnp.where(value == 0, softplus(log_odds) - exposed * log_odds, 0.0)
     expected = exposed * (log_sigmoid(cell.logits) + if_exposed) + (1 - exposed) * log_sigmoid(-cell.logits)
     numpyro.factor(name, expected + entropy)
+
+
+class IfRecorded(ZeroInflated):
+    """A cell's distribution, given that its row was recorded. It has no draws. See `empty_rows.py`."""
+
+    def __init__(self, cell: ZeroInflated, log_chance: Array) -> None:
+        """`log_chance` is log(w) for a cell whose context is empty, and 0 for any other."""
+        super().__init__(cell.likelihood, cell.logits)
+        self.log_chance = log_chance
+        log_total = jnp.logaddexp(cell.log_prob_nonzero(), cell.log_prob(0) + log_chance)
+        self.log_total = jnp.where(log_chance < 0, log_total, 0)
+
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        return super().log_prob(value) + jnp.where(value == 0, self.log_chance, 0) - self.log_total
+
+    def log_prob_nonzero(self) -> Array:
+        return super().log_prob_nonzero() - self.log_total
+
+    def log_prob_unexposed(self) -> Array:
+        return super().log_prob_unexposed() + self.log_chance - self.log_total
+
+    def log_mean(self) -> Array:
+        return super().log_mean() - self.log_total

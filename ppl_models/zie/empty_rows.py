@@ -8,15 +8,12 @@ predictions divide their odds by w again. The two steps cancel for any w, which 
 from dataclasses import dataclass
 from typing import Any, Self
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy import sparse
 from scipy.special import pdtr
 
 from ppl_models.data.all_hosts import total
 from ppl_models.storage.records import saved_as
-from ppl_models.zie.distribution import ZeroInflated
 
 _LOST_BELOW = 0.25  # of the empty rows that most items imply
 _P_VALUE = 0.01
@@ -66,26 +63,3 @@ class EmptyRows:
 def has_empty_context(values: np.ndarray, sizes: np.ndarray) -> np.ndarray:
     """For some cells of rows that have `sizes` known non-zeros, whether the rest of the row has none."""
     return sizes[:, None] == (values > 0)
-
-
-class IfRecorded(ZeroInflated):
-    """A cell's distribution, given that its row was recorded. It is for scores and predictions, and has no draws."""
-
-    def __init__(self, cell: ZeroInflated, log_chance: Array) -> None:
-        """`log_chance` is log(w) for a cell whose context is empty, and 0 for any other."""
-        super().__init__(cell.likelihood, cell.logits)
-        self.log_chance = log_chance
-        log_total = jnp.logaddexp(cell.log_prob_nonzero(), cell.log_prob(0) + log_chance)
-        self.log_total = jnp.where(log_chance < 0, log_total, 0)
-
-    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        return super().log_prob(value) + jnp.where(value == 0, self.log_chance, 0) - self.log_total
-
-    def log_prob_nonzero(self) -> Array:
-        return super().log_prob_nonzero() - self.log_total
-
-    def log_prob_unexposed(self) -> Array:
-        return super().log_prob_unexposed() + self.log_chance - self.log_total
-
-    def log_mean(self) -> Array:
-        return super().log_mean() - self.log_total

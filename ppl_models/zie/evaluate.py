@@ -19,8 +19,7 @@ from ppl_inference.runtime.progress import progress_bar, tracked
 from ppl_models.core.errors import MAX_WORKING_CELLS, check_dense
 from ppl_models.core.scores import Score, summarise
 from ppl_models.data.interactions import Interactions
-from ppl_models.zie.distribution import Support, ZeroInflated
-from ppl_models.zie.empty_rows import IfRecorded
+from ppl_models.zie.distribution import IfRecorded, Support, ZeroInflated
 from ppl_models.zie.layouts.batches import Batch, Batcher, MakeZeroSampler, whole_batch
 from ppl_models.zie.layouts.cells import as_table
 from ppl_models.zie.layouts.rows import ItemCounts, Rows
