@@ -7,8 +7,8 @@ from scipy import sparse
 import ppl_models as ppl
 from ppl_models.core.vectors import unit_length
 from ppl_models.data.corpus import windows
-from ppl_models.meaning import clusters
-from ppl_models.meaning.space import ppmi_vectors
+from ppl_models.words import clusters
+from ppl_models.words.space import ppmi_vectors
 
 
 class Baseline:

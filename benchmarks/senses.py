@@ -11,7 +11,7 @@ from scipy.stats import entropy
 import meaning_data
 import ppl_models as ppl
 from common import QUICK, arguments, show
-from ppl_models.meaning.clusters import adjusted_rand_index, overlap_table
+from ppl_models.words.clusters import adjusted_rand_index, overlap_table
 from ppmi import Baseline
 from topics import coverage
 

@@ -15,10 +15,10 @@ import ppl_models as ppl
 from common import QUICK, arguments, show, timed
 from meaning_data import irish_debates
 from ppl_models.data.corpus import restrict, windows
-from ppl_models.meaning.groups import Grouping
-from ppl_models.meaning.prevalence import prevalence_table
-from ppl_models.meaning.topics import STABLE, UNSTABLE, coherence, rank_words
-from ppl_models.mmsg.mixed_fit import MixedFit
+from ppl_models.mmsg.answers.prevalence import prevalence_table
+from ppl_models.mmsg.answers.topics import STABLE, UNSTABLE, coherence, rank_words
+from ppl_models.mmsg.fits.mixed_fit import MixedFit
+from ppl_models.words.groups import Grouping
 
 TOP_WORDS = 10
 FOUND_AGAIN = 5  # top words in common

@@ -6,10 +6,10 @@ import numpy as np
 import ppl_models as ppl
 from ppl_models.core.vectors import Vectors
 from ppl_models.fitting.base import Fit
-from ppl_models.mmsg.evaluate import WordEvaluator
+from ppl_models.mmsg.answers.evaluate import WordEvaluator
+from ppl_models.mmsg.fits.text_fit import TextFit
 from ppl_models.mmsg.mixture import softmax_in_place
 from ppl_models.mmsg.queries import Queries
-from ppl_models.mmsg.text_fit import TextFit
 
 
 class Word2Vec(Fit):

@@ -17,8 +17,8 @@ from ppl_models.data.readers.corpus import read_corpus
 from ppl_models.data.readers.ebird import read_ebird
 from ppl_models.data.readers.interactions import read_interactions
 from ppl_models.data.simulate import simulate_corpus, simulate_interactions
-from ppl_models.loading import load
-from ppl_models.mmsg.blend import Blend
+from ppl_models.loading.opening import load
+from ppl_models.mmsg.fits.blend import Blend
 from ppl_models.mmsg.models import MMSG, MMSGTopicModel, SkipGram, SkipGramTopicModel
 from ppl_models.reports import plots
 from ppl_models.reports.comparison import compare, cross_validate

@@ -12,7 +12,7 @@ import pandas as pd
 
 import ppl_models as ppl
 from own_parts import ByGroup, Geometric, SharedEffort, Trend, horseshoe
-from ppl_models.storage.version2 import VERSION
+from ppl_models.storage.version3 import VERSION
 
 WITHOUT_DATA = [
     "zie-effects",

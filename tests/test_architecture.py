@@ -14,9 +14,9 @@ import pytest
 import ppl_models as ppl
 from ppl_models.core.diagnosis import Diagnosis
 from ppl_models.core.vectors import Vectors
-from ppl_models.mmsg.mmsg_fit import MMSGFit
-from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
-from ppl_models.mmsg.word_fits import SkipGramFit, SkipGramTopicModelFit
+from ppl_models.mmsg.fits.mmsg_fit import MMSGFit
+from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit
+from ppl_models.mmsg.fits.word_fits import SkipGramFit, SkipGramTopicModelFit
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.replicates import PredictiveCheck
 

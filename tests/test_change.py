@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ppl_models as ppl
-from ppl_models.meaning import shuffles
-from ppl_models.meaning.effect import effect
+from ppl_models.words import shuffles
+from ppl_models.words.effect import effect
 
 MODEL, METHOD = ppl.MMSGTopicModel(10, 3, 0.1, 0.1, 1), ppl.Gibbs(15, 2, 2)
 SWAP = {"t2w3": "t3w3", "t3w3": "t2w3"}

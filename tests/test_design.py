@@ -14,7 +14,7 @@ from ppl_models.core.errors import quietly
 from ppl_models.data.design import Design
 from ppl_models.data.formulas import parse
 from ppl_models.data.identification import Identification
-from ppl_models.meaning.topic_effects import effect_table
+from ppl_models.mmsg.answers.topic_effects import effect_table
 
 pytestmark = pytest.mark.filterwarnings("ignore:Under (5|13)")
 N = 400

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 import ppl_models as ppl
 from ppl_models.cli.commands import main
 from ppl_models.data.covariates import Encoding
-from ppl_models.meaning.groups import periods
+from ppl_models.words.groups import periods
 
 pytestmark = pytest.mark.filterwarnings("error::ppl_models.DataWarning")
 REGRESSION = ppl.ZIE(0, ppl.Poisson(link="log"), ppl.Always(), terms=[ppl.Effects()])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ppl_models as ppl
-from ppl_models.mmsg.findings import sense_finding
+from ppl_models.mmsg.answers.findings import sense_finding
 
 
 def percentages(finding):

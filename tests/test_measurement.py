@@ -9,7 +9,7 @@ from scipy import stats
 
 import ppl_models as ppl
 from ppl_inference.windows import Windows
-from ppl_models.meaning.topic_effects import effect_table
+from ppl_models.mmsg.answers.topic_effects import effect_table
 from ppl_models.mmsg.mixture import TopicCounts, token_shares
 
 KEYWORDS = {"rivers": ["t1w3", "t1w4"], "money": ["t0w5"]}

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 import ppl_models as ppl
 from ppl_inference.gibbs.chain import Target
-from ppl_models.mmsg import estimate_topics
+from ppl_models.mmsg.training import topics as estimate_topics
 
 NAMES = ["MMSGTopicModel", "MMSG", "SkipGram", "SkipGramTopicModel"]
 

@@ -12,9 +12,9 @@ import pytest
 import ppl_models as ppl
 from ppl_inference.runtime import progress as bars
 from ppl_models.core.vectors import Vectors
-from ppl_models.meaning import effect
-from ppl_models.mmsg import evaluate, ranks
+from ppl_models.mmsg.answers import evaluate, ranks
 from ppl_models.storage import files
+from ppl_models.words import effect
 
 MODELS = [ppl.MMSGTopicModel, ppl.MMSG, ppl.SkipGram, ppl.SkipGramTopicModel]
 SLIPS = [

@@ -15,8 +15,8 @@ from ppl_inference.runtime.executors import one_blas_thread
 from ppl_inference.softmax import nce
 from ppl_inference.softmax.exact import row_batches
 from ppl_inference.softmax.kernel import SoftmaxKernel
-from ppl_models.mmsg.estimate_vectors import vector_priors
 from ppl_models.mmsg.programs import TableProgram, vector_shapes
+from ppl_models.mmsg.training.vectors import vector_priors
 
 CORPUS = ppl.Corpus([list("abaabd"), list("cac")])
 

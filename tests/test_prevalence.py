@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import ppl_models as ppl
-from ppl_models.meaning import prevalence
-from ppl_models.meaning.groups import Grouping
+from ppl_models.mmsg.answers import prevalence
+from ppl_models.words.groups import Grouping
 
 
 def table_of(counts, group, unit, covariates=None):

@@ -12,8 +12,8 @@ from scipy.spatial.distance import cdist
 
 import ppl_models as ppl
 from ppl_models.core.vectors import unit_length
-from ppl_models.meaning import clusters
-from ppl_models.meaning.clusters import adjusted_rand_index
+from ppl_models.words import clusters
+from ppl_models.words.clusters import adjusted_rand_index
 
 MODEL, METHOD = ppl.MMSGTopicModel(10, 3, 0.1, 0.1, 1), ppl.Gibbs(15, 2, 2)
 

@@ -13,7 +13,7 @@ from numpyro.contrib.funsor import log_density as enumerated_density
 from numpyro.infer.util import compute_log_probs
 
 import ppl_models as ppl
-from ppl_models.mmsg.variational import SummedProgram
+from ppl_models.mmsg.training.variational import SummedProgram
 
 LOGISTIC_NORMAL = dist.TransformedDistribution(
     dist.Normal(jnp.zeros(3), 2.0).to_event(1), dist.transforms.StickBreakingTransform()

@@ -12,7 +12,7 @@ from scipy import sparse
 
 import ppl_models as ppl
 from ppl_models.core.labels import largest
-from ppl_models.mmsg.stability import between_chains as stability
+from ppl_models.mmsg.answers.stability import between_chains as stability
 
 
 def true_topic(words):

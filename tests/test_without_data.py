@@ -19,10 +19,9 @@ from make_saved_fits import has_vectors, load_saved
 from own_parts import ByGroup, Trend
 from ppl_models.core.errors import MissingData
 from ppl_models.core.vectors import Vectors
-from ppl_models.mmsg import chains
+from ppl_models.mmsg.answers import chains
 from ppl_models.storage import files
 from ppl_models.storage.records import BINDINGS
-from ppl_models.storage.version2 import RECORDS
 
 SAVED = Path(__file__).parent / "saved"
 NEEDS_DATA = r"needs the training data.*saved with `data=False`.*Load a file.*fit the model again"
@@ -592,17 +591,3 @@ def test_it_can_start_a_fit_but_has_no_tokens_to_fit_vectors_to(tmp_path):
     assert_same(*(whole.model.fit(corpus, BRIEF, init=x).vectors for x in (shared(whole, tmp_path), whole)))
     with pytest.raises(MissingData):
         ppl.MMSG(dim=2).fit(corpus, topic_fit=shared(secret_fit("topics"), tmp_path))
-
-
-@pytest.mark.parametrize("name", ["matrix", "mmsg", "counts"])
-def test_an_earlier_release_opens_a_whole_fit_and_asks_for_an_upgrade_otherwise(name, tmp_path, monkeypatch):
-    fit = ppl.load(SAVED / "format-2" / f"{'zie-map' if name == 'matrix' else name}.npz")  # it uses nothing newer
-    fit.save(tmp_path / "whole.npz")
-    fit.save(tmp_path / "shared.npz", data=False)
-    for kind in ("matrix summary", "corpus summary", "counted draws"):
-        monkeypatch.delitem(BINDINGS, kind)
-    for kind, fields in list(RECORDS.items()):
-        monkeypatch.setitem(RECORDS, kind, {name: field for name, field in fields.items() if not field.is_rare})
-    assert ppl.load(tmp_path / "whole.npz").has_data
-    with pytest.raises(ppl.DataError, match="Upgrade ppl-models"):
-        ppl.load(tmp_path / "shared.npz")

@@ -16,7 +16,7 @@ from ppl_models.core.errors import DataError, preview, quietly
 from ppl_models.data.corpus import Corpus, source_texts, windows
 from ppl_models.data.covariates import as_dates
 from ppl_models.explorer.plain import Record, distinct_labels, label
-from ppl_models.meaning.groups import Grouping, periods
+from ppl_models.words.groups import Grouping, periods
 
 _MOST_COLUMNS = 6  # that are chosen by default
 _MOST_LEVELS = 60  # of a category that is chosen by default

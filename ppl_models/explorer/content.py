@@ -16,7 +16,7 @@ from ppl_models.explorer.senses import choose_words, sense_records
 from ppl_models.explorer.source import Source
 from ppl_models.explorer.topics import topic_records
 from ppl_models.explorer.words import word_records
-from ppl_models.meaning.topics import STABLE, UNSTABLE
+from ppl_models.mmsg.answers.topics import STABLE, UNSTABLE
 
 MOST_BYTES = 9_500_000
 _BYTES_OF_OMISSIONS = 1000  # for the notes that can only be written after the cut

@@ -17,10 +17,10 @@ from ppl_models.explorer.columns import Column
 from ppl_models.explorer.plain import Record, number, series
 from ppl_models.explorer.quotations import Quoter
 from ppl_models.explorer.source import Source
-from ppl_models.meaning.concordance import describe
-from ppl_models.meaning.groups import Grouping
-from ppl_models.meaning.senses import Senses
-from ppl_models.meaning.shares import UsesBySense
+from ppl_models.words.concordance import describe
+from ppl_models.words.groups import Grouping
+from ppl_models.words.senses import Senses
+from ppl_models.words.shares import UsesBySense
 
 _MOST_SENSES = 5  # the default of `fit.senses`
 _MOST_WORDS, _ENOUGH_USES = 700, 20  # by default

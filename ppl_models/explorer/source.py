@@ -9,8 +9,8 @@ from scipy import sparse
 
 from ppl_models.core.vectors import Vectors
 from ppl_models.data.corpus import Corpus
-from ppl_models.meaning.senses import Senses
-from ppl_models.meaning.space import WordSpace
+from ppl_models.words.senses import Senses
+from ppl_models.words.space import WordSpace
 
 
 @dataclass(frozen=True, eq=False)

@@ -24,13 +24,14 @@ from ppl_models.data.corpus import Corpus, require_corpus
 from ppl_models.fitting import hosts
 from ppl_models.fitting.base import Model, require_storable, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
-from ppl_models.mmsg import programs, variational
-from ppl_models.mmsg.estimate_topics import TopicSettings, estimate_topics, target_for, training_text
-from ppl_models.mmsg.estimate_vectors import SITES, VectorSettings, fit_vectors, vector_priors
-from ppl_models.mmsg.evaluate import check_context_weight
-from ppl_models.mmsg.keywords import as_keywords, keyword_positions, keywords_in
-from ppl_models.mmsg.mmsg_fit import MMSGFit
-from ppl_models.mmsg.priors import (
+from ppl_models.mmsg import programs
+from ppl_models.mmsg.answers.evaluate import check_context_weight
+from ppl_models.mmsg.fits.mmsg_fit import MMSGFit
+from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit
+from ppl_models.mmsg.fits.word_fits import SkipGramFit, SkipGramTopicModelFit
+from ppl_models.mmsg.training import variational
+from ppl_models.mmsg.training.keywords import as_keywords, keyword_positions, keywords_in
+from ppl_models.mmsg.training.priors import (
     Concentration,
     as_any_prior,
     as_concentration,
@@ -39,8 +40,8 @@ from ppl_models.mmsg.priors import (
     is_own,
     require_dirichlet,
 )
-from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
-from ppl_models.mmsg.word_fits import SkipGramFit, SkipGramTopicModelFit
+from ppl_models.mmsg.training.topics import TopicSettings, estimate_topics, target_for, training_text
+from ppl_models.mmsg.training.vectors import SITES, VectorSettings, fit_vectors, vector_priors
 from ppl_models.storage.records import saved_as
 
 _FEW_USES = 5

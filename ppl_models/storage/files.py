@@ -1,23 +1,28 @@
-"""Write a fit or a checkpoint to a file, and read one of any version."""
+"""Write a fit or a checkpoint to a file, and read it back."""
 
 import hashlib
 import io
 import json
 import os
+from collections.abc import Callable, Mapping
 from importlib import metadata
 from typing import Any
 
 from ppl_models.core.errors import DataError, quietly
 from ppl_models.core.paths import as_path
-from ppl_models.storage import container, values, version1
-from ppl_models.storage.container import ArrayStore
+from ppl_models.storage import container, values
+from ppl_models.storage.container import Arrays, ArrayStore
 from ppl_models.storage.records import NewerRecord, instantiate
-from ppl_models.storage.version2 import VERSION
+from ppl_models.storage.version3 import VERSION
 from ppl_models.storage.writing import replacing
 
 FORMAT = "ppl-models"
-_DECODERS = {1: version1.decode, 2: values.decode}
+Decoder = Callable[[Any, Arrays], Any]  # from a header's value and the arrays to records of the present version
 _LIBRARIES = ("ppl-models", "numpyro", "jax", "numba", "numpy", "pandas", "pyarrow")
+
+
+class _Outdated(Exception):
+    """Only fits are migrated, and not checkpoints."""
 
 
 def write(value: object, path: str | os.PathLike[str], compress: bool = True) -> None:
@@ -39,7 +44,9 @@ def check_storable(data: object) -> None:
         values.encode(data, ArrayStore())
 
 
-def read(path: str | os.PathLike[str]) -> Any:
+def read(path: str | os.PathLike[str], older: Mapping[int, Decoder] | None = None) -> Any:
+    """A file of the present version, or of one for which `older` has a decoder."""
+    decoders = {VERSION: values.decode, **(older or {})}
     with as_path(path).open("rb") as file:
         try:
             header, arrays = container.unpack(file)
@@ -47,7 +54,11 @@ def read(path: str | os.PathLike[str]) -> Any:
                 raise ValueError(f"its format is {header['format']!r}")
             if header["version"] > VERSION:
                 raise NewerRecord(f"format version {header['version']}")
-            return instantiate(_DECODERS[header["version"]](header["fit"], arrays))
+            if header["version"] not in decoders:
+                raise _Outdated
+            return instantiate(decoders[header["version"]](header["fit"], arrays))
+        except _Outdated:
+            raise DataError(f"{path} was written by an earlier release, and cannot be resumed. Delete it.") from None
         except NewerRecord as error:
             raise DataError(f"{path} has {error}, which this release does not know. Upgrade ppl-models.") from None
         except Exception as error:  # damage can surface in zipfile, zlib, json, NumPy or Arrow, as almost any error

@@ -9,7 +9,7 @@ from ppl_inference.methods import EM, MAP, NUTS, SVI, Annealing, Gibbs
 from ppl_inference.posterior import Posterior
 from ppl_inference.sites import Layout
 from ppl_models.core.errors import preview, report
-from ppl_models.storage.version2 import RECORDS, REQUIRED, Record
+from ppl_models.storage.version3 import RECORDS, REQUIRED, Record
 
 T = TypeVar("T", bound=type)
 
@@ -68,10 +68,7 @@ def to_record(value: object) -> Record | None:
             f"A file holds no code, so your {type(value).__name__} is saved as a plain {binding.cls.__name__}, "
             f"without its own methods{f' and its attributes {preview(own)}' if own else ''}."
         )
-    known = RECORDS[binding.kind]
-    fields = {field: getattr(value, name) for field, name in binding.attributes.items()}
-    written = {field: item for field, item in fields.items() if item is not None or not known[field].is_rare}
-    return Record(binding.kind, written)
+    return Record(binding.kind, {field: getattr(value, name) for field, name in binding.attributes.items()})
 
 
 def instantiate(value: Any) -> Any:

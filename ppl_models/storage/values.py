@@ -12,7 +12,7 @@ from ppl_models.core.priors import FAMILIES
 from ppl_models.storage import tables
 from ppl_models.storage.container import Arrays, ArrayStore
 from ppl_models.storage.records import is_built_in, to_record
-from ppl_models.storage.version2 import RECORDS, Record
+from ppl_models.storage.version3 import RECORDS, Record
 
 
 def encode(value: Any, arrays: ArrayStore, holds_code: bool = False) -> Any:

@@ -13,7 +13,7 @@ import numpy as np
 from ppl_inference.runtime.executors import usable_cores
 from ppl_inference.runtime.native import inner, jit
 from ppl_inference.runtime.progress import tracked
-from ppl_models.meaning.groups import Cells
+from ppl_models.words.groups import Cells
 
 _ENOUGH_EXCEEDANCES = 50  # after which a p-value is known to about a seventh of itself
 _FIRST_ROUND = 1000

@@ -19,20 +19,20 @@ from ppl_models.explorer.content import make_page
 from ppl_models.explorer.page import Page
 from ppl_models.explorer.source import Source
 from ppl_models.fitting.summaries import training_reading
-from ppl_models.meaning import concordance, neighbours
-from ppl_models.meaning.change import MIN_COUNT, Changes, change_table
-from ppl_models.meaning.groups import Grouping, metadata_columns, unit_codes
-from ppl_models.meaning.prevalence import prevalence_table
-from ppl_models.meaning.senses import Senses
-from ppl_models.meaning.shares import SenseComparison, compare_senses
-from ppl_models.meaning.topic_effects import effect_table
-from ppl_models.meaning.topics import best_passages, coherence, rank_words, topic_words
-from ppl_models.mmsg.chains import TopicChains
-from ppl_models.mmsg.evaluate import WordEvaluator, check_context_weight
+from ppl_models.mmsg.answers.chains import TopicChains
+from ppl_models.mmsg.answers.evaluate import WordEvaluator, check_context_weight
+from ppl_models.mmsg.answers.prevalence import prevalence_table
+from ppl_models.mmsg.answers.ranks import judge_mixtures
+from ppl_models.mmsg.answers.topic_effects import effect_table
+from ppl_models.mmsg.answers.topics import best_passages, coherence, rank_words, topic_words
+from ppl_models.mmsg.fits.text_fit import TextFit
 from ppl_models.mmsg.mixture import Mixture, mean_prediction
 from ppl_models.mmsg.queries import Queries, token_queries
-from ppl_models.mmsg.ranks import judge_mixtures
-from ppl_models.mmsg.text_fit import TextFit
+from ppl_models.words import concordance, neighbours
+from ppl_models.words.change import MIN_COUNT, Changes, change_table
+from ppl_models.words.groups import Grouping, metadata_columns, unit_codes
+from ppl_models.words.senses import Senses
+from ppl_models.words.shares import SenseComparison, compare_senses
 
 _COHERENCE_WORDS = 10
 _MAIN_TOPICS, _WORDS_SHOWN = 10, 8

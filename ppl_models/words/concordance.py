@@ -9,9 +9,9 @@ from ppl_inference.runtime.progress import tracked
 from ppl_inference.windows import Windows
 from ppl_models.core.labels import largest
 from ppl_models.data.corpus import Corpus, passage, uncut, windows
-from ppl_models.meaning import clusters
-from ppl_models.meaning.senses import Senses, nearby_words
-from ppl_models.meaning.space import WordSpace
+from ppl_models.words import clusters
+from ppl_models.words.senses import Senses, nearby_words
+from ppl_models.words.space import WordSpace
 
 _PASSAGE_RADIUS = 7  # kept words on each side
 _WORDS, _EXAMPLES = 8, 3

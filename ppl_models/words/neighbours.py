@@ -16,9 +16,9 @@ from ppl_models.core.labels import largest
 from ppl_models.core.scores import interval_around, interval_of_chosen
 from ppl_models.core.vectors import unit_length
 from ppl_models.data.corpus import Corpus
-from ppl_models.meaning.change import MIN_COUNT
-from ppl_models.meaning.groups import Grouping, independent_parts, unit_codes
-from ppl_models.meaning.space import WordSpace, sum_uses
+from ppl_models.words.change import MIN_COUNT
+from ppl_models.words.groups import Grouping, independent_parts, unit_codes
+from ppl_models.words.space import WordSpace, sum_uses
 
 _REPLICATES = 200
 _MOST_WEIGHTS = 20_000  # beyond so many units, distant ones share a weight

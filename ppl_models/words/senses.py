@@ -22,9 +22,9 @@ from scipy.special import log_softmax, softmax
 
 from ppl_inference.windows import Windows
 from ppl_models.core.vectors import unit_length
-from ppl_models.meaning import clusters
-from ppl_models.meaning.groups import independent_parts
-from ppl_models.meaning.space import WordSpace
+from ppl_models.words import clusters
+from ppl_models.words.groups import independent_parts
+from ppl_models.words.space import WordSpace
 
 RADIUS = 20
 _OFFSETS = np.r_[-RADIUS:0, 1 : RADIUS + 1]

@@ -8,18 +8,21 @@ from ppl_inference.arguments import check_flag, check_type
 from ppl_inference.methods import Method
 from ppl_models.core.errors import DataError, Missing
 from ppl_models.core.priors import check_prior, is_same_prior, priors_by_site
-from ppl_models.data.text.documents import as_token
 from ppl_models.fitting.base import Fit
-from ppl_models.fitting.summaries import training_reading
-from ppl_models.mmsg.mmsg_fit import MMSGFit
-from ppl_models.mmsg.topic_fit import MMSGTopicModelFit
-from ppl_models.storage import files
+from ppl_models.loading import version1, version2
+from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit
+from ppl_models.storage import files, values
 from ppl_models.storage.records import is_built_in
 from ppl_models.zie.assembly import Settings, probe_for
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.parts.contracts import check_part, kind_of, takes_covariates
 from ppl_models.zie.parts.exposure import Occupancy
 from ppl_models.zie.posterior import Estimate
+
+_OLDER: dict[int, files.Decoder] = {
+    1: lambda value, arrays: version2.migrate(version1.decode(value, arrays)),
+    2: lambda value, arrays: version2.migrate(values.decode(value, arrays)),
+}
 
 
 def load(
@@ -59,12 +62,11 @@ def load(
     check_type("method", method, Method | None, "a method, such as `MAP(optimizer=...)`")
     check_flag("new_units", new_units)
     priors = priors_by_site(priors)
-    fit = files.read(path)
+    fit = files.read(path, _OLDER)
     if not isinstance(fit, Fit):
         raise DataError(f"{path} does not hold a fit. Save one with `fit.save(path)`.")
 
     # Nobody else has these objects yet, so they are completed in place.
-    _find_keywords(fit)
     parts = {"likelihood": likelihood, "exposure": exposure, "terms": terms, "structure": structure}
     parts = {argument: part for argument, part in parts.items() if part is not None}
     if isinstance(fit, ZIEFit):
@@ -88,20 +90,6 @@ def load(
             raise ValueError(f"The fit in {path} has no units that it has forgotten. Leave `new_units=` out.")
         vars(fit.trained_on)["units_are_new"] = True
     return fit
-
-
-def _find_keywords(fit: Fit) -> None:
-    """An older file has only the keywords as written. Each stood for one word, as the default tokeniser spells it."""
-    for inner in getattr(fit, "fits", [fit.topic_fit] if isinstance(fit, MMSGFit) else []):
-        _find_keywords(inner)
-    if not isinstance(fit, MMSGTopicModelFit) or fit.keywords is not None:
-        return
-    vocabulary, how = fit.vocabulary, training_reading(fit.trained_on)
-    found = {}
-    for name, written in (fit.model.keywords or {}).items():
-        words = [as_token(x, how) if isinstance(x, str) and x not in vocabulary else x for x in written]
-        found[name] = tuple(word for word in words if word in vocabulary)
-    vars(fit)["keywords"] = found
 
 
 def _hand_back_priors(saved: dict[str, Any], given: Mapping[str, Any], path: object) -> None:

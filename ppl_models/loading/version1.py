@@ -10,7 +10,7 @@ from scipy import sparse
 from ppl_models.core.errors import Missing
 from ppl_models.core.priors import FAMILIES
 from ppl_models.storage.container import Arrays
-from ppl_models.storage.version2 import Record
+from ppl_models.storage.version3 import Record
 
 _KINDS = {
     "Interactions": "interactions",

@@ -16,8 +16,8 @@ from ppl_models.core.errors import check_dense
 from ppl_models.core.scores import WordScore, summarise
 from ppl_models.data.corpus import Corpus, known_words, n_unknown, windows
 from ppl_models.data.labelled import as_table
+from ppl_models.mmsg.answers.ranks import count_in_rows
 from ppl_models.mmsg.queries import Queries, pair_with_contexts, read_queries, sample_queries
-from ppl_models.mmsg.ranks import count_in_rows
 
 _GAIN_QUERIES = 4000
 _CELLS_AT_ONCE = 25_000_000

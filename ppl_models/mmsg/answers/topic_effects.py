@@ -15,7 +15,7 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.data.design import Design
 from ppl_models.data.formulas import columns_of, is_formula, parse, require_formula_columns
 from ppl_models.data.identification import Identification
-from ppl_models.meaning.prevalence import jackknife_influence, pseudo_inverse
+from ppl_models.mmsg.answers.prevalence import jackknife_influence, pseudo_inverse
 
 _PENALTY_ROUNDS = 30
 _FEWEST_UNITS = 5  # effective ones, for a term

@@ -8,11 +8,11 @@ from scipy import sparse
 
 from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import DataError, preview, report
-from ppl_models.meaning import shuffles
-from ppl_models.meaning.drift import Drift
-from ppl_models.meaning.effect import effect
-from ppl_models.meaning.groups import Cells, Grouping
-from ppl_models.meaning.space import WordSpace, sum_uses
+from ppl_models.words import shuffles
+from ppl_models.words.drift import Drift
+from ppl_models.words.effect import effect
+from ppl_models.words.groups import Cells, Grouping
+from ppl_models.words.space import WordSpace, sum_uses
 
 MIN_COUNT = 20
 _PEERS = 100  # words of like frequency, among which a change is ranked

@@ -13,8 +13,8 @@ from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.labels import largest
 from ppl_models.core.vectors import unit_length
-from ppl_models.meaning.topics import STABLE, UNSTABLE
-from ppl_models.mmsg.chains import TopicChains
+from ppl_models.mmsg.answers.chains import TopicChains
+from ppl_models.mmsg.answers.topics import STABLE, UNSTABLE
 from ppl_models.mmsg.mixture import mean_prediction
 from ppl_models.mmsg.queries import Queries
 

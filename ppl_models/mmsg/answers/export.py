@@ -14,7 +14,7 @@ from ppl_inference.windows import Windows, group_by
 from ppl_models.core.errors import check_dense
 from ppl_models.core.vectors import chosen_positions, similarity_draws
 from ppl_models.data.corpus import Corpus, windows
-from ppl_models.mmsg.chains import TopicChains, renumbering
+from ppl_models.mmsg.answers.chains import TopicChains, renumbering
 from ppl_models.mmsg.mixture import TopicCounts
 from ppl_models.mmsg.queries import token_queries
 

@@ -18,13 +18,13 @@ from ppl_inference.methods import Gibbs
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import MissingData
 from ppl_models.core.labels import locate
-from ppl_models.meaning.senses import Senses, SplitRanks, find_senses
-from ppl_models.meaning.space import WordSpace
-from ppl_models.meaning.topics import document_counts
-from ppl_models.mmsg.estimate_topics import TopicSettings, target_for
+from ppl_models.mmsg.answers.stability import between_chains, between_halves, fit_halves
+from ppl_models.mmsg.answers.topics import document_counts
 from ppl_models.mmsg.mixture import Mixture, TopicCounts, token_shares
-from ppl_models.mmsg.stability import between_chains, between_halves, fit_halves
+from ppl_models.mmsg.training.topics import TopicSettings, target_for
 from ppl_models.storage.records import saved_as
+from ppl_models.words.senses import Senses, SplitRanks, find_senses
+from ppl_models.words.space import WordSpace
 
 _PREDICTIVE_WORK = 2_000_000  # tokens, over a chain's draws, whose counts a prediction may take
 _MOST_PREDICTIVE_DRAWS = 1000

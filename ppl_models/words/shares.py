@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.meaning import shuffles
-from ppl_models.meaning.change import Changes
-from ppl_models.meaning.groups import Cells, Grouping
-from ppl_models.meaning.prevalence import Documents, share_table
-from ppl_models.meaning.space import WordSpace
+from ppl_models.mmsg.answers.prevalence import Documents, share_table
+from ppl_models.words import shuffles
+from ppl_models.words.change import Changes
+from ppl_models.words.groups import Cells, Grouping
+from ppl_models.words.space import WordSpace
 
 _PROB = 0.9
 

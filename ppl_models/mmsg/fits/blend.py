@@ -26,10 +26,10 @@ from ppl_models.data.corpus import Corpus
 from ppl_models.data.labelled import as_table, by_id, join_table
 from ppl_models.data.resampling import split_keeping_items
 from ppl_models.fitting.base import Fit
-from ppl_models.mmsg.evaluate import WordEvaluator
+from ppl_models.mmsg.answers.evaluate import WordEvaluator
+from ppl_models.mmsg.fits.text_fit import TextFit
 from ppl_models.mmsg.mixture import softmax_in_place
 from ppl_models.mmsg.queries import Queries
-from ppl_models.mmsg.text_fit import TextFit
 from ppl_models.storage.records import saved_as
 
 _STRENGTHS = (100.0, 400.0, 1600.0, 6400.0, 25600.0)

@@ -18,14 +18,14 @@ from ppl_models.core.vectors import Vectors, unit_length
 from ppl_models.data.corpus import Corpus, known_words, windows
 from ppl_models.fitting.base import with_settings
 from ppl_models.fitting.summaries import CorpusSummary
-from ppl_models.mmsg import export
-from ppl_models.mmsg.chains import TopicChains
-from ppl_models.mmsg.evaluate import check_context_weight
-from ppl_models.mmsg.findings import vector_findings
-from ppl_models.mmsg.mixed_fit import MixedFit
+from ppl_models.mmsg.answers import export
+from ppl_models.mmsg.answers.chains import TopicChains
+from ppl_models.mmsg.answers.evaluate import check_context_weight
+from ppl_models.mmsg.answers.findings import vector_findings
+from ppl_models.mmsg.fits.mixed_fit import MixedFit
+from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit, topic_findings
 from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.queries import Queries
-from ppl_models.mmsg.topic_fit import MMSGTopicModelFit, topic_findings
 from ppl_models.storage.records import saved_as
 
 

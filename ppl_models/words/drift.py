@@ -13,8 +13,8 @@ import numpy as np
 from scipy import sparse
 
 from ppl_inference.runtime.progress import tracked
-from ppl_models.meaning.groups import Cells, Grouping
-from ppl_models.meaning.space import WordSpace, sum_uses
+from ppl_models.words.groups import Cells, Grouping
+from ppl_models.words.space import WordSpace, sum_uses
 
 _FEWEST_USES = 5  # in a group and outside it, for a word to inform that group's drift
 _HALF_WEIGHT_USES = 50  # a word's weight in the regression is uses / (uses + this)

@@ -15,9 +15,9 @@ from ppl_models.data.corpus import Corpus
 from ppl_models.fitting.base import Fit, never_saved
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.fitting.summaries import CorpusSummary, require_data
-from ppl_models.meaning.topics import rank_words
-from ppl_models.mmsg import export
-from ppl_models.mmsg.evaluate import WordEvaluator
+from ppl_models.mmsg.answers import export
+from ppl_models.mmsg.answers.evaluate import WordEvaluator
+from ppl_models.mmsg.answers.topics import rank_words
 from ppl_models.mmsg.queries import Queries
 
 

@@ -22,15 +22,15 @@ from ppl_models.core.views import brief
 from ppl_models.data.corpus import Corpus, windows
 from ppl_models.fitting.base import with_settings
 from ppl_models.fitting.summaries import CorpusSummary
-from ppl_models.mmsg import export
-from ppl_models.mmsg.chains import AssignedDraws, CountedDraws, TopicChains
-from ppl_models.mmsg.estimate_topics import TopicSettings, decided, settings_finding
-from ppl_models.mmsg.findings import chain_findings, sense_finding, stability_finding, vector_findings
-from ppl_models.mmsg.keywords import Keywords, keyword_positions, keyword_prior
-from ppl_models.mmsg.mixed_fit import MixedFit
+from ppl_models.mmsg.answers import export
+from ppl_models.mmsg.answers.chains import AssignedDraws, CountedDraws, TopicChains
+from ppl_models.mmsg.answers.findings import chain_findings, sense_finding, stability_finding, vector_findings
+from ppl_models.mmsg.fits.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture
-from ppl_models.mmsg.priors import as_vector
-from ppl_models.mmsg.variational import Variational
+from ppl_models.mmsg.training.keywords import Keywords, keyword_positions, keyword_prior
+from ppl_models.mmsg.training.priors import as_vector
+from ppl_models.mmsg.training.topics import TopicSettings, decided, settings_finding
+from ppl_models.mmsg.training.variational import Variational
 from ppl_models.storage.records import saved_as
 
 _MOST_VECTOR_CELLS = 5 * 10**8

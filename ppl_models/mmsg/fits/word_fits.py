@@ -19,10 +19,10 @@ from ppl_models.core.errors import require_whole
 from ppl_models.data.corpus import Corpus, windows
 from ppl_models.fitting.base import with_settings
 from ppl_models.fitting.summaries import CorpusSummary
-from ppl_models.mmsg.evaluate import WordEvaluator
+from ppl_models.mmsg.answers.evaluate import WordEvaluator
+from ppl_models.mmsg.fits.text_fit import TextFit
 from ppl_models.mmsg.mixture import softmax_in_place
 from ppl_models.mmsg.queries import Queries
-from ppl_models.mmsg.text_fit import TextFit
 from ppl_models.storage.records import saved_as
 
 _SPECTRAL_DIM = 128

@@ -15,7 +15,7 @@ from scipy.special import betaincinv, ndtri, stdtrit
 from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview, report
 from ppl_models.data.covariates import Encoding, is_quantity
-from ppl_models.meaning.groups import Grouping
+from ppl_models.words.groups import Grouping
 
 _MOST_ROWS = 20_000_000  # of the result
 _TOLERANCE = 1e-9  # of an eigenvalue, against the largest

@@ -25,11 +25,11 @@ from ppl_inference.windows import Windows
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.errors import DataError, report
 from ppl_models.data.corpus import Corpus, require_corpus, windows
-from ppl_models.mmsg.keywords import keyword_prior
 from ppl_models.mmsg.mixture import Mixture, TopicCounts
-from ppl_models.mmsg.priors import FEWEST_TOKENS, QUERIES, as_vector, climb, is_own
 from ppl_models.mmsg.queries import Queries, hold_out, in_passages, sample_queries
-from ppl_models.mmsg.variational import SITES, Variational, fit_topics
+from ppl_models.mmsg.training.keywords import keyword_prior
+from ppl_models.mmsg.training.priors import FEWEST_TOKENS, QUERIES, as_vector, climb, is_own
+from ppl_models.mmsg.training.variational import SITES, Variational, fit_topics
 
 _PILOT_WARMUP = 3
 _PILOT_TOKENS, _FEWEST_PILOT_TOPICS = 200_000, 100

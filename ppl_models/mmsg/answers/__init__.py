@@ -1,0 +1,1 @@
+"""What reads the topics: tables, passages, prevalence, effects, stability and scores."""

@@ -1,0 +1,1 @@
+"""The fits of the four models, and a blend of them."""
