@@ -17,8 +17,8 @@ from ppl_models.core.vectors import Vectors
 from ppl_models.mmsg.fits.mmsg_fit import MMSGFit
 from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit
 from ppl_models.mmsg.fits.word_fits import SkipGramFit, SkipGramTopicModelFit
+from ppl_models.zie.answers.replicates import PredictiveCheck
 from ppl_models.zie.fit import ZIEFit
-from ppl_models.zie.replicates import PredictiveCheck
 
 ROOT = Path(__file__).parents[1]
 MODULES = {
@@ -45,7 +45,9 @@ def test_no_import_cycle_even_for_types():
         for module, tree in MODULES.items()
     }
     order = list(TopologicalSorter(graph).static_order())  # raises on a cycle
-    assert order.index("ppl_models.zie.program") < order.index("ppl_models.zie.fit") < order.index("ppl_models")
+    assert (
+        order.index("ppl_models.zie.training.batched") < order.index("ppl_models.zie.fit") < order.index("ppl_models")
+    )
 
 
 def foreign_private_names(tree):

@@ -65,9 +65,9 @@ def test_another_seed_compiles_nothing():
 )
 def test_a_change_to_a_global_is_noticed(change):
     def what_compilations_are_kept_by():
-        _, assembly, _, _ = model()._assemble(DATA)
-        hash(assembly.program)
-        return assembly.program, jax.tree.structure(as_arguments(assembly.priors.at({"vectors": 1}), assembly.shapes))
+        _, bound, _, _ = model()._bind(DATA)
+        hash(bound.program)
+        return bound.program, jax.tree.structure(as_arguments(bound.priors.at({"vectors": 1}), bound.shapes))
 
     before = what_compilations_are_kept_by()
     SETTINGS.update(change)

@@ -8,8 +8,8 @@ from scipy import stats
 
 import ppl_models as ppl
 from ppl_models.cli.commands import main
-from ppl_models.zie.empty_rows import EmptyRows
 from ppl_models.zie.parts.counts import ExpPoisson, SoftplusPoisson
+from ppl_models.zie.training.layouts.empty_rows import EmptyRows
 
 pytestmark = pytest.mark.filterwarnings("error:This fit is worse", "error:The items' regressions have not settled")
 

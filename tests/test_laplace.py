@@ -68,7 +68,7 @@ class Means:
 
 def fit_means(program, values, units):
     blocks = list(map(Block, np.split(values.astype(np.float32), 4), np.split(units, 4)))
-    problem = laplace.Problem(program, None, 12, units[-1] + 1, lambda: blocks)
+    problem = laplace.CoupledRegressions(program, None, 12, units[-1] + 1, lambda: blocks)
     return laplace.fit(problem, Start({}, {}), ["own"], ["own", "shared"])
 
 
@@ -86,8 +86,8 @@ def test_a_normal_model_gets_its_exact_posterior_and_the_best_scale(sums_to_zero
         marginal = stats.multivariate_normal(cov=design @ prior_covariance(log_scale) @ design.T + np.eye(12) / 40)
         return marginal.logpdf(values.mean(axis=0)) + stats.halfnorm(scale=2).logpdf(np.exp(log_scale)) + log_scale
 
-    assert found.held[0] == pytest.approx(optimize.minimize_scalar(lambda x: -log_evidence(x)).x, abs=0.04)
-    covariance = np.linalg.inv(40 * design.T @ design + np.linalg.inv(prior_covariance(found.held[0])))
+    assert found.hyper[0] == pytest.approx(optimize.minimize_scalar(lambda x: -log_evidence(x)).x, abs=0.04)
+    covariance = np.linalg.inv(40 * design.T @ design + np.linalg.inv(prior_covariance(found.hyper[0])))
     assert bool(found.layout.local) != sums_to_zero
     np.testing.assert_allclose(covariance_of(found.curvature), covariance, rtol=0.02, atol=2e-4)
     mode = np.r_[found.local.ravel(), found.shared]

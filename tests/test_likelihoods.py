@@ -130,9 +130,9 @@ def test_the_score_of_a_hurdle_is_its_density_and_it_needs_an_exposure_model():
 def test_the_default_is_negative_binomial_only_for_overdispersed_counts():
     rng = np.random.default_rng(0)
     with pytest.warns(ppl.DataWarning, match="so the likelihood is `NegativeBinomial"):
-        model, *_ = ppl.ZIE()._assemble(ppl.Interactions(IS_THERE * rng.negative_binomial(1, 0.2, IS_THERE.shape)))
+        model, *_ = ppl.ZIE()._bind(ppl.Interactions(IS_THERE * rng.negative_binomial(1, 0.2, IS_THERE.shape)))
     assert model.likelihood == ppl.NegativeBinomial()
     with warnings.catch_warnings(action="error"):
         counts = IS_THERE * rng.poisson([0.3, 3, 30], IS_THERE.shape)
-        assert ppl.ZIE()._assemble(ppl.Interactions(counts))[0].likelihood == ppl.Poisson()
-        assert ppl.ZIE()._assemble(ppl.Interactions(IS_THERE))[0].likelihood == ppl.Bernoulli()
+        assert ppl.ZIE()._bind(ppl.Interactions(counts))[0].likelihood == ppl.Poisson()
+        assert ppl.ZIE()._bind(ppl.Interactions(IS_THERE))[0].likelihood == ppl.Bernoulli()

@@ -117,7 +117,7 @@ def test_a_prior_with_a_kink_gives_its_exact_posterior(scale):
     """One item's intercept, by quadrature."""
     data = probit_sites(0, 0, rows=87)
     fit = ppl.ZIE(0, ppl.Bernoulli(), ppl.Always(), {"intercept": dist.Laplace(0, scale)}).fit(data)
-    assert fit.estimate.margins.approximation.has_converged
+    assert fit.learnt.margins.approximation.has_converged
     grid = np.linspace(-3, 3, 6001)[:, None]
     density = stats.binom(87, expit(grid)).pmf(data.matrix.sum(axis=0)) * stats.laplace(0, scale).pdf(grid)
     mean = np.sum(grid * density, axis=0) / density.sum(axis=0)

@@ -11,10 +11,10 @@ import ppl_models as ppl
 
 def test_candidates_exclusions_and_lift(zie):
     basket, chosen = ["item0", "item3"], ["item1", "item3", "item6", "item9"]
-    posterior, frequency = zie.estimate.posterior, (zie.data.to_frame() > 0).mean()
+    posterior, frequency = zie.learnt.posterior, (zie.data.to_frame() > 0).mean()
     average = np.tile(np.average(posterior.point["context"], axis=0, weights=frequency), (len(frequency), 1))
-    all_alike = replace(zie.estimate, posterior=replace(posterior, point=posterior.point | {"context": average}))
-    everything, usual = zie.recommend(basket, 24), replace(zie, estimate=all_alike).recommend(basket, 24)
+    all_alike = replace(zie.learnt, posterior=replace(posterior, point=posterior.point | {"context": average}))
+    everything, usual = zie.recommend(basket, 24), replace(zie, learnt=all_alike).recommend(basket, 24)
     some = zie.recommend(basket, candidates=chosen, exclude=["item9"])
     pd.testing.assert_series_equal(some, everything[everything.index.isin(["item1", "item6"])])
     lift = zie.recommend(basket, 5, lift=True)

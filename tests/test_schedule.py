@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ppl_models as ppl
-from ppl_models.zie.layouts.batches import ZeroBlocks
+from ppl_models.zie.training.layouts.batches import ZeroBlocks
 
 
 def test_a_short_fit_scores_as_a_full_one_and_repeats(survey_split, zie):

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import ppl_models as ppl
-from ppl_models.zie import single_cells
-from ppl_models.zie.layouts.batches import Batcher
-from ppl_models.zie.layouts.cells import as_table
+from ppl_models.zie.training import single_cells
+from ppl_models.zie.training.layouts.batches import Batcher
+from ppl_models.zie.training.layouts.cells import as_table
 from simulated_surveys import MODEL, survey, unknown
 
 
@@ -94,17 +94,17 @@ def small_problem(centre, structure=None):
         rng.poisson(1, mask.shape) * ~mask, covariates=covariates, mask=mask, cell_covariates=prices
     )
     model = ppl.ZIE(2, ppl.Poisson(), terms=[ppl.Effects(["price", "x"])], centre=centre, structure=structure)
-    _, assembly, rows, _ = model._assemble(data)
-    rows = assembly.evaluator.complete(rows)
-    p = {site: rng.normal(0, 0.5, shape).astype(np.float32) for site, shape in assembly.shapes.items()}
-    return assembly, rows, p
+    _, bound, rows, _ = model._bind(data)
+    rows = bound.evaluator.complete(rows)
+    p = {site: rng.normal(0, 0.5, shape).astype(np.float32) for site, shape in bound.shapes.items()}
+    return bound, rows, p
 
 
 @pytest.mark.parametrize(("centre", "structure"), [(True, None), (False, None), (True, ByHalf())])
 def test_single_cells_equal_the_program(centre, structure):
-    assembly, rows, p = small_problem(centre, structure)
-    program, batch, everything = assembly.program, assembly.evaluator.whole_batch(rows), np.arange(len(rows))
-    assert assembly.schema.covariates["term 0"].names == ["price", "x"]
+    bound, rows, p = small_problem(centre, structure)
+    program, batch, everything = bound.program, bound.evaluator.whole_batch(rows), np.arange(len(rows))
+    assert bound.encoder.covariates["term 0"].names == ["price", "x"]
     table = jax.jit(lambda p, batch: as_table(batch, *(d.log_mean() for _, d in program.conditionals(p, batch))))(
         p, batch
     )
@@ -121,9 +121,9 @@ def test_single_cells_equal_the_program(centre, structure):
 
 
 def test_sampled_zeros_are_unbiased_with_centres_masks_and_prices():
-    assembly, rows, p = small_problem(centre=True)
-    program, everything = replace(assembly.program, zero_weight=1.0), np.arange(len(rows))
-    exact = jax.jit(program.log_likelihood)(p, assembly.evaluator.whole_batch(rows))
+    bound, rows, p = small_problem(centre=True)
+    program, everything = replace(bound.program, zero_weight=1.0), np.arange(len(rows))
+    exact = jax.jit(program.log_likelihood)(p, bound.evaluator.whole_batch(rows))
     batcher = Batcher.for_training(rows, program.zero_sampler, [(everything, len(rows))], len(rows), 4)
     rng, log_likelihood = np.random.default_rng(0), jax.jit(program.log_likelihood)
     values = np.array([log_likelihood(p, batcher.build(everything, rng, 1.0)) for _ in range(400)])
@@ -135,9 +135,9 @@ def test_the_expectation_of_a_cell_ignores_masked_cells(seed, share):
     rng = np.random.default_rng(seed)
     mask = rng.random((40, 3)) < share
     data = ppl.Interactions(3 * ~mask, mask=mask)
-    _, assembly, rows, _ = ppl.ZIE(1, ppl.Poisson("log"), ppl.Always())._assemble(data)
-    rows = assembly.evaluator.complete(rows)
+    _, bound, rows, _ = ppl.ZIE(1, ppl.Poisson("log"), ppl.Always())._bind(data)
+    rows = bound.evaluator.complete(rows)
     expected = stats.poisson(3).expect(lambda x: np.log2(1 + x))
     np.testing.assert_allclose(rows.expected.table(np.arange(40))[0], expected, rtol=0.01)
-    linear = assembly.schema.with_expectations(rows, assembly.program.pooling.weigh, False, is_linear=True)
+    linear = bound.encoder.with_expectations(rows, bound.program.pooling.weigh, False, is_linear=True)
     np.testing.assert_allclose(linear.read(data).expected.table(np.arange(40))[0], np.log2(1 + 3), rtol=0.01)

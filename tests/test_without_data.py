@@ -248,7 +248,7 @@ def test_the_knots_of_a_surface_are_an_even_grid_and_those_of_a_released_file_ar
         data.covariates = data.covariates.assign(
             east=lambda x, by=shift: x["east"] - by * (x["east"] == x["east"].min())
         )
-        design = shared(old.model.fit(data), tmp_path).estimate.schema.covariates["term 0"].encoding
+        design = shared(old.model.fit(data), tmp_path).learnt.encoder.covariates["term 0"].encoding
         knots += [basis.knots for basis in design.bases if basis.knots is not None]
     np.testing.assert_array_equal(*knots)
     assert all(np.ptp(np.diff(np.unique(axis))) < 1e-9 for axis in knots[0].T)

@@ -16,7 +16,9 @@ from ppl_models.core import diagnosis
 from ppl_models.core.errors import check_dense
 from ppl_models.data.interactions import with_matrix
 from ppl_models.storage import files
-from ppl_models.zie import evaluate, regressions, replicates
+from ppl_models.zie.answers import replicates
+from ppl_models.zie.regressions import by_item as regressions
+from ppl_models.zie.training import evaluate
 
 BRIEF = ppl.MAP(max_steps=20)
 plots = ppl.plots
@@ -169,12 +171,12 @@ def priced():
 
 @pytest.mark.parametrize("centre", [True, False])
 def test_named_items_get_pooled_slopes_where_all_would_be_too_many(priced, centre, monkeypatch):
-    lazy = replace(priced, model=replace(priced.model, centre=centre), estimate=replace(priced.estimate, margins=None))
+    lazy = replace(priced, model=replace(priced.model, centre=centre), learnt=replace(priced.learnt, margins=None))
     if not centre:
         lazy = lazy.model.fit(priced.data, priced.method)
     whole = lazy.effects()
     for limit in ("QUICK_WORK", "MOST_WORK"):
-        monkeypatch.setattr(regressions, limit, lazy._posteriors.regressions.assembly.regression_work() / 3)
+        monkeypatch.setattr(regressions, limit, lazy._models.regressions.bound.regression_work() / 3)
     with pytest.warns(ppl.DataWarning, match="name up to 10 at a time in `items=`"):
         assert list(replace(lazy).effects()) == ["effect"]
     named = replace(lazy).effects(items=[29, 1])
@@ -184,7 +186,7 @@ def test_named_items_get_pooled_slopes_where_all_would_be_too_many(priced, centr
 def test_new_items_come_as_any_labelled_table(priced):
     table = pd.DataFrame({"size": [1.0, -1.0], "price": [0.1, 0.2]}, [40, 41])
     from_series = priced.with_items({"size": table["size"], "price": table["price"].iloc[::-1]})
-    assert from_series.estimate.schema.cell_columns[0].means[-2:] == pytest.approx([0.1, 0.2])
+    assert from_series.learnt.encoder.cell_columns[0].means[-2:] == pytest.approx([0.1, 0.2])
     pd.testing.assert_series_equal(from_series.params["intercept"], priced.with_items(table).params["intercept"])
     with pytest.raises(TypeError, match="indexed by its label"):
         priced.with_items({"size": [1.0], "price": [0.1]})

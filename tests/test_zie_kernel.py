@@ -17,12 +17,12 @@ from ppl_inference.runtime.shards import ONE_SHARD
 from ppl_inference.svi.native import NativeMAP
 from ppl_inference.svi.step import compile_svi
 from ppl_models.core.priors import as_arguments
-from ppl_models.zie import estimate
-from ppl_models.zie.distribution import observe_marginal
-from ppl_models.zie.kernel import elementary, likelihood
-from ppl_models.zie.layouts.loader import DataLoader
 from ppl_models.zie.parts import contracts
-from ppl_models.zie.start import cold_start
+from ppl_models.zie.parts.distribution import observe_marginal
+from ppl_models.zie.training import run as estimate
+from ppl_models.zie.training.kernel import elementary, likelihood
+from ppl_models.zie.training.layouts.loader import DataLoader
+from ppl_models.zie.training.start import cold_start
 
 COUNTS = ppl.simulate_interactions(150, 300, groups=3).data
 NARROW = COUNTS.select(items=COUNTS.items[:30])
@@ -45,12 +45,12 @@ CASES = {
 
 
 def prepare(model, data):
-    _, assembly, rows, _ = model._assemble(data)
-    rows = assembly.evaluator.complete(rows)
-    program = replace(assembly.program, observe=observe_marginal)
+    _, bound, rows, _ = model._bind(data)
+    rows = bound.evaluator.complete(rows)
+    program = replace(bound.program, observe=observe_marginal)
     assert likelihood.has_kernel(program, rows)
     loader = DataLoader(rows, program.zero_sampler, ppl.MAP(batch_size=70), model.zero_samples, 0, ONE_SHARD)
-    return assembly, program, loader.training_batches()
+    return bound, program, loader.training_batches()
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -78,11 +78,11 @@ def test_value_and_gradient(case, monkeypatch):
 def test_the_same_steps_as_the_compiled_program(monkeypatch):
     monkeypatch.setattr(likelihood, "_WORTH_SHARING", 0)
     model = ppl.ZIE(3, ppl.NegativeBinomial(), priors={"intercept": dist.Normal(-1.0, 2.0)})
-    assembly, program, batches = prepare(model, NARROW)
-    priors, batches = as_arguments(assembly.priors.at(assembly.first_scales), assembly.shapes), list(islice(batches, 5))
+    bound, program, batches = prepare(model, NARROW)
+    priors, batches = as_arguments(bound.priors.at(bound.first_scales), bound.shapes), list(islice(batches, 5))
     results = []
     for engine in (compile_svi(program, ppl.MAP(), ONE_SHARD), NativeMAP(likelihood.Kernel(program))):
-        state = engine.init(0, priors, cold_start(assembly, 0))
+        state = engine.init(0, priors, cold_start(bound, 0))
         for rate in (0.03, 0.01):
             state, info = engine.advance(engine.pack(batches, 5), state, priors, rate, 5)
         results.append((info.losses, engine.median(info.mean_params, priors)))
@@ -112,9 +112,9 @@ class OwnPoisson(ppl.Poisson):
     ],
 )
 def test_it_stands_in_only_for_what_it_computes(model, method, is_native):
-    _, assembly, rows, _ = model._assemble(COUNTS)
-    priors = assembly.priors.at(assembly.first_scales)
-    assert (estimate._native_engine(assembly.program, rows, method, priors, ONE_SHARD) is not None) == is_native
+    _, bound, rows, _ = model._bind(COUNTS)
+    priors = bound.priors.at(bound.first_scales)
+    assert (estimate._native_engine(bound.program, rows, method, priors, ONE_SHARD) is not None) == is_native
 
 
 def test_a_new_built_in_part_or_a_mask_takes_the_program(monkeypatch):
@@ -125,9 +125,9 @@ def test_a_new_built_in_part_or_a_mask_takes_the_program(monkeypatch):
     monkeypatch.setattr(contracts, "is_built_in", lambda part: True)
     masked = ppl.Interactions(COUNTS.matrix, mask=(COUNTS.matrix.toarray() == 0) & (np.arange(150) == 9)[:, None])
     for exposure, data in ((Constant(), COUNTS), (ppl.PerItem(), masked)):
-        _, assembly, rows, _ = ppl.ZIE(2, ppl.Poisson(), exposure)._assemble(data)
-        rows = assembly.evaluator.complete(rows)
-        assert not likelihood.has_kernel(assembly.program, rows)
+        _, bound, rows, _ = ppl.ZIE(2, ppl.Poisson(), exposure)._bind(data)
+        rows = bound.evaluator.complete(rows)
+        assert not likelihood.has_kernel(bound.program, rows)
 
 
 @numba.njit

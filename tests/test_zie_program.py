@@ -19,11 +19,11 @@ from scipy.special import expit, logsumexp
 import ppl_models as ppl
 from own_parts import Geometric, SharedEffort
 from ppl_inference.svi.step import negative_elbo
-from ppl_models.zie.distribution import ZeroInflated, observe_enumerated, observe_expected, observe_marginal
-from ppl_models.zie.layouts.batches import Batcher, whole_batch
-from ppl_models.zie.layouts.text import window_sum
-from ppl_models.zie.multinomial import multinomial_bound
+from ppl_models.zie.parts.distribution import ZeroInflated, observe_enumerated, observe_expected, observe_marginal
 from ppl_models.zie.parts.logistic import logaddexp, softplus
+from ppl_models.zie.training.layouts.batches import Batcher, whole_batch
+from ppl_models.zie.training.layouts.text import window_sum
+from ppl_models.zie.training.multinomial import multinomial_bound
 
 X = np.array([[0, 0, 0, 0], [2, 0, 0, 0], [1, 3, 0, 1], [0, 1, 2, 0]])
 V = np.array([[1.0], [-1], [1], [-1]])  # already standardised
@@ -36,8 +36,8 @@ LOG_PMF = {
 
 
 def bound(model, data):
-    _, assembly, _, _ = model._assemble(data)
-    return assembly.program, assembly.evaluator.read(data)
+    _, bound, _, _ = model._bind(data)
+    return bound.program, bound.evaluator.read(data)
 
 
 def batcher_for(program, rows, n_training, height, zero_samples):

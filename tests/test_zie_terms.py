@@ -285,7 +285,7 @@ def test_sites_that_the_vectors_would_not_turn_with_are_not_rotated(trending):
     two_chains = ppl.NUTS(20, 10, 2, max_tree_depth=3)  # they differ even if both stick, and so invite a rotation
     fit = ppl.ZIE(2, ppl.Bernoulli(), ppl.Always(), structure=positive).fit(trending, two_chains)
     exported = fit.to_arviz(raw=True)["posterior"]["log"]
-    np.testing.assert_array_equal(exported, fit.estimate.posterior.draws["log"])
+    np.testing.assert_array_equal(exported, fit.learnt.posterior.draws["log"])
 
 
 def part(base, **attributes):

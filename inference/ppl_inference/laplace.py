@@ -27,7 +27,7 @@ from ppl_inference.arrowhead import Arrowhead, Gaussian, Vector, by_item, no_les
 from ppl_inference.posterior import Sites, Start
 from ppl_inference.runtime.compilation import OLD_GENERATOR, QUICK_COMPILE, RUNS_BRIEFLY, traceable
 from ppl_inference.runtime.progress import progress_bar
-from ppl_inference.sites import Layout
+from ppl_inference.sites import SiteLayout
 
 _MOST_ROUNDS, _PATIENCE = 100, 6
 _LONGEST_STEP, _LONGEST_SHARE = 1.5, 0.1  # in any one parameter, or of its size if that is more
@@ -42,7 +42,7 @@ _JITTERS = 10  # a change counts if it is this many times what two runs of the s
 _SPARE_DRAWS = 16  # beyond the number of an item's parameters and the shared ones
 
 
-class Program(Hashable, Protocol):
+class RegressionModel(Hashable, Protocol):
     """It is hashable, so that equal programs share their compilations."""
 
     def sample(self, priors: Any) -> Any:
@@ -56,19 +56,25 @@ class Program(Hashable, Protocol):
 
 
 @dataclass(frozen=True)
-class Problem:
+class CoupledRegressions:
     """A program with its data.
 
     Attributes:
         blocks: gives the rows, in blocks of one shape. `block.unit` numbers their units, counting up through the
             blocks, and padding belongs to the last. With several states, no unit may run on into the next block.
+        total: adds a sum over these rows to those over the other hosts' rows. Every host makes the same calls of it.
     """
 
-    program: Program
+    program: RegressionModel
     priors: Any
     n_items: int
     n_units: int
     blocks: Callable[[], Iterable[Any]]
+    total: Callable[[Any], Any] = lambda value: value
+
+    def agree(self, verdict: Any) -> bool:
+        """Whether it holds on any host. They round differently, and must still take the same steps."""
+        return bool(self.total(int(verdict)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,10 +90,10 @@ class Approximation:
         log_likelihood: at the mode.
     """
 
-    layout: Layout
+    layout: SiteLayout
     local: np.ndarray
     shared: np.ndarray
-    held: np.ndarray
+    hyper: np.ndarray
     curvature: Gaussian
     sandwich: Gaussian
     conflict: Sites
@@ -114,22 +120,22 @@ class _Quadratic(NamedTuple):
     curvature: Arrowhead
 
 
-def fit(problem: Problem, start: Start, of_items: Collection[str], read: Collection[str]) -> Approximation:
+def fit(problem: CoupledRegressions, start: Start, of_items: Collection[str], read: Collection[str]) -> Approximation:
     """Find the mode and the prior scales.
 
     Args:
         of_items: the sites whose first axis is the item.
         read: the sites that the likelihood reads. Of the others, those that are constrained are the scales.
     """
-    target, position, held = _lay_out(problem, start, of_items, read)
+    target, position, hyper = _lay_out(problem, start, of_items, read)
     (n_items, k), g = position.local.shape, len(position.shared)
-    noise, scales = _orthonormal_noise(n_items, k, g), _SecantAscent(len(held))
+    noise, scales = _orthonormal_noise(n_items, k, g), _SecantAscent(len(hyper))
     spread = Gaussian(_FIRST_SPREAD * np.eye(g), np.zeros((n_items, k, g)), _FIRST_SPREAD * np.eye(k)[None])
-    likelihood, losses = target.likelihood(position, held), []
+    likelihood, losses = target.likelihood(position, hyper), []
 
     with progress_bar("Laplace", "rounds", None) as bar:
         for number in count(1):
-            prior = target.prior(position, held, spread, noise)
+            prior = target.prior(position, hyper, spread, noise)
             if not np.isfinite(likelihood.value.sum() + prior.value + prior.curvature.local.sum()):
                 raise FloatingPointError(
                     "The log density is not finite. Check that the likelihood gives every value "
@@ -139,27 +145,28 @@ def fit(problem: Problem, start: Start, of_items: Collection[str], read: Collect
             losses.append(-likelihood.value.sum() - prior.value - spread.entropy)
             gradient, deviations = likelihood.gradient.plus(prior.gradient), spread.colour(noise)
             step = _newton_step(spread, gradient, position)
-            position, likelihood, scale_gradient = _climb(target, position, held, likelihood, step, deviations)
+            position, likelihood, scale_gradient = _climb(target, position, hyper, likelihood, step, deviations)
 
             scale_step = scales.step(scale_gradient)
             recent = losses[-_PATIENCE:]  # at a kink, the gradient never vanishes
             has_stalled = len(recent) == _PATIENCE and np.ptp(recent) <= _TOLERANCE * n_items
             is_at_mode = has_stalled or gradient.dot(step) / 2 <= _TOLERANCE * n_items
-            has_converged = is_at_mode and np.abs(scale_gradient * scale_step).sum() <= _SCALE_TOLERANCE * len(held)
+            has_converged = is_at_mode and np.abs(scale_gradient * scale_step).sum() <= _SCALE_TOLERANCE * len(hyper)
+            has_converged = problem.agree(has_converged)
             if has_converged or number >= _MOST_ROUNDS:
                 break
-            held = held + scale_step
+            hyper = hyper + scale_step
             bar.update()
 
-    prior = target.prior(position, held, spread, noise)
+    prior = target.prior(position, hyper, spread, noise)
     spread = Gaussian.with_precision(likelihood.curvature.plus(prior.curvature))
-    variance = target.score_variance(position, held, spread, likelihood.curvature)
+    variance = target.score_variance(position, hyper, spread, likelihood.curvature)
     sandwich = spread.sandwich(variance.plus(prior.curvature.sheared(spread.slopes)))
-    conflict = target.layout.unpack(_conflict(prior, spread, sandwich, variance, likelihood.curvature), 0 * held)
+    conflict = target.layout.unpack(_conflict(prior, spread, sandwich, variance, likelihood.curvature), 0 * hyper)
     conflict = {site: z for site, z in conflict.items() if site in read}
     local, shared = position
-    outcome = np.array(losses), float(likelihood.value.sum()), bool(has_converged)
-    return Approximation(target.layout, local, shared, held, spread, sandwich, conflict, *outcome)
+    outcome = np.array(losses), float(likelihood.value.sum()), has_converged
+    return Approximation(target.layout, local, shared, hyper, spread, sandwich, conflict, *outcome)
 
 
 def _newton_step(spread: Gaussian, gradient: Vector, position: Vector) -> Vector:
@@ -175,17 +182,17 @@ def _newton_step(spread: Gaussian, gradient: Vector, position: Vector) -> Vector
 
 
 def _climb(
-    target: "_Target", position: Vector, held: np.ndarray, likelihood: _Quadratic, step: Vector, deviations: Vector
+    target: "_Target", position: Vector, hyper: np.ndarray, likelihood: _Quadratic, step: Vector, deviations: Vector
 ) -> tuple[Vector, _Quadratic, np.ndarray]:
     """Backtrack until the step gains. Returns the new position, its likelihood, and the gradient in the scales."""
-    log_prior, _, scale_gradient = target.mean_log_prior(position.plus(deviations), held)
+    log_prior, _, scale_gradient = target.mean_log_prior(position.plus(deviations), hyper)
     length = 1.0
     while length > _SHORTEST_STEP:
         proposal = position.plus(step, length)
-        there = target.likelihood(proposal, held)
-        prior_there, _, gradient_there = target.mean_log_prior(proposal.plus(deviations), held)
+        there = target.likelihood(proposal, hyper)
+        prior_there, _, gradient_there = target.mean_log_prior(proposal.plus(deviations), hyper)
         gain = there.value.sum() + prior_there - likelihood.value.sum() - log_prior
-        if gain >= -_TOLERANCE * target.problem.n_items / 5:  # rounding can hide a small gain
+        if target.problem.agree(gain >= -_TOLERANCE * target.problem.n_items / 5):  # rounding can hide a small gain
             return proposal, there, gradient_there
         length /= 2
     return position, likelihood, scale_gradient
@@ -236,17 +243,18 @@ def _conflict(
 class _Target:
     """The log posterior of a problem, and its derivatives."""
 
-    def __init__(self, problem: Problem, layout: Layout) -> None:
+    def __init__(self, problem: CoupledRegressions, layout: SiteLayout) -> None:
         self.problem, self.layout = problem, layout
         self._of_block = partial(_compiled_likelihood(problem.program, layout), problem.priors)
         self._of_priors = partial(_compiled_prior(problem.program, layout), problem.priors)
 
-    def likelihood(self, position: Vector, held: np.ndarray, blocks: Iterable[Any] | None = None) -> _Quadratic:
+    def likelihood(self, position: Vector, hyper: np.ndarray, blocks: Iterable[Any] | None = None) -> _Quadratic:
         """A mixture is not log-concave everywhere. Where it bends the wrong way, it counts as flat."""
         total = np.zeros(()), np.zeros(()), np.zeros(())
         for block in self.problem.blocks() if blocks is None else blocks:
-            total = jax.tree.map(np.add, total, jax.device_get(self._of_block(position, held, block)[:3]))  # in float64
-        value, gradient, information = total
+            of_block = jax.device_get(self._of_block(position, hyper, block)[:3])
+            total = jax.tree.map(np.add, total, of_block)  # in float64
+        value, gradient, information = map(self.problem.total, total)
         is_finite = np.isfinite(value + gradient.sum(axis=1) + information.sum(axis=(1, 2)))
         information = no_less_than(np.where(is_finite[:, None, None], information, 0), -_ROUNDING)
         k, pad = position.local.shape[1], self._with_unread
@@ -263,18 +271,18 @@ class _Target:
     def _with_unread(self, values: np.ndarray) -> np.ndarray:
         return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, self.layout.n_shared - self.layout.n_read)])
 
-    def mean_log_prior(self, draws: Vector, held: np.ndarray) -> tuple[float, Vector, np.ndarray]:
-        """With the gradient at each draw, and the mean gradient in the held sites."""
-        values, (gradients, of_held) = jax.device_get(self._of_priors(draws, held))
-        return float(values.mean(dtype=float)), gradients, of_held.mean(axis=0, dtype=float)
+    def mean_log_prior(self, draws: Vector, hyper: np.ndarray) -> tuple[float, Vector, np.ndarray]:
+        """With the gradient at each draw, and the mean gradient in the hyperparameters."""
+        values, (gradients, of_hyper) = jax.device_get(self._of_priors(draws, hyper))
+        return float(values.mean(dtype=float)), gradients, of_hyper.mean(axis=0, dtype=float)
 
-    def prior(self, position: Vector, held: np.ndarray, spread: Gaussian, noise: Vector) -> _Quadratic:
+    def prior(self, position: Vector, hyper: np.ndarray, spread: Gaussian, noise: Vector) -> _Quadratic:
         """Averaged over draws. By Stein's lemma, the mean Hessian is the regression of their gradients on them.
 
         That regression is exact for a normal prior. Any other's would be noisy, so it keeps only a diagonal.
         """
         draws = position.plus(spread.colour(noise))
-        value, gradients, _ = self.mean_log_prior(draws, held)
+        value, gradients, _ = self.mean_log_prior(draws, hyper)
         mean = Vector(*(x.mean(axis=0, dtype=float) for x in gradients))
         local, shared = gradients.plus(mean, -1)
         on_local = local.transpose(1, 2, 0) @ noise.local.swapaxes(0, 1) / len(shared)
@@ -289,7 +297,9 @@ class _Target:
         own += np.eye(own.shape[1]) * (~is_linear * _secant(draws.local, gradients.local))[..., None]
         return _Quadratic(value, mean, Arrowhead(no_less_than(own, -_ROUNDING), cross, (of_shared + of_shared.T) / 2))
 
-    def score_variance(self, position: Vector, held: np.ndarray, spread: Gaussian, information: Arrowhead) -> Arrowhead:
+    def score_variance(
+        self, position: Vector, hyper: np.ndarray, spread: Gaussian, information: Arrowhead
+    ) -> Arrowhead:
         """The sum over units of their gradients' outer products, in the coordinates of `Arrowhead.sheared`.
 
         Fitted parameters make the gradients too small, and an estimated variance calls for Student's t. So the sum is
@@ -299,17 +309,17 @@ class _Target:
         n_fitted = np.sum(spread.local_covariance * information.local, axis=(1, 2))
         inflation = np.sqrt(n_units / np.maximum(n_units - n_fitted - 2, n_units / 2))
         total = Arrowhead(*map(np.zeros_like, information))
-        for scores in self._unit_scores(position, held):
+        for scores in self._unit_scores(position, hyper):
             local = (scores.local * inflation[:, None]).transpose(1, 2, 0)
             shared = spread.profiled(scores) * inflation.mean()
             total = total.plus(Arrowhead(local @ local.mT, local @ shared, shared.T @ shared))
-        return total
+        return Arrowhead(*map(self.problem.total, total))
 
-    def _unit_scores(self, position: Vector, held: np.ndarray) -> Iterator[Vector]:
+    def _unit_scores(self, position: Vector, hyper: np.ndarray) -> Iterator[Vector]:
         """Each unit's gradient, for the units that end in one block after another."""
         last_unit, carried = -1, None
         for block in self.problem.blocks():
-            scores = self._as_vector(np.asarray(self._of_block(position, held, block)[3]))
+            scores = self._as_vector(np.asarray(self._of_block(position, hyper, block)[3]))
             if carried is not None:
                 scores = Vector(*map(np.concatenate, zip(carried, scores, strict=True)))
             firsts = np.flatnonzero(np.diff(block.unit if carried is None else [last_unit, *block.unit], prepend=-1))
@@ -327,16 +337,16 @@ def _secant(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
 
 
 def _lay_out(
-    problem: Problem, start: Start, of_items: Collection[str], read: Collection[str]
+    problem: CoupledRegressions, start: Start, of_items: Collection[str], read: Collection[str]
 ) -> tuple[_Target, Vector, np.ndarray]:
     """A site that couples the items, through its prior or through a term that reads others' values, is shared."""
     free, is_real = _compiled_start(problem.program)(problem.priors, start)
     free = {site: np.asarray(values, float) for site, values in free.items()}
-    held = [site for site in free if site not in read and not is_real[site]]
-    local = [site for site in of_items if site not in held and free[site].shape[:1] == (problem.n_items,)]
+    hyper = [site for site in free if site not in read and not is_real[site]]
+    local = [site for site in of_items if site not in hyper and free[site].shape[:1] == (problem.n_items,)]
     first_block = [next(iter(problem.blocks()))]
     while True:
-        target = _Target(problem, Layout.of(free, local, held, read))
+        target = _Target(problem, SiteLayout.of(free, local, hyper, read))
         coupled = _coupled_sites(target, free, first_block)
         if not coupled:
             return target, *target.layout.pack(free, problem.n_items)
@@ -349,11 +359,11 @@ def _coupled_sites(target: _Target, free: Sites, blocks: list[Any]) -> list[str]
     is_moved = rng.permutation(n_items) % 2 == 0
 
     def gradient(values: Sites) -> np.ndarray:
-        position, held = target.layout.pack(values, n_items)
+        position, hyper = target.layout.pack(values, n_items)
         n_draws = 2 * (position.local.shape[1] + len(position.shared) + _SPARE_DRAWS)  # as it is compiled for
         draws = Vector(*(np.broadcast_to(x, (n_draws, *x.shape)) for x in position))
-        of_prior = target.mean_log_prior(draws, held)[1].local[0]
-        likelihood = target.likelihood(position, held, blocks)
+        of_prior = target.mean_log_prior(draws, hyper)[1].local[0]
+        likelihood = target.likelihood(position, hyper, blocks)
         return np.column_stack([likelihood.value, likelihood.gradient.local + of_prior])[~is_moved]
 
     def moved(site: str) -> Sites:
@@ -369,12 +379,14 @@ def _coupled_sites(target: _Target, free: Sites, blocks: list[Any]) -> list[str]
     ]
 
 
-def _values(program: Program, layout: Layout, priors: Any, position: Vector, held: Any) -> tuple[Sites, Sites]:
-    return sites.constrain(partial(program.sample, priors), layout.unpack(position, held))
+def _values(
+    program: RegressionModel, layout: SiteLayout, priors: Any, position: Vector, hyper: Any
+) -> tuple[Sites, Sites]:
+    return sites.constrain(partial(program.sample, priors), layout.unpack(position, hyper))
 
 
 @lru_cache(maxsize=8)
-def _compiled_start(program: Program) -> Any:
+def _compiled_start(program: RegressionModel) -> Any:
     def start_at(priors: Any, start: Start) -> Any:
         return sites.unconstrain(partial(program.sample, priors), start)
 
@@ -382,9 +394,9 @@ def _compiled_start(program: Program) -> Any:
 
 
 @lru_cache(maxsize=8)
-def _compiled_prior(program: Program, layout: Layout) -> Any:
-    def log_prior(priors: Any, position: Vector, held: Any) -> Any:
-        return sum(_values(program, layout, priors, position, held)[1].values())
+def _compiled_prior(program: RegressionModel, layout: SiteLayout) -> Any:
+    def log_prior(priors: Any, position: Vector, hyper: Any) -> Any:
+        return sum(_values(program, layout, priors, position, hyper)[1].values())
 
     at_draws = jax.vmap(jax.value_and_grad(log_prior, argnums=(1, 2)), in_axes=(None, 0, None))
     return jax.jit(traceable(at_draws), compiler_options=QUICK_COMPILE)
@@ -416,7 +428,7 @@ def _sum_by_unit(values: jax.Array, unit: jax.Array) -> jax.Array:
 
 
 @lru_cache(maxsize=8)
-def _compiled_likelihood(program: Program, layout: Layout) -> Any:
+def _compiled_likelihood(program: RegressionModel, layout: SiteLayout) -> Any:
     """For a block, it gives each item's log-likelihood, gradient and Gauss-Newton curvature, and each cell's gradient.
 
     An item's cells depend on no other item's parameters, so one shift of a parameter in all the items at once gives
@@ -424,13 +436,13 @@ def _compiled_likelihood(program: Program, layout: Layout) -> Any:
     parameters that the likelihood reads directly.
     """
 
-    def derivatives(priors: Any, position: Vector, held: Any, block: Any) -> tuple[Any, ...]:
+    def derivatives(priors: Any, position: Vector, hyper: Any, block: Any) -> tuple[Any, ...]:
         k = position.local.shape[1]
         no_shift = jnp.zeros(k + layout.n_read)
 
         def values_at(shift: jax.Array) -> Sites:
             shared = jnp.pad(shift[k:], (0, layout.n_shared - layout.n_read))
-            return _values(program, layout, priors, position.plus(Vector(shift[:k], shared)), held)[0]
+            return _values(program, layout, priors, position.plus(Vector(shift[:k], shared)), hyper)[0]
 
         def predictors_at(shift: jax.Array) -> tuple[jax.Array, tuple[jax.Array, Sites]]:
             predictors = program.predictors(p := values_at(shift), block)
@@ -471,31 +483,33 @@ def _compiled_likelihood(program: Program, layout: Layout) -> Any:
 
 
 @lru_cache(maxsize=8)
-def _compiled_values(program: Program, layout: Layout) -> Any:
-    def values(priors: Any, position: Vector, held: Any) -> Sites:
-        return _values(program, layout, priors, position, held)[0]
+def _compiled_values(program: RegressionModel, layout: SiteLayout) -> Any:
+    def values(priors: Any, position: Vector, hyper: Any) -> Sites:
+        return _values(program, layout, priors, position, hyper)[0]
 
     return jax.jit(traceable(jax.vmap(values, in_axes=(None, 0, 0))), compiler_options=RUNS_BRIEFLY)
 
 
-def constrained(program: Program, priors: Any, layout: Layout, draws: Vector, held: np.ndarray) -> Sites:
-    """The sites' own values in each of some unconstrained draws. `held` is one vector, or one for each draw."""
-    held = np.broadcast_to(held, (len(draws.shared), held.shape[-1]))
-    return jax.device_get(_compiled_values(program, layout)(priors, draws, held))
+def constrained(program: RegressionModel, priors: Any, layout: SiteLayout, draws: Vector, hyper: np.ndarray) -> Sites:
+    """The sites' own values in each of some unconstrained draws. `hyper` is one vector, or one for each draw."""
+    hyper = np.broadcast_to(hyper, (len(draws.shared), hyper.shape[-1]))
+    return jax.device_get(_compiled_values(program, layout)(priors, draws, hyper))
 
 
-def unconstrained(program: Program, priors: Any, layout: Layout, draws: Sites, n_items: int) -> tuple[Vector, Any]:
+def unconstrained(
+    program: RegressionModel, priors: Any, layout: SiteLayout, draws: Sites, n_items: int
+) -> tuple[Vector, Any]:
     """The inverse of `constrained`."""
     free, _ = jax.vmap(lambda draw: _compiled_start(program)(priors, Start(draw, {})))(draws)
     return layout.pack(jax.device_get(free), n_items, batch=(len(next(iter(draws.values()))),))
 
 
 def whitened_model(
-    program: Program, priors: Any, approximation: Approximation, block: Any, is_sampled: np.ndarray
+    program: RegressionModel, priors: Any, approximation: Approximation, block: Any, is_sampled: np.ndarray
 ) -> None:
     """The exact posterior as a NumPyro program, over the noise that the approximation would colour.
 
-    Those coordinates are nearly independent, so NUTS needs few steps in them. Some of the held numbers are sampled too.
+    Those coordinates are nearly independent, so NUTS needs few steps in them. Some hyperparameters are sampled too.
     """
 
     def flat(name: str, shape: tuple[int, ...]) -> Any:
@@ -504,9 +518,9 @@ def whitened_model(
         )
 
     noise = Vector(flat("local", approximation.local.shape), flat("shared", approximation.shared.shape))
-    held = jnp.asarray(approximation.held).at[np.flatnonzero(is_sampled)].add(flat("held", (is_sampled.sum(),)))
+    hyper = jnp.asarray(approximation.hyper).at[np.flatnonzero(is_sampled)].add(flat("hyper", (is_sampled.sum(),)))
     with numpyro.handlers.block():
         position = approximation.mode.plus(approximation.curvature.colour(noise))
-        p, log_priors = _values(program, approximation.layout, priors, position, held)
+        p, log_priors = _values(program, approximation.layout, priors, position, hyper)
     log_likelihoods, _ = _sum_out(program.log_probs(p, program.predictors(p, block), block), block.unit)
     numpyro.factor("log_joint", sum(log_priors.values()) + log_likelihoods.sum())

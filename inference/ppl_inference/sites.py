@@ -18,27 +18,27 @@ Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 
 @dataclass(frozen=True)
-class Layout:
+class SiteLayout:
     """Where each site lies. The shapes are those of the unconstrained values.
 
     Attributes:
         local: the sites whose first axis is the item. Their shapes leave that axis out.
         shared: the other sites that have a distribution. The likelihood reads only the first `n_read` numbers.
-        held: those that have a point estimate.
+        hyper: the constrained hyperparameters, such as scales. They get a point estimate.
     """
 
     local: Shapes
     shared: Shapes
-    held: Shapes
+    hyper: Shapes
     n_read: int
 
     @classmethod
-    def of(cls, values: Sites, local: Collection[str], held: Collection[str], read: Collection[str]) -> Self:
-        shared = sorted((site for site in values if site not in (*local, *held)), key=lambda site: site not in read)
+    def of(cls, values: Sites, local: Collection[str], hyper: Collection[str], read: Collection[str]) -> Self:
+        shared = sorted((site for site in values if site not in (*local, *hyper)), key=lambda site: site not in read)
         return cls(
             tuple((site, values[site].shape[1:]) for site in local),
             tuple((site, values[site].shape) for site in shared),
-            tuple((site, values[site].shape) for site in held),
+            tuple((site, values[site].shape) for site in hyper),
             sum(values[site].size for site in shared if site in read),
         )
 
@@ -52,15 +52,15 @@ class Layout:
         return np.flatnonzero(np.repeat([site in sites for site, _ in shapes], [math.prod(x) for _, x in shapes]))
 
     def pack(self, values: Sites, n_items: int, batch: tuple[int, ...] = ()) -> tuple[Vector, np.ndarray]:
-        """The local and shared sites, and the held ones. `batch` is the shape of any draws."""
+        """The local and shared sites, and the hyperparameters. `batch` is the shape of any draws."""
 
         def join(shapes: Shapes, front: tuple[int, ...]) -> np.ndarray:
             return np.concatenate([np.empty((*front, 0)), *(values[x].reshape(*front, -1) for x, _ in shapes)], -1)
 
-        return Vector(join(self.local, (*batch, n_items)), join(self.shared, batch)), join(self.held, batch)
+        return Vector(join(self.local, (*batch, n_items)), join(self.shared, batch)), join(self.hyper, batch)
 
-    def unpack(self, position: Vector, held: Any) -> dict[str, Any]:
-        return _split(self.local, position.local) | _split(self.shared, position.shared) | _split(self.held, held)
+    def unpack(self, position: Vector, hyper: Any) -> dict[str, Any]:
+        return _split(self.local, position.local) | _split(self.shared, position.shared) | _split(self.hyper, hyper)
 
 
 def _split(shapes: Shapes, flat: Any) -> dict[str, Any]:

@@ -102,7 +102,7 @@ class Fit(Viewable):
             raise ValueError("`keep_identifying` is for a file without the data. Pass `data=False`, or leave it out.")
         if not data and not keep_identifying:
             refuse_disclosures(self.disclosures())
-        files.write(self if data else self.without_data(), path)
+        files.write(self._with_data() if data else self.without_data(), path)
 
     def disclosures(self) -> list[str]:
         """Internal: what a file without the data would still tell of a single row, unit or document.
@@ -121,6 +121,10 @@ class Fit(Viewable):
             A copy that holds only totals of the training data, or the fit itself if that is all it has.
         """
         raise NotImplementedError
+
+    def _with_data(self) -> Self:
+        """What `save` writes by default."""
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle leaves out what the fit has cached."""

@@ -13,11 +13,12 @@ from ppl_models.loading import version1, version2
 from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit
 from ppl_models.storage import files, values
 from ppl_models.storage.records import is_built_in
-from ppl_models.zie.assembly import Settings, probe_for
+from ppl_models.zie.answers.learnt import Learnt
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.parts.contracts import check_part, kind_of, takes_covariates
 from ppl_models.zie.parts.exposure import Occupancy
-from ppl_models.zie.posterior import Estimate
+from ppl_models.zie.training.bound_model import probe_for
+from ppl_models.zie.training.settings import ModelSettings
 
 _OLDER: dict[int, files.Decoder] = {
     1: lambda value, arrays: version2.migrate(version1.decode(value, arrays)),
@@ -70,7 +71,7 @@ def load(
     parts = {"likelihood": likelihood, "exposure": exposure, "terms": terms, "structure": structure}
     parts = {argument: part for argument, part in parts.items() if part is not None}
     if isinstance(fit, ZIEFit):
-        vars(fit.model).update(checked_parts(fit.model, fit.estimate, parts, path))
+        vars(fit.model).update(checked_parts(fit.model, fit.learnt, parts, path))
     elif parts:
         raise ValueError(f"The fit in {path} has no such parts. Leave `{next(iter(parts))}=` out.")
     if priors and isinstance(fit, MMSGTopicModelFit):
@@ -104,13 +105,13 @@ def _hand_back_priors(saved: dict[str, Any], given: Mapping[str, Any], path: obj
 
 
 def checked_parts(
-    settings: Settings, estimate: Estimate, given: dict[str, Any], path: str | os.PathLike[str]
+    settings: ModelSettings, learnt: Learnt, given: dict[str, Any], path: str | os.PathLike[str]
 ) -> dict[str, Any]:
     """The parts that were `given` to `load`, by its argument's name, as the model is to hold them."""
     for argument, part in given.items():
         saved = getattr(settings, argument)
         if argument != "terms":
-            _check_same(argument, part, saved, settings.dim, estimate, path)
+            _check_same(argument, part, saved, settings.dim, learnt, path)
             continue
         if not isinstance(part, Sequence) or len(part) != len(saved):
             names = ", ".join(f"{getattr(term, 'name', type(term).__name__)}(...)" for term in saved)
@@ -119,13 +120,13 @@ def checked_parts(
             raise ValueError(f"The fit in {path} needs no term handed back. Leave `terms=` out.")
         for i, (term, saved_term) in enumerate(zip(part, saved, strict=True)):
             if isinstance(saved_term, Missing):
-                _check_same(f"term {i}", term, saved_term, settings.dim, estimate, path)
+                _check_same(f"term {i}", term, saved_term, settings.dim, learnt, path)
             elif term != saved_term:
                 raise ValueError(f"The fit in {path} has {saved_term!r} as term {i}. Pass that in its place.")
     return {argument: tuple(part) if argument == "terms" else part for argument, part in given.items()}
 
 
-def _check_same(role: str, part: Any, saved: Any, dim: int, estimate: Estimate, path: object) -> None:
+def _check_same(role: str, part: Any, saved: Any, dim: int, learnt: Learnt, path: object) -> None:
     kind = kind_of(role)
     if not isinstance(saved, Missing):
         raise ValueError(f"The fit in {path} needs no {kind} handed back. Leave `{kind}=` out.")
@@ -137,18 +138,18 @@ def _check_same(role: str, part: Any, saved: Any, dim: int, estimate: Estimate, 
             "Pass the ones it used."
         )
 
-    if not all(site in estimate.posterior.point for site in part.params):
+    if not all(site in learnt.posterior.point for site in part.params):
         raise refuse("has other parameters")
-    if role not in estimate.signatures:  # format 1 kept only the name
+    if role not in learnt.signatures:  # format 1 kept only the name
         if is_built_in(part) or type(part).__name__ != saved.name:
             raise refuse("has another name, which is all that this older file can tell it by")
         return
-    signature = estimate.signatures[role]
+    signature = learnt.signatures[role]
     if takes_covariates(role, part) != (signature["covariates"] is not None):
         raise refuse("takes other covariates")
-    probe = probe_for(role, part, signature["covariates"], estimate.schema, dim)
+    probe = probe_for(role, part, signature["covariates"], learnt.encoder, dim)
     try:
-        matches = probe.matches(signature, estimate.posterior.point)
+        matches = probe.matches(signature, learnt.posterior.point)
     except (TypeError, ValueError, LookupError, AttributeError) as error:
         raise refuse(f"cannot use the fit's parameters ({error})") from error
     if not matches:

@@ -7,7 +7,7 @@ from ppl_inference.arrowhead import Gaussian
 from ppl_inference.laplace import Approximation
 from ppl_inference.methods import EM, MAP, NUTS, SVI, Annealing, Gibbs
 from ppl_inference.posterior import Posterior
-from ppl_inference.sites import Layout
+from ppl_inference.sites import SiteLayout
 from ppl_models.core.errors import preview, report
 from ppl_models.storage.version3 import RECORDS, REQUIRED, Record
 
@@ -47,7 +47,7 @@ saved_as("nuts")(NUTS)
 saved_as("gibbs")(Gibbs)
 saved_as("annealing")(Annealing)
 saved_as("posterior")(Posterior)
-saved_as("site layout")(Layout)
+saved_as("site layout")(SiteLayout)
 saved_as("arrowhead normal")(Gaussian)
 saved_as("laplace")(Approximation)
 

@@ -30,7 +30,6 @@ from ppl_models.fitting.base import Fit, never_saved, with_settings
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.fitting.summaries import CorpusSummary, MatrixSummary, require_data
 from ppl_models.storage.records import saved_as
-from ppl_models.zie import single_cells
 from ppl_models.zie.answers import (
     associations,
     effects,
@@ -42,15 +41,16 @@ from ppl_models.zie.answers import (
     unsurveyed,
 )
 from ppl_models.zie.answers.effects import Slopes
-from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
+from ppl_models.zie.answers.fitted_models import NO_REGRESSIONS, FittedModels
+from ppl_models.zie.answers.learnt import Learnt
 from ppl_models.zie.answers.recommend import allowed_items, recommend, score_ranking
-from ppl_models.zie.answers.without_rows import disclosures, shareable_estimate
-from ppl_models.zie.assembly import Assembly
-from ppl_models.zie.evaluate import Evaluator, as_frame, log_mean, log_nonzero, log_observed, with_every_row
+from ppl_models.zie.answers.replicates import PredictiveCheck, affordable_replicates, predictive_check
+from ppl_models.zie.answers.without_rows import disclosures, shareable
 from ppl_models.zie.parts.contracts import check_part
 from ppl_models.zie.parts.structures import BoundStructure, FreeVectors
-from ppl_models.zie.posterior import Estimate
-from ppl_models.zie.replicates import PredictiveCheck, affordable_replicates, predictive_check
+from ppl_models.zie.training import single_cells
+from ppl_models.zie.training.bound_model import BoundModel
+from ppl_models.zie.training.evaluate import Evaluator, as_frame, log_mean, log_nonzero, log_observed, with_every_row
 
 Data = Interactions | Corpus
 
@@ -71,7 +71,7 @@ class ZIEFit(Fit):
         stop_reason: why the fit ended. It starts with "converged", "max_steps" or "finished", or with
             "below baseline" if the fit predicts its own training rows clearly worse than popularity does.
         prior_scales: by site, the scales of the normal priors that were not given and had to be chosen.
-        estimate: internal. The values that the methods here read.
+        learnt: internal. The values that the methods here read.
     """
 
     model: Any
@@ -81,7 +81,7 @@ class ZIEFit(Fit):
     history: pd.DataFrame
     stop_reason: str
     prior_scales: dict[str, float]
-    estimate: Estimate
+    learnt: Learnt
 
     def __repr__(self) -> str:
         facts = [
@@ -102,23 +102,23 @@ class ZIEFit(Fit):
     @property
     def items(self) -> pd.Index:
         """The labels of the training data's items or words."""
-        return self.estimate.schema.items
+        return self.learnt.encoder.items
 
     @property
     def covariates(self) -> list[str]:
         """The names of the exposure model's encoded covariates."""
-        return self.estimate.schema.covariates["exposure"].names
+        return self.learnt.encoder.covariates["exposure"].names
 
     @property
     def params(self) -> dict[str, Any]:
         """Each site's point estimate, with its labels: a number, a Series, a DataFrame, or an xarray `DataArray`."""
-        return {site: self.estimate.labelled(site) for site in self.estimate.posterior.point}
+        return {site: self.learnt.labelled(site) for site in self.learnt.posterior.point}
 
     @cached_property
     def vectors(self) -> Vectors:
         """The items' context vectors, which the paper uses for similarity. With groups, their mean."""
-        self.estimate.require_vectors()
-        frequency = self.estimate.schema.counts.frequency
+        self.learnt.require_vectors()
+        frequency = self.learnt.encoder.counts.frequency
         replicates = self._refits.vector_replicates
         return Vectors(self.items, self._context_vectors, replicates, frequency, self._caveat, self.progress)
 
@@ -132,7 +132,7 @@ class ZIEFit(Fit):
         Returns:
             Vectors in the space that all groups share, so one group's can be compared with another's.
         """
-        groups, tables = self.estimate.schema.groups, self.estimate.vector_tables
+        groups, tables = self.learnt.encoder.groups, self.learnt.vector_tables
         if groups is None:
             raise ValueError("This fit's vectors are the same in every row: use `vectors`, or a structure with `by`.")
         if which is None:
@@ -140,7 +140,7 @@ class ZIEFit(Fit):
         check_choice("which", which, ("context", "embedding"))
         (position,) = locate(groups.levels, [group], "group")
         values = tables[which][position] if tables[which].ndim == 3 else tables[which]
-        return Vectors(self.items, values, frequency=self.estimate.schema.counts.frequency)
+        return Vectors(self.items, values, frequency=self.learnt.encoder.counts.frequency)
 
     def with_items(self, features: Any) -> Self:
         """Add items that the training data lacked, from their features alone. Nothing is fitted again.
@@ -154,21 +154,21 @@ class ZIEFit(Fit):
             A fit that also scores, predicts and recommends these items. In its `data` they are masked. If that would
             take more than 20 million cells, it keeps no data.
         """
-        features = new_items.checked_features(self.estimate.schema, features)
+        features = new_items.checked_features(self.learnt.encoder, features)
         fit = self
         if self.has_data and len(self.data) * len(features) > _MOST_MASKED:
             report("So many new items cannot be masked in every training row, so the new fit keeps no training data.")
             fit = self.without_data()
-        estimate = new_items.with_new_items(
-            fit.assembly, replace(fit.estimate, margins=fit._posteriors.margins_to_keep()), features
+        learnt = new_items.with_new_items(
+            fit.bound, replace(fit.learnt, margins=fit._models.margins_to_keep()), features
         )
-        items = estimate.schema.items
+        items = learnt.encoder.items
         if isinstance(fit.trained_on, MatrixSummary):
             summary = copy(fit.trained_on)
             vars(summary).update(n_items=len(items), disclosures=tuple(self.disclosures()))
-            return replace(fit, trained_on=summary, estimate=estimate)
+            return replace(fit, trained_on=summary, learnt=learnt)
         data = new_items.with_unknown_items(self.data, features, items)  # type: ignore[arg-type]
-        return replace(self, trained_on=data, estimate=estimate)
+        return replace(self, trained_on=data, learnt=learnt)
 
     # Predictions for rows
 
@@ -182,7 +182,7 @@ class ZIEFit(Fit):
             For a matrix, a table of rows by items, with NaN where a cell is masked. For a corpus, each document's sum
             over its positions, with zeros weighted as in training.
         """
-        if not self.estimate.schema.layout.zeros_are_data:
+        if not self.learnt.encoder.layout.zeros_are_data:
             return self.score(data).by_row["all"].rename("log_prob")
         rows = self.evaluator.read_recorded(data)
         table = self.evaluator.whole_table(self.predictive_draws, rows, (log_observed,), np.asarray)
@@ -203,7 +203,7 @@ class ZIEFit(Fit):
             A table of rows by items. An unsurveyed row with a gap in its covariates is NaN. A corpus has a row for
             each token.
         """
-        return unsurveyed.predictions(self._posteriors, data, covariates, log_nonzero)
+        return unsurveyed.predictions(self._models, data, covariates, log_nonzero)
 
     def expected(self, data: Interactions | None = None, *, covariates: Any = None) -> pd.DataFrame:
         """The expected value of each cell, given its row's other known cells and its covariates.
@@ -214,8 +214,8 @@ class ZIEFit(Fit):
         Returns:
             A table of rows by items.
         """
-        self.estimate.schema.require_matrix("`expected`")
-        return unsurveyed.predictions(self._posteriors, data, covariates, log_mean)
+        self.learnt.encoder.require_matrix("`expected`")
+        return unsurveyed.predictions(self._models, data, covariates, log_mean)
 
     def richness(self, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
         """How many items a survey would find, in rows that nobody has surveyed.
@@ -228,7 +228,7 @@ class ZIEFit(Fit):
             By row: the expected `richness`, and the `lower` and `upper` numbers that one survey would find.
         """
         check_probability("prob", prob)
-        return unsurveyed.richness(self._posteriors, covariates, prob)
+        return unsurveyed.richness(self._models, covariates, prob)
 
     def simulate(self, rows: Any, seed: int = 0) -> Interactions:
         """Draw whole new rows. Each cell follows the margins, and a Gaussian copula makes items go together.
@@ -242,9 +242,9 @@ class ZIEFit(Fit):
             The rows, with their labels and covariates, over the fit's items. They are independent of one another,
             but under `Occupancy` the rows of a unit share its indicators.
         """
-        self.estimate.schema.require_matrix("`simulate`")
+        self.learnt.encoder.require_matrix("`simulate`")
         check_count("seed", seed, least=0)
-        return unsurveyed.simulate(self._posteriors, rows, seed)
+        return unsurveyed.simulate(self._models, rows, seed)
 
     def row_vectors(self, data: Interactions | None = None) -> pd.DataFrame:
         """Each row's pooled context, which places like rows together. `plots.ordination` draws them.
@@ -257,12 +257,12 @@ class ZIEFit(Fit):
         Returns:
             A table of rows by dimensions.
         """
-        self.estimate.schema.require_matrix("`row_vectors`")
-        self.estimate.require_vectors()
+        self.learnt.encoder.require_matrix("`row_vectors`")
+        self.learnt.require_vectors()
         data = self._given_or_own(data)
-        rows = self.evaluator.read(unsurveyed.predictable_rows(self.estimate.schema, data))
-        rows, pooling = replace(rows, expectations=rows.expected.dense()), self.assembly.program.pooling
-        contexts = single_cells.contexts_of(pooling, rows, self.estimate.vector_tables["context"], {})
+        rows = self.evaluator.read(unsurveyed.predictable_rows(self.learnt.encoder, data))
+        rows, pooling = replace(rows, expectations=rows.expected.dense()), self.bound.program.pooling
+        contexts = single_cells.contexts_of(pooling, rows, self.learnt.vector_tables["context"], {})
         vectors = np.asarray(pooling.divide(contexts.pooled, contexts.size[:, None]))
         return with_every_row(pd.DataFrame(vectors, rows.labels), data)
 
@@ -279,10 +279,10 @@ class ZIEFit(Fit):
             Mean log-likelihoods with their standard errors.
         """
         check_choice("given", given, ("others", "covariates"))
-        source = self._posteriors.margins if given == "covariates" else self
+        source = self._models.margins if given == "covariates" else self
         rows = source.evaluator.read_recorded(data)
         conditions = {"others": "the rest of the row", "covariates": "the covariates alone"}[given]
-        if given == "others" and self.assembly.parts.has_occupancy and rows.unit is not None:
+        if given == "others" and self.bound.parts.has_occupancy and rows.unit is not None:
             conditions += " and the unit's other rows"
         return replace(source.evaluator.score(source.predictive_draws, rows), given=conditions)
 
@@ -314,8 +314,8 @@ class ZIEFit(Fit):
         """
         check_count("n", n)
         check_flag("lift", lift)
-        is_allowed = allowed_items(self.estimate.schema.items, candidates, exclude)
-        return recommend(self._posteriors, basket, n, covariates, is_allowed, bool(lift))
+        is_allowed = allowed_items(self.learnt.encoder.items, candidates, exclude)
+        return recommend(self._models, basket, n, covariates, is_allowed, bool(lift))
 
     def score_ranking(
         self,
@@ -339,12 +339,12 @@ class ZIEFit(Fit):
             For the fit and for "popularity": `hit_rate`, `precision`, `recall` and `ndcg`, their standard errors, and
             the `n_rows` that were scored.
         """
-        self.estimate.schema.require_matrix("`score_ranking`")
+        self.learnt.encoder.require_matrix("`score_ranking`")
         check_count("n", n)
         check_seed(seed)
         if not isinstance(hide, Real) or not 0 <= hide <= 1:
             raise ValueError(f"`hide` is a share of each row's items, from 0 to 1, not {hide!r}.")
-        is_allowed = allowed_items(self.estimate.schema.items, candidates, None)
+        is_allowed = allowed_items(self.learnt.encoder.items, candidates, None)
         return score_ranking(self.evaluator, self.predictive_draws, data, n, hide, is_allowed, seed)
 
     def exposure(self, data: Data) -> pd.DataFrame:
@@ -389,7 +389,7 @@ class ZIEFit(Fit):
         """
         if prob is not None:
             check_probability("prob", prob)
-        return exposure_tables.by_item(self._posteriors, self._given_or_own(data), prob)
+        return exposure_tables.by_item(self._models, self._given_or_own(data), prob)
 
     # Effects and associations
 
@@ -403,8 +403,8 @@ class ZIEFit(Fit):
         category is set against the mean of the levels, or in a formula against the reference level. Of a smooth, the
         table has only the straight part, and it leaves groups out. `response` gives the whole curve.
 
-        The table summarises the draws that `to_arviz(draws=...)` exports. Their spread is widened so that only the
-        data's units need be independent, or else its rows.
+        The table summarises the draws that `to_arviz(draws=...)` exports. Their spread is cluster-robust, so that
+        only the data's units need be independent, or else its rows.
 
         Args:
             prob: the probability of the intervals.
@@ -418,7 +418,7 @@ class ZIEFit(Fit):
         """
         if "effect" not in self._slopes:
             raise ValueError("This model has no effects in eta. Fit it with `terms=[ppl.Effects()]`.")
-        return effects.table(self._posteriors, self._slopes["effect"], prob, items, per_unit)
+        return effects.table(self._models, self._slopes["effect"], prob, items, per_unit)
 
     def exposure_effects(
         self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, per_unit: bool = False
@@ -436,7 +436,7 @@ class ZIEFit(Fit):
         """
         if "exposure_effect" not in self._slopes:
             raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
-        return effects.table(self._posteriors, self._slopes["exposure_effect"], prob, items, per_unit)
+        return effects.table(self._models, self._slopes["exposure_effect"], prob, items, per_unit)
 
     def trait_effects(self, prob: float = 0.9) -> pd.DataFrame:
         """How the items' slopes depend on their traits, for a model with `Effects(traits=...)`.
@@ -451,9 +451,9 @@ class ZIEFit(Fit):
             By (trait, covariate): the `effect`, with `lower` and `upper`.
         """
         check_probability("prob", prob)
-        if self.estimate.schema.traits is None:
+        if self.learnt.encoder.traits is None:
             raise ValueError("This model has no traits. Fit it with `terms=[ppl.Effects(traits=[...])]`.")
-        return effects.trait_table(self._posteriors.regressions, self._slopes["effect"], prob)
+        return effects.trait_table(self._models.regressions, self._slopes["effect"], prob)
 
     def occupancy(self, prob: float = 0.9) -> pd.DataFrame:
         """How widespread each item is, and how easily it is found, for a model with `Occupancy`.
@@ -469,9 +469,9 @@ class ZIEFit(Fit):
             `detection_lower` and `detection_upper`.
         """
         check_probability("prob", prob)
-        if not self.assembly.parts.has_occupancy:
+        if not self.bound.parts.has_occupancy:
             raise ValueError("This model has no occupancy. Fit it with `exposure=ppl.Occupancy()`, to repeat visits.")
-        return exposure_tables.occupancy(self._posteriors.margins, prob)
+        return exposure_tables.occupancy(self._models.margins, prob)
 
     def response(self, item: Hashable, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
         """An item's expected value at given covariates, as `expected(covariates=...)` has it, with a band.
@@ -484,7 +484,7 @@ class ZIEFit(Fit):
         Returns:
             That table, with the columns `expected`, `lower` and `upper` added.
         """
-        return effects.response(self._posteriors, item, covariates, prob)
+        return effects.response(self._models, item, covariates, prob)
 
     def associations(
         self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, row_size: bool = True
@@ -509,12 +509,12 @@ class ZIEFit(Fit):
         """
         check_probability("prob", prob)
         check_flag("row_size", row_size)
-        schema = self.estimate.schema
-        schema.require_matrix("`associations`")
-        chosen = item_positions(schema.items, items, "items")
+        encoder = self.learnt.encoder
+        encoder.require_matrix("`associations`")
+        chosen = item_positions(encoder.items, items, "items")
         associations.check_pairs(len(chosen), len(self.data))
-        margins = self._posteriors.margins.for_items(chosen, at_any_cost=True)
-        return associations.associations(margins, schema, schema.read(self.data), chosen, prob, row_size)
+        margins = self._models.margins.for_items(chosen, at_any_cost=True)
+        return associations.associations(margins, encoder, self._models.training.rows, chosen, prob, row_size)
 
     # Checks and export
 
@@ -533,14 +533,14 @@ class ZIEFit(Fit):
             (`presence_kl`), and the `mean_change` in their expected counts.
         """
         check_seed(seed)
-        self.estimate.schema.require_matrix("Thinning")
-        self.estimate.require_vectors()
+        self.learnt.encoder.require_matrix("Thinning")
+        self.learnt.require_vectors()
         require_whole(self.method)
 
         def companions(data: Interactions | None) -> thinning.Companions:
             with never_saved():
                 fit = self if data is None else self.model.fit(data, self.method, self.seed)
-            return thinning.companions(fit.evaluator, fit.estimate.posterior.point, item)
+            return thinning.companions(fit.evaluator, fit.learnt.posterior.point, item)
 
         return thinning.stability(self.data, item, keep, seed, companions)  # type: ignore[arg-type]
 
@@ -559,7 +559,7 @@ class ZIEFit(Fit):
         """
         check_count("replicates", replicates)
         check_seed(seed)
-        draws = islice(cycle(self.estimate.posterior.thinned(replicates)), replicates)
+        draws = islice(cycle(self.learnt.posterior.thinned(replicates)), replicates)
         return predictive_check("posterior", self.evaluator, self._given_or_own(data), draws, replicates, seed)
 
     def diagnose(self, restarts: int = 2, *, executor: Executor | None = None) -> Diagnosis:
@@ -577,30 +577,30 @@ class ZIEFit(Fit):
         """
         check_count("restarts", restarts, least=0)
         check_executor(executor)
-        schema = self.estimate.schema
+        encoder = self.learnt.encoder
         if isinstance(self.method, NUTS):
-            margins = self.estimate.margins
-            is_apart = margins is not None and (self.model.dim or not self.assembly.is_marginal)
+            margins = self.learnt.margins
+            is_apart = margins is not None and (self.model.dim or not self.bound.is_own_margins)
             apart = margins.chains if margins and is_apart else None
-            found = findings.sampler(export.invariants(self.estimate, self._structure, None), apart)
+            found = findings.sampler(export.invariants(self.learnt, self._structure, None), apart)
         else:
             found = {"convergence": diagnosis.convergence(self.stop_reason)}
             found |= self._refits.findings(
-                restarts if self.model.dim else min(restarts, 1), schema.counts.frequency, executor
+                restarts if self.model.dim else min(restarts, 1), encoder.counts.frequency, executor
             )
             if self.model.dim == 0:
                 del found["restarts"]  # which compares vectors
-        if schema.layout.zeros_are_data:
+        if encoder.layout.zeros_are_data:
             data: Any = self.data
             try:
                 check = self.predictive_check(replicates=affordable_replicates(*data.shape))
-                found["likelihood"] = findings.likelihood(check, self.assembly.program.support.is_continuous)
+                found["likelihood"] = findings.likelihood(check, self.bound.program.support.is_continuous)
                 found["row totals"] = findings.row_totals(check)
             except (MissingPart, NotImplementedError) as error:
                 found["likelihood"] = Finding(None, str(error) or "The likelihood has no `sample` method.")
-            found["choices"] = findings.choices(data, schema.counts.frequency)
+            found["choices"] = findings.choices(data, encoder.counts.frequency)
             try:
-                found["priors"] = findings.priors(self._posteriors.regressions, learnt=self.prior_scales)
+                found["priors"] = findings.priors(self._models.regressions, learnt=self.prior_scales)
             except NO_REGRESSIONS as reason:
                 found["priors"] = Finding(None, str(reason))
         return Diagnosis(found)
@@ -622,7 +622,7 @@ class ZIEFit(Fit):
         Args:
             items: those whose pairs get a similarity. The default is the five most frequent.
             log_likelihood: add that of each training row, unit or document, for `az.loo` and `az.compare`. The group
-                `log_prior` comes with it, for prior sensitivity. `draws` are then not widened, as the tables' are.
+                `log_prior` comes with it, for prior sensitivity. `draws` then lack the tables' sandwich.
             predictive: add the statistics of `predictive_check`, observed and for each draw.
             raw: add the vectors, rotated to match across draws and chains.
             draws: how many to take of the draws behind `effects`, after any method. They have the variables `effect`
@@ -637,13 +637,13 @@ class ZIEFit(Fit):
         check_flag("raw", raw)
         if draws is not None:
             check_count("draws", draws)
-        export.check_size(draws or self.estimate.posterior.n_draws, len(self.data) if log_likelihood else 0)
+        export.check_size(draws or self.learnt.posterior.n_draws, len(self.data) if log_likelihood else 0)
         if draws is not None and (items is not None or raw):
             raise ValueError("These `draws` have no vectors. Leave out `items` and `raw`, or leave out `draws`.")
         if draws is None:
-            source = export.conditional_draws(self._posteriors, self._structure, items, raw)
+            source = export.conditional_draws(self._models, self._structure, items, raw)
         else:
-            source = export.regression_draws(self._posteriors, draws, self._slopes, is_widened=not log_likelihood)
+            source = export.regression_draws(self._models, draws, self._slopes, is_robust=not log_likelihood)
         if log_likelihood:
             export.add_log_likelihood(source, self.data)
             export.add_log_prior(source)
@@ -652,38 +652,41 @@ class ZIEFit(Fit):
         return source.to_arviz(type(self.method).__name__)
 
     def disclosures(self) -> list[str]:
-        return disclosures(self.estimate.schema, self.data) if self.has_data else super().disclosures()
+        return disclosures(self.learnt.encoder, self.data) if self.has_data else super().disclosures()
 
     def without_data(self) -> Self:
         if not self.has_data:
             return self
         data = self.data
-        estimate = shareable_estimate(self.model, self.estimate, data)
+        learnt = shareable(self.model, self.learnt)
         if isinstance(data, Interactions):
-            estimate = replace(
-                estimate,
-                margins=self._posteriors.margins_to_keep(),
-                given_others=self._posteriors.given_others_to_keep(),
+            learnt = replace(
+                learnt,
+                margins=self._models.margins_to_keep(),
+                given_context=self._models.given_context_to_keep(),
             )
-            return replace(self, trained_on=MatrixSummary.of(data, self._posteriors.has_signal), estimate=estimate)
-        return replace(self, trained_on=CorpusSummary.of(data), estimate=estimate)
+            return replace(self, trained_on=MatrixSummary.of(data, self._models.has_signal), learnt=learnt)
+        return replace(self, trained_on=CorpusSummary.of(data), learnt=learnt)
 
     # Steps that the calls above share
 
     @property
-    def assembly(self) -> Assembly:
-        """Internal: the model on the training data's schema. It needs the user's own parts."""
-        return self._posteriors.assembly
+    def bound(self) -> BoundModel:
+        """Internal: the model, with the shapes that the training data gave it. It needs the user's own parts."""
+        return self._models.bound
 
     @property
     def evaluator(self) -> Evaluator:
         """Internal: reads new data, and evaluates the program on it."""
-        return self.assembly.evaluator
+        return self.bound.evaluator
 
     @property
     def predictive_draws(self) -> list[Sites]:
         """Internal: the values of the parameters that predictions are averaged over."""
-        return self._posteriors.predictive_draws
+        return self._models.predictive_draws
+
+    def _with_data(self) -> Self:
+        return replace(self, learnt=replace(self.learnt, margins=self._models.mode_to_keep()))
 
     def _facts(self) -> dict[str, object]:
         scales = {f"prior scale of {site}": f"{scale:.2g}" for site, scale in self.prior_scales.items()}
@@ -694,25 +697,25 @@ class ZIEFit(Fit):
 
     @property
     def _slopes(self) -> dict[str, Slopes]:
-        return effects.slopes_of(self.model.terms, self.estimate)
+        return effects.slopes_of(self.model.terms, self.learnt)
 
     @cached_property
-    def _posteriors(self) -> Posteriors:
-        return Posteriors(self.model, self.estimate, self.trained_on, self.prior_scales, self.method, self.seed)
+    def _models(self) -> FittedModels:
+        return FittedModels(self.model, self.learnt, self.trained_on, self.prior_scales, self.method, self.seed)
 
     @property
     def _structure(self) -> BoundStructure:
         """Of all the user's parts, the draws of the vectors need only this one."""
         structure = FreeVectors() if self.model.structure is None else self.model.structure
         check_part("structure", structure)
-        return BoundStructure(structure, self.estimate.schema.feature_values)
+        return BoundStructure(structure, self.learnt.encoder.feature_values)
 
     @property
     def _context_vectors(self) -> np.ndarray:
-        return self.estimate.over_groups(self.estimate.vector_tables["context"])
+        return self.learnt.over_groups(self.learnt.vector_tables["context"])
 
     def _caveat(self) -> str | None:
-        if self._posteriors.has_signal:
+        if self._models.has_signal:
             return None
         return (
             "These vectors carry no signal: nothing shows that items go together beyond what the covariates explain. "
@@ -721,12 +724,12 @@ class ZIEFit(Fit):
 
     @cached_property
     def _refits(self) -> Refits:
-        has_plain_form = self.model.dim > 0 and self.estimate.schema.layout.zeros_are_data
+        has_plain_form = self.model.dim > 0 and self.learnt.encoder.layout.zeros_are_data
         plain = partial(self._refit, with_vectors=False) if has_plain_form else None
         return Refits(self._refit, self.trained_on, self.seed, self._vector_draws, plain)
 
     def _vector_draws(self) -> Iterator[np.ndarray] | None:
-        return None if self.estimate.posterior.n_draws == 1 else self.estimate.context_draws(self._structure)
+        return None if self.learnt.posterior.n_draws == 1 else self.learnt.context_draws(self._structure)
 
     def _refit(self, data: Data, seed: int, with_vectors: bool = True) -> Refit:
         """At the prior scales that this fit chose."""
@@ -735,8 +738,11 @@ class ZIEFit(Fit):
         if with_vectors:
             model = with_settings(self.model, priors=priors)
         else:
-            priors = {site: prior for site, prior in priors.items() if self.assembly.sites[site].role != "structure"}
-            model = with_settings(self.model, priors=priors, dim=0, structure=None, intercept=True)
+            priors = {site: prior for site, prior in priors.items() if self.bound.sites[site].role != "structure"}
+            # It is trained as this fit was, so that only the vectors set the two apart.
+            had_margins = self.model.margins_first and self._models.margins.come_before(self.bound)
+            without_vectors = {"dim": 0, "structure": None, "intercept": True, "margins_first": had_margins}
+            model = with_settings(self.model, priors=priors, **without_vectors)
         fit = model.fit(data, self.method, seed)
         return Refit(fit._context_vectors, fit._gains)
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, Self
 
 import jax
@@ -13,10 +12,13 @@ import pandas as pd
 from numpyro import handlers
 
 from ppl_inference.arguments import check_choice, check_count, check_flag, check_method, check_positive
-from ppl_inference.methods import EM, MAP, NUTS, SVI
+from ppl_inference.methods import EM, MAP, NUTS, SVI, Method, Minibatch
+from ppl_inference.posterior import Sites
+from ppl_inference.runtime.checkpoints import Checkpoint
 from ppl_inference.runtime.executors import check_executor, thread_safe
-from ppl_inference.runtime.shards import Devices
-from ppl_models.core.errors import DataError, quietly, report
+from ppl_inference.runtime.shards import Devices, Shards
+from ppl_inference.svi.schedule import TrainingResult
+from ppl_models.core.errors import DataError, preview, quietly, report
 from ppl_models.core.priors import check_priors, is_same_prior, priors_by_site, sample_sites
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
@@ -24,25 +26,29 @@ from ppl_models.fitting import hosts
 from ppl_models.fitting.base import Model, require_storable, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
 from ppl_models.storage.records import saved_as
-from ppl_models.zie import estimate, occupancy
 from ppl_models.zie.answers import without_rows
-from ppl_models.zie.assembly import Assembly, Settings, learn_schema, parts_of
+from ppl_models.zie.answers.learnt import Learnt
+from ppl_models.zie.answers.replicates import PredictiveCheck, predictive_check
 from ppl_models.zie.fit import ZIEFit
-from ppl_models.zie.layouts.cells import POOLING_POWERS
-from ppl_models.zie.layouts.rows import Rows
-from ppl_models.zie.margins import Margins
 from ppl_models.zie.parts.exposure import Covariates
 from ppl_models.zie.parts.likelihoods import Multinomial
 from ppl_models.zie.parts.terms import Effects
-from ppl_models.zie.replicates import PredictiveCheck, predictive_check
-from ppl_models.zie.schema import Schema, layout_for
-from ppl_models.zie.sites import Site, declared_sites
-from ppl_models.zie.start import EarlierFit
+from ppl_models.zie.program import enumerated_program
+from ppl_models.zie.regressions.margins import Margins
+from ppl_models.zie.training import run
+from ppl_models.zie.training.bound_model import BoundModel
+from ppl_models.zie.training.layouts.cells import POOLING_POWERS
+from ppl_models.zie.training.layouts.encoder import Encoder, layout_for
+from ppl_models.zie.training.layouts.rows import Rows
+from ppl_models.zie.training.reading import read_training_data, report_oddities
+from ppl_models.zie.training.settings import ModelSettings, parts_of
+from ppl_models.zie.training.sites import Site, declared_sites
+from ppl_models.zie.training.start import EarlierFit, kept_scales
 
 
 @saved_as("zie")
 @dataclass(frozen=True, repr=False)
-class ZIE(Settings, Model):
+class ZIE(ModelSettings, Model):
     """A zero-inflated embedding: each item's value given the rest of its row, if it was exposed at all.
 
         eta[i, j] = intercept[j] + terms + embedding[j] . pool(context vectors of the row's other items)
@@ -74,6 +80,9 @@ class ZIE(Settings, Model):
             items, or else 256, and for a corpus all of up to 128 words, or else 32. The objective stays unbiased.
         centre: for a matrix, weigh a context item by how far it lies from what the covariates lead one to expect.
             The vectors then describe what the covariates leave unexplained. By default, a model with `Effects` does.
+        margins_first: fit the margins before the vectors, where training reads them: for a centred context, a masked
+            cell, a smooth or a group. They take every cell, so for a very large matrix pass False. Centres and masked
+            cells then come from linear regressions, and validation rows choose every prior scale.
     """
 
     def __post_init__(self) -> None:
@@ -82,6 +91,7 @@ class ZIE(Settings, Model):
         check_choice("pooling", self.pooling, POOLING_POWERS)
         check_flag("log_counts", self.log_counts)
         check_flag("intercept", self.intercept)
+        check_flag("margins_first", self.margins_first)
         if self.zero_weight is not None:
             check_positive("zero_weight", self.zero_weight)
         if self.zero_samples is not None:
@@ -103,6 +113,8 @@ class ZIE(Settings, Model):
             raise ValueError("A model takes one `Effects`. Name all the covariates in it.")
         if parts_of(self).has_occupancy and self.zero_weight not in (None, 1):
             raise ValueError("`Occupancy` reads each zero as a visit that found nothing. Leave `zero_weight` out.")
+        if parts_of(self).has_occupancy and not self.margins_first:
+            raise ValueError("Only the margins hold the likelihood of a unit's visits. Leave `margins_first` out.")
         sites = declared_sites(parts_of(self), self.intercept)
         check_priors(self.priors, list(sites))
         if self.dim == 0:
@@ -166,23 +178,27 @@ class ZIE(Settings, Model):
         """
         method = MAP() if method is None else method
         _check_fit_arguments(self, method, seed, init, checkpoint, devices, executor)
-        earlier_values = None if init is None else init.estimate.posterior
+        earlier_values = None if init is None else init.learnt.posterior
         shards = hosts.checked_shards(devices, checkpoint, method, model=self, seed=seed, init=earlier_values)
         layout = layout_for(data, self.window)
         if layout.zeros_are_data and self.window not in (ZIE.window, 1):  # the default, and that of `paper`
             report("`window` is for a corpus, and has no effect on a matrix, whose context is the whole row.")
 
         with hosts.sharing_rows(layout.recorded(data), shards) as data:
-            model, assembly, rows, margins = self._assemble(data, (method, seed, executor))
-            check_method(model.likelihood, method, *assembly.evaluator.methods)  # not every likelihood takes all four
+            model, bound, rows, margins = self._bind(data, method, seed, executor)
+            check_method(model.likelihood, method, *bound.evaluator.methods)  # not every likelihood takes all four
+            report_oddities(bound, rows)
+            if isinstance(method, NUTS):
+                run.check_nuts(bound, rows, method)
             # A fit should not carry what the user left out.
-            data = layout.keep_columns(data, assembly.schema.columns, assembly.schema.feature_columns)
+            data = layout.keep_columns(data, bound.encoder.columns, bound.encoder.feature_columns)
             require_storable(data)
-            earlier = None if init is None else _earlier_fit(init, assembly)
+            earlier = None if init is None else _earlier_fit(init, bound)
             with long_run(checkpoint, method, model, data, seed, earlier_values, len(shards)) as states:
-                values, run = estimate.fit(assembly, rows, margins, method, seed, earlier, states, shards, executor)
-        scales = assembly.priors.site_scales(run.scales)
-        fit = ZIEFit(model, method, int(seed), data, pd.DataFrame(run.history), run.stop_reason, scales, values)
+                result, vectors = _train(bound, rows, margins, method, seed, earlier, states, shards, executor)
+                learnt = Learnt.of(bound, rows, result.posterior, vectors, margins.complete if margins else None)
+        scales = bound.priors.site_scales(result.scales)
+        fit = ZIEFit(model, method, int(seed), data, pd.DataFrame(result.history), result.stop_reason, scales, learnt)
         return unless_interrupted(fit)
 
     def program(self, data: Interactions | Corpus) -> tuple[Callable[..., None], tuple[Any, ...]]:
@@ -204,12 +220,8 @@ class ZIE(Settings, Model):
             >>> numpyro.infer.Predictive(program, num_samples=4)(jax.random.key(0), *args)["replicate"].shape
             (4, 30, 6)
         """
-        _, assembly, rows, _ = self._assemble(layout_for(data, self.window).recorded(data))
-        priors, rows = assembly.priors.at(assembly.first_scales), assembly.evaluator.complete(rows)
-        if not assembly.parts.has_occupancy:
-            return partial(assembly.program, priors), (assembly.evaluator.whole_batch(rows),)
-        batch = assembly.evaluator.whole_batch(occupancy.with_evidence(rows, 0))
-        return partial(occupancy.program_by_unit, assembly.program, priors), (batch, rows.unit_codes, rows.first_rows)
+        _, bound, rows, _ = self._bind(layout_for(data, self.window).recorded(data))
+        return enumerated_program(bound, bound.evaluator.complete(rows))
 
     def predictive_check(self, data: Interactions, replicates: int = 50, seed: int = 0) -> PredictiveCheck:
         """What the priors expect of the data. Each cell is drawn given the observed rest of its row.
@@ -224,11 +236,11 @@ class ZIE(Settings, Model):
         """
         check_count("replicates", replicates)
         check_count("seed", seed, least=0)
-        _, assembly, _, _ = self._assemble(layout_for(data, self.window).recorded(data))
-        priors = assembly.priors.at(assembly.first_scales)
-        draw = jax.jit(thread_safe(lambda key: handlers.seed(sample_sites, key)(priors, assembly.shapes)))
+        _, bound, _, _ = self._bind(layout_for(data, self.window).recorded(data))
+        priors = bound.priors.at(bound.first_scales)
+        draw = jax.jit(thread_safe(lambda key: handlers.seed(sample_sites, key)(priors, bound.shapes)))
         draws = map(draw, jax.random.split(jax.random.key(seed), replicates))
-        return predictive_check("prior", assembly.evaluator, data, draws, replicates, seed)
+        return predictive_check("prior", bound.evaluator, data, draws, replicates, seed)
 
     def decided_on(self, data: Interactions | Corpus) -> Self:
         """Internal: with the likelihood that this data gives it, if it has none."""
@@ -242,32 +254,95 @@ class ZIE(Settings, Model):
         layout = layout_for(data, self.window)
         data = layout.recorded(data)
         with quietly():  # the fit reports on the data
-            return without_rows.disclosures(Schema.learn(data, layout, parts_of(self)), data)
+            return without_rows.disclosures(Encoder.learn(data, layout, parts_of(self)), data)
 
-    def _assemble(self, data: Interactions | Corpus, run: Any = None) -> tuple[Self, Assembly, Rows, Margins | None]:
-        """The model as a fit keeps it, with its defaults decided and its parts copied. Then its assembly and rows.
+    def _bind(
+        self, data: Interactions | Corpus, method: Method | None = None, seed: int = 0, executor: Executor | None = None
+    ) -> tuple[Self, BoundModel, Rows, Margins | None]:
+        """Read the data into arrays, and give the model its shapes. Nothing after this reads the data again.
 
-        Last come its margins, if the rows' expectations are theirs. `run` is as for `Margins`.
+        Returns:
+            The model as a fit keeps it, the same bound to the data, the data's rows, and the margins if they are to be
+            fitted first.
         """
-        layout, parts = layout_for(data, self.window), parts_of(self)
-        has_effects = parts.effects_role is not None
-        if self.centre and not layout.zeros_are_data:
+        model = self._as_kept(data)
+        training = read_training_data(model, data)
+        encoder = training.encoder
+        margins = None
+        if model.margins_first and encoder.layout.zeros_are_data:
+            margins = Margins(model, training, None, method, seed, executor)
+        elif encoder.has_blocks:
+            report("Only the margins learn a scale for each smooth and group. Here those share the other covariates'.")
+        bound = BoundModel(model, encoder, margins)
+        vars(model)["priors"] = bound.in_order(model.priors)  # a file keeps their numbers, and not their labels
+        return model, bound, training.rows, margins if margins and margins.come_before(bound) else None
+
+    def _as_kept(self, data: Interactions | Corpus) -> Self:
+        """With its defaults decided, and its parts copied."""
+        is_matrix = layout_for(data, self.window).zeros_are_data
+        parts = parts_of(self)
+        if self.centre and not is_matrix:
             raise DataError("A centred context is for a matrix. For text, leave `centre` out.")
         if parts.offsets and getattr(self.likelihood, "link", None) == "softplus":
             report('An `Offset` scales the mean only under a log link. Give the likelihood `link="log"`.')
-        model = with_settings(
+        is_centred_by_default = self.centre is None and parts.effects_role is not None and is_matrix
+        return with_settings(
             self,
             likelihood=copy(self.decided_on(data).likelihood),
             exposure=copy(self.exposure),
             terms=[copy(term) for term in self.terms],
             structure=copy(self.structure),
-            centre=True if self.centre is None and has_effects and layout.zeros_are_data else self.centre,
+            centre=True if is_centred_by_default else self.centre,
         )
-        schema, rows = learn_schema(model, data, layout)
-        margins = None if schema.ceilings is None else Margins(model, schema, data, run=run)
-        assembly = Assembly(model, schema, margins)
-        vars(model)["priors"] = assembly.in_order(model.priors)  # a file keeps their numbers, and not their labels
-        return model, assembly, rows, margins
+
+
+def _train(
+    bound: BoundModel,
+    rows: Rows,
+    margins: Margins | None,
+    method: Minibatch | NUTS,
+    seed: int,
+    earlier: EarlierFit | None,
+    checkpoint: Checkpoint,
+    shards: Shards,
+    executor: Executor | None,
+) -> tuple[TrainingResult, Sites]:
+    """The margins, if they come first, and then the conditional model with its vectors. Where the two are one, once."""
+    # The margins and an earlier fit have seen the validation rows, which could not choose these scales fairly.
+    kept = kept_scales(margins.prior_scales, bound) if margins else {}
+    if margins and bound.is_own_margins:
+        if not isinstance(method, SVI):
+            result = margins.as_result(bound, kept)
+            _report_idle_settings(bound, method, len(result.history), earlier, shards)
+            return result, {}
+        bound = bound.with_priors(margins.learnt_priors)
+    elif earlier:
+        kept |= kept_scales(earlier.prior_scales, bound)
+    rows = bound.evaluator.complete(rows)
+    if isinstance(method, NUTS):
+        return run.sample(bound, rows, method, seed, earlier, kept, executor)
+    return run.optimise(bound, rows, method, seed, earlier, kept, checkpoint, shards)
+
+
+def _report_idle_settings(
+    bound: BoundModel, method: Minibatch | NUTS, n_steps: int, earlier: EarlierFit | None, shards: Shards
+) -> None:
+    """Those that would have steered gradient steps, where Newton's method has found the mode."""
+    is_idle = {
+        "init": earlier is not None,
+        "devices": len(shards.own) > 1,
+        "zero_samples": bound.settings.zero_samples is not None,
+    }
+    if isinstance(method, Minibatch):
+        for name in ("optimizer", "learning_rate", "batch_size", "patience", "refit"):
+            is_idle[name] = getattr(method, name) != getattr(Minibatch, name)
+        is_idle["validation"] = method.validation not in (0, Minibatch.validation)
+        is_idle["max_steps"] = method.max_steps < n_steps
+    if names := [name for name, idle in is_idle.items() if idle]:
+        report(
+            "This model is a regression for each item, whose mode Newton's method finds from all the cells at once. "
+            f"So {preview(names, len(names))} had no effect. For gradient steps, use `ZIE(..., margins_first=False)`."
+        )
 
 
 def _check_fit_arguments(
@@ -288,12 +363,12 @@ def _check_fit_arguments(
         raise ValueError(f"`init` has dim {init.model.dim}, and this model has {model.dim}. They must be equal.")
 
 
-def _earlier_fit(init: ZIEFit, assembly: Assembly) -> EarlierFit:
+def _earlier_fit(init: ZIEFit, bound: BoundModel) -> EarlierFit:
     old = init.model
     old_priors: dict[str, Any] = {}
     for part in (old.structure, old.likelihood, old.exposure, *old.terms):
         old_priors |= {site: param.prior for site, param in getattr(part, "params", {}).items()}
     old_priors |= old.priors
-    new_priors = assembly.priors.by_site
+    new_priors = bound.priors.by_site
     same = [site for site, prior in new_priors.items() if prior is None or is_same_prior(prior, old_priors.get(site))]
-    return EarlierFit(init.estimate, init.prior_scales, same)
+    return EarlierFit(init.learnt.posterior.point, init.learnt.dims, init.learnt.coords, init.prior_scales, same)

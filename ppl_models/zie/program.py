@@ -1,142 +1,102 @@
-"""The zero-inflated embedding as a NumPyro program.
+"""The zero-inflated embedding as the NumPyro program that `ZIE.program` gives. Equation numbers are Liu and Blei's.
 
-`Program.conditionals` is the model. Training, scores, predictions, replicates and thinning all take a cell's
-distribution from it.
+    exposed[i, j] ~ Bernoulli(exposure model)                                  (Eq. 5)
+    x[i, j] ~ likelihood(eta[i, j]) if exposed[i, j], and otherwise 0          (Eq. 7)
+
+Here NumPyro enumerates the indicator. `BatchedProgram.conditionals` gives each cell its likelihood and its log-odds of
+exposure, and training sums the indicator out of those by hand.
 """
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 import numpyro
+import numpyro.distributions as dist
 from jax import Array
-from numpyro import handlers
-from numpyro.infer.util import log_density
-from scipy.special import logit
 
-from ppl_inference.posterior import Sites
 from ppl_models.core.priors import Prior, sample_sites
-from ppl_models.zie.distribution import NeverZero, Support, ZeroInflated, observe_enumerated, observe_marginal
-from ppl_models.zie.layouts.batches import Batch, ZeroBlocks, ZeroSampler
-from ppl_models.zie.layouts.cells import EVIDENCE, Cells, PooledBatch, Pooling, as_table
-from ppl_models.zie.parts.contracts import Params, Parts, likelihood_at
-from ppl_models.zie.parts.exposure import Always
+from ppl_models.zie.parts.counts import LogitBernoulli
+from ppl_models.zie.parts.distribution import IMPOSSIBLE, ZeroInflated, values_like
+from ppl_models.zie.regressions.occupancy import with_evidence
+from ppl_models.zie.training.batched import BatchedProgram
+from ppl_models.zie.training.bound_model import BoundModel
+from ppl_models.zie.training.layouts.batches import Batch
+from ppl_models.zie.training.layouts.cells import as_table
+from ppl_models.zie.training.layouts.rows import Rows
 
 
-@dataclass(frozen=True)
-class Program:
-    """`program(priors, batch)` is the NumPyro program. Equal programs share their compilations."""
+def enumerated_program(bound: BoundModel, rows: Rows) -> tuple[Callable[..., None], tuple[Any, ...]]:
+    """The program at the first guesses of its prior scales, and its arguments for all these rows."""
+    priors = bound.priors.at(bound.first_scales)
+    if not bound.parts.has_occupancy:
+        program = replace(bound.program, observe=observe_enumerated)
+        return partial(program, priors), (bound.evaluator.whole_batch(rows),)
+    batch = bound.evaluator.whole_batch(with_evidence(rows, 0))
+    return partial(by_unit, bound.program, priors), (batch, rows.unit_codes, rows.first_rows)
 
-    parts: Parts
-    pooling: Pooling
-    shapes: tuple[tuple[str, tuple[int, ...]], ...]  # of each site
-    zero_weight: float
-    support: Support
-    observe: Callable[[str, ZeroInflated, Any], Any] = observe_enumerated
 
-    def __call__(self, priors: Mapping[str, Prior], batch: Batch | None = None) -> None:
-        p = sample_sites(priors, dict(self.shapes))
-        if batch is None:
-            return
-        if numpyro.get_mask() is False:  # `Predictive` wants draws, and no density
-            numpyro.deterministic("replicate", self.replicate(p, batch))
-        else:
-            self.observe_batch(p, batch)
+def observe_enumerated(name: str, cell: ZeroInflated, value: Any) -> Any:
+    """Eqs. 5 and 7. Without a `value`, one is drawn."""
+    if value is not None:
+        value = jnp.broadcast_to(value, cell.batch_shape)
+    if cell.logits is None:
+        return numpyro.sample(name, cell.likelihood, obs=value)
+    exposed = numpyro.sample(f"{name}_exposed", LogitBernoulli(cell.logits), infer={"enumerate": "parallel"})
+    return numpyro.sample(name, Gated(cell.likelihood, exposed), obs=value)
 
-    def conditionals(self, p: Params, batch: Batch) -> Iterator[tuple[Cells, ZeroInflated]]:
-        """Each cell's distribution, given the rest of its row: for the non-zero cells, then for each block of zeros."""
-        for cells in PooledBatch(batch.centred_by(p), *self.vectors(p), self.pooling).cells():
-            yield cells._replace(value=self.support.cast(cells.value)), self.distribution(p, cells)
 
-    def vectors(self, p: Params) -> tuple[Array, Array]:
-        """The items' embeddings and context vectors."""
-        return self.parts.bound_structure.vectors(p)
+def by_unit(
+    program: BatchedProgram,
+    priors: Mapping[str, Prior],
+    batch: Batch | None = None,
+    unit: Any = None,
+    first_rows: Any = None,
+) -> None:
+    """Under `Occupancy`, the rows of a unit share their indicators.
 
-    def distribution(self, p: Params, cells: Cells) -> ZeroInflated:
-        """That of some cells, whose contexts have been pooled."""
-        likelihood = self.likelihood(p, self.eta(p, cells), cells)
-        logits = self.parts.exposure.logits(cells.item, cells.covariates["exposure"], p)
-        if logits is not None and EVIDENCE in cells.covariates:
-            logits = logits + cells.covariates[EVIDENCE][..., 0]
-        return ZeroInflated(likelihood, logits)
+    `batch` has all the rows, `unit` numbers their units, and each has one of `first_rows`.
+    """
+    p = sample_sites(priors, dict(program.shapes))
+    if batch is None:
+        return
+    conditionals = list(program.conditionals(p, batch))
+    _, (zeros, of_zeros) = conditionals
+    logits = jnp.broadcast_to(jnp.asarray(of_zeros.logits), zeros.is_counted.shape)[first_rows]
+    units, items = numpyro.plate("units", len(logits), dim=-2), numpyro.plate("items", logits.shape[1], dim=-1)
+    with units, items:
+        exposed = numpyro.sample("unit_exposed", LogitBernoulli(logits), infer={"enumerate": "parallel"})
 
-    def likelihood(self, p: Params, eta: Array, cells: Cells) -> Any:
-        """Their distribution if they are exposed."""
-        likelihood = likelihood_at(self.parts.likelihood, eta, cells.item, cells.covariates.get("likelihood"), p)
-        return likelihood if self.support.has_zero else NeverZero(likelihood)
+    if numpyro.get_mask() is False:  # `Predictive` wants draws, and no density
+        if_exposed = (numpyro.sample(cells.name, cell.likelihood) for cells, cell in conditionals)
+        numpyro.deterministic("replicate", as_table(batch, *if_exposed) * jnp.asarray(exposed)[unit])
+        return
+    log_probs = [jnp.where(cells.is_counted, cell.likelihood.log_prob(cells.value), 0) for cells, cell in conditionals]
+    if_occupied = jnp.zeros(logits.shape).at[unit].add(as_table(batch, *log_probs))
+    if_absent = jnp.zeros(logits.shape).at[unit].add(as_table(batch, IMPOSSIBLE, 0.0))
+    with units, items:
+        numpyro.factor("visits", jnp.where(exposed == 1, if_occupied, if_absent))
 
-    def eta(self, p: Params, cells: Cells) -> Array:
-        """embedding . pooled context + intercept + the terms."""
-        eta = cells.inner_product
-        if "intercept" in p:
-            eta = eta + p["intercept"][cells.item]
-        for role, term in self.parts.terms.items():
-            traits = (
-                {"traits": self.parts.traits} if role == self.parts.effects_role and self.parts.trait_columns else {}
-            )
-            eta = eta + term.eta(cells.item, cells.covariates[role], p, **traits)
-        return eta
 
-    def observe_batch(self, p: Params, batch: Batch) -> None:
-        for cells, distribution in self.conditionals(p, batch):
-            if batch.recording is not None and cells.name == "nonzero":  # see `empty_rows.py`
-                is_thinned = jnp.asarray(batch.recording.is_thinned)[batch.nonzero.row]
-                cells = cells._replace(is_counted=cells.is_counted & ~is_thinned)
-            with plates(cells, 1.0 if cells.name == "nonzero" else self.zero_weight):
-                self.observe(cells.name, distribution, cells.value)
+class Gated(dist.Distribution):
+    """Eq. 7: `likelihood` where `exposed` is 1, and a point mass at zero where it is 0."""
 
-    def replicate(self, p: Params, batch: Batch) -> Array:
-        """(rows, items): every cell drawn anew, given the observed rest of its row. The batch must have every zero."""
-        drawn = []
-        for cells, distribution in self.conditionals(p, batch):
-            with plates(cells):
-                drawn.append(self.observe(cells.name, distribution, None))
-        return as_table(batch, *drawn)
+    pytree_data_fields = ("likelihood", "exposed")
 
-    def log_likelihood(self, p: Params, batch: Batch) -> Array:
-        p = {**p, **jax.device_put(self.empty_sites)}
-        return log_density(replace(self, observe=observe_marginal).observe_batch, (p, batch), {}, {})[0]
-
-    def zero_sampler(self, nonzeros_by_item: np.ndarray, n_used: int, height: int) -> ZeroSampler:
-        """What chooses the zeros of this program's batches."""
-        return ZeroBlocks(nonzeros_by_item, n_used, height)
-
-    def first_intercepts(self, frequency: np.ndarray, log_mean: np.ndarray | None) -> Sites:
-        """Starting values at which each item is non-zero about as often as in the data, with the zeros weighted.
-
-        `log_mean` is the mean logarithm of each item's non-zero values, which a log link has to reach too.
-        """
-        share = frequency / (frequency + (1 - frequency) * self.zero_weight)
-        share = np.maximum(share, 1e-4)
-        if not self.support.has_zero:  # a hurdle explains every zero
-            return {
-                "intercept": np.zeros_like(share) if log_mean is None else log_mean,
-                "exposure_intercept": logit(share),
-            }
-        if not isinstance(self.parts.exposure, Always):
-            share = np.sqrt(share)  # exposure and the likelihood each explain half
-        has_log_link = getattr(self.parts.likelihood, "link", None) == "log" and log_mean is not None
-        intercept = np.log(share) + log_mean if has_log_link else logit(share)
-        return {"intercept": intercept, "exposure_intercept": logit(share)}
+    def __init__(self, likelihood: dist.Distribution, exposed: Array) -> None:
+        self.likelihood = likelihood
+        self.exposed = exposed
+        super().__init__(jnp.broadcast_shapes(likelihood.batch_shape, jnp.shape(exposed)), validate_args=False)
 
     @property
-    def empty_sites(self) -> Sites:
-        """Those of size 0, such as the weights of no covariates. They are not sampled, so no guide has them."""
-        return {site: np.zeros(shape, np.float32) for site, shape in self.shapes if 0 in shape}
+    def support(self) -> Any:
+        return values_like(self.likelihood)
 
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.exposed * self.likelihood.expand(self.batch_shape).sample(key, sample_shape)
 
-@contextmanager
-def plates(cells: Cells, factor: float = 1.0) -> Iterator[None]:
-    """Cells are independent given the parameters. Only some count, and each may stand for several."""
-    shape = cells.is_counted.shape
-    weight = factor if cells.weight is None else cells.weight * factor
-    with ExitStack() as stack:
-        for dim in range(-len(shape), 0):
-            axis = ("chunks", "rows", "items")[dim]
-            stack.enter_context(numpyro.plate(f"{cells.name}_{axis}", shape[dim], dim=dim))
-        with handlers.mask(mask=cells.is_counted), handlers.scale(scale=weight):
-            yield
+    def log_prob(self, value: Any, intermediates: Any = None) -> Array:
+        if_unexposed = jnp.where(value == 0, 0.0, -jnp.inf)
+        return jnp.where(self.exposed == 1, self.likelihood.log_prob(value), if_unexposed)

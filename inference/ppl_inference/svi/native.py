@@ -24,7 +24,7 @@ Piece = Callable[[Sites, Sites | None], float]
 _DECAYS, _EPSILON = (0.9, 0.999), 1e-8  # optax's defaults
 
 
-class Likelihood(Protocol):
+class NativeLikelihood(Protocol):
     """A log-likelihood with its gradient.
 
     Attributes:
@@ -63,7 +63,7 @@ class NativeMAP:
 
     needs_compiling = False
 
-    def __init__(self, likelihood: Likelihood) -> None:
+    def __init__(self, likelihood: NativeLikelihood) -> None:
         self._likelihood = likelihood
         self._gradients = [self._zeros(), self._zeros()]  # for each piece
         self._thread = ThreadPoolExecutor(1)

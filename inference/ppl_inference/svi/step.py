@@ -33,7 +33,7 @@ RUNAWAY = 1e4  # no parameter of a fit that is going anywhere gets this large
 class Optimizer:
     """An optax optimiser whose state is plain arrays, as checkpoints and devices need.
 
-    Some optimisers keep a PRNG key in their state. Between steps it is held as its raw numbers.
+    Some optimisers keep a PRNG key in their state. Between steps it is kept as its raw numbers.
     """
 
     transformation: Any

@@ -21,8 +21,8 @@ from ppl_models.reports.plots.style import (
     principal_plane,
     series_style,
 )
+from ppl_models.zie.answers.replicates import PredictiveCheck
 from ppl_models.zie.fit import ZIEFit
-from ppl_models.zie.replicates import PredictiveCheck
 
 _BINS = 25
 
@@ -44,7 +44,7 @@ def response_curve(fit: ZIEFit, item: Hashable, along: Any, *, ax: "Axes | None"
         The axes.
     """
     _check_fit(fit)
-    fit.estimate.schema.require_matrix("A response curve")
+    fit.learnt.encoder.require_matrix("A response curve")
     table = fit.response(item, along if pd.api.types.is_list_like(along) else _training_range(fit, item, along))
     if (dates := as_dates(table.iloc[:, 0])) is not None:
         table[table.columns[0]] = dates
@@ -62,12 +62,12 @@ def _check_fit(fit: object) -> None:
 
 
 def _training_range(fit: Any, item: Hashable, name: Hashable) -> pd.DataFrame:
-    locate(pd.Index(fit.estimate.schema.columns), [name], "covariate")
+    locate(pd.Index(fit.learnt.encoder.columns), [name], "covariate")
     locate(fit.items, [item], "item")
     values = fit.data.cell_covariates[name][item] if name in fit.data.cell_covariates else fit.data.covariates[name]
     if is_quantity(values) and (dates := as_dates(values)) is not None:
         return pd.DataFrame({name: pd.date_range(dates.min(), dates.max(), periods=50)})
-    columns = (column for part in fit.estimate.schema.covariates.values() for column in part.encoding.columns)
+    columns = (column for part in fit.learnt.encoder.covariates.values() for column in part.encoding.columns)
     if not pd.api.types.is_numeric_dtype(values) or any(x.name == name and x.levels is not None for x in columns):
         raise ValueError(
             f"{name!r} is a category, and not a number. Pass a table of the values to draw, or read `fit.response`."
@@ -216,7 +216,7 @@ def exposure_effects(fit: ZIEFit, covariate: str, n: int = 16, *, ax: "Axes | No
     """
     _check_fit(fit)
     check_count("n", n)
-    locate(pd.Index(fit.estimate.schema.covariates["exposure"].slope_names()), [covariate], "covariate")
+    locate(pd.Index(fit.learnt.encoder.covariates["exposure"].slope_names()), [covariate], "covariate")
     table = fit.exposure_effects().xs(covariate, level="covariate")
     table = table.loc[table["effect"].abs().nlargest(n).index].sort_values("effect")
     ax, rows = new_axes(ax, height=1 + 0.22 * len(table)), np.arange(len(table))

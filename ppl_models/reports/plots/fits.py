@@ -40,7 +40,7 @@ def trace(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
         raise TypeError(f"A {type(fit).__name__} has no run to trace. `fit` must be a fit that has a `history`.")
     ax = new_axes(ax)
     if isinstance(fit.method, NUTS):
-        _chain_lines(ax, fit.estimate.posterior.stats["lp"], "draw")
+        _chain_lines(ax, fit.learnt.posterior.stats["lp"], "draw")
     elif isinstance(fit.method, Gibbs):
         _chain_lines(ax, fit.history["log_joint"].unstack().to_numpy(), "sweep")
         if fit.method.warmup:

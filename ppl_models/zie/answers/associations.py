@@ -18,9 +18,9 @@ from scipy.special import chdtrc, stdtr, stdtrit
 from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import largest
-from ppl_models.zie.layouts.rows import Rows, sum_by_unit
-from ppl_models.zie.margins import Margins
-from ppl_models.zie.schema import Schema
+from ppl_models.zie.regressions.margins import Margins
+from ppl_models.zie.training.layouts.encoder import Encoder
+from ppl_models.zie.training.layouts.rows import Rows, sum_by_unit
 
 _SIGNAL_ITEMS, _SIGNAL_ROWS = 100, 5000
 _MOST_CELL_PAIRS = 4e9  # rows x items x items
@@ -72,14 +72,14 @@ def check_pairs(n_items: int, n_rows: int) -> None:
 
 
 def associations(
-    margins: Margins, schema: Schema, rows: Rows, chosen: np.ndarray, prob: float, row_size: bool
+    margins: Margins, encoder: Encoder, rows: Rows, chosen: np.ndarray, prob: float, row_size: bool
 ) -> pd.DataFrame:
-    """See `ZIEFit.associations`. `schema` is the whole model's, which has read the training `rows`."""
+    """See `ZIEFit.associations`. `encoder` is the whole model's, which has read the training `rows`."""
     from scipy.stats import false_discovery_control  # slow to import
 
     scores = _scores(margins, rows, chosen)
-    _report_trends(scores, schema, rows)
-    pairs = _test_pairs(_partial_out(scores, schema, rows, row_size), rows.unit_codes)
+    _report_trends(scores, encoder, rows)
+    pairs = _test_pairs(_partial_out(scores, encoder, rows, row_size), rows.unit_codes)
 
     varies = rows.varies[chosen]
     if not varies.all():
@@ -102,23 +102,23 @@ def associations(
     return table[~np.eye(len(chosen), dtype=bool).ravel()]
 
 
-def any_association(margins: Margins, schema: Schema) -> bool:
+def any_association(margins: Margins, encoder: Encoder) -> bool:
     """Whether the frequent items show any in a sample of the units, in one clear pair or in many weak ones."""
-    data, chosen = margins.trained_on, np.sort(largest(schema.counts.frequency, _SIGNAL_ITEMS))
+    data, chosen = margins.training.source, np.sort(largest(encoder.counts.frequency, _SIGNAL_ITEMS))
     units = margins.rows.unit_codes
     sample = np.argsort(np.random.default_rng(0).permutation(units.max() + 1)[units], kind="stable")[:_SIGNAL_ROWS]
     data = data.select(data.rows[np.sort(sample)])
-    if margins.stored is None and (len(chosen) < len(schema.items) or len(data) < len(units)):
+    if margins.stored is None and (len(chosen) < len(encoder.items) or len(data) < len(units)):
         margins = margins.narrowed(chosen, data)
-    rows = schema.read(data)
-    items = _partial_out(_scores(margins, rows, chosen), schema, rows, row_size=False)
+    rows = encoder.read(data)
+    items = _partial_out(_scores(margins, rows, chosen), encoder, rows, row_size=False)
     z = _test_pairs(items, rows.unit_codes, with_effects=False).z[np.triu_indices(len(chosen), 1)]
     one_is_clear = 2 * stdtr(len(rows), -np.abs(z).max()) * len(z) < 0.05
     return bool(one_is_clear or np.sum(z**2) > len(z) + 3 * np.sqrt(2 * len(z)))
 
 
 def _scores(margins: Margins, rows: Rows, chosen: np.ndarray) -> _Scores:
-    weigh, values, chunks = margins.assembly.program.pooling.weigh, rows.values[:, chosen], []
+    weigh, values, chunks = margins.bound.program.pooling.weigh, rows.values[:, chosen], []
     for part, cells in margins.cells(rows, np.arange(len(rows)), columns=np.searchsorted(margins.items, chosen)):
         presence, of_amount = cells.presence, 2 * np.cumsum(cells.shares, axis=0) - cells.shares - 1
         scores = np.concatenate([-presence[None], 1 - presence + (presence + _AMOUNT_WEIGHT) * of_amount])
@@ -137,7 +137,7 @@ def _scores(margins: Margins, rows: Rows, chosen: np.ndarray) -> _Scores:
     return _Scores(weight, is_known, *np.ascontiguousarray(np.concatenate(chunks, axis=1).mT))
 
 
-def _report_trends(scores: _Scores, schema: Schema, rows: Rows) -> None:
+def _report_trends(scores: _Scores, encoder: Encoder, rows: Rows) -> None:
     """A score test for each covariate: do the residuals follow a polynomial in its ranks?
 
     The statistic adds up the items' squared z-scores. They are correlated, so its null is Satterthwaite's chi-square.
@@ -145,7 +145,7 @@ def _report_trends(scores: _Scores, schema: Schema, rows: Rows) -> None:
     commonest = np.argsort(-np.count_nonzero(scores.weight, axis=1), kind="stable")[:_TREND_ITEMS]
     residuals = (scores.score * scores.is_known)[commonest].T
     variance = (scores.variance * scores.is_known)[commonest].T
-    columns = {name: x for name, x in schema.slope_covariates(rows).items() if len(np.unique(x)) > 2}
+    columns = {name: x for name, x in encoder.slope_covariates(rows).items() if len(np.unique(x)) > 2}
     found = []
     for name, column in columns.items():
         basis = np.polynomial.legendre.legvander(2 * pd.Series(column).rank(pct=True) - 1, _TREND_DEGREE)[:, None, 1:]
@@ -166,11 +166,11 @@ def _report_trends(scores: _Scores, schema: Schema, rows: Rows) -> None:
         )
 
 
-def _partial_out(scores: _Scores, schema: Schema, rows: Rows, row_size: bool) -> _Items:
+def _partial_out(scores: _Scores, encoder: Encoder, rows: Rows, row_size: bool) -> _Items:
     """With `row_size`, each item's residuals are regressed on the number of other items in the row too."""
-    design, precision = _curved_design(schema.slope_covariates(rows).to_numpy(float))
+    design, precision = _curved_design(encoder.slope_covariates(rows).to_numpy(float))
     weight, is_known = scores.weight, scores.is_known
-    size = rows.sizes + rows.mask @ schema.counts.frequency
+    size = rows.sizes + rows.mask @ encoder.counts.frequency
     may_be_pair = np.ones_like(is_known)
     if size.min() > 0:
         # An empty basket is never recorded. So in a row that holds nothing else, a lack of one item of a pair would
@@ -242,9 +242,9 @@ def _test_pairs(items: _Items, units: np.ndarray, with_effects: bool = True) -> 
         error = np.sqrt(np.maximum(observed, modelled)) + 1e-6
         pairs.z[j] = total / error
         if with_effects:
-            held = is_present[j]
-            moments = (items.weight[j] * items.slope[j])[held] * other[:, held]
-            pairs.effect[j], information = _effects(moments, other[:, held] / items.slope[:, held], total)
+            holds_item = is_present[j]
+            moments = (items.weight[j] * items.slope[j])[holds_item] * other[:, holds_item]
+            pairs.effect[j], information = _effects(moments, other[:, holds_item] / items.slope[:, holds_item], total)
             pairs.slope[j] = np.sqrt(error**2 + _EFFECT_PRECISION) / information
     return pairs._replace(z=(pairs.z + pairs.z.T) / 2)  # they differ only by rounding
 

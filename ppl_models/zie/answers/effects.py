@@ -17,15 +17,16 @@ from ppl_models.core.labels import item_positions, locate
 from ppl_models.core.scores import central_interval
 from ppl_models.data.identification import Identification, aliased_traits
 from ppl_models.data.labelled import require_columns
-from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
+from ppl_models.zie.answers.fitted_models import NO_REGRESSIONS, FittedModels
+from ppl_models.zie.answers.learnt import Learnt
 from ppl_models.zie.answers.unsurveyed import covariate_table, has_covariates, unknown_rows
 from ppl_models.zie.covariates import PartCovariates
-from ppl_models.zie.distribution import ZeroInflated
-from ppl_models.zie.layouts.rows import Rows
-from ppl_models.zie.margins import Margins
+from ppl_models.zie.parts.distribution import ZeroInflated
 from ppl_models.zie.parts.terms import Effects, item_slopes
-from ppl_models.zie.posterior import Estimate
-from ppl_models.zie.regressions import Block, Regressions
+from ppl_models.zie.regressions.blocks import RowBlock
+from ppl_models.zie.regressions.by_item import Regressions
+from ppl_models.zie.regressions.margins import Margins
+from ppl_models.zie.training.layouts.rows import Rows
 
 _FEWEST_ITEMS = 15  # beyond the number of traits
 _FEWEST_UNITS, _FEWEST_EFFECTIVE_UNITS = 30, 13
@@ -44,30 +45,30 @@ class Slopes(NamedTuple):
         return self.coefficients(values) @ self.covariates.contrasts(knows_size).T
 
 
-def slopes_of(terms: Sequence[Any], estimate: Estimate) -> dict[str, Slopes]:
+def slopes_of(terms: Sequence[Any], learnt: Learnt) -> dict[str, Slopes]:
     """The tables of effects that a model has, by their names in the export."""
-    covariates, traits, found = estimate.schema.covariates, estimate.schema.trait_values, {}
+    covariates, traits, found = learnt.encoder.covariates, learnt.encoder.trait_values, {}
     for i, term in enumerate(terms):
         if isinstance(term, Effects):
             role = f"term {i}"
             found["effect"] = Slopes(role, covariates[role], partial(item_slopes, traits=traits), traits is not None)
-    dims = estimate.dims.get("exposure_weights", ())
+    dims = learnt.dims.get("exposure_weights", ())
     if len(dims) == 2 and dims[0] == "item" and dims[1].endswith("covariate"):
         found["exposure_effect"] = Slopes("exposure", covariates["exposure"], lambda of: of("exposure_weights"))
     return found
 
 
 def table(
-    posteriors: Posteriors, slopes: Slopes, prob: float, items: Iterable[Hashable] | None, per_unit: bool
+    models: FittedModels, slopes: Slopes, prob: float, items: Iterable[Hashable] | None, per_unit: bool
 ) -> pd.DataFrame:
     """See `ZIEFit.effects`."""
     check_probability("prob", prob)
     check_flag("per_unit", per_unit)
-    chosen = item_positions(posteriors.estimate.schema.items, items, "items")
+    chosen = item_positions(models.learnt.encoder.items, items, "items")
     try:
-        found = _from_draws(posteriors.regressions.for_items(chosen), slopes, chosen, prob)
+        found = _from_draws(models.regressions.for_items(chosen), slopes, chosen, prob)
     except NO_REGRESSIONS as reason:
-        found = _as_fitted(posteriors, slopes, chosen, prob, reason)
+        found = _as_fitted(models, slopes, chosen, prob, reason)
     _blank(found, "covariate", slopes.covariates.constant_names, slopes.covariates.identification)
     _blank_for_single_items(found, slopes, chosen)
     if not per_unit:
@@ -104,13 +105,13 @@ def _blank_for_single_items(found: pd.DataFrame, slopes: Slopes, chosen: np.ndar
 
 
 def _as_fitted(
-    posteriors: Posteriors, slopes: Slopes, chosen: np.ndarray, prob: float, reason: Exception
+    models: FittedModels, slopes: Slopes, chosen: np.ndarray, prob: float, reason: Exception
 ) -> pd.DataFrame:
     """From the conditional model's own values. Only those of NUTS, without units or centres, can stand as they are."""
-    estimate, data = posteriors.estimate, posteriors.trained_on
-    found = _by_item(estimate.posterior, slopes, True, estimate.schema.items, chosen, prob)
+    learnt, data = models.learnt, models.trained_on
+    found = _by_item(learnt.posterior, slopes, True, learnt.encoder.items, chosen, prob)
     has_units = getattr(data, "has_units", False) or getattr(data, "unit", None) is not None
-    if not len(found) or (isinstance(posteriors.method, NUTS) and not has_units and not posteriors.settings.centre):
+    if not len(found) or (isinstance(models.method, NUTS) and not has_units and not models.settings.centre):
         return found
     if isinstance(reason, MissingData):
         raise MissingData.saying("The effects that it predicts with, which are shrunk, are in `params`.") from None
@@ -139,14 +140,14 @@ def _by_item(
 
 def _from_draws(regressions: Regressions, slopes: Slopes, chosen: np.ndarray, prob: float) -> pd.DataFrame:
     """The table of the regressions' draws. An item that has no known cell has no effects, unless from its traits."""
-    knows_size = regressions.assembly.program.pooling.knows_size
-    positions, items = np.searchsorted(regressions.items, chosen), regressions.schema.items[regressions.items]
-    found = _by_item(regressions.widened, slopes, knows_size, items, positions, prob)
+    knows_size = regressions.bound.program.pooling.knows_size
+    positions, items = np.searchsorted(regressions.items, chosen), regressions.encoder.items[regressions.items]
+    found = _by_item(regressions.robust_draws, slopes, knows_size, items, positions, prob)
     is_known = regressions.solved.is_known[positions] | slopes.has_traits
     found[~is_known.repeat(len(found) // max(len(chosen), 1))] = np.nan
     if not is_known.all():
         report(f"The items {preview(items[positions][~is_known])} have no recorded cell, so their effects are NaN.")
-    frequency = regressions.schema.counts.frequency[chosen]
+    frequency = regressions.encoder.counts.frequency[chosen]
     is_of_presence = slopes.role == "exposure" or max(regressions.solved.value_range) == 1
     is_idle = (frequency == 0) | ((frequency == 1) & is_of_presence)
     if len(idle := items[positions][is_idle & regressions.solved.is_known[positions]]):
@@ -160,14 +161,14 @@ def _from_draws(regressions: Regressions, slopes: Slopes, chosen: np.ndarray, pr
 
 def trait_table(regressions: Regressions, slopes: Slopes, prob: float) -> pd.DataFrame:
     """See `ZIEFit.trait_effects`."""
-    assert regressions.schema.traits is not None
-    traits, names = regressions.schema.traits.encoding, slopes.covariates.slope_names()
+    assert regressions.encoder.traits is not None
+    traits, names = regressions.encoder.traits.encoding, slopes.covariates.slope_names()
     contrasts = slopes.covariates.contrasts()[:, : len(names)]
     index = pd.MultiIndex.from_product([traits.names, names], names=["trait", "covariate"])
-    of_traits = traits.contrasts(regressions.schema.traits.values[regressions.solved.is_known].mean(axis=0))
-    found = _summary(regressions.widened, lambda of: of_traits @ of("trait_effects") @ contrasts.T, index, prob)
+    of_traits = traits.contrasts(regressions.encoder.traits.values[regressions.solved.is_known].mean(axis=0))
+    found = _summary(regressions.robust_draws, lambda of: of_traits @ of("trait_effects") @ contrasts.T, index, prob)
     constant = np.array(traits.names)[~of_traits.any(axis=1) | np.isinf(traits.unit_scales)]
-    _blank(found, "trait", constant.tolist(), aliased_traits(regressions.schema.traits, regressions.solved.is_known))
+    _blank(found, "trait", constant.tolist(), aliased_traits(regressions.encoder.traits, regressions.solved.is_known))
     _blank(found, "covariate", slopes.covariates.constant_names, slopes.covariates.identification)
     report_few_units(regressions, [slopes.role])
     if (n_items := int(regressions.solved.is_known.sum())) < _FEWEST_ITEMS + len(traits.names):
@@ -177,7 +178,7 @@ def trait_table(regressions: Regressions, slopes: Slopes, prob: float) -> pd.Dat
 
 def report_few_units(regressions: Regressions, roles: list[str]) -> None:
     """The sandwich estimates a variance from the units, and so needs many that bear on each covariate."""
-    fitted, covariates = regressions.solved, regressions.schema.covariates
+    fitted, covariates = regressions.solved, regressions.encoder.covariates
     if fitted.n_units < _FEWEST_UNITS:
         report(f"The intervals rest on {fitted.n_units} rows or units. With under {_FEWEST_UNITS}, they are rough.")
     without = {role: {*covariates[role].idle_names, *covariates[role].identification.of_one_unit} for role in roles}
@@ -196,19 +197,19 @@ def report_few_units(regressions: Regressions, roles: list[str]) -> None:
         )
 
 
-def response(posteriors: Posteriors, item: Hashable, covariates: Any, prob: float) -> pd.DataFrame:
+def response(models: FittedModels, item: Hashable, covariates: Any, prob: float) -> pd.DataFrame:
     """See `ZIEFit.response`."""
     check_probability("prob", prob)
-    schema = posteriors.estimate.schema
-    position = locate(schema.items, [item], "item")
-    schema.require_matrix("`response`")
+    encoder = models.learnt.encoder
+    position = locate(encoder.items, [item], "item")
+    encoder.require_matrix("`response`")
     if not pd.api.types.is_list_like(covariates):
         raise TypeError(f"`covariates` must be a table, or a dict like `{{{covariates!r}: [0, 1, 2]}}`.")
-    table = covariate_table(schema, covariates, "covariates")
-    require_columns(pd.DataFrame(columns=schema.columns), table, "the fit's covariates")
-    margins = posteriors.margins.for_items(position)
-    is_complete = has_covariates(schema, table)
-    rows = margins.evaluator.read_baskets(unknown_rows(schema, table.reset_index(drop=True)[is_complete]))
+    table = covariate_table(encoder, covariates, "covariates")
+    require_columns(pd.DataFrame(columns=encoder.columns), table, "the fit's covariates")
+    margins = models.margins.for_items(position)
+    is_complete = has_covariates(encoder, table)
+    rows = margins.evaluator.read_baskets(unknown_rows(encoder, table.reset_index(drop=True)[is_complete]))
     band = np.full((3, len(table)), np.nan)
     if len(rows):
         band[:, is_complete] = _response_band(margins, rows, position[0], prob)
@@ -217,7 +218,7 @@ def response(posteriors: Posteriors, item: Hashable, covariates: Any, prob: floa
 
 def _response_band(margins: Margins, rows: Rows, item: int, prob: float) -> np.ndarray:
     """One item's mean, as `expected` has it, and its interval over the draws."""
-    report_few_units(margins, list(margins.schema.covariates))
+    report_few_units(margins, list(margins.encoder.covariates))
     chunks, columns = [], np.searchsorted(margins.items, [item])
     for chosen, expected, draws in margins.over_draws(_first_mean, rows, np.arange(len(rows)), columns):
         lower, upper = central_interval(draws, prob)
@@ -225,5 +226,5 @@ def _response_band(margins: Margins, rows: Rows, item: int, prob: float) -> np.n
     return np.hstack(chunks)
 
 
-def _first_mean(cell: ZeroInflated, block: Block) -> Array:
+def _first_mean(cell: ZeroInflated, block: RowBlock) -> Array:
     return jnp.exp(cell.log_mean())[:, 0]

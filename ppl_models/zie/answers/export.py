@@ -21,34 +21,36 @@ from ppl_models.core.errors import MAX_WORKING_CELLS, Missing, check_dense, repo
 from ppl_models.core.priors import sample_sites
 from ppl_models.core.vectors import chosen_positions, similarity_draws
 from ppl_models.zie.answers.effects import Slopes
-from ppl_models.zie.answers.posteriors import Posteriors
+from ppl_models.zie.answers.fitted_models import FittedModels
+from ppl_models.zie.answers.learnt import Learnt
+from ppl_models.zie.answers.replicates import predictive_check
 from ppl_models.zie.covariates import ROW_SIZE
-from ppl_models.zie.evaluate import log_observed
-from ppl_models.zie.occupancy import unit_log_likelihoods
 from ppl_models.zie.parts.structures import BoundStructure
-from ppl_models.zie.posterior import Estimate, aligned_draws, rotating_sites
-from ppl_models.zie.regressions import GivenOthers, Regressions
-from ppl_models.zie.replicates import predictive_check
-from ppl_models.zie.sites import Dims
+from ppl_models.zie.regressions.by_item import Regressions
+from ppl_models.zie.regressions.given_context import GivenContext
+from ppl_models.zie.regressions.occupancy import unit_log_likelihoods
+from ppl_models.zie.training.evaluate import log_observed
+from ppl_models.zie.training.sites import Dims
+from ppl_models.zie.training.vectors import aligned_draws, rotating_sites
 
 
-class Source(NamedTuple):
+class ExportedDraws(NamedTuple):
     """Draws on their way to ArviZ, with the model that they are of.
 
     Attributes:
-        held: the sites that are the same in every draw.
+        constant: the sites that are the same in every draw.
         chosen: the sites whose prior scale was chosen on validation rows.
     """
 
     export: Export
     posterior: Posterior
-    model: Regressions | Posteriors
-    held: list[str]
+    model: Regressions | FittedModels
+    constant: list[str]
     chosen: list[str]
     note: str
 
     def to_arviz(self, method: str) -> Any:
-        held_fixed = ", ".join([*self.held, *(f"the prior scale of {site}" for site in self.chosen)])
+        held_fixed = ", ".join([*self.constant, *(f"the prior scale of {site}" for site in self.chosen)])
         return self.export.to_arviz(method=method, note=self.note, held_fixed=held_fixed or "nothing")
 
 
@@ -57,51 +59,51 @@ def check_size(n_draws: int, values_per_draw: int) -> None:
     check_dense((n_draws, values_per_draw), advice, most=MAX_WORKING_CELLS)
 
 
-def invariants(estimate: Estimate, structure: BoundStructure, items: Iterable[Hashable] | None) -> Export:
+def invariants(learnt: Learnt, structure: BoundStructure, items: Iterable[Hashable] | None) -> Export:
     """Every site but the vectors, the similarity of each pair of items, and the sampler's statistics."""
-    posterior, schema = estimate.posterior, estimate.schema
+    posterior, encoder = learnt.posterior, learnt.encoder
     sites = [site for site, value in posterior.point.items() if site not in rotating_sites(structure) and value.size]
-    check_size(estimate.posterior.n_draws, sum(posterior.point[site].size for site in sites))
-    export = Export({"sample_stats": posterior.stats}, dict(estimate.coords))
-    _add_sites(export, estimate.dims, {site: posterior.stack(site) for site in sites})
+    check_size(learnt.posterior.n_draws, sum(posterior.point[site].size for site in sites))
+    export = Export({"sample_stats": posterior.stats}, dict(learnt.coords))
+    _add_sites(export, learnt.dims, {site: posterior.stack(site) for site in sites})
 
-    if not len(estimate.coords["dim"]):
+    if not len(learnt.coords["dim"]):
         if items is not None:
             raise ValueError("A model with `dim=0` has no vectors, so items have no similarity. Leave `items` out.")
         return export
     check_type("items", items, Iterable | None, "a list of labels")
-    chosen = chosen_positions(schema.items, schema.counts.frequency, items)
-    pairs, cosines = similarity_draws(estimate.context_draws(structure), schema.items, chosen)
+    chosen = chosen_positions(encoder.items, encoder.counts.frequency, items)
+    pairs, cosines = similarity_draws(learnt.context_draws(structure), encoder.items, chosen)
     export.add("posterior", "similarity", cosines.reshape(*posterior.shape, len(pairs)), pair=pairs)
     return export
 
 
 def conditional_draws(
-    posteriors: Posteriors, structure: BoundStructure, items: Iterable[Hashable] | None, raw: bool
-) -> Source:
+    models: FittedModels, structure: BoundStructure, items: Iterable[Hashable] | None, raw: bool
+) -> ExportedDraws:
     """The `invariants`, and with `raw` the vectors."""
-    estimate, note = posteriors.estimate, "pseudo-likelihood; replicates are conditional"
-    export = invariants(estimate, structure, items)
+    learnt, note = models.learnt, "pseudo-likelihood; replicates are conditional"
+    export = invariants(learnt, structure, items)
     if raw:
-        check_size(estimate.posterior.n_draws, sum(estimate.vector_tables[x].size for x in ("embedding", "context")))
-        _add_sites(export, estimate.dims, aligned_draws(structure, estimate.posterior)[1])
-    return Source(export, estimate.posterior, posteriors, [], list(posteriors.prior_scales), note)
+        check_size(learnt.posterior.n_draws, sum(learnt.vector_tables[x].size for x in ("embedding", "context")))
+        _add_sites(export, learnt.dims, aligned_draws(structure, learnt.posterior)[1])
+    return ExportedDraws(export, learnt.posterior, models, [], list(models.prior_scales), note)
 
 
-def regression_draws(posteriors: Posteriors, n_draws: int, slopes: dict[str, Slopes], is_widened: bool) -> Source:
+def regression_draws(models: FittedModels, n_draws: int, slopes: dict[str, Slopes], is_robust: bool) -> ExportedDraws:
     """Those behind the tables."""
-    regressions = posteriors.regressions
+    regressions = models.regressions
     check_size(n_draws, sum(map(math.prod, regressions.shapes.values())))
-    posterior = regressions.draws(n_draws, is_widened)
+    posterior = regressions.draws(n_draws, is_robust)
     if posterior.n_draws != n_draws:
         report(f"You asked for {n_draws:,} draws. The nearest that NUTS has made is {posterior.n_draws:,}.")
-    is_conditional, held = isinstance(regressions, GivenOthers), regressions.held
-    chosen = [site for site in posteriors.prior_scales if is_conditional and f"{site}_scale" not in held]
+    is_conditional, constant = isinstance(regressions, GivenContext), regressions.constant_sites
+    chosen = [site for site in models.prior_scales if is_conditional and f"{site}_scale" not in constant]
     model = "given the other items, by a pseudo-likelihood" if is_conditional else "of the margins"
     method = "from a normal approximation" if regressions.chains is None else "by NUTS"
-    widths = "widened by a sandwich, as the tables are" if is_widened else "the posterior's own, and not widened"
+    widths = "with the sandwich's spread, as in the tables" if is_robust else "with the posterior's own spread"
     export = _labelled(regressions, posterior, slopes)
-    return Source(export, posterior, regressions, held, chosen, f"draws {model}, {method}; {widths}")
+    return ExportedDraws(export, posterior, regressions, constant, chosen, f"draws {model}, {method}; {widths}")
 
 
 def _labelled(regressions: Regressions, posterior: Posterior, slopes: dict[str, Slopes]) -> Export:
@@ -110,7 +112,7 @@ def _labelled(regressions: Regressions, posterior: Posterior, slopes: dict[str, 
     A data set has one axis of each name. So the effects share all their covariates, and are NaN at the others'.
     """
     dims, coords = regressions.labels
-    knows_size = regressions.assembly.program.pooling.knows_size
+    knows_size = regressions.bound.program.pooling.knows_size
     names = {variable: of_part.covariates.slope_names(knows_size) for variable, of_part in slopes.items()}
     covariates = pd.Index(dict.fromkeys(chain.from_iterable(names.values())))
     export = Export({"sample_stats": posterior.stats}, coords | {"covariate": covariates})
@@ -133,19 +135,19 @@ def _labelled(regressions: Regressions, posterior: Posterior, slopes: dict[str, 
             values = values.reshape(*posterior.shape, *(len(coords[x]) for x in axes))[..., : len(labels)]
             export.coords[axis], axes = labels, (*axes[:-1], axis)
         if values.size:
-            is_held = site in regressions.held
-            _add_sites(export, {} if axes is None else {site: axes}, {site: values}, is_held)
+            is_constant = site in regressions.constant_sites
+            _add_sites(export, {} if axes is None else {site: axes}, {site: values}, is_constant)
     return export
 
 
-def add_log_likelihood(source: Source, data: Any) -> None:
+def add_log_likelihood(source: ExportedDraws, data: Any) -> None:
     export, posterior, evaluator = source.export, source.posterior, source.model.evaluator
     rows = evaluator.read(data)
     by_row = evaluator.score([posterior.point], rows).by_row
     if evaluator.program.parts.has_occupancy:  # a unit's likelihood is no sum over its rows
         values = np.zeros((posterior.n_draws, len(rows)))
         values[:, rows.first_rows] = list(unit_log_likelihoods(evaluator, list(posterior.thinned()), rows))
-    elif evaluator.schema.layout.zeros_are_data:
+    elif evaluator.encoder.layout.zeros_are_data:
         values = evaluator.sums(list(posterior.thinned()), rows, log_observed, by="row")
     else:
         draws = tracked(posterior.thinned(), "Log-likelihood", "draws", posterior.n_draws)
@@ -157,15 +159,20 @@ def add_log_likelihood(source: Source, data: Any) -> None:
     export.add("log_likelihood", "row_values", table.to_numpy().T.reshape(*posterior.shape, -1), row=table.index)
 
 
-def add_log_prior(source: Source) -> None:
+def add_log_prior(source: ExportedDraws) -> None:
     """That of the priors which depend on no other site. To scale a learnt one would read shrinkage as a conflict."""
     from numpyro.infer.inspect import get_model_relations  # slow to import
 
-    export, posterior, model, skipped = source.export, source.posterior, source.model, [*source.held, *source.chosen]
+    export, posterior, model, skipped = (
+        source.export,
+        source.posterior,
+        source.model,
+        [*source.constant, *source.chosen],
+    )
     priors, shapes = (
         (model.priors, model.shapes)
         if isinstance(model, Regressions)
-        else (model.assembly.priors.at({}), model.assembly.shapes)
+        else (model.bound.priors.at({}), model.bound.shapes)
     )
     if any(isinstance(prior, Missing) for prior in priors.values()):
         report("The export has no `log_prior`, because a prior of your own was not saved. Pass `priors=` to `load`.")
@@ -184,7 +191,7 @@ def add_log_prior(source: Source) -> None:
     export.groups["log_prior"] = {site: np.reshape([x[site] for x in by_draw], posterior.shape) for site in top_level}
 
 
-def add_replicates(source: Source, data: Any, seed: int) -> None:
+def add_replicates(source: ExportedDraws, data: Any, seed: int) -> None:
     export, posterior, shape = source.export, source.posterior, source.posterior.shape
     check = predictive_check("posterior", source.model.evaluator, data, posterior.thinned(), posterior.n_draws, seed)
     axes = {"item_frequency": {"item": check.items}, "row_total": {"checked_row": check.rows}}
@@ -193,9 +200,9 @@ def add_replicates(source: Source, data: Any, seed: int) -> None:
         export.add("observed_data", name, check.observed[name], **axes.get(name, {}))
 
 
-def _add_sites(export: Export, dims: Dims, draws: Sites, is_held: bool = False) -> None:
+def _add_sites(export: Export, dims: Dims, draws: Sites, is_constant: bool = False) -> None:
     for site, values in draws.items():
         if site in dims:
             export.dims[site] = list(dims[site])
             values = values.reshape(*values.shape[:2], *(len(export.coords[axis]) for axis in dims[site]))
-        export.add("constant_data" if is_held else "posterior", site, values[0, 0] if is_held else values)
+        export.add("constant_data" if is_constant else "posterior", site, values[0, 0] if is_constant else values)

@@ -14,9 +14,11 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.scores import central_interval
 from ppl_models.data.interactions import Interactions, is_unrecorded
 from ppl_models.zie.answers.effects import report_few_units
-from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
-from ppl_models.zie.distribution import ZeroInflated
-from ppl_models.zie.evaluate import (
+from ppl_models.zie.answers.fitted_models import NO_REGRESSIONS, FittedModels
+from ppl_models.zie.parts.distribution import ZeroInflated
+from ppl_models.zie.regressions.blocks import RowBlock
+from ppl_models.zie.regressions.margins import Margins
+from ppl_models.zie.training.evaluate import (
     Evaluator,
     as_frame,
     log_nonzero,
@@ -25,9 +27,7 @@ from ppl_models.zie.evaluate import (
     log_unexposed_and_observed,
     with_every_row,
 )
-from ppl_models.zie.layouts.matrix import WIDE, require_interactions
-from ppl_models.zie.margins import Margins
-from ppl_models.zie.regressions import Block
+from ppl_models.zie.training.layouts.matrix import require_interactions
 
 _MOST_CELLS, _INTERVAL_DRAWS = 2**26, (100, 1000)
 _LEAST_DETECTION = 0.1
@@ -42,12 +42,12 @@ def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame
 
 
 def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: Hashable) -> pd.DataFrame:
-    evaluator.schema.require_matrix("`why_zero`")
+    evaluator.encoder.require_matrix("`why_zero`")
     require_interactions(data)
     own = data.select([row])
     if is_unrecorded(own)[0]:
         return pd.DataFrame(
-            index=evaluator.schema.items[:0], columns=["never_exposed", "nonzero_if_exposed"], dtype=float
+            index=evaluator.encoder.items[:0], columns=["never_exposed", "nonzero_if_exposed"], dtype=float
         )
     if evaluator.program.parts.has_occupancy and data.unit is not None:
         own = data.select([row, *data.rows[data.unit.isin(own.unit)].drop(row)])
@@ -64,28 +64,25 @@ def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: 
     return table.sort_values("nonzero_if_exposed", ascending=False, kind="stable")
 
 
-def by_item(posteriors: Posteriors, data: Any, prob: float | None) -> pd.DataFrame:
+def by_item(models: FittedModels, data: Any, prob: float | None) -> pd.DataFrame:
     """See `ZIEFit.exposure_by_item`."""
-    source: Margins | Posteriors = posteriors
-    if posteriors.has_marginal_effects and (posteriors.estimate.margins or posteriors.can_fit_margins):
-        source = posteriors.margins
-    data = source.evaluator.schema.layout.recorded(data)
+    source: Margins | FittedModels = models
+    if models.has_marginal_effects and (models.learnt.margins or models.can_fit_margins):
+        source = models.margins
+    data = source.evaluator.encoder.layout.recorded(data)
     if not len(data):
         raise DataError("`data` has no row with a recorded cell. Pass some that were surveyed.")
     rows = source.evaluator.read(data)
     frequency = rows.n_seen / np.maximum(rows.n_recorded, 1)
-    _report_unseen(rows.items[source.evaluator.schema.counts.frequency == 0])
+    _report_unseen(rows.items[source.evaluator.encoder.counts.frequency == 0])
     tables = source.evaluator.tables(source.predictive_draws, rows, log_unexposed)
     exposure = sum(-np.expm1(unexposed).sum(axis=0, dtype=float) for _, (unexposed,) in tables) / len(rows)
     table = pd.DataFrame({"frequency": frequency, "exposure": exposure}, rows.items)
-    if prob is None or not source.evaluator.schema.layout.zeros_are_data:
+    if prob is None or not source.evaluator.encoder.layout.zeros_are_data:
         return table
 
-    if rows.n_items > WIDE and not posteriors.regressions.is_quick:
-        report("The exposures have no intervals, which would take long for so many items. Pass `prob=None`.")
-        return table
     try:
-        evaluator, draws = posteriors.regressions.evaluator, posteriors.regressions.widened
+        evaluator, draws = models.regressions.evaluator, models.regressions.robust_draws
     except NO_REGRESSIONS as reason:
         report(f"The exposures have no intervals. {reason}")
         return table
@@ -131,7 +128,7 @@ def _report_unseen(items: pd.Index) -> None:
         )
 
 
-def _occupancy_sums(cell: ZeroInflated, block: Block) -> Array:
+def _occupancy_sums(cell: ZeroInflated, block: RowBlock) -> Array:
     """The chances of occupancy, summed over the units, and those of detection over the rows that were recorded."""
     assert cell.logits is not None
     occupied, detected = jax.nn.sigmoid(cell.logits), jnp.exp(cell.log_prob_nonzero_if_exposed())

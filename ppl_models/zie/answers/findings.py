@@ -11,8 +11,9 @@ from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.errors import preview
 from ppl_models.data.interactions import Interactions
-from ppl_models.zie.regressions import Population, Regressions
-from ppl_models.zie.replicates import PredictiveCheck
+from ppl_models.zie.answers.replicates import PredictiveCheck
+from ppl_models.zie.regressions.by_item import Regressions
+from ppl_models.zie.regressions.priors import Population
 
 _FEWEST_EXPECTED_ROWS = 10
 _EXCLUSIVE_SHARE = 0.05
@@ -74,7 +75,7 @@ def likelihood(check: PredictiveCheck, is_continuous: bool) -> Finding:
         wider = seen["nonzero_sd"] > usual_sd
         advice = "Try `NegativeBinomial()`."
         if not wider:
-            advice = "Try a lower `dim` or narrower priors, or if the values have a ceiling, `Binomial` or `Bernoulli`."
+            advice = "Try a lower `dim` or narrower priors, or if the values have a maximum, `Binomial` or `Bernoulli`."
         if is_continuous:
             advice = "Try another distribution of amounts, such as a log-normal."
         return Finding(False, f"{figures} The likelihood is too {'narrow' if wider else 'wide'}. {advice}")

@@ -17,9 +17,10 @@ from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.data.interactions import Interactions, with_items, with_matrix
 from ppl_models.data.labelled import as_pandas, as_table, require_columns
-from ppl_models.zie.assembly import Assembly, probe_for
-from ppl_models.zie.posterior import Estimate, vector_draws
-from ppl_models.zie.schema import Schema
+from ppl_models.zie.answers.learnt import Learnt
+from ppl_models.zie.training.bound_model import BoundModel, probe_for
+from ppl_models.zie.training.layouts.encoder import Encoder
+from ppl_models.zie.training.vectors import vector_draws
 
 Extend = Callable[[np.ndarray, int], np.ndarray]  # lengthens an array's item axis
 _RIDGE = 1.0  # a category of n items then gives a new one n / (n + 1) of its difference from the rest
@@ -32,9 +33,9 @@ class _Weights(NamedTuple):
     of_old: np.ndarray  # (k, old items)
 
 
-def checked_features(schema: Schema, features: Any) -> pd.DataFrame:
+def checked_features(encoder: Encoder, features: Any) -> pd.DataFrame:
     """The new items' table, indexed by their labels."""
-    if schema.features is None and schema.traits is None:
+    if encoder.features is None and encoder.traits is None:
         raise ValueError(
             "A new item is placed by its features. Fit with `structure=ppl.ItemFeatures()`, or `Effects(traits=...)`."
         )
@@ -42,35 +43,35 @@ def checked_features(schema: Schema, features: Any) -> pd.DataFrame:
     if isinstance(features, list | tuple) or not pd.api.types.is_list_like(as_pandas(features)):
         raise TypeError(wanted)
     features, has_labels = as_table(features, "features")
-    if schema.items.name is not None and schema.items.name in features:
-        features, has_labels = features.set_index(schema.items.name), True
+    if encoder.items.name is not None and encoder.items.name in features:
+        features, has_labels = features.set_index(encoder.items.name), True
     if not has_labels or not len(features):
         raise TypeError(wanted)
     labels = unique_labels(features.index, "new items")
-    if labels.inferred_type == "integer" and schema.items.inferred_type == "string":
+    if labels.inferred_type == "integer" and encoder.items.inferred_type == "string":
         raise DataError(
             f"The new items are labelled {preview(labels)}. Move their names to the index with `set_index`."
         )
-    if len(known := labels[labels.isin(schema.items)]):
+    if len(known := labels[labels.isin(encoder.items)]):
         raise DataError(f"The fit already has {preview(known)}. Pass only the new items' lines.")
     return features
 
 
-def with_new_items(assembly: Assembly, estimate: Estimate, features: pd.DataFrame) -> Estimate:
-    schema, labels = estimate.schema, as_index(features.index)
-    tables = {name: x.with_items(features) for name in ("features", "traits") if (x := getattr(schema, name))}
-    is_seen = schema.counts.frequency > 0
+def with_new_items(bound: BoundModel, learnt: Learnt, features: pd.DataFrame) -> Learnt:
+    encoder, labels = learnt.encoder, as_index(features.index)
+    tables = {name: x.with_items(features) for name in ("features", "traits") if (x := getattr(encoder, name))}
+    is_seen = encoder.counts.frequency > 0
     old, new = np.split(next(iter(tables.values())).values, [len(is_seen)])
-    from_features = _predictor(_ridge_weights(old, schema.counts.frequency, new), is_seen)
+    from_features = _predictor(_ridge_weights(old, encoder.counts.frequency, new), is_seen)
     as_the_average = _predictor(_Weights(np.ones((len(labels), 1)), is_seen[None] / is_seen.sum()), is_seen)
-    schema = replace(_extended_schema(schema, features, labels, from_features), **tables)
+    encoder = replace(_extended_schema(encoder, features, labels, from_features), **tables)
     # These are only what an item adds to the part that its features or traits give it.
-    deviations = [name for name, site in assembly.sites.items() if site.role == "structure"]
-    deviations += [] if schema.traits is None else ["effect_deviations"]
+    deviations = [name for name, site in bound.sites.items() if site.role == "structure"]
+    deviations += [] if encoder.traits is None else ["effect_deviations"]
 
     def extend(sites: Sites, n_leading: int = 0) -> Sites:
         sites = dict(sites)
-        for site, dims in ({"intercept": ("item",)} | estimate.dims).items():
+        for site, dims in ({"intercept": ("item",)} | learnt.dims).items():
             if site in sites and "item" in dims:
                 axis = n_leading + _item_axis(sites[site].shape[n_leading:], dims, len(is_seen))
                 sites[site] = (as_the_average if site in deviations else from_features)(sites[site], axis)
@@ -79,20 +80,20 @@ def with_new_items(assembly: Assembly, estimate: Estimate, features: pd.DataFram
     def extend_posterior(old: Posterior) -> Posterior:
         return replace(old, point=extend(old.point), draws=extend(old.draws, 2), spread=extend(old.spread))
 
-    posterior, margins = extend_posterior(estimate.posterior), estimate.margins
+    posterior, margins = extend_posterior(learnt.posterior), learnt.margins
     if margins is not None:
         chains = margins.chains and extend_posterior(margins.chains)
         loadings = None if margins.loadings is None else np.pad(margins.loadings, [(0, len(labels)), (0, 0)])
         margins = replace(margins, mode=extend(margins.mode), approximation=None, chains=chains, loadings=loadings)
-    parts = Assembly(assembly.settings, schema).parts
+    parts = BoundModel(bound.settings, encoder).parts
     (vectors,) = vector_draws(parts.bound_structure, Posterior(posterior.point))
     signatures = {}
-    for role, signature in estimate.signatures.items():
-        probe = probe_for(role, parts.by_role[role], signature["covariates"], schema, assembly.settings.dim)
+    for role, signature in learnt.signatures.items():
+        probe = probe_for(role, parts.by_role[role], signature["covariates"], encoder, bound.settings.dim)
         probe.check_tables(posterior.point)
         signatures[role] = probe.signature(posterior.point)
-    coords = estimate.coords | {"item": schema.items}
-    return Estimate(schema, posterior, estimate.dims, coords, vectors, signatures, margins)
+    coords = learnt.coords | {"item": encoder.items}
+    return Learnt(encoder, posterior, learnt.dims, coords, vectors, signatures, margins)
 
 
 def with_unknown_items(data: Interactions, features: pd.DataFrame, items: pd.Index) -> Interactions:
@@ -106,8 +107,8 @@ def with_unknown_items(data: Interactions, features: pd.DataFrame, items: pd.Ind
     return with_matrix(extended, extended.matrix, mask)
 
 
-def _extended_schema(schema: Schema, features: pd.DataFrame, labels: pd.Index, from_features: Extend) -> Schema:
-    counts, means, ceilings = schema.counts, schema.means, schema.ceilings
+def _extended_schema(encoder: Encoder, features: pd.DataFrame, labels: pd.Index, from_features: Extend) -> Encoder:
+    counts, means, maxima = encoder.counts, encoder.means, encoder.maxima
     assert counts.log_mean is not None
     items = counts.items.append(labels).rename(counts.items.name)
     counts = replace(
@@ -120,14 +121,14 @@ def _extended_schema(schema: Schema, features: pd.DataFrame, labels: pd.Index, f
 
     if means is not None:
         weights, centre_weights = padded(means.weights, 1), padded(means.centre_weights, 0)
-        means = replace(means, weights=weights, ceilings=padded(means.ceilings, 1), centre_weights=centre_weights)
+        means = replace(means, weights=weights, centre_weights=centre_weights)
 
     covariates = {}
-    for role, part in schema.covariates.items():
+    for role, part in encoder.covariates.items():
         require_columns(features, [column.name for column in part.cells], "`features`, for the new items' usual values")
         cells = tuple(replace(x, means=np.append(x.means, _usual_values(features[x.name]))) for x in part.cells)
         covariates[role] = replace(part, cells=cells)
-    return replace(schema, counts=counts, means=means, ceilings=padded(ceilings, 1), covariates=covariates)
+    return replace(encoder, counts=counts, means=means, maxima=padded(maxima, 1), covariates=covariates)
 
 
 def _usual_values(column: pd.Series) -> np.ndarray:

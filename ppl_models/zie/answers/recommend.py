@@ -19,27 +19,27 @@ from ppl_models.core.scores import ratio
 from ppl_models.data.baskets import count_baskets
 from ppl_models.data.interactions import Interactions, recorded_part, take_rows
 from ppl_models.data.labelled import by_id, join_table, require_columns
-from ppl_models.zie.answers.posteriors import Posteriors
-from ppl_models.zie.evaluate import Evaluator, log_nonzero
-from ppl_models.zie.layouts.rows import Rows
+from ppl_models.zie.answers.fitted_models import FittedModels
 from ppl_models.zie.parts.contracts import Params
-from ppl_models.zie.program import Program
-from ppl_models.zie.schema import Schema
+from ppl_models.zie.training.batched import BatchedProgram
+from ppl_models.zie.training.evaluate import Evaluator, log_nonzero
+from ppl_models.zie.training.layouts.encoder import Encoder
+from ppl_models.zie.training.layouts.rows import Rows
 
 _METRICS = ["hit_rate", "precision", "recall", "ndcg"]
 
 
 def recommend(
-    posteriors: Posteriors, basket: Any, n: int, covariates: Any, is_allowed: np.ndarray, lift: bool
+    models: FittedModels, basket: Any, n: int, covariates: Any, is_allowed: np.ndarray, lift: bool
 ) -> pd.Series:
     """See `ZIEFit.recommend`."""
-    evaluator, draws = posteriors.evaluator, posteriors.predictive_draws
+    evaluator, draws = models.evaluator, models.predictive_draws
     of_units = evaluator.margins.unit_columns if evaluator.margins else []
-    baskets, are_many = _as_rows(evaluator.schema, of_units, basket, covariates)
+    baskets, are_many = _as_rows(evaluator.encoder, of_units, basket, covariates)
     is_new = bool(of_units) and not isinstance(basket, Interactions)  # so no label may pass for a training row's
     every_row = np.arange(len(baskets))
     rows = evaluator.read_baskets(take_rows(baskets, every_row, "new " + baskets.rows.map(str)) if is_new else baskets)
-    if evaluator.schema.layout.zeros_are_data:  # for text, a basket is a window, which may hold a word twice
+    if evaluator.encoder.layout.zeros_are_data:  # for text, a basket is a window, which may hold a word twice
         evaluator.check(rows)
     positions, probabilities = [np.empty(0, int)], [np.empty(0)]
     usual = _log_usual_chances(evaluator, draws, rows)
@@ -60,7 +60,7 @@ def recommend(
     return pd.Series(np.concatenate(probabilities), index, name="lift" if lift else "probability")
 
 
-class _WithAverageItems(Program):
+class _WithAverageItems(BatchedProgram):
     """Each item of a basket counts as the average item, so that only the basket's size is left of it."""
 
     def vectors(self, p: Params) -> tuple[Array, Array]:
@@ -71,9 +71,9 @@ class _WithAverageItems(Program):
 
 def _log_usual_chances(evaluator: Evaluator, draws: list[Sites], rows: Rows) -> Iterator[np.ndarray]:
     """For each batch, each item's chance beside as many average items. For text, it is that in an empty window."""
-    if evaluator.schema.layout.zeros_are_data:
-        evaluator = Evaluator(_WithAverageItems(**vars(evaluator.program)), evaluator.schema)
-        draws = [{**draw, "item frequency": evaluator.schema.counts.frequency} for draw in draws]
+    if evaluator.encoder.layout.zeros_are_data:
+        evaluator = Evaluator(_WithAverageItems(**vars(evaluator.program)), evaluator.encoder)
+        draws = [{**draw, "item frequency": evaluator.encoder.counts.frequency} for draw in draws]
     else:
         rows = replace(rows, values=sparse.csr_array(rows.values.shape))
     return (table for _, (table,) in evaluator.tables(draws, rows, log_nonzero))
@@ -89,12 +89,12 @@ def allowed_items(
     return is_allowed
 
 
-def _as_rows(schema: Schema, of_units: list[Hashable], basket: Any, covariates: Any) -> tuple[Interactions, bool]:
+def _as_rows(encoder: Encoder, of_units: list[Hashable], basket: Any, covariates: Any) -> tuple[Interactions, bool]:
     """The baskets as rows, and whether they were given as many."""
     if isinstance(basket, Interactions):
         if covariates is not None:
             basket = copy(basket)
-            basket.covariates = _checked(schema, of_units, join_table(covariates, basket.rows, "covariates"))
+            basket.covariates = _checked(encoder, of_units, join_table(covariates, basket.rows, "covariates"))
         return recorded_part(basket), True
     if isinstance(basket, str | pd.DataFrame) or not isinstance(basket, Iterable):
         raise TypeError(f"`basket` must be a list of labels, a list of such lists or Interactions: {basket!r:.40}.")
@@ -104,12 +104,12 @@ def _as_rows(schema: Schema, of_units: list[Hashable], basket: Any, covariates: 
     if not are_many:
         basket, covariates = (
             [basket],
-            None if covariates is None else _one_line([*schema.columns, *of_units], covariates),
+            None if covariates is None else _one_line([*encoder.columns, *of_units], covariates),
         )
-    matrix, ids, items = count_baskets(basket, schema.items)
+    matrix, ids, items = count_baskets(basket, encoder.items)
     baskets = Interactions(matrix, ids, items, covariates)
-    _checked(schema, of_units, baskets.covariates)
-    locate(schema.items, baskets.items, "item")  # an unknown item is an error here, as it is likely a slip
+    _checked(encoder, of_units, baskets.covariates)
+    locate(encoder.items, baskets.items, "item")  # an unknown item is an error here, as it is likely a slip
     return baskets, are_many
 
 
@@ -123,13 +123,13 @@ def _one_line(known: list[Hashable], covariates: Any) -> pd.DataFrame:
     return line
 
 
-def _checked(schema: Schema, of_units: list[Hashable], covariates: pd.DataFrame) -> pd.DataFrame:
+def _checked(encoder: Encoder, of_units: list[Hashable], covariates: pd.DataFrame) -> pd.DataFrame:
     """A table may have further columns. But not while one of the fit's is missing, as it is then likely misspelt."""
-    of_cells = [column.name for column in schema.cell_columns]
+    of_cells = [column.name for column in encoder.cell_columns]
     if named := [name for name in of_cells if name in covariates]:
         raise ValueError(f"{preview(named)} is a covariate of cells. Pass the baskets as `Interactions` that have it.")
-    if not set(covariates) >= set(schema.columns) - set(of_cells):
-        require_columns(pd.DataFrame(columns=[*schema.columns, *of_units]), covariates, "the fit's covariates")
+    if not set(covariates) >= set(encoder.columns) - set(of_cells):
+        require_columns(pd.DataFrame(columns=[*encoder.columns, *of_units]), covariates, "the fit's covariates")
     return covariates
 
 
@@ -151,7 +151,7 @@ def score_ranking(
     for part, (log_probabilities,) in evaluator.tables(draws, rows, log_nonzero):
         is_offered = is_allowed & ((rows.values[part] + rows.mask[part]).toarray() == 0)
         is_hidden = hidden[part].toarray() > 0
-        for name, scores in {"ZIE": log_probabilities, "popularity": evaluator.schema.counts.frequency}.items():
+        for name, scores in {"ZIE": log_probabilities, "popularity": evaluator.encoder.counts.frequency}.items():
             order = np.argsort(-np.where(is_offered, scores, -np.inf)[:, tie_order], axis=1, kind="stable")
             hits = np.take_along_axis(is_hidden, tie_order[order[:, :n]], axis=1)
             by_row[name].append(_metrics(hits, is_hidden.sum(axis=1), n))

@@ -12,8 +12,8 @@ from scipy.special import logit
 from ppl_inference.posterior import Sites
 from ppl_models.core.labels import as_index, locate, one_or_many
 from ppl_models.data.interactions import Interactions, with_matrix
-from ppl_models.zie.distribution import ZeroInflated
-from ppl_models.zie.evaluate import Evaluator
+from ppl_models.zie.parts.distribution import ZeroInflated
+from ppl_models.zie.training.evaluate import Evaluator
 
 
 class Companions(NamedTuple):
@@ -25,13 +25,13 @@ class Companions(NamedTuple):
 
 def companions(evaluator: Evaluator, point: Sites, item: Hashable) -> Companions:
     """The row has typical covariates, and is in the largest group."""
-    schema = evaluator.schema
+    encoder = evaluator.encoder
     covariates = None
-    if schema.groups is not None:
-        covariates = {schema.groups.column: [schema.groups.levels[schema.groups.shares.argmax()]]}
+    if encoder.groups is not None:
+        covariates = {encoder.groups.column: [encoder.groups.levels[encoder.groups.shares.argmax()]]}
     rows = evaluator.read_baskets(Interactions([[1]], items=as_index([item]), covariates=covariates))
     ((_, tables),) = evaluator.tables([point], rows, _log_presence_if_exposed, _log_mean_if_exposed)
-    presence, mean = (np.delete(np.exp(table[0], dtype=float), schema.items.get_loc(item)) for table in tables)
+    presence, mean = (np.delete(np.exp(table[0], dtype=float), encoder.items.get_loc(item)) for table in tables)
     return Companions(presence.clip(1e-12, 1 - 1e-12), mean)
 
 

@@ -22,13 +22,13 @@ from jax import Array
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.compilation import traceable
 from ppl_inference.runtime.progress import progress_bar
-from ppl_models.zie import single_cells
-from ppl_models.zie.evaluate import Evaluator, Quantity, log_nonzero, power_of_two
-from ppl_models.zie.layouts.means import WEIGHT
-from ppl_models.zie.layouts.rows import Rows
 from ppl_models.zie.parts.contracts import Params
-from ppl_models.zie.program import Program
-from ppl_models.zie.single_cells import Contexts
+from ppl_models.zie.training import single_cells
+from ppl_models.zie.training.batched import BatchedProgram
+from ppl_models.zie.training.evaluate import Evaluator, Quantity, log_nonzero, power_of_two
+from ppl_models.zie.training.layouts.expectations import WEIGHT
+from ppl_models.zie.training.layouts.rows import Rows
+from ppl_models.zie.training.single_cells import PooledRows
 
 _CHAINS, _WARMUP, _KEPT = 48, 1, 3
 _SIMULATION_SWEEPS = 8
@@ -46,13 +46,13 @@ class _Plan(NamedTuple):
 
 
 class _Unknown(NamedTuple):
-    """A row's unknown cells, along the last axis but for `covariates`. The padding has a ceiling of 0."""
+    """A row's unknown cells, along the last axis but for `covariates`. The padding has a maximum of 0."""
 
     item: Any
     weight: Any
     presence: Any
     centre: Any
-    ceiling: Any  # a draw weighs no more in a context than the training data did, so that no chain runs away
+    maximum: Any  # a draw weighs no more in a context than the training data did, so that no chain runs away
     covariates: dict[str, Any]
 
 
@@ -64,7 +64,7 @@ def predictions(
     n_unknown = np.diff(rows.mask.indptr) * np.logical_not(is_left_out)
     if n_unknown.any():
         means = _means(evaluator, draws, rows, quantity, n_unknown)
-        if (empty_rows := evaluator.schema.empty_rows) is not None:
+        if (empty_rows := evaluator.encoder.empty_rows) is not None:
             # The chains know nothing of lost rows. Where no known cell got a row recorded, an unknown one did.
             n_needed = n_unknown * (rows.sizes == 0) * np.logical_not(rows.holds_unseen)
             presence = means if quantity is log_nonzero else _means(evaluator, draws, rows, log_nonzero, n_needed)
@@ -131,7 +131,7 @@ def _sweeps(
                 bar.update(len(real))
 
 
-def _unknown_cells(program: Program, rows: Rows, chosen: np.ndarray, width: int, p: Params) -> _Unknown:
+def _unknown_cells(program: BatchedProgram, rows: Rows, chosen: np.ndarray, width: int, p: Params) -> _Unknown:
     is_known = rows.mask[chosen].toarray() == 0
     unknown_first = np.argsort(is_known, axis=1, kind="stable").astype(np.int32)
     item = unknown_first[:, np.arange(width) % rows.n_items]
@@ -141,11 +141,11 @@ def _unknown_cells(program: Program, rows: Rows, chosen: np.ndarray, width: int,
     ]
     covariates = {role: values[chosen[:, None], item] for role, values in rows.cell_covariates.items()}
     weight, presence, centre = shares
-    return _Unknown(item, weight, presence, centre, rows.expected.ceilings[WEIGHT, item] * is_real, covariates)
+    return _Unknown(item, weight, presence, centre, rows.expected.maxima[WEIGHT, item] * is_real, covariates)
 
 
 class _State(NamedTuple):
-    context: Contexts
+    context: PooledRows
     weight: Array
     presence: Array
     value: Array
@@ -153,11 +153,11 @@ class _State(NamedTuple):
 
 
 def _chain(
-    program: Program,
+    program: BatchedProgram,
     plan: _Plan,
     p: Params,
     n_cells: int,
-    context: Contexts,
+    context: PooledRows,
     cells: _Unknown,
     seed: Array,
     number: Array,
@@ -174,7 +174,7 @@ def _chain(
         others = state.context.plus(cell.centre - before.weight[slot], -before.presence[slot], vector)
         distribution = single_cells.distribution_of(program, p, others, cell.item, cell.covariates)
         value = distribution.sample(jax.random.fold_in(key, sweep * _MOST_ITEMS + slot)).astype(float)
-        weight = jnp.minimum(program.pooling.weigh(value), cell.ceiling)
+        weight = jnp.minimum(program.pooling.weigh(value), cell.maximum)
         presence = jnp.where(weight > 0, 1.0, 0.0)
         counted = jnp.where(sweep >= plan.warmup, jnp.exp(plan.quantity(distribution, 0)), 0)
         return _State(
@@ -200,7 +200,7 @@ def _at_full_precision(values: Array) -> Array:
 
 
 @lru_cache(maxsize=4)
-def _compiled_chains(program: Program, plan: _Plan) -> Any:
+def _compiled_chains(program: BatchedProgram, plan: _Plan) -> Any:
     """Its results are (rows, chains, cells)."""
     chain = partial(_chain, program, plan)
     over_chains = jax.vmap(chain, (None, None, None, None, None, 0))

@@ -13,12 +13,12 @@ from scipy import sparse
 from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview, report
 from ppl_models.data.interactions import Interactions, is_unrecorded, take_rows, with_items, with_matrix
 from ppl_models.data.labelled import as_pandas, as_table, require_columns
-from ppl_models.zie import copula
 from ppl_models.zie.answers import unknown_cells
-from ppl_models.zie.answers.posteriors import NO_REGRESSIONS, Posteriors
-from ppl_models.zie.evaluate import Quantity, as_frame, log_nonzero, with_every_row
-from ppl_models.zie.layouts.rows import Rows
-from ppl_models.zie.schema import Schema
+from ppl_models.zie.answers.fitted_models import NO_REGRESSIONS, FittedModels
+from ppl_models.zie.regressions import copula
+from ppl_models.zie.training.evaluate import Quantity, as_frame, log_nonzero, with_every_row
+from ppl_models.zie.training.layouts.encoder import Encoder
+from ppl_models.zie.training.layouts.rows import Rows
 
 _MAY_DRIFT = "Wholly unknown rows are sampled from the conditionals, and may drift"
 
@@ -34,71 +34,71 @@ class _Places(NamedTuple):
         return self.blank.rows
 
 
-def predictions(posteriors: Posteriors, data: Any, covariates: Any, quantity: Quantity) -> pd.DataFrame:
+def predictions(models: FittedModels, data: Any, covariates: Any, quantity: Quantity) -> pd.DataFrame:
     """The mean of exp(quantity) for every cell: by the margins in a wholly unknown row, or else given the rest."""
     if (data is None) == (covariates is None):
         raise TypeError("Pass either `data`, or `covariates=` for rows that nobody has surveyed.")
-    evaluator = posteriors.evaluator
+    evaluator = models.evaluator
     if data is None:
-        evaluator.schema.require_matrix("`covariates`")
-        places = _places(evaluator.schema, covariates, "covariates")
-        rows = evaluator.complete(replace(_read_places(evaluator.schema, places), unit=None))
-        return _predicted(posteriors, rows, quantity).reindex(places.labels)
-    rows = evaluator.read(predictable_rows(evaluator.schema, data))
-    return with_every_row(_predicted(posteriors, rows, quantity), data)
+        evaluator.encoder.require_matrix("`covariates`")
+        places = _places(evaluator.encoder, covariates, "covariates")
+        rows = evaluator.complete(replace(_read_places(evaluator.encoder, places), unit=None))
+        return _predicted(models, rows, quantity).reindex(places.labels)
+    rows = evaluator.read(predictable_rows(evaluator.encoder, data))
+    return with_every_row(_predicted(models, rows, quantity), data)
 
 
-def _predicted(posteriors: Posteriors, rows: Rows, quantity: Quantity) -> pd.DataFrame:
-    evaluator = posteriors.evaluator
+def _predicted(models: FittedModels, rows: Rows, quantity: Quantity) -> pd.DataFrame:
+    evaluator = models.evaluator
     is_blank = np.diff(rows.mask.indptr) == rows.n_items
-    if not is_blank.any() or not _has_margins(posteriors):
-        return as_frame(rows, unknown_cells.predictions(evaluator, posteriors.predictive_draws, rows, quantity, False))
+    if not is_blank.any() or not _has_margins(models):
+        return as_frame(rows, unknown_cells.predictions(evaluator, models.predictive_draws, rows, quantity, False))
 
-    margins, nothing = posteriors.margins, sparse.csr_array(rows.values.shape)
+    margins, nothing = models.margins, sparse.csr_array(rows.values.shape)
     emptied = replace(rows, values=nothing, mask=nothing, groups=None, expectations=None, recording=None)
     values = margins.evaluator.whole_table(margins.predictive_draws, emptied, (quantity,), np.exp)
     if not is_blank.all():
-        given_known = unknown_cells.predictions(evaluator, posteriors.predictive_draws, rows, quantity, is_blank)
+        given_known = unknown_cells.predictions(evaluator, models.predictive_draws, rows, quantity, is_blank)
         values[~is_blank] = given_known[~is_blank]
     return as_frame(rows, values)
 
 
-def richness(posteriors: Posteriors, covariates: Any, prob: float) -> pd.DataFrame:
+def richness(models: FittedModels, covariates: Any, prob: float) -> pd.DataFrame:
     """See `ZIEFit.richness`."""
-    loadings = posteriors.loadings
-    presence = predictions(posteriors, None, covariates, log_nonzero)
+    loadings = models.loadings
+    presence = predictions(models, None, covariates, log_nonzero)
     known = presence.dropna()
     lower, upper = copula.richness_bounds(known.to_numpy(), loadings, prob)
     table = pd.DataFrame({"richness": known.sum(axis=1), "lower": lower, "upper": upper}, dtype=float)
     return table.reindex(presence.index)
 
 
-def simulate(posteriors: Posteriors, source: Any, seed: int) -> Interactions:
+def simulate(models: FittedModels, source: Any, seed: int) -> Interactions:
     """See `ZIEFit.simulate`."""
-    places, rng = _places(posteriors.estimate.schema, source, "rows"), np.random.default_rng(seed)
+    places, rng = _places(models.learnt.encoder, source, "rows"), np.random.default_rng(seed)
     values = np.zeros(places.blank.shape)
-    if _has_margins(posteriors):
-        rows = _read_places(posteriors.margins.schema, places)
-        values[places.is_complete] = copula.simulate(posteriors.margins, posteriors.loadings, rows, rng)
+    if _has_margins(models):
+        rows = _read_places(models.margins.encoder, places)
+        values[places.is_complete] = copula.simulate(models.margins, models.loadings, rows, rng)
     else:
-        evaluator = posteriors.evaluator
-        rows = evaluator.complete(_read_places(evaluator.schema, places))
-        values[places.is_complete] = unknown_cells.simulate(evaluator, posteriors.predictive_draws, rows, rng)
+        evaluator = models.evaluator
+        rows = evaluator.complete(_read_places(evaluator.encoder, places))
+        values[places.is_complete] = unknown_cells.simulate(evaluator, models.predictive_draws, rows, rng)
     return with_matrix(places.blank, values, mask=np.broadcast_to(~places.is_complete[:, None], values.shape))
 
 
-def predictable_rows(schema: Schema, data: Any) -> Any:
+def predictable_rows(encoder: Encoder, data: Any) -> Any:
     """The data without the wholly masked rows that have a gap in their covariates."""
     if not isinstance(data, Interactions) or not (is_blank := is_unrecorded(data)).any():
         return data
     is_kept = ~is_blank
-    is_kept[is_blank] = has_covariates(schema, data.covariates[is_blank])
+    is_kept[is_blank] = has_covariates(encoder, data.covariates[is_blank])
     return take_rows(data, np.flatnonzero(is_kept), data.rows[is_kept])
 
 
-def has_covariates(schema: Schema, table: pd.DataFrame) -> np.ndarray:
+def has_covariates(encoder: Encoder, table: pd.DataFrame) -> np.ndarray:
     """Whether each unsurveyed row can be predicted. One with a gap, such as the sea in a grid, is reported."""
-    gaps = table[[name for name in schema.gapless_columns if name in table]].isna()
+    gaps = table[[name for name in encoder.gapless_columns if name in table]].isna()
     has_gap = gaps.any(axis=1).to_numpy(bool)
     if has_gap.any():
         names = preview(gaps.columns[gaps.any()])
@@ -106,17 +106,17 @@ def has_covariates(schema: Schema, table: pd.DataFrame) -> np.ndarray:
     return ~has_gap
 
 
-def _has_margins(posteriors: Posteriors) -> bool:
+def _has_margins(models: FittedModels) -> bool:
     try:
-        return bool(posteriors.margins.fitted)
+        return bool(models.margins.fitted)
     except NO_REGRESSIONS as reason:
         report(f"{_MAY_DRIFT}, for lack of margins. {reason}")
         return False
 
 
-def covariate_table(schema: Schema, covariates: Any, name: str) -> pd.DataFrame:
+def covariate_table(encoder: Encoder, covariates: Any, name: str) -> pd.DataFrame:
     """A line for each row. One row may be given as a dict or a Series of covariate -> value."""
-    if isinstance(covariates, pd.Series) and len(covariates) and covariates.index.isin(schema.columns).all():
+    if isinstance(covariates, pd.Series) and len(covariates) and covariates.index.isin(encoder.columns).all():
         covariates = covariates.to_dict()
     if not isinstance(covariates, Mapping):
         table, _ = as_table(covariates, name)
@@ -129,49 +129,49 @@ def covariate_table(schema: Schema, covariates: Any, name: str) -> pd.DataFrame:
     return table
 
 
-def _places(schema: Schema, source: Any, name: str) -> _Places:
+def _places(encoder: Encoder, source: Any, name: str) -> _Places:
     """From Interactions, a table of covariates, or a number of rows."""
     if isinstance(source, Interactions):
-        _check_size(schema, len(source))
-        blank = _wholly_masked(with_items(source, schema.items))
-        if lacking := [column.name for column in schema.cell_columns if column.name not in blank.cell_covariates]:
+        _check_size(encoder, len(source))
+        blank = _wholly_masked(with_items(source, encoder.items))
+        if lacking := [column.name for column in encoder.cell_columns if column.name not in blank.cell_covariates]:
             raise DataError(f"The model takes the cell covariate {preview(lacking)}. Pass it in `cell_covariates=`.")
-        return _Places(blank, has_covariates(schema, blank.covariates))
+        return _Places(blank, has_covariates(encoder, blank.covariates))
     if isinstance(source, Integral) and not isinstance(source, bool) and int(source) > 0:
         table = pd.DataFrame(index=range(int(source)))
     elif is_list_like(as_pandas(source)):
-        table = covariate_table(schema, source, name)
+        table = covariate_table(encoder, source, name)
     else:
         raise DataError(
             f"`{name}` must be a table of covariates, Interactions, or a number of rows, not {source!r:.40}."
         )
-    return _Places(unknown_rows(schema, table), has_covariates(schema, table))
+    return _Places(unknown_rows(encoder, table), has_covariates(encoder, table))
 
 
-def _read_places(schema: Schema, places: _Places) -> Rows:
+def _read_places(encoder: Encoder, places: _Places) -> Rows:
     """Those that have their covariates. A formula's group may be absent."""
-    require_columns(places.blank.covariates, schema.required_columns, "the covariates")
+    require_columns(places.blank.covariates, encoder.required_columns, "the covariates")
     complete = np.flatnonzero(places.is_complete)
-    return schema.read_baskets(take_rows(places.blank, complete, places.labels[complete]))
+    return encoder.read_baskets(take_rows(places.blank, complete, places.labels[complete]))
 
 
-def unknown_rows(schema: Schema, table: pd.DataFrame) -> Interactions:
+def unknown_rows(encoder: Encoder, table: pd.DataFrame) -> Interactions:
     """Wholly masked rows. A cell covariate takes the table's column for every item, or else each item's mean."""
-    _check_size(schema, len(table))
-    shape = len(table), len(schema.items)
+    _check_size(encoder, len(table))
+    shape = len(table), len(encoder.items)
     cells = {
         column.name: np.broadcast_to(table[[column.name]] if column.name in table else column.means, shape)
-        for column in schema.cell_columns
+        for column in encoder.cell_columns
     }
-    lacking = [name for name in schema.columns if name not in table and name not in schema.required_columns]
-    unused = table.columns.difference(schema.columns, False)
+    lacking = [name for name in encoder.columns if name not in table and name not in encoder.required_columns]
+    unused = table.columns.difference(encoder.columns, False)
     if lacking and len(unused):
         report(
             f"The table lacks {preview(lacking)}, so that stands at its usual value. "
             f"The model's parts take no covariate {preview(unused)}: is one misspelt?"
         )
     of_rows = table.drop(columns=list(cells), errors="ignore")
-    empty = Interactions(sparse.csr_array(shape), table.index, schema.items, of_rows, cell_covariates=cells)
+    empty = Interactions(sparse.csr_array(shape), table.index, encoder.items, of_rows, cell_covariates=cells)
     return _wholly_masked(empty)
 
 
@@ -193,5 +193,5 @@ def _wholly_masked(data: Interactions) -> Interactions:
     return with_matrix(data, sparse.csr_array(data.shape), mask=np.ones(data.shape, bool))
 
 
-def _check_size(schema: Schema, n_rows: int) -> None:
-    check_dense((n_rows, len(schema.items)), "Take fewer rows at a time.", cell_bytes=40, most=MAX_WORKING_CELLS)
+def _check_size(encoder: Encoder, n_rows: int) -> None:
+    check_dense((n_rows, len(encoder.items)), "Take fewer rows at a time.", cell_bytes=40, most=MAX_WORKING_CELLS)

@@ -1,4 +1,4 @@
-"""What a fit's estimate could give away of single rows, in a file that is saved without the data.
+"""What a fit could give away of single rows, in a file that is saved without the data.
 
 That is the levels of a category, the totals of a rare item, and the covariates on which the user's own parts were
 tried. Those covariates are replaced, and the rest is named, so that the user decides.
@@ -16,12 +16,13 @@ from ppl_models.data.curves import gives_places_away
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.resampling import unit_codes
 from ppl_models.fitting.summaries import single_words
-from ppl_models.zie.assembly import Settings, parts_of, probe_for, schema_with_means
-from ppl_models.zie.posterior import Estimate
-from ppl_models.zie.schema import Schema
+from ppl_models.zie.answers.learnt import Learnt
+from ppl_models.zie.training.bound_model import probe_for
+from ppl_models.zie.training.layouts.encoder import Encoder
+from ppl_models.zie.training.settings import ModelSettings, parts_of
 
 
-def disclosures(schema: Schema, data: Interactions | Corpus) -> list[str]:
+def disclosures(encoder: Encoder, data: Interactions | Corpus) -> list[str]:
     """See `Fit.disclosures`."""
     if isinstance(data, Interactions):
         table, unit, noun = data.covariates, unit_codes(data), "row" if data.unit is None else "unit"
@@ -29,33 +30,32 @@ def disclosures(schema: Schema, data: Interactions | Corpus) -> list[str]:
     else:
         table, unit, noun = data.metadata, source_texts(data), "document"
         found = single_words(data)
-    of_rows = [name for name in _categories(schema) if name in table]  # the others belong to tokens
+    of_rows = [name for name in _categories(encoder) if name in table]  # the others belong to tokens
     levels = [message for name in of_rows for message in _single_levels(table[name], unit, noun)]
-    found += levels or _single_effects(schema, noun)
-    bases = [basis for part in schema.covariates.values() for basis in getattr(part.encoding, "bases", ())]
+    found += levels or _single_effects(encoder, noun)
+    bases = [basis for part in encoder.covariates.values() for basis in getattr(part.encoding, "bases", ())]
     if uneven := [basis.name for basis in bases if basis.knots is not None and gives_places_away(basis.knots)]:
         found.append(f"The knots of {preview(uneven)} lie at the training rows' values. Fit again for an even grid.")
     return found
 
 
-def shareable_estimate(settings: Settings, estimate: Estimate, data: Interactions | Corpus) -> Estimate:
-    """One that predicts as `estimate` does, and will never need `data` for it."""
-    schema = schema_with_means(settings, estimate.schema, data)
-    signatures = dict(estimate.signatures)
-    for role, signature in estimate.signatures.items():
+def shareable(settings: ModelSettings, learnt: Learnt) -> Learnt:
+    """With made-up covariates in the signatures of the user's own parts."""
+    signatures = dict(learnt.signatures)
+    for role, signature in learnt.signatures.items():
         if signature["covariates"] is not None:
             part = parts_of(settings).by_role[role]
-            probe = probe_for(role, part, _made_up(signature["covariates"]), schema, settings.dim)
-            signatures[role] = probe.signature(estimate.posterior.point)
-    return replace(estimate, schema=schema, signatures=signatures)
+            probe = probe_for(role, part, _made_up(signature["covariates"]), learnt.encoder, settings.dim)
+            signatures[role] = probe.signature(learnt.posterior.point)
+    return replace(learnt, signatures=signatures)
 
 
-def _categories(schema: Schema) -> list[Hashable]:
+def _categories(encoder: Encoder) -> list[Hashable]:
     """The covariates whose levels have parameters of their own."""
-    columns = [column for part in schema.covariates.values() for column in part.encoding.columns]
+    columns = [column for part in encoder.covariates.values() for column in part.encoding.columns]
     names = [column.name for column in columns if column.levels is not None]
-    if schema.groups is not None:
-        names.append(schema.groups.column)
+    if encoder.groups is not None:
+        names.append(encoder.groups.column)
     return list(dict.fromkeys(names))
 
 
@@ -69,9 +69,9 @@ def _single_levels(values: pd.Series, unit: np.ndarray, noun: str) -> list[str]:
     ]
 
 
-def _single_effects(schema: Schema, noun: str) -> list[str]:
+def _single_effects(encoder: Encoder, noun: str) -> list[str]:
     """Such as that of a column of 0s with a single 1, which works as a level does."""
-    names = dict.fromkeys(name for part in schema.covariates.values() for name in part.identification.of_one_unit)
+    names = dict.fromkeys(name for part in encoder.covariates.values() for name in part.identification.of_one_unit)
     if not names:
         return []
     return [f"One {noun} alone decides the effects of {preview(names, 3)}, which so describe it. Leave those out."]

@@ -16,7 +16,7 @@ from numpyro.primitives import Messenger
 
 from ppl_inference.runtime import compilation
 from ppl_inference.runtime.executors import thread_safe
-from ppl_models.zie.parts.contracts import CovariateRequest, Params, kind_of, likelihood_at
+from ppl_models.zie.parts.contracts import CovariateRequest, Params, likelihood_at
 from ppl_models.zie.parts.structures import BoundStructure
 
 _ROWS = 128  # of made-up cells
@@ -166,9 +166,7 @@ class Probe:
     def _check_cell_by_cell(self, p: Params) -> None:
         """Cells come as a list or in blocks, and a cell's output must be the same in both."""
         item = np.arange(min(self.n_items, 3))
-        rows = np.arange(_ROWS)[:, None]
-        if kind_of(self.role) == "term":  # the other kinds have always been allowed to assume a block of two axes
-            rows = rows.reshape(2, -1, 1)
+        rows = np.arange(_ROWS).reshape(2, -1, 1)  # as in a batch that samples its zeros
 
         def last_row_both_ways(p: Params) -> tuple[Array, Array]:
             in_blocks = self._outputs(rows, item[None], p)

@@ -1,0 +1,83 @@
+"""What a fit has learnt, with the labels to read it by."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from ppl_inference.posterior import Posterior, Sites
+from ppl_models.storage.records import saved_as
+from ppl_models.zie.parts.structures import BoundStructure
+from ppl_models.zie.regressions.by_item import RegressionFit
+from ppl_models.zie.training.bound_model import BoundModel
+from ppl_models.zie.training.layouts.encoder import Encoder
+from ppl_models.zie.training.layouts.rows import Rows
+from ppl_models.zie.training.sites import Coords, Dims
+from ppl_models.zie.training.vectors import vector_draws
+
+
+@saved_as("zie learnt")
+@dataclass(frozen=True, eq=False)
+class Learnt:
+    """The values that a fit has learnt. None of them needs the user's own code.
+
+    Attributes:
+        dims, coords: the axes of the sites, and their labels. A hyperparameter may have none.
+        vectors: what the structure gave for "embedding" and "context", or None where those are simply sites.
+        signatures: by role, what the user's own parts computed. See `Probe.signature`.
+        margins, given_context: the items' regressions, where they cannot wait until an answer needs them.
+    """
+
+    encoder: Encoder
+    posterior: Posterior
+    dims: Dims
+    coords: Coords
+    vectors: Sites | None
+    signatures: dict[str, Any]
+    margins: RegressionFit | None = None
+    given_context: RegressionFit | None = None
+
+    @classmethod
+    def of(
+        cls, bound: BoundModel, rows: Rows, posterior: Posterior, vectors: Sites, margins: RegressionFit | None
+    ) -> Self:
+        """From a model's training on these rows."""
+        own_vectors = None if bound.parts.bound_structure.is_free else vectors
+        signatures = {probe.role: probe.signature(posterior.point) for probe in bound.probes(rows)}
+        return cls(bound.encoder, posterior, bound.all_dims, bound.coords, own_vectors, signatures, margins)
+
+    @property
+    def vector_tables(self) -> Sites:
+        """It has "embedding" and "context", each (items, dim) or (groups, items, dim)."""
+        return self.posterior.point if self.vectors is None else self.vectors
+
+    def require_vectors(self) -> None:
+        if not len(self.coords["dim"]):
+            raise ValueError("A model with `dim=0` has no vectors. Fit one with a `dim` of 1 or more.")
+
+    def labelled(self, site: str) -> Any:
+        """A site's point estimate, in the simplest object that holds its labels."""
+        values = self.posterior.point[site]
+        if site not in self.dims:
+            return values.copy() if values.ndim else float(values)
+        axes = [self.coords[axis] for axis in self.dims[site]]
+        values = values.reshape([len(labels) for labels in axes]).copy()
+        if len(axes) == 0:
+            return float(values)
+        if len(axes) <= 2:
+            return (pd.Series if len(axes) == 1 else pd.DataFrame)(values, *axes)
+        import xarray  # takes most of a second
+
+        return xarray.DataArray(values, list(zip(self.dims[site], map(np.asarray, axes), strict=True)))
+
+    def over_groups(self, vectors: np.ndarray) -> np.ndarray:
+        """(items, dim). Vectors that differ by group are averaged, by the groups' shares of the training rows."""
+        if vectors.ndim == 2 or self.encoder.groups is None:
+            return vectors
+        return np.tensordot(self.encoder.groups.shares, vectors, 1).astype(vectors.dtype)
+
+    def context_draws(self, structure: BoundStructure) -> Iterator[np.ndarray]:
+        """The items' context vectors in each draw."""
+        return (self.over_groups(tables["context"]) for tables in vector_draws(structure, self.posterior))

@@ -1,0 +1,426 @@
+"""The model as a regression for each item, coupled by their priors, and the one set of draws from its posterior."""
+
+import math
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from copy import copy
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from jax.tree_util import Partial
+
+from ppl_inference import laplace, nuts
+from ppl_inference.arrowhead import Vector
+from ppl_inference.laplace import Approximation
+from ppl_inference.methods import NUTS
+from ppl_inference.posterior import Posterior, Sites, Start
+from ppl_inference.runtime.executors import one_blas_thread
+from ppl_models.core.errors import DataError, report
+from ppl_models.core.priors import FAMILIES, Prior, as_arguments, check_priors, find_hyperparameters
+from ppl_models.data.all_hosts import gather, total
+from ppl_models.storage.records import saved_as
+from ppl_models.zie.parts.exposure import INTERCEPT
+from ppl_models.zie.parts.likelihoods import CONCENTRATION
+from ppl_models.zie.parts.terms import SHARED_EFFECTS, SHARED_SCALE
+from ppl_models.zie.regressions.blocks import RegressionProgram, RestOfRow, RowBlock
+from ppl_models.zie.regressions.priors import MEAN_SCALE, Population, learnt_scales
+from ppl_models.zie.training.bound_model import BoundModel
+from ppl_models.zie.training.evaluate import power_of_two
+from ppl_models.zie.training.layouts.rows import Rows
+from ppl_models.zie.training.reading import TrainingData
+from ppl_models.zie.training.sites import Coords, Dims, hyperparameter_dims
+from ppl_models.zie.training.start import cold_start
+
+QUICK_WORK = 1.5e8  # see `Regressions.work`. This much takes some seconds.
+MOST_WORK = 3e9  # and this much a few minutes
+_ROWS_FOR_A_PARAMETER = 20  # the linear algebra of an item takes as long as this many rows for each of its parameters
+_LINEAR_ABOVE = 6  # there, softplus(x) is nearly x
+_NUMBERS_IN_A_BLOCK, _BLOCK_HEIGHTS = 2**18, (32, 256)  # a block's work should stay in the processor's cache
+_POOLED_ITEMS = (20, 200)  # the fewest and the most that are fitted beside the named ones, to learn the priors
+_DRAWN_NUMBERS, _TABLE_DRAWS = 2**23, (400, 4000)
+
+
+class Unavailable(DataError):
+    """Why a fit has no such regressions: it is of text, they would take too long, or other hosts have its rows."""
+
+
+@saved_as("regression fit")
+@dataclass(frozen=True, eq=False)
+class RegressionFit:
+    """The posterior of a regression for each item.
+
+    Attributes:
+        mode: of every site, hyperparameters included.
+        approximation: the normal distribution around that. A fit that has been given new items has none.
+        is_known: whether each item had a known cell.
+        n_units: the training data's units, or else its rows.
+        effective_units: by role, in how many of those each covariate varies.
+        value_range: powers of 2 that bound the non-zero training values.
+        chains: the draws of NUTS.
+        loadings: (items, factors), those of the Gaussian copula between the items.
+    """
+
+    mode: Sites
+    approximation: Approximation | None
+    is_known: np.ndarray
+    n_units: int
+    effective_units: dict[str, np.ndarray]
+    value_range: tuple[float, float]
+    chains: Posterior | None = None
+    loadings: np.ndarray | None = None
+
+
+class Regressions:
+    """Those of one model on its training data. They are fitted when they are first needed.
+
+    Args:
+        stored: their fit, where it is already known.
+    """
+
+    def __init__(self, bound: BoundModel, training: TrainingData, stored: RegressionFit | None) -> None:
+        self.bound, self.training, self.stored = bound, training, stored
+        self.encoder, self.evaluator = bound.encoder, bound.evaluator
+        self.items = np.arange(len(self.encoder.items))  # the positions of those that are fitted
+        self.is_narrowed = False
+
+    # What differs between the margins and `GivenContext`
+
+    @property
+    def fixed(self) -> Sites:
+        """The sites that are not fitted."""
+        return self.bound.program.empty_sites
+
+    @property
+    def chains(self) -> Posterior | None:
+        """The draws of NUTS, where that is the method."""
+        raise NotImplementedError
+
+    def own_rows(self, rows: Rows) -> Rows:
+        """The conditional model's rows, without what these regressions must not read."""
+        return rows
+
+    def context(self, chosen: np.ndarray, values: np.ndarray, is_unknown: np.ndarray) -> RestOfRow | None:
+        return None
+
+    def default_prior(self, site: str) -> Prior | None:
+        """What stands for a prior that the user did not choose. None keeps the model's."""
+        (role, param), is_by_item = self.bound.sites[site], self.bound.dims[site][:1] == ("item",)
+        if site == "intercept":  # a power of 2, since it is compiled in
+            return Population(size=power_of_two(self.additive_means.max() / _LINEAR_ABOVE))
+        if param is INTERCEPT or param is CONCENTRATION:
+            return Population(is_positive=param is CONCENTRATION)
+        prior, part = Population(is_by_item, has_mean=site == "exposure_weights"), self.encoder.covariates.get(role)
+        if part is None or not any(part.blocks) or param.dims[-1:] != ("covariate",):
+            return prior if param.prior is None else None
+        if param is SHARED_EFFECTS:
+            return replace(prior, scales=tuple(block or SHARED_SCALE for block in part.blocks))
+        scales = tuple(block or name for block, name in zip(part.blocks, part.names, strict=True))
+        mean_scales = tuple(block or MEAN_SCALE for block in part.blocks) if prior.has_mean else ()
+        return replace(prior, scales=scales, mean_scales=mean_scales) if param.prior is None else None
+
+    @cached_property
+    def additive_means(self) -> np.ndarray:
+        """Under a softplus, each item's mean count, which its intercept has to reach. Under any other link, 0."""
+        counts = self.encoder.counts
+        if getattr(self.bound.parts.likelihood, "link", None) != "softplus" or counts.log_mean is None:
+            return np.zeros(len(counts.items), np.float32)
+        return (counts.frequency * np.exp(counts.log_mean)).astype(np.float32)
+
+    def own_prior(self, site: str) -> Prior:
+        return self.bound.priors.at({})[site]
+
+    # The program and its data
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Of the sites that are fitted."""
+        return {
+            site: (len(self.items), *shape[1:]) if self.bound.dims[site][:1] == ("item",) else shape
+            for site, shape in self.bound.shapes.items()
+            if site not in self.fixed
+        }
+
+    @cached_property
+    def program(self) -> RegressionProgram:
+        return RegressionProgram(self.bound.program, tuple(self.shapes.items()))
+
+    @cached_property
+    def priors(self) -> dict[str, Prior]:
+        given = self.bound.settings.priors
+        check_priors({site: prior for site, prior in given.items() if site in self.shapes}, list(self.shapes))
+        defaults = {site: self.default_prior(site) for site in self.shapes if site not in given}
+        return {site: defaults.get(site) or self.own_prior(site) for site in self.shapes}
+
+    @cached_property
+    def labels(self) -> tuple[Dims, Coords]:
+        """The axes of the sites and of their hyperparameters."""
+        coords = self.bound.coords | {"item": self.encoder.items[self.items]}
+        dims = {site: self.bound.dims[site] for site in self.shapes}
+        for name, (site, shape, _) in find_hyperparameters(self.priors, self.shapes).items():
+            along = dims[site][1:] if isinstance(self.priors[site], Population) else dims[site]
+            if (axes := hyperparameter_dims(shape, along, coords)) is not None:
+                dims[name] = axes
+        for site, prior in self.priors.items():
+            if isinstance(prior, Population):
+                for name, of_columns in {
+                    f"{site}_scale": prior.scales,
+                    f"{site}_mean_scale": prior.mean_scales,
+                }.items():
+                    if of_columns:
+                        dims[name], coords[f"{name}_term"] = (f"{name}_term",), pd.Index(learnt_scales(of_columns))
+        return dims, coords
+
+    @cached_property
+    def rows(self) -> Rows:
+        rows = self.training.rows
+        if total(len(rows)) != self.encoder.counts.n_rows:
+            raise Unavailable("This host has only some of the training rows. Fit on one host.")
+        return self.evaluator.complete(self.own_rows(rows))
+
+    def block(self, rows: Rows, chosen: np.ndarray, height: int, columns: Any = slice(None)) -> RowBlock:
+        """The chosen rows, padded to `height`. `columns` picks among `items`."""
+        is_real, items = np.arange(height)[:, None] < len(chosen), self.items[columns]
+        chosen = np.pad(chosen, (0, height - len(chosen)), "edge")
+        values, is_unknown = rows.values[chosen][:, items].toarray(), rows.mask[chosen][:, items].toarray() != 0
+        weight = np.where(values > 0, 1, self.bound.program.zero_weight) * is_real * ~is_unknown
+        weight *= ~(rows.is_thinned[chosen, None] & (values > 0))
+        return RowBlock(
+            item=np.arange(len(self.items), dtype=np.int32)[None, columns],
+            value=values.astype(np.float32),
+            weight=weight.astype(np.float32),
+            covariates={role: x[chosen, None] for role, x in rows.covariates.items()},
+            cell_covariates={role: x[np.ix_(chosen, items)] for role, x in rows.cell_covariates.items()},
+            context=self.context(chosen, values, is_unknown),
+            fixed=self.fixed,
+            unit=rows.unit_codes[chosen].astype(np.int32),
+        )
+
+    def blocks(
+        self, rows: Rows, order: np.ndarray, depth: int, columns: Any = slice(None)
+    ) -> Iterator[tuple[np.ndarray, RowBlock]]:
+        """The rows in that order, a block at a time. `depth` is how many numbers will be computed for each cell."""
+        height = int(np.clip(power_of_two(_NUMBERS_IN_A_BLOCK // (self.items[columns].size * depth)), *_BLOCK_HEIGHTS))
+        stops = np.arange(len(order) + 1)  # where a block may end
+        if self.bound.parts.has_occupancy:
+            stops = np.flatnonzero(np.diff(rows.unit_codes[order], prepend=-1, append=-1))
+            height = max(height, power_of_two(np.diff(stops).max()))
+        start = 0
+        while start < len(order):
+            stop = stops[np.searchsorted(stops, start + height, "right") - 1]
+            yield order[start:stop], self.block(rows, order[start:stop], height, columns)
+            start = stop
+
+    @cached_property
+    def by_unit(self) -> np.ndarray:
+        """The training rows, in the order of their units."""
+        return np.argsort(self.rows.unit_codes, kind="stable")
+
+    @property
+    def work(self) -> float:
+        """That of a round of Newton's method on all the items. A unit takes about ten nanoseconds."""
+        size = self._parameters_of_an_item
+        return len(self.encoder.items) * size * (self.encoder.counts.n_rows + _ROWS_FOR_A_PARAMETER * size)
+
+    @property
+    def _parameters_of_an_item(self) -> int:
+        """With the shared ones."""
+        bound = self.bound
+        shapes = [
+            bound.shapes[name][bound.dims[name][:1] == ("item",) :]
+            for name, site in bound.sites.items()
+            if site.role != "structure" or name == "embedding"
+        ]
+        return max(sum(map(math.prod, shapes)), 1)
+
+    @property
+    def is_quick(self) -> bool:
+        return self.stored is not None or self.work <= QUICK_WORK
+
+    def for_items(self, chosen: np.ndarray, at_any_cost: bool = False) -> Self:
+        """Itself, or if all the items would be slow: just these, with some from every range of frequency."""
+        work, n_items = self.work, len(self.items)
+        if self.is_quick or (work <= MOST_WORK and len(chosen) + _POOLED_ITEMS[1] >= n_items):
+            return self
+        affordable = max(int(MOST_WORK / work * n_items), 1)
+        if len(chosen) > affordable and not at_any_cost:
+            raise Unavailable(
+                f"{len(chosen):,} items would take long; name up to {affordable:,} at a time in `items=`."
+            )
+        by_frequency = np.argsort(self.encoder.counts.frequency, kind="stable")
+        evenly = np.linspace(0, n_items - 1, np.clip(affordable, *_POOLED_ITEMS)).round().astype(int)
+        return self.narrowed(np.union1d(chosen, by_frequency[evenly]))
+
+    def narrowed(self, items: np.ndarray, sample: Any = None) -> Self:
+        """For some of the items, and perhaps a sample of the training data.
+
+        A part or a prior of the user's own may say something of each item by its position, as traits do, and then all
+        are kept.
+        """
+        priors: list[Any] = [prior for prior in self.priors.values() if not isinstance(prior, Population)]
+        are_alike = all(type(prior) in FAMILIES.values() and prior.shape() == () for prior in priors)
+        are_alike &= self.encoder.traits is None
+        narrow = copy(self)
+        for name in [name for name in vars(self) if isinstance(getattr(type(self), name, None), cached_property)]:
+            delattr(narrow, name)
+        narrow.items = items if are_alike and set(self.bound.parts.own) <= {"structure"} else self.items
+        vars(narrow)["rows"] = self.rows if sample is None else self.evaluator.read(sample)
+        narrow.is_narrowed = True
+        return narrow
+
+    # The posterior
+
+    @cached_property
+    def fitted(self) -> RegressionFit:
+        return self.stored or self.solved
+
+    @cached_property
+    def solved(self) -> RegressionFit:
+        """With its approximation, which a fit lacks once it has been given new items."""
+        return self.stored if self.stored and self.stored.approximation else self.solve()
+
+    def solve(self) -> RegressionFit:
+        rows = self.rows
+        if self.work > MOST_WORK and not self.is_narrowed:
+            raise Unavailable(
+                f"A regression for each of {rows.n_items:,} items on {len(rows):,} rows would take long. "
+                "Use fewer covariates, or take fewer items or rows."
+            )
+        n_units = total(len(rows.first_rows))
+        problem = laplace.CoupledRegressions(
+            self.program, self._prior_arguments, len(self.items), n_units, self._training_blocks, total
+        )
+        by_item = [site for site, axes in self.labels[0].items() if axes[:1] == ("item",)]
+        by_item.sort(key=lambda site: site == "embedding")  # see `draws`
+        with one_blas_thread():
+            approximation = laplace.fit(problem, self._start(), by_item, self.shapes)
+        if not approximation.has_converged:
+            report(
+                "The items' regressions have not settled, so their effects and predictions are rough. "
+                "Use narrower priors, or fewer covariates."
+            )
+        at_mode = self._constrained(approximation, Vector(*(x[None] for x in approximation.mode)), approximation.hyper)
+        is_known = total(rows.n_recorded)[self.items] > 0
+        mode = {site: values[0, ...] for site, values in at_mode.items()}
+        logs = np.log2(np.concatenate(gather(np.unique(rows.values.data))))
+        value_range = 2.0 ** math.floor(logs.min()), 2.0 ** math.ceil(logs.max())
+        return RegressionFit(mode, approximation, is_known, n_units, self._effective_units(), value_range)
+
+    def sample(self, method: NUTS, seed: int, executor: Executor | None) -> Posterior:
+        """NUTS, with the scales of the default priors fixed at their estimates."""
+        approximation, rows = self.solved.approximation, self.rows
+        assert approximation is not None
+        flags = [[site not in self._default_scales] * math.prod(shape) for site, shape in approximation.layout.hyper]
+        is_sampled = np.array(sum(flags, []), bool)  # noqa: RUF017
+        block = self.block(rows, self.by_unit, len(rows))
+        model = partial(laplace.whitened_model, self.program, self.priors, approximation, block, is_sampled)
+        rng, shapes = np.random.default_rng(seed), {"local": approximation.local.shape}
+        starts = [
+            Start({}, {x: rng.standard_normal(shapes[x], np.float32) for x in shapes}) for _ in range(method.chains)
+        ]
+        noise = nuts.sample(model, method, starts, seed, executor)
+
+        def drawn(name: str, shape: tuple[int, ...]) -> np.ndarray:
+            return noise.draws.get(name, np.zeros(0)).reshape(noise.n_draws, *shape)
+
+        whitened = Vector(drawn("local", approximation.local.shape), drawn("shared", approximation.shared.shape))
+        hyper = np.tile(approximation.hyper, (noise.n_draws, 1))
+        hyper[:, is_sampled] += drawn("hyper", (is_sampled.sum(),))
+        draws = self._constrained(
+            approximation, approximation.mode.plus(approximation.curvature.colour(whitened)), hyper
+        )
+        return replace(Posterior.of_draws(draws, noise.shape), stats=noise.stats)
+
+    def draws(self, n_draws: int | None, is_robust: bool) -> Posterior:
+        """From NUTS, or else from the curvature. Robust ones are stretched by the affine map from that to the sandwich.
+
+        The map is triangular, and the embedding comes last in it. So NUTS's embeddings, which turn from draw to draw,
+        move no other site.
+        """
+        approximation, chains = self.solved.approximation, self.chains
+        assert approximation is not None
+        if chains is None:
+            n_draws = n_draws or int(np.clip(_DRAWN_NUMBERS // max(approximation.local.size, 1), *_TABLE_DRAWS))
+            spread = approximation.sandwich if is_robust else approximation.curvature
+            free = approximation.mode.plus(spread.colour(approximation.noise(n_draws)))
+            draws = Posterior.of_draws(self._constrained(approximation, free, approximation.hyper), (1, n_draws))
+            return replace(draws, point=self.fixed | self.solved.mode)
+        chains = chains.evenly(n_draws)
+        if not is_robust:
+            return replace(chains, point=self.fixed | chains.point)
+        flat = {site: chains.stack(site).reshape(chains.n_draws, *x.shape) for site, x in self.solved.mode.items()}
+        free, hyper = laplace.unconstrained(
+            self.program, self._prior_arguments, approximation.layout, flat, len(self.items)
+        )
+        mean = Vector(*(x.mean(axis=0) for x in free))
+        robust = mean.plus(approximation.sandwich.colour(approximation.curvature.whiten(free.plus(mean, -1))))
+        moved = Posterior.of_draws(self._constrained(approximation, robust, hyper), chains.shape).draws
+        moved.pop("embedding", None)
+        return replace(chains, point=self.fixed | chains.point, draws=chains.draws | moved)
+
+    @property
+    def constant_sites(self) -> list[str]:
+        """The sites that are the same in every draw."""
+        assert self.solved.approximation is not None
+        if self.chains is not None:
+            return self._default_scales
+        vectors = [site for site, values in self.fixed.items() if values.size]
+        return [*(site for site, _ in self.solved.approximation.layout.hyper), *vectors]
+
+    @property
+    def _default_scales(self) -> list[str]:
+        defaults = {site: prior for site, prior in self.priors.items() if isinstance(prior, Population)}
+        return [f"{site}_scale" for site in defaults] + [f"{x}_mean_scale" for x in defaults if defaults[x].mean_scales]
+
+    @cached_property
+    def robust_draws(self) -> Posterior:
+        """The draws that every table summarises."""
+        return self.draws(None, is_robust=True)
+
+    def _training_blocks(self) -> Iterator[RowBlock]:
+        return (block for _, block in self.blocks(self.rows, self.by_unit, self._parameters_of_an_item))
+
+    @cached_property
+    def _prior_arguments(self) -> dict[str, Any]:
+        defaults = {site: Partial(prior) for site, prior in self.priors.items() if isinstance(prior, Population)}
+        return (
+            as_arguments({site: x for site, x in self.priors.items() if site not in defaults}, self.shapes) | defaults
+        )
+
+    def _constrained(self, approximation: laplace.Approximation, draws: Vector, hyper: np.ndarray) -> Sites:
+        return laplace.constrained(self.program, self._prior_arguments, approximation.layout, draws, hyper)
+
+    def first_values(self) -> Start:
+        """For all the items. No seed moves them."""
+        start = cold_start(self.bound, 0)
+        if "intercept" in start.values and isinstance(self.priors["intercept"], Population):
+            is_large = self.additive_means > _LINEAR_ABOVE
+            start.values["intercept"] = np.where(is_large, self.additive_means, start.values["intercept"])
+        return start
+
+    def _start(self) -> Start:
+        start, dims = self.first_values(), self.bound.dims
+        values, noise = (
+            {site: x[self.items] if dims.get(site, ())[:1] == ("item",) else x for site, x in sites.items()}
+            for sites in start
+        )
+        for site, prior in self.priors.items():
+            if isinstance(prior, Population) and site in values:
+                of_items = np.log(values[site]) if prior.is_positive else values[site]
+                values[f"{site}_mean"] = of_items.mean(axis=0)
+                if prior.size > 1:
+                    values[f"{site}_scale"] = np.maximum(of_items.std(axis=0), 1)
+        return Start(values, noise)
+
+    def _effective_units(self) -> dict[str, np.ndarray]:
+        """By role, in how many units each covariate varies: Satterthwaite's count, from shares of its variance."""
+        rows, found = self.rows, {}
+        for role, part in self.encoder.covariates.items():
+            squares = list(np.square(rows.covariates[role] - part.typical).T)
+            for k, position in enumerate(part.cell_positions):
+                squares.insert(position, np.square(rows.cell_covariates[role][..., k]).sum(axis=1))
+            by_unit = np.array([np.bincount(rows.unit_codes, x) for x in squares], ndmin=2)[: len(squares)]
+            found[role] = total(by_unit.sum(axis=1)) ** 2 / np.maximum(total(np.sum(by_unit**2, axis=1)), 1e-30)
+        return found
