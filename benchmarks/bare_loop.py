@@ -34,7 +34,7 @@ def scores(train: ppl.Interactions, test: ppl.Interactions, dim: int, scale: flo
     numbers = table.select_dtypes("number")
     table = pd.get_dummies(table.assign(**((numbers - numbers.mean()) / numbers.std())))
     covariates, test_covariates = np.split(table.to_numpy(np.float32), [len(train)])
-    x, held = (data.matrix.toarray().astype(np.float32) for data in (train, test))
+    x, x_test = (data.matrix.toarray().astype(np.float32) for data in (train, test))
     n_items, model = x.shape[1], partial(log_prob, centre=float(np.log1p((x > 0).sum(axis=1).mean())))
     shapes = {"embedding": (n_items, dim), "context": (n_items, dim), "exposure_weights": (n_items, table.shape[1] + 1)}
     scales = dict.fromkeys(shapes, scale) | {"intercept": 3, "exposure_intercept": 3}
@@ -52,7 +52,7 @@ def scores(train: ppl.Interactions, test: ppl.Interactions, dim: int, scale: flo
 
     @jax.jit
     def score(p: dict[str, Any]) -> Any:
-        return model(p, held, test_covariates).mean()
+        return model(p, x_test, test_covariates).mean()
 
     state, seconds = optimiser.init(p), 0.0
     while True:

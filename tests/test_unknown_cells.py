@@ -139,5 +139,5 @@ def test_the_expectation_of_a_cell_ignores_masked_cells(seed, share):
     rows = bound.evaluator.complete(rows)
     expected = stats.poisson(3).expect(lambda x: np.log2(1 + x))
     np.testing.assert_allclose(rows.expected.table(np.arange(40))[0], expected, rtol=0.01)
-    linear = bound.encoder.with_expectations(rows, bound.program.pooling.weigh, False, is_linear=True)
-    np.testing.assert_allclose(linear.read(data).expected.table(np.arange(40))[0], np.log2(1 + 3), rtol=0.01)
+    _, _, rows, _ = ppl.ZIE(1, ppl.Poisson("log"), ppl.Always(), margins_first=False)._bind(data)
+    np.testing.assert_allclose(rows.expected.table(np.arange(40))[0], np.log2(1 + 3), rtol=0.01)

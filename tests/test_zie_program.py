@@ -19,8 +19,9 @@ from scipy.special import expit, logsumexp
 import ppl_models as ppl
 from own_parts import Geometric, SharedEffort
 from ppl_inference.svi.step import negative_elbo
-from ppl_models.zie.parts.distribution import ZeroInflated, observe_enumerated, observe_expected, observe_marginal
+from ppl_models.zie.parts.distribution import ZeroInflated, observe_expected, observe_marginal
 from ppl_models.zie.parts.logistic import logaddexp, softplus
+from ppl_models.zie.program import observe_enumerated
 from ppl_models.zie.training.layouts.batches import Batcher, whole_batch
 from ppl_models.zie.training.layouts.text import window_sum
 from ppl_models.zie.training.multinomial import multinomial_bound
@@ -35,7 +36,7 @@ LOG_PMF = {
 }
 
 
-def bound(model, data):
+def program_and_rows(model, data):
     _, bound, _, _ = model._bind(data)
     return bound.program, bound.evaluator.read(data)
 
@@ -93,7 +94,7 @@ def assert_same_value_and_gradient(first, second, p):
 def test_every_form_of_the_program_is_equation_13(likelihood, settings):
     x = X.clip(0, 1) if likelihood == ppl.Bernoulli() else X
     model = ppl.ZIE(2, likelihood, **settings)
-    program, rows = bound(model, ppl.Interactions(x, covariates=V))
+    program, rows = program_and_rows(model, ppl.Interactions(x, covariates=V))
     oracle = jax.jit(jax.value_and_grad(lambda p: equation_13(p, x, model)))
     for observe in (observe_enumerated, observe_marginal, observe_expected):
         ours = jax.jit(jax.value_and_grad(through_numpyro(program, whole_batch(rows, program.zero_sampler), observe)))
@@ -104,7 +105,7 @@ def test_every_form_of_the_program_is_equation_13(likelihood, settings):
 
 def test_enumeration_agrees_on_own_parts_masks_and_sampled_zeros():
     data = ppl.Interactions(np.tile(X, 2), covariates=V, mask=np.eye(4, 8, 2) * (np.tile(X, 2) == 0))
-    program, rows = bound(ppl.ZIE(2, Geometric(), SharedEffort()), data)
+    program, rows = program_and_rows(ppl.ZIE(2, Geometric(), SharedEffort()), data)
     batch = batcher_for(program, rows, 4, 4, 4).build(np.arange(3), np.random.default_rng(0), weight=2)
     batch = jax.tree.map(lambda x: float(x) if np.ndim(x) == 0 else x, batch)  # enumeration needs plain floats
     pair = (through_numpyro(program, batch, observe) for observe in (observe_enumerated, observe_marginal))
@@ -137,7 +138,7 @@ def test_batches_and_sampled_zeros_are_unbiased(zero_samples, height):
     data = ppl.Interactions(
         counts, covariates=rng.normal(size=(7, 1)), mask=(rng.random((7, 11)) < 0.2) & (counts == 0)
     )
-    program, rows = bound(ppl.ZIE(2), data)
+    program, rows = program_and_rows(ppl.ZIE(2), data)
     p, evaluate = random_params(program), jax.jit(program.log_likelihood)
     stream = batcher_for(program, rows, 7, height, zero_samples).passes(np.arange(7), rng)
     passes = np.reshape([evaluate(p, batch) for batch in itertools.islice(stream, 1200)], (-1, -(-7 // height)))
@@ -149,7 +150,7 @@ def test_batches_and_sampled_zeros_are_unbiased(zero_samples, height):
 @given(st.lists(st.integers(0, 6), min_size=3, max_size=30), st.integers(1, 40), st.integers(0, 5))
 def test_a_pass_deals_every_row_once(sizes, height, seed):
     counts = np.arange(6) < np.array([2, *sizes])[:, None]
-    program, rows = bound(ppl.ZIE(2), ppl.Interactions(counts))
+    program, rows = program_and_rows(ppl.ZIE(2), ppl.Interactions(counts))
     rng = np.random.default_rng(seed)
     chosen = rng.permutation(len(rows))[2:]
     batcher = batcher_for(program, rows, len(chosen), height, None)
@@ -169,7 +170,7 @@ def test_the_multinomial_bound_is_equation_20():
 
 
 def test_negatives_are_distinct_and_uniform():
-    program, rows = bound(ppl.ZIE(2, ppl.Multinomial(3)), ppl.Corpus([["a"] * 4000 + list("bcde")]))
+    program, rows = program_and_rows(ppl.ZIE(2, ppl.Multinomial(3)), ppl.Corpus([["a"] * 4000 + list("bcde")]))
     negatives = whole_batch(rows, program.zero_sampler).zeros[:4000]
     assert (negatives[:, 0] != negatives[:, 1]).all()
     np.testing.assert_allclose(np.bincount(negatives.ravel()), [0, 2000, 2000, 2000, 2000], atol=4 * np.sqrt(1000))

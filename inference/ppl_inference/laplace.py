@@ -29,14 +29,18 @@ from ppl_inference.runtime.compilation import OLD_GENERATOR, QUICK_COMPILE, RUNS
 from ppl_inference.runtime.progress import progress_bar
 from ppl_inference.sites import SiteLayout
 
-_MOST_ROUNDS, _PATIENCE = 100, 6
-_LONGEST_STEP, _LONGEST_SHARE = 1.5, 0.1  # in any one parameter, or of its size if that is more
+_MOST_ROUNDS = 100
+_PATIENCE = 6
+_LONGEST_STEP = 1.5  # in any one parameter
+_LONGEST_SHARE = 0.1  # of its size, if that is more
 _SHORTEST_STEP = 1e-3  # as a share of Newton's
-_FIRST_SPREAD, _FIRST_SCALE_STEP = 0.1, 0.4
+_FIRST_SPREAD = 0.1
+_FIRST_SCALE_STEP = 0.4
 _TOLERANCE = 5e-3  # a gain in log density for each item. The last step is then about 0.1 standard errors long.
 _SCALE_TOLERANCE = 0.01  # likewise for each scale
 _ROUNDING = 0.01  # a curvature that is no more negative than this is left as it is
-_LINEAR, _FLAT = 0.99, 1e-6  # the share of a gradient's variance that a line explains, and its least relative spread
+_LINEAR = 0.99  # the share of a gradient's variance that a line explains
+_FLAT = 1e-6  # its least relative spread
 _LEAST_INFORMATION = 0.25
 _JITTERS = 10  # a change counts if it is this many times what two runs of the same sums differ by
 _SPARE_DRAWS = 16  # beyond the number of an item's parameters and the shared ones
@@ -128,10 +132,13 @@ def fit(problem: CoupledRegressions, start: Start, of_items: Collection[str], re
         read: the sites that the likelihood reads. Of the others, those that are constrained are the scales.
     """
     target, position, hyper = _lay_out(problem, start, of_items, read)
-    (n_items, k), g = position.local.shape, len(position.shared)
-    noise, scales = _orthonormal_noise(n_items, k, g), _SecantAscent(len(hyper))
+    n_items, k = position.local.shape
+    g = len(position.shared)
+    noise = _orthonormal_noise(n_items, k, g)
+    scales = _SecantAscent(len(hyper))
     spread = Gaussian(_FIRST_SPREAD * np.eye(g), np.zeros((n_items, k, g)), _FIRST_SPREAD * np.eye(k)[None])
-    likelihood, losses = target.likelihood(position, hyper), []
+    likelihood = target.likelihood(position, hyper)
+    losses = []
 
     with progress_bar("Laplace", "rounds", None) as bar:
         for number in count(1):
@@ -143,7 +150,8 @@ def fit(problem: CoupledRegressions, start: Start, of_items: Collection[str], re
                 )
             spread = Gaussian.with_precision(likelihood.curvature.plus(prior.curvature))
             losses.append(-likelihood.value.sum() - prior.value - spread.entropy)
-            gradient, deviations = likelihood.gradient.plus(prior.gradient), spread.colour(noise)
+            gradient = likelihood.gradient.plus(prior.gradient)
+            deviations = spread.colour(noise)
             step = _newton_step(spread, gradient, position)
             position, likelihood, scale_gradient = _climb(target, position, hyper, likelihood, step, deviations)
 
@@ -202,19 +210,22 @@ class _SecantAscent:
     """The secant method on each scale's logarithm. EM's own steps would crawl where the data says little."""
 
     def __init__(self, size: int) -> None:
-        self._gradient, self._step = np.zeros(size), np.full(size, _FIRST_SCALE_STEP / 2)
+        self._gradient = np.zeros(size)
+        self._step = np.full(size, _FIRST_SCALE_STEP / 2)
 
     def step(self, gradient: np.ndarray) -> np.ndarray:
         curvature = (self._gradient - gradient) / self._step * (self._gradient != 0)
         longest = np.minimum(2 * np.abs(self._step), 1)
         length = np.minimum(np.abs(gradient) / np.maximum(curvature, 1e-9), longest)
-        self._gradient, self._step = gradient, np.copysign(np.maximum(length, 1e-3), gradient)
+        self._gradient = gradient
+        self._step = np.copysign(np.maximum(length, 1e-3), gradient)
         return self._step
 
 
 def _orthonormal_noise(n_items: int, k: int, g: int) -> Vector:
     """Antithetic draws whose covariance, for an item with the shared parameters, is exactly the identity."""
-    rng, half = np.random.default_rng(0), k + g + _SPARE_DRAWS
+    rng = np.random.default_rng(0)
+    half = k + g + _SPARE_DRAWS
     basis = np.linalg.qr(rng.standard_normal((half, half)))[0] * np.sqrt(half)
     own = basis[:, g:] @ np.linalg.qr(rng.standard_normal((n_items, half - g, k)))[0]
     return Vector(*(np.concatenate([x, -x]) for x in (own.swapaxes(0, 1), basis[:, :g])))
@@ -244,7 +255,8 @@ class _Target:
     """The log posterior of a problem, and its derivatives."""
 
     def __init__(self, problem: CoupledRegressions, layout: SiteLayout) -> None:
-        self.problem, self.layout = problem, layout
+        self.problem = problem
+        self.layout = layout
         self._of_block = partial(_compiled_likelihood(problem.program, layout), problem.priors)
         self._of_priors = partial(_compiled_prior(problem.program, layout), problem.priors)
 
@@ -257,7 +269,8 @@ class _Target:
         value, gradient, information = map(self.problem.total, total)
         is_finite = np.isfinite(value + gradient.sum(axis=1) + information.sum(axis=(1, 2)))
         information = no_less_than(np.where(is_finite[:, None, None], information, 0), -_ROUNDING)
-        k, pad = position.local.shape[1], self._with_unread
+        k = position.local.shape[1]
+        pad = self._with_unread
         curvature = Arrowhead(
             information[:, :k, :k], pad(information[:, :k, k:]), pad(pad(information[:, k:, k:].sum(axis=0)).T)
         )
@@ -317,14 +330,16 @@ class _Target:
 
     def _unit_scores(self, position: Vector, hyper: np.ndarray) -> Iterator[Vector]:
         """Each unit's gradient, for the units that end in one block after another."""
-        last_unit, carried = -1, None
+        last_unit = -1
+        carried = None
         for block in self.problem.blocks():
             scores = self._as_vector(np.asarray(self._of_block(position, hyper, block)[3]))
             if carried is not None:
                 scores = Vector(*map(np.concatenate, zip(carried, scores, strict=True)))
             firsts = np.flatnonzero(np.diff(block.unit if carried is None else [last_unit, *block.unit], prepend=-1))
             local, shared = (np.add.reduceat(x, firsts) for x in scores)
-            last_unit, carried = block.unit[-1], Vector(local[-1:], shared[-1:])
+            last_unit = block.unit[-1]
+            carried = Vector(local[-1:], shared[-1:])
             yield Vector(local[:-1], shared[:-1])
         assert carried is not None
         yield carried
@@ -355,7 +370,8 @@ def _lay_out(
 
 def _coupled_sites(target: _Target, free: Sites, blocks: list[Any]) -> list[str]:
     """The local sites for which moving half of the items changes the likelihoods or gradients of the other half."""
-    rng, n_items = np.random.default_rng(0), target.problem.n_items
+    rng = np.random.default_rng(0)
+    n_items = target.problem.n_items
     is_moved = rng.permutation(n_items) % 2 == 0
 
     def gradient(values: Sites) -> np.ndarray:
@@ -418,7 +434,8 @@ def _sum_out(log_probs: jax.Array, unit: jax.Array) -> tuple[jax.Array, jax.Arra
     """Each item's log-likelihood, and the (states, units, items) posterior of the states. Some units are padding."""
     if len(log_probs) == 1:
         return log_probs[0].sum(axis=0), jnp.ones(log_probs.shape)
-    joint, is_real = _sum_by_unit(log_probs, unit), jnp.arange(len(unit)) <= unit[-1] - unit[0]
+    joint = _sum_by_unit(log_probs, unit)
+    is_real = jnp.arange(len(unit)) <= unit[-1] - unit[0]
     return is_real @ jax.nn.logsumexp(joint, axis=0), jax.nn.softmax(joint, axis=0)
 
 
@@ -450,7 +467,8 @@ def _compiled_likelihood(program: RegressionModel, layout: SiteLayout) -> Any:
 
         jacobian, (predictors, p) = jax.jacfwd(predictors_at, has_aux=True)(no_shift)
         program.log_probs(watched := _Watched(p), predictors, block)
-        direct, n = layout.positions(watched.read), len(predictors)
+        direct = layout.positions(watched.read)
+        n = len(predictors)
 
         def log_probs_at(inputs: jax.Array) -> tuple[jax.Array, jax.Array]:
             p_there = values_at(no_shift.at[direct].set(inputs[n:])) if len(direct) else p
@@ -470,7 +488,8 @@ def _compiled_likelihood(program: RegressionModel, layout: SiteLayout) -> Any:
 
         log_likelihoods, posterior = _sum_out(log_probs, block.unit)
         by_cell = posterior[:, block.unit - block.unit[0], :, None]
-        gradient, in_inputs = jnp.sum(by_cell * gradients, axis=0), jnp.sum(by_cell[..., None] * hessians, axis=0)
+        gradient = jnp.sum(by_cell * gradients, axis=0)
+        in_inputs = jnp.sum(by_cell[..., None] * hessians, axis=0)
         hessian = sum(jnp.einsum("rja,rjb->jab", x, chain_rule(in_inputs[..., i])) for i, x in enumerate(of_inputs))
         if len(posterior) > 1:
             deviations = _sum_by_unit(chain_rule(gradients - gradient), block.unit)

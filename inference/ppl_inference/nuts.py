@@ -51,7 +51,8 @@ class _Sampler:
     """Unlike `numpyro.infer.MCMC`, it compiles once for all its chains, and hears Ctrl-C as it goes."""
 
     def __init__(self, model: Callable[[], None], method: NUTS) -> None:
-        self.model, self.method = model, method
+        self.model = model
+        self.method = method
         self.kernel = numpyro.infer.NUTS(
             potential_fn=jax.jit(thread_safe(partial(potential_energy, model, (), {}))),
             target_accept_prob=method.target_accept_prob,

@@ -105,7 +105,8 @@ def init_to_start(site: dict[str, Any] | None = None, *, start: Start) -> Any:
         return partial(init_to_start, start=start)
     if site["type"] != "sample" or site["is_observed"] or site["fn"].support.is_discrete:
         return None
-    name, support = site["name"], site["fn"].support
+    name = site["name"]
+    support = site["fn"].support
     to_support = biject_to(support)
     shape = to_support.inverse_shape(site["fn"].shape())
     # A start is kept in float32, and `float` has 64 bits where JAX has those on.

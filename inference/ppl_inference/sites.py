@@ -64,16 +64,19 @@ class SiteLayout:
 
 
 def _split(shapes: Shapes, flat: Any) -> dict[str, Any]:
-    values, start = {}, 0
+    values = {}
+    start = 0
     for site, shape in shapes:
         stop = start + math.prod(shape)
-        values[site], start = flat[..., start:stop].reshape(flat.shape[:-1] + shape), stop
+        values[site] = flat[..., start:stop].reshape(flat.shape[:-1] + shape)
+        start = stop
     return values
 
 
 def constrain(model: Callable[[], Any], free: Mapping[str, Any]) -> tuple[Sites, Sites]:
     """The sites' own values from unconstrained ones, and the log density of each on the unconstrained scale."""
-    values, log_jacobians = {}, {}
+    values = {}
+    log_jacobians = {}
 
     def value_of(site: dict[str, Any]) -> Any:
         name = site["name"]

@@ -18,7 +18,9 @@ from ppl_inference.posterior import Start, init_to_start, param_from_start
 from ppl_inference.runtime.executors import thread_safe
 from ppl_models.core.priors import Prior, sample_sites
 
-_MOST_DRAWS, _FEWEST_DRAWS, _DRAWN_NUMBERS = 1000, 8, 2**22
+_MOST_DRAWS = 1000
+_FEWEST_DRAWS = 8
+_DRAWN_NUMBERS = 2**22
 
 
 class _Bulk(NamedTuple):
@@ -37,7 +39,8 @@ def near_priors(start: Start, priors: Mapping[str, Prior]) -> Start:
     def choose(site: dict[str, Any]) -> Any:
         if site["type"] != "sample" or site["is_observed"]:
             return param_from_start(site, start)
-        name, prior = site["name"], site["fn"]
+        name = site["name"]
+        prior = site["fn"]
         bulk = _bulk(prior)
         if bulk is None:
             return init_to_start(site, start=start)
@@ -72,7 +75,8 @@ def _bulk(prior: dist.Distribution) -> _Bulk | None:
     """Two standard deviations around the mean, or else quantiles of draws. An improper prior has neither."""
     prior = _unexpanded(prior)
     with suppress(NotImplementedError):
-        mean, reach = np.asarray(prior.mean), 2 * np.sqrt(prior.variance)
+        mean = np.asarray(prior.mean)
+        reach = 2 * np.sqrt(prior.variance)
         if np.isfinite(mean + reach).all():
             return _Bulk(mean - reach, mean, mean + reach)
     with suppress(NotImplementedError):

@@ -104,11 +104,11 @@ def _fold(
     seed: int,
     options: dict[str, Any],
     data: Any,
-    held: np.ndarray,
+    is_test: np.ndarray,
 ) -> tuple[dict[Any, pd.DataFrame], list[str]]:
-    """Each fit's scores on the `held` rows, and what was reported on the way. A worker's reports would go unseen."""
+    """Each fit's scores on the `is_test` rows, and what was reported on the way. A worker's reports would go unseen."""
     with quietly() as messages, never_saved():
-        train, test = (data.select(row_labels(data)[chosen]) for chosen in (~held, held))
+        train, test = (data.select(row_labels(data)[chosen]) for chosen in (~is_test, is_test))
         fits = {name: model.fit(train, methods.get(name), seed) for name, model in models.items()}
         while True:
             try:

@@ -69,7 +69,8 @@ def read(path: str | os.PathLike[str], older: Mapping[int, Decoder] | None = Non
 
 def to_bytes(value: object) -> bytes:
     """For another process of this release."""
-    file, arrays = io.BytesIO(), ArrayStore()
+    file = io.BytesIO()
+    arrays = ArrayStore()
     container.pack(file, values.encode(value, arrays), arrays, compress=False)
     return file.getvalue()
 

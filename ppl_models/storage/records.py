@@ -85,7 +85,8 @@ def instantiate(value: Any) -> Any:
 def _from_record(record: Record) -> Any:
     if record.kind not in BINDINGS:
         raise NewerRecord(f"a record of the kind {record.kind!r}")
-    binding, known = BINDINGS[record.kind], RECORDS[record.kind]
+    binding = BINDINGS[record.kind]
+    known = RECORDS[record.kind]
     if unknown := [name for name in record.fields if name not in known]:
         raise NewerRecord(f"the field {preview(unknown)} of a {record.kind!r}")
 

@@ -132,7 +132,8 @@ class ZIEFit(Fit):
         Returns:
             Vectors in the space that all groups share, so one group's can be compared with another's.
         """
-        groups, tables = self.learnt.encoder.groups, self.learnt.vector_tables
+        groups = self.learnt.encoder.groups
+        tables = self.learnt.vector_tables
         if groups is None:
             raise ValueError("This fit's vectors are the same in every row: use `vectors`, or a structure with `by`.")
         if which is None:
@@ -261,7 +262,8 @@ class ZIEFit(Fit):
         self.learnt.require_vectors()
         data = self._given_or_own(data)
         rows = self.evaluator.read(unsurveyed.predictable_rows(self.learnt.encoder, data))
-        rows, pooling = replace(rows, expectations=rows.expected.dense()), self.bound.program.pooling
+        rows = replace(rows, expectations=rows.expected.dense())
+        pooling = self.bound.program.pooling
         contexts = single_cells.contexts_of(pooling, rows, self.learnt.vector_tables["context"], {})
         vectors = np.asarray(pooling.divide(contexts.pooled, contexts.size[:, None]))
         return with_every_row(pd.DataFrame(vectors, rows.labels), data)

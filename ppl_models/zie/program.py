@@ -65,7 +65,8 @@ def by_unit(
     conditionals = list(program.conditionals(p, batch))
     _, (zeros, of_zeros) = conditionals
     logits = jnp.broadcast_to(jnp.asarray(of_zeros.logits), zeros.is_counted.shape)[first_rows]
-    units, items = numpyro.plate("units", len(logits), dim=-2), numpyro.plate("items", logits.shape[1], dim=-1)
+    units = numpyro.plate("units", len(logits), dim=-2)
+    items = numpyro.plate("items", logits.shape[1], dim=-1)
     with units, items:
         exposed = numpyro.sample("unit_exposed", LogitBernoulli(logits), infer={"enumerate": "parallel"})
 

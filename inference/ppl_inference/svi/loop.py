@@ -149,9 +149,11 @@ class Trainer:
     def run_epoch(self, before: Snapshot, epoch: Epoch, phase: str) -> Snapshot:
         number = len(self.history)
         steps_done = self.history[-1].step if self.history else 0
-        batches, validate = self._batches, self.problem.validate
+        batches = self._batches
+        validate = self.problem.validate
         if phase == REFIT and self.problem.refit_batches is not None:
-            batches, validate = self.problem.refit_batches, None
+            batches = self.problem.refit_batches
+            validate = None
 
         is_recorded = number < len(self._recorded["history"])
         if is_recorded:

@@ -21,7 +21,8 @@ from ppl_inference.runtime.native import arithmetic
 from ppl_inference.svi.step import RUNAWAY, SVIInfo, SVIState
 
 Piece = Callable[[Sites, Sites | None], float]
-_DECAYS, _EPSILON = (0.9, 0.999), 1e-8  # optax's defaults
+_DECAYS = (0.9, 0.999)  # this and the next are optax's defaults
+_EPSILON = 1e-8
 
 
 class NativeLikelihood(Protocol):
@@ -82,7 +83,8 @@ class NativeMAP:
 
     def advance(self, batches: Any, state: SVIState, priors: Any, rate: float, steps: int) -> tuple[SVIState, SVIInfo]:
         params, (steps_before, mean, square) = jax.tree.map(np.array, (state.params, state.optimizer_state))
-        total, losses = self._zeros(), np.zeros(steps)
+        total = self._zeros()
+        losses = np.zeros(steps)
         normals = {site: _as_normal(priors[site]) for site in params}
 
         def update(sites: list[str], gradients: list[Sites], step: int) -> float:
@@ -101,7 +103,8 @@ class NativeMAP:
         by_size = sorted(params, key=lambda site: -params[site].size)
         for i, pieces in enumerate(batches[:steps]):
             n = len(pieces)
-            gradients, step = self._gradients[:n], int(steps_before) + i + 1
+            gradients = self._gradients[:n]
+            step = int(steps_before) + i + 1
             losses[i] -= self._sum([partial(piece, params, x) for piece, x in zip(pieces, gradients, strict=True)])
             losses[i] -= self._sum([partial(update, by_size[k::n], gradients, step) for k in range(n)])
 
@@ -138,7 +141,8 @@ def _is_positive(prior: Partial) -> bool:
 
 def _as_normal(prior: Partial) -> tuple[float, float, float]:
     """The centre and scale of the prior's density as a function of the unconstrained value, and its log at the top."""
-    centre, scale = float(prior.keywords["loc"]), float(prior.keywords["scale"])
+    centre = float(prior.keywords["loc"])
+    scale = float(prior.keywords["scale"])
     log_peak = -math.log(scale * math.sqrt(2 * math.pi))
     if _is_positive(prior):  # a mode takes no Jacobian, so the density's factor 1 / x moves the centre
         return centre - scale**2, scale, log_peak - centre + scale**2 / 2
@@ -162,8 +166,10 @@ def _adam(
     Returns the sum of the squares of the standardised values before the step. The new values are added to `total`.
     """
     f32 = np.float32
-    first, second = f32(1 - _DECAYS[0]), f32(1 - _DECAYS[1])
-    length, debias = f32(rate / (1 - _DECAYS[0] ** step)), f32(1 / (1 - _DECAYS[1] ** step))
+    first = f32(1 - _DECAYS[0])
+    second = f32(1 - _DECAYS[1])
+    length = f32(rate / (1 - _DECAYS[0] ** step))
+    debias = f32(1 / (1 - _DECAYS[1] ** step))
     squares = 0.0
     for i in range(len(value)):
         standard = (value[i] - f32(centre)) / f32(scale)

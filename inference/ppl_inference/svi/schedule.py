@@ -48,7 +48,8 @@ def train(problem: Problem, method: Minibatch, seed: int, checkpoint: Checkpoint
         except KeyboardInterrupt:
             if trainer.best is trainer.origin:
                 raise
-            end, reason = trainer.best, INTERRUPTED
+            end = trainer.best
+            reason = INTERRUPTED
     return TrainingResult(trainer.posterior(end), end.scales, trainer.history, reason)
 
 
@@ -57,7 +58,8 @@ class _Schedule:
         self.trainer = trainer
         self.problem = trainer.problem
         self.method = method
-        per_call, per_pass = self.problem.steps_per_call, self.problem.steps_per_pass
+        per_call = self.problem.steps_per_call
+        per_pass = self.problem.steps_per_pass
         whole_calls = math.ceil(per_pass / per_call) * per_call
         self.epoch_steps = min(max(per_pass, per_call) if self.problem.is_costly else whole_calls, _LONGEST_EPOCH)
         trial_steps = _COSTLY_TRIAL_STEPS if self.problem.is_costly else _TRIAL_STEPS
@@ -111,7 +113,8 @@ class _Schedule:
         the three. Picking the best of them instead would let a little noise, and so the seed, move it a whole step.
         """
         noise = max(self.tolerance / 2, _SCALE_NOISE / math.sqrt(self.problem.n_validation_rows))
-        scales, moving = dict(current.scales), list(current.scales)
+        scales = dict(current.scales)
+        moving = list(current.scales)
         for _ in range(_MOST_SCALE_ROUNDS):
             if not moving or not self._has_room(current, 2 * self.trial_epochs * self.epoch_steps):
                 break

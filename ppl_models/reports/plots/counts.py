@@ -50,7 +50,8 @@ def response_curve(fit: ZIEFit, item: Hashable, along: Any, *, ax: "Axes | None"
         table[table.columns[0]] = dates
     table = table.sort_values(table.columns[0])
     ax = new_axes(ax)
-    x, style = table.iloc[:, 0], series_style(len(ax.lines))
+    x = table.iloc[:, 0]
+    style = series_style(len(ax.lines))
     ax.fill_between(x, table["lower"], table["upper"], color=style["color"], alpha=0.15, linewidth=0)
     ax.plot(x, table["expected"], label=as_text(item), markevery=max(len(x) // 8, 1), **style)
     ax.set(xlabel=as_text(x.name), ylabel="expected value")
@@ -96,7 +97,8 @@ def site_map(values: Any, coordinates: Any, *, ax: "Axes | None" = None) -> "Axe
     if n_repeats := int(places.duplicated().sum()):
         report(f"{n_repeats:,} rows are at the place of another. The map shows the mean at each place.")
     by_place = values.astype(float).groupby([places.iloc[:, 1].to_numpy(), places.iloc[:, 0].to_numpy()]).mean()
-    (north, east), ax = (by_place.index.unique(level).sort_values() for level in (0, 1)), new_axes(ax, height=5)
+    north, east = (by_place.index.unique(level).sort_values() for level in (0, 1))
+    ax = new_axes(ax, height=5)
     if min(len(east), len(north)) > 1 and all(np.allclose(np.diff(x), np.diff(x).min(), 0.01) for x in (east, north)):
         drawn: Any = ax.pcolormesh(east, north, by_place.unstack().to_numpy(), shading="nearest")
     else:
@@ -192,7 +194,8 @@ def exposure_frequency(fit: ZIEFit, n_labels: int = 6, *, ax: "Axes | None" = No
     """
     _check_fit(fit)
     check_count("n_labels", n_labels, least=0)
-    ax, table = new_axes(ax), fit.exposure_by_item(prob=None).query("frequency > 0")
+    ax = new_axes(ax)
+    table = fit.exposure_by_item(prob=None).query("frequency > 0")
     ax.scatter(table["frequency"], table["exposure"], s=12, color=COLOURS[0], alpha=0.6, linewidths=0)
     line = np.geomspace(table["frequency"].min(), table["frequency"].max())
     ax.plot(line, line, color="0.5", linestyle="--", linewidth=1, label="seen whenever\nexposed")
@@ -219,7 +222,8 @@ def exposure_effects(fit: ZIEFit, covariate: str, n: int = 16, *, ax: "Axes | No
     locate(pd.Index(fit.learnt.encoder.covariates["exposure"].slope_names()), [covariate], "covariate")
     table = fit.exposure_effects().xs(covariate, level="covariate")
     table = table.loc[table["effect"].abs().nlargest(n).index].sort_values("effect")
-    ax, rows = new_axes(ax, height=1 + 0.22 * len(table)), np.arange(len(table))
+    ax = new_axes(ax, height=1 + 0.22 * len(table))
+    rows = np.arange(len(table))
     ax.axvline(0, color="0.8", linewidth=1)
     if "lower" in table:
         ax.hlines(rows, table["lower"], table["upper"], color=COLOURS[0])
@@ -242,8 +246,10 @@ def predictive_check(check: PredictiveCheck, statistic: str = "zero_share", *, a
     """
     check_type("check", check, PredictiveCheck, "the result of a fit's or a model's `predictive_check()`")
     check_choice("statistic", statistic, check.observed)
-    ax, name = new_axes(ax), statistic.replace("_", " ")
-    seen, drawn = check.observed[statistic], check.replicated[statistic]
+    ax = new_axes(ax)
+    name = statistic.replace("_", " ")
+    seen = check.observed[statistic]
+    drawn = check.replicated[statistic]
     if seen.ndim == 0:
         # The bins span the observed value too, so that replicates which are all alike still make a visible bar.
         values = np.append(drawn, seen)
@@ -252,7 +258,8 @@ def predictive_check(check: PredictiveCheck, statistic: str = "zero_share", *, a
         ax.axvline(float(seen), color=COLOURS[6], label="observed")
         ax.set(xlabel=name, ylabel="replicates")
     else:
-        ranks, bounds = np.arange(len(seen)), central_interval(np.sort(drawn, axis=1), 0.9)
+        ranks = np.arange(len(seen))
+        bounds = central_interval(np.sort(drawn, axis=1), 0.9)
         ax.fill_between(ranks, bounds[0], bounds[1], color=COLOURS[5], label="replicated, 90%")
         ax.plot(ranks, np.sort(seen), color=COLOURS[6], linewidth=1, label="observed")
         ax.set(xlabel="rank", ylabel=name)

@@ -96,7 +96,8 @@ def comparison(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
     """
     if not isinstance(table, pd.DataFrame) or not {"difference", "difference_se"} <= set(table):
         raise TypeError("`table` must be the result of `ppl.compare` or `ppl.cross_validate`.")
-    ax, rows = new_axes(ax, height=1 + 0.4 * len(table)), np.arange(len(table))
+    ax = new_axes(ax, height=1 + 0.4 * len(table))
+    rows = np.arange(len(table))
     ax.axvline(0, color="0.8", linewidth=1)
     ax.errorbar(table["difference"], rows, xerr=2 * table["difference_se"], fmt="o", color=COLOURS[0], capsize=3)
     ax.set_yticks(rows, map(as_text, table.index))

@@ -84,7 +84,8 @@ def annotate_points(ax: "Axes", points: np.ndarray, labels: Iterable[Hashable]) 
     spiral = [r * np.array([np.cos(a), np.sin(a)]) for r in range(0, 400, 8) for a in np.arange(12) * np.pi / 6]
     for point, centre, label in zip(points, centres, labels, strict=True):
         text = ax.annotate(as_text(label), point, (0, 0), textcoords="offset points", ha="center", va="center", size=8)
-        box, offset = text.get_window_extent().padded(1.5), spiral[0]
+        box = text.get_window_extent().padded(1.5)
+        offset = spiral[0]
         for offset in spiral:
             moved = box.translated(*offset)
             if ax.bbox.contains(*moved.min) and ax.bbox.contains(*moved.max) and not moved.count_overlaps(taken):

@@ -22,7 +22,8 @@ from ppl_models.zie.regressions.margins import Margins
 from ppl_models.zie.training.layouts.encoder import Encoder
 from ppl_models.zie.training.layouts.rows import Rows, sum_by_unit
 
-_SIGNAL_ITEMS, _SIGNAL_ROWS = 100, 5000
+_SIGNAL_ITEMS = 100
+_SIGNAL_ROWS = 5000
 _MOST_CELL_PAIRS = 4e9  # rows x items x items
 _MOST_PAIRS = 10**7
 _MOST_PRODUCTS = 36  # of two covariates. Beyond these, only their squares are added.
@@ -31,7 +32,9 @@ _EFFECT_PRECISION = 0.25  # keeps the effect finite for items that never meet
 _AMOUNT_WEIGHT = 0.5  # of the second score. More finds more associations of amounts, and fewer of presence alone
 _LARGEST_EFFECT = 5.0
 _NEWTON_STEPS = 10
-_TREND_DEGREE, _TREND_P_VALUE, _TREND_ITEMS = 3, 1e-3, 200
+_TREND_DEGREE = 3
+_TREND_P_VALUE = 1e-3
+_TREND_ITEMS = 200
 
 
 class _Scores(NamedTuple):
@@ -104,7 +107,8 @@ def associations(
 
 def any_association(margins: Margins, encoder: Encoder) -> bool:
     """Whether the frequent items show any in a sample of the units, in one clear pair or in many weak ones."""
-    data, chosen = margins.training.source, np.sort(largest(encoder.counts.frequency, _SIGNAL_ITEMS))
+    data = margins.training.source
+    chosen = np.sort(largest(encoder.counts.frequency, _SIGNAL_ITEMS))
     units = margins.rows.unit_codes
     sample = np.argsort(np.random.default_rng(0).permutation(units.max() + 1)[units], kind="stable")[:_SIGNAL_ROWS]
     data = data.select(data.rows[np.sort(sample)])
@@ -118,9 +122,12 @@ def any_association(margins: Margins, encoder: Encoder) -> bool:
 
 
 def _scores(margins: Margins, rows: Rows, chosen: np.ndarray) -> _Scores:
-    weigh, values, chunks = margins.bound.program.pooling.weigh, rows.values[:, chosen], []
+    weigh = margins.bound.program.pooling.weigh
+    values = rows.values[:, chosen]
+    chunks = []
     for part, cells in margins.cells(rows, np.arange(len(rows)), columns=np.searchsorted(margins.items, chosen)):
-        presence, of_amount = cells.presence, 2 * np.cumsum(cells.shares, axis=0) - cells.shares - 1
+        presence = cells.presence
+        of_amount = 2 * np.cumsum(cells.shares, axis=0) - cells.shares - 1
         scores = np.concatenate([-presence[None], 1 - presence + (presence + _AMOUNT_WEIGHT) * of_amount])
         chances = np.concatenate([1 - presence[None], presence * cells.shares])
         weights = weigh(np.insert(cells.nodes, 0, 0, axis=0).astype(np.float32))
@@ -133,7 +140,8 @@ def _scores(margins: Margins, rows: Rows, chosen: np.ndarray) -> _Scores:
         chunks.append(
             [np.take_along_axis(scores, node[None], 0)[0], variance, (covariance + 1e-9) / (of_weight + 1e-9)]
         )
-    weight, is_known = weigh(values.toarray().T).astype(np.float32), rows.mask[:, chosen].toarray().T == 0
+    weight = weigh(values.toarray().T).astype(np.float32)
+    is_known = rows.mask[:, chosen].toarray().T == 0
     return _Scores(weight, is_known, *np.ascontiguousarray(np.concatenate(chunks, axis=1).mT))
 
 
@@ -155,7 +163,8 @@ def _report_trends(scores: _Scores, encoder: Encoder, rows: Rows) -> None:
         z /= np.sqrt(np.maximum(np.sum(z**2, axis=0), modelled) + 1e-9)
         mean = np.sum(z**2)
         half_variance = np.sum((z.T @ z) ** 2) - np.sum(np.sum(z**2, axis=1) ** 2)
-        statistic, scale = np.sum(z.sum(axis=0) ** 2), max(half_variance, 1e-9) / max(mean, 1e-9)
+        statistic = np.sum(z.sum(axis=0) ** 2)
+        scale = max(half_variance, 1e-9) / max(mean, 1e-9)
         if chdtrc(mean / scale, statistic / scale) * len(columns) < _TREND_P_VALUE:
             found.append(name)
     if found:
@@ -169,7 +178,8 @@ def _report_trends(scores: _Scores, encoder: Encoder, rows: Rows) -> None:
 def _partial_out(scores: _Scores, encoder: Encoder, rows: Rows, row_size: bool) -> _Items:
     """With `row_size`, each item's residuals are regressed on the number of other items in the row too."""
     design, precision = _curved_design(encoder.slope_covariates(rows).to_numpy(float))
-    weight, is_known = scores.weight, scores.is_known
+    weight = scores.weight
+    is_known = scores.is_known
     size = rows.sizes + rows.mask @ encoder.counts.frequency
     may_be_pair = np.ones_like(is_known)
     if size.min() > 0:
@@ -187,7 +197,8 @@ def _partial_out(scores: _Scores, encoder: Encoder, rows: Rows, row_size: bool) 
         tilt = np.linalg.solve((designs[0].T * variance) @ designs[0] + penalty, (score * is_known[k]) @ designs[0])
         residual[:, k] = score - variance * (designs @ tilt)
 
-    known, variance = residual[0] * is_known, scores.variance * is_known
+    known = residual[0] * is_known
+    variance = scores.variance * is_known
     squares = np.maximum(np.sum(known**2, axis=1), 1e-30)
     variance *= (squares / np.maximum(variance.sum(axis=1), 1e-30))[:, None]
     excess = np.sum(sum_by_unit(known.T, rows.unit_codes) ** 2, axis=0) / squares - 1

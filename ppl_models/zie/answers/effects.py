@@ -29,7 +29,8 @@ from ppl_models.zie.regressions.margins import Margins
 from ppl_models.zie.training.layouts.rows import Rows
 
 _FEWEST_ITEMS = 15  # beyond the number of traits
-_FEWEST_UNITS, _FEWEST_EFFECTIVE_UNITS = 30, 13
+_FEWEST_UNITS = 30
+_FEWEST_EFFECTIVE_UNITS = 13
 
 
 class Slopes(NamedTuple):
@@ -47,7 +48,9 @@ class Slopes(NamedTuple):
 
 def slopes_of(terms: Sequence[Any], learnt: Learnt) -> dict[str, Slopes]:
     """The tables of effects that a model has, by their names in the export."""
-    covariates, traits, found = learnt.encoder.covariates, learnt.encoder.trait_values, {}
+    covariates = learnt.encoder.covariates
+    traits = learnt.encoder.trait_values
+    found = {}
     for i, term in enumerate(terms):
         if isinstance(term, Effects):
             role = f"term {i}"
@@ -108,7 +111,8 @@ def _as_fitted(
     models: FittedModels, slopes: Slopes, chosen: np.ndarray, prob: float, reason: Exception
 ) -> pd.DataFrame:
     """From the conditional model's own values. Only those of NUTS, without units or centres, can stand as they are."""
-    learnt, data = models.learnt, models.trained_on
+    learnt = models.learnt
+    data = models.trained_on
     found = _by_item(learnt.posterior, slopes, True, learnt.encoder.items, chosen, prob)
     has_units = getattr(data, "has_units", False) or getattr(data, "unit", None) is not None
     if not len(found) or (isinstance(models.method, NUTS) and not has_units and not models.settings.centre):
@@ -141,7 +145,8 @@ def _by_item(
 def _from_draws(regressions: Regressions, slopes: Slopes, chosen: np.ndarray, prob: float) -> pd.DataFrame:
     """The table of the regressions' draws. An item that has no known cell has no effects, unless from its traits."""
     knows_size = regressions.bound.program.pooling.knows_size
-    positions, items = np.searchsorted(regressions.items, chosen), regressions.encoder.items[regressions.items]
+    positions = np.searchsorted(regressions.items, chosen)
+    items = regressions.encoder.items[regressions.items]
     found = _by_item(regressions.robust_draws, slopes, knows_size, items, positions, prob)
     is_known = regressions.solved.is_known[positions] | slopes.has_traits
     found[~is_known.repeat(len(found) // max(len(chosen), 1))] = np.nan
@@ -162,7 +167,8 @@ def _from_draws(regressions: Regressions, slopes: Slopes, chosen: np.ndarray, pr
 def trait_table(regressions: Regressions, slopes: Slopes, prob: float) -> pd.DataFrame:
     """See `ZIEFit.trait_effects`."""
     assert regressions.encoder.traits is not None
-    traits, names = regressions.encoder.traits.encoding, slopes.covariates.slope_names()
+    traits = regressions.encoder.traits.encoding
+    names = slopes.covariates.slope_names()
     contrasts = slopes.covariates.contrasts()[:, : len(names)]
     index = pd.MultiIndex.from_product([traits.names, names], names=["trait", "covariate"])
     of_traits = traits.contrasts(regressions.encoder.traits.values[regressions.solved.is_known].mean(axis=0))
@@ -178,7 +184,8 @@ def trait_table(regressions: Regressions, slopes: Slopes, prob: float) -> pd.Dat
 
 def report_few_units(regressions: Regressions, roles: list[str]) -> None:
     """The sandwich estimates a variance from the units, and so needs many that bear on each covariate."""
-    fitted, covariates = regressions.solved, regressions.encoder.covariates
+    fitted = regressions.solved
+    covariates = regressions.encoder.covariates
     if fitted.n_units < _FEWEST_UNITS:
         report(f"The intervals rest on {fitted.n_units} rows or units. With under {_FEWEST_UNITS}, they are rough.")
     without = {role: {*covariates[role].idle_names, *covariates[role].identification.of_one_unit} for role in roles}
@@ -219,7 +226,8 @@ def response(models: FittedModels, item: Hashable, covariates: Any, prob: float)
 def _response_band(margins: Margins, rows: Rows, item: int, prob: float) -> np.ndarray:
     """One item's mean, as `expected` has it, and its interval over the draws."""
     report_few_units(margins, list(margins.encoder.covariates))
-    chunks, columns = [], np.searchsorted(margins.items, [item])
+    chunks = []
+    columns = np.searchsorted(margins.items, [item])
     for chosen, expected, draws in margins.over_draws(_first_mean, rows, np.arange(len(rows)), columns):
         lower, upper = central_interval(draws, prob)
         chunks.append(np.array([expected, np.minimum(lower, expected), np.maximum(upper, expected)])[:, : len(chosen)])

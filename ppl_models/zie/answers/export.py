@@ -61,7 +61,8 @@ def check_size(n_draws: int, values_per_draw: int) -> None:
 
 def invariants(learnt: Learnt, structure: BoundStructure, items: Iterable[Hashable] | None) -> Export:
     """Every site but the vectors, the similarity of each pair of items, and the sampler's statistics."""
-    posterior, encoder = learnt.posterior, learnt.encoder
+    posterior = learnt.posterior
+    encoder = learnt.encoder
     sites = [site for site, value in posterior.point.items() if site not in rotating_sites(structure) and value.size]
     check_size(learnt.posterior.n_draws, sum(posterior.point[site].size for site in sites))
     export = Export({"sample_stats": posterior.stats}, dict(learnt.coords))
@@ -82,7 +83,8 @@ def conditional_draws(
     models: FittedModels, structure: BoundStructure, items: Iterable[Hashable] | None, raw: bool
 ) -> ExportedDraws:
     """The `invariants`, and with `raw` the vectors."""
-    learnt, note = models.learnt, "pseudo-likelihood; replicates are conditional"
+    learnt = models.learnt
+    note = "pseudo-likelihood; replicates are conditional"
     export = invariants(learnt, structure, items)
     if raw:
         check_size(learnt.posterior.n_draws, sum(learnt.vector_tables[x].size for x in ("embedding", "context")))
@@ -97,7 +99,8 @@ def regression_draws(models: FittedModels, n_draws: int, slopes: dict[str, Slope
     posterior = regressions.draws(n_draws, is_robust)
     if posterior.n_draws != n_draws:
         report(f"You asked for {n_draws:,} draws. The nearest that NUTS has made is {posterior.n_draws:,}.")
-    is_conditional, constant = isinstance(regressions, GivenContext), regressions.constant_sites
+    is_conditional = isinstance(regressions, GivenContext)
+    constant = regressions.constant_sites
     chosen = [site for site in models.prior_scales if is_conditional and f"{site}_scale" not in constant]
     model = "given the other items, by a pseudo-likelihood" if is_conditional else "of the margins"
     method = "from a normal approximation" if regressions.chains is None else "by NUTS"
@@ -126,14 +129,16 @@ def _labelled(regressions: Regressions, posterior: Posterior, slopes: dict[str, 
             export.add("posterior", variable, values, item=coords["item"], covariate=covariates)
 
     for site in regressions.solved.mode:
-        values, axes = posterior.stack(site), dims.get(site)
+        values = posterior.stack(site)
+        axes = dims.get(site)
         if axes and "dim" in axes:  # the vectors
             continue
         if axes and axes[-1].endswith("covariate"):
             labels = coords[axes[-1]][: -1 if not knows_size and coords[axes[-1]][-1] == ROW_SIZE else None]
             axis = "covariate" if labels.equals(covariates) else f"{site}_covariate"
             values = values.reshape(*posterior.shape, *(len(coords[x]) for x in axes))[..., : len(labels)]
-            export.coords[axis], axes = labels, (*axes[:-1], axis)
+            export.coords[axis] = labels
+            axes = (*axes[:-1], axis)
         if values.size:
             is_constant = site in regressions.constant_sites
             _add_sites(export, {} if axes is None else {site: axes}, {site: values}, is_constant)
@@ -141,7 +146,9 @@ def _labelled(regressions: Regressions, posterior: Posterior, slopes: dict[str, 
 
 
 def add_log_likelihood(source: ExportedDraws, data: Any) -> None:
-    export, posterior, evaluator = source.export, source.posterior, source.model.evaluator
+    export = source.export
+    posterior = source.posterior
+    evaluator = source.model.evaluator
     rows = evaluator.read(data)
     by_row = evaluator.score([posterior.point], rows).by_row
     if evaluator.program.parts.has_occupancy:  # a unit's likelihood is no sum over its rows
@@ -152,7 +159,8 @@ def add_log_likelihood(source: ExportedDraws, data: Any) -> None:
     else:
         draws = tracked(posterior.thinned(), "Log-likelihood", "draws", posterior.n_draws)
         values = np.array([evaluator.score([draw], rows).by_row["all"] for draw in draws])
-    table, n_cells = pd.DataFrame(values.T, by_row.index), by_row["n_all"]
+    table = pd.DataFrame(values.T, by_row.index)
+    n_cells = by_row["n_all"]
     if rows.unit is not None:  # LOO then leaves out a whole unit
         table, n_cells = (x.groupby(by_row["unit"], sort=False).sum() for x in (table, n_cells))
     table = table[n_cells > 0]  # `loo` refuses the constant of an empty row
@@ -163,12 +171,10 @@ def add_log_prior(source: ExportedDraws) -> None:
     """That of the priors which depend on no other site. To scale a learnt one would read shrinkage as a conflict."""
     from numpyro.infer.inspect import get_model_relations  # slow to import
 
-    export, posterior, model, skipped = (
-        source.export,
-        source.posterior,
-        source.model,
-        [*source.constant, *source.chosen],
-    )
+    export = source.export
+    posterior = source.posterior
+    model = source.model
+    skipped = [*source.constant, *source.chosen]
     priors, shapes = (
         (model.priors, model.shapes)
         if isinstance(model, Regressions)
@@ -192,7 +198,9 @@ def add_log_prior(source: ExportedDraws) -> None:
 
 
 def add_replicates(source: ExportedDraws, data: Any, seed: int) -> None:
-    export, posterior, shape = source.export, source.posterior, source.posterior.shape
+    export = source.export
+    posterior = source.posterior
+    shape = source.posterior.shape
     check = predictive_check("posterior", source.model.evaluator, data, posterior.thinned(), posterior.n_draws, seed)
     axes = {"item_frequency": {"item": check.items}, "row_total": {"checked_row": check.rows}}
     for name, values in check.replicated.items():

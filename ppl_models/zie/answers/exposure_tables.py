@@ -29,7 +29,8 @@ from ppl_models.zie.training.evaluate import (
 )
 from ppl_models.zie.training.layouts.matrix import require_interactions
 
-_MOST_CELLS, _INTERVAL_DRAWS = 2**26, (100, 1000)
+_MOST_CELLS = 2**26
+_INTERVAL_DRAWS = (100, 1000)
 _LEAST_DETECTION = 0.1
 _NEGLIGIBLE = 0.01
 
@@ -82,7 +83,8 @@ def by_item(models: FittedModels, data: Any, prob: float | None) -> pd.DataFrame
         return table
 
     try:
-        evaluator, draws = models.regressions.evaluator, models.regressions.robust_draws
+        evaluator = models.regressions.evaluator
+        draws = models.regressions.robust_draws
     except NO_REGRESSIONS as reason:
         report(f"The exposures have no intervals. {reason}")
         return table
@@ -106,7 +108,8 @@ def occupancy(margins: Margins, prob: float) -> pd.DataFrame:
     rows = margins.rows
     _, points, draws = zip(*margins.over_draws(_occupancy_sums, rows, margins.by_unit), strict=True)
     counts = np.where(rows.n_recorded > 0, [np.full(rows.n_items, len(rows.first_rows)), rows.n_recorded], np.nan)
-    mean, (lower, upper) = sum(points) / counts, central_interval(sum(draws) / counts, prob)
+    mean = sum(points) / counts
+    lower, upper = central_interval(sum(draws) / counts, prob)
     columns = np.stack([mean, np.minimum(lower, mean), np.maximum(upper, mean)], axis=1).reshape(6, -1).T
     names = ["occupancy", "lower", "upper", "detection", "detection_lower", "detection_upper"]
     table = pd.DataFrame(columns, rows.items, names)
@@ -131,7 +134,8 @@ def _report_unseen(items: pd.Index) -> None:
 def _occupancy_sums(cell: ZeroInflated, block: RowBlock) -> Array:
     """The chances of occupancy, summed over the units, and those of detection over the rows that were recorded."""
     assert cell.logits is not None
-    occupied, detected = jax.nn.sigmoid(cell.logits), jnp.exp(cell.log_prob_nonzero_if_exposed())
+    occupied = jax.nn.sigmoid(cell.logits)
+    detected = jnp.exp(cell.log_prob_nonzero_if_exposed())
     return jnp.stack([jnp.sum(occupied * block.is_first, axis=0), jnp.sum(detected * block.weight, axis=0)])
 
 

@@ -25,7 +25,8 @@ _LEAST_PULL = 1.25  # standard errors, as a root mean square. The items' errors 
 
 def sampler(exported: Export, margins: Posterior | None) -> dict[str, Finding]:
     """Of the model's chains, and of its margins' where those were sampled apart."""
-    stats, posterior = exported.groups["sample_stats"], exported.groups["posterior"]
+    stats = exported.groups["sample_stats"]
+    posterior = exported.groups["posterior"]
     n_diverged = stats["diverging"].sum()
     if margins is not None:
         posterior = posterior | {f"the margins' {site}": values for site, values in margins.draws.items()}
@@ -42,10 +43,12 @@ def sampler(exported: Export, margins: Posterior | None) -> dict[str, Finding]:
 def priors(regressions: Regressions, learnt: Any) -> Finding:
     """Rao's score test of each prior that was not learnt: would the likelihood alone move its site from the mode?"""
     assert regressions.solved.approximation is not None
-    pulls, conflicts = {}, []
+    pulls = {}
+    conflicts = []
     for site, z in regressions.solved.approximation.conflict.items():
         if site not in learnt and not isinstance(regressions.priors[site], Population):
-            pulls[site], squares = np.abs(z).max(), np.sum(z**2)
+            pulls[site] = np.abs(z).max()
+            squares = np.sum(z**2)
             one_is_clear = chdtrc(1, pulls[site] ** 2) * z.size < _CONFLICT_P_VALUE
             if one_is_clear or (squares > _LEAST_PULL**2 * z.size and chdtrc(z.size, squares) < _CONFLICT_P_VALUE):
                 conflicts.append(site)
@@ -64,7 +67,8 @@ def priors(regressions: Regressions, learnt: Any) -> Finding:
 
 
 def likelihood(check: PredictiveCheck, is_continuous: bool) -> Finding:
-    seen, drawn = check.observed, check.replicated
+    seen = check.observed
+    drawn = check.replicated
     usual_sd = np.median(drawn["nonzero_sd"])
     spread = f"standard deviation of {seen['nonzero_sd']:.3g}, against {usual_sd:.3g}"
     zeros = f"{seen['zero_share']:.1%} of cells are zero, against {np.median(drawn['zero_share']):.1%}"
@@ -85,8 +89,10 @@ def likelihood(check: PredictiveCheck, is_continuous: bool) -> Finding:
 
 
 def row_totals(check: PredictiveCheck) -> Finding:
-    seen, drawn = check.observed["row_total"].std(), check.replicated["row_total"].std(axis=1)
-    usual, fits = np.median(drawn), _fits(seen, drawn, 0.2)
+    seen = check.observed["row_total"].std()
+    drawn = check.replicated["row_total"].std(axis=1)
+    usual = np.median(drawn)
+    fits = _fits(seen, drawn, 0.2)
     figures = f"Row totals have a standard deviation of {seen:.3g}, against {usual:.3g} in conditional replicates."
     if fits is not False:
         return Finding(fits, figures if fits else f"{figures} {_TOO_NOISY}")

@@ -44,7 +44,8 @@ def checked_features(encoder: Encoder, features: Any) -> pd.DataFrame:
         raise TypeError(wanted)
     features, has_labels = as_table(features, "features")
     if encoder.items.name is not None and encoder.items.name in features:
-        features, has_labels = features.set_index(encoder.items.name), True
+        features = features.set_index(encoder.items.name)
+        has_labels = True
     if not has_labels or not len(features):
         raise TypeError(wanted)
     labels = unique_labels(features.index, "new items")
@@ -58,7 +59,8 @@ def checked_features(encoder: Encoder, features: Any) -> pd.DataFrame:
 
 
 def with_new_items(bound: BoundModel, learnt: Learnt, features: pd.DataFrame) -> Learnt:
-    encoder, labels = learnt.encoder, as_index(features.index)
+    encoder = learnt.encoder
+    labels = as_index(features.index)
     tables = {name: x.with_items(features) for name in ("features", "traits") if (x := getattr(encoder, name))}
     is_seen = encoder.counts.frequency > 0
     old, new = np.split(next(iter(tables.values())).values, [len(is_seen)])
@@ -80,7 +82,8 @@ def with_new_items(bound: BoundModel, learnt: Learnt, features: pd.DataFrame) ->
     def extend_posterior(old: Posterior) -> Posterior:
         return replace(old, point=extend(old.point), draws=extend(old.draws, 2), spread=extend(old.spread))
 
-    posterior, margins = extend_posterior(learnt.posterior), learnt.margins
+    posterior = extend_posterior(learnt.posterior)
+    margins = learnt.margins
     if margins is not None:
         chains = margins.chains and extend_posterior(margins.chains)
         loadings = None if margins.loadings is None else np.pad(margins.loadings, [(0, len(labels)), (0, 0)])
@@ -108,7 +111,9 @@ def with_unknown_items(data: Interactions, features: pd.DataFrame, items: pd.Ind
 
 
 def _extended_schema(encoder: Encoder, features: pd.DataFrame, labels: pd.Index, from_features: Extend) -> Encoder:
-    counts, means, maxima = encoder.counts, encoder.means, encoder.maxima
+    counts = encoder.counts
+    means = encoder.means
+    maxima = encoder.maxima
     assert counts.log_mean is not None
     items = counts.items.append(labels).rename(counts.items.name)
     counts = replace(
@@ -120,7 +125,8 @@ def _extended_schema(encoder: Encoder, features: pd.DataFrame, labels: pd.Index,
         return None if values is None else np.insert(values, [values.shape[axis]] * len(labels), 0, axis)
 
     if means is not None:
-        weights, centre_weights = padded(means.weights, 1), padded(means.centre_weights, 0)
+        weights = padded(means.weights, 1)
+        centre_weights = padded(means.centre_weights, 0)
         means = replace(means, weights=weights, centre_weights=centre_weights)
 
     covariates = {}

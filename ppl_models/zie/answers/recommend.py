@@ -33,7 +33,8 @@ def recommend(
     models: FittedModels, basket: Any, n: int, covariates: Any, is_allowed: np.ndarray, lift: bool
 ) -> pd.Series:
     """See `ZIEFit.recommend`."""
-    evaluator, draws = models.evaluator, models.predictive_draws
+    evaluator = models.evaluator
+    draws = models.predictive_draws
     of_units = evaluator.margins.unit_columns if evaluator.margins else []
     baskets, are_many = _as_rows(evaluator.encoder, of_units, basket, covariates)
     is_new = bool(of_units) and not isinstance(basket, Interactions)  # so no label may pass for a training row's
@@ -41,7 +42,8 @@ def recommend(
     rows = evaluator.read_baskets(take_rows(baskets, every_row, "new " + baskets.rows.map(str)) if is_new else baskets)
     if evaluator.encoder.layout.zeros_are_data:  # for text, a basket is a window, which may hold a word twice
         evaluator.check(rows)
-    positions, probabilities = [np.empty(0, int)], [np.empty(0)]
+    positions = [np.empty(0, int)]
+    probabilities = [np.empty(0)]
     usual = _log_usual_chances(evaluator, draws, rows)
     for part, (log_scores,) in evaluator.tables(draws, rows, log_nonzero):
         if lift:
@@ -102,10 +104,8 @@ def _as_rows(encoder: Encoder, of_units: list[Hashable], basket: Any, covariates
         basket = list(basket)
     are_many = any(isinstance(member, list | Set | Mapping | np.ndarray | pd.Series) for _, member in by_id(basket))
     if not are_many:
-        basket, covariates = (
-            [basket],
-            None if covariates is None else _one_line([*encoder.columns, *of_units], covariates),
-        )
+        basket = [basket]
+        covariates = None if covariates is None else _one_line([*encoder.columns, *of_units], covariates)
     matrix, ids, items = count_baskets(basket, encoder.items)
     baskets = Interactions(matrix, ids, items, covariates)
     _checked(encoder, of_units, baskets.covariates)

@@ -27,7 +27,9 @@ from ppl_models.zie.training.layouts.empty_rows import has_empty_context
 
 _FEWEST_ROWS = 50
 _MOST_CELLS = 2**19
-_ROUTINE_REPLICATES, _FEWEST_REPLICATES, _MOST_REPLICATES = 20, 5, 60
+_ROUTINE_REPLICATES = 20
+_FEWEST_REPLICATES = 5
+_MOST_REPLICATES = 60
 _SCALARS = ("zero_share", "nonzero_mean", "nonzero_sd")
 
 
@@ -72,7 +74,8 @@ def predictive_check(
     kind: str, evaluator: Evaluator, data: Interactions, draws: Iterable[Any], n_draws: int, seed: int
 ) -> PredictiveCheck:
     """One replicate for each draw of the parameters."""
-    encoder, program = evaluator.encoder, evaluator.program
+    encoder = evaluator.encoder
+    program = evaluator.program
     encoder.require_matrix("A predictive check")
     data = encoder.layout.recorded(data)
     rng = np.random.default_rng(seed)

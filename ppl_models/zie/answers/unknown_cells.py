@@ -30,7 +30,9 @@ from ppl_models.zie.training.layouts.expectations import WEIGHT
 from ppl_models.zie.training.layouts.rows import Rows
 from ppl_models.zie.training.single_cells import PooledRows
 
-_CHAINS, _WARMUP, _KEPT = 48, 1, 3
+_CHAINS = 48
+_WARMUP = 1
+_KEPT = 3
 _SIMULATION_SWEEPS = 8
 _CHAINS_AT_ONCE = 1024
 _MOST_ITEMS = 2**24  # keeps the random numbers of different sweeps apart
@@ -88,7 +90,8 @@ def _means(
 
 def simulate(evaluator: Evaluator, draws: list[Sites], rows: Rows, rng: np.random.Generator) -> np.ndarray:
     """The values of wholly unknown rows, for a fit that has no margins."""
-    draw, seeds = draws[rng.integers(len(draws))], rng.integers(2**32, size=len(rows), dtype=np.uint32)
+    draw = draws[rng.integers(len(draws))]
+    seeds = rng.integers(2**32, size=len(rows), dtype=np.uint32)
     values = np.zeros(rows.values.shape)
     plan = _Plan(log_nonzero, chains=1, warmup=_SIMULATION_SWEEPS - 1, kept=1)
     for row, item, _, drawn in _sweeps(evaluator, plan, [draw], rows, np.diff(rows.mask.indptr), seeds):

@@ -54,7 +54,8 @@ def _predicted(models: FittedModels, rows: Rows, quantity: Quantity) -> pd.DataF
     if not is_blank.any() or not _has_margins(models):
         return as_frame(rows, unknown_cells.predictions(evaluator, models.predictive_draws, rows, quantity, False))
 
-    margins, nothing = models.margins, sparse.csr_array(rows.values.shape)
+    margins = models.margins
+    nothing = sparse.csr_array(rows.values.shape)
     emptied = replace(rows, values=nothing, mask=nothing, groups=None, expectations=None, recording=None)
     values = margins.evaluator.whole_table(margins.predictive_draws, emptied, (quantity,), np.exp)
     if not is_blank.all():
@@ -75,7 +76,8 @@ def richness(models: FittedModels, covariates: Any, prob: float) -> pd.DataFrame
 
 def simulate(models: FittedModels, source: Any, seed: int) -> Interactions:
     """See `ZIEFit.simulate`."""
-    places, rng = _places(models.learnt.encoder, source, "rows"), np.random.default_rng(seed)
+    places = _places(models.learnt.encoder, source, "rows")
+    rng = np.random.default_rng(seed)
     values = np.zeros(places.blank.shape)
     if _has_margins(models):
         rows = _read_places(models.margins.encoder, places)

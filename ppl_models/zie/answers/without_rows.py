@@ -25,10 +25,14 @@ from ppl_models.zie.training.settings import ModelSettings, parts_of
 def disclosures(encoder: Encoder, data: Interactions | Corpus) -> list[str]:
     """See `Fit.disclosures`."""
     if isinstance(data, Interactions):
-        table, unit, noun = data.covariates, unit_codes(data), "row" if data.unit is None else "unit"
+        table = data.covariates
+        unit = unit_codes(data)
+        noun = "row" if data.unit is None else "unit"
         found = _single_items(data, unit, noun)
     else:
-        table, unit, noun = data.metadata, source_texts(data), "document"
+        table = data.metadata
+        unit = source_texts(data)
+        noun = "document"
         found = single_words(data)
     of_rows = [name for name in _categories(encoder) if name in table]  # the others belong to tokens
     levels = [message for name in of_rows for message in _single_levels(table[name], unit, noun)]

@@ -26,7 +26,8 @@ def softplus(x: Any) -> Array:
 
 @softplus.defjvp
 def _softplus_jvp(primals: tuple[Array], tangents: tuple[Array]) -> tuple[Array, Array]:
-    (x,), (dx,) = primals, tangents
+    (x,) = primals
+    (dx,) = tangents
     return softplus(x), dx * _sigmoid(x)
 
 

@@ -59,7 +59,8 @@ class RegressionProgram:
 
     def predictors(self, p: Params, block: RowBlock) -> Array:
         """eta, and the log-odds of exposure if there are any."""
-        cells, p = self._cells(block, p.get("embedding", 0)), {**block.fixed, **p}
+        cells = self._cells(block, p.get("embedding", 0))
+        p = {**block.fixed, **p}
         logits = self.program.parts.exposure.logits(cells.item, cells.covariates["exposure"], p)
         return jnp.stack(jnp.broadcast_arrays(self.program.eta(p, cells), *([] if logits is None else [logits])))
 
@@ -74,10 +75,13 @@ class RegressionProgram:
         return jnp.stack([if_absent, known + block.is_first * log_sigmoid(predictors[1])])
 
     def _cells(self, block: RowBlock, own_embedding: Any) -> Cells:
-        pooling, context = self.program.pooling, block.context
-        products, size = jnp.zeros(block.value.shape), jnp.zeros((len(block.value), 1))
+        pooling = self.program.pooling
+        context = block.context
+        products = jnp.zeros(block.value.shape)
+        size = jnp.zeros((len(block.value), 1))
         if context is not None:
-            embedding, size = context.embedding + own_embedding, context.size
+            embedding = context.embedding + own_embedding
+            size = context.size
             with_itself = context.weight * jnp.sum(context.vectors * embedding, axis=-1)
             products = pooling.divide(jnp.einsum("...d,...d", context.pooled[:, None], embedding) - with_itself, size)
         covariates = pooling.covariates(block.covariates, block.cell_covariates, size, None)

@@ -6,6 +6,7 @@ from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -38,9 +39,11 @@ QUICK_WORK = 1.5e8  # see `Regressions.work`. This much takes some seconds.
 MOST_WORK = 3e9  # and this much a few minutes
 _ROWS_FOR_A_PARAMETER = 20  # the linear algebra of an item takes as long as this many rows for each of its parameters
 _LINEAR_ABOVE = 6  # there, softplus(x) is nearly x
-_NUMBERS_IN_A_BLOCK, _BLOCK_HEIGHTS = 2**18, (32, 256)  # a block's work should stay in the processor's cache
+_NUMBERS_IN_A_BLOCK = 2**18  # a block's work should stay in the processor's cache
+_BLOCK_HEIGHTS = (32, 256)
 _POOLED_ITEMS = (20, 200)  # the fewest and the most that are fitted beside the named ones, to learn the priors
-_DRAWN_NUMBERS, _TABLE_DRAWS = 2**23, (400, 4000)
+_DRAWN_NUMBERS = 2**23
+_TABLE_DRAWS = (400, 4000)
 
 
 class Unavailable(DataError):
@@ -81,8 +84,11 @@ class Regressions:
     """
 
     def __init__(self, bound: BoundModel, training: TrainingData, stored: RegressionFit | None) -> None:
-        self.bound, self.training, self.stored = bound, training, stored
-        self.encoder, self.evaluator = bound.encoder, bound.evaluator
+        self.bound = bound
+        self.training = training
+        self.stored = stored
+        self.encoder = bound.encoder
+        self.evaluator = bound.evaluator
         self.items = np.arange(len(self.encoder.items))  # the positions of those that are fitted
         self.is_narrowed = False
 
@@ -107,12 +113,14 @@ class Regressions:
 
     def default_prior(self, site: str) -> Prior | None:
         """What stands for a prior that the user did not choose. None keeps the model's."""
-        (role, param), is_by_item = self.bound.sites[site], self.bound.dims[site][:1] == ("item",)
+        role, param = self.bound.sites[site]
+        is_by_item = self.bound.dims[site][:1] == ("item",)
         if site == "intercept":  # a power of 2, since it is compiled in
             return Population(size=power_of_two(self.additive_means.max() / _LINEAR_ABOVE))
         if param is INTERCEPT or param is CONCENTRATION:
             return Population(is_positive=param is CONCENTRATION)
-        prior, part = Population(is_by_item, has_mean=site == "exposure_weights"), self.encoder.covariates.get(role)
+        prior = Population(is_by_item, has_mean=site == "exposure_weights")
+        part = self.encoder.covariates.get(role)
         if part is None or not any(part.blocks) or param.dims[-1:] != ("covariate",):
             return prior if param.prior is None else None
         if param is SHARED_EFFECTS:
@@ -170,7 +178,8 @@ class Regressions:
                     f"{site}_mean_scale": prior.mean_scales,
                 }.items():
                     if of_columns:
-                        dims[name], coords[f"{name}_term"] = (f"{name}_term",), pd.Index(learnt_scales(of_columns))
+                        dims[name] = (f"{name}_term",)
+                        coords[f"{name}_term"] = pd.Index(learnt_scales(of_columns))
         return dims, coords
 
     @cached_property
@@ -182,9 +191,11 @@ class Regressions:
 
     def block(self, rows: Rows, chosen: np.ndarray, height: int, columns: Any = slice(None)) -> RowBlock:
         """The chosen rows, padded to `height`. `columns` picks among `items`."""
-        is_real, items = np.arange(height)[:, None] < len(chosen), self.items[columns]
+        is_real = np.arange(height)[:, None] < len(chosen)
+        items = self.items[columns]
         chosen = np.pad(chosen, (0, height - len(chosen)), "edge")
-        values, is_unknown = rows.values[chosen][:, items].toarray(), rows.mask[chosen][:, items].toarray() != 0
+        values = rows.values[chosen][:, items].toarray()
+        is_unknown = rows.mask[chosen][:, items].toarray() != 0
         weight = np.where(values > 0, 1, self.bound.program.zero_weight) * is_real * ~is_unknown
         weight *= ~(rows.is_thinned[chosen, None] & (values > 0))
         return RowBlock(
@@ -241,7 +252,8 @@ class Regressions:
 
     def for_items(self, chosen: np.ndarray, at_any_cost: bool = False) -> Self:
         """Itself, or if all the items would be slow: just these, with some from every range of frequency."""
-        work, n_items = self.work, len(self.items)
+        work = self.work
+        n_items = len(self.items)
         if self.is_quick or (work <= MOST_WORK and len(chosen) + _POOLED_ITEMS[1] >= n_items):
             return self
         affordable = max(int(MOST_WORK / work * n_items), 1)
@@ -310,13 +322,15 @@ class Regressions:
 
     def sample(self, method: NUTS, seed: int, executor: Executor | None) -> Posterior:
         """NUTS, with the scales of the default priors fixed at their estimates."""
-        approximation, rows = self.solved.approximation, self.rows
+        approximation = self.solved.approximation
+        rows = self.rows
         assert approximation is not None
         flags = [[site not in self._default_scales] * math.prod(shape) for site, shape in approximation.layout.hyper]
-        is_sampled = np.array(sum(flags, []), bool)  # noqa: RUF017
+        is_sampled = np.array(list(chain.from_iterable(flags)), bool)
         block = self.block(rows, self.by_unit, len(rows))
         model = partial(laplace.whitened_model, self.program, self.priors, approximation, block, is_sampled)
-        rng, shapes = np.random.default_rng(seed), {"local": approximation.local.shape}
+        rng = np.random.default_rng(seed)
+        shapes = {"local": approximation.local.shape}
         starts = [
             Start({}, {x: rng.standard_normal(shapes[x], np.float32) for x in shapes}) for _ in range(method.chains)
         ]
@@ -339,7 +353,8 @@ class Regressions:
         The map is triangular, and the embedding comes last in it. So NUTS's embeddings, which turn from draw to draw,
         move no other site.
         """
-        approximation, chains = self.solved.approximation, self.chains
+        approximation = self.solved.approximation
+        chains = self.chains
         assert approximation is not None
         if chains is None:
             n_draws = n_draws or int(np.clip(_DRAWN_NUMBERS // max(approximation.local.size, 1), *_TABLE_DRAWS))
@@ -401,7 +416,8 @@ class Regressions:
         return start
 
     def _start(self) -> Start:
-        start, dims = self.first_values(), self.bound.dims
+        start = self.first_values()
+        dims = self.bound.dims
         values, noise = (
             {site: x[self.items] if dims.get(site, ())[:1] == ("item",) else x for site, x in sites.items()}
             for sites in start
@@ -416,7 +432,8 @@ class Regressions:
 
     def _effective_units(self) -> dict[str, np.ndarray]:
         """By role, in how many units each covariate varies: Satterthwaite's count, from shares of its variance."""
-        rows, found = self.rows, {}
+        rows = self.rows
+        found = {}
         for role, part in self.encoder.covariates.items():
             squares = list(np.square(rows.covariates[role] - part.typical).T)
             for k, position in enumerate(part.cell_positions):

@@ -16,7 +16,8 @@ from ppl_models.zie.regressions.occupancy import with_evidence
 from ppl_models.zie.training.evaluate import log_unexposed
 from ppl_models.zie.training.layouts.rows import Rows
 
-_FACTORS, _ROUNDS = 8, 60
+_FACTORS = 8
+_ROUNDS = 60
 _MOST_FITTED_CELLS = 2**20
 _LONGEST_LOADINGS = 0.95
 _SURVEYS = 1000  # that are simulated for an interval of richness
@@ -29,10 +30,13 @@ def fit_loadings(margins: Margins) -> np.ndarray:
     To first order, E[r[j] r[k]] = b[j] b[k] loadings[j] . loadings[k], where b is the covariance of a cell's weight
     with its latent normal. For presence and absence, b is the normal density at the cell's threshold.
     """
-    rows, rng, weigh = margins.rows, np.random.default_rng(0), margins.bound.program.pooling.weigh
+    rows = margins.rows
+    rng = np.random.default_rng(0)
+    weigh = margins.bound.program.pooling.weigh
     chunks = []
     for chosen, cells in margins.cells(rows, rng.permutation(len(rows))[: _MOST_FITTED_CELLS // rows.n_items + 1]):
-        weights, is_known = weigh(cells.nodes), rows.mask[chosen].toarray() == 0
+        weights = weigh(cells.nodes)
+        is_known = rows.mask[chosen].toarray() == 0
         mean = cells.presence * cells.mean(weights)
         spread = np.sqrt(cells.presence * cells.mean((weights - mean) ** 2) + (1 - cells.presence) * mean**2)
         at_least = (cells.presence * np.cumsum(cells.shares[::-1], axis=0)[::-1]).clip(0, 1)
@@ -42,7 +46,8 @@ def fit_loadings(margins: Margins) -> np.ndarray:
         chunks.append([residuals * is_known, covariance * is_known, spread])
     residuals, covariance, spread = np.concatenate(chunks, axis=1)
     size = np.sqrt(np.mean(spread**2, axis=0)) + 1e-9  # so that every item counts alike
-    products, squares = residuals * covariance / size**2, (covariance / size) ** 2
+    products = residuals * covariance / size**2
+    squares = (covariance / size) ** 2
 
     loadings = rng.normal(0, 0.1, (rows.n_items, _FACTORS))
     for _ in range(_ROUNDS):
@@ -79,7 +84,8 @@ def simulate(margins: Margins, loadings: np.ndarray, rows: Rows, rng: np.random.
     for chosen, cells in margins.cells(rows, np.arange(len(rows)), _SIMULATION_NODES, point):
         above = ndtr(-_latent(loadings, len(chosen), rng))
         row, item = np.nonzero(above < cells.presence)
-        quantile, shares = 1 - above[row, item] / cells.presence[row, item], cells.shares[:, row, item]
+        quantile = 1 - above[row, item] / cells.presence[row, item]
+        shares = cells.shares[:, row, item]
         below = np.cumsum(shares, axis=0, dtype=float)
         node = np.sum(below < quantile * below[-1], axis=0)
         edges = np.broadcast_to(cells.edges, (len(cells.edges), *above.shape))

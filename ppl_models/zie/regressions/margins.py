@@ -43,7 +43,8 @@ from ppl_models.zie.training.settings import ModelSettings, parts_of, pooling_fo
 from ppl_models.zie.training.stop_reason import TrainingScores, finished, judged_reason
 
 Statistic = Callable[[ZeroInflated, RowBlock], Array]
-_MOST_DRAWN_CELLS, _FEWEST_DRAWS = 2**23, 400
+_MOST_DRAWN_CELLS = 2**23
+_FEWEST_DRAWS = 400
 _NODES = 48
 
 
@@ -131,7 +132,8 @@ class Margins(Regressions):
     @property
     def prior_scales(self) -> dict[str, float]:
         """For each site without a prior, a typical scale around 0: the geometric mean of those of its columns."""
-        mode, scales = self.fitted.mode, {}
+        mode = self.fitted.mode
+        scales = {}
         for site in self.bound.priors.scale_names:
             if isinstance(prior := self.priors.get(site), Population) and not prior.scales:
                 squares = np.ravel(mode[f"{site}_scale"] ** 2 + mode.get(f"{site}_mean", 0) ** 2)
@@ -186,13 +188,15 @@ class Margins(Regressions):
         self, statistic: Statistic, rows: Rows, order: np.ndarray, columns: Any = slice(None)
     ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """For a few rows at a time: the statistic as it is predicted, and its value in each of the tables' draws."""
-        n_cells, robust = len(rows) * self.items[columns].size, self.robust_draws
+        n_cells = len(rows) * self.items[columns].size
+        robust = self.robust_draws
         n_draws = min(max(_MOST_DRAWN_CELLS // n_cells, _FEWEST_DRAWS), robust.n_draws)
         length = n_draws // robust.shape[0]
         draws = {site: robust.draws[site][:, :length].reshape(-1, *shape) for site, shape in self.shapes.items()}
         points = {site: np.array([draw[site] for draw in self.predictive_draws]) for site in self.shapes}
         both = jax.device_put({site: np.concatenate([points[site], draws[site]]) for site in self.shapes})
-        function, n_points = _compiled_over_draws(self.program, statistic), len(self.predictive_draws)
+        function = _compiled_over_draws(self.program, statistic)
+        n_points = len(self.predictive_draws)
         for chosen, block in self.blocks(rows, order, n_draws, columns):
             values = np.asarray(function(both, block))
             yield chosen, values[:n_points].mean(axis=0), values[n_points:]
@@ -207,7 +211,8 @@ class Margins(Regressions):
         """Each cell's expected weight in a context, and its presence."""
         maxima = self.encoder.maxima
         assert maxima is not None
-        counts, weigh = self.encoder.counts, self.bound.program.pooling.weigh
+        counts = self.encoder.counts
+        weigh = self.bound.program.pooling.weigh
         assert counts.log_mean is not None
         typical = np.minimum(counts.frequency * weigh(np.exp(counts.log_mean)), maxima[WEIGHT], dtype=np.float32)
         return Expectations(partial(self._expected, rows), len(rows), maxima, self._is_centred, typical)

@@ -28,7 +28,8 @@ from ppl_models.zie.training.layouts.rows import Rows, sum_by_unit
 
 def unit_log_likelihoods(evaluator: Evaluator, draws: list[Sites], rows: Rows) -> Iterator[np.ndarray]:
     """For each draw, that of each unit."""
-    is_known, units = rows.mask.toarray() == 0, rows.unit_codes
+    is_known = rows.mask.toarray() == 0
+    units = rows.unit_codes
     was_seen = sum_by_unit(rows.values.toarray(), units) > 0
     for if_exposed, absent in evaluator.by_draw(draws, with_evidence(rows, 0), log_if_exposed, log_unexposed):
         absent = absent[rows.first_rows].astype(float)
@@ -52,7 +53,8 @@ def evidence(margins: Evaluator, draws: list[Sites], rows: Rows, trained_on: Any
         )
         codes = pd.Index(rows.unit.iloc[rows.first_rows]).get_indexer(training_units)
         if (is_earlier := (codes >= 0) & ~is_here).any():
-            earlier, codes = margins.read(trained_on.select(trained_on.rows[is_earlier])), codes[is_earlier]
+            earlier = margins.read(trained_on.select(trained_on.rows[is_earlier]))
+            codes = codes[is_earlier]
             _require_same_units(earlier, rows.covariates["exposure"][rows.first_rows[codes]])
             for sums, table in zip(by_unit, _sightings_and_misses(margins, draws, earlier), strict=True):
                 np.add.at(sums, codes, table)

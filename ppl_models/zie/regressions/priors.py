@@ -32,7 +32,8 @@ class Population:
     size: float = 1.0
 
     def __call__(self, site: str, shape: tuple[int, ...]) -> dist.Distribution:
-        columns, mean = shape[1:] if self.is_by_item else (), 0.0
+        columns = shape[1:] if self.is_by_item else ()
+        mean = 0.0
         if self.scales:
             scale = _scales(f"{site}_scale", self.scales)
         else:

@@ -62,7 +62,8 @@ def resolved(evaluate: Callable[[np.ndarray, np.ndarray], Any], grid: Grid, is_c
 
 def _drawn_in(grid: Grid, shares: np.ndarray, is_continuous: bool) -> Grid:
     """To the nodes that have mass, and one more on each side."""
-    n_nodes, has_mass = len(shares), shares > _NEGLIGIBLE
+    n_nodes = len(shares)
+    has_mass = shares > _NEGLIGIBLE
     first = np.maximum(np.argmax(has_mass, axis=0) - 1, 0)
     stop = np.minimum(n_nodes - np.argmax(has_mass[::-1], axis=0) + 1, n_nodes)
     low, high = np.take_along_axis(grid.edges, np.array([first, stop]), axis=0)

@@ -74,9 +74,8 @@ class BatchedProgram:
         if "intercept" in p:
             eta = eta + p["intercept"][cells.item]
         for role, term in self.parts.terms.items():
-            traits = (
-                {"traits": self.parts.traits} if role == self.parts.effects_role and self.parts.trait_columns else {}
-            )
+            takes_traits = role == self.parts.effects_role and self.parts.trait_columns
+            traits = {"traits": self.parts.traits} if takes_traits else {}
             eta = eta + term.eta(cells.item, cells.covariates[role], p, **traits)
         return eta
 

@@ -22,7 +22,8 @@ from ppl_models.zie.training.multinomial import MultinomialEvaluator, Multinomia
 from ppl_models.zie.training.settings import ModelSettings, parts_of, pooling_for
 from ppl_models.zie.training.sites import CENTRING, Dims, Priors, declared_sites, hyperparameter_dims, label_sites
 
-_FIRST_VECTOR_SCALE, _FIRST_SCALE = 0.3, 0.5
+_FIRST_VECTOR_SCALE = 0.3
+_FIRST_SCALE = 0.5
 
 
 def probe_for(role: str, part: Any, covariates: np.ndarray | None, encoder: Encoder, dim: int) -> Probe:
@@ -151,7 +152,8 @@ class BoundModel:
         return probes
 
     def _covariate_grid(self, role: str, rows: Rows) -> np.ndarray:
-        covariates, taken = rows.covariates[role], self.encoder.covariates[role]
+        covariates = rows.covariates[role]
+        taken = self.encoder.covariates[role]
         if taken.cells:
             row = np.arange(len(rows))
             one_cell_each = rows.cell_covariates[role][row, row % rows.n_items]

@@ -126,7 +126,8 @@ class Evaluator:
 
     def sums(self, draws: list[Sites], rows: Rows, quantity: Quantity, by: str) -> np.ndarray:
         """For each draw, the sums of a quantity: over the known cells of each "row", or of its exp for each "item"."""
-        function, draws = _compiled_tables(self.program, (quantity,), False), jax.device_put(draws)
+        function = _compiled_tables(self.program, (quantity,), False)
+        draws = jax.device_put(draws)
         sums = np.zeros((len(draws), len(rows) if by == "row" else rows.n_items))
         for part, batch in batches_in_order(rows, self.program.zero_sampler):
             is_known = rows.mask[part].toarray() == 0

@@ -42,7 +42,8 @@ def parts_of(settings: ModelSettings, encoder: Encoder | None = None) -> Parts:
 
 
 def pooling_for(settings: ModelSettings, encoder: Encoder) -> Pooling:
-    counts, by_role = encoder.counts, encoder.covariates.items()
+    counts = encoder.counts
+    by_role = encoder.covariates.items()
     amount = 1.0
     if encoder.support.is_continuous and counts.log_mean is not None:
         amount = float(np.exp(np.average(counts.log_mean, weights=counts.frequency)))

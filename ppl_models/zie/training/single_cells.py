@@ -49,7 +49,8 @@ def shares(pooling: Pooling, rows: Rows, chosen: np.ndarray, p: Params) -> Share
     weight, presence = pooling.weigh(values), (values > 0).astype(np.float32)
     row, item, _ = rows.masked(chosen)
     unknown, centres, _ = rows.expected.of_batch(chosen, row, item)
-    weight[row, item], presence[row, item] = unknown.weight, unknown.presence
+    weight[row, item] = unknown.weight
+    presence[row, item] = unknown.presence
     return Shares(weight, presence, centres.shrunk(p).table() if rows.is_centred else np.zeros_like(weight))
 
 

@@ -35,7 +35,8 @@ class TrainingScores(NamedTuple):
     @classmethod
     def of(cls, bound: BoundModel, rows: Rows, chosen: np.ndarray, summed: float) -> Self:
         """From the fit's total log-likelihood on some of each host's rows."""
-        values, mask = rows.values[chosen], rows.mask[chosen]
+        values = rows.values[chosen]
+        mask = rows.mask[chosen]
         if rows.recording is not None:  # as in training
             thinned = values * rows.is_thinned[chosen, None]
             values = values - thinned

@@ -34,7 +34,8 @@ def aligned_draws(structure: BoundStructure, posterior: Posterior) -> tuple[Site
     """
     draws = list(vector_draws(structure, posterior))
     tables = {name: np.array([draw[name] for draw in draws]) for name in ("embedding", "context")}
-    n_draws, dim = posterior.n_draws, tables["context"].shape[-1]
+    n_draws = posterior.n_draws
+    dim = tables["context"].shape[-1]
     if dim == 0:
         return {name: np.zeros(posterior.shape + x.shape[1:], np.float32) for name, x in tables.items()}, {}
     rotations = aligning_rotations(np.concatenate([x.reshape(n_draws, -1, dim) for x in tables.values()], axis=1))

@@ -79,7 +79,8 @@ def counts(family: Family, cells: CellArrays, value: np.ndarray) -> float:
     for c in range(len(eta)):
         log_prob, by_eta, by_concentration = _count(family, value[c], eta[c], mean[c], slope[c], concentration[c])
         total += weight[c] * log_prob
-        eta[c], concentration[c] = weight[c] * by_eta, weight[c] * by_concentration
+        eta[c] = weight[c] * by_eta
+        concentration[c] = weight[c] * by_concentration
     if family.has_exposure:
         for c in range(len(eta)):
             surprise, unexposed = softplus_and_sigmoid(-logit[c])
@@ -91,7 +92,9 @@ def counts(family: Family, cells: CellArrays, value: np.ndarray) -> float:
 @section
 def _means(family: Family, cells: CellArrays) -> None:
     """The inverse link, and its slope. For a binomial, it is the hazard of one trial."""
-    eta, mean, slope = cells.eta, cells.mean, cells.slope
+    eta = cells.eta
+    mean = cells.mean
+    slope = cells.slope
     if family.has_log_link:
         for c in range(len(eta)):
             mean[c] = slope[c] = exp(eta[c])
@@ -122,7 +125,9 @@ def _count(
     family: Family, value: float, eta: float, mean: float, slope: float, concentration: float
 ) -> tuple[float, float, float]:
     """log P(value) if exposed, and its derivatives by eta and by the log concentration. Its sums are in float64."""
-    x, r, n = np.float64(value), np.float64(concentration), family.trials
+    x = np.float64(value)
+    r = np.float64(concentration)
+    n = family.trials
     log_factorial = _log_rising(1.0, x)
     if family.kind == BINOMIAL:
         return _log_rising(n - x + 1, x) - log_factorial + x * eta - n * mean, x - n * slope, 0.0
@@ -134,7 +139,8 @@ def _count(
     if family.kind == POISSON:
         return x * log_mean - mean - log_factorial, x * log_slope - slope, 0.0
 
-    hazard, share = r * math.log1p(mean / r), r / (r + mean)
+    hazard = r * math.log1p(mean / r)
+    share = r / (r + mean)
     log_prob = _log_rising(r, x) - log_factorial + x * (log_mean - math.log(r + mean)) - hazard
     by_concentration = r * (digamma(r + x) - digamma(r)) + (mean - x) * share - hazard
     return log_prob, (x - mean) * share * log_slope, by_concentration

@@ -11,8 +11,11 @@ import numpy as np
 
 from ppl_inference.runtime.native import formula
 
-ZERO, ONE, TWO = np.float32(0), np.float32(1), np.float32(2)
-_LOG_2, _HALF = np.float32(math.log(2)), np.float32(0.5)
+ZERO = np.float32(0)
+ONE = np.float32(1)
+TWO = np.float32(2)
+_LOG_2 = np.float32(math.log(2))
+_HALF = np.float32(0.5)
 _WIDEST_EXPONENT = np.float32(80)
 _FRACTION_BITS, _BIAS = np.int32(23), np.int32(127)  # of IEEE 754 single precision
 _E2, _E3, _E4, _E5, _E6 = (np.float32(1 / math.factorial(n)) for n in range(2, 7))  # exp's Taylor coefficients

@@ -38,7 +38,8 @@ def has_kernel(program: BatchedProgram, data: Rows) -> bool:
     batch = batcher.build(np.arange(1), np.random.default_rng(0))
     in_batch = {name for name, value in batch._asdict().items() if jax.tree.leaves(value)}
     shapes = dict(program.shapes)
-    parts, sites = dict(_PARTS), set(rows.Parameters._fields)
+    parts = dict(_PARTS)
+    sites = set(rows.Parameters._fields)
     if "centring_logit" in shapes:  # then the centres are a table, and so the matrix is narrow
         parts["term 0"] = [Effects]
         sites |= {"centring_logit", "shared_effects", "effect_deviations"}
@@ -57,7 +58,8 @@ class Kernel:
 
     def __init__(self, program: BatchedProgram) -> None:
         self._program = program
-        likelihood, centres = program.parts.likelihood, dict(program.pooling.size_centres)
+        likelihood = program.parts.likelihood
+        centres = dict(program.pooling.size_centres)
         family = Family(
             kind=_KINDS[type(likelihood)],
             trials=float(getattr(likelihood, "trials", 1)),
@@ -98,9 +100,12 @@ class Kernel:
     ) -> float:
         """The centres and `Effects` reach the kernel as offsets. Their chain rule is a few matrix products."""
         assert batch.centres is not None
-        centres, factor = batch.centres.shrunk(p).design, np.float32(self._program.pooling.divide(1.0, None))
+        centres = batch.centres.shrunk(p).design
+        factor = np.float32(self._program.pooling.divide(1.0, None))
         with_itself = factor * np.sum(p["embedding"] * p["context"], axis=1)
-        eta, by_pooled, by_eta = centres * with_itself, -centres @ p["context"], np.zeros_like(centres)
+        eta = centres * with_itself
+        by_pooled = -centres @ p["context"]
+        by_eta = np.zeros_like(centres)
         if "shared_effects" in p:
             eta += batch.covariates["term 0"] @ (p["shared_effects"] + p["effect_deviations"]).T
         total = piece(arrays._replace(eta_offset=eta, by_offset=by_eta, pooled_offset=by_pooled), slabs, p, gradient)

@@ -15,7 +15,8 @@ from ppl_models.zie.training.kernel.cells import NEGATIVE_BINOMIAL, CellArrays, 
 
 SLAB = 32  # rows
 _LARGEST_PRODUCT = 2**18  # multiplications; BLAS would start threads for a larger matrix product
-_AHEAD, _CACHE_LINE = 4, 16  # rows, and numbers
+_AHEAD = 4  # rows
+_CACHE_LINE = 16  # numbers
 _NARROWEST, _WIDEST = 16, 64  # items in a tile of zeros
 
 
@@ -81,9 +82,13 @@ def log_likelihood(
     """Each slab is (chunk, first row, last row + 1). Their gradient is added to `gradient`."""
     total = 0.0
     for s in range(len(slabs)):
-        chunk, first, stop = slabs[s, 0], slabs[s, 1], slabs[s, 2]
+        chunk = slabs[s, 0]
+        first = slabs[s, 1]
+        stop = slabs[s, 2]
         shape = stop - first, p.context.shape[1]
-        pooled, by_pooled, size = np.zeros(shape, np.float32), np.zeros(shape, np.float32), np.zeros(stop - first)
+        pooled = np.zeros(shape, np.float32)
+        by_pooled = np.zeros(shape, np.float32)
+        size = np.zeros(stop - first)
         _pool(p.context, batch.context, first, pooled, size)
         for i in range(len(batch.pooled_offset[first:stop])):
             _add(pooled, i, 1.0, batch.pooled_offset, first + i)
@@ -161,7 +166,8 @@ def _describe(
 ) -> tuple[np.ndarray, np.ndarray]:
     """For a cell whose context is its row's `size` less `less`: the pooling's factor, and the covariates."""
     n_given = batch.covariates.shape[1]
-    factor, covariates = np.empty(len(size), np.float32), np.empty((len(size), n_given + model.takes_size), np.float32)
+    factor = np.empty(len(size), np.float32)
+    covariates = np.empty((len(size), n_given + model.takes_size), np.float32)
     for i in range(len(size)):
         factor[i] = max(model.fixed_size or size[i] - less, 1.0) ** -model.power
         for k in range(n_given):
@@ -195,10 +201,13 @@ def _zeros(
     for left in range(0, batch.zero_items.shape[1], width):
         items = batch.zero_items[chunk, left : left + width]
         cells = cell_terms.empty_cells(n_rows * len(items))
-        eta, logit = cells.eta.reshape(n_rows, -1), cells.logit.reshape(n_rows, -1)
-        concentration, weight = cells.concentration.reshape(n_rows, -1), cells.weight.reshape(n_rows, -1)
+        eta = cells.eta.reshape(n_rows, -1)
+        logit = cells.logit.reshape(n_rows, -1)
+        concentration = cells.concentration.reshape(n_rows, -1)
+        weight = cells.weight.reshape(n_rows, -1)
 
-        embedding, line = np.empty((len(items), dim), np.float32), np.empty((1, len(items)), np.float32)
+        embedding = np.empty((len(items), dim), np.float32)
+        line = np.empty((1, len(items)), np.float32)
         _gather(p.embedding, items, embedding)
         np.dot(scaled, embedding.T, eta)
         _add_by_item(eta, p.intercept, items, line)
@@ -243,7 +252,8 @@ def _zeros(
 @in_place
 def _weigh(tile: np.ndarray, is_zero: np.ndarray, weights: np.ndarray, left: int) -> None:
     for i in range(len(tile)):
-        in_row, in_tile = is_zero[i, left:], weights[left:]
+        in_row = is_zero[i, left:]
+        in_tile = weights[left:]
         for j in range(tile.shape[1]):
             tile[i, j] = in_tile[j] * np.float32(in_row[j])
 
@@ -324,7 +334,8 @@ def _counts_backward(
     for i in range(len(slab.pooled)):
         for c in range(slab.starts[i] - slab.starts[0], slab.starts[i + 1] - slab.starts[0]):
             _fetch(gradient.embedding, slab.item, c)
-            item, by_product = slab.item[c], slab.factor[i] * by.eta[c]
+            item = slab.item[c]
+            by_product = slab.factor[i] * by.eta[c]
             _add(by_pooled, i, by_product, p.embedding, item)
             _add(gradient.embedding, item, by_product, slab.pooled, i)
             if model.context_has_the_cell:

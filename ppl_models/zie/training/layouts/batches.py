@@ -19,7 +19,8 @@ from ppl_models.zie.training.layouts.expectations import Centres, Unknown
 from ppl_models.zie.training.layouts.rows import Entries, Rows, pad
 
 _DENSE = 0.01  # the share of non-zeros above which a dense context is the faster one
-_FEWEST_ROWS, _FEWEST_BATCHES = 128, 8  # in a default batch, and in a pass
+_FEWEST_ROWS = 128  # in a default batch
+_FEWEST_BATCHES = 8  # in a pass
 _CAPACITY_BITS = 4
 _FREQUENT = 1.5  # times the mean; items that are no more frequent than that deserve no block of their own
 
@@ -146,7 +147,8 @@ class Batcher:
         return [dealt[dealt >= 0] for dealt in rng.permuted(rounds, axis=1).T]
 
     def build(self, chosen: np.ndarray, rng: np.random.Generator, weight: float | None = None) -> Batch:
-        rows, height = self.rows, self.height
+        rows = self.rows
+        height = self.height
         nonzero, masked = rows.nonzero(chosen), rows.masked(chosen)
         padded = Entries(*(pad(values, self.capacity) for values in nonzero))
         is_dense = self.is_crowded and self.zeros.takes_every_zero

@@ -42,7 +42,8 @@ class EmptyRows:
         sizes = np.diff(values.indptr)
         n_empty = total(int(np.sum(sizes == 0)))
         alone, paired = (total(np.bincount(values[sizes == n].indices, minlength=values.shape[1])) for n in (1, 2))
-        n_alone, n_pairs = float(alone.sum()), paired.sum() / 2
+        n_alone = float(alone.sum())
+        n_pairs = paired.sum() / 2
         if not n_pairs or not n_alone:
             return None
         expected = np.sum(alone * (n_alone - alone)) / (2 * n_pairs)

@@ -77,7 +77,10 @@ class Expectations:
         typical: np.ndarray | None = None,
     ) -> None:
         self.typical = typical
-        self.compute, self.n_rows, self.maxima, self.is_centred = compute, n_rows, maxima, is_centred
+        self.compute = compute
+        self.n_rows = n_rows
+        self.maxima = maxima
+        self.is_centred = is_centred
 
     def table(self, chosen: np.ndarray) -> np.ndarray:
         is_kept = self.n_rows * self.maxima.shape[1] <= MOST_KEPT_CELLS

@@ -62,7 +62,9 @@ class MatrixLayout(Layout):
         return NegativeBinomial(link)
 
     def count_items(self, data: Interactions) -> ItemCounts:
-        n_items, item, values = len(data.items), data.matrix.indices, data.matrix.data
+        n_items = len(data.items)
+        item = data.matrix.indices
+        values = data.matrix.data
         n_rows = total(len(data))
         nonzeros = total(np.bincount(item, minlength=n_items))
         masked = total(np.bincount(data.mask.indices, minlength=n_items))
@@ -112,7 +114,8 @@ class MatrixLayout(Layout):
         if len(known) < len(positions):
             report(f"Items that the fit has not seen are left out: {preview(data.items[positions < 0])}.")
         reorder = sparse.csr_array((np.ones(len(known)), (known, positions[known])), (len(positions), len(items)))
-        values, mask = data.matrix @ reorder, data.mask @ reorder
+        values = data.matrix @ reorder
+        mask = data.mask @ reorder
         n_unknown = data.matrix.nnz - values.nnz
         holds_unseen = np.diff(data.matrix.indptr) > np.diff(values.indptr)
         rows = MatrixRows(
@@ -225,6 +228,7 @@ def overdispersion(counts: sparse.csr_array) -> float | None:
     mean = summed / n
     rate = mean + lambertw(-mean * np.exp(-mean)).real  # solves mean = rate / (1 - exp(-rate))
     variance = mean * (1 + rate - mean)
-    pearson, freedom = np.sum((squares - n * mean**2) / variance), np.sum(n - 1)
+    pearson = np.sum((squares - n * mean**2) / variance)
+    freedom = np.sum(n - 1)
     is_large = pearson / freedom > _LEAST_RATIO and chdtrc(freedom, pearson) < _P_VALUE
     return float(pearson / freedom) if is_large else None

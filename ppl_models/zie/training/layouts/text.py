@@ -26,7 +26,8 @@ _WIDE = 128  # words beyond which zeros are sampled
 _ZERO_SAMPLES = 32
 _NEGATIVES = 5  # all of a position's zeros together weigh as much as this many words
 _MOST_VALIDATION_TOKENS = 81_920
-_LONGEST_PASSAGE, _FEWEST_PASSAGES = 100, 20
+_LONGEST_PASSAGE = 100
+_FEWEST_PASSAGES = 20
 
 
 @saved_as("text layout")
