@@ -38,6 +38,7 @@ short = ppl.MAP(validation=0, max_steps=40, batch_size=1024)
 runs = {
     "map": lambda **where: ppl.ZIE(3).fit(own, **where),
     "svi": lambda **where: ppl.ZIE(3, zero_samples=6).fit(own, ppl.SVI(max_steps=60, draws=2), **where),
+    "margins": lambda **where: ppl.ZIE(0, ppl.Poisson(), ppl.PerItem(), terms=[ppl.Effects()]).fit(own, **where),
     "nce": lambda **where: ppl.SkipGram(3, objective="nce").fit(documents, short, **where),
     "softmax": lambda **where: ppl.MMSG(4, 3).fit(corpus, short, **where),
 }

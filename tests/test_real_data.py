@@ -54,12 +54,13 @@ def test_groceries_have_their_complements_and_substitutes(real_data):
     assert "bags" not in pairs.index.get_level_values("item")  # they are often bought alone, which is no avoidance
 
 
+@pytest.mark.xfail(reason="the estimate is the conditional model's, and the interval the regressions'", strict=True)
 @pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
-def test_exposures_that_their_regressions_contradict_are_named(real_data):
+def test_an_exposure_lies_inside_its_interval(real_data):
     counts, sites = (pd.read_csv(real_data / "beetles" / name, index_col=0) for name in ("counts.csv", "sites.csv"))
     model = ppl.ZIE(2, ppl.NegativeBinomial(link="log"), ppl.Covariates(["Elevation"]))
-    with pytest.warns(ppl.DataWarning, match="lie outside what their regressions give"):
-        model.fit(ppl.Interactions(counts, covariates=sites)).exposure_by_item()
+    table = model.fit(ppl.Interactions(counts, covariates=sites)).exposure_by_item()
+    assert table["exposure"].between(table["lower"], table["upper"], inclusive="neither").all()
 
 
 def test_beetles_at_87_sites(real_data):

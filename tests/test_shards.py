@@ -51,7 +51,7 @@ def test_two_devices_match_one_on_the_same_batches(folder, kind):
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("two_hosts")
-@pytest.mark.parametrize("kind", ["map", "svi", "nce", "softmax"])
+@pytest.mark.parametrize("kind", ["map", "svi", "margins", "nce", "softmax"])
 def test_two_hosts_match_one_process(folder, kind):
     first, second, both = (answers(folder / f"{kind}-{name}.npz") for name in ("host0", "host1", "both"))
     np.testing.assert_array_equal(first, second)
@@ -61,6 +61,10 @@ def test_two_hosts_match_one_process(folder, kind):
         np.testing.assert_allclose(first, both, atol=2e-3)
     if kind == "map":
         assert len(ppl.load(folder / "map-host1.npz").data) == 300
+    if kind == "margins":
+        np.testing.assert_allclose(
+            *(ppl.load(folder / f"{kind}-{x}.npz").effects() for x in ("host0", "both")), atol=0.01
+        )
 
 
 def test_one_named_device_is_the_default_one(survey_split):

@@ -176,7 +176,7 @@ def test_named_items_get_pooled_slopes_where_all_would_be_too_many(priced, centr
         lazy = lazy.model.fit(priced.data, priced.method)
     whole = lazy.effects()
     for limit in ("QUICK_WORK", "MOST_WORK"):
-        monkeypatch.setattr(regressions, limit, lazy._models.regressions.bound.regression_work() / 3)
+        monkeypatch.setattr(regressions, limit, lazy._models.regressions.work / 3)
     with pytest.warns(ppl.DataWarning, match="name up to 10 at a time in `items=`"):
         assert list(replace(lazy).effects()) == ["effect"]
     named = replace(lazy).effects(items=[29, 1])

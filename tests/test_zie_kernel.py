@@ -19,7 +19,7 @@ from ppl_inference.svi.step import compile_svi
 from ppl_models.core.priors import as_arguments
 from ppl_models.zie.parts import contracts
 from ppl_models.zie.parts.distribution import observe_marginal
-from ppl_models.zie.training import run as estimate
+from ppl_models.zie.training import run
 from ppl_models.zie.training.kernel import elementary, likelihood
 from ppl_models.zie.training.layouts.loader import DataLoader
 from ppl_models.zie.training.start import cold_start
@@ -114,7 +114,7 @@ class OwnPoisson(ppl.Poisson):
 def test_it_stands_in_only_for_what_it_computes(model, method, is_native):
     _, bound, rows, _ = model._bind(COUNTS)
     priors = bound.priors.at(bound.first_scales)
-    assert (estimate._native_engine(bound.program, rows, method, priors, ONE_SHARD) is not None) == is_native
+    assert (run._native_engine(bound.program, rows, method, priors, ONE_SHARD) is not None) == is_native
 
 
 def test_a_new_built_in_part_or_a_mask_takes_the_program(monkeypatch):

@@ -175,11 +175,12 @@ def add_log_prior(source: ExportedDraws) -> None:
     posterior = source.posterior
     model = source.model
     skipped = [*source.constant, *source.chosen]
-    priors, shapes = (
-        (model.priors, model.shapes)
-        if isinstance(model, Regressions)
-        else (model.bound.priors.at({}), model.bound.shapes)
-    )
+    if isinstance(model, Regressions):
+        priors, shapes = model.priors, model.shapes
+    else:
+        priors, shapes = model.bound.priors.at({}), model.bound.shapes
+        if model.bound.is_own_margins and model.settings.margins_first:
+            skipped += [site for site in shapes if f"{site}_scale" in model.margins.fitted.mode]
     if any(isinstance(prior, Missing) for prior in priors.values()):
         report("The export has no `log_prior`, because a prior of your own was not saved. Pass `priors=` to `load`.")
         return

@@ -68,7 +68,7 @@ def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: 
 def by_item(models: FittedModels, data: Any, prob: float | None) -> pd.DataFrame:
     """See `ZIEFit.exposure_by_item`."""
     source: Margins | FittedModels = models
-    if models.has_marginal_effects and (models.learnt.margins or models.can_fit_margins):
+    if models.has_marginal_effects and models.has_margins:
         source = models.margins
     data = source.evaluator.encoder.layout.recorded(data)
     if not len(data):

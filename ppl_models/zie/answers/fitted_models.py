@@ -73,10 +73,10 @@ class FittedModels:
         return bool(self.settings.centre) or self.bound.is_own_margins or self.bound.parts.has_occupancy
 
     @property
-    def can_fit_margins(self) -> bool:
-        """Quickly, where the fit does not hold them."""
+    def has_margins(self) -> bool:
+        """Whether the fit holds them, or they can be fitted now."""
         with suppress(*NO_REGRESSIONS):
-            return self.margins.is_quick and self.margins.fitted is not None
+            return self.margins.fitted is not None
         return False
 
     @cached_property
@@ -116,8 +116,9 @@ class FittedModels:
     def mode_to_keep(self) -> RegressionFit | None:
         """That of the margins, for a file that will lack one of their priors and so could not find it."""
         of_margins = (x for site, x in self.settings.priors.items() if "dim" not in self.learnt.dims.get(site, ()))
-        if any(type(prior) not in FAMILIES.values() for prior in of_margins) and self.can_fit_margins:
-            return self.margins.fitted
+        with suppress(*NO_REGRESSIONS):
+            if any(type(prior) not in FAMILIES.values() for prior in of_margins) and self.margins.is_quick:
+                return self.margins.fitted
         return self.learnt.margins
 
     def margins_to_keep(self) -> RegressionFit | None:
