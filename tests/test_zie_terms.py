@@ -17,7 +17,7 @@ from scipy.special import expit, softmax
 
 import ppl_models as ppl
 from own_parts import ByGroup, Trend, horseshoe
-from test_zie_program import batcher_for, bound, random_params, whole_batch
+from test_zie_program import batcher_for, program_and_rows, random_params, whole_batch
 
 SLOPES = np.array([-1.0, -0.5, 0, 0, 0.5, 1.0])
 TIGHT = dict.fromkeys(["embedding", "context"], dist.Normal(0, 0.05))
@@ -92,7 +92,7 @@ def test_terms_and_grouped_vectors_give_the_equation_cell_by_cell(varying, n_ite
     x = np.pad(rng.poisson(0.8, (9, 5)), ((0, 0), (0, n_items - 5)))
     group, year = np.arange(9) % 3, stats.zscore(rng.normal(size=9))
     data = ppl.Interactions(x, covariates={"group": group, "year": year})
-    program, rows = bound(ppl.ZIE(2, exposure=ppl.Always(), terms=[Trend()], structure=ByGroup(*varying)), data)
+    program, rows = program_and_rows(ppl.ZIE(2, exposure=ppl.Always(), terms=[Trend()], structure=ByGroup(*varying)), data)
     p = jax.device_get(random_params(program))
 
     expected = 0.0
