@@ -31,6 +31,7 @@ from ppl_models.zie.training.layouts.matrix import require_interactions
 
 _MOST_CELLS = 2**26
 _INTERVAL_DRAWS = (100, 1000)
+_MANY_ITEMS = 2000
 _LEAST_DETECTION = 0.1
 _NEGLIGIBLE = 0.01
 
@@ -82,6 +83,9 @@ def by_item(models: FittedModels, data: Any, prob: float | None) -> pd.DataFrame
     if prob is None or not source.evaluator.encoder.layout.zeros_are_data:
         return table
 
+    if rows.n_items > _MANY_ITEMS and not models.regressions.is_quick:
+        report("The exposures have no intervals, which would take long for so many items. Pass `prob=None`.")
+        return table
     try:
         evaluator = models.regressions.evaluator
         draws = models.regressions.robust_draws

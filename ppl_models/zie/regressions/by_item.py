@@ -162,6 +162,10 @@ class Regressions:
         defaults = {site: self.default_prior(site) for site in self.shapes if site not in given}
         return {site: defaults.get(site) or self.own_prior(site) for site in self.shapes}
 
+    @property
+    def _default_priors(self) -> dict[str, Population]:
+        return {site: prior for site, prior in self.priors.items() if isinstance(prior, Population)}
+
     @cached_property
     def labels(self) -> tuple[Dims, Coords]:
         """The axes of the sites and of their hyperparameters."""
@@ -171,15 +175,12 @@ class Regressions:
             along = dims[site][1:] if isinstance(self.priors[site], Population) else dims[site]
             if (axes := hyperparameter_dims(shape, along, coords)) is not None:
                 dims[name] = axes
-        for site, prior in self.priors.items():
-            if isinstance(prior, Population):
-                for name, of_columns in {
-                    f"{site}_scale": prior.scales,
-                    f"{site}_mean_scale": prior.mean_scales,
-                }.items():
-                    if of_columns:
-                        dims[name] = (f"{name}_term",)
-                        coords[f"{name}_term"] = pd.Index(learnt_scales(of_columns))
+        for site, prior in self._default_priors.items():
+            columns_by_scale = {f"{site}_scale": prior.scales, f"{site}_mean_scale": prior.mean_scales}
+            for name, of_columns in columns_by_scale.items():
+                if of_columns:
+                    dims[name] = (f"{name}_term",)
+                    coords[f"{name}_term"] = pd.Index(learnt_scales(of_columns))
         return dims, coords
 
     @cached_property
@@ -386,7 +387,7 @@ class Regressions:
 
     @property
     def _default_scales(self) -> list[str]:
-        defaults = {site: prior for site, prior in self.priors.items() if isinstance(prior, Population)}
+        defaults = self._default_priors
         return [f"{site}_scale" for site in defaults] + [f"{x}_mean_scale" for x in defaults if defaults[x].mean_scales]
 
     @cached_property
@@ -399,10 +400,9 @@ class Regressions:
 
     @cached_property
     def _prior_arguments(self) -> dict[str, Any]:
-        defaults = {site: Partial(prior) for site, prior in self.priors.items() if isinstance(prior, Population)}
-        return (
-            as_arguments({site: x for site, x in self.priors.items() if site not in defaults}, self.shapes) | defaults
-        )
+        defaults = {site: Partial(prior) for site, prior in self._default_priors.items()}
+        given = {site: prior for site, prior in self.priors.items() if site not in defaults}
+        return as_arguments(given, self.shapes) | defaults
 
     def _constrained(self, approximation: laplace.Approximation, draws: Vector, hyper: np.ndarray) -> Sites:
         return laplace.constrained(self.program, self._prior_arguments, approximation.layout, draws, hyper)
@@ -422,8 +422,8 @@ class Regressions:
             {site: x[self.items] if dims.get(site, ())[:1] == ("item",) else x for site, x in sites.items()}
             for sites in start
         )
-        for site, prior in self.priors.items():
-            if isinstance(prior, Population) and site in values:
+        for site, prior in self._default_priors.items():
+            if site in values:
                 of_items = np.log(values[site]) if prior.is_positive else values[site]
                 values[f"{site}_mean"] = of_items.mean(axis=0)
                 if prior.size > 1:
