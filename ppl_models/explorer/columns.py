@@ -27,7 +27,8 @@ _FEWEST_UNASKED = 5  # documents in a group of a column that the user did not na
 _YEARS = 1000, 2200
 _TIME_NAME = re.compile(r"year|date|time|decade|period|month|week|day", re.IGNORECASE)
 _ID_NAME = re.compile(r"(^|[\W_])(id|index|key)$|^document$|^unnamed", re.IGNORECASE)
-_DAY, _MOMENT = "%Y-%m-%d", "%Y-%m-%d %H:%M:%S"
+_DAY = "%Y-%m-%d"
+_MOMENT = "%Y-%m-%d %H:%M:%S"
 _SPANS = "s", "min", "h", "D", "W", "M", "Q"  # pandas's names for the periods that are shorter than a year
 
 
@@ -106,7 +107,8 @@ def choose_columns(corpus: Corpus, by: Any, period: Any, unit: pd.Series | None)
     if by is None:
         chosen, notes = _usable(corpus, unit, list(period) if isinstance(period, Mapping) else [])
     else:
-        chosen, notes = [_read(corpus, one) for one in _each(corpus, by)], []
+        chosen = [_read(corpus, one) for one in _each(corpus, by)]
+        notes = []
     lengths = _periods(chosen, period)
     names = distinct_labels(values.name for values in chosen)
     columns = []
@@ -146,7 +148,7 @@ def _each(corpus: Corpus, by: Any) -> list[Any]:
 
 
 def _read(corpus: Corpus, by: Any) -> pd.Series:
-    """A value for each document. Dates that are held as objects or as ISO text become dates."""
+    """A value for each document. Dates that are stored as objects or as ISO text become dates."""
     grouping = Grouping.read(corpus, by, None, None)
     has_value = grouping.group >= 0
     present = pd.Series(grouping.labels[grouping.group[has_value]], corpus.ids[has_value], name=grouping.labels.name)
@@ -159,7 +161,8 @@ def _read(corpus: Corpus, by: Any) -> pd.Series:
 
 def _usable(corpus: Corpus, unit: pd.Series | None, wanted: list[Hashable]) -> tuple[list[pd.Series], list[str]]:
     """`wanted` are the columns that were given a period, and so are kept."""
-    usable, notes = [], []
+    usable = []
+    notes = []
     for name in corpus.metadata:
         try:
             with quietly():
@@ -185,7 +188,8 @@ def _flaw(values: pd.Series, unit: pd.Series | None) -> str | None:
     """Why a column makes no useful groups, if it does not."""
     if unit is not None:
         values = values[unit.notna().to_numpy()]
-    n_levels, n_present = values.nunique(), values.count()
+    n_levels = values.nunique()
+    n_present = values.count()
     if n_levels < 2:
         return "it has fewer than two values"
     if _is_time(values):

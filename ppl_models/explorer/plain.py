@@ -45,7 +45,8 @@ def numbers(values: Any) -> list[float | None]:
 
 def series(table: pd.DataFrame, groups: pd.Index) -> list[Record]:
     """For each topic or sense of a table by (group, that), its shares. They are NaN in a group that the table lacks."""
-    n_series, rows = table.index.levshape[1], groups.get_indexer(table.index.unique(0))
+    n_series = table.index.levshape[1]
+    rows = groups.get_indexer(table.index.unique(0))
     values = np.full((n_series, 4, len(groups)), np.nan)
     for k, name in enumerate(("share", "lower", "upper", "tokens")):
         values[:, k, rows] = table[name].to_numpy().reshape(len(rows), n_series).T

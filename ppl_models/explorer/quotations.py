@@ -22,7 +22,8 @@ class Quoter:
     def __call__(self, document: Hashable, passage: str, word: Hashable) -> list[str]:
         """The citation, and then the passage before its marked word, at it and after it. "…" shows a cut."""
         before, marked, after = _parts(passage, word)
-        text, n_words = original_text(self.corpus, document), passage.count(" ") + 1
+        text = original_text(self.corpus, document)
+        n_words = passage.count(" ") + 1
         opening = " ".join(text[: 9 * LONGEST_SIDE].split(None, n_words)[:n_words])
         ending = " ".join(text[-9 * LONGEST_SIDE :].rsplit(None, n_words)[-n_words:])
         before = before if opening.startswith(before + marked) else "…" + before.removeprefix("…")

@@ -23,13 +23,15 @@ from ppl_models.words.senses import Senses
 from ppl_models.words.shares import UsesBySense
 
 _MOST_SENSES = 5  # the default of `fit.senses`
-_MOST_WORDS, _ENOUGH_USES = 700, 20  # by default
+_MOST_WORDS = 700  # by default
+_ENOUGH_USES = 20  # for a word to have senses by default
 _MOST_THREADS = 2  # half of the work holds the GIL
 
 
 def choose_words(source: Source, asked: list[int], n: int | None) -> list[int]:
     """The most frequent words besides those `asked`. Stop words and numbers come last."""
-    counts, words = source.space.word_counts, source.corpus.vocabulary
+    counts = source.space.word_counts
+    words = source.corpus.vocabulary
     frequent = largest(np.where(counts > 0, counts, -np.inf), len(counts))
     has_letters = np.array([any(map(str.isalpha, str(word))) for word in words])
     is_content = ~words.isin(function_words(words[frequent])) & (has_letters | ~has_letters.any())
@@ -55,7 +57,8 @@ def sense_records(
 
 
 def _record(source: Source, spellings: list[str], quote: Quoter, compared: list[Column], word: int) -> Record:
-    vocabulary, found = source.corpus.vocabulary, source.find_senses(word, _MOST_SENSES)
+    vocabulary = source.corpus.vocabulary
+    found = source.find_senses(word, _MOST_SENSES)
     senses = [
         {
             "share": number(sense["share"]),

@@ -15,9 +15,11 @@ from ppl_models.explorer.quotations import Quoter
 from ppl_models.explorer.source import Source
 
 _MOST_TOPICS = 1000
-_WORDS, _PASSAGES = 12, 5
+_WORDS = 12
+_PASSAGES = 5
 _SIMILAR = 4
-_PERPLEXITY, _STEPS = 20.0, 500  # of t-SNE
+_PERPLEXITY = 20.0  # of t-SNE
+_STEPS = 500  # of t-SNE
 
 
 def topic_records(
@@ -84,7 +86,8 @@ def _prevalence(source: Source, topics: np.ndarray, column: Column, unit: pd.Ser
 
 
 def _quotations(quote: Quoter, passages: pd.DataFrame) -> list[list[str]]:
-    corpus, text = quote.corpus, windows(quote.corpus, 0)
+    corpus = quote.corpus
+    text = windows(corpus, 0)
     starts = text.offsets[corpus.ids.get_indexer(passages["document"])]
     words = corpus.vocabulary[text.tokens[starts + passages["position"].to_numpy(int)]]
     return list(map(quote, passages["document"], passages["passage"], words))

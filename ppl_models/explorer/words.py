@@ -9,7 +9,8 @@ from ppl_models.core.vectors import unit_length
 from ppl_models.explorer.plain import Record, numbers
 from ppl_models.explorer.source import Source
 
-_MOST_WORDS, _FEWEST_WORDS = 20_000, 500
+_MOST_WORDS = 20_000
+_FEWEST_WORDS = 500
 _WORK = 1e11  # multiplications, in the search for all the neighbours
 _COSINES_AT_ONCE = 4_000_000
 _NEIGHBOURS = 12
@@ -26,9 +27,11 @@ def word_records(source: Source, spellings: list[str], needed: list[int]) -> tup
     """
     counts = source.space.word_counts
     try:
-        directions, notes = unit_length(source.vectors().values), []
+        directions = unit_length(source.vectors().values)
+        notes = []
     except DataError as error:
-        directions, notes = None, [f"No word has neighbours, because the fit cannot make its vectors. {error}"]
+        directions = None
+        notes = [f"No word has neighbours, because the fit cannot make its vectors. {error}"]
     affordable = _MOST_WORDS if directions is None else int(_WORK / directions.size)
     frequent = largest(np.where(counts > 0, counts, -np.inf), int(np.clip(affordable, _FEWEST_WORDS, _MOST_WORDS)))
     words = list(dict.fromkeys([*needed, *frequent.tolist()]))
@@ -58,9 +61,11 @@ def _nearest(cosines: np.ndarray, words: list[int]) -> tuple[list[list[int]], li
 
 def _main_topics(source: Source, word: int) -> Record:
     """As `topics_of` gives them, among the topics that some token of the word has."""
-    table, prior = source.word_topics, source.membership_prior
+    table = source.word_topics
+    prior = source.membership_prior
     row = slice(*table.indptr[word : word + 2])
-    topics, tokens = table.indices[row], table.data[row]
+    topics = table.indices[row]
+    tokens = table.data[row]
     membership = (tokens + prior[topics]) / (tokens.sum() + prior.sum())
     best = largest(membership, _TOPICS)
     best = best[membership[best] >= min(_LEAST_MEMBERSHIP, membership.max() / 4)]

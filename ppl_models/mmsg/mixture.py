@@ -78,7 +78,8 @@ class Mixture:
 
     def probabilities_of(self, targets: np.ndarray, queries: Queries, context_weights: Iterable[float]) -> np.ndarray:
         """(weights, queries): the probability of each query's target, at each context weight."""
-        log_prior, log_context = self._log_prior(queries), queries.contexts @ self.log_topics
+        log_prior = self._log_prior(queries)
+        log_context = queries.contexts @ self.log_topics
         by_topic = np.exp(self.log_topics[targets])
         posteriors = (softmax_in_place(log_prior + np.float32(weight) * log_context) for weight in context_weights)
         return np.array([np.einsum("qk,qk->q", posterior, by_topic) for posterior in posteriors])

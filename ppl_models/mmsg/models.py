@@ -168,7 +168,8 @@ class MMSGTopicModel(Model):
         self, corpus: Corpus, method: Gibbs | SVI, seed: int, checkpoint: Checkpoint, executor: Executor | None
     ) -> MMSGTopicModelFit:
         words = keywords_in(corpus, self.keywords)
-        keywords, uses = keyword_positions(words, corpus.vocabulary), corpus.counts.to_numpy()
+        keywords = keyword_positions(words, corpus.vocabulary)
+        uses = corpus.counts.to_numpy()
         if rare := [name for name, own in zip(words, keywords, strict=True) if uses[own].sum() < _FEW_USES]:
             report(
                 f"The keywords of {preview(rare)} occur under {_FEW_USES} times, and hardly steer. Add commoner ones."
@@ -271,7 +272,8 @@ class MMSG(Model):
             if topic_fit is None:
                 topic_fit = self._topic_model._sample(corpus, sampler, seed, states, executor)
             chains = topic_fit.chains
-            settings, topics = model._vector_settings, chains.assignments[:, -1]
+            settings = model._vector_settings
+            topics = chains.assignments[:, -1]
             try:
                 optimiser, run = fit_vectors(settings, chains.text, topics, n_topics, optimiser, seed, states, shards)
             except KeyboardInterrupt:
@@ -320,7 +322,8 @@ class MMSG(Model):
             ours, theirs = getattr(self, name), getattr(fit.model, name)
             if ours is not None and not np.array_equal(ours, theirs):
                 raise ValueError(f"This model has {name}={ours}, and `topic_fit` {theirs}. Leave `{name}` out.")
-        text, trained = training_text(corpus, fit.window), fit.chains.text
+        text = training_text(corpus, fit.window)
+        trained = fit.chains.text
         is_same_text = np.array_equal(text.tokens, trained.tokens) and np.array_equal(text.offsets, trained.offsets)
         if not is_same_text or not corpus.vocabulary.equals(fit.vocabulary):
             raise DataError("`topic_fit` was fitted to another corpus. Pass `topic_fit.corpus`, or leave it out.")

@@ -69,7 +69,8 @@ class Queries:
 
 def pair_with_contexts(words: Any, contexts: Any) -> tuple[pd.Index, Any]:
     """The arguments of `predict`, in one order."""
-    words, contexts = as_pandas(words), as_pandas(contexts)
+    words = as_pandas(words)
+    contexts = as_pandas(contexts)
     if isinstance(words, str):
         words = [words]
         contexts = contexts if contexts is None or _holds_lists(contexts) else [contexts]

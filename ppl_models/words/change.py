@@ -26,7 +26,8 @@ class Changes:
         self.grouping = grouping
         self.min_count = min_count
         groups = grouping.token_groups(space.text)
-        words, groups = space.text.tokens[groups >= 0], groups[groups >= 0]
+        words = space.text.tokens[groups >= 0]
+        groups = groups[groups >= 0]
         self.counts = sparse.csr_array(
             (np.ones(len(words), int), (words, groups)), (space.text.n_words, len(grouping.labels))
         )

@@ -17,7 +17,8 @@ def k_means(points: np.ndarray, weights: np.ndarray, k: int, restarts: int, rng:
     padded = np.zeros((n_points, dim + -dim % 4), np.float32)  # for `_point_along`
     padded[:, :dim] = points
     by_run = np.atleast_2d(weights).astype(np.float32).repeat(restarts, axis=0)
-    centres, fits = np.zeros((len(by_run), k, padded.shape[1]), np.float32), np.zeros(len(by_run))
+    centres = np.zeros((len(by_run), k, padded.shape[1]), np.float32)
+    fits = np.zeros(len(by_run))
     _run_all(padded, padded.T.copy(), by_run, rng.random((len(by_run), k)), centres, fits)
     best = fits.reshape(-1, restarts).argmax(axis=1) + np.arange(0, len(by_run), restarts)
     return centres[best, :, :dim].reshape(*weights.shape[:-1], k, dim)
@@ -34,8 +35,10 @@ def _run_all(
 ) -> None:
     """Fill in each run's `centres`, and its weighted sum of cosines to the nearest. `columns` is `points.T`."""
     n_runs, k, dim = centres.shape
-    cosines, highest = np.empty((k, len(points)), np.float32), np.empty(len(points), np.float32)
-    sums, labels = np.empty((k, dim), np.float32), np.empty((2, len(points)), np.int32)
+    cosines = np.empty((k, len(points)), np.float32)
+    highest = np.empty(len(points), np.float32)
+    sums = np.empty((k, dim), np.float32)
+    labels = np.empty((2, len(points)), np.int32)
     for run in range(n_runs):
         _spread_out_starts(points, columns, weights[run], uniforms[run], centres[run], cosines, highest)
         sums.fill(0)
@@ -66,7 +69,8 @@ def _spread_out_starts(
         total = np.float32(0)
         for i in range(len(points)):
             total += weights[i] * (np.float32(1) - highest[i])
-        left, pick = uniforms[c] * total, -1
+        left = uniforms[c] * total
+        pick = -1
         while left >= 0 and pick < len(points) - 1:
             pick += 1
             left -= weights[pick] * (1 - highest[pick])
@@ -104,7 +108,9 @@ def _move(points: np.ndarray, weights: np.ndarray, labels: np.ndarray, nearest: 
     """Move each point to the sum of its nearest cluster. Gives how many moved."""
     n_moved = 0
     for i in range(len(points)):
-        old, new, weight = labels[i], nearest[i], weights[i]
+        old = labels[i]
+        new = nearest[i]
+        weight = weights[i]
         if old != new:
             for d in range(points.shape[1]):
                 sums[new, d] += weight * points[i, d]

@@ -14,14 +14,16 @@ from ppl_models.words.senses import Senses, nearby_words
 from ppl_models.words.space import WordSpace
 
 _PASSAGE_RADIUS = 7  # kept words on each side
-_WORDS, _EXAMPLES = 8, 3
+_WORDS = 8
+_EXAMPLES = 3
 _NEAR = 0.17  # the weight of a word ten places away
 
 
 def concordance(senses: Senses, corpus: Corpus, known: Corpus) -> pd.DataFrame:
     """The uses in `corpus`. `known` is the same text in the vocabulary of the senses."""
     corpus = corpus if known.vocabulary[senses.word] in corpus.vocabulary else uncut(corpus)
-    text, own_text = windows(known, 0), windows(corpus, 0)
+    text = windows(known, 0)
+    own_text = windows(corpus, 0)
     probabilities = senses.probabilities(senses.uses(nearby_words(text, np.flatnonzero(text.tokens == senses.word))))
     own_number = corpus.vocabulary.get_indexer(known.vocabulary[[senses.word]])[0]
     positions = np.flatnonzero(own_text.tokens == own_number)
@@ -43,7 +45,8 @@ def concordance(senses: Senses, corpus: Corpus, known: Corpus) -> pd.DataFrame:
 def describe(senses: Senses, space: WordSpace, corpus: Corpus, token_topics: np.ndarray) -> list[dict[str, Any]]:
     """The rows of `senses`'s table."""
     positions = space.positions(senses.word)
-    nearby, labels = nearby_words(space.text, positions), senses.labels
+    nearby = nearby_words(space.text, positions)
+    labels = senses.labels
     uses = senses.uses(nearby)
     use, near = (nearby > _NEAR).nonzero()
     words, near = np.unique(near, return_inverse=True)
@@ -71,9 +74,12 @@ def _describing_words(use: np.ndarray, near: np.ndarray, is_member: np.ndarray, 
 
     `use` and `near` list the pairs of a use and a word near it, which is a position in `frequencies`.
     """
-    is_own, n_words, n_members = is_member[use], len(frequencies), is_member.sum()
+    is_own = is_member[use]
+    n_words = len(frequencies)
+    n_members = is_member.sum()
     in_other_senses = np.bincount(near[~is_own], minlength=n_words) / max((~is_member).sum(), 1)
-    use, near = use[is_own], near[is_own]
+    use = use[is_own]
+    near = near[is_own]
     share = np.bincount(near, minlength=n_words) / n_members
     by_chance = -np.expm1(-len(use) / n_members * frequencies)
     log_lift = np.log(np.maximum(share, 1e-12) / np.maximum((by_chance + in_other_senses) / 2, 1e-12))

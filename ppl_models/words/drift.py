@@ -76,13 +76,15 @@ class Drift:
         long_cells = np.flatnonzero(cells.sizes >= _SHORT)
         row_of_cell = np.full(len(cells.sizes), len(long_cells))  # the last row is for the short ones, and is 0
         row_of_cell[long_cells] = np.arange(len(long_cells))
-        rows, n_rows = row_of_cell[cells.of_token], len(long_cells) + 1
+        rows = row_of_cell[cells.of_token]
+        n_rows = len(long_cells) + 1
 
         word_counts = sparse.csr_array(
             (np.ones(len(rows)), (rows, text.tokens[cells.positions])), (n_rows, text.n_words)
         )
         totals = (sum_uses(text, self._vectors, cells.positions, rows, n_rows) - word_counts @ self._overall)[:-1]
-        groups, sizes = cells.group[long_cells], cells.sizes[long_cells]
+        groups = cells.group[long_cells]
+        sizes = cells.sizes[long_cells]
         effects = np.zeros((n_rows, totals.shape[1]), np.float32)
         for group in np.unique(groups):
             own = np.flatnonzero(groups == group)

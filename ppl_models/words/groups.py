@@ -43,7 +43,8 @@ class Grouping:
     @classmethod
     def read(cls, corpus: Corpus, by: Any, period: float | None, unit: Any) -> Self:
         """From the arguments `by`, `period` and `unit`."""
-        values, times = _by_document(corpus, by, "by"), None
+        values = _by_document(corpus, by, "by")
+        times = None
         if period is not None:
             check_positive("period", period)
             values, times = periods(values, period)

@@ -1,6 +1,6 @@
 """A word's mean context vector: its nearest neighbours in each group, and its projection on an axis.
 
-The intervals are from Rubin's Bayesian bootstrap over the units, with the context words' own vectors held fixed.
+The intervals are from Rubin's Bayesian bootstrap over the units, with the context words' own vectors taken as given.
 """
 
 from collections.abc import Iterator
@@ -135,7 +135,8 @@ def _axis_scores(
     poles = [[bootstrap.of_word(word) for word in pole] for pole in (positive, negative)]
     directions = [np.mean([mean.direction for mean in pole], axis=0) for pole in poles]
     replicates = [np.mean([mean.replicates for mean in pole], axis=0) for pole in poles]
-    axis, replicated_axes = unit_length(directions[0] - directions[1]), unit_length(replicates[0] - replicates[1])
+    axis = unit_length(directions[0] - directions[1])
+    replicated_axes = unit_length(replicates[0] - replicates[1])
     fewest_units = min(sum(mean.n_units for mean in pole) for pole in poles)
     for word in tracked(words, "Axis", "words"):
         mean = bootstrap.of_word(word)

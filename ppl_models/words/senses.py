@@ -32,9 +32,13 @@ _DISTANCE_WEIGHTS = (np.abs(_OFFSETS) ** -0.75).astype(np.float32)
 _MOST_CLUSTERED = 2000  # uses. The rest take the nearest sense.
 _COMPONENTS = 32  # the principal ones of the uses, in which they are clustered
 _RESTARTS = 12
-_REPLICATES, _REPLICATE_RESTARTS = 16, 4
-_SMALLEST_SHARE, _FEWEST_USES = 0.05, 3  # of a sense
-_SAMPLED_WORDS, _PEERS, _MOST_RANKED = 500, 40, 400  # see `SplitRanks`. The last is a number of uses.
+_REPLICATES = 16
+_REPLICATE_RESTARTS = 4
+_SMALLEST_SHARE = 0.05  # of a sense
+_FEWEST_USES = 3  # of a sense
+_SAMPLED_WORDS = 500  # see `SplitRanks`
+_PEERS = 40
+_MOST_RANKED = 400  # uses of a word
 _ALIKE = 0.7  # the cosine above which two senses are one
 _LEAST_Z = 2.5  # standard errors by which the two sides of a context must agree
 
@@ -80,7 +84,8 @@ def nearby_words(text: Windows, positions: np.ndarray, side: int = 0) -> sparse.
     slots = replace(text, radius=RADIUS).neighbours(positions)
     words = text.tokens[slots]
     is_used = (slots >= 0) & (words != text.tokens[positions, None]) & (_OFFSETS * side >= 0)
-    weights, starts = np.broadcast_to(_DISTANCE_WEIGHTS, slots.shape), np.append(0, np.cumsum(is_used.sum(axis=1)))
+    weights = np.broadcast_to(_DISTANCE_WEIGHTS, slots.shape)
+    starts = np.append(0, np.cumsum(is_used.sum(axis=1)))
     return sparse.csr_array((weights[is_used], words[is_used], starts), (len(positions), text.n_words))
 
 
@@ -89,7 +94,8 @@ def find_senses(space: WordSpace, word: int, most: int) -> Senses:
     rng = np.random.default_rng(0)
     positions = space.positions(word)
     nearby = nearby_words(space.text, positions)
-    word_weights, vectors = _association(nearby, space.word_counts), space.count_vectors
+    word_weights = _association(nearby, space.word_counts)
+    vectors = space.count_vectors
     one_sense = Senses(word, vectors, word_weights, vectors[[word]], np.zeros(len(positions), int), np.ones(1))
 
     has_context = np.diff(nearby.indptr) > 0
@@ -118,7 +124,8 @@ class SplitRanks:
     """How clearly a word's uses split in two, beside those of ordinary words. The measure is the silhouette."""
 
     def __init__(self, space: WordSpace) -> None:
-        self._space, self._silhouette = space, cache(partial(_silhouette, space))
+        self._space = space
+        self._silhouette = cache(partial(_silhouette, space))
 
     def percentile(self, word: int) -> float:
         """Among the nearest in frequency of a fixed sample of the words, which many calls can then share."""
@@ -133,7 +140,8 @@ class SplitRanks:
 
 
 def _silhouette(space: WordSpace, word: int) -> float:
-    rng, positions = np.random.default_rng(0), space.positions(word)
+    rng = np.random.default_rng(0)
+    positions = space.positions(word)
     nearby = nearby_words(space.text, np.sort(rng.permutation(positions)[:_MOST_RANKED]))
     points = unit_length(_weighted(nearby, _association(nearby, space.word_counts)) @ space.count_vectors)
     centres = clusters.k_means(points, np.ones(len(points), np.float32), 2, _REPLICATE_RESTARTS, rng)
@@ -202,7 +210,8 @@ class _Uses:
             replicates = self._splits(self.replicate_weights, len(split.centres), _REPLICATE_RESTARTS)
             agreement = np.mean([clusters.adjusted_rand_index(split.labels, x.labels) for x in replicates])
             if silhouette * agreement > best_quality:
-                best_quality, best = silhouette * agreement, (split, replicates)
+                best_quality = silhouette * agreement
+                best = split, replicates
         return best
 
     def _splits(self, weights: np.ndarray, k: int, restarts: int) -> list[_Split]:
@@ -221,7 +230,8 @@ def _sharpness(
     space: WordSpace, positions: np.ndarray, word_weights: np.ndarray, split: _Split, replicates: list[_Split]
 ) -> float:
     """The inverse temperature that best predicts the sense that a use gets when its context is bootstrapped."""
-    rng, nearby = np.random.default_rng(0), _weighted(nearby_words(space.text, positions), word_weights)
+    rng = np.random.default_rng(0)
+    nearby = _weighted(nearby_words(space.text, positions), word_weights)
     votes = np.zeros((len(positions), len(split.centres)))
     for replicate in replicates:
         sense_of_cluster = clusters.overlap_table(replicate.labels, split.labels).argmax(axis=1)

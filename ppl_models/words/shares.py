@@ -89,7 +89,8 @@ class UsesBySense:
 
     def shares(self) -> pd.DataFrame:
         """The table that `SenseComparison.shares` describes."""
-        cells, senses = self.cells, self.senses.rename("sense")
+        cells = self.cells
+        senses = self.senses.rename("sense")
         documents = Documents(sparse.csr_array(self.counts), self.counts.sum(axis=1), cells.group, cells.unit)
         table = share_table(documents, senses, self.grouping, None, _PROB)
         return table.assign(tokens=(table["share"] * table["tokens"]).round().astype(int))

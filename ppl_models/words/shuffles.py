@@ -40,7 +40,8 @@ def sample_of(cells: Cells, sums: np.ndarray) -> Sample:
 
     # Each stratum is centred on its own mean. That removes a unit's fixed effect.
     sizes = cells.sizes[order, None]
-    weights, means = np.sqrt(sizes), sums[order] / sizes
+    weights = np.sqrt(sizes)
+    means = sums[order] / sizes
     centres = np.add.reduceat(weights * means, boundaries[:-1]) / np.add.reduceat(weights, boundaries[:-1])
     deviations = weights * (means - np.repeat(centres, np.diff(boundaries), axis=0))
     groups = np.unique(cells.group, return_inverse=True)[1]
@@ -64,7 +65,8 @@ def p_values(sample_for: Callable[[int], Sample], words: Sequence[int], seed: in
         shuffles[i] += more
         n_cells[i] = len(sample.groups)
 
-    left, limit = np.arange(len(words)), _FIRST_ROUND
+    left = np.arange(len(words))
+    limit = _FIRST_ROUND
     with ThreadPoolExecutor(usable_cores()) as pool:
         while len(left):
             done = pool.map(extend, left, [limit] * len(left))
@@ -126,13 +128,16 @@ def _statistic(
         group = groups[cell]
         total -= squares[cell] / sizes[group]
         if group != biggest:
-            own_sum, deviation = sums[group], deviations[cell]
+            own_sum = sums[group]
+            deviation = deviations[cell]
             for d in range(dim):
                 own_sum[d] += deviation[d]
     by_dim[:] = 0
-    weighted_squares, of_the_others = by_dim[0], by_dim[1]
+    weighted_squares = by_dim[0]
+    of_the_others = by_dim[1]
     for group in range(len(sizes)):
-        own_sum, weight = sums[group], 1 / sizes[group]
+        own_sum = sums[group]
+        weight = 1 / sizes[group]
         for d in range(dim):
             value = np.float64(own_sum[d])
             weighted_squares[d] += weight * value * value

@@ -13,14 +13,17 @@ from ppl_inference.svd import randomized_svd
 from ppl_inference.windows import Windows, group_by
 from ppl_models.core.vectors import unit_length
 
-_TOPIC_DIM, _COUNT_DIM = 64, 128
+_TOPIC_DIM = 64
+_COUNT_DIM = 128
 _COUNT_RADIUS = 5
 _CONTEXT_SMOOTHING = 0.75  # a power on a context word's frequency, which keeps rare ones from dominating the PMI
 _SVD_ITERATIONS = 3
 _USE_RADIUS = 5
 _WHITENED_DIM = 128
 _SAMPLED_USES = 50_000
-_MANY_WORDS, _MANY_TOKENS = 20_000, 1_000_000  # beyond which one SVD takes seconds, so its bar appears at once
+# Beyond either of these, one SVD takes seconds, so its bar appears at once.
+_MANY_WORDS = 20_000
+_MANY_TOKENS = 1_000_000
 
 
 class WordSpace:
@@ -138,12 +141,14 @@ def _sum_uses(
         use[:] = 0
         for j in range(max(first[k], i - _USE_RADIUS), min(last[k], i + _USE_RADIUS + 1)):
             if tokens[j] != tokens[i]:
-                weight, vector = np.float32(1 / abs(j - i)), vectors[tokens[j]]
+                weight = np.float32(1 / abs(j - i))
+                vector = vectors[tokens[j]]
                 for d in range(dim):
                     use[d] += weight * vector[d]
         length = np.sqrt(np.dot(use, use))
         if length > 0:
-            total, factor = sums[bins[k]], np.float32(1 / length)
+            total = sums[bins[k]]
+            factor = np.float32(1 / length)
             for d in range(dim):
                 total[d] += factor * use[d]
     return sums

@@ -25,7 +25,7 @@ class Experts(NamedTuple):
     starts: np.ndarray  # word w's sparse part is at starts[w]:starts[w + 1]. The dense part comes after the last.
     topics: np.ndarray  # the topics that hold the word, ascending
     counts: np.ndarray  # m[w, k] for those topics
-    held: np.ndarray  # two numbers for each word and block of 64 topics; see `_block`
+    bitmap: np.ndarray  # two numbers for each word and block of 64 topics; see `_block`
     tables: Alias
     sparse_share: np.ndarray  # (n_words,) probability of drawing from the sparse part
     dense_weights: np.ndarray  # (n_topics,)
@@ -39,7 +39,8 @@ def _fill(weights: np.ndarray, keep: np.ndarray, other: np.ndarray) -> None:
     stack = np.empty(n, np.int32)  # the light slots are stack[:light], and the heavy ones stack[heavy:]
     light, heavy = 0, n
     for i in range(n):
-        keep[i], other[i] = 1.0, i
+        keep[i] = 1.0
+        other[i] = i
         if mass[i] < 1:
             stack[light] = i
             light += 1
@@ -47,8 +48,10 @@ def _fill(weights: np.ndarray, keep: np.ndarray, other: np.ndarray) -> None:
             heavy -= 1
             stack[heavy] = i
     while light > 0 and heavy < n:
-        small, large = stack[light - 1], stack[heavy]
-        keep[small], other[small] = mass[small], large
+        small = stack[light - 1]
+        large = stack[heavy]
+        keep[small] = mass[small]
+        other[small] = large
         mass[large] -= 1 - mass[small]
         if mass[large] < 1:
             stack[light - 1] = large
@@ -76,7 +79,8 @@ def draw_alias(table: Alias, starts: np.ndarray, sizes: np.ndarray, rng: np.rand
 @jit
 def build_experts(counts: Counts) -> Experts:
     n_words, width = counts.contexts.shape
-    n_topics, n_blocks = len(counts.alpha), width // 64
+    n_topics = len(counts.alpha)
+    n_blocks = width // 64
     dense_weights = counts.alpha / (counts.totals + counts.beta_sum / counts.power)
     dense_mass = dense_weights.sum()
 
@@ -84,7 +88,7 @@ def build_experts(counts: Counts) -> Experts:
     topics = np.zeros(size, np.uint16)
     values = np.zeros(size, np.float32)
     tables = Alias(np.empty(size, np.float32), np.empty(size, np.int32))
-    held = np.empty((n_words, 2 * n_blocks), np.int64)
+    bitmap = np.empty((n_words, 2 * n_blocks), np.int64)
     starts = np.zeros(n_words + 2, np.int64)
     sparse_share = np.zeros(n_words)
 
@@ -94,8 +98,8 @@ def build_experts(counts: Counts) -> Experts:
             bits = np.int64(0)
             for k in range(64):
                 bits |= np.int64(counts.contexts[w, 64 * block + k] > 0) << k
-            held[w, 2 * block] = bits
-            held[w, 2 * block + 1] = stop
+            bitmap[w, 2 * block] = bits
+            bitmap[w, 2 * block + 1] = stop
             for _ in range(count_ones(bits)):
                 lowest_bit = count_ones(~bits & (bits - 1))
                 bits &= bits - 1  # clears that bit
@@ -111,7 +115,7 @@ def build_experts(counts: Counts) -> Experts:
     starts[-1] = size
     topics[-n_topics:] = np.arange(n_topics)
     _fill(dense_weights, tables.keep[-n_topics:], tables.other[-n_topics:])
-    return Experts(starts, topics, values, held, tables, sparse_share, dense_weights)
+    return Experts(starts, topics, values, bitmap, tables, sparse_share, dense_weights)
 
 
 def draw_experts(experts: Experts, words: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -126,7 +130,7 @@ def draw_experts(experts: Experts, words: np.ndarray, rng: np.random.Generator) 
 
 @inner
 def _block(topic: int) -> np.uint32:
-    """The column of `Experts.held` for this topic's block.
+    """The column of `Experts.bitmap` for this topic's block.
 
     It has a bit for each of the block's topics that holds the word. The next column has the slot of the first.
     """
@@ -136,23 +140,24 @@ def _block(topic: int) -> np.uint32:
 @inner
 def prefetch_block(experts: Experts, word: int, topic: int) -> None:
     """Start to read what `expert_slot` will need."""
-    prefetch(experts.held, (word, _block(topic)))
+    prefetch(experts.bitmap, (word, _block(topic)))
 
 
 @inner
 def expert_slot(experts: Experts, word: int, topic: int) -> np.uint64:
     """Where the topic is among the word's, or would be."""
-    row, column = np.uint32(word), _block(topic)
+    row = np.uint32(word)
+    column = _block(topic)
     earlier_topics = ~(-1 << np.int64(topic & 63))
-    n_earlier = count_ones(experts.held[row, column] & earlier_topics)
-    return np.uint64(experts.held[row, column + 1] + n_earlier)
+    n_earlier = count_ones(experts.bitmap[row, column] & earlier_topics)
+    return np.uint64(experts.bitmap[row, column + 1] + n_earlier)
 
 
 @inner
 def expert_weight(experts: Experts, word: int, beta: float, topic: int) -> float:
     """q_word(topic) up to a constant, as it was when the tables were built."""
-    is_held = (experts.held[np.uint32(word), _block(topic)] >> (topic & 63)) & 1
-    count = is_held * experts.counts[expert_slot(experts, word, topic)]
+    is_present = (experts.bitmap[np.uint32(word), _block(topic)] >> (topic & 63)) & 1
+    count = is_present * experts.counts[expert_slot(experts, word, topic)]
     return (count + beta) * experts.dense_weights[topic]
 
 

@@ -150,7 +150,9 @@ class Chain:
         """float32 stops counting at MAX_COUNT. A count that did so and fell back no longer adds up to its total."""
         if not self.target.may_overflow:
             return
-        inputs, contexts, totals = self.counts.inputs, self.counts.contexts, self.counts.totals
+        inputs = self.counts.inputs
+        contexts = self.counts.contexts
+        totals = self.counts.totals
         is_at_limit = max(inputs.max(), contexts.max()) >= MAX_COUNT
         has_lost_counts = (contexts.sum(axis=0, dtype=float)[: len(totals)] != totals).any()
         if is_at_limit or has_lost_counts:

@@ -51,7 +51,8 @@ class Slots(NamedTuple):
 
 
 def empty_counts(priors: np.ndarray, prior_of: np.ndarray, beta: np.ndarray, power: float) -> Counts:
-    n_topics, total = priors.shape[1], float(beta.sum())
+    n_topics = priors.shape[1]
+    total = float(beta.sum())
     inputs, contexts = padded_zeros((2, len(beta), n_topics), np.float32)
     log_factors = np.diff(gammaln(beta[0] + power * np.arange(min(_TABULATED, 64 * len(beta)))))
     alpha = priors.min(axis=0)

@@ -57,7 +57,8 @@ def envelope_for(counts: Counts, radius: int) -> Envelope:
     inputs, contexts = lanes.padded_zeros((2, len(counts.beta), len(counts.alpha)), np.int16)
     integers = lanes.padded_zeros((2 * radius + 2, len(counts.alpha)), np.int32)
     integers[:] = _NEVER  # rules out the padding
-    scores, denominators = integers[0], integers[1:]
+    scores = integers[0]
+    denominators = integers[1:]
     weights, sums = lanes.padded_zeros((2, len(counts.alpha)), np.float32)
     envelope = Envelope(inputs, contexts, denominators, scores, weights, sums, np.empty(2 * radius, np.uint32))
     _fill(envelope, counts)
@@ -97,7 +98,8 @@ def _kept_factor(counts: Counts, word: int, topic: int) -> int:
 @inner
 def _update_denominators(envelope: Envelope, counts: Counts, topic: int) -> None:
     """Rounded down. Far from 0, rising(x, a) is just above (x - 1/2) ** a, so one logarithm serves every size."""
-    total, widest = counts.beta_sum + counts.power * counts.totals[topic], len(envelope.denominators) - 1
+    total = counts.beta_sum + counts.power * counts.totals[topic]
+    widest = len(envelope.denominators) - 1
     is_far = total >= FAR * (counts.power * widest + 1)
     for_a_slot = counts.power * math.log(total - 0.5) if is_far else 0.0
     for size in range(np.uint32(widest + 1)):
@@ -120,7 +122,8 @@ def _sort_slots(order: np.ndarray, slots: Slots, size: int) -> int:
 
     Returns how many words are distinct.
     """
-    n_distinct, n_repeats = 0, 0
+    n_distinct = 0
+    n_repeats = 0
     for c in range(size):
         if slots.repeats[c]:
             n_repeats += 1
@@ -143,7 +146,8 @@ def score(envelope: Envelope, counts: Counts, word: int, slots: Slots, size: int
     old_denominator = envelope.denominators[size, old]
     envelope.denominators[size, old] = _NEVER
 
-    top, power = full(-_NEVER), round(counts.power * 2**_POWER_BITS)
+    top = full(-_NEVER)
+    power = round(counts.power * 2**_POWER_BITS)
     for k in range(0, len(counts.alpha), WIDTH):
         for line in range(0, WIDTH, LINE // 2):
             prefetch(envelope.inputs, (upcoming[0], k + line))

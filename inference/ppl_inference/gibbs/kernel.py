@@ -93,7 +93,8 @@ class CollapsedGibbs(MCMCKernel):
             raise TypeError(f"`init_params` must be `{{'assignment': topics}}`, not {init_params!r:.60}.")
         self._target = target = read_target(self._program, model_args, model_kwargs)
         self._temperatures = self._settings.annealing.temperatures(num_warmup)
-        n_tokens, n_topics = len(target.text.tokens), target.n_topics
+        n_tokens = len(target.text.tokens)
+        n_topics = target.n_topics
 
         def one_chain(key: jax.Array, given: Any) -> GibbsState:
             key, subkey = jax.random.split(key)
@@ -158,7 +159,8 @@ def _sweep_on_host(settings: Gibbs, temperatures: np.ndarray, state: Any, text: 
     text = Windows(np.array(text.tokens, np.int32), np.array(text.offsets, np.int64), text.radius, text.n_words)
     prior_of = np.arange(text.n_words) if state.alpha.ndim == 2 else None
     target = Target(text, state.alpha.astype(float), state.beta.astype(float), float(state.power), prior_of)
-    z, n_topics = state.z["assignment"], target.n_topics
+    z = state.z["assignment"]
+    n_topics = target.n_topics
     if z.shape != text.tokens.shape or z.min() < 0 or z.max() >= n_topics:
         raise ValueError(f"'assignment' needs a topic from 0 to {n_topics - 1} for each token.")
 
@@ -189,11 +191,14 @@ class _LeaveOneOut(dist.Distribution):
     support = dist.constraints.independent(dist.constraints.integer_greater_than(-1), 1)
 
     def __init__(self, assignments: Array, beta: np.ndarray, n_topics: int, n_slots: int) -> None:
-        self.assignments, self.beta, self.n_topics = assignments, beta, n_topics
+        self.assignments = assignments
+        self.beta = beta
+        self.n_topics = n_topics
         super().__init__(jnp.shape(assignments), (n_slots,), validate_args=False)
 
     def log_prob(self, value: Any, intermediates: Any = None) -> Array:
-        words, topics = jnp.asarray(value), self.assignments[:, None]
+        words = jnp.asarray(value)
+        topics = self.assignments[:, None]
         is_word = words >= 0
         counts = jnp.zeros((self.n_topics, len(self.beta))).at[topics, words].add(is_word)
 

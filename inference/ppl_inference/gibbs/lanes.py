@@ -154,8 +154,10 @@ def total(typing_context: Any, lanes: Any) -> Any:
 FRACTION_BITS = 16
 ONE = 1 << FRACTION_BITS  # the unit of the fixed-point logarithms below
 ROUGH_ERROR = 0.0862  # the peak of log2(1 + t) - t on [0, 1], plus rounding
-_FLOAT32_FRACTION, _FLOAT32_BIAS = 23, 127  # bits of the fraction, and what is added to the exponent
-_FLOAT64_FRACTION, _FLOAT64_BIAS = 52, 1023
+_FLOAT32_FRACTION = 23  # bits
+_FLOAT32_BIAS = 127  # added to the exponent
+_FLOAT64_FRACTION = 52
+_FLOAT64_BIAS = 1023
 
 
 def _rough_log2_in_python(x: Any) -> Any:
@@ -177,9 +179,13 @@ def rough_log2(typing_context: Any, x: Any) -> Any:
     Read as an integer, a float's bits are its log2, interpolated linearly between powers of two.
     """
     if x == FLOATS:
-        signature, fraction, bias = INTS(FLOATS), _FLOAT32_FRACTION, _FLOAT32_BIAS
+        signature = INTS(FLOATS)
+        fraction = _FLOAT32_FRACTION
+        bias = _FLOAT32_BIAS
     else:
-        signature, fraction, bias = types.int64(types.float64), _FLOAT64_FRACTION, _FLOAT64_BIAS
+        signature = types.int64(types.float64)
+        fraction = _FLOAT64_FRACTION
+        bias = _FLOAT64_BIAS
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         ints = context.get_value_type(signature.return_type)
@@ -195,7 +201,8 @@ def rough_exp2(typing_context: Any, x: Any, power: Any) -> Any:
     """2 ** (power * x / ONE), never too low, while the exponent is between -126 and 0. It inverts `rough_log2`."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        floats, ints = context.get_value_type(FLOATS), context.get_value_type(INTS)
+        floats = context.get_value_type(FLOATS)
+        ints = context.get_value_type(INTS)
         powers = _spread(context, builder, args[1], power, FLOATS)
         to_bits = builder.fmul(powers, floats(2.0 ** (_FLOAT32_FRACTION - FRACTION_BITS)))
         exponent = builder.fptosi(builder.fmul(builder.sitofp(args[0], floats), to_bits), ints)

@@ -45,7 +45,8 @@ def run_chains(
     if kept_bytes > _MOST_KEPT_BYTES:
         raise ValueError(f"The kept draws would take {kept_bytes / 1e9:.1f} GB. Lower `keep` or `chains`.")
 
-    runs, start = {}, starter(target, method.start)
+    start = starter(target, method.start)
+    runs = {}
     for i, stream in enumerate(seed.spawn(method.chains)):
         name = f"{label}, chain {i}"
         runs[name] = _ChainRun(target, method, start, stream, checkpoint.get(name))

@@ -16,7 +16,8 @@ from ppl_inference.runtime.native import jit
 from ppl_inference.windows import Windows, group_by
 
 _PASSAGE = 60  # tokens
-_ROUNDS, _FEWEST_ROUNDS = 30, 10  # of the factorisation
+_MOST_ROUNDS = 30  # of the factorisation
+_FEWEST_ROUNDS = 10
 _WORK = 1e9  # topics ** 2 x (passages + words) x rounds: about a second
 
 
@@ -45,40 +46,55 @@ def starter(target: Target, start: str) -> Callable[[np.random.Generator], np.nd
 def factorise(text: Windows, n_topics: int, keywords: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The passages' offsets, and the loadings of the passages and the words in an NMF of their TF-IDF matrix.
 
-    It starts from NNDSVD (Boutsidis and Gallopoulos), so no seed changes it. A topic that has `keywords` then takes the
-    place of the factor that is most like the passages that hold them, and begins again from those. Only it holds them.
+    It starts from NNDSVD (Boutsidis and Gallopoulos), so no seed changes it.
     """
     from sklearn.decomposition import non_negative_factorization  # slow to import
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.feature_extraction.text import TfidfTransformer
-    from sklearn.preprocessing import normalize
 
     offsets = passages(text).offsets
     parts = np.ones(len(text.tokens), np.float32), text.tokens, offsets.astype(np.int32)
     counts = sparse.csr_array(parts, shape=(len(offsets) - 1, text.n_words), copy=True)
     counts.sum_duplicates()
     matrix = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
-    rounds = int(np.clip(_WORK / n_topics**2 / sum(matrix.shape), _FEWEST_ROUNDS, _ROUNDS))
+    rounds = int(np.clip(_WORK / n_topics**2 / sum(matrix.shape), _FEWEST_ROUNDS, _MOST_ROUNDS))
 
-    def descend(**start: Any) -> tuple[np.ndarray, np.ndarray]:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), one_blas_thread():
-            return non_negative_factorization(matrix, n_components=n_topics, random_state=0, **start)[:2]
-
-    of_passages, of_words = descend(init="nndsvd", max_iter=rounds)
-    is_keyword = keywords > 0
-    if len(named := np.flatnonzero(is_keyword.sum(axis=0))):
-        holding = (matrix @ is_keyword[:, named].astype(np.float32)).toarray()
-        typical = normalize(
-            np.maximum((matrix.T @ normalize(holding, "l1", axis=0)).T - np.ravel(matrix.mean(axis=0)), 0)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), one_blas_thread():
+        of_passages, of_words, _ = non_negative_factorization(
+            matrix, n_components=n_topics, init="nndsvd", max_iter=rounds, random_state=0
         )
-        _, taken = scipy.optimize.linear_sum_assignment(typical @ normalize(of_words).T, maximize=True)
-        order = np.empty(n_topics, int)
-        order[named], order[np.setdiff1d(range(n_topics), named)] = taken, np.setdiff1d(range(n_topics), taken)
-        of_passages, of_words = of_passages[:, order], of_words[order]
-        of_passages[:, named], of_words[named] = matrix @ typical.T, typical
-        words = np.flatnonzero(is_keyword.sum(axis=1))
-        of_words[:, words] = is_keyword[words].toarray().T
+    if keywords.nnz:
+        of_passages, of_words = _with_named_topics(matrix, of_passages, of_words, keywords > 0)
     return offsets, np.ascontiguousarray(of_passages), np.ascontiguousarray(of_words.T)
+
+
+def _with_named_topics(
+    matrix: Any, of_passages: np.ndarray, of_words: np.ndarray, is_keyword: sparse.csr_array
+) -> tuple[np.ndarray, np.ndarray]:
+    """A named topic replaces the factor that is most like the passages with its keywords, and begins from those.
+
+    No other topic begins with its keywords.
+    """
+    from sklearn.preprocessing import normalize  # slow to import
+
+    n_topics = len(of_words)
+    named = np.flatnonzero(is_keyword.sum(axis=0))
+    keyword_weights = (matrix @ is_keyword[:, named].astype(np.float32)).toarray()  # (passages, named topics)
+    mean_passages = (matrix.T @ normalize(keyword_weights, "l1", axis=0)).T
+    typical = normalize(np.maximum(mean_passages - np.ravel(matrix.mean(axis=0)), 0))
+
+    _, replaced = scipy.optimize.linear_sum_assignment(typical @ normalize(of_words).T, maximize=True)
+    order = np.empty(n_topics, int)
+    order[named] = replaced
+    order[np.setdiff1d(range(n_topics), named)] = np.setdiff1d(range(n_topics), replaced)
+    of_passages = of_passages[:, order]
+    of_words = of_words[order]
+
+    of_passages[:, named] = matrix @ typical.T
+    of_words[named] = typical
+    words = np.flatnonzero(is_keyword.sum(axis=1))
+    of_words[:, words] = is_keyword[words].toarray().T
+    return of_passages, of_words
 
 
 def topics_by_word(text: Windows, keywords: sparse.csr_array, rng: np.random.Generator) -> np.ndarray:
@@ -87,7 +103,8 @@ def topics_by_word(text: Windows, keywords: sparse.csr_array, rng: np.random.Gen
     Such topics differ from the first sweep on. Those of random tokens are all alike, and take many sweeps to part.
     A topic that has `keywords` takes no part of the line, and begins with the windows around them.
     """
-    n_tokens, is_named = len(text.tokens), keywords.sum(axis=0) > 0
+    n_tokens = len(text.tokens)
+    is_named = keywords.sum(axis=0) > 0
     free = np.flatnonzero(~is_named | is_named.all())
     places = rng.permutation(text.n_words).astype(np.int32)
     line, _ = group_by(places[text.tokens], text.n_words)
@@ -106,7 +123,8 @@ def _draw(
     tokens: np.ndarray, offsets: np.ndarray, of_passages: np.ndarray, of_words: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Each token's topic, in proportion to its passage's loading times its word's."""
-    topics, running = np.empty(len(tokens), np.uint32), np.empty(of_words.shape[1])
+    topics = np.empty(len(tokens), np.uint32)
+    running = np.empty(of_words.shape[1])
     for passage in range(len(offsets) - 1):
         for i in range(offsets[passage], offsets[passage + 1]):
             total = 0.0

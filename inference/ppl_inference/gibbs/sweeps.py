@@ -47,13 +47,18 @@ def exact_sweep(
     Another thread can end the sweep early by setting `stop[0]`.
     """
     slots = empty_slots(counts, radius)
-    n_topics, last, cooling = len(counts.alpha), len(tokens) - 1, 1 / temperature
-    change, moves = 0.0, 0
+    n_topics = len(counts.alpha)
+    last = len(tokens) - 1
+    cooling = 1 / temperature
+    change = 0.0
+    moves = 0
     for d in range(len(offsets) - 1):
         for i in range(offsets[d], offsets[d + 1]):
             if stop[0]:
                 return change, moves
-            word, old, following = tokens[i], z[i], min(i + 1, last)
+            word = tokens[i]
+            old = z[i]
+            following = min(i + 1, last)
             size = read_context(counts, tokens, offsets[d], offsets[d + 1], i, slots)
             prefetch_counts(counts, tokens, following, radius, z[following])
 
@@ -64,7 +69,8 @@ def exact_sweep(
             if slack > _LOOSE * temperature:
                 threshold = top - slack - _CONTENDING * temperature
                 top = _tighten(envelope.scores, threshold, counts, word, slots, size, old)
-            rival, top = top, max(top, math.ceil(log_old * (1 / _UNIT)))
+            rival = top
+            top = max(top, math.ceil(log_old * (1 / _UNIT)))
             stay = math.exp((log_old - top * _UNIT) * cooling)
 
             # Many tokens would stay even if every topic weighed as much as the best rival, and need no weights.
@@ -75,7 +81,8 @@ def exact_sweep(
             leave = bound.weigh(envelope, top, cooling)
 
             while True:
-                mass, draw = draw * (stay + leave), rng.random()
+                mass = draw * (stay + leave)
+                draw = rng.random()
                 if not mass < leave:  # true of NaN too, which counts that have overflowed can give
                     break
                 new = np.uint32(bound.search(envelope, mass))
@@ -129,14 +136,18 @@ def metropolis_sweep(
     slots = empty_slots(counts, radius)
     n_steps, n_tokens = proposals.shape
     next_document = np.searchsorted(offsets, start)
-    change, moves, accepted = 0.0, 0, 0
+    change = 0.0
+    moves = 0
+    accepted = 0
     for t in range(n_tokens):
         i = start + t
-        near, far = min(t + _AHEAD, n_tokens - 1), min(t + 2 * _AHEAD, n_tokens - 1)
+        near = min(t + _AHEAD, n_tokens - 1)
+        far = min(t + 2 * _AHEAD, n_tokens - 1)
         prefetch_counts(counts, tokens, start + near, radius, z[start + near])
         while offsets[next_document] <= i:
             next_document += 1
-        word, old = tokens[i], z[i]
+        word = tokens[i]
+        old = z[i]
         size = read_context(counts, tokens, offsets[next_document - 1], offsets[next_document], i, slots)
 
         topic = old
@@ -168,7 +179,8 @@ def metropolis_sweep(
                 if rng.random() * q_new >= q_old * math.exp(log_ratio):
                     continue
                 change += log_new - log_p
-                topic, log_p = new, log_new
+                topic = new
+                log_p = log_new
             accepted += 1
 
         if topic != old:

@@ -80,7 +80,8 @@ class _RandomPoint:
     def log_probs(self) -> dict[str, np.ndarray]:
         """What each site's log-probabilities at this point are in the topic model."""
         membership, topic_words, topics = (self.values[name] for name in (*_PRIOR_SITES, "assignment"))
-        n_words, n_topics = self.text.n_words, membership.shape[-1]
+        n_words = self.text.n_words
+        n_topics = membership.shape[-1]
         shapes = membership.shape, topic_words.shape, topics.shape
         if shapes != ((n_words, n_topics), (n_topics, n_words), self.text.tokens.shape):
             raise ValueError(

@@ -29,7 +29,8 @@ class SoftmaxKernel:
 
 def _add_gradient(batch: RowBatch, rows: slice, params: Sites, gradient: Sites | None) -> float:
     """Returns the log-likelihood of those rows."""
-    inputs, outputs = params["input"][batch.inputs[rows]], params["output"]
+    inputs = params["input"][batch.inputs[rows]]
+    outputs = params["output"]
     counts = batch.counts[rows].tocoo()
     totals = counts.sum(axis=1, dtype=float)
     cells = np.ravel_multi_index(counts.coords, counts.shape)

@@ -88,12 +88,14 @@ class CountedDraws:
 
     @classmethod
     def of(cls, chains: "TopicChains") -> Self:
-        draws, pooled = chains.assigned, None
+        draws = chains.assigned
+        pooled = None
         if chains.are_aligned:
             pooled = chains.counts(None).inputs, chains.counts(None).contexts.sorted_indices()
         stability = np.array([chains.stability(chain) for chain in chains.numberings])
         either = np.union1d(draws.for_predictions, draws.for_vectors)
-        inputs, contexts = [], []
+        inputs = []
+        contexts = []
         for chain in range(draws.shape[0]):
             inputs.append(_stacked([draws.input_counts(chain, draw) for draw in either]))
             contexts.append(_stacked([draws.counts(chain, draw).contexts for draw in draws.for_predictions]))
@@ -218,7 +220,8 @@ class TopicChains:
 
     def positions(self, topics: Iterable[Hashable]) -> np.ndarray:
         """The numbers of topics that are given by number or by name."""
-        names, topics = pd.Index(list(self.keywords), dtype=object), list(topics)
+        names = pd.Index(list(self.keywords), dtype=object)
+        topics = list(topics)
         numbers = [locate(names, [x], "topic")[0] if isinstance(x, str) and len(names) else x for x in topics]
         return locate(self.topic_index, numbers, "topic")
 
@@ -281,7 +284,8 @@ class TopicChains:
 
     @cached_property
     def _halves(self) -> list[sparse.csr_array]:
-        settings, words = TopicSettings(self.alpha, self.beta, 1, self.power), pd.RangeIndex(len(self.beta))
+        settings = TopicSettings(self.alpha, self.beta, 1, self.power)
+        words = pd.RangeIndex(len(self.beta))
         keywords = list(self.keywords.values())
         return fit_halves(
             self.text, lambda x: target_for(x, words, self.n_topics, settings, keywords), self.method, self.seed

@@ -45,12 +45,14 @@ def invariants(chains: TopicChains, vocabulary: pd.Index, chosen: np.ndarray, ra
     shape = len(chains), chains.n_kept
     values_per_draw = len(chosen) * (len(chosen) + 2 * raw * chains.n_topics)
     check_dense((shape[0] * shape[1], values_per_draw), "Ask for fewer `words`.")
-    text, n_topics = chains.text, chains.n_topics
+    text = chains.text
+    n_topics = chains.n_topics
     by_word, starts = group_by(text.tokens, text.n_words)
     own_tokens = [by_word[starts[word] : starts[word + 1]].astype(np.int64) for word in chosen]
     nearby_tokens = [slots[slots >= 0] for slots in map(text.neighbours, own_tokens)]  # a window is symmetric
     context_sizes = text.context_sizes()
-    alpha, beta = chains.alpha + chains.added[chosen].toarray(), chains.beta / chains.power
+    alpha = chains.alpha + chains.added[chosen].toarray()
+    beta = chains.beta / chains.power
 
     def of_one_draw(z: np.ndarray) -> dict[str, np.ndarray]:
         membership = np.array([np.bincount(z[tokens], minlength=n_topics) for tokens in own_tokens]) + alpha
@@ -85,14 +87,16 @@ def variational_draws(
     values: dict[str, list[np.ndarray]] = defaultdict(list)
     for draw in tracked(posterior.thinned(), "Exporting", "draws", posterior.n_draws):
         logs = [log_softmax(draw[site], axis=-1) for site in ("membership", "topic_words")]
-        membership, topic_words = np.exp(logs[0][chosen]), np.exp(logs[1][:, chosen])
+        membership = np.exp(logs[0][chosen])
+        topic_words = np.exp(logs[1][:, chosen])
         draw |= {"membership": membership, "topic_words": topic_words, "probability": membership @ topic_words}
         if corpus is not None:
             draw["context_words"] = _document_log_likelihoods(windows(corpus, window), *logs)
         for name in draw.keys() if raw else draw.keys() - {"membership", "topic_words"}:
             values[name].append(draw[name])
 
-    export, axes = Export(), _axes(vocabulary[chosen], pd.RangeIndex(len(topic_words), name="topic"))
+    export = Export()
+    axes = _axes(vocabulary[chosen], pd.RangeIndex(len(topic_words), name="topic"))
     if corpus is not None:
         has_context = np.diff(windows(corpus, window).offsets) > 1
         by_document = np.array([values.pop("context_words")])[..., has_context]

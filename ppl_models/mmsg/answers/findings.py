@@ -22,10 +22,12 @@ _COMPARED_WORDS = 100
 _LEAST_OVERLAP = 0.7
 _MOST_LATE_GAIN = 0.25  # the share of the log joint's whole climb that may come after the first draw
 _BAND_FLOORS = (1000, 100, 20, 1)  # uses
-_NEIGHBOURS, _SHORTLIST = 10, 30
+_NEIGHBOURS = 10
+_SHORTLIST = 30
 _LEAST_SHARED = 0.6
 _FEWEST_DOCUMENTS = 10
-_SENSE_WORDS, _FEWEST_SENSE_USES = 10, 50
+_SENSE_WORDS = 10
+_FEWEST_SENSE_USES = 50
 
 
 def chain_findings(chains: TopicChains, word_counts: pd.Series) -> dict[str, Finding]:
@@ -114,7 +116,8 @@ def _mixing(chains: TopicChains) -> Finding:
     """R-hat stays high for hundreds of sweeps. What matters is the chains' error beside the sampling error."""
     if len(chains) == 1:
         return Finding(False, "One chain cannot show which results are chance. Run at least 2 `chains`.")
-    tables, lengths = chains.document_counts_by_chain(0), np.diff(chains.text.offsets)
+    tables = chains.document_counts_by_chain(0)
+    lengths = np.diff(chains.text.offsets)
     shares = np.array([table.sum(axis=0) for table in tables]) / lengths.sum()
     pooled = sum(tables[1:], tables[0]) / len(tables)
     share = shares.mean(axis=0)
@@ -185,5 +188,6 @@ def _shared_neighbours(halves: list[np.ndarray], words: np.ndarray) -> float:
         cosines = vectors[words] @ vectors.T
         cosines[np.arange(len(words)), words] = -np.inf
         ranked.append(np.argsort(-cosines, axis=1, kind="stable"))
-    nearest, shortlist = ranked[0][:, :_NEIGHBOURS], ranked[1][:, :_SHORTLIST]
+    nearest = ranked[0][:, :_NEIGHBOURS]
+    shortlist = ranked[1][:, :_SHORTLIST]
     return float(np.mean((nearest[:, :, None] == shortlist[:, None, :]).any(axis=2)))

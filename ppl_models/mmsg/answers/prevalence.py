@@ -91,9 +91,11 @@ def share_table(
 def _plain_estimates(documents: Documents) -> list[Estimate]:
     """Leaving out a unit moves its group's share by (its count - its tokens * the share) / the others' tokens."""
     keys, first, cell = np.unique(documents.cells, return_index=True, return_inverse=True)
-    group, lengths = documents.group[first], np.bincount(cell, documents.lengths)
+    group = documents.group[first]
+    lengths = np.bincount(cell, documents.lengths)
     counts = sparse.csr_array((np.ones(len(cell)), (cell, np.arange(len(cell))))) @ documents.counts
-    tokens, n_units = np.bincount(group, lengths), np.bincount(group)[:, None]
+    tokens = np.bincount(group, lengths)
+    n_units = np.bincount(group)[:, None]
 
     def by_group(weights: np.ndarray, table: sparse.csr_array) -> np.ndarray:
         return (sparse.csr_array((weights, (group, np.arange(len(keys))))) @ table).toarray()
@@ -131,7 +133,8 @@ def _adjusted_estimates(documents: Documents, covariates: pd.DataFrame) -> list[
 
 def _regress(documents: Documents, design: np.ndarray, contrasts: np.ndarray) -> list[Estimate]:
     """An estimate for each column of `contrasts`, with its jackknife variance over the units."""
-    counts, lengths = documents.counts, documents.lengths
+    counts = documents.counts
+    lengths = documents.lengths
     _, unit = np.unique(documents.unit, return_inverse=True)
     n_units = unit.max() + 1
     inverse = pseudo_inverse(_information(design, lengths))
@@ -139,7 +142,8 @@ def _regress(documents: Documents, design: np.ndarray, contrasts: np.ndarray) ->
     weights = design @ inverse @ contrasts  # an estimate is its weights times the counts
     influence = jackknife_influence(design, lengths, unit, contrasts)
 
-    estimates, weighted = [], sparse.csr_array(design * lengths[:, None])
+    estimates = []
+    weighted = sparse.csr_array(design * lengths[:, None])
     for column in tracked(range(contrasts.shape[1]), "Prevalence", "groups"):
         to_units = sparse.csr_array((influence[:, column], (unit, np.arange(len(unit)))))
         squares = _squared_residuals(to_units @ counts, to_units @ weighted, coefficients)
@@ -154,7 +158,8 @@ def jackknife_influence(
     """(documents, contrasts): leaving a unit out moves an estimate by these times its documents' residual counts."""
     sizes, directions = np.linalg.eigh(_information(design, lengths) + penalty)
     is_kept = sizes > _TOLERANCE * sizes.max()
-    root, weights = directions[:, is_kept] / np.sqrt(sizes[is_kept]), np.sqrt(lengths)[:, None]  # of the inverse
+    root = directions[:, is_kept] / np.sqrt(sizes[is_kept])  # of the inverse
+    weights = np.sqrt(lengths)[:, None]
     whitened = design @ root * weights
     influence = whitened @ (root.T @ contrasts)
 
@@ -198,8 +203,10 @@ def _intervals(
     lower, upper = np.full((2, *share.shape), np.nan)
     if not has_spread.any():
         return lower, upper
-    share, variance = share[has_spread], variance[has_spread]
-    tokens, units = tokens[has_spread, None], units[has_spread, None]
+    share = share[has_spread]
+    variance = variance[has_spread]
+    tokens = tokens[has_spread, None]
+    units = units[has_spread, None]
     burst = _bursts(share, variance, tokens, units, is_ordered)
     tail = (1 - prob) / 2
     widening = stdtrit(units - 1, tail) / ndtri(tail)

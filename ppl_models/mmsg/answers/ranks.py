@@ -29,7 +29,8 @@ def judge_mixtures(
     starts = range(0, len(queries), step)
     batches = np.split(order, range(_WORDS_AT_ONCE, len(order), _WORDS_AT_ONCE))
 
-    probabilities, ranks = np.zeros(len(queries), np.float32), np.full(len(queries), 0.5)
+    probabilities = np.zeros(len(queries), np.float32)
+    ranks = np.full(len(queries), 0.5)
     with progress_bar("Scoring", "batches", len(starts) * len(batches)) as bar:
         for start in starts:
             part = slice(start, start + step)

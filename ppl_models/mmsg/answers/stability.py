@@ -27,7 +27,8 @@ def fit_halves(
     text: Windows, target_for: Callable[[Windows], Target], method: Gibbs, seed: int
 ) -> list[sparse.csr_array]:
     """Each half's (topics, words) counts of contexts. There are none if the text cannot be halved."""
-    halves, tables = hold_out(text, 0.5, np.random.default_rng(seed))[:2], []
+    halves = hold_out(text, 0.5, np.random.default_rng(seed))[:2]
+    tables = []
     if not all(half.context_sizes().any() for half in halves):
         return []
     for half, stream in zip(halves, np.random.SeedSequence([seed, 1]).spawn(2), strict=True):

@@ -43,7 +43,8 @@ def effect_table(
     if not is_complete.all():
         report(f"Documents with a gap in the formula or the unit are left out: {preview(shares.index[~is_complete])}.")
     is_kept = is_complete & shares.notna().all(axis=1).to_numpy()
-    unit, y = np.unique(unit[is_kept], return_inverse=True)[1], shares.to_numpy()[is_kept]
+    unit = np.unique(unit[is_kept], return_inverse=True)[1]
+    y = shares.to_numpy()[is_kept]
     if unit.max(initial=0) < 2:
         raise DataError("A regression needs at least three documents or units that have words and metadata.")
 
@@ -120,10 +121,13 @@ def _groups(formula: str, metadata: pd.DataFrame) -> list[np.ndarray]:
 def _learn_penalty(x: np.ndarray, y: np.ndarray, blocks: list[str | None]) -> np.ndarray:
     """Each block's ratio of the noise's variance to its coefficients'. The topics share it, and count alike."""
     members = [np.array([x == block for x in blocks]) for block in dict.fromkeys(blocks) if block]
-    y, gram, ridge = (y - y.mean(axis=0)) / y.std(axis=0).clip(1e-12), x.T @ x, np.sum(members or [0 * x[0]], 0, float)
+    y = (y - y.mean(axis=0)) / y.std(axis=0).clip(1e-12)
+    gram = x.T @ x
+    ridge = np.sum(members or [0 * x[0]], 0, float)
     for _ in range(_PENALTY_ROUNDS if members else 0):
         inverse = pseudo_inverse(gram + np.diag(ridge))
-        coefficients, freedom = inverse @ (x.T @ y), np.sum(inverse * gram, axis=1)
+        coefficients = inverse @ (x.T @ y)
+        freedom = np.sum(inverse * gram, axis=1)
         noise = np.sum((y - x @ coefficients) ** 2) / max(len(y) - freedom.sum(), 1)
         for member in members:
             ratio = noise * freedom[member].sum() / max(np.sum(coefficients[member] ** 2), 1e-12)

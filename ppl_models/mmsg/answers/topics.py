@@ -11,7 +11,8 @@ from ppl_models.core.labels import largest
 from ppl_models.data.corpus import Corpus, passage
 
 _MOST_PAIRS = 100_000_000  # of words, over all topics
-STABLE, UNSTABLE = 0.75, 0.5  # of a topic or sense: it is reliable from the first, and seldom recurs below the second
+STABLE = 0.75  # of a topic or sense: it is reliable from the first, and seldom recurs below the second
+UNSTABLE = 0.5
 _PASSAGE_RADIUS = 15  # kept words on each side
 
 

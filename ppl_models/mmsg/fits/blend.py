@@ -37,7 +37,9 @@ _DEFAULT_STRENGTH = 1600.0
 _PRIOR_WEIGHT = 1.0  # in queries, of a pull toward the first guess, which keeps the powers finite on little text
 _SMALLEST = 1e-30
 _HELD_OUT = 0.1
-_MOST_QUERIES, _FEWEST_QUERIES, _LEARNING_CELLS = 3000, 500, 25_000_000
+_MOST_QUERIES = 3000
+_FEWEST_QUERIES = 500
+_LEARNING_CELLS = 25_000_000
 _PASS_VALIDATION = "Pass held-out text as `validation=`, or give `weights`."
 
 
@@ -184,7 +186,10 @@ class Blend(Fit):
     _product: Product | None
 
     # These need only an `evaluator`.
-    vocabulary, window, predict, score = TextFit.vocabulary, TextFit.window, TextFit.predict, TextFit.score
+    vocabulary = TextFit.vocabulary
+    window = TextFit.window
+    predict = TextFit.predict
+    score = TextFit.score
 
     def __init__(
         self,

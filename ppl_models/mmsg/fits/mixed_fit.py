@@ -35,7 +35,8 @@ from ppl_models.words.senses import Senses
 from ppl_models.words.shares import SenseComparison, compare_senses
 
 _COHERENCE_WORDS = 10
-_MAIN_TOPICS, _WORDS_SHOWN = 10, 8
+_MAIN_TOPICS = 10
+_WORDS_SHOWN = 8
 
 
 class MixedFit(TextFit):
@@ -111,7 +112,8 @@ class MixedFit(TextFit):
         Returns:
             That measure by word, highest first.
         """
-        (position,), chain = self.chains.positions([topic]), self.chains.checked(chain)
+        (position,) = self.chains.positions([topic])
+        chain = self.chains.checked(chain)
         logs = self._log_words(chain) if by == "distinctiveness" else self._mixture(chain).log_topics
         return rank_words(np.exp(logs[:, position]), self.evaluator.word_counts, n, by)
 
@@ -128,7 +130,8 @@ class MixedFit(TextFit):
             By topic, likeliest first: its `probability`, and its most distinctive `words`.
         """
         check_count("n", n)
-        chain, query = self.chains.checked(chain), Queries.of_one(self.vocabulary, word, context)
+        chain = self.chains.checked(chain)
+        query = Queries.of_one(self.vocabulary, word, context)
         (posterior,) = self._mixture(chain).posterior(query, self.context_weight)
         best = largest(posterior, n)
         words = topic_words(self._log_words(chain)[:, best], self.evaluator.word_counts, _WORDS_SHOWN)
@@ -314,8 +317,11 @@ class MixedFit(TextFit):
             >>> clear = fit.topic_effects("~ group").query("q_value < 0.05")
         """
         check_probability("prob", prob)
-        chains, corpus, chain = self.chains, self.corpus, self.chains.checked(chain)
-        shares, lengths = self.document_topics(chain=chain), np.diff(chains.text.offsets).clip(1)[:, None]
+        chains = self.chains
+        corpus = self.corpus
+        chain = self.chains.checked(chain)
+        shares = self.document_topics(chain=chain)
+        lengths = np.diff(chains.text.offsets).clip(1)[:, None]
         n_pooled = len(chains) if chain is None else 1
         by_chain = (x.toarray() / lengths / np.sqrt(n_pooled) for x in chains.document_counts_by_chain(chain))
         units = None if unit is None else unit_codes(corpus, unit)
@@ -369,7 +375,8 @@ class MixedFit(TextFit):
         """
         if by is None and (period is not None or unit is not None):
             raise ValueError("`period` and `unit` are for comparing groups. Pass `by` too.")
-        space, token_topics = self.chains.space, self.chains.likeliest_topics(self.chains.checked(chain))
+        space = self.chains.space
+        token_topics = self.chains.likeliest_topics(self.chains.checked(chain))
         senses = self._senses(word, n)
         table = pd.DataFrame(concordance.describe(senses, space, self.corpus, token_topics)).rename_axis("sense")
         table["percentile"] = self.chains.split_percentile(senses.word)
@@ -472,7 +479,8 @@ class MixedFit(TextFit):
         check_count("min_count", min_count)
         check_probability("prob", prob)
         check_count("seed", seed, least=0)
-        space, position = self.chains.space, self._position(word)
+        space = self.chains.space
+        position = self._position(word)
         grouping = Grouping.read(self.corpus, by, period, unit)
         return neighbours.neighbours_by_group(space, grouping, self.vocabulary, position, n, min_count, prob, seed)
 
@@ -546,7 +554,8 @@ class MixedFit(TextFit):
         corpus = self.corpus  # first, because a fit that was saved without its data says so here
         chains = self.chains
         chain = chains.checked(chain)
-        counts, numbering = chains.counts(chain), "" if chain is None else f", numbered as in chain {chain}"
+        counts = chains.counts(chain)
+        numbering = "" if chain is None else f", numbered as in chain {chain}"
         source = Source(
             model=f"{type(self.model).__name__} with {chains.n_topics:,} topics{numbering}",
             corpus=corpus,

@@ -166,7 +166,8 @@ class MMSGFit(MixedFit):
         alpha = self.chains.alpha
         by_chain = []
         for chain in chains:
-            counts, topics = self.chains.counts(chain).inputs + self.chains.added, self._params["input"][chain]
+            counts = self.chains.counts(chain).inputs + self.chains.added
+            topics = self._params["input"][chain]
             by_chain.append((counts @ topics + alpha @ topics) / (counts.sum(axis=1) + alpha.sum())[:, None])
         return np.mean(by_chain, axis=0).astype(np.float32)
 

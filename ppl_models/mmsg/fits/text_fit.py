@@ -45,7 +45,8 @@ class TextFit(Fit, ABC):
     @cached_property
     def vectors(self) -> Vectors:
         """One vector for each word."""
-        replicates, frequency = self.refits.vector_replicates, self.trained_on.counts.to_numpy()
+        replicates = self.refits.vector_replicates
+        frequency = self.trained_on.counts.to_numpy()
         return Vectors(self.vocabulary, self._word_vectors(), replicates, frequency, progress=self.progress)
 
     @cached_property

@@ -84,7 +84,9 @@ class MMSGTopicModelFit(MixedFit):
     @cached_property
     def chains(self) -> TopicChains:
         """Internal: the sampled topics."""
-        n_topics, summary, fitted = self.model.topics, self.trained_on, self._variational
+        n_topics = self.model.topics
+        summary = self.trained_on
+        fitted = self._variational
         alpha = (
             fitted.alpha if fitted else as_vector("membership_prior", self.membership_prior, pd.RangeIndex(n_topics))
         )
@@ -152,7 +154,8 @@ class MMSGTopicModelFit(MixedFit):
         if self._variational:
             if predictive:
                 raise ValueError("Replicates are for a fit by `Gibbs`. Leave `predictive` out.")
-            corpus, posterior = self.corpus if log_likelihood else None, self._variational.posterior
+            corpus = self.corpus if log_likelihood else None
+            posterior = self._variational.posterior
             exported = export.variational_draws(posterior, corpus, self.window, self.vocabulary, chosen, raw)
             return exported.to_arviz(method="SVI")
         exported = export.invariants(chains, self.vocabulary, chosen, raw)

@@ -21,7 +21,8 @@ Concentration = Any  # a number, a vector, a dict by word, or a NumPyro Dirichle
 FEWEST_TOKENS = 2000  # with less, a held-out score is mostly noise
 QUERIES = 4000
 _LEAST_GAIN = 5e-4  # in log-likelihood per word. Without it, noise would walk a flat score to the grid's edge.
-_FIRST_STRENGTH, _STRENGTHS = 10, 2.0 ** np.arange(14)  # of the counting model's prior
+_FIRST_STRENGTH = 10  # of the counting model's prior
+_STRENGTHS = 2.0 ** np.arange(14)
 
 
 def as_concentration(name: str, prior: Concentration) -> Concentration:

@@ -32,12 +32,15 @@ from ppl_models.mmsg.training.priors import FEWEST_TOKENS, QUERIES, as_vector, c
 from ppl_models.mmsg.training.variational import SITES, Variational, fit_topics
 
 _PILOT_WARMUP = 3
-_PILOT_TOKENS, _FEWEST_PILOT_TOPICS = 200_000, 100
+_PILOT_TOKENS = 200_000
+_FEWEST_PILOT_TOPICS = 100
 _MOST_SCORED_CHAINS = 4
 _MOST_SHARED_TOPICS = 200  # by default. Beyond, the start is slow, and topics serve mostly to predict
 _EFFECTIVE_CONTEXT = 3.5  # words. A power that leaves fewer than about 3 melts the topics.
 _WORK = 1_500_000  # tokens times sweeps, in each chain of a default run
-_FEWEST_SWEEPS, _MOST_SWEEPS, _FEWEST_DRAWS = {"shared": 12, "random": 7}, 200, 4
+_FEWEST_SWEEPS = {"shared": 12, "random": 7}
+_MOST_SWEEPS = 200
+_FEWEST_DRAWS = 4
 _NO_CONTEXT_WEIGHT = 0.1  # of the log-likelihood given the word alone, which breaks ties between priors
 
 
@@ -87,7 +90,8 @@ def choose_settings(
     checkpoint: Checkpoint,
 ) -> TopicSettings:
     """Fill in the settings that are None. The context weight suits one chain, and `weight_for_chains` may raise it."""
-    power, rng = given.power or _power_for(text, method.start), np.random.default_rng(seed)
+    power = given.power or _power_for(text, method.start)
+    rng = np.random.default_rng(seed)
     split = None if all(value is not None for value in given[:3]) else _split(text, rng)
     if split is None:
         return given._replace(power=power).or_first_guess()
@@ -95,7 +99,8 @@ def choose_settings(
     given = given._replace(
         word_prior=None if word_prior is None else np.minimum(word_prior / power, MAX_PRIOR), power=1
     )
-    first, train = given.or_first_guess(), split.train
+    first = given.or_first_guess()
+    train = split.train
     if not np.ndim(first.membership_prior):  # one for each topic would not suit fewer topics
         train, n_topics = _scaled_down(train, n_topics, rng)
     target = Target(train, np.full(n_topics, first.membership_prior), np.full(text.n_words, first.word_prior))
@@ -162,7 +167,8 @@ def weight_for_chains(target: Target, topics: np.ndarray, of_pilot: float, seed:
 
     def probabilities(chain: np.ndarray) -> np.ndarray:
         counts = TopicCounts.of(split.train, chain[split.is_training], target.n_topics)
-        alpha, log_topics = np.atleast_2d(target.alpha).min(axis=0), counts.log_topics(target.beta / target.power)
+        alpha = np.atleast_2d(target.alpha).min(axis=0)
+        log_topics = counts.log_topics(target.beta / target.power)
         mixture = Mixture(counts.inputs + target.keywords.astype(np.float32), alpha, log_topics)
         return mixture.probabilities_of(split.targets, split.queries, weights)
 
@@ -210,7 +216,8 @@ def target_for(
     beta = as_vector("word_prior", settings.word_prior, vocabulary)
     if not keywords:
         return Target(text, alpha, beta, settings.power)
-    words, prior_of = np.unique(np.concatenate(keywords)), np.zeros(text.n_words, int)
+    words = np.unique(np.concatenate(keywords))
+    prior_of = np.zeros(text.n_words, int)
     prior_of[words] = 1 + np.arange(len(words))
     added = keyword_prior(list(keywords), np.bincount(text.tokens, minlength=text.n_words), n_topics)[words]
     return Target(
@@ -221,7 +228,8 @@ def target_for(
 def decided(method: Gibbs, target: Target, has_both_priors: bool) -> Gibbs:
     """The method, with all that it left open."""
     method = left_open(method)
-    start, most = method.start, most_shared_topics(target.text)
+    start = method.start
+    most = most_shared_topics(target.text)
     if start == "shared" and target.n_topics > most:
         raise DataError(f"A shared start needs a passage and a word for each topic. Lower `topics` to {most:,}.")
     if start == "auto":
@@ -250,7 +258,8 @@ def estimate_topics(
     """Choose the settings that were not given, fit at them, and tune the context weight again."""
     check_executor(executor)
     own = {name: prior for name, prior in given._asdict().items() if is_own(prior)}
-    text, has_both_priors = training_text(corpus, window), all(x is not None for x in given[:2])
+    text = training_text(corpus, window)
+    has_both_priors = all(x is not None for x in given[:2])
     given = given._replace(**dict.fromkeys(own), power=given.power or (1.0 if has_both_priors else None))
     first_target = target_for(text, corpus.vocabulary, n_topics, given, keywords)  # refuses bad sizes before the pilot
     sampler = method if isinstance(method, Gibbs) else Gibbs(progress=method.progress)
@@ -268,7 +277,8 @@ def estimate_topics(
 
     if isinstance(method, SVI):
         start = starter(target, "shared" if n_topics <= most_shared_topics(text) else "random")
-        first, by_site = start(np.random.default_rng(chain_seed)), {SITES[name]: own[name] for name in own}
+        first = start(np.random.default_rng(chain_seed))
+        by_site = {SITES[name]: own[name] for name in own}
         variational, reason, topics = fit_topics(target, by_site, first, method, seed, checkpoint)
         return settings._replace(**own), Samples(method, reason, topics, {}), variational  # type: ignore[arg-type]
     samples = run_chains(target, sampler, chain_seed, checkpoint, executor)

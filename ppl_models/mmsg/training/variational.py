@@ -33,7 +33,8 @@ from ppl_models.mmsg.queries import token_queries
 from ppl_models.storage.records import saved_as
 
 SITES = {"membership_prior": "membership", "word_prior": "topic_words"}
-_BATCH, _STEPS_PER_CALL = 8192, 20
+_BATCH = 8192
+_STEPS_PER_CALL = 20
 _DRAWN_TOPICS = 8  # for each token
 _LEAST_LOG = -30.0  # of a probability that a prior other than a Dirichlet is shown
 
@@ -56,7 +57,8 @@ class Variational:
     @cached_property
     def mixture(self) -> Mixture:
         """At the guide's mean. For a normal logit, the mean of its exponential is known."""
-        posterior, means = self.posterior, []
+        posterior = self.posterior
+        means = []
         for site in SITES.values():
             if site in posterior.draws:
                 logits = logsumexp(log_softmax(posterior.draws[site][0], axis=-1), axis=0)
@@ -76,7 +78,8 @@ class _Logits(dist.Distribution):
     support = dist.constraints.real_vector
 
     def __init__(self, prior: dist.Distribution, pseudocounts: Any, shape: tuple[int, ...]) -> None:
-        self.prior, self.pseudocounts = prior, pseudocounts
+        self.prior = prior
+        self.pseudocounts = pseudocounts
         super().__init__(shape[:-1], shape[-1:], validate_args=False)
 
     def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Array:
@@ -88,7 +91,8 @@ class _Logits(dist.Distribution):
         total = jax.nn.logsumexp(value, axis=-1)
         logs = value - total[..., None]
         if isinstance(self.prior, dist.Dirichlet):
-            alpha, gammaln = self.prior.concentration, jax.scipy.special.gammaln
+            alpha = self.prior.concentration
+            gammaln = jax.scipy.special.gammaln
             density = jnp.sum((alpha - 1) * logs, axis=-1) + gammaln(alpha.sum(-1)) - gammaln(alpha).sum(-1)
         else:
             density = self.prior.log_prob(jnp.exp(logs.clip(_LEAST_LOG)))
@@ -145,7 +149,9 @@ def fit_topics(
     """
     if method.validation not in (0, SVI.validation):
         raise ValueError("The topic model's `SVI` watches its loss, and holds nothing out. Leave `validation` out.")
-    text, rng, alpha = target.text, np.random.default_rng(seed), np.atleast_2d(target.alpha).min(axis=0)
+    text = target.text
+    rng = np.random.default_rng(seed)
+    alpha = np.atleast_2d(target.alpha).min(axis=0)
     program = SummedProgram(text.n_words, target.n_topics, len(text.tokens), target.power)
     keywords = np.float32(target.alpha_by_word - alpha)
     priors: dict[str, Any] = {
@@ -157,7 +163,8 @@ def fit_topics(
         "membership": log_softmax(np.log(counts.inputs.toarray() + target.alpha_by_word), axis=1).astype(np.float32),
         "topic_words": counts.log_topics(target.beta / target.power).T,
     }
-    size, arguments = min(method.batch_size or _BATCH, len(text.tokens)), as_arguments(priors, program.shapes)
+    size = min(method.batch_size or _BATCH, len(text.tokens))
+    arguments = as_arguments(priors, program.shapes)
     steps = max(math.ceil(len(text.tokens) / size), 2 * _STEPS_PER_CALL)  # or the loss would be too noisy to watch
     problem = Problem(program, lambda _: arguments, Start(first, {}), _batches(text, size, rng), steps)
     run = train(problem, replace(method, validation=0), seed, checkpoint)

@@ -35,7 +35,8 @@ from ppl_models.mmsg.queries import hold_out
 SITES = ["input", "output", "bias"]
 _SCALE = 0.2
 _VALIDATION_INPUTS = 1000
-_CELLS_PER_CALL, _MOST_STEPS_PER_CALL = 2**22, 20
+_CELLS_PER_CALL = 2**22
+_MOST_STEPS_PER_CALL = 20
 
 
 class VectorSettings(NamedTuple):
@@ -97,12 +98,15 @@ def fit_vectors(
         learning_rate = 0.05 if exact else 0.01  # NCE's gradients are far noisier
         method = MAP(validation=0, learning_rate=learning_rate, patience=2)
 
-    training, validate = whole, None
+    training = whole
+    validate = None
     if method.validation:
         train_text, held_text, is_training = hold_out(text, method.validation, rng.spawn(1)[0])
-        kept, held = count(train_text, is_training), count(held_text, ~is_training)
+        kept = count(train_text, is_training)
+        held = count(held_text, ~is_training)
         if kept.nnz and held.nnz:
-            training, validate = kept, partial(_validate, _validation_batch(held, rng))
+            training = kept
+            validate = partial(_validate, _validation_batch(held, rng))
 
     is_native = exact and _suits_kernel(method, settings.priors, shards)
     batches: Callable[[sparse.csr_array], tuple[Iterator[Any], int]]

@@ -38,7 +38,8 @@ def topics(table: pd.DataFrame, n: int = 20, *, ax: "Axes | None" = None) -> "Ax
         raise TypeError(f"`table` must hold rows of `fit.topic_table()`, not be {table!r:.60}.")
     check_count("n", n)
     shown = table.nlargest(n, "share")
-    ax, rows = new_axes(ax, height=1.4 + 0.27 * len(shown), width=8.5), np.arange(len(shown))
+    ax = new_axes(ax, height=1.4 + 0.27 * len(shown), width=8.5)
+    rows = np.arange(len(shown))
     stability = shown["stability"].to_numpy()
     for label, colour, is_member in [
         (f"{STABLE} or more", COLOURS[0], stability >= STABLE),
@@ -121,7 +122,8 @@ def topic_effects(
     names = _names(effects.index if topics is None else topics, 4, table.attrs.get("topic_names", ()))
     effects = effects.iloc[locate(effects.index, names, "topic")]
     shown = effects.loc[effects["effect"].abs().nlargest(n).index].sort_values("effect")
-    ax, rows = new_axes(ax, height=1.2 + 0.27 * len(shown), width=8.5), np.arange(len(shown))
+    ax = new_axes(ax, height=1.2 + 0.27 * len(shown), width=8.5)
+    rows = np.arange(len(shown))
     ax.axvline(0, color="0.8", linewidth=1)
     ax.hlines(rows, shown["lower"], shown["upper"], color=COLOURS[0])
     faces = np.where(shown["q_value"] < 0.05, COLOURS[0], "white")
@@ -169,7 +171,8 @@ def senses(table: pd.DataFrame, *, ax: "Axes | None" = None) -> "Axes":
         raise TypeError("This compares groups, so plot it with `sense_shares`, or pass its `.senses`.")
     if not isinstance(table, pd.DataFrame) or not {"share", "words"} <= set(table):
         raise TypeError(f"`table` must come from `fit.senses(word)`, not be {table!r:.60}.")
-    ax, rows = new_axes(ax, height=1 + 0.45 * len(table)), np.arange(len(table))
+    ax = new_axes(ax, height=1 + 0.45 * len(table))
+    rows = np.arange(len(table))
     ax.barh(rows, table["share"], height=0.6, color=[series_style(i)["color"] for i in range(len(table))])
     ax.set_yticks(rows, [as_text(", ".join(map(str, words[:4]))) for words in table["words"]])
     ax.set(xlabel="share of the word's tokens", ylim=(len(table) - 0.5, -0.5))
