@@ -16,9 +16,10 @@ from common import QUICK, arguments, show, timed
 from meaning_data import irish_debates
 from ppl_models.data.corpus import restrict, windows
 from ppl_models.mmsg.answers.prevalence import prevalence_table
-from ppl_models.mmsg.answers.topics import STABLE, UNSTABLE, coherence, rank_words
+from ppl_models.mmsg.answers.topics import coherence, rank_words
 from ppl_models.mmsg.fits.mixed_fit import MixedFit
 from ppl_models.words.groups import Grouping
+from ppl_models.words.reliability import STABLE, UNSTABLE
 
 TOP_WORDS = 10
 FOUND_AGAIN = 5  # top words in common

@@ -6,7 +6,7 @@ import pytest
 import ppl_models as ppl
 from ppl_models.data.corpus import windows
 from ppl_models.data.resampling import bootstrap, split_keeping_items
-from ppl_models.mmsg.queries import hold_out
+from ppl_models.mmsg.training.splits import hold_out
 from ppl_models.zie.layouts.loader import DataLoader
 
 

@@ -8,7 +8,7 @@ from scipy.special import softmax
 
 import ppl_models as ppl
 from ppl_inference.gibbs.chain import Target
-from ppl_models.mmsg.training import topics as estimate_topics
+from ppl_models.mmsg.training import search
 
 NAMES = ["MMSGTopicModel", "MMSG", "SkipGram", "SkipGramTopicModel"]
 
@@ -121,18 +121,17 @@ def test_chosen_priors_beat_the_authors_on_sparse_text_and_given_ones_stay():
 def test_too_low_a_context_weight_rises_as_far_as_the_chains_allow(topic_fit, chains, expected):
     sampled = topic_fit.chains
     target, topics = Target(sampled.text, sampled.alpha, sampled.beta), sampled.assignments[np.arange(chains) % 2, -1]
-    assert estimate_topics.weight_for_chains(target, topics, 0.1, np.random.SeedSequence(0)) == expected
+    assert search.weight_for_chains(target, topics, 0.1, np.random.SeedSequence(0)) == expected
 
 
 def test_a_long_texts_pilot_keeps_the_tokens_of_each_topic(text, monkeypatch):
-    targets, run_chains = [], estimate_topics.run_chains
-    monkeypatch.setattr(estimate_topics, "_PILOT_TOKENS", 4500)
-    monkeypatch.setattr(estimate_topics, "_FEWEST_PILOT_TOPICS", 2)
-    monkeypatch.setattr(estimate_topics, "run_chains", lambda *a, **k: targets.append(a[0]) or run_chains(*a, **k))
+    targets, run_chains = [], search.run_chains
+    monkeypatch.setattr(search, "_PILOT_TOKENS", 4500)
+    monkeypatch.setattr(search, "_FEWEST_PILOT_TOPICS", 2)
+    monkeypatch.setattr(search, "run_chains", lambda *a, **k: targets.append(a[0]) or run_chains(*a, **k))
     for membership_prior in (None, np.ones(20)):
         ppl.MMSGTopicModel(20, 2, membership_prior).fit(text.corpus, ppl.Gibbs(0, 1, 1))
-    sizes = [(len(target.text.tokens), len(target.alpha)) for target in targets]
-    assert sizes[::2] == [(4500, 5), (18_000, 20)]  # each pilot is followed by the chain itself
+    assert [(len(target.text.tokens), len(target.alpha)) for target in targets] == [(4500, 5)] * 2
 
 
 def test_vector_priors_swap_by_name_and_validation_can_choose_them(text_split, topic_fit, grid):

@@ -136,7 +136,7 @@ def test_a_phrase_is_exported_to_gzip_and_suggested(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["MMSGTopicModel", "MMSG"])
-def test_batches_and_ceilings_change_no_prediction_or_rank(grid, text_split, name, monkeypatch):
+def test_batches_and_bounds_change_no_prediction_or_rank(grid, text_split, name, monkeypatch):
     fit = grid[name]
     whole_score, whole_table = fit.score(text_split[1], n_queries=300), fit.predict(fit.vocabulary)
     monkeypatch.setattr(evaluate, "_FEW_WORDS", 0)

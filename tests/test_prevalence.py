@@ -10,6 +10,7 @@ from scipy import sparse
 import ppl_models as ppl
 from ppl_models.mmsg.answers import prevalence
 from ppl_models.words.groups import Grouping
+from ppl_models.words.proportions import GroupedCounts
 
 
 def table_of(counts, group, unit, covariates=None):
@@ -80,10 +81,10 @@ def test_the_variance_is_that_of_refitting_without_each_unit(seed):
 
     whole = fitted(unit >= 0)
     variance = 11 / 12 * sum((fitted(unit != u) - whole) ** 2 for u in range(12))
-    documents = prevalence.Documents(sparse.csr_array(counts), lengths, group, unit)
+    documents = GroupedCounts(sparse.csr_array(counts), lengths, group, unit)
     estimates = prevalence._regress(documents, design, np.eye(3, 2))
-    np.testing.assert_allclose([estimate.share for estimate in estimates], whole)
-    np.testing.assert_allclose([estimate.variance for estimate in estimates], variance, rtol=1e-6)
+    np.testing.assert_allclose(estimates.share, whole)
+    np.testing.assert_allclose(estimates.variance, variance, rtol=1e-6)
 
 
 @given(st.integers(0, 1000), st.booleans())

@@ -1,6 +1,5 @@
 """The topic table, documents' topics and passages: against the truth, on shuffled text, and between seeds."""
 
-import pickle
 import tracemalloc
 
 import numpy as np
@@ -12,7 +11,7 @@ from scipy import sparse
 
 import ppl_models as ppl
 from ppl_models.core.labels import largest
-from ppl_models.mmsg.answers.stability import between_chains as stability
+from ppl_models.mmsg.answers.stability import similarities
 
 
 def true_topic(words):
@@ -60,15 +59,14 @@ def test_one_chain_has_a_stability_and_one_short_document_has_none(text):
 
 
 @given(st.integers(0, 1000))
-def test_stability_is_the_best_cosine_of_pearson_residuals(seed):
+def test_similarity_is_the_cosine_of_pearson_residuals(seed):
     rng = np.random.default_rng(seed)
     totals = rng.integers(20, 60, 9)
     own, other = (np.array([rng.multinomial(n, rng.dirichlet(np.ones(4))) for n in totals]).T for _ in range(2))
     frequency = totals / totals.sum()
     a, b = ((x / x.sum(axis=1, keepdims=True) - frequency) / np.sqrt(frequency) for x in (own, other))
     cosines = a @ b.T / np.outer(np.linalg.norm(a, axis=1), np.linalg.norm(b, axis=1))
-    found = stability(sparse.csr_array(own), [sparse.csr_array(other), sparse.csr_array(own[::-1])])
-    np.testing.assert_allclose(found, (cosines.max(axis=1) + 1) / 2)
+    np.testing.assert_allclose(similarities(sparse.csr_array(own), sparse.csr_array(other), totals), cosines, atol=1e-9)
 
 
 @given(st.lists(st.sampled_from([0.0, 1.0, 2.0, np.nan, -np.inf, np.inf]), max_size=12), st.integers(1, 14))
@@ -169,16 +167,3 @@ def test_topics_of_real_debates_come_back_with_another_seed_and_differ_by_side(r
     for fit in (first, second):  # it is the opposition that talks about Fianna Fáil
         shares = fit.prevalence("side", unit="speaker", adjust="year", topics=fit.topics_of("fáil").index[0])
         assert shares.loc["opposition", "lower"].item() > shares.loc["government", "upper"].item()
-
-
-@pytest.mark.filterwarnings("error::ppl_models.DataWarning")
-def test_a_bare_gibbs_reads_as_released_and_leaves_the_length_to_the_fit(text, tmp_path):
-    bare, given = pickle.loads(pickle.dumps(ppl.Gibbs())), ppl.Gibbs(3, 4, annealing=ppl.Annealing(2))
-    assert (bare.warmup, bare.draws, bare.annealing.start, bare) == (3, 4, 2, given)
-    assert (repr(bare), repr(ppl.Gibbs(3))) == ("Gibbs()", "Gibbs(warmup=3)")
-    model = ppl.MMSGTopicModel(4)
-    assert model.fit(text.corpus, bare, checkpoint=tmp_path / "run.npz").method == model.fit(text.corpus).method
-    method = model.fit(text.corpus, given).method
-    assert (method.warmup, method.draws, method.annealing) == (3, 4, ppl.Annealing(2))
-    with pytest.raises(ppl.DataError, match="not a checkpoint of this"):
-        model.fit(text.corpus, given, checkpoint=tmp_path / "run.npz")

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable
-from dataclasses import astuple, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from numbers import Real
 from typing import Any, Self
 
@@ -69,24 +69,6 @@ class Annealing:
         return np.maximum(self.floor + schedule, _COLDEST)
 
 
-ANNEALING = {"random": Annealing(2.0), "shared": Annealing(0.5, decay=0.7, floor=1.0)}  # long heat would melt a start
-
-
-class _Open:
-    """Marks a default that each fit decides. Until then, it reads as that of a large corpus with a random start."""
-
-
-class _OpenCount(_Open, int):
-    pass
-
-
-class _OpenAnnealing(_Open, Annealing):
-    __hash__ = Annealing.__hash__
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Annealing) and astuple(self) == astuple(other)
-
-
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Method:
     """What every method has. Its `repr` leaves out the defaults."""
@@ -98,9 +80,8 @@ class Method:
             check_flag("progress", self.progress)
 
     def __repr__(self) -> str:
-        given = {setting.name: (getattr(self, setting.name), setting.default) for setting in fields(self)}
-        changed = {name: value for name, (value, default) in given.items() if _given(value) != _given(default)}
-        arguments = ", ".join(f"{name}={value!r}" for name, value in changed.items())
+        changed = [setting.name for setting in fields(self) if getattr(self, setting.name) != setting.default]
+        arguments = ", ".join(f"{name}={getattr(self, name)!r}" for name in changed)
         return f"{type(self).__name__}({arguments})"
 
 
@@ -241,30 +222,33 @@ class NUTS(Sampler):
 class Gibbs(Sampler):
     """Collapsed Gibbs sampling of the topic model. Chains run on threads.
 
+    A setting that is None or "auto" is filled in from the number of topics and the length of the text, whatever else is
+    given. The fit's `method` has the values that were used.
+
     Args:
         warmup: annealed sweeps over the corpus, which are discarded.
         draws: sweeps at temperature 1. By default the two come to about a second's work: from 200 sweeps for a small
-            corpus down to 12, or 7 from a random start.
+            corpus down to 12, or to 7 with over 200 topics.
         chains: independent runs. Predictions average over them.
         sampler: "exact" draws from the full conditional, "alias" is Metropolis-Hastings-Walker, and
             "auto" picks by the number of topics.
         start: "shared" begins every chain from one factorisation of the passages, so that a topic has one number in
             all of them, and answers pool them. From "random" starts they differ more, which predicts a little better.
-            "auto" shares it for up to 200 topics, or with keywords. It starts at random where there are fewer
-            passages or words than topics, or where both priors are given and there are no keywords.
-        annealing: the warm-up's temperatures. The default is `Annealing(2)`, or a quicker cooling for a shared start.
+            "auto" shares it for up to 200 topics.
+        annealing: the warm-up's temperatures. The default cools from 1.5 in a few sweeps, or with over 200 topics
+            is `Annealing(2)`.
         proposals: for "alias", proposals per token in each sweep.
         keep: how many of each chain's draws, evenly spaced, keep their assignments. The default is all of them,
             up to 25 million assignments.
         progress: show a progress bar. By default, only in a terminal or notebook.
     """
 
-    warmup: Any = field(default=_OpenCount(3))  # None leaves it open too
-    draws: Any = field(default=_OpenCount(4))
+    warmup: Any = None
+    draws: Any = None
     chains: int = 4
     sampler: str = "auto"
     start: str = field(default="auto", kw_only=True)
-    annealing: Any = field(default=_OpenAnnealing(2.0), kw_only=True)
+    annealing: Any = field(default=None, kw_only=True)
     proposals: int = field(default=2, kw_only=True)
     keep: int | None = field(default=None, kw_only=True)
 
@@ -278,12 +262,3 @@ class Gibbs(Sampler):
             raise TypeError(f"`annealing` must be an `Annealing(...)`, not {self.annealing!r}.")
         if self.keep is not None:
             check_count("keep", self.keep)
-
-
-def left_open(method: Gibbs) -> Gibbs:
-    """With None for each setting that the user has left to the fit."""
-    return replace(method, **{name: _given(getattr(method, name)) for name in ("warmup", "draws", "annealing")})
-
-
-def _given(value: Any) -> Any:
-    return None if isinstance(value, _Open) else value

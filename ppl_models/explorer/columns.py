@@ -33,7 +33,7 @@ _SPANS = "s", "min", "h", "D", "W", "M", "Q"  # pandas's names for the periods t
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class GroupedColumn:
     """One way to group the documents.
 
     Attributes:
@@ -85,7 +85,7 @@ class Column:
         return record | {"labels": [a if a == b else f"{a} to {b}" for a, b in zip(first, last, strict=True)]}
 
 
-def cited_columns(corpus: Corpus, columns: list[Column], unit: Any) -> list[Column]:
+def cited_columns(corpus: Corpus, columns: list[GroupedColumn], unit: Any) -> list[GroupedColumn]:
     """Those that the user named: as the `unit`, or among the page's columns."""
     cited = [column for column in columns if column.is_named]
     if isinstance(unit, str) and unit not in [column.values.name for column in cited]:
@@ -102,7 +102,9 @@ def read_unit(corpus: Corpus, unit: Any) -> pd.Series | None:
     return pd.Series(codes, corpus.ids).where(codes >= 0)
 
 
-def choose_columns(corpus: Corpus, by: Any, period: Any, unit: pd.Series | None) -> tuple[list[Column], list[str]]:
+def choose_columns(
+    corpus: Corpus, by: Any, period: Any, unit: pd.Series | None
+) -> tuple[list[GroupedColumn], list[str]]:
     """The columns that `by` names or else the usable ones, time first. And a note on each that is left out."""
     if by is None:
         chosen, notes = _usable(corpus, unit, list(period) if isinstance(period, Mapping) else [])
@@ -246,15 +248,15 @@ def _periods(chosen: list[pd.Series], period: Any) -> list[Any]:
     return [period.get(values.name) if _is_ordered(values) else None for values in chosen]
 
 
-def _column(corpus: Corpus, name: str, values: pd.Series, period: Any, unit: pd.Series | None) -> Column:
+def _column(corpus: Corpus, name: str, values: pd.Series, period: Any, unit: pd.Series | None) -> GroupedColumn:
     by = values
     if period is None and _is_ordered(values):
         by, period = _in_few_groups(values)
     with quietly():  # the page counts the documents that have no group
-        return Column(name, values, by, period, Grouping.read(corpus, by, period, unit))
+        return GroupedColumn(name, values, by, period, Grouping.read(corpus, by, period, unit))
 
 
-def _unasked_column(corpus: Corpus, name: str, values: pd.Series, unit: pd.Series | None) -> Column:
+def _unasked_column(corpus: Corpus, name: str, values: pd.Series, unit: pd.Series | None) -> GroupedColumn:
     """One that gives no document's value away. Its periods have round bounds, and it leaves out any small group.
 
     The paragraphs of a text count as one document, and an empty one as none.
@@ -268,7 +270,7 @@ def _unasked_column(corpus: Corpus, name: str, values: pd.Series, unit: pd.Serie
     n_texts = texts.groupby(by.to_numpy()).transform("nunique")
     by = by.where(n_texts.to_numpy() >= _FEWEST_UNASKED)
     with quietly():  # the page counts the documents that have no group
-        return Column(name, values, by, None, Grouping.read(corpus, by, None, unit), bounds, is_named=False)
+        return GroupedColumn(name, values, by, None, Grouping.read(corpus, by, None, unit), bounds, is_named=False)
 
 
 def _round_periods(values: pd.Series) -> pd.DataFrame:

@@ -13,10 +13,10 @@ from ppl_models.explorer.page import Page, assemble, pack, plotly_notice
 from ppl_models.explorer.plain import LONGEST_LABEL, Record, distinct_labels, label
 from ppl_models.explorer.quotations import LONGEST_SIDE, Quoter
 from ppl_models.explorer.senses import choose_words, sense_records
-from ppl_models.explorer.source import Source
+from ppl_models.explorer.source import FitResults
 from ppl_models.explorer.topics import topic_records
 from ppl_models.explorer.words import word_records
-from ppl_models.mmsg.answers.topics import STABLE, UNSTABLE
+from ppl_models.words.reliability import STABLE, UNSTABLE
 
 MOST_BYTES = 9_500_000
 _BYTES_OF_OMISSIONS = 1000  # for the notes that can only be written after the cut
@@ -25,7 +25,7 @@ _KEPT_AT_A_CUT = 0.8
 Sections = dict[str, list[Record]]
 
 
-def make_page(source: Source, by: Any, period: Any, unit: Any, words: Any, senses: int | None, title: Any) -> Page:
+def make_page(source: FitResults, by: Any, period: Any, unit: Any, words: Any, senses: int | None, title: Any) -> Page:
     """`fit.explore` explains the arguments. They are all checked before the slow work begins."""
     corpus = source.corpus
     check_type("title", title, str | None, "text")
@@ -100,7 +100,7 @@ def _cut_to_size(sections: Sections, fewest: dict[str, int], room: int) -> Secti
     return kept
 
 
-def _omissions(source: Source, sections: Sections) -> list[str]:
+def _omissions(source: FitResults, sections: Sections) -> list[str]:
     n_words = len(source.corpus.vocabulary)
     topic_tokens = source.word_topics.sum(axis=0, dtype=float)
     notes = []

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 from functools import cache, partial
 
 from ppl_models.data.corpus import Corpus, original_text
-from ppl_models.explorer.columns import Column
+from ppl_models.explorer.columns import GroupedColumn
 from ppl_models.explorer.plain import clipped, label
 
 LONGEST_SIDE = 400  # characters of a passage, before its marked word and after it
@@ -15,7 +15,7 @@ _MARKED = re.compile(r"(?=\*\*(.+?)\*\*)")  # looks ahead, so that it also finds
 class Quoter:
     """Quotes a corpus's passages, with their documents' values in these columns."""
 
-    def __init__(self, corpus: Corpus, columns: list[Column]) -> None:
+    def __init__(self, corpus: Corpus, columns: list[GroupedColumn]) -> None:
         self.corpus = corpus
         self._citation = cache(partial(_citation, corpus, columns))
 
@@ -31,7 +31,7 @@ class Quoter:
         return [self._citation(document), before, marked, after]
 
 
-def _citation(corpus: Corpus, columns: list[Column], document: Hashable) -> str:
+def _citation(corpus: Corpus, columns: list[GroupedColumn], document: Hashable) -> str:
     """The document's id, and those of its values in the page's columns that the id does not already give."""
     position = corpus.ids.get_loc(document)
     values = [column.value_of(position) for column in columns]

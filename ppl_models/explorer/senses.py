@@ -13,10 +13,10 @@ from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import DataError, quietly
 from ppl_models.core.labels import largest
 from ppl_models.data.text.stop_words import function_words
-from ppl_models.explorer.columns import Column
+from ppl_models.explorer.columns import GroupedColumn
 from ppl_models.explorer.plain import Record, number, series
 from ppl_models.explorer.quotations import Quoter
-from ppl_models.explorer.source import Source
+from ppl_models.explorer.source import FitResults
 from ppl_models.words.concordance import describe
 from ppl_models.words.groups import Grouping
 from ppl_models.words.senses import Senses
@@ -28,7 +28,7 @@ _ENOUGH_USES = 20  # for a word to have senses by default
 _MOST_THREADS = 2  # half of the work holds the GIL
 
 
-def choose_words(source: Source, asked: list[int], n: int | None) -> list[int]:
+def choose_words(source: FitResults, asked: list[int], n: int | None) -> list[int]:
     """The most frequent words besides those `asked`. Stop words and numbers come last."""
     counts = source.space.word_counts
     words = source.corpus.vocabulary
@@ -44,7 +44,7 @@ def choose_words(source: Source, asked: list[int], n: int | None) -> list[int]:
 
 @contextmanager
 def sense_records(
-    source: Source, spellings: list[str], words: list[int], quote: Quoter, compared: list[Column]
+    source: FitResults, spellings: list[str], words: list[int], quote: Quoter, compared: list[GroupedColumn]
 ) -> Iterator[Iterable[Record]]:
     """For each word, its senses, with their shares by the columns `compared`. They are found while the caller works."""
     record = partial(_record, source, spellings, quote, compared)
@@ -56,7 +56,9 @@ def sense_records(
         pool.shutdown(cancel_futures=True)
 
 
-def _record(source: Source, spellings: list[str], quote: Quoter, compared: list[Column], word: int) -> Record:
+def _record(
+    source: FitResults, spellings: list[str], quote: Quoter, compared: list[GroupedColumn], word: int
+) -> Record:
     vocabulary = source.corpus.vocabulary
     found = source.find_senses(word, _MOST_SENSES)
     senses = [
@@ -73,7 +75,7 @@ def _record(source: Source, spellings: list[str], quote: Quoter, compared: list[
     return {"word": spellings[word], "senses": senses, "shares": shares}
 
 
-def _shares(source: Source, senses: Senses, grouping: Grouping) -> list[Record] | None:
+def _shares(source: FitResults, senses: Senses, grouping: Grouping) -> list[Record] | None:
     """For each sense, what `senses(word, by).shares` has. None if the word is not in two groups."""
     try:
         uses = UsesBySense.count(source.space, grouping, senses.word, senses.labels, pd.RangeIndex(len(senses)))

@@ -14,7 +14,7 @@ from ppl_models.words.space import WordSpace
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class FitResults:
     """A fit's results, with the topics numbered by one chain. The functions are its public calls of the same names.
 
     Attributes:

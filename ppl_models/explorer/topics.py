@@ -9,10 +9,10 @@ from ppl_models.core.errors import quietly
 from ppl_models.core.labels import largest
 from ppl_models.core.vectors import unit_length
 from ppl_models.data.corpus import windows
-from ppl_models.explorer.columns import Column
+from ppl_models.explorer.columns import GroupedColumn
 from ppl_models.explorer.plain import Record, label, number, numbers, series
 from ppl_models.explorer.quotations import Quoter
-from ppl_models.explorer.source import Source
+from ppl_models.explorer.source import FitResults
 
 _MOST_TOPICS = 1000
 _WORDS = 12
@@ -23,10 +23,10 @@ _STEPS = 500  # of t-SNE
 
 
 def topic_records(
-    source: Source,
+    source: FitResults,
     word_vectors: np.ndarray,
     spellings: list[str],
-    columns: list[Column],
+    columns: list[GroupedColumn],
     quote: Quoter,
     unit: pd.Series | None,
 ) -> list[Record]:
@@ -79,7 +79,9 @@ def place(directions: np.ndarray) -> np.ndarray:
     return places / np.maximum(places.max(axis=0), 1e-12)
 
 
-def _prevalence(source: Source, topics: np.ndarray, column: Column, unit: pd.Series | None) -> dict[int, Record]:
+def _prevalence(
+    source: FitResults, topics: np.ndarray, column: GroupedColumn, unit: pd.Series | None
+) -> dict[int, Record]:
     with quietly():  # the page counts the documents that have no group
         table = source.prevalence(column.by, period=column.period, unit=unit, topics=topics.tolist())
     return dict(zip(table.index.unique(1), series(table, column.grouping.labels), strict=True))

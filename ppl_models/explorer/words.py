@@ -7,7 +7,7 @@ from ppl_models.core.errors import DataError
 from ppl_models.core.labels import largest
 from ppl_models.core.vectors import unit_length
 from ppl_models.explorer.plain import Record, numbers
-from ppl_models.explorer.source import Source
+from ppl_models.explorer.source import FitResults
 
 _MOST_WORDS = 20_000
 _FEWEST_WORDS = 500
@@ -18,7 +18,7 @@ _TOPICS = 5
 _LEAST_MEMBERSHIP = 0.02
 
 
-def word_records(source: Source, spellings: list[str], needed: list[int]) -> tuple[list[Record], list[str]]:
+def word_records(source: FitResults, spellings: list[str], needed: list[int]) -> tuple[list[Record], list[str]]:
     """The `needed` words and then the most frequent, as many as can be done in a few seconds. And notes for the page.
 
     Args:
@@ -59,7 +59,7 @@ def _nearest(cosines: np.ndarray, words: list[int]) -> tuple[list[list[int]], li
     return nearest.tolist(), np.take_along_axis(cosines, nearest, 1).tolist()
 
 
-def _main_topics(source: Source, word: int) -> Record:
+def _main_topics(source: FitResults, word: int) -> Record:
     """As `topics_of` gives them, among the topics that some token of the word has."""
     table = source.word_topics
     prior = source.membership_prior

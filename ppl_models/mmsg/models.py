@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from ppl_inference.arguments import check_count, check_method, check_positive
 from ppl_inference.gibbs.chain import Target
 from ppl_inference.gibbs.counts import MIN_POWER
 from ppl_inference.gibbs.envelope import MAX_RADIUS
-from ppl_inference.methods import MAP, SVI, Gibbs, left_open
+from ppl_inference.methods import MAP, SVI, Gibbs
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
 from ppl_inference.runtime.executors import check_executor
@@ -29,18 +30,17 @@ from ppl_models.mmsg.answers.evaluate import check_context_weight
 from ppl_models.mmsg.fits.mmsg_fit import MMSGFit
 from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit
 from ppl_models.mmsg.fits.word_fits import SkipGramFit, SkipGramTopicModelFit
-from ppl_models.mmsg.training import variational
 from ppl_models.mmsg.training.keywords import as_keywords, keyword_positions, keywords_in
 from ppl_models.mmsg.training.priors import (
     Concentration,
     as_any_prior,
     as_concentration,
     as_vector,
-    choose_smoothing,
     is_own,
     require_dirichlet,
 )
-from ppl_models.mmsg.training.topics import TopicSettings, estimate_topics, target_for, training_text
+from ppl_models.mmsg.training.search import choose_smoothing
+from ppl_models.mmsg.training.topics import TopicSettings, choose_settings, estimate_topics, target_for, training_text
 from ppl_models.mmsg.training.vectors import SITES, VectorSettings, fit_vectors, vector_priors
 from ppl_models.storage.records import saved_as
 
@@ -53,10 +53,12 @@ _SAMPLED_WITH = ("topics", "window", "membership_prior", "word_prior", "keywords
 class MMSGTopicModel(Model):
     """Each token draws a topic from its word's membership, and the topic emits the words around it.
 
-    A prior or a context weight that is not given is chosen on held-out training text.
+    A prior or a context weight that is not given is chosen on held-out training text, whichever others are given. So
+    passing a fit's own values back, with its seed, gives that fit again.
 
     Args:
-        topics: how many topics the words share.
+        topics: how many topics the words share. Up to 200, the defaults suit topics that are to be read. Beyond, they
+            suit prediction.
         window: context words on each side.
         membership_prior: the Dirichlet concentration of a word's topics: a number, or one for each topic, in order
             or by the topic's number. With `SVI`, either prior can be any distribution on the simplex, or a function
@@ -69,8 +71,8 @@ class MMSGTopicModel(Model):
             A keyword is prepared as the text was. In one, `*` stands for any letters and `?` for one, as in "tax*".
             Five times a keyword's count is added to the prior of its membership in its topic.
         power: the exponent on the contexts' likelihood in the fit, at most 1, which is the paper's model. Each word is
-            in many contexts, so the default is 3.5 over their mean size. It is 1 if both priors are given, and
-            after a random start.
+            in many contexts, so the default is 3.5 over their mean size. With over 200 topics, it is 1. The
+            default word prior is in proportion to it, as the counts are.
     """
 
     topics: int = 100
@@ -126,7 +128,6 @@ class MMSGTopicModel(Model):
         check_method(self, method, Gibbs, SVI)
         if isinstance(method, Gibbs):
             self._require_dirichlets()
-            method = left_open(method)
         elif executor is not None:
             raise ValueError("SVI is a single job, so it takes no `executor`.")
         check_count("seed", seed, least=0)
@@ -137,7 +138,7 @@ class MMSGTopicModel(Model):
     def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
         """The plain NumPyro program, which `CollapsedGibbs` can sample if its priors are Dirichlets.
 
-        A prior that `fit` would choose is 0.1, and such a power is 1.
+        Its priors and its power are those that `fit` takes with seed 0.
 
         Args:
             corpus: the text.
@@ -145,20 +146,25 @@ class MMSGTopicModel(Model):
         Returns:
             The program and its arguments.
         """
-        own = {name: getattr(self, name) for name in variational.SITES if is_own(getattr(self, name))}
-        target = self._target(corpus, self._settings._replace(**dict.fromkeys(own)))
-        priors = {variational.SITES[name]: prior for name, prior in own.items()}
-        settings = {"alpha": target.alpha_by_word, "beta": target.beta, "power": target.power, "priors": priors}
-        return partial(programs.mmsg_topic_model, **settings), (target.text,)  # type: ignore[arg-type]
+        target = self._target(corpus)
+        program = partial(
+            programs.mmsg_topic_model,
+            alpha=target.alpha_by_word,
+            beta=target.beta,
+            power=target.power,
+            priors=self._settings.own_priors,
+        )
+        return program, (target.text,)
 
-    def _target(self, corpus: Corpus, settings: TopicSettings) -> Target:
+    def _target(self, corpus: Corpus) -> Target:
         text = training_text(corpus, self.window)
         keywords = keyword_positions(keywords_in(corpus, self.keywords), corpus.vocabulary)
-        return target_for(text, corpus.vocabulary, self.topics, settings, keywords)
+        settings = choose_settings(text, corpus.vocabulary, self.topics, self._settings, 0, Checkpoint())
+        return target_for(text, self.topics, settings, keywords)
 
     def _require_dirichlets(self) -> None:
-        for name in variational.SITES:
-            require_dirichlet(name, getattr(self, name))
+        require_dirichlet("membership_prior", self.membership_prior)
+        require_dirichlet("word_prior", self.word_prior)
 
     @property
     def _settings(self) -> TopicSettings:
@@ -174,12 +180,22 @@ class MMSGTopicModel(Model):
             report(
                 f"The keywords of {preview(rare)} occur under {_FEW_USES} times, and hardly steer. Add commoner ones."
             )
-        settings, samples, by_svi = estimate_topics(
+        fitted = estimate_topics(
             corpus, self.topics, self.window, self._settings, keywords, method, seed, checkpoint, executor
         )
-        return unless_interrupted(
-            MMSGTopicModelFit(self, int(seed), corpus, *settings, *samples, by_svi, keywords=words)
+        fit = MMSGTopicModelFit(
+            model=self,
+            seed=int(seed),
+            trained_on=corpus,
+            **fitted.settings._asdict(),
+            method=fitted.method,
+            stop_reason=fitted.stop_reason,
+            _assignments=fitted.assignments,
+            _trace=fitted.trace,
+            _variational=fitted.variational,
+            keywords=words,
         )
+        return unless_interrupted(fit)
 
 
 @saved_as("mmsg")
@@ -251,19 +267,22 @@ class MMSG(Model):
             >>> [word[:2] for word in fit.vectors.most_similar("t3w0", n=3).index]
             ['t3', 't3', 't3']
         """
-        if method is not None:
-            check_method(self, method, *((Gibbs, MAP) if topic_fit is None else (MAP,)))
+        if topic_fit is None:
+            method = Gibbs() if method is None else method
+            check_method(self, method, Gibbs, MAP)
+        elif method is not None:
+            check_method(self, method, MAP)
         check_count("seed", seed, least=0)
         check_executor(executor)
         check_training_corpus(corpus)
         if topic_fit is not None:
             self._check_topic_fit(topic_fit, corpus)
         progress = None if method is None else method.progress
-        method = left_open(method) if isinstance(method, Gibbs) else method
         sampler = method if isinstance(method, Gibbs) else Gibbs(progress=progress)
         optimiser = method if isinstance(method, MAP) else None
-        self._vector_settings.check_size(self._topic_model.topics * sampler.chains, len(corpus.vocabulary))
         n_topics = self._topic_model.topics if topic_fit is None else topic_fit.model.topics
+        n_chains = sampler.chains if topic_fit is None else len(topic_fit.chains)
+        self._vector_settings.check_size(n_topics * n_chains, len(corpus.vocabulary))
         model = with_settings(self, priors=self._priors_for(corpus, n_topics))
         shared = {"model": model, "corpus": corpus, "seed": seed, "topic_fit": topic_fit}
         shards = hosts.checked_shards(devices, checkpoint, method, **shared)
@@ -272,22 +291,23 @@ class MMSG(Model):
             if topic_fit is None:
                 topic_fit = self._topic_model._sample(corpus, sampler, seed, states, executor)
             chains = topic_fit.chains
-            settings = model._vector_settings
             topics = chains.assignments[:, -1]
             try:
-                optimiser, run = fit_vectors(settings, chains.text, topics, n_topics, optimiser, seed, states, shards)
+                optimiser, run = fit_vectors(
+                    model._vector_settings, chains.text, topics, n_topics, chains.power, optimiser, seed, states, shards
+                )
             except KeyboardInterrupt:
                 raise Interrupted(topic_fit) from None
 
         if not isinstance(method, MAP):
             optimiser = replace(optimiser, progress=progress)  # for the fit's later calls
-        model = with_settings(model, topics=chains.n_topics, window=topic_fit.window)
+        model = model._with_settings_of(topic_fit.model)
         params = _centred(run.posterior.point, len(chains))
         history = pd.DataFrame(run.history)
         return unless_interrupted(MMSGFit(model, optimiser, int(seed), topic_fit, history, run.stop_reason, params))
 
     def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
-        """The plain NumPyro program. A membership prior that `fit` would choose is 0.1, and such a power is 1.
+        """The plain NumPyro program, at the membership prior and the power that `fit` takes with seed 0.
 
         Args:
             corpus: the text.
@@ -295,7 +315,7 @@ class MMSG(Model):
         Returns:
             The program and its arguments.
         """
-        target = self._topic_model._target(corpus, TopicSettings(self.membership_prior, None, None, self.power))
+        target = self._topic_model._target(corpus)
         priors = vector_priors(self._priors_for(corpus, target.n_topics))
         program = partial(programs.mmsg, alpha=target.alpha_by_word, dim=self.dim, priors=priors, power=target.power)
         return program, (target.text,)
@@ -312,6 +332,11 @@ class MMSG(Model):
     def _priors_for(self, corpus: Corpus, n_topics: int) -> dict[str, Prior]:
         return self._vector_settings.priors_in_order(pd.RangeIndex(n_topics), corpus.vocabulary)
 
+    def _with_settings_of(self, topic_model: MMSGTopicModel) -> Self:
+        """With that model's settings for those that were left out. A prior that is no Dirichlet cannot be taken."""
+        left_out = {name: getattr(topic_model, name) for name in _SAMPLED_WITH if getattr(self, name) is None}
+        return with_settings(self, **{name: value for name, value in left_out.items() if not is_own(value)})
+
     def _check_topic_fit(self, fit: MMSGTopicModelFit, corpus: Corpus) -> None:
         if not isinstance(fit, MMSGTopicModelFit):
             raise TypeError(
@@ -319,9 +344,11 @@ class MMSG(Model):
                 "Open a saved one with `ppl.load(path)`. A fit of `MMSG` has its own as `.topic_fit`."
             )
         for name in _SAMPLED_WITH:
-            ours, theirs = getattr(self, name), getattr(fit.model, name)
-            if ours is not None and not np.array_equal(ours, theirs):
-                raise ValueError(f"This model has {name}={ours}, and `topic_fit` {theirs}. Leave `{name}` out.")
+            ours = getattr(self, name)
+            given = getattr(fit.model, name)
+            used = getattr(fit, name, given)
+            if ours is not None and not np.array_equal(ours, given) and not np.array_equal(ours, used):
+                raise ValueError(f"This model has {name}={ours}, and `topic_fit` {used}. Leave `{name}` out.")
         text = training_text(corpus, fit.window)
         trained = fit.chains.text
         is_same_text = np.array_equal(text.tokens, trained.tokens) and np.array_equal(text.offsets, trained.offsets)
@@ -397,7 +424,7 @@ class SkipGram(Model):
             topics = text.tokens[None]  # one "chain", in which a token's topic is its word
             with long_run(checkpoint, method, model, corpus, seed, len(shards)) as states:
                 method, run = fit_vectors(
-                    model._vector_settings, text, topics, text.n_words, method, seed, states, shards
+                    model._vector_settings, text, topics, text.n_words, 1.0, method, seed, states, shards
                 )
         params = {site: run.posterior.point[site] for site in SITES}
         history = pd.DataFrame(run.history)

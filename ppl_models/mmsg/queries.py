@@ -1,7 +1,7 @@
 """Questions of the form "given this word, and these around it, which other word is near?"."""
 
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -16,8 +16,6 @@ from ppl_models.core.labels import as_index, locate
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.labelled import as_pandas, join_table, require_columns
 
-_FEWEST_DOCUMENTS = 30
-_PASSAGE = 200
 _TOKENS_AT_ONCE = 8192
 
 
@@ -152,29 +150,6 @@ def read_queries(table: pd.DataFrame, vocabulary: pd.Index) -> tuple[Queries, np
         report(f"{len(table) - len(lines):,} queries have a word or target unknown to the fit, and are left out.")
     contexts = [c.split() if isinstance(c, str) else c for c in table["context"].iloc[lines].astype(object).fillna("")]
     return Queries.from_labels(vocabulary, table["word"].iloc[lines], contexts), targets[lines], lines
-
-
-def in_passages(text: Windows) -> Windows:
-    """The same tokens, with the documents cut into short ones. Copies are cut in the same places."""
-    return replace(text, offsets=np.union1d(text.offsets, np.flatnonzero(text.original_positions() % _PASSAGE == 0)))
-
-
-def hold_out(text: Windows, share: float, rng: np.random.Generator) -> tuple[Windows, Windows, np.ndarray]:
-    """Split whole documents, or passages where documents are few: (train, held out, which tokens train).
-
-    Copies stay together, or one would vouch for another.
-    """
-    if len(np.unique(text.originals())) < _FEWEST_DOCUMENTS:
-        text = in_passages(text)
-    lengths = np.diff(text.offsets)
-    distinct, number = np.unique(text.originals(), return_inverse=True)
-    is_training = (rng.permutation(len(distinct)) >= max(round(share * len(distinct)), 1))[number]
-
-    def part(chosen: np.ndarray) -> Windows:
-        tokens = text.tokens[np.repeat(chosen, lengths)]
-        return Windows(tokens, np.r_[0, np.cumsum(lengths[chosen])], text.radius, text.n_words)
-
-    return part(is_training), part(~is_training), np.repeat(is_training, lengths)
 
 
 def token_queries(text: Windows) -> Iterator[tuple[np.ndarray, Queries]]:

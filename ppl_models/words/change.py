@@ -11,7 +11,7 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.words import shuffles
 from ppl_models.words.drift import Drift
 from ppl_models.words.effect import effect
-from ppl_models.words.groups import Cells, Grouping
+from ppl_models.words.groups import Grouping, UnitUses
 from ppl_models.words.space import WordSpace, sum_uses
 
 MIN_COUNT = 20
@@ -72,7 +72,7 @@ class Changes:
     def p_values(self, words: np.ndarray, seed: int) -> np.ndarray:
         return shuffles.p_values(lambda word: shuffles.sample_of(*self._summed_uses(word)), words.tolist(), seed)
 
-    def _summed_uses(self, word: int) -> tuple[Cells, np.ndarray]:
+    def _summed_uses(self, word: int) -> tuple[UnitUses, np.ndarray]:
         cells = self.grouping.cells(self.space.text, self.space.positions(word))
         return cells, sum_uses(
             self.space.text, self.space.whitened_vectors, cells.positions, cells.of_token, len(cells.sizes)

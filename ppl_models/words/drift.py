@@ -13,7 +13,7 @@ import numpy as np
 from scipy import sparse
 
 from ppl_inference.runtime.progress import tracked
-from ppl_models.words.groups import Cells, Grouping
+from ppl_models.words.groups import Grouping, UnitUses
 from ppl_models.words.space import WordSpace, sum_uses
 
 _FEWEST_USES = 5  # in a group and outside it, for a word to inform that group's drift
@@ -46,7 +46,7 @@ class Drift:
                 self._expected |= {(word, group): centre + drift for word, drift in zip(words, drifts, strict=True)}
         self._unit_effects, self._unit_of_document = self._estimate_unit_effects(grouping)
 
-    def residuals(self, word: int, cells: Cells, sums: np.ndarray, chosen: np.ndarray) -> np.ndarray:
+    def residuals(self, word: int, cells: UnitUses, sums: np.ndarray, chosen: np.ndarray) -> np.ndarray:
         """The mean use of each chosen cell, centred, and without its group's drift or its unit's effect."""
         groups, group_of_cell = np.unique(cells.group[chosen], return_inverse=True)
         expected = np.array([self._expected[word, group] for group in groups])[group_of_cell]

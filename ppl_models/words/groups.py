@@ -20,7 +20,7 @@ _FEWEST_DOCUMENTS = 10
 _PASSAGE = 200  # tokens
 
 
-class Cells(NamedTuple):
+class UnitUses(NamedTuple):
     """One word's tokens, gathered by unit and group. A unit that is in several groups has a cell in each."""
 
     positions: np.ndarray  # of the tokens that have a group and a unit
@@ -64,7 +64,7 @@ class Grouping:
         spans = self.times.groupby(self.group).agg(first="min", last="max").drop(-1, errors="ignore")
         return {name: column.array for name, column in spans.items()}
 
-    def cells(self, text: Windows, positions: np.ndarray) -> Cells:
+    def cells(self, text: Windows, positions: np.ndarray) -> UnitUses:
         documents = text.documents(positions)
         is_kept = self.group[documents] >= 0
         documents = documents[is_kept]
@@ -72,7 +72,7 @@ class Grouping:
         keys, first, of_token, sizes = np.unique(keys, return_index=True, return_inverse=True, return_counts=True)
         units, groups = np.divmod(keys, max(len(self.labels), 1))
         _, units = np.unique(units, return_inverse=True)
-        return Cells(positions[is_kept], of_token, units, groups, sizes, documents[first])
+        return UnitUses(positions[is_kept], of_token, units, groups, sizes, documents[first])
 
     def token_groups(self, text: Windows) -> np.ndarray:
         return np.repeat(self.group, np.diff(text.offsets))

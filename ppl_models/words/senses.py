@@ -167,7 +167,7 @@ def _stability(labels: np.ndarray, repeats: list[np.ndarray]) -> np.ndarray:
     return np.mean([clusters.best_jaccard(labels, repeat) for repeat in repeats], axis=0)
 
 
-class _Split(NamedTuple):
+class _Clustering(NamedTuple):
     centres: np.ndarray
     labels: np.ndarray
     is_allowed: bool
@@ -193,7 +193,7 @@ class _Uses:
         _, part = np.unique(independent_parts(space.text, positions), return_inverse=True)
         self.replicate_weights = rng.exponential(size=(_REPLICATES, part.max() + 1)).astype(np.float32)[:, part]
 
-    def best_split(self, most: int) -> tuple[_Split | None, list[_Split]]:
+    def best_split(self, most: int) -> tuple[_Clustering | None, list[_Clustering]]:
         """The allowed one with the most silhouette times agreement with its replicates, and those.
 
         If none is allowed, the replicates are those of a split in two.
@@ -214,7 +214,7 @@ class _Uses:
                 best = split, replicates
         return best
 
-    def _splits(self, weights: np.ndarray, k: int, restarts: int) -> list[_Split]:
+    def _splits(self, weights: np.ndarray, k: int, restarts: int) -> list[_Clustering]:
         """One for each row of `weights`."""
         centres = clusters.k_means(self.components, weights, k, restarts, self.rng)
         labels = np.argmax(self.components @ centres.mT, axis=-1)
@@ -223,11 +223,11 @@ class _Uses:
         is_distinct = np.triu(centres @ centres.mT, 1).max(axis=(1, 2)) < _ALIKE
         standard_error = self.side_agreement.std() / np.sqrt(len(self.points))
         has_signal = weights @ self.side_agreement / weights.sum(axis=1) > _LEAST_Z * standard_error
-        return list(map(_Split, centres @ self.axes.T, labels, is_large & is_distinct & has_signal))
+        return list(map(_Clustering, centres @ self.axes.T, labels, is_large & is_distinct & has_signal))
 
 
 def _sharpness(
-    space: WordSpace, positions: np.ndarray, word_weights: np.ndarray, split: _Split, replicates: list[_Split]
+    space: WordSpace, positions: np.ndarray, word_weights: np.ndarray, split: _Clustering, replicates: list[_Clustering]
 ) -> float:
     """The inverse temperature that best predicts the sense that a use gets when its context is bootstrapped."""
     rng = np.random.default_rng(0)

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.mmsg.answers.prevalence import Documents, share_table
 from ppl_models.words import shuffles
 from ppl_models.words.change import Changes
-from ppl_models.words.groups import Cells, Grouping
+from ppl_models.words.groups import Grouping, UnitUses
+from ppl_models.words.proportions import GroupedCounts, plain_shares, share_table
 from ppl_models.words.space import WordSpace
 
 _PROB = 0.9
@@ -23,8 +23,8 @@ class SenseComparison:
     Attributes:
         senses: the table that `senses(word)` gives.
         shares: by (group, sense), the share of the group's tokens, with a 90% interval like those of
-            `prevalence`. The senses are held fixed, so the interval leaves out their own uncertainty. With `period`,
-            `first` and `last` are the least and greatest value that the period's documents have.
+            `prevalence`. The senses are taken as given, so the interval leaves out their own uncertainty. With
+            `period`, `first` and `last` are the least and greatest value that the period's documents have.
         p_value: how often shuffling the units' groups gives shares that differ at least as much.
         change, percentile: the word's, as in `changes`. Most words differ between eras, so it is the percentile
             that says whether this one stands out.
@@ -73,7 +73,7 @@ class UsesBySense:
     """How often each cell, which is one unit in one group, uses a word in each of its senses."""
 
     grouping: Grouping
-    cells: Cells
+    cells: UnitUses
     senses: pd.Index
     counts: np.ndarray  # (cells, senses)
 
@@ -91,12 +91,12 @@ class UsesBySense:
         """The table that `SenseComparison.shares` describes."""
         cells = self.cells
         senses = self.senses.rename("sense")
-        documents = Documents(sparse.csr_array(self.counts), self.counts.sum(axis=1), cells.group, cells.unit)
-        table = share_table(documents, senses, self.grouping, None, _PROB)
+        documents = GroupedCounts(sparse.csr_array(self.counts), self.counts.sum(axis=1), cells.group, cells.unit)
+        table = share_table(documents, plain_shares(documents), senses, self.grouping, _PROB)
         return table.assign(tokens=(table["share"] * table["tokens"]).round().astype(int))
 
 
-def share_test(cells: Cells, counts: np.ndarray, seed: int) -> float:
+def share_test(cells: UnitUses, counts: np.ndarray, seed: int) -> float:
     """`counts` is (cells, senses). As in Pearson's statistic, a difference in a rare sense counts for more."""
     overall = counts.sum(axis=0) / counts.sum()
     sample = shuffles.sample_of(cells, counts[:, overall > 0] / np.sqrt(overall[overall > 0]))

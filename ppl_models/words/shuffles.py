@@ -13,7 +13,7 @@ import numpy as np
 from ppl_inference.runtime.executors import usable_cores
 from ppl_inference.runtime.native import inner, jit
 from ppl_inference.runtime.progress import tracked
-from ppl_models.words.groups import Cells
+from ppl_models.words.groups import UnitUses
 
 _ENOUGH_EXCEEDANCES = 50  # after which a p-value is known to about a seventh of itself
 _FIRST_ROUND = 1000
@@ -31,7 +31,7 @@ class Sample(NamedTuple):
     strata: np.ndarray
 
 
-def sample_of(cells: Cells, sums: np.ndarray) -> Sample:
+def sample_of(cells: UnitUses, sums: np.ndarray) -> Sample:
     """From each cell's sum of some vectors. Its weight is the square root of its tokens, which are correlated."""
     is_in_one_group = np.bincount(cells.unit)[cells.unit] == 1
     stratum = np.where(is_in_one_group, -1, cells.unit)

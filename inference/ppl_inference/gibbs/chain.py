@@ -29,6 +29,13 @@ def check_size(n_words: int, n_topics: int) -> None:
         )
 
 
+def resolve_sampler(sampler: str, n_topics: int) -> str:
+    """Either "exact" or "alias". Both sample the same posterior."""
+    if sampler == "auto":
+        return "exact" if n_topics <= _MOST_EXACT_TOPICS else "alias"
+    return sampler
+
+
 @dataclass(frozen=True, eq=False)
 class Target:
     """The posterior to sample: a text, with Dirichlet priors on memberships (alpha) and topics (beta)."""
@@ -59,9 +66,14 @@ class Target:
         return self.alpha if self.prior_of is None else self.alpha[self.prior_of]
 
     @property
+    def common_alpha(self) -> np.ndarray:
+        """(n_topics,): the least prior that any word has for each topic."""
+        return np.atleast_2d(self.alpha).min(axis=0)
+
+    @property
     def keywords(self) -> sparse.csr_array:
-        """(n_words, n_topics): how far a word's prior for a topic exceeds the least that any word has."""
-        excess = sparse.csr_array(np.atleast_2d(self.alpha) - np.atleast_2d(self.alpha).min(axis=0))
+        """(n_words, n_topics): how far a word's prior for a topic exceeds `common_alpha`."""
+        excess = sparse.csr_array(np.atleast_2d(self.alpha) - self.common_alpha)
         return excess[np.zeros(len(self.beta), int) if self.prior_of is None else self.prior_of]
 
     def empty_counts(self) -> Counts:
@@ -70,18 +82,12 @@ class Target:
 
     @cached_property
     def proposer(self) -> Proposer:
-        return Proposer(self.text, np.atleast_2d(self.alpha).min(axis=0))
+        return Proposer(self.text, self.common_alpha)
 
     @cached_property
     def may_overflow(self) -> bool:
         """Whether the most frequent word's contexts could reach `MAX_COUNT`, if they were all in one topic."""
         return bool(np.bincount(self.text.tokens).max() * 2 * self.text.radius >= MAX_COUNT)
-
-    def resolve(self, sampler: str) -> str:
-        """Either "exact" or "alias"."""
-        if sampler == "auto":
-            return "exact" if self.n_topics <= _MOST_EXACT_TOPICS else "alias"
-        return sampler
 
 
 class SweepInfo(NamedTuple):

@@ -12,10 +12,12 @@ import numpyro.distributions as dist
 from jax import Array
 from numpyro.infer.mcmc import MCMCKernel
 
-from ppl_inference.gibbs.chain import Chain, Target
+from ppl_inference.gibbs.chain import Chain, Target, resolve_sampler
 from ppl_inference.gibbs.target import find_text, read_target
-from ppl_inference.methods import ANNEALING, Annealing, Gibbs
+from ppl_inference.methods import Annealing, Gibbs
 from ppl_inference.windows import Windows
+
+_ANNEALING = Annealing(2.0)
 
 
 class GibbsState(NamedTuple):
@@ -41,7 +43,8 @@ class CollapsedGibbs(MCMCKernel):
 
     Args:
         model: the program from `MMSGTopicModel.program`.
-        sampler, annealing, proposals: as for `Gibbs`.
+        sampler, proposals: as for `Gibbs`.
+        annealing: the warm-up's temperatures. The default is `Annealing(2)`.
 
     Example:
         >>> import jax, numpyro
@@ -59,7 +62,7 @@ class CollapsedGibbs(MCMCKernel):
         self,
         model: Callable[..., None],
         sampler: str = "auto",
-        annealing: Annealing = ANNEALING["random"],
+        annealing: Annealing | None = None,
         proposals: int = Gibbs.proposals,
     ) -> None:
         if isinstance(model, type) or not callable(model):
@@ -68,7 +71,7 @@ class CollapsedGibbs(MCMCKernel):
                 "Take it from `program, args = MMSGTopicModel(...).program(corpus)`."
             )
         self._program = model
-        self._settings = Gibbs(sampler=sampler, annealing=annealing or ANNEALING["random"], proposals=proposals)
+        self._settings = Gibbs(sampler=sampler, annealing=annealing or _ANNEALING, proposals=proposals)
 
     @property
     def model(self) -> Callable[..., None]:
@@ -166,7 +169,7 @@ def _sweep_on_host(settings: Gibbs, temperatures: np.ndarray, state: Any, text: 
 
     chain = Chain(target, z)
     experts = None
-    if target.resolve(settings.sampler) == "alias":
+    if resolve_sampler(settings.sampler, n_topics) == "alias":
         is_current = np.array_equal(z, state.table_assignments)
         experts = (chain if is_current else Chain(target, state.table_assignments)).experts()
     temperature = temperatures[state.i] if state.i < len(temperatures) else 1.0

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ppl_inference.gibbs.alias import Experts
-from ppl_inference.gibbs.chain import Chain, SweepInfo, Target
+from ppl_inference.gibbs.chain import Chain, SweepInfo, Target, resolve_sampler
 from ppl_inference.gibbs.start import starter
 from ppl_inference.methods import Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
@@ -92,7 +92,7 @@ class _ChainRun:
         method = self.method
         temperatures = np.concatenate([method.annealing.temperatures(method.warmup), np.ones(method.draws)])
         to_keep = set(kept_sweeps(method, len(self.target.text.tokens)).tolist())
-        uses_alias = self.target.resolve(method.sampler) == "alias"
+        uses_alias = resolve_sampler(method.sampler, self.target.n_topics) == "alias"
         chain = self._resume() if self.saved else Chain(self.target, self.start(self._rng))
         chain.stop = stop
         for i in range(len(self.statistics), len(temperatures)):

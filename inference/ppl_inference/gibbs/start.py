@@ -31,11 +31,6 @@ def passages(text: Windows, length: int = _PASSAGE) -> Windows:
     return replace(text, offsets=np.append(starts, len(text.tokens)))
 
 
-def most_shared_topics(text: Windows) -> int:
-    """A factorisation has no more than the passages or the words."""
-    return min(len(passages(text).offsets) - 1, int(np.count_nonzero(np.bincount(text.tokens))))
-
-
 def starter(target: Target, start: str) -> Callable[[np.random.Generator], np.ndarray]:
     """A function that gives a chain its first topics. It can be sent to another process."""
     if start == "shared":
@@ -46,7 +41,8 @@ def starter(target: Target, start: str) -> Callable[[np.random.Generator], np.nd
 def factorise(text: Windows, n_topics: int, keywords: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The passages' offsets, and the loadings of the passages and the words in an NMF of their TF-IDF matrix.
 
-    It starts from NNDSVD (Boutsidis and Gallopoulos), so no seed changes it.
+    It starts from NNDSVD (Boutsidis and Gallopoulos), so no seed changes it. There can be no more factors than passages
+    or words, and any further topics begin empty.
     """
     from sklearn.decomposition import non_negative_factorization  # slow to import
     from sklearn.exceptions import ConvergenceWarning
@@ -57,12 +53,15 @@ def factorise(text: Windows, n_topics: int, keywords: sparse.csr_array) -> tuple
     counts = sparse.csr_array(parts, shape=(len(offsets) - 1, text.n_words), copy=True)
     counts.sum_duplicates()
     matrix = TfidfTransformer(sublinear_tf=True).fit_transform(counts)
-    rounds = int(np.clip(_WORK / n_topics**2 / sum(matrix.shape), _FEWEST_ROUNDS, _MOST_ROUNDS))
+    n_factors = min(n_topics, len(offsets) - 1, len(np.unique(counts.indices)))
+    rounds = int(np.clip(_WORK / n_factors**2 / sum(matrix.shape), _FEWEST_ROUNDS, _MOST_ROUNDS))
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), one_blas_thread():
         of_passages, of_words, _ = non_negative_factorization(
-            matrix, n_components=n_topics, init="nndsvd", max_iter=rounds, random_state=0
+            matrix, n_components=n_factors, init="nndsvd", max_iter=rounds, random_state=0
         )
+    of_passages = np.pad(of_passages, [(0, 0), (0, n_topics - n_factors)])
+    of_words = np.pad(of_words, [(0, n_topics - n_factors), (0, 0)])
     if keywords.nnz:
         of_passages, of_words = _with_named_topics(matrix, of_passages, of_words, keywords > 0)
     return offsets, np.ascontiguousarray(of_passages), np.ascontiguousarray(of_words.T)

@@ -1,6 +1,6 @@
 """The topic model's sampled state: the kept draws of each chain, with the priors that make topics of them.
 
-The draws are held as every token's topic, or only as the counts that those give. A `draw` counts the kept ones, from 0.
+A draw is stored as every token's topic, or only as the counts that those give. `draw` counts the kept ones, from 0.
 """
 
 from collections.abc import Callable, Hashable, Iterable
@@ -18,7 +18,7 @@ from ppl_inference.methods import Gibbs
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import MissingData
 from ppl_models.core.labels import locate
-from ppl_models.mmsg.answers.stability import between_chains, between_halves, fit_halves
+from ppl_models.mmsg.answers.stability import between_halves, fit_halves
 from ppl_models.mmsg.answers.topics import document_counts
 from ppl_models.mmsg.mixture import Mixture, TopicCounts, token_shares
 from ppl_models.mmsg.training.topics import TopicSettings, target_for
@@ -75,7 +75,7 @@ class CountedDraws:
         inputs: for each chain, the (words, topics) tables of the draws in either list, one below another.
         contexts: for each chain, the (topics, words) tables of the draws `for_predictions`, likewise.
         pooled: the mean inputs and contexts over all chains and draws, if the chains share their topics.
-        stability: by topic, for each chain and then for the pooled topics. An older file has none.
+        stability: by topic, for each chain and then for the pooled topics.
     """
 
     shape: tuple[int, ...]
@@ -84,7 +84,7 @@ class CountedDraws:
     inputs: list[sparse.csr_array]
     contexts: list[sparse.csr_array]
     pooled: tuple[sparse.csr_array, sparse.csr_array] | None
-    stability: np.ndarray | None
+    stability: np.ndarray
 
     @classmethod
     def of(cls, chains: "TopicChains") -> Self:
@@ -99,15 +99,7 @@ class CountedDraws:
         for chain in range(draws.shape[0]):
             inputs.append(_stacked([draws.input_counts(chain, draw) for draw in either]))
             contexts.append(_stacked([draws.counts(chain, draw).contexts for draw in draws.for_predictions]))
-        return cls(
-            draws.shape,
-            draws.for_predictions,
-            draws.for_vectors,
-            inputs,
-            contexts,
-            pooled,
-            stability,
-        )
+        return cls(draws.shape, draws.for_predictions, draws.for_vectors, inputs, contexts, pooled, stability)
 
     def counts(self, chain: int, draw: int) -> TopicCounts:
         contexts = _table_of(draw, self.for_predictions, self.contexts[chain])
@@ -259,12 +251,10 @@ class TopicChains:
 
     def stability(self, chain: int | None) -> np.ndarray:
         """By topic."""
-        own = self.counts(chain).contexts
-        if isinstance(self.draws, AssignedDraws):
-            return between_halves(own, self._halves, self.added.sum(axis=1) > 0)
-        if self.draws.stability is not None:
+        if isinstance(self.draws, CountedDraws):
             return self.draws.stability[self.numberings.index(chain)].copy()
-        return between_chains(own, [table for other, table in enumerate(self.topic_words) if other != chain])
+        is_keyword = self.added.sum(axis=1) > 0
+        return between_halves(self.counts(chain).contexts, self._halves, is_keyword)
 
     @cached_property
     def _pooled_shares(self) -> sparse.csr_array:
@@ -284,12 +274,9 @@ class TopicChains:
 
     @cached_property
     def _halves(self) -> list[sparse.csr_array]:
-        settings = TopicSettings(self.alpha, self.beta, 1, self.power)
-        words = pd.RangeIndex(len(self.beta))
-        keywords = list(self.keywords.values())
-        return fit_halves(
-            self.text, lambda x: target_for(x, words, self.n_topics, settings, keywords), self.method, self.seed
-        )
+        settings = TopicSettings(self.alpha, self.beta, context_weight=None, power=self.power)
+        target = partial(target_for, n_topics=self.n_topics, settings=settings, keywords=list(self.keywords.values()))
+        return fit_halves(self.text, target, self.method, self.seed)
 
 
 def renumbering(assignments: np.ndarray, reference: np.ndarray, n_topics: int) -> np.ndarray:

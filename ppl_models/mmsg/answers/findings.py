@@ -14,9 +14,11 @@ from ppl_models.core.diagnosis import Finding
 from ppl_models.core.labels import largest
 from ppl_models.core.vectors import unit_length
 from ppl_models.mmsg.answers.chains import TopicChains
-from ppl_models.mmsg.answers.topics import STABLE, UNSTABLE
 from ppl_models.mmsg.mixture import mean_prediction
 from ppl_models.mmsg.queries import Queries
+from ppl_models.mmsg.training.search import GRIDS
+from ppl_models.mmsg.training.splits import FEWEST_TOKENS
+from ppl_models.words.reliability import STABLE, UNSTABLE
 
 _COMPARED_WORDS = 100
 _LEAST_OVERLAP = 0.7
@@ -116,15 +118,15 @@ def _mixing(chains: TopicChains) -> Finding:
     """R-hat stays high for hundreds of sweeps. What matters is the chains' error beside the sampling error."""
     if len(chains) == 1:
         return Finding(False, "One chain cannot show which results are chance. Run at least 2 `chains`.")
-    tables = chains.document_counts_by_chain(0)
     lengths = np.diff(chains.text.offsets)
+    if np.count_nonzero(lengths) < _FEWEST_DOCUMENTS:
+        return Finding(None, "There are too few documents to measure their sampling error.")
+    tables = chains.document_counts_by_chain(0)
     shares = np.array([table.sum(axis=0) for table in tables]) / lengths.sum()
     pooled = sum(tables[1:], tables[0]) / len(tables)
     share = shares.mean(axis=0)
     squares = pooled.power(2).sum(axis=0) - 2 * share * (lengths @ pooled) + share**2 * np.sum(lengths**2.0)
     sampling = np.sqrt(np.maximum(squares, 0)) / lengths.sum()
-    if np.count_nonzero(lengths) < _FEWEST_DOCUMENTS:
-        return Finding(None, "There are too few documents to measure their sampling error.")
     monte_carlo = shares.std(axis=0, ddof=1) / np.sqrt(len(chains) if chains.are_aligned else 1)
     ratio = np.sqrt(np.average(monte_carlo**2 / np.maximum(sampling, 1e-9) ** 2, weights=share))
     figure = (
@@ -151,6 +153,24 @@ def stability_finding(stability: np.ndarray) -> Finding:
     return Finding(False, f"{figure} Other documents would not give most of them. Fit fewer `topics`, or add text.")
 
 
+def settings_finding(chosen: dict[str, float], power: float, n_tokens: int) -> Finding:
+    """Was any setting chosen at the edge of its grid? A context weight of 1 is the textbook's, and no edge."""
+    if n_tokens < FEWEST_TOKENS:
+        return Finding(None, f"Under {FEWEST_TOKENS:,} tokens, the priors are first guesses, and were not chosen.")
+    for name, value in chosen.items():
+        grid = GRIDS[name] * (power if name == "word_prior" else 1)
+        is_lowest = np.isclose(value, grid[0])
+        if is_lowest or (np.isclose(value, grid[-1]) and name != "context_weight"):
+            further = value / 4 if is_lowest else value * 4
+            return Finding(
+                False,
+                f"`{name}` was chosen at the edge of its grid, {value:.3g}, so a better one may lie beyond. "
+                f"Fit with `{name}={further:.2g}` too, and `compare` the two on held-out text.",
+            )
+    values = ", ".join(f"{name} {value:.3g}" for name, value in chosen.items())
+    return Finding(True, f"None was chosen at an open edge of its grid: {values}.")
+
+
 def _predictions(chains: TopicChains, word_counts: pd.Series) -> Finding:
     words = word_counts.index[largest(word_counts.to_numpy(), _COMPARED_WORDS)]
     queries = Queries.from_labels(word_counts.index, words, None)
@@ -165,8 +185,8 @@ def _neighbours(halves: list[np.ndarray], frequency: np.ndarray) -> Finding:
     if len(frequency) <= _SHORTLIST + 1:
         return Finding(None, "There are too few words to compare lists of neighbours.")
     shared = {}
-    for floor, ceiling in zip(_BAND_FLOORS, (np.inf, *_BAND_FLOORS), strict=False):
-        band = np.flatnonzero((frequency >= floor) & (frequency < ceiling))
+    for floor, limit in zip(_BAND_FLOORS, (np.inf, *_BAND_FLOORS), strict=False):
+        band = np.flatnonzero((frequency >= floor) & (frequency < limit))
         if len(band):
             shared[floor] = _shared_neighbours(halves, band[:: 1 + len(band) // _COMPARED_WORDS])
     figures = ", ".join(f"{share:.0%} from {floor:,}" for floor, share in shared.items())

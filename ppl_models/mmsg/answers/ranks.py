@@ -22,8 +22,8 @@ def judge_mixtures(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each target's probability and rank. Ties take the middle rank."""
     mixtures = list(mixtures)
-    ceilings = np.exp([mixture.log_topics.max(axis=1) for mixture in mixtures]).mean(axis=0)
-    order = np.argsort(-ceilings, kind="stable")
+    upper_bounds = np.exp([mixture.log_topics.max(axis=1) for mixture in mixtures]).mean(axis=0)
+    order = np.argsort(-upper_bounds, kind="stable")
     width = sum(mixture.log_topics.shape[1] for mixture in mixtures)
     step = max(_CELLS_AT_ONCE // max(width, _WORDS_AT_ONCE), 1)
     starts = range(0, len(queries), step)
@@ -42,7 +42,7 @@ def judge_mixtures(
             posteriors = posteriors[lowest_first - start]
             of_target = probabilities[lowest_first]
             for words in batches:
-                n_open = np.searchsorted(of_target, ceilings[words[0]] * (1 + 2 * _ROUNDING), side="right")
+                n_open = np.searchsorted(of_target, upper_bounds[words[0]] * (1 + 2 * _ROUNDING), side="right")
                 table = posteriors[:n_open] @ _emissions(mixtures, words).T
                 ranks[lowest_first[:n_open]] += _places_ahead(table, of_target[:n_open, None])
                 bar.update()

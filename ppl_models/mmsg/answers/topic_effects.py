@@ -6,6 +6,7 @@ The columns of a smooth or a group have a ridge penalty, which is learnt by Fell
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,10 +16,18 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.data.design import Design
 from ppl_models.data.formulas import columns_of, is_formula, parse, require_formula_columns
 from ppl_models.data.identification import Identification
-from ppl_models.mmsg.answers.prevalence import jackknife_influence, pseudo_inverse
+from ppl_models.mmsg.answers.jackknife import jackknife_influence, pseudo_inverse
 
 _PENALTY_ROUNDS = 30
 _FEWEST_UNITS = 5  # effective ones, for a term
+
+
+class _Regression(NamedTuple):
+    """The least-squares fit of every topic's shares."""
+
+    weights: np.ndarray  # (documents, terms): an effect is its weights times the shares
+    effect: np.ndarray  # (terms, topics)
+    variance: np.ndarray  # likewise, from the sample of units
 
 
 def effect_table(
@@ -30,8 +39,6 @@ def effect_table(
     prob: float,
 ) -> pd.DataFrame:
     """See `topic_effects`. `by_chain` has tables whose scatter around `shares` is its Monte Carlo error."""
-    from scipy.stats import false_discovery_control  # slow to import
-
     if not is_formula(formula):
         raise ValueError(
             f'`formula` must be a string that starts with ~, as in "~ party + s(year)", not {formula!r:.60}.'
@@ -43,8 +50,7 @@ def effect_table(
     if not is_complete.all():
         report(f"Documents with a gap in the formula or the unit are left out: {preview(shares.index[~is_complete])}.")
     is_kept = is_complete & shares.notna().all(axis=1).to_numpy()
-    unit = np.unique(unit[is_kept], return_inverse=True)[1]
-    y = shares.to_numpy()[is_kept]
+    _, unit = np.unique(unit[is_kept], return_inverse=True)
     if unit.max(initial=0) < 2:
         raise DataError("A regression needs at least three documents or units that have words and metadata.")
 
@@ -57,42 +63,68 @@ def effect_table(
     encoded = design.encode(table, float)
     identification = _identified(design, table, encoded, [codes[is_kept] for codes in groups])
 
+    regression = _regress(shares.to_numpy()[is_kept], design, encoded, is_slope, unit)
+    variance = regression.variance
+    effects_by_chain = [regression.weights.T @ of_chain[is_kept] for of_chain in by_chain]
+    if len(effects_by_chain) > 1:
+        variance = variance + np.var(effects_by_chain, axis=0, ddof=1)
+
+    has_interval = ~terms.isin(identification.aliased + identification.of_one_unit)
+    effective_units = np.full(len(terms), np.nan)
+    effective_units[has_interval] = _effective_units(regression.weights[:, has_interval], unit)
+    if len(few := terms[effective_units < _FEWEST_UNITS]):
+        report(f"Under {_FEWEST_UNITS} documents or units decide the effects of {preview(few)}, so those are rough.")
+
+    effect = np.where(terms.isin(identification.aliased)[:, None], np.nan, regression.effect)
+    columns = _t_tests(effect, np.sqrt(variance), effective_units, prob)
+    for name in ("effect", "lower", "upper"):
+        columns[name] = columns[name] / design.unit_scales[is_slope, None]
+    index = pd.MultiIndex.from_product([shares.columns, terms], names=["topic", "term"])
+    return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index)
+
+
+def _regress(y: np.ndarray, design: Design, encoded: np.ndarray, is_slope: np.ndarray, unit: np.ndarray) -> _Regression:
+    """`y` is (documents, topics). The intercept is the last column, and has no effect to report."""
     means = encoded.mean(axis=0)
     x = np.column_stack([encoded - means, np.ones(len(y))])
     contrasts = np.pad(design.contrasts(means)[is_slope], [(0, 0), (0, 1)]).T
     penalty = _learn_penalty(x, y, [*design.blocks, None])
     inverse = pseudo_inverse(x.T @ x + penalty)
-    weights = x @ inverse @ contrasts  # an effect is its weights times the shares
+    weights = x @ inverse @ contrasts
     residuals = y - x @ (inverse @ (x.T @ y))
 
-    influence = jackknife_influence(x, np.ones(len(x)), unit, contrasts, penalty)
-    variance = np.array([pd.DataFrame(residuals * a[:, None]).groupby(unit).sum().pow(2).sum() for a in influence.T])
+    squares = []
+    for influence in jackknife_influence(x, np.ones(len(x)), unit, contrasts, penalty).T:
+        shifts = _sum_by_unit(residuals * influence[:, None], unit)  # of the term's effects, without each unit
+        squares.append(np.sum(shifts**2, axis=0))
     n_units = unit.max() + 1
-    variance *= (n_units - 1) / n_units
-    if len(of_chains := [weights.T @ of_chain[is_kept] for of_chain in by_chain]) > 1:
-        variance += np.var(of_chains, axis=0, ddof=1)
+    variance = np.array(squares) * (n_units - 1) / n_units
+    return _Regression(weights, weights.T @ y, variance)
 
-    has_interval = ~terms.isin(identification.aliased + identification.of_one_unit)
-    loads = pd.DataFrame(weights[:, has_interval] ** 2).groupby(unit).sum().to_numpy()
-    effective = np.full(len(terms), np.nan)
-    effective[has_interval] = loads.sum(axis=0) ** 2 / np.sum(loads**2, axis=0)
-    if len(few := terms[effective < _FEWEST_UNITS]):
-        report(f"Under {_FEWEST_UNITS} documents or units decide the effects of {preview(few)}, so those are rough.")
 
-    effect = weights.T @ y
-    effect[terms.isin(identification.aliased)] = np.nan
-    error = np.sqrt(variance)
-    freedom = np.maximum(effective - 1, 0.5)[:, None]
-    reach = stdtrit(freedom, (1 + prob) / 2) * error
-    p_value = 2 * stdtr(freedom, -np.abs(effect) / np.maximum(error, 1e-12))
+def _effective_units(weights: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    """For each term, Satterthwaite's number of equal units that would decide its effect as evenly."""
+    loads = _sum_by_unit(weights**2, unit)
+    return loads.sum(axis=0) ** 2 / np.sum(loads**2, axis=0)
+
+
+def _sum_by_unit(values: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(values).groupby(unit).sum().to_numpy()
+
+
+def _t_tests(effect: np.ndarray, error: np.ndarray, effective_units: np.ndarray, prob: float) -> dict[str, np.ndarray]:
+    """The columns of the table, each as (terms, topics). A term whose effective units are NaN has only its effect."""
+    from scipy.stats import false_discovery_control  # slow to import
+
+    freedom = np.maximum(effective_units - 1, 0.5)[:, None]
+    margin = stdtrit(freedom, (1 + prob) / 2) * error
+    t = effect / np.maximum(error, 1e-12)
+    p_value = 2 * stdtr(freedom, -np.abs(t))
+    is_tested = ~np.isnan(effective_units)
     q_value = np.full(p_value.shape, np.nan)
-    q_value[has_interval] = false_discovery_control(p_value[has_interval], axis=1)
-
-    per_unit = design.unit_scales[is_slope, None]
-    columns = {"effect": effect / per_unit, "lower": (effect - reach) / per_unit, "upper": (effect + reach) / per_unit}
-    columns |= {"p_value": p_value, "q_value": q_value}
-    index = pd.MultiIndex.from_product([shares.columns, terms], names=["topic", "term"])
-    return pd.DataFrame({name: values.T.ravel() for name, values in columns.items()}, index)
+    q_value[is_tested] = false_discovery_control(p_value[is_tested], axis=1)
+    bounds = {"lower": effect - margin, "upper": effect + margin}
+    return {"effect": effect, **bounds, "p_value": p_value, "q_value": q_value}
 
 
 def _identified(design: Design, table: pd.DataFrame, encoded: np.ndarray, units: list[np.ndarray]) -> Identification:
@@ -101,7 +133,8 @@ def _identified(design: Design, table: pd.DataFrame, encoded: np.ndarray, units:
     of_one_unit = dict.fromkeys(name for found in by_unit for name in found.of_one_unit)
     identification = replace(by_unit[0], of_one_unit=tuple(of_one_unit))
     needless = pd.Index(design.names)[np.isinf(design.unit_scales)].tolist()
-    needless += [] if identification.empty_cells else identification.aliased
+    if not identification.empty_cells:
+        needless += identification.aliased
     if needless:
         raise DataError(
             f"{preview(needless)} is constant, or follows from the other terms. Take one of those out of the formula."
@@ -120,14 +153,18 @@ def _groups(formula: str, metadata: pd.DataFrame) -> list[np.ndarray]:
 
 def _learn_penalty(x: np.ndarray, y: np.ndarray, blocks: list[str | None]) -> np.ndarray:
     """Each block's ratio of the noise's variance to its coefficients'. The topics share it, and count alike."""
-    members = [np.array([x == block for x in blocks]) for block in dict.fromkeys(blocks) if block]
+    names = [name for name in dict.fromkeys(blocks) if name]
+    members = [np.array([block == name for block in blocks]) for name in names]
+    ridge = np.array([1.0 if block else 0.0 for block in blocks])
+    if not members:
+        return np.diag(ridge)
+
     y = (y - y.mean(axis=0)) / y.std(axis=0).clip(1e-12)
     gram = x.T @ x
-    ridge = np.sum(members or [0 * x[0]], 0, float)
-    for _ in range(_PENALTY_ROUNDS if members else 0):
+    for _ in range(_PENALTY_ROUNDS):
         inverse = pseudo_inverse(gram + np.diag(ridge))
         coefficients = inverse @ (x.T @ y)
-        freedom = np.sum(inverse * gram, axis=1)
+        freedom = np.sum(inverse * gram, axis=1)  # that each column uses
         noise = np.sum((y - x @ coefficients) ** 2) / max(len(y) - freedom.sum(), 1)
         for member in members:
             ratio = noise * freedom[member].sum() / max(np.sum(coefficients[member] ** 2), 1e-12)

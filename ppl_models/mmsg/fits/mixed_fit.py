@@ -17,14 +17,15 @@ from ppl_models.data.corpus import Corpus, known_words, read_alike, windows
 from ppl_models.data.labelled import as_pandas
 from ppl_models.explorer.content import make_page
 from ppl_models.explorer.page import Page
-from ppl_models.explorer.source import Source
+from ppl_models.explorer.source import FitResults
 from ppl_models.fitting.summaries import training_reading
 from ppl_models.mmsg.answers.chains import TopicChains
 from ppl_models.mmsg.answers.evaluate import WordEvaluator, check_context_weight
+from ppl_models.mmsg.answers.passages import best_passages
 from ppl_models.mmsg.answers.prevalence import prevalence_table
 from ppl_models.mmsg.answers.ranks import judge_mixtures
 from ppl_models.mmsg.answers.topic_effects import effect_table
-from ppl_models.mmsg.answers.topics import best_passages, coherence, rank_words, topic_words
+from ppl_models.mmsg.answers.topics import coherence, rank_words, topic_words
 from ppl_models.mmsg.fits.text_fit import TextFit
 from ppl_models.mmsg.mixture import Mixture, mean_prediction
 from ppl_models.mmsg.queries import Queries, token_queries
@@ -86,14 +87,13 @@ class MixedFit(TextFit):
         """
         check_count("n", n)
         chain = self.chains.checked(chain)
+        names = [*self.chains.keywords, *[None] * (self.chains.n_topics - len(self.chains.keywords))]
         columns = {
             "share": self._topic_shares(chain),
             "words": topic_words(self._log_words(chain), self.evaluator.word_counts, n),
             "coherence": self.coherence(self._n_coherence_words, chain=chain),
             "stability": self.chains.stability(chain),
-            "name": pd.Series(list(self.chains.keywords), dtype=object)
-            .reindex(self.chains.topic_index)
-            .replace({np.nan: None}),
+            "name": pd.Series(names, dtype=object),
         }
         return pd.DataFrame(columns, self.chains.topic_index)
 
@@ -268,8 +268,8 @@ class MixedFit(TextFit):
 
             - `share`: of the group's tokens. With `adjust`, the share that a linear regression predicts for the group
               at the whole corpus's mean of that metadata, or 0 where that is negative.
-            - `lower` and `upper`: for the share that more units of the group would give. The topics are held fixed, so
-              check their `stability` in `topic_table`. They are NaN for a group of one unit.
+            - `lower` and `upper`: for the share that more units of the group would give. The topics are taken as given,
+              so check their `stability` in `topic_table`. They are NaN for a group of one unit.
             - `tokens` and `units`: how many the group has.
             - With `period`, `first` and `last`: the least and greatest value that the period's documents have.
 
@@ -556,7 +556,7 @@ class MixedFit(TextFit):
         chain = chains.checked(chain)
         counts = chains.counts(chain)
         numbering = "" if chain is None else f", numbered as in chain {chain}"
-        source = Source(
+        source = FitResults(
             model=f"{type(self.model).__name__} with {chains.n_topics:,} topics{numbering}",
             corpus=corpus,
             space=chains.space,
@@ -573,17 +573,16 @@ class MixedFit(TextFit):
         return make_page(source, by, period, unit, words, senses, title)
 
     def _repr_html_(self) -> str:
-        """With the largest topics."""
+        """With the largest topics. Their stability is left to `topic_table`, since it takes two more fits."""
         chain = self.chains.checked(None)
         shares = self._topic_shares(chain)
         main = largest(shares, _MAIN_TOPICS)
         words = topic_words(self._log_words(chain)[:, main], self.evaluator.word_counts, _WORDS_SHOWN)
         columns = {
             "share": [f"{share:.1%}" for share in shares[main]],
-            "stability": [f"{value:.2f}" for value in self.chains.stability(chain)[main]],
             "words": [", ".join(map(str, own)) for own in words],
         }
-        caption = f"The largest of {self.chains.n_topics:,} topics. See topic_table() or explore() for all."
+        caption = f"The largest of {self.chains.n_topics:,} topics. topic_table() has all, with their stability."
         return super()._repr_html_() + html_table(pd.DataFrame(columns, self.chains.topic_index[main]), caption)
 
     def without_data(self) -> Self:

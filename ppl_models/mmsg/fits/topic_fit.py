@@ -1,7 +1,7 @@
 """A fit of the mixed membership topic model."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,7 +11,6 @@ from scipy import sparse
 
 from ppl_inference.arguments import check_flag
 from ppl_inference.arviz import warn_if_too_few_for_loo
-from ppl_inference.gibbs.chain import Target
 from ppl_inference.methods import SVI, Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED
 from ppl_models.core import diagnosis
@@ -24,12 +23,19 @@ from ppl_models.fitting.base import with_settings
 from ppl_models.fitting.summaries import CorpusSummary
 from ppl_models.mmsg.answers import export
 from ppl_models.mmsg.answers.chains import AssignedDraws, CountedDraws, TopicChains
-from ppl_models.mmsg.answers.findings import chain_findings, sense_finding, stability_finding, vector_findings
+from ppl_models.mmsg.answers.findings import (
+    chain_findings,
+    sense_finding,
+    settings_finding,
+    stability_finding,
+    vector_findings,
+)
 from ppl_models.mmsg.fits.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture
+from ppl_models.mmsg.training.defaults import with_defaults
 from ppl_models.mmsg.training.keywords import Keywords, keyword_positions, keyword_prior
 from ppl_models.mmsg.training.priors import as_vector
-from ppl_models.mmsg.training.topics import TopicSettings, decided, settings_finding
+from ppl_models.mmsg.training.topics import TopicSettings
 from ppl_models.mmsg.training.variational import Variational
 from ppl_models.storage.records import saved_as
 
@@ -72,10 +78,10 @@ class MMSGTopicModelFit(MixedFit):
     stop_reason: str
     _assignments: Any  # (chains, kept draws, tokens), or None
     _trace: dict[str, np.ndarray]
-    _variational: Variational | None = None
+    _variational: Variational | None
+    keywords: Keywords
     _counts: CountedDraws | None = None  # in place of the assignments, where there is no corpus
     kept_coherence: np.ndarray | None = None
-    keywords: Keywords = field(default_factory=dict)
 
     def __repr__(self) -> str:
         chosen = "".join(f", {name} {brief(value)}" for name, value in self._settings.items())
@@ -85,20 +91,25 @@ class MMSGTopicModelFit(MixedFit):
     def chains(self) -> TopicChains:
         """Internal: the sampled topics."""
         n_topics = self.model.topics
-        summary = self.trained_on
-        fitted = self._variational
-        alpha = (
-            fitted.alpha if fitted else as_vector("membership_prior", self.membership_prior, pd.RangeIndex(n_topics))
-        )
-        beta = fitted.beta if fitted else as_vector("word_prior", self.word_prior, summary.vocabulary)
+        vocabulary = self.trained_on.vocabulary
+        if self._variational:
+            alpha = self._variational.alpha
+            beta = self._variational.beta
+        else:
+            alpha = as_vector("membership_prior", self.membership_prior, pd.RangeIndex(n_topics))
+            beta = as_vector("word_prior", self.word_prior, vocabulary)
         draws = self._counts or AssignedDraws(windows(self.corpus, self.model.window), self._assignments, n_topics)
-        positions = keyword_positions(self.keywords, summary.vocabulary)
+
+        positions = keyword_positions(self.keywords, vocabulary)
         keywords = dict(zip(self.keywords, positions, strict=True))
-        added = keyword_prior(positions, summary.counts.to_numpy(), n_topics)
-        method = self.method if isinstance(self.method, Gibbs) else Gibbs(progress=self.method.progress)
-        if fitted and isinstance(draws, AssignedDraws):
-            method = decided(method, Target(draws.text, alpha, beta), has_both_priors=False)
-        are_aligned = bool(fitted) or method.start == "shared"
+        added = keyword_prior(positions, self.trained_on.counts.to_numpy(), n_topics)
+
+        if isinstance(self.method, Gibbs):
+            method = self.method
+            are_aligned = method.start == "shared"
+        else:
+            method = with_defaults(Gibbs(progress=self.method.progress), draws.shape[-1], n_topics)
+            are_aligned = True  # there is one chain
         return TopicChains(draws, alpha, beta, self.power, keywords, added, method, self.seed, are_aligned, self._trace)
 
     @property

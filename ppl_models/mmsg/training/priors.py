@@ -1,7 +1,6 @@
-"""The Dirichlet priors as the user gave them, and the counting model's as chosen on held-out text."""
+"""The Dirichlet priors as the user gave them: checked, and joined to the words or the topics."""
 
-from collections.abc import Callable, Hashable, Mapping
-from functools import cache
+from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,20 +8,12 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from ppl_inference.gibbs.counts import MAX_PRIOR, MIN_PRIOR
-from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, Missing, preview
 from ppl_models.core.labels import as_index, unique_labels
 from ppl_models.core.priors import check_prior
 from ppl_models.data.labelled import as_pandas, as_table, join_table
-from ppl_models.mmsg.queries import hold_out, sample_queries
 
 Concentration = Any  # a number, a vector, a dict by word, or a NumPyro Dirichlet
-
-FEWEST_TOKENS = 2000  # with less, a held-out score is mostly noise
-QUERIES = 4000
-_LEAST_GAIN = 5e-4  # in log-likelihood per word. Without it, noise would walk a flat score to the grid's edge.
-_FIRST_STRENGTH = 10  # of the counting model's prior
-_STRENGTHS = 2.0 ** np.arange(14)
 
 
 def as_concentration(name: str, prior: Concentration) -> Concentration:
@@ -101,49 +92,3 @@ def as_vector(name: str, prior: Concentration, labels: pd.Index) -> np.ndarray:
     if np.ndim(prior) and len(prior) != len(labels):
         raise ValueError(f"`{name}` has {len(prior):,} values and needs {len(labels):,}, or a single number.")
     return np.full(len(labels), prior, float)
-
-
-def choose_smoothing(text: Windows, seed: int) -> np.ndarray:
-    """The per-word topic model's prior: word frequencies, at the strength that best predicts held-out text."""
-    frequencies = _frequencies(text)
-    if len(text.tokens) < FEWEST_TOKENS:
-        return frequencies * _FIRST_STRENGTH
-    rng = np.random.default_rng(seed)
-    train, held_out, _ = hold_out(text, 0.1, rng)
-    queries, targets, _ = sample_queries(held_out, QUERIES, rng)
-    if not len(queries):
-        return frequencies * _FIRST_STRENGTH
-    table = train.context_counts(train.tokens, text.n_words)
-    cues = queries.cues().tocoo()
-    counts = table[cues.col, targets[cues.row]]
-    totals = table.sum(axis=1)[cues.col]
-    base = _frequencies(train)[targets[cues.row]]
-
-    def score(at: tuple[int, ...]) -> float:
-        strength = _STRENGTHS[at[0]]
-        by_cue = (counts + strength * base) / (totals + strength)
-        return float(np.log(np.bincount(cues.row, cues.data * by_cue)).mean())
-
-    (best,) = climb(score, [len(_STRENGTHS)], (len(_STRENGTHS) // 2,))
-    return frequencies * _STRENGTHS[best]
-
-
-def _frequencies(text: Windows) -> np.ndarray:
-    counts = np.bincount(text.tokens, minlength=text.n_words) + 0.5
-    return counts / counts.sum()
-
-
-def climb(score: Callable[[tuple[int, ...]], float], sizes: list[int], here: tuple[int, ...]) -> tuple[int, ...]:
-    """Coordinate ascent on a grid, from `here`: step along one axis at a time while the score rises."""
-    score = cache(score)
-    before = None
-    while here != before:
-        before = here
-        for axis, size in enumerate(sizes):
-            for step in (1, -1):
-                while 0 <= here[axis] + step < size:
-                    there = (*here[:axis], here[axis] + step, *here[axis + 1 :])
-                    if score(there) <= score(here) + _LEAST_GAIN:
-                        break
-                    here = there
-    return here

@@ -151,7 +151,7 @@ def fit_topics(
         raise ValueError("The topic model's `SVI` watches its loss, and holds nothing out. Leave `validation` out.")
     text = target.text
     rng = np.random.default_rng(seed)
-    alpha = np.atleast_2d(target.alpha).min(axis=0)
+    alpha = target.common_alpha
     program = SummedProgram(text.n_words, target.n_topics, len(text.tokens), target.power)
     keywords = np.float32(target.alpha_by_word - alpha)
     priors: dict[str, Any] = {

@@ -1,7 +1,7 @@
 """Fit input and output vectors to the context words of given topics."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -30,7 +30,7 @@ from ppl_models.core.priors import Prior, as_arguments, check_priors, in_order, 
 from ppl_models.data.all_hosts import total
 from ppl_models.fitting.start import near_priors
 from ppl_models.mmsg.programs import TableProgram, vector_shapes
-from ppl_models.mmsg.queries import hold_out
+from ppl_models.mmsg.training.splits import hold_out
 
 SITES = ["input", "output", "bias"]
 _SCALE = 0.2
@@ -77,6 +77,7 @@ def fit_vectors(
     text: Windows,
     topics: np.ndarray,
     n_topics: int,
+    power: float,
     method: MAP | None,
     seed: int,
     checkpoint: Checkpoint,
@@ -84,7 +85,8 @@ def fit_vectors(
 ) -> tuple[MAP, TrainingResult]:
     """The method that was used, and its result.
 
-    `topics` is (chains, n_tokens). The chains' topics are stacked as inputs, and share the outputs.
+    `topics` is (chains, n_tokens). The chains' topics are stacked as inputs, and share the outputs. The
+    likelihood is raised to `power`, which the batches carry as a weight on every count.
     """
 
     def count(part: Windows, is_in_part: Any) -> sparse.csr_array:
@@ -101,19 +103,20 @@ def fit_vectors(
     training = whole
     validate = None
     if method.validation:
-        train_text, held_text, is_training = hold_out(text, method.validation, rng.spawn(1)[0])
+        train_text, held_out_text, is_training = hold_out(text, method.validation, rng.spawn(1)[0])
         kept = count(train_text, is_training)
-        held = count(held_text, ~is_training)
-        if kept.nnz and held.nnz:
+        held_out = count(held_out_text, ~is_training)
+        if kept.nnz and held_out.nnz:
             training = kept
-            validate = partial(_validate, _validation_batch(held, rng))
+            validate = partial(_validate, _validation_batch(held_out, rng))
 
     is_native = exact and _suits_kernel(method, settings.priors, shards)
-    batches: Callable[[sparse.csr_array], tuple[Iterator[Any], int]]
-    if is_native:
-        batches = partial(row_batches, size=method.batch_size, rng=rng)
-    else:
-        batches = partial(_batches, exact, method.batch_size, settings.noise_words, rng, shards)
+
+    def batches(table: sparse.csr_array) -> tuple[Iterator[Any], int]:
+        if is_native:
+            return row_batches(table * np.float32(power), method.batch_size, rng)
+        return _device_batches(table, power, exact, method.batch_size, settings.noise_words, rng, shards)
+
     stream, steps_per_pass = batches(training)
     given = _without_labels(settings.priors)
     has_free_scale = not {"input", "output"} <= set(settings.priors)
@@ -152,26 +155,33 @@ def _steps_per_call(table: sparse.csr_array, steps_per_pass: int, exact: bool, i
     return steps
 
 
-def _batches(
-    exact: bool, size: int | None, noise_words: int, rng: np.random.Generator, shards: Shards, table: sparse.csr_array
+def _device_batches(
+    table: sparse.csr_array,
+    power: float,
+    exact: bool,
+    size: int | None,
+    noise_words: int,
+    rng: np.random.Generator,
+    shards: Shards,
 ) -> tuple[Iterator[Any], int]:
     """Endless batches for this host's shards, and the number in a pass."""
     stream: Iterator[Any]
     if exact:
-        sparse_stream, steps = row_batches(table, size, rng, len(shards))
+        sparse_stream, steps = row_batches(table * np.float32(power), size, rng, len(shards))
         stream = map(RowBatch.densified, sparse_stream)
     else:
-        stream, steps = nce.pair_batches(table, size, noise_words, rng, len(shards))
+        pairs, steps = nce.pair_batches(table, size, noise_words, rng, len(shards))
+        stream = (batch._replace(weight=batch.weight * np.float32(power)) for batch in pairs)
     if len(shards) == 1:  # splitting it into one part would only copy it
         return (shards.join([batch]) for batch in stream), steps
     return (shards.join([batch.shard(i, len(shards)) for i in shards.own]) for batch in stream), steps
 
 
-def _validation_batch(held: sparse.csr_array, rng: np.random.Generator) -> RowBatch:
+def _validation_batch(held_out: sparse.csr_array, rng: np.random.Generator) -> RowBatch:
     """A sample of the inputs, weighted so that its objective is the log-likelihood per held-out pair."""
-    seen = np.flatnonzero(np.diff(held.indptr))
+    seen = np.flatnonzero(np.diff(held_out.indptr))
     inputs = rng.choice(seen, min(len(seen), _VALIDATION_INPUTS), replace=False)
-    return jax.device_put(RowBatch(inputs, held[inputs].toarray() / held[inputs].sum()))
+    return jax.device_put(RowBatch(inputs, held_out[inputs].toarray() / held_out[inputs].sum()))
 
 
 def _validate(batch: RowBatch, point: Sites) -> float:

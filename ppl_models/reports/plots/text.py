@@ -9,8 +9,8 @@ import pandas as pd
 from ppl_inference.arguments import check_count
 from ppl_models.core.errors import preview
 from ppl_models.core.labels import locate, one_or_many
-from ppl_models.mmsg.answers.topics import STABLE, UNSTABLE
 from ppl_models.reports.plots.style import COLOURS, add_legend, as_text, new_axes, series_style
+from ppl_models.words.reliability import STABLE, UNSTABLE
 from ppl_models.words.shares import SenseComparison
 
 if TYPE_CHECKING:
