@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import ppl_models as ppl
 from ppl_models.cli.commands import main
-from ppl_models.data.covariates import Encoding
+from ppl_models.data.design import Design
 from ppl_models.words.groups import periods
 
 pytestmark = pytest.mark.filterwarnings("error::ppl_models.DataWarning")
@@ -153,7 +153,7 @@ def test_a_quarter_of_a_year(topic_fit):
 def test_new_rows_are_checked_against_the_training_columns():
     days = [datetime.date(1600, 1, day) for day in range(1, 11)]
     table = pd.DataFrame({"date": days, "wait": pd.to_timedelta(range(10), "min"), "x": range(10)})
-    encoding = Encoding.learn(table, fill_gaps=False)
+    encoding = Design.of_columns(table, fill_gaps=False)
     np.testing.assert_array_equal(encoding.encode(table.assign(date=list(map(str, days)))), encoding.encode(table))
     for wrong in ({"date": 2021}, {"x": pd.Timestamp("2021")}, {"wait": 60}):
         with pytest.raises(ppl.DataError, match="the training rows had a"):
@@ -174,8 +174,8 @@ def test_a_time_zone_on_one_side_only_is_named():
     zoned = local.assign(time=local["time"].dt.tz_localize("Asia/Tokyo"))
     for old, new in [(local, zoned), (zoned, local), (zoned, local.astype(str))]:
         with named("time zone.*read as UTC"):
-            Encoding.learn(old, fill_gaps=False).encode(new)
-    encoding = Encoding.learn(zoned, fill_gaps=False)
+            Design.of_columns(old, fill_gaps=False).encode(new)
+    encoding = Design.of_columns(zoned, fill_gaps=False)
     np.testing.assert_array_equal(encoding.encode(zoned.astype(str)), encoding.encode(zoned))
 
 

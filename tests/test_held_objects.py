@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import ppl_models as ppl
 from ppl_models.core.labels import item_positions
 from ppl_models.data.baskets import count_baskets
-from ppl_models.data.covariates import Encoding
+from ppl_models.data.design import Design
 
 pytestmark = pytest.mark.filterwarnings("error::ppl_models.DataWarning")
 
@@ -147,13 +147,13 @@ def test_quantities_of_every_type(values, kind):
     assert data.summary()["covariates read as"] == {"x": kind}
     x = np.array([1, 2, 4])
     np.testing.assert_allclose(
-        Encoding.learn(data.covariates, False).encode(data.covariates)[:, 0], (x - x.mean()) / x.std(), rtol=1e-5
+        Design.of_columns(data.covariates, False).encode(data.covariates)[:, 0], (x - x.mean()) / x.std(), rtol=1e-5
     )
 
 
 def test_a_category_with_a_level_for_most_rows_is_named():
     with pytest.warns(ppl.DataWarning, match="5 levels in 6 rows"):
-        Encoding.learn(pd.DataFrame({"x": ["1 km", "2 km", "3 km", "4 km", "5 km", "1 km"]}), False)
+        Design.of_columns(pd.DataFrame({"x": ["1 km", "2 km", "3 km", "4 km", "5 km", "1 km"]}), False)
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from scipy import sparse
 
 import ppl_models as ppl
-from ppl_models.data.covariates import Encoding
+from ppl_models.data.design import Design
 
 COUNTS = arrays(int, array_shapes(min_dims=2, max_dims=2, min_side=2, max_side=6), elements=st.integers(0, 3))
 
@@ -93,7 +93,7 @@ def test_a_huge_dense_table_is_refused():
 
 
 def test_new_rows_are_encoded_with_the_training_scales_and_levels():
-    encoding = Encoding.learn(pd.DataFrame({"m": [1e6, 3e6], "c": ["x", "y"]}), fill_gaps=False)
+    encoding = Design.of_columns(pd.DataFrame({"m": [1e6, 3e6], "c": ["x", "y"]}), fill_gaps=False)
     assert encoding.names == ["m", "c=x", "c=y"]
     assert encoding.encode(pd.DataFrame({"c": ["y"], "m": [4e6]})).tolist() == [[2, 0, 1]]
     with pytest.raises(ppl.DataError, match="Row 'r' has 'c' = 'z'"):
@@ -105,7 +105,7 @@ def test_new_rows_are_encoded_with_the_training_scales_and_levels():
 def test_gaps_dates_and_constants():
     table = pd.DataFrame({"m": [1, np.nan, 3], "d": pd.to_datetime(["2020-01-01", "2020-01-02", "2020-01-03"]), "k": 7})
     with pytest.warns(ppl.DataWarning, match="'k' is constant"):
-        encoding = Encoding.learn(table, fill_gaps=True)
+        encoding = Design.of_columns(table, fill_gaps=True)
     z = np.sqrt(1.5)
     np.testing.assert_allclose(encoding.encode(table), [[-1, 0, -z, 0], [0, 1, 0, 0], [1, 0, z, 0]], rtol=1e-6)
 

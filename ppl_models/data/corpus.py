@@ -14,9 +14,9 @@ from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, preview, quietly, report
 from ppl_models.core.labels import stable_order, unique_labels
 from ppl_models.core.views import Facts, Viewable
-from ppl_models.data.covariates import how_read
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.labelled import check_order, chosen_positions, join_table
+from ppl_models.data.quantities import how_read
 from ppl_models.data.splits import held_out
 from ppl_models.data.text import documents as reading
 from ppl_models.data.text.alignment import token_end
@@ -64,7 +64,7 @@ class Corpus(Viewable):
     _lengths_read: np.ndarray  # each document's tokens before any was dropped
     _starts: np.ndarray  # where each token begins in its document's text
     _token_covariates: pd.DataFrame
-    _reading: Reading | None
+    _reading: Reading
     # A file keeps neither of these
     _is_unlabelled = False  # whether the ids are only positions
     _uncut = cast("Corpus | None", None)  # with the words under `min_count`, which a fit to other text may know
@@ -350,13 +350,12 @@ def n_unknown(corpus: Corpus, vocabulary: pd.Index) -> int:
     return int(corpus.counts[~corpus.vocabulary.isin(vocabulary)].sum())
 
 
-def reading_of(corpus: Corpus) -> Reading | None:
+def reading_of(corpus: Corpus) -> Reading:
     return corpus._reading
 
 
-def read_alike(texts: Any, vocabulary: pd.Index, how: Reading | None) -> Corpus:
+def read_alike(texts: Any, vocabulary: pd.Index, how: Reading) -> Corpus:
     """Raw texts, or lists of tokens, with the tokeniser, stop words and phrases of a training text."""
-    how = how or Reading("default", [])
     texts = dict(reading.each_document([texts] if isinstance(texts, str) else texts))
     is_raw = any(isinstance(text, str) for text in texts.values())
     if how.splitter == "own" and not callable(how.tokenizer) and is_raw:

@@ -11,8 +11,8 @@ from scipy import sparse
 
 from ppl_models.core.errors import preview, report
 from ppl_models.data.all_hosts import gather, total
-from ppl_models.data.covariates import Encoding, Features
 from ppl_models.data.design import Design
+from ppl_models.data.features import Features
 from ppl_models.storage.records import saved_as
 
 _FLAT = 1e-9  # an eigenvalue of the columns' correlations, below which they follow from one another
@@ -38,7 +38,7 @@ class Identification:
     of_one_unit: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, encoding: Encoding | Design, table: pd.DataFrame, encoded: np.ndarray, unit: np.ndarray) -> Self:
+    def of(cls, encoding: Design, table: pd.DataFrame, encoded: np.ndarray, unit: np.ndarray) -> Self:
         """`encoded` is the `table` in numbers, and `unit` numbers each row's. Shrunk columns are never aliased."""
         names, design, contrasts = _slopes(encoding, encoded)
         is_aliased, is_of_one_unit = _undetermined(design, contrasts, unit, _SLIGHT)
@@ -71,7 +71,7 @@ def aliased_traits(traits: Features, is_known: np.ndarray) -> Identification:
 
 
 def by_item(
-    encoding: Encoding | Design,
+    encoding: Design,
     encoded: np.ndarray,
     cell_tables: Mapping[str, np.ndarray],
     mask: sparse.csr_array,
@@ -133,7 +133,7 @@ class _Span(NamedTuple):
         return np.concatenate(squares) + 1 / self.n_rows
 
 
-def _slopes(encoding: Encoding | Design, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _slopes(encoding: Design, encoded: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The names, columns and contrasts of all but smooths and groups."""
     slopes = np.flatnonzero(pd.isna(encoding.blocks))
     means = total(encoded.sum(axis=0, dtype=float)) / total(len(encoded))

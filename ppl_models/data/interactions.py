@@ -13,7 +13,6 @@ from ppl_models.core.errors import DataError, check_dense, preview, report
 from ppl_models.core.labels import locate, report_alike, unique_labels
 from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.baskets import count_baskets, holds_baskets
-from ppl_models.data.covariates import how_read
 from ppl_models.data.labelled import as_pandas, check_order, chosen_positions, is_labelled, join_table
 from ppl_models.data.long_tables import as_long_table, widened
 from ppl_models.data.matrices import (
@@ -24,6 +23,7 @@ from ppl_models.data.matrices import (
     refuse_cells,
     text_columns,
 )
+from ppl_models.data.quantities import how_read
 from ppl_models.data.side_tables import join_cell_covariates, join_to_rows, join_unit
 from ppl_models.data.splits import split_positions
 from ppl_models.data.totals import without_melted_totals, without_totals

@@ -3,7 +3,6 @@
 A summary has the `repr` of the data that it stands for, so a fit shows itself alike with or without that data.
 """
 
-from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from typing import Self, TypeVar
 
@@ -34,14 +33,13 @@ class CorpusSummary(Summary):
     n_documents: int
     vocabulary: pd.Index
     uses: np.ndarray  # of each word
-    reading: Reading | None = None
+    reading: Reading
 
     @classmethod
     def of(cls, corpus: Corpus) -> Self:
         reading = reading_of(corpus)
-        if reading is not None:  # the user's own stop words may be names that must not appear
-            reading = replace(reading, stop_words=built_in_part(reading.stop_words))
-        return cls(len(corpus), corpus.vocabulary, corpus.counts.to_numpy(), reading)
+        stop_words = built_in_part(reading.stop_words)  # the user's own may be names that must not appear
+        return cls(len(corpus), corpus.vocabulary, corpus.counts.to_numpy(), replace(reading, stop_words=stop_words))
 
     @property
     def counts(self) -> pd.Series:
@@ -61,25 +59,23 @@ class MatrixSummary(Summary):
     """The size of a matrix, and the facts about it that decide how a fit answers.
 
     Attributes:
-        has_units: whether its rows belonged to units.
+        unit: None if its rows were independent, as for `Interactions`. Or else their unit's `name`, with no labels.
         has_signal: whether its items went together enough for the fit's vectors to mean something.
-        unit_column: the name of the covariate by which a new row may give its unit.
     """
 
     n_rows: int
     n_items: int
     n_nonzeros: int
     n_covariates: int
-    has_units: bool
+    unit: pd.Index | None
     has_signal: bool
-    unit_column: Hashable | None = None
     units_are_new = False  # a file does not keep this. It is what the user has told `load` of the rows to come.
 
     @classmethod
     def of(cls, data: Interactions, has_signal: bool) -> Self:
         n_rows, n_items = data.shape
-        sizes = n_rows, n_items, data.matrix.nnz, data.covariates.shape[1]
-        return cls(*sizes, data.unit is not None, has_signal, getattr(data.unit, "name", None))
+        unit = None if data.unit is None else pd.Index([], name=data.unit.name)
+        return cls(n_rows, n_items, data.matrix.nnz, data.covariates.shape[1], unit, has_signal)
 
     def __repr__(self) -> str:
         return (
@@ -99,7 +95,7 @@ def single_words(corpus: Corpus) -> list[str]:
     ]
 
 
-def training_reading(trained_on: Corpus | CorpusSummary) -> Reading | None:
+def training_reading(trained_on: Corpus | CorpusSummary) -> Reading:
     return reading_of(trained_on) if isinstance(trained_on, Corpus) else trained_on.reading
 
 

@@ -11,11 +11,12 @@ from scipy import sparse
 from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import as_index, report_alike
 from ppl_models.data.all_hosts import total
-from ppl_models.data.covariates import MAX_LEVELS, CellColumn, Encoding, level_codes, ordered_levels
+from ppl_models.data.covariates import CellColumn
 from ppl_models.data.design import Design
 from ppl_models.data.formulas import Factor, Term, Variable, is_formula, parse, pointing_at, require_formula_columns
 from ppl_models.data.identification import Identification, by_item
 from ppl_models.data.labelled import require_columns
+from ppl_models.data.levels import MAX_LEVELS, level_codes, ordered_levels
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.parts.contracts import CovariateRequest
 
@@ -27,12 +28,12 @@ ROW_SIZE = "log row size"
 class PartCovariates:
     """The covariates that one part takes."""
 
-    encoding: Encoding | Design  # of those that belong to rows
+    encoding: Design  # of those that belong to rows
     typical: np.ndarray  # their training means, once encoded
     size_centre: float | None  # a typical log(1 + row size), where that is a covariate
     cells: tuple[CellColumn, ...] = ()
     identification: Identification = field(default_factory=Identification)
-    item_identifications: dict[int, Identification] | None = None  # by position, where an item's own cells tell less
+    item_identifications: dict[int, Identification] = field(default_factory=dict)  # where its own cells tell less
 
     @classmethod
     def learn(
@@ -45,8 +46,8 @@ class PartCovariates:
         unit: np.ndarray,
         mask: sparse.csr_array | None,
     ) -> Self:
-        encoding: Encoding | Design
-        fill_gaps, columns = request.missing == "indicator", request.columns
+        fill_gaps = request.missing == "indicator"
+        columns = request.columns
         if is_formula(columns):
             require_formula_columns(columns, [*table, *cell_tables], "the covariates")
             encoding = Design.learn(_row_terms(columns, cell_tables), table, fill_gaps, request.standardize)
@@ -55,10 +56,8 @@ class PartCovariates:
             columns = tuple(name for name in table if name not in not_by_default) if columns is None else columns
             _require_names(columns, [*table, *cell_tables])
             of_rows = table[[name for name in columns if name not in cell_tables]]
-            encoding = Encoding.learn(of_rows, fill_gaps, request.standardize)
-            widths = {column.name: len(column.names) for column in encoding.columns}
-            starts = np.cumsum([0, *(widths.get(name, 1) for name in columns)]).tolist()
-            positions = {start: name for name, start in zip(columns, starts, strict=False) if name in cell_tables}
+            encoding = Design.of_columns(of_rows, fill_gaps, request.standardize)
+            positions = _cell_positions(columns, cell_tables, encoding)
 
         encoded = encoding.encode(table)
         typical = total(encoded.sum(axis=0, dtype=float)) / total(len(table))
@@ -66,10 +65,8 @@ class PartCovariates:
         identification.report_aliased()
         cells = tuple(CellColumn.learn(x, at, cell_tables[x], request.standardize) for at, x in positions.items())
         of_cells = {str(name): cell_tables[name].to_numpy() for name in positions.values()}
-        of_items = None if mask is None else by_item(encoding, encoded, of_cells, mask, unit)
-        return cls(
-            encoding, typical, size_centre if request.row_size else None, cells, identification, of_items or None
-        )
+        of_items = {} if mask is None else by_item(encoding, encoded, of_cells, mask, unit)
+        return cls(encoding, typical, size_centre if request.row_size else None, cells, identification, of_items)
 
     @property
     def names(self) -> list[str]:
@@ -82,7 +79,7 @@ class PartCovariates:
 
     @property
     def unit_scales(self) -> pd.Series:
-        """See `Encoding.unit_scales`."""
+        """See `Design.unit_scales`."""
         of_cells = [column.scale or 1.0 for column in self.cells]
         return pd.Series(self._side_by_side(self.encoding.unit_scales, of_cells, 1.0), self.names, float)
 
@@ -111,7 +108,7 @@ class PartCovariates:
 
     def left_open_for(self, items: np.ndarray, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
         """By item and slope: whether that item's own cells leave it aliased, and whether one unit decides it."""
-        own = [(self.item_identifications or {}).get(item, Identification()) for item in items.tolist()]
+        own = [self.item_identifications.get(item, Identification()) for item in items.tolist()]
         is_aliased = [[name in found.aliased for name in names] for found in own]
         is_of_one_unit = [[name in found.of_one_unit for name in names] for found in own]
         return np.array(is_aliased, bool), np.array(is_of_one_unit, bool)
@@ -140,6 +137,15 @@ def _row_terms(formula: str, of_cells: Collection[Hashable]) -> list[Term]:
                 pointing_at(formula, name, f"{name!r} is a covariate of cells, so it stands alone. {advice}")
             )
     return terms
+
+
+def _cell_positions(columns: Sequence[Hashable], of_cells: Collection[Hashable], design: Design) -> dict[int, Hashable]:
+    """The cell covariates by their places, so that a part gets its columns in the order of its list."""
+    positions: dict[int, Hashable] = {}
+    for i, name in enumerate(columns):
+        if name in of_cells:
+            positions[len(positions) + sum(map(design.width_of, columns[:i]))] = name
+    return positions
 
 
 def _require_names(columns: Sequence[Hashable], known: list[Hashable]) -> None:

@@ -120,16 +120,16 @@ def default_split(text: str) -> list[str]:
     return tokenize(text)[0]
 
 
-def as_token(text: str, how: Reading | None) -> str:
+def as_token(text: str, how: Reading) -> str:
     """A word or a phrase that a user typed, as it would be in a text that was read so."""
-    stop_words = frozenset(how.stop_words if how else ())
-    words = how.tokenizer(text) if how and callable(how.tokenizer) else default_split(_cased(text, stop_words))
+    stop_words = frozenset(how.stop_words)
+    words = how.tokenizer(text) if callable(how.tokenizer) else default_split(_cased(text, stop_words))
     return phrasing.JOINER.join(str(_bare(word, stop_words)) for word in words)
 
 
-def as_pattern(text: str, how: Reading | None) -> str:
+def as_pattern(text: str, how: Reading) -> str:
     """Likewise for one with wildcards, which a tokeniser would drop. Only its case and its spaces change."""
-    return phrasing.JOINER.join(spelling(_cased(text, how.stop_words if how else ())).split())
+    return phrasing.JOINER.join(spelling(_cased(text, how.stop_words)).split())
 
 
 def _cased(text: str, stop_words: Collection[Hashable]) -> str:
