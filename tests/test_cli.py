@@ -31,6 +31,24 @@ def test_zie(survey, tmp_path, capsys):
     assert ppl.load(tmp_path / "f").covariates == ["x0", "x1", "log row size"]
 
 
+@pytest.mark.parametrize(
+    ("options", "likelihood"),
+    [
+        ("--likelihood poisson", ppl.Poisson()),
+        ("--likelihood poisson --effects hour", ppl.Poisson()),
+        ("--likelihood negative-binomial --link log", ppl.NegativeBinomial("log")),
+        ("--likelihood binomial --trials 3", ppl.Binomial(3)),
+    ],
+)
+def test_only_its_own_options_set_the_likelihood(tmp_path, monkeypatch, options, likelihood):
+    models = []
+    monkeypatch.setattr(commands, "_fit", lambda model, *_: models.append(model))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text("site,wren,crow\na,1,2\nb,2,1\n")
+    assert main(["zie", "a.csv", *options.split()]) == 0
+    assert models[0].likelihood == likelihood
+
+
 def test_keywords_name_topics(text, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "docs.txt").write_text("\n".join(map(" ".join, text.corpus)))
@@ -70,6 +88,8 @@ def test_no_data_holds_for_an_interrupted_fit_too(grid, tmp_path, monkeypatch, i
         ("zie absent.csv", "absent.csv"),
         ("zie a.csv --row r --item species", "no column 'species'"),
         ("zie a.csv --likelihood binomial", "--trials"),
+        ("zie a.csv --link log", "`--link` needs"),
+        ("zie a.csv --exposure always --use hour", "takes no covariates"),
         ("mmsg a.csv --out ./a.csv", "overwrite the input"),
         ("mmsg . --out a.csv", "overwrite the input"),
         ("zie b.csv --covariates a.csv --checkpoint a.csv", "overwrite the input"),

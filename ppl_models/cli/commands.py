@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import ppl_models as ppl
-from ppl_models.core.errors import report
 from ppl_models.data.formulas import is_formula
 from ppl_models.fitting.base import refuse_disclosures
 
@@ -49,19 +48,9 @@ def _demo(args: argparse.Namespace) -> None:
 
 
 def _zie(args: argparse.Namespace) -> None:
-    if (args.trials is None) == (args.likelihood == "binomial"):
-        raise ValueError("`--likelihood binomial` and `--trials` go together.")
-    link = {"link": "log"} if args.effects and args.likelihood in ("poisson", "negative-binomial") else {}
-    trials = [] if args.trials is None else [args.trials]
-    likelihood = None if args.likelihood is None else _LIKELIHOODS[args.likelihood](*trials, **link)
-    exposure: Any = {"per-item": ppl.PerItem(), "always": ppl.Always()}.get(args.exposure)
-    if exposure is None:
-        part = ppl.Occupancy if args.exposure == "occupancy" else ppl.Covariates
-        exposure = part(_columns(args.use), missing=args.missing)
-    elif args.use:
-        report(f"`--exposure {args.exposure}` takes no covariates, so `--use` does nothing. See `--effects`.")
     terms = [ppl.Effects(_columns(args.effects), missing=args.missing)] if args.effects else []
-    model, out = ppl.ZIE(args.dim, likelihood, exposure, terms=terms), _output(args)
+    model = ppl.ZIE(args.dim, _likelihood(args), _exposure(args), terms=terms)
+    out = _output(args)
     layout = {name: getattr(args, name) for name in ("baskets", "transpose", "negative", "keep_totals", "unit")}
     layout |= {"items": args.items, "unknown": args.unknown}
     options = layout | _file_options(args)
@@ -70,13 +59,33 @@ def _zie(args: argparse.Namespace) -> None:
     _fit(model, data, method, args, out)
 
 
+def _likelihood(args: argparse.Namespace) -> Any:
+    """None leaves the choice to the library."""
+    if (args.trials is None) == (args.likelihood == "binomial"):
+        raise ValueError("`--likelihood binomial` and `--trials` go together.")
+    if args.link is not None and args.likelihood not in ("poisson", "negative-binomial"):
+        raise ValueError("`--link` needs `--likelihood poisson` or `--likelihood negative-binomial`.")
+    given = {name: getattr(args, name) for name in ("trials", "link") if getattr(args, name) is not None}
+    return None if args.likelihood is None else _LIKELIHOODS[args.likelihood](**given)
+
+
+def _exposure(args: argparse.Namespace) -> Any:
+    if args.exposure in ("covariates", "occupancy"):
+        part = ppl.Occupancy if args.exposure == "occupancy" else ppl.Covariates
+        return part(_columns(args.use), missing=args.missing)
+    if args.use:
+        raise ValueError(f"`--exposure {args.exposure}` takes no covariates. Leave `--use` out, or see `--effects`.")
+    return ppl.PerItem() if args.exposure == "per-item" else ppl.Always()
+
+
 def _columns(words: list[str] | None) -> list[str] | str | None:
     """A formula that was not quoted reaches us as several words."""
     return " ".join(words) if words and is_formula(words[0]) else words
 
 
 def _mmsg(args: argparse.Namespace) -> None:
-    model, out = ppl.MMSG(args.topics, args.dim, args.window, keywords=_keywords(args.keywords)), _output(args)
+    model = ppl.MMSG(args.topics, args.dim, args.window, keywords=_keywords(args.keywords))
+    out = _output(args)
     method = ppl.Gibbs(args.warmup, args.draws, args.chains, progress=args.progress)
     options = {
         name: getattr(args, name) for name in ("text", "id", "stop_words", "extra_stop_words", "phrases", "paragraphs")
@@ -200,6 +209,11 @@ def _parser() -> argparse.ArgumentParser:
     option(zie, "--dim", 32, "length of the vectors")
     zie.add_argument(
         "--likelihood", choices=list(_LIKELIHOODS), help="what an exposed cell holds (default: chosen from the counts)"
+    )
+    zie.add_argument(
+        "--link",
+        choices=["softplus", "log"],
+        help="for a Poisson or negative binomial `--likelihood`; under log, effects multiply (default: softplus)",
     )
     zie.add_argument("--trials", type=int, help="for the binomial, the largest value")
     option(
