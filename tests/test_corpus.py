@@ -8,9 +8,29 @@ from hypothesis import strategies as st
 
 import ppl_models as ppl
 from ppl_models.data.corpus import passage, token_covariates, windows
+from ppl_models.data.resampling import split_keeping_items
+from ppl_models.data.splits import held_out
 from ppl_models.data.text.tokenize import tokenize
 
 DOCUMENTS = st.lists(st.lists(st.sampled_from("abcde"), min_size=1, max_size=9), min_size=2, max_size=5)
+
+
+@given(st.lists(st.integers(1, 9), min_size=2, max_size=30), st.floats(0.05, 0.95), st.integers(0, 99))
+def test_groups_are_held_out_one_by_one_while_they_fit(sizes, share, seed):
+    room = np.clip(round(sum(sizes) * share), min(sizes), sum(sizes) - 1)
+    expected = []
+    for group in np.random.default_rng(seed).permutation(len(sizes)):
+        if sizes[group] <= room:
+            expected.append(group)
+            room -= sizes[group]
+    assert np.flatnonzero(held_out(np.array(sizes), share, seed, "groups")).tolist() == sorted(expected)
+
+
+def test_a_refit_holds_out_its_share_of_the_documents_however_many_are_copies():
+    corpus = ppl.Corpus([["spam", "spam"]] * 15 + [["word", f"w{i}"] for i in range(15)])
+    _, test = split_keeping_items(corpus, 0.2)
+    assert len(test) == 6
+    assert test.ids.equals(corpus.split(0.2)[1].ids)
 
 
 @given(DOCUMENTS)

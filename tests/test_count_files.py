@@ -102,10 +102,10 @@ def test_margins_are_left_out_whatever_their_name(save, name):
 def test_margins_of_long_tiny_and_rounded_tables(save):
     table = WIDE.assign(Total=WIDE.sum(axis=1))
     table.loc["Total"] = table.sum()
-    melted = save(table.stack().rename_axis(["r", "i"]).rename("n").to_csv())
+    stacked = save(table.stack().rename_axis(["r", "i"]).rename("n").to_csv())
     with pytest.warns(ppl.DataWarning, match="'Total' is a total.*`keep_totals=True`"):
-        assert_wide(ppl.read_interactions(melted, "r", "i", "n"))
-    assert_wide(ppl.read_interactions(melted, "r", "i", "n", keep_totals=True), table)
+        assert_wide(ppl.read_interactions(stacked, "r", "i", "n"))
+    assert_wide(ppl.read_interactions(stacked, "r", "i", "n", keep_totals=True), table)
     with pytest.warns(ppl.DataWarning, match="total"):
         assert ppl.read_interactions(save("r,i,n\n1,a,2\n2,b,1\nSumme,,3\n"), "r", "i", "n").shape == (2, 2)
     with pytest.warns(ppl.DataWarning, match="total"):
@@ -559,3 +559,9 @@ def test_a_masked_rows_filler_makes_no_category_of_a_covariate(tmp_path, values,
             x = ppl.read_interactions(path, unknown="NA", **options).covariates["x"]
         assert x.dtype.kind in "fM"
         assert x.isna().tolist() == [True, False, False, False]
+
+
+@pytest.mark.parametrize("option", [{"decimal": ","}, {"dayfirst": True}])
+def test_baskets_alone_refuse_the_conventions_of_covariates(save, option):
+    with pytest.raises(ValueError, match=f"no use for `{next(iter(option))}=`"):
+        ppl.read_interactions(save("tea,milk\nmilk\n"), baskets=True, **option)

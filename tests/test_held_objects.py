@@ -111,7 +111,7 @@ def test_a_column_of_ids_is_no_covariate():
     assert data.covariates.to_dict() == {"age": {7: 1, 9: 2}}
 
 
-def test_margins_are_left_out_of_masked_melted_and_nested_tables():
+def test_margins_are_left_out_of_masked_long_and_nested_tables():
     long = pd.DataFrame({"r": [1, 1, 2, 2, 3], "i": list("ababa"), "n": [1, 2, 3, 4, 5]})
     table = long.pivot_table("n", "r", "i", "sum", margins=True)
     for build in (

@@ -189,8 +189,7 @@ class Corpus(Viewable):
         Returns:
             The training corpus and the test corpus.
         """
-        distinct = pd.factorize(copies(self))[0]
-        is_test = held_out(np.bincount(distinct), test, seed, "distinct documents")[distinct]
+        is_test = held_out_documents(self, test, seed)
         return self.select(self.ids[~is_test]), self.select(self.ids[is_test])
 
     def to_interactions(self) -> Interactions:
@@ -245,7 +244,9 @@ class Corpus(Viewable):
         self.vocabulary = unique_labels(text.words, "words")
         self.metadata = join_to_documents(self, metadata, "metadata")
         self._texts = text.texts
-        self._tokens, self._starts, self._offsets = text.tokens, text.starts, text.offsets
+        self._tokens = text.tokens
+        self._starts = text.starts
+        self._offsets = text.offsets
         self._lengths_read = np.diff(text.offsets)
         self._token_covariates = pd.DataFrame(index=pd.RangeIndex(len(text.tokens)))
         if text.previous_tags is not None:
@@ -404,6 +405,12 @@ def windows(corpus: Corpus, radius: int) -> Windows:
 def copies(corpus: Corpus) -> pd.Series:
     """A number for each document, which those that have the same words in the same order share."""
     return pd.Series(windows(corpus, 0).originals())
+
+
+def held_out_documents(corpus: Corpus, test: float, seed: int) -> np.ndarray:
+    """For each document, whether `split` makes it test text."""
+    distinct = pd.factorize(copies(corpus))[0]
+    return held_out(np.bincount(distinct), test, seed, "distinct documents")[distinct]
 
 
 def source_texts(corpus: Corpus) -> np.ndarray:

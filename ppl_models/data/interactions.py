@@ -14,7 +14,7 @@ from ppl_models.core.labels import locate, report_alike, unique_labels
 from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.baskets import count_baskets, holds_baskets
 from ppl_models.data.labelled import as_pandas, check_order, chosen_positions, is_labelled, join_table
-from ppl_models.data.long_tables import as_long_table, widened
+from ppl_models.data.long_tables import as_long_table, pivoted
 from ppl_models.data.matrices import (
     as_sparse,
     cell_numbers,
@@ -25,8 +25,8 @@ from ppl_models.data.matrices import (
 )
 from ppl_models.data.quantities import how_read
 from ppl_models.data.side_tables import join_cell_covariates, join_to_rows, join_unit
-from ppl_models.data.splits import split_positions
-from ppl_models.data.totals import without_melted_totals, without_totals
+from ppl_models.data.splits import held_out
+from ppl_models.data.totals import without_long_totals, without_totals
 from ppl_models.storage.records import saved_as
 
 D = TypeVar("D", bound="Interactions")
@@ -81,7 +81,8 @@ class Interactions(Viewable):
     ) -> None:
         self._notes = ()
         is_unlabelled = rows is None and not is_labelled(matrix) and not isinstance(matrix, Mapping)
-        matrix, mask = as_pandas(matrix), as_pandas(mask)
+        matrix = as_pandas(matrix)
+        mask = as_pandas(mask)
         if isinstance(matrix, Iterator):
             matrix = list(matrix)
         if isinstance(matrix, pd.Series) and matrix.index.nlevels == 2 and not holds_baskets(matrix):
@@ -90,7 +91,8 @@ class Interactions(Viewable):
             matrix, ids, items = count_baskets(matrix)
             rows = ids if rows is None else rows
         elif isinstance(matrix, pd.Series):  # of lists of numbers
-            matrix, rows = matrix.tolist(), matrix.index if rows is None else rows
+            rows = matrix.index if rows is None else rows
+            matrix = matrix.tolist()
         labelled_by = matrix.index if rows is None and isinstance(matrix, pd.DataFrame) else rows
         if isinstance(matrix, pd.DataFrame) and rows is None and items is None:
             matrix, mask = self._without_totals(matrix, mask)
@@ -166,12 +168,12 @@ class Interactions(Viewable):
         mask = None if mask is None else as_long_table(mask, "mask", row, item)
         notes: list[str] = []
         if value is not None:
-            frame, notes = without_melted_totals(frame, row, item, value, "A wide table with `items=` keeps it.")
+            frame, notes = without_long_totals(frame, row, item, value, "A wide table with `items=` keeps it.")
         sides: dict[str, Any] = {"unit": unit, "item_features": item_features, "cell_covariates": cell_covariates}
-        arguments, by_name = widened(frame, row, item, value, covariates, mask=mask, **sides)
+        arguments, by_name = pivoted(frame, row, item, value, covariates, mask=mask, **sides)
         for column, labels in zip((row, item), arguments[1:3], strict=True):
             report_alike(labels, f"Column {column!r}")
-        return with_notes(cls(*arguments, **_given(**by_name)), *notes)
+        return with_notes(cls(*arguments, **by_name), *notes)
 
     @classmethod
     def from_baskets(
@@ -196,8 +198,9 @@ class Interactions(Viewable):
         report_alike(items, "The baskets")
         if not isinstance(baskets, pd.Series | Mapping):
             check_order(len(ids), covariates=covariates, unit=unit, cell_covariates=cell_covariates)
-        others = _given(unit=unit, item_features=item_features, cell_covariates=cell_covariates)
-        return cls(matrix, ids, items, covariates, **others)
+        return cls(
+            matrix, ids, items, covariates, unit=unit, item_features=item_features, cell_covariates=cell_covariates
+        )
 
     @property
     def unit(self) -> pd.Series | None:
@@ -260,8 +263,8 @@ class Interactions(Viewable):
             >>> len(train), len(test)
             (80, 20)
         """
-        train, held_out = split_positions(len(self), test, seed, "rows" if self.unit is None else "units", self.unit)
-        return self.select(self.rows[train]), self.select(self.rows[held_out])
+        is_test = held_out_rows(self, test, seed)
+        return self.select(self.rows[~is_test]), self.select(self.rows[is_test])
 
     def drop_rare(self, min_rows: int) -> Self:
         """Leave out rare items. Every row stays.
@@ -278,7 +281,7 @@ class Interactions(Viewable):
         return with_notes(kept, f"{rare.sum():,} items in under {min_rows} rows dropped")
 
     def cap(self, most: float) -> Self:
-        """Put a ceiling on the values.
+        """Cap the values.
 
         Args:
             most: every larger value is lowered to this.
@@ -388,11 +391,20 @@ def take_rows(data: D, positions: np.ndarray, labels: pd.Index) -> D:
     """The rows at these positions, which may repeat, under these labels."""
     taken = copy(data)
     taken.rows = labels
-    taken.matrix, taken.mask = data.matrix[positions], data.mask[positions]
+    taken.matrix = data.matrix[positions]
+    taken.mask = data.mask[positions]
     taken.covariates = data.covariates.iloc[positions].set_axis(labels)
     taken.cell_covariates = {name: x.iloc[positions].set_axis(labels) for name, x in data.cell_covariates.items()}
     taken._units = None if data._units is None else data._units[positions]
     return taken
+
+
+def held_out_rows(data: Interactions, test: float, seed: int) -> np.ndarray:
+    """For each row, whether `split` makes it test data."""
+    if data.unit is None:
+        return held_out(np.ones(len(data), int), test, seed, "rows")
+    codes, units = pd.factorize(data.unit)
+    return held_out(np.ones(len(units), int), test, seed, "units")[codes]
 
 
 def is_unrecorded(data: Interactions) -> np.ndarray:
@@ -423,7 +435,8 @@ def with_items(data: D, items: pd.Index) -> D:
     pick = sparse.csr_array((np.ones(len(known), bool), (positions[known], known)), (len(data.items), len(items)))
     changed = copy(data)
     changed.items = items
-    changed.matrix, changed.mask = (data.matrix @ pick).sorted_indices(), (data.mask @ pick).sorted_indices()
+    changed.matrix = (data.matrix @ pick).sorted_indices()
+    changed.mask = (data.mask @ pick).sorted_indices()
     changed.item_features = None if data.item_features is None else data.item_features.reindex(items)
     changed.cell_covariates = {name: table.reindex(columns=items) for name, table in data.cell_covariates.items()}
     return changed
@@ -431,7 +444,8 @@ def with_items(data: D, items: pd.Index) -> D:
 
 def with_covariates(data: D, covariates: pd.DataFrame, unit: pd.Series) -> D:
     changed = copy(data)
-    changed.covariates, changed._units = covariates, join_unit(unit, covariates)
+    changed.covariates = covariates
+    changed._units = join_unit(unit, covariates)
     return changed
 
 
@@ -442,8 +456,3 @@ def with_matrix(data: D, matrix: Any, mask: Any = None) -> D:
     changed.matrix.eliminate_zeros()
     changed.mask = data.mask if mask is None else sparse.csr_array(mask, dtype=bool)
     return changed
-
-
-def _given(**arguments: Any) -> dict[str, Any]:
-    """Those that are not None. A subclass's `__init__` need not take the others."""
-    return {name: value for name, value in arguments.items() if value is not None}

@@ -42,7 +42,7 @@ def _is_empty(column: pd.Series) -> pd.Series:
     return column.isna() | column.isin([""])
 
 
-def widened(
+def pivoted(
     frame: pd.DataFrame,
     row: Hashable,
     item: Hashable,
@@ -67,7 +67,8 @@ def widened(
     pairs = frame[[row, item]] if mask is None else pd.concat([frame[[row, item]], mask[[row, item]]])
     i, row_labels = pd.factorize(pairs[row])
     j, item_labels = pd.factorize(pairs[item].mask(_is_empty(pairs[item])))
-    rows, items = as_index(row_labels), as_index(item_labels)
+    rows = as_index(row_labels)
+    items = as_index(item_labels)
     if isinstance(covariates, pd.DataFrame | pd.Series) and not is_by_unit:
         check_overlap(covariates.index, rows, "covariates")
         extra = covariates.index[~covariates.index.isin(rows)].unique()

@@ -6,9 +6,8 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError
-from ppl_models.data.corpus import Corpus, copies, take_documents
-from ppl_models.data.interactions import Interactions, take_rows
-from ppl_models.data.splits import split_positions
+from ppl_models.data.corpus import Corpus, copies, held_out_documents, take_documents
+from ppl_models.data.interactions import Interactions, held_out_rows, take_rows
 
 D = TypeVar("D", Interactions, Corpus)
 
@@ -20,14 +19,16 @@ def row_labels(data: Interactions | Corpus) -> pd.Index:
 
 def unit_codes(data: Interactions | Corpus) -> np.ndarray:
     """For each row or document, the number of its unit. Without units, each is its own, but for copies."""
-    unit = _unit(data)
+    unit = copies(data) if isinstance(data, Corpus) else data.unit
     return np.arange(len(data)) if unit is None else pd.factorize(unit)[0]
 
 
 def split_keeping_items(data: D, test: float) -> tuple[D, D]:
+    """The rows or documents of `data.split(test)`."""
+    is_test = held_out_documents(data, test, 0) if isinstance(data, Corpus) else held_out_rows(data, test, 0)
     labels = row_labels(data)
-    train, held_out = split_positions(len(data), test, 0, "independent rows or documents", _unit(data))
-    return _take(data, train, labels[train]), _take(data, held_out, labels[held_out])
+    train = _take(data, np.flatnonzero(~is_test), labels[~is_test])
+    return train, _take(data, np.flatnonzero(is_test), labels[is_test])
 
 
 def bootstrap(data: D, rng: np.random.Generator) -> D:
@@ -38,10 +39,6 @@ def bootstrap(data: D, rng: np.random.Generator) -> D:
         raise DataError("A bootstrap resamples rows, documents or units, and there is only one. Cut it into several.")
     positions = np.concatenate([members[unit] for unit in rng.integers(len(members), size=len(members))])
     return _take(data, positions, pd.RangeIndex(len(positions)))
-
-
-def _unit(data: Interactions | Corpus) -> pd.Series | None:
-    return copies(data) if isinstance(data, Corpus) else data.unit
 
 
 def _take(data: D, positions: np.ndarray, labels: pd.Index) -> D:

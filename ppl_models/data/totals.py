@@ -37,13 +37,15 @@ def without_totals(table: pd.DataFrame, to_keep: str, source: str = "") -> tuple
         totals = len(axes[0]) - 1, len(axes[1]) - 1
     notes = []
     for axis, what in enumerate(("row", "column")):
-        labels, position = axes[axis], totals[axis]
+        labels = axes[axis]
+        position = totals[axis]
         sums = _checksums(values.T if axis else values)
         if position is not None:
             notes.append(_left_out(what, labels[position], to_keep))
             kept = np.delete(np.arange(len(labels)), position)
             table = table.take(kept, axis).set_axis(labels[kept].infer_objects(), axis=axis)
-            labels, sums = labels[kept], sums[kept]
+            labels = labels[kept]
+            sums = sums[kept]
         elif _NAMES_A_SUMMARY.fullmatch(_name(labels[-1])):
             notes.append(f"The last {what}, {show(labels[-1])}, is no sum of the others, and stays. Is it a margin?")
             labels = labels[:-1]
@@ -51,7 +53,7 @@ def without_totals(table: pd.DataFrame, to_keep: str, source: str = "") -> tuple
     return table, _reported(notes, source)
 
 
-def without_melted_totals(
+def without_long_totals(
     table: pd.DataFrame, row: Hashable, item: Hashable, value: Hashable, to_keep: str, source: str = ""
 ) -> tuple[pd.DataFrame, list[str]]:
     """The same for a long table, from which go the lines of such a row or item."""
@@ -61,7 +63,8 @@ def without_melted_totals(
     j, items = pd.factorize(table[item], use_na_sentinel=False)
     numbers = pd.to_numeric(table[value], errors="coerce").to_numpy(float, na_value=0)
     values = sparse.csr_array((numbers, (i, j)))
-    notes, is_kept = [], np.ones(len(table), bool)
+    notes = []
+    is_kept = np.ones(len(table), bool)
     for what, labels, codes, matrix in ("row", rows, i, values), ("item", items, j, values.T):
         if (position := _total(matrix, labels)) is not None:
             notes.append(_left_out(what, labels[position], to_keep))

@@ -77,7 +77,7 @@ def _notes(lines: list[Record], path: Path) -> list[int]:
 
     A title with no mark could as well be a product's name, so it stays, and is reported.
     """
-    notes = [number for number, names in lines if is_comment(names) or is_fence(names[0])]
+    notes = [number for number, names in lines if is_comment(names[0]) or is_fence(names[0])]
     others = {number: names for number, names in lines if number not in notes}
     unmarked = [number for number, names in others.items() if not _MARKED.match(str(names[0]))]
     if not unmarked:
@@ -96,7 +96,7 @@ def _notes(lines: list[Record], path: Path) -> list[int]:
 def _separator(text: Text) -> str:
     """The one that most lines hold. A name may hold a space, so only numbers are split at spaces."""
     top = [line.strip() for line in islice(text, 1000)]
-    top = [line for line in top if line and not is_comment([line]) and not is_fence(line)]
+    top = [line for line in top if line and not is_comment(line) and not is_fence(line)]
     of_words = [line for line in top if not all(map(str.isdecimal, line.split()))]
     are_numbers = len(of_words) < len(top) and all(_MARKED.match(x) or reads_as_a_note(x) for x in of_words)
     sep = max("\t;,| " if are_numbers else "\t;,|", key=lambda sep: sum(sep in line for line in top))

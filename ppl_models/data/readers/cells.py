@@ -12,6 +12,7 @@ import pandas as pd
 from ppl_models.core.errors import DataError, preview, quietly, report
 from ppl_models.core.labels import report_alike
 from ppl_models.core.paths import PathLike
+from ppl_models.data.quantities import is_quantity
 from ppl_models.data.readers.files import Format
 from ppl_models.data.readers.tables import names_ids
 from ppl_models.data.totals import names_a_total
@@ -20,8 +21,10 @@ _GAPS = {"", "na", "n/a", "#n/a", "nan", "null"}
 _INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
 _GROUPING = " '\u00a0\u202f\u2019"
 # pandas reads nearly anything as a date, "May" and "3-4" too. Only these shapes are given to it.
-_DAY, _MONTH = r"\d\d?(?:st|nd|rd|th)?", r"[^\W\d]{3,9}\.?"
-_YEAR, _MONTH_NUMBER = r"(?:1[5-9]|20)\d\d", "(?:0[1-9]|1[0-2])"
+_DAY = r"\d\d?(?:st|nd|rd|th)?"
+_MONTH = r"[^\W\d]{3,9}\.?"
+_YEAR = r"(?:1[5-9]|20)\d\d"
+_MONTH_NUMBER = "(?:0[1-9]|1[0-2])"
 _MONTH_NAME = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
 _DATE = re.compile(
     rf"(?:(?:{_MONTH},? )?(?:{_DAY}\.?[-/ ]{_MONTH}[-/, ]+|{_MONTH}[-/ ]{_DAY}[-/, ]+)\d\d(?:\d\d)?|\d\d{_MONTH}\d{{4}}"
@@ -179,39 +182,46 @@ class _Doubt(Exception):
     """A column is nearly numbers or dates. The arguments are a line, what is wrong with its cell, and the cure."""
 
 
-def variables(table: pd.DataFrame, path: PathLike, form: Format, unit: Any = None) -> pd.DataFrame:
+def variables(
+    table: pd.DataFrame, path: PathLike, form: Format, unit: Any = None, is_masked: np.ndarray | None = None
+) -> pd.DataFrame:
     """Covariates or metadata, each in its own type. A column with no name is pandas's or R's index, and is left out.
 
-    If `unit` names a column, its labels stay distinct, however much they look like numbers.
+    If `unit` names a column, its labels stay distinct, however much they look like numbers. The lines that
+    `is_masked` marks may hold fillers.
     """
     table = table.drop(columns="", errors="ignore")
     if isinstance(unit, str) and unit in table:
         units = typed_units(unit_labels(table[unit], path), path, form)
-        return variables(table.drop(columns=unit), path, form).assign(**{unit: units})[table.columns]
+        others = variables(table.drop(columns=unit), path, form, is_masked=is_masked)
+        return others.assign(**{unit: units})[table.columns]
     bare = pd.DataFrame({name: _without_unit(column) for name, column in table.items() if _is_text(column)})
     bare.attrs = table.attrs
     point = decimal_mark(bare, path, form.decimal, are_counts=False)
-    read = {name: _variable(table[name], bare[name], path, point, form) for name in bare}
-    if coded := [name for name, x in table.items() if not all(map(is_gap, x[unknown_cells(x, form, point)]))]:
+    read = {name: _despite_fillers(table[name], bare[name], is_masked, path, point, form) for name in bare}
+    typed = pd.DataFrame(dict(table.infer_objects().items()) | read, table.index)
+    unknown = {name: x[unknown_cells(x, form, point) & typed[name].notna()] for name, x in table.items()}
+    if coded := [name for name, x in unknown.items() if not all(map(is_gap, x))]:
         report(f"{path}: `unknown=` masks only counts, and {preview(coded)} holds it too. Empty any missing cell.")
-    return pd.DataFrame(dict(table.infer_objects().items()) | read, table.index)
+    return typed
 
 
-def without_fillers(table: pd.DataFrame, is_masked: np.ndarray, path: PathLike, form: Format) -> pd.DataFrame:
-    """Empty the masked rows' cells in any column of numbers or dates that a filler such as "-" would make text of."""
-    if is_masked.all() or not is_masked.any():
-        return table
-    texts = table.loc[:, [_is_text(column) for _, column in table.items()]].astype(object)
-    emptied = texts.mask(np.broadcast_to(is_masked[:, None], texts.shape), "")
-    emptied.attrs = texts.attrs = table.attrs
-    with quietly():
-        before, after = (variables(x, path, form).select_dtypes(["number", "datetime"]) for x in (texts, emptied))
-    table = table.copy()
-    for name in after.columns.difference(before.columns):
-        if after[name].notna().any():
-            table[name] = emptied[name]
-            report(f"{path}: column {name!r} has fillers in the masked rows, so it is read as missing there.")
-    return table
+def _despite_fillers(
+    column: pd.Series, bare: pd.Series, is_masked: np.ndarray | None, path: PathLike, point: str, form: Format
+) -> pd.Series:
+    """A column is numbers or dates if only fillers in the masked rows, such as "-", would make a category of it."""
+    with quietly() as notes:
+        typed = _variable(column, bare, path, point, form)
+    if is_masked is not None and is_masked.any() and not is_quantity(typed):
+        with quietly() as others:
+            emptied = _variable(column.mask(is_masked, ""), bare.mask(is_masked, ""), path, point, form)
+        if is_quantity(emptied) and emptied.notna().any():
+            report(f"{path}: column {column.name!r} has fillers in the masked rows, so it is read as missing there.")
+            typed = emptied
+            notes = others
+    for note in notes:
+        report(note)
+    return typed
 
 
 def _is_text(column: pd.Series) -> bool:
@@ -242,7 +252,8 @@ def _variable(column: pd.Series, bare: pd.Series, path: PathLike, point: str, fo
     texts = pd.Series(each(column, as_label), column.index, object, column.name)
     if not odd.any():
         return texts.mask(gaps).infer_objects()
-    lines, n_numbers = odd.index[odd].tolist(), values.notna().sum()
+    lines = odd.index[odd].tolist()
+    n_numbers = values.notna().sum()
     try:
         if (moments := _moments(texts.mask(gaps), path, form.dayfirst)) is not None:
             return moments

@@ -104,7 +104,8 @@ def read_corpus(
         metadata = own if metadata is None else metadata
     else:
         refuse_unused(path, "read as a document on each line", **table_options)
-        texts, paragraphs = _read_lines(path, paragraphs, encoding), False
+        texts = _read_lines(path, paragraphs, encoding)
+        paragraphs = False  # it is cut into those already
     if not len(texts):
         raise DataError(f"{path} holds no document.")
     by_name: dict[str, Any] = {"phrases": phrases, "paragraphs": bool(paragraphs), "extra_stop_words": extra_stop_words}
@@ -120,7 +121,8 @@ def _read_columns(path: Path, text: str, id: str | None, form: Format, is_json: 
         with_text = [name for name, column in metadata.items() if any(isinstance(cell, str) for cell in column)]
         metadata = metadata.assign(**cells.variables(metadata[with_text], path, replace(form, decimal=".")))
     else:
-        table, ids = read_table(path, form, columns, if_missing="`text=` names the one with the documents."), None
+        table = read_table(path, form, columns, if_missing="`text=` names the one with the documents.")
+        ids = None
         if table[text].tail(1).astype(str).eq("").any():  # a line with a text is a document, whatever it begins with
             table = without_footer(table, path)
         if id is None and "" in table and table[""].is_unique and pd.to_numeric(table[""], "coerce").isna().all():
@@ -165,8 +167,8 @@ def _read_lines(path: Path, paragraphs: bool | None, encoding: str | None) -> li
 
 def _without_top_comments(lines: dict[int, str], path: Path) -> list[str]:
     """Where such lines also come further down, they are headings, and a part of the text."""
-    comments = [number for number, line in lines.items() if is_comment([line])]
-    first = next((number for number, line in lines.items() if line.strip() and not is_comment([line])), 0)
+    comments = [number for number, line in lines.items() if is_comment(line)]
+    first = next((number for number, line in lines.items() if line.strip() and not is_comment(line)), 0)
     if suffix(path) == ".md" or any(number > first for number in comments):
         comments = []
     report_notes(path, comments)

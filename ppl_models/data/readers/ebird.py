@@ -11,8 +11,13 @@ from ppl_models.data.readers.files import Format
 from ppl_models.data.readers.side_tables import SideTables, without_footer
 from ppl_models.data.readers.tables import read_table
 
-_ID, _GROUP, _COMPLETE = "SAMPLING EVENT IDENTIFIER", "GROUP IDENTIFIER", "ALL SPECIES REPORTED"
-_COUNT, _CATEGORY, _DATE, _TIME = "OBSERVATION COUNT", "CATEGORY", "OBSERVATION DATE", "TIME OBSERVATIONS STARTED"
+_ID = "SAMPLING EVENT IDENTIFIER"
+_GROUP = "GROUP IDENTIFIER"
+_COMPLETE = "ALL SPECIES REPORTED"
+_COUNT = "OBSERVATION COUNT"
+_CATEGORY = "CATEGORY"
+_DATE = "OBSERVATION DATE"
+_TIME = "TIME OBSERVATIONS STARTED"
 _EFFORT = {
     "DURATION MINUTES": "duration_minutes",
     "EFFORT DISTANCE KM": "distance_km",
@@ -64,9 +69,11 @@ def read_ebird(
     form = Format(encoding=encoding, quoted=False)  # a comment may hold any quote
     lists = read_table(sampling, form, needed, [_GROUP, _DATE, _TIME, *_EFFORT, *_PROTOCOLS], others=False)
     seen = read_table(observations, form, [_ID, _COUNT, name], [_CATEGORY], others=False)
-    lists, seen = without_footer(lists, sampling), without_footer(seen, observations)
+    lists = without_footer(lists, sampling)
+    seen = without_footer(seen, observations)
 
-    lists[_ID], seen[_ID] = cells.labels(lists[_ID], sampling), cells.labels(seen[_ID], observations)
+    lists[_ID] = cells.labels(lists[_ID], sampling)
+    seen[_ID] = cells.labels(seen[_ID], observations)
     if len(strays := seen[_ID][~seen[_ID].isin(lists[_ID])].unique()):
         raise DataError(
             f"{sampling} lacks the checklists {preview(strays)}. Use the sampling file of the same download."
@@ -76,7 +83,8 @@ def read_ebird(
     if _CATEGORY in seen:
         category = seen[_CATEGORY].astype(str).str.lower()
         unidentified = category.isin(_UNIDENTIFIED) | (unidentified & ~category.isin(["species", "issf"]))
-    lists, seen = lists[complete].drop_duplicates(_ID), seen[~unidentified & seen[_ID].isin(lists[_ID][complete])]
+    lists = lists[complete].drop_duplicates(_ID)
+    seen = seen[~unidentified & seen[_ID].isin(lists[_ID])]
     if lists.empty:
         raise DataError(f"{sampling} has no complete checklist, and only those say which species were absent.")
     rows = lists[_ID]
@@ -125,7 +133,8 @@ def _effort(lists: pd.DataFrame, path: PathLike) -> pd.DataFrame:
         raise DataError(f"{path} has an unreadable {unread[0]}. Use the file as eBird wrote it.")
     if _DATE in when:
         dates = pd.to_datetime(when[_DATE]).dt  # of a column that may be all gaps
-        table["year"], table["day_of_year"] = dates.year, dates.day_of_year
+        table["year"] = dates.year
+        table["day_of_year"] = dates.day_of_year
     if _TIME in when:
         table["hour"] = when[_TIME]
     return table

@@ -134,8 +134,9 @@ def is_fence(line: Any) -> bool:
     return isinstance(line, str) and _FENCE.fullmatch(line) is not None
 
 
-def is_comment(cells: list[Any]) -> bool:
-    return isinstance(cells[0], str) and _COMMENT.match(cells[0]) is not None
+def is_comment(start: Any) -> bool:
+    """Whether a line, or its first cell, begins as a comment does."""
+    return isinstance(start, str) and _COMMENT.match(start) is not None
 
 
 def without_fences(records: Iterable[Record], path: PathLike) -> Iterator[Record]:

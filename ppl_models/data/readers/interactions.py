@@ -92,11 +92,14 @@ def read_interactions(
                 unused: dict[str, Any] = {"baskets": baskets or None, "sheet": sheet, "skip_lines": skip_lines}
                 unused |= long_only | table_only
                 if not side_files:
-                    unused |= {"sep": sep, "decimal": decimal, "row": row if covariates is None else None}
+                    unused |= {"sep": sep, "decimal": decimal, "dayfirst": dayfirst}
+                    unused |= {"row": row if covariates is None else None}
                 refuse_unused(path, "Matrix Market", **unused)
                 data = read_matrix_market(path, row, transpose, sides)
             elif baskets:
                 unused = long_only | table_only | {"keep_totals": None}
+                if not side_files:
+                    unused |= {"decimal": decimal, "dayfirst": dayfirst}
                 refuse_unused(path, "a list of baskets", row=row, transpose=transpose, **unused)
                 data = read_baskets(path, keep_totals, sides)
             elif item is None and value is None:

@@ -7,12 +7,12 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, report
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.long_tables import widened
+from ppl_models.data.long_tables import pivoted
 from ppl_models.data.readers import cells
 from ppl_models.data.readers.files import Format
 from ppl_models.data.readers.side_tables import KEEP_TOTALS, SideTables, lines_of_counts
 from ppl_models.data.readers.tables import read_table, report_if_cut
-from ppl_models.data.totals import without_melted_totals
+from ppl_models.data.totals import without_long_totals
 
 
 def read_long(
@@ -32,20 +32,22 @@ def read_long(
         raise DataError(f"{path}, line {table.index[0]}: column {item!r} is empty throughout. Name the right `item=`.")
     long = pd.DataFrame({row: cells.labels(table[row], path), item: cells.labels(seen[item], path)})
     amount = value or f"{row} {item}"
-    long[item], long[amount] = long[item].ffill().bfill(), 0.0  # a 0 of any item keeps the row
+    long[item] = long[item].ffill().bfill()
+    long[amount] = 0.0  # a 0 of any item keeps the row
     long.loc[seen.index, amount] = 1 if value is None else cells.numbers(seen[[value]], path, sides.form)[:, 0]
     if value is not None and not keep_totals:
-        long, _ = without_melted_totals(long, row, item, value, KEEP_TOTALS, str(path))
+        long, _ = without_long_totals(long, row, item, value, KEEP_TOTALS, str(path))
     units = cells.unit_labels(table[unit].loc[long.index], path) if unit_column and unit in table else None
-    ids, row_table, units = sides.join_rows(long[row], row, True, units)
+    ids, row_table, units = sides.join_rows(long[row], row, True, units, lambda texts: cells.integers_if_all(texts)[0])
     items, item_table = sides.join("item_features", long[item], item)
     long = long.copy()
-    long[row], long[item] = ids, items
+    long[row] = ids
+    long[item] = items
     if units is not None:
         long[unit] = units
     mask = long[long[amount].isna()]
     long = _without_negatives(long.fillna({amount: 0}), path, row, item, amount, negative)
-    arguments, by_name = widened(
+    arguments, by_name = pivoted(
         long, row, item, amount, row_table, mask=mask, item_features=item_table, **sides.others
     )
     return Interactions(*arguments, **by_name)

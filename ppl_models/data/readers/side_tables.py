@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.paths import PathLike
 from ppl_models.data.labelled import as_table, check_order
 from ppl_models.data.readers import cells
-from ppl_models.data.readers.files import Format, is_comment, report_notes
+from ppl_models.data.readers.files import Format, report_notes
 from ppl_models.data.readers.tables import key, read_table
 from ppl_models.data.totals import names_a_total
 
@@ -40,7 +40,8 @@ class SideTables:
         A file has its ids in `id_column`, or else in its first column. If the user has named `id_column`, the first
         column stands for it only if it has no name of its own. The rows whose ids are `masked` may hold fillers.
         """
-        source, ids = getattr(self, name), pd.Series(ids)
+        source = getattr(self, name)
+        ids = pd.Series(ids)
         if source is None:
             return cells.integers_if_all(ids)[0], None
         table = self._table(name, id_column)
@@ -50,10 +51,8 @@ class SideTables:
             id_column = id_column if id_column in table else _id_column(table, ids, source)
             theirs = cells.labels(table[id_column], source)
             unit = self.others["unit"] if name == "covariates" else None
-            table = cells.without_fillers(
-                table.drop(columns=id_column), theirs.isin(masked).to_numpy(), source, self._side_form
-            )
-            table = cells.variables(table, source, self._side_form, unit)
+            is_masked = theirs.isin(masked).to_numpy()
+            table = cells.variables(table.drop(columns=id_column), source, self._side_form, unit, is_masked)
         else:
             if id_column in table and isinstance(table.index, pd.RangeIndex) and table.index.name is None:
                 table = table.set_index(id_column)
@@ -66,15 +65,21 @@ class SideTables:
         return ids, table.set_axis(pd.Index(theirs).rename(None))
 
     def join_rows(
-        self, ids: Any, id_column: Any, is_named: bool, units: pd.Series | None, masked: Iterable[Any] = ()
+        self,
+        ids: Any,
+        id_column: Any,
+        is_named: bool,
+        units: pd.Series | None,
+        as_units: Callable[[pd.Series], pd.Series],
+        masked: Iterable[Any] = (),
     ) -> tuple[pd.Series, pd.DataFrame | None, pd.Series | None]:
         """As `join` does for the covariates, which may have a line for each of the `units` that the counts name.
 
-        The table is then indexed by those. They come back too, as text or as integers.
+        The table is then indexed by those, and they come back as its ids are. Otherwise `as_units` types them.
         """
-        if units is None or not self.describes_units(id_column):
-            typed_units = None if units is None else cells.integers_if_all(units)[0]
-            return *self.join("covariates", ids, id_column, is_named, masked), typed_units
+        if units is None or not self._describes_units(id_column):
+            ids, table = self.join("covariates", ids, id_column, is_named, masked)
+            return ids, table, None if units is None else as_units(units)
         units, table = self.join("covariates", units, self.others["unit"])
         assert table is not None
         return cells.integers_if_all(pd.Series(ids))[0], table.rename_axis(self.others["unit"]), units
@@ -100,19 +105,22 @@ class SideTables:
 
     def _table(self, name: str, id_column: Any) -> pd.DataFrame:
         """As it was given, or as the file has it."""
-        source, unit = getattr(self, name), self.others["unit"]
+        source = getattr(self, name)
+        unit = self.others["unit"]
         if not isinstance(source, str | os.PathLike):
             return as_table(source, name)[0]
         if name not in self._files:
-            wanted, optional = [] if id_column is None else [id_column], [unit] if isinstance(unit, str) else []
+            wanted = [] if id_column is None else [id_column]
+            optional = [unit] if isinstance(unit, str) else []
             self._files[name] = read_table(source, self._side_form, wanted, optional, if_missing=None)
         return self._files[name]
 
-    def describes_units(self, id_column: Any) -> bool:
+    def _describes_units(self, id_column: Any) -> bool:
         """Whether the covariates name each unit once, and no row."""
         if self.covariates is None:
             return False
-        table, unit = self._table("covariates", id_column), self.others["unit"]
+        table = self._table("covariates", id_column)
+        unit = self.others["unit"]
         if id_column and id_column in (table.index.name, *table):
             return False
         return table.index.name == unit or (unit in table and table[unit][table[unit] != ""].is_unique)
@@ -137,7 +145,8 @@ def _id_column(table: pd.DataFrame, ids: pd.Series, path: PathLike) -> Any:
     if table.columns[0] != "" or table.shape[1] < 3 or not is_counter(table[""]) or not table.iloc[:, 1].is_unique:
         return table.columns[0]
     first, second = (pd.Index(cells.each(table.iloc[:, j], cells.as_label)) for j in (0, 1))
-    in_first, in_second = first.isin(ids).sum(), second.isin(ids).sum()
+    in_first = first.isin(ids).sum()
+    in_second = second.isin(ids).sum()
     chosen = int(in_second > in_first)
     if 0 < in_first <= in_second and not first.equals(second):
         report(
@@ -185,17 +194,15 @@ def without_footer(
 
 
 def lines_of_counts(table: pd.DataFrame, path: PathLike, keep_totals: bool, described: Iterable[Any]) -> pd.DataFrame:
-    """Without comments, a footer or a total, unless the user keeps those. A comment may fill any number of cells."""
+    """Without comments, a footer or a total, unless the user keeps those. A `described` label is no comment."""
     if table.empty:
         raise DataError(f"{path} has a header and no data.")
     if keep_totals:
         return table
-    labels = table.iloc[:, 0]
-    is_note = cells.each(labels, lambda label: is_comment([label]), bool)
-    if 0 < is_note.mean() < 0.5:  # or else the ids are spelt so
-        is_note &= ~_is_described(labels, described)
-        report_notes(path, table.index[is_note].tolist(), KEEP_TOTALS)
-        table = table[~is_note]
+    if marked := table.attrs.get("comments"):
+        comments = table.index[table.index.isin(marked) & ~_is_described(table.iloc[:, 0], described)]
+        report_notes(path, comments.tolist(), KEEP_TOTALS)
+        table = table.drop(comments)
     return without_footer(table, path, KEEP_TOTALS, described)
 
 

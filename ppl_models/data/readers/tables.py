@@ -54,7 +54,8 @@ def read_table(
     The header is the first line that has all of `columns`, and `if_missing` is the advice where none has, or None to
     allow that. Those and the `optional` ones get the spelling that was asked for. Without `others`, only they and the
     first column are kept. A first column with no name is called "". `attrs` has the separator as "sep", and as "short"
-    the numbers of the first lines that end early.
+    the numbers of the first lines that end early. A comment that ends early is left out. One that has a cell for every
+    column could be data, so it stays, and "comments" has its number.
     """
     raw = files.read_bytes(path)
     asked = {key(name): name for name in (*columns, *optional)}
@@ -167,14 +168,22 @@ def _under_header(
     unused = set(range(len(header))) - set(used)
     if kept is not None and _names_all(header, columns):  # otherwise the error lists them all
         used = [j for j in used if j == first or key(header[j]) in kept]
-    numbers, flat, short, comments = [], [], [], []
+    numbers = []
+    flat = []
+    short = []
+    short_comments = []
+    full_comments = []
     for number, cells in chain(sample, lines):
-        if len(cells) <= named[-1] and files.is_comment(cells):
-            comments.append(number)
-            continue
-        if len(cells) <= named[-1]:
-            short.append(number)
+        is_short = len(cells) <= named[-1]
         cells += [""] * (len(header) - len(cells))
+        is_comment = files.is_comment(cells[0] or cells[first])
+        if is_comment and is_short:
+            short_comments.append(number)
+            continue
+        if is_comment:
+            full_comments.append(number)
+        if is_short:
+            short.append(number)
         unnamed = cells[len(header) :] + [cells[j] for j in unused]
         if unnamed.count("") < len(unnamed):
             raise DataError(
@@ -184,8 +193,9 @@ def _under_header(
         if cells != header or len(named) == 1:  # the header comes again where files were joined
             numbers.append(number)
             flat += cells if len(used) == len(cells) else [cells[j] for j in used]
-    files.report_notes(path, comments)
+    files.report_notes(path, short_comments)
     values = np.array(flat, object).reshape(len(numbers), len(used))
     table = pd.DataFrame(values, numbers, [header[j] for j in used], dtype=object)
     table.attrs["short"] = short[:10]
+    table.attrs["comments"] = full_comments if len(full_comments) < len(table) / 2 else []  # or the ids are spelt so
     return table

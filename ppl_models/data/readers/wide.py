@@ -1,5 +1,6 @@
 """A table with a column for each item: which column holds the ids, and which lines and columns are no counts."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -37,18 +38,18 @@ def read_wide(
             "`baskets=True`; for a line for each item, `transpose=True`. `items=` picks some columns."
         ) from None
     is_named = bool(row) and not transpose
-    id_column, of_lines = counts.index.name, "item_features" if transpose else "covariates"
+    id_column = counts.index.name
+    of_lines = "item_features" if transpose else "covariates"
     if row is False:
         check_order(len(counts), **{of_lines: getattr(sides, of_lines)})
     counts = counts.T if transpose else counts
     row_id = None if transpose else id_column
     masked = counts.index[counts.isna().all(axis=1)]
-    unit_texts = units
-    ids, row_table, units = sides.join_rows(counts.index, row_id, is_named, units, masked)
-    if unit_texts is not None and not sides.describes_units(row_id):
-        units = cells.typed_units(unit_texts, path, sides.form)
+    as_units = partial(cells.typed_units, path=path, form=sides.form)  # here they may be a covariate too
+    ids, row_table, units = sides.join_rows(counts.index, row_id, is_named, units, as_units, masked)
     items, item_table = sides.join("item_features", counts.columns, id_column if transpose else None)
-    rows, others = pd.Index(ids).rename(counts.index.name), sides.others
+    rows = pd.Index(ids).rename(counts.index.name)
+    others = sides.others
     if units is not None:
         units = units.set_axis(rows).rename(others["unit"])
         others = others | {"unit": units}
@@ -63,7 +64,8 @@ def read_wide(
         row_table = own.join(joined.drop(columns=own.columns, errors="ignore"))
     if row_table is not None and len(both := counts.columns.intersection(row_table.columns)):
         report(f"{preview(both)} of {path} are both items and covariates. Name the columns of counts with `items=`.")
-    values, others = counts.to_numpy(), others | {"item_features": item_table}
+    values = counts.to_numpy()
+    others = others | {"item_features": item_table}
     return Interactions(values, rows, items.tolist(), row_table, mask=np.isnan(values), **others)
 
 
@@ -71,7 +73,8 @@ def _read(
     path: PathLike, sides: SideTables, row: Any, transpose: bool | None, keep_totals: bool, chosen: Any
 ) -> tuple[pd.DataFrame, pd.DataFrame, pd.Series | None]:
     """The counts as the file has them, the columns that describe its lines, and any units. Labels are still text."""
-    form, unit = sides.form, sides.others["unit"]
+    form = sides.form
+    unit = sides.others["unit"]
     unit_column = [unit] if isinstance(unit, str) and not transpose else []
     is_named = row is not None and row is not False
     if transpose:
@@ -97,7 +100,8 @@ def _read(
 
     described = []
     if chosen is not None:
-        wanted, present = {key(name): name for name in one_or_many(chosen)}, set(map(key, table))
+        wanted = {key(name): name for name in one_or_many(chosen)}
+        present = set(map(key, table))
         if lacking := [wanted[name] for name in wanted if name not in present]:
             found = f"It has {preview(list(table), 20)}, besides any ids. Name those with `row=`, or pass `row=False`."
             raise DataError(f"{path} has no column {preview(lacking)} for `items=`. {found}")
@@ -122,8 +126,8 @@ def _read(
         line = ids.duplicated().idxmax()
         raise DataError(f"{path}, line {line}, repeats the id {ids[line]!r}. If no column has ids, pass `row=False`.")
     counts = pd.DataFrame(numbers, pd.Index(ids, object, name=id_column or None), pd.Index(items, object, name=None))
-    descriptions = cells.without_fillers(table[described], np.isnan(numbers).all(axis=1), path, form)
-    descriptions = cells.variables(descriptions, path, form).set_axis(counts.index)
+    is_masked = np.isnan(numbers).all(axis=1)
+    descriptions = cells.variables(table[described], path, form, is_masked=is_masked).set_axis(counts.index)
     if not keep_totals:
         counts, _ = without_totals(counts, KEEP_TOTALS, str(path))
     units = None if units is None else units.set_axis(descriptions.index).loc[counts.index]
