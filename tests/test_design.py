@@ -67,6 +67,42 @@ def test_the_columns_span_what_patsys_do_and_none_is_redundant(formula, kinds, s
     np.testing.assert_allclose(found @ (found.T @ expected), expected, atol=1e-5)
 
 
+@given(st.lists(st.sampled_from([*NUMBERS, *CATEGORIES]), min_size=4, max_size=4), st.integers(0, 99))
+def test_a_list_of_columns_is_coded_as_pandas_would_code_it(kinds, seed):
+    rng = np.random.default_rng(seed)
+    given_columns = {}
+    expected = {}
+    for name, kind in zip(["a", 7, ("b", 1), "c d"], kinds, strict=True):
+        is_gap = rng.random(N) < rng.choice([0, 0.1])
+        if kind in NUMBERS:
+            values, plain = NUMBERS[kind](rng)
+            plain = pd.Series(plain).mask(is_gap)
+            expected[name] = ((plain - plain.mean()) / plain.std(ddof=0)).fillna(0).to_frame(str(name))
+        else:
+            values = CATEGORIES[kind](rng)
+            levels = values.categories if kind == "ordered" else sorted(set(map(str, values)))
+            labels = pd.Series(pd.Categorical(list(map(str, values)), levels)).mask(is_gap)
+            expected[name] = pd.get_dummies(labels, str(name), "=", dtype=float)
+        if is_gap.any():
+            expected[name][f"{name} is missing"] = is_gap.astype(float)
+        given_columns[name] = pd.Series(values).mask(is_gap)
+    table = pd.DataFrame(given_columns)
+    design = Design.of_columns(table, fill_gaps=True)
+    whole = pd.concat(expected.values(), axis=1)
+    assert design.names == list(whole)
+    np.testing.assert_allclose(design.encode(table), whole, atol=1e-5)
+    at_its_means = whole.assign(**expected["a"].mean())
+    np.testing.assert_allclose(design.encode_partly(table.drop(columns="a")), at_its_means, atol=1e-5)
+
+
+def test_a_listed_level_is_set_against_the_mean_of_the_common_levels():
+    table = pd.DataFrame({"x": np.tile([0.0, 6.0], 50), "soil": np.repeat(["clay", "peat", "sand"], [60, 2, 38])})
+    design = Design.of_columns(table, fill_gaps=False)
+    contrasts = design.contrasts(design.encode(table).mean(axis=0))
+    np.testing.assert_allclose(contrasts @ [5, 1, 10, 3], [5, -1, 8, 1])
+    np.testing.assert_allclose(design.unit_scales, [3, 1, 1, 1])
+
+
 @given(formulas("abc"), st.integers(0, 99))
 def test_an_effect_is_left_open_just_where_least_squares_cannot_find_it(formula, seed):
     rng = np.random.default_rng(seed)

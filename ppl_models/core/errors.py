@@ -17,8 +17,8 @@ import pandas as pd
 
 _PACKAGE = str(Path(__file__).parents[1])
 _withheld: ContextVar[list[str] | None] = ContextVar("withheld", default=None)
-MAX_DENSE_CELLS = 500_000_000  # of a result, which is held once
-MAX_WORKING_CELLS = 150_000_000  # of a table that is worked on whole, and so is held several times over
+MAX_DENSE_CELLS = 500_000_000  # of a result, which is in memory once
+MAX_WORKING_CELLS = 150_000_000  # of a table that is worked on whole, and so is in memory several times over
 MAX_PARAMETERS = 200_000_000
 _BYTES_PER_PARAMETER = 80  # with the optimiser's state, and the few copies that early stopping keeps
 

@@ -15,7 +15,8 @@ def ratio(totals: Any, counts: Any, unit: Any = None) -> tuple[float, float]:
 
     Rows that share a label in `unit` are added up first. Empty ones are skipped.
     """
-    totals, counts = np.asarray(totals, float), np.asarray(counts, float)
+    totals = np.asarray(totals, float)
+    counts = np.asarray(counts, float)
     if unit is not None:
         codes = pd.factorize(unit)[0]
         totals, counts = np.bincount(codes, totals), np.bincount(codes, counts)

@@ -144,7 +144,8 @@ class Vectors:
         source, replicates = self._replicates(uncertainty if isinstance(uncertainty, str) else "auto", refits, executor)
         (query,) = locate(self.labels, [label], "label")
         listed = self.labels.get_indexer(nearest.index)
-        draws, is_top = [], []
+        draws = []
+        is_top = []
         for directions in map(unit_length, replicates):
             cosines = directions @ directions[query]
             cosines[query] = -np.inf

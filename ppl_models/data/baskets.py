@@ -36,7 +36,9 @@ def count_baskets(baskets: Any, items: pd.Index | None = None) -> tuple[sparse.c
         raise DataError(f"Expected a list of baskets, not {baskets!r:.60}. For a file, use `read_interactions`.")
     ids: list[Hashable] = []
     columns: dict[Hashable, int] = {}
-    i, j, values = [], [], []
+    i = []
+    j = []
+    values = []
     of_labels: list[pd.Series] = []
     in_doubt: list[Hashable] = []
     for row, basket in by_id(baskets):

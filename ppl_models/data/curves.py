@@ -11,7 +11,7 @@ from ppl_models.data.all_hosts import gather, total
 
 _FEWEST_KNOTS = {1: 100, 2: 20}  # along each axis, by the number of axes
 _QUANTILES = 40
-_GRID_ENDS = 0.5  # standard deviations, to a multiple of which the grid is widened
+_GRID_ENDS = 0.5  # standard deviations, to a multiple of which the grid's ends are rounded out
 _CROWDED = 0.05  # the share of the points in one cell of the grid
 _FINEST = 0.005  # standard deviations between knots
 _POINTS_AT_ONCE = 10_000
@@ -50,7 +50,8 @@ def _basis_at(knots: np.ndarray, points: np.ndarray, size: int) -> np.ndarray:
     energies, directions = np.linalg.eigh(bends.T @ kernel @ bends)
     curved = bends @ directions * np.sqrt(energies.clip(0))
 
-    products, n_flat = _mean_products(knots, np.hstack([plane, curved]), points), 1 + n_axes
+    products = _mean_products(knots, np.hstack([plane, curved]), points)
+    n_flat = 1 + n_axes
     on_plane = np.linalg.lstsq(products[:n_flat, :n_flat], products[:n_flat, n_flat:])[0]
     variances, components = np.linalg.eigh(products[n_flat:, n_flat:] - products[n_flat:, :n_flat] @ on_plane)
     largest = np.flatnonzero(variances > 1e-10 * variances[-1])[::-1][: size - n_flat]
@@ -100,8 +101,10 @@ def _even_axes(points: np.ndarray, side: int) -> list[np.ndarray]:
 def _mean_products(knots: np.ndarray, values: np.ndarray, points: np.ndarray) -> np.ndarray:
     """For each pair of splines, the mean over the points of their product."""
     distinct = pd.DataFrame(points).value_counts(sort=False).sort_index()
-    places, counts = distinct.index.to_frame().to_numpy(), distinct.to_numpy()
-    interpolate, products = _interpolator(knots, values), np.zeros((values.shape[1],) * 2)
+    places = distinct.index.to_frame().to_numpy()
+    counts = distinct.to_numpy()
+    interpolate = _interpolator(knots, values)
+    products = np.zeros((values.shape[1],) * 2)
     for start in range(0, len(places), _POINTS_AT_ONCE):
         part = slice(start, start + _POINTS_AT_ONCE)
         splines = interpolate(places[part])

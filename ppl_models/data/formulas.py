@@ -108,7 +108,8 @@ class _Reader:
         except (scanner.ScanError, IndexError, ValueError):
             advice = "Close any quotation, and put an unusual name in backticks, as in `a b`. A square is poly(x, 2)."
             raise self.error(scanning.start, advice) from None
-        self.positions, position = {}, formula.index("~") + 1
+        self.positions = {}
+        position = formula.index("~") + 1
         for token in tokens:
             self.positions[id(token)] = position = formula.index(token.lexeme, position)
             position += len(token.lexeme)
@@ -179,7 +180,9 @@ class _Reader:
         return name
 
     def call(self, node: Any) -> list[Term]:
-        function, variables, options = self.function(node), [], []
+        function = self.function(node)
+        variables = []
+        options = []
         for argument in node.args:
             is_named = type(argument).__name__ == "Assign"
             name, value = (argument.name.name.lexeme, argument.value) if is_named else (None, argument)

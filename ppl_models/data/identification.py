@@ -92,7 +92,8 @@ def by_item(
         of_masked = total(mask.T @ leverage)
         is_in_doubt &= (of_masked > 0) & (of_masked + max(gather(np.bincount(unit, leverage).max())) > 1 - _SLIGHT)
 
-    found, by_column = {}, mask.tocsc()
+    found = {}
+    by_column = mask.tocsc()
     for item in np.flatnonzero(is_in_doubt).tolist():
         rows = by_column[:, [item]].toarray()[:, 0] == 0
         own = np.column_stack([design[rows], *(table[rows, item] for table in cell_tables.values())])

@@ -60,7 +60,8 @@ def join_table(table: Any, ids: pd.Index, name: str) -> pd.DataFrame:
         frame = pd.DataFrame(list(table.values()), as_index(table))  # id -> line, and not column -> id -> value
     unique_labels(frame.columns, f"columns of `{name}`")
     if ids.name in frame and _is_numbered(frame) and frame[ids.name].is_unique and frame[ids.name].isin(ids).any():
-        frame, has_ids = frame.set_index(ids.name), True  # as after `read_csv` or `reset_index`
+        frame = frame.set_index(ids.name)  # as after `read_csv` or `reset_index`
+        has_ids = True
     if not has_ids:
         if len(frame) != len(ids):
             raise DataError(f"`{name}` has {len(frame):,} lines for {len(ids):,} ids. Give one line to each.")

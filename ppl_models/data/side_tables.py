@@ -53,7 +53,8 @@ def keyed_by_unit(covariates: Any, units: pd.Series) -> pd.DataFrame | None:
     if covariates is None or (isinstance(covariates, Mapping) and len({*map(is_labelled, covariates.values())}) > 1):
         return None
     table, has_ids = as_table(covariates, "covariates")
-    rows, labels = units.index, as_index(units.dropna().unique())
+    rows = units.index
+    labels = as_index(units.dropna().unique())
     if rows.name is not None and rows.name in (table.index.name, *table):
         return None
     if units.name is not None and units.name in table:

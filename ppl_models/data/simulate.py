@@ -54,7 +54,8 @@ def simulate_interactions(
     centres = np.eye(groups) - 1 / (groups + 1)
     vectors = unit_length(centres[np.arange(items) % groups] + rng.normal(0, 0.15, (items, groups)))
     vectors *= 2 / items**0.25
-    effects, x = rng.normal(0, 1, (items, covariates)), rng.standard_normal((rows, covariates))
+    effects = rng.normal(0, 1, (items, covariates))
+    x = rng.standard_normal((rows, covariates))
     chance = expit(rng.normal(0.5, 0.5, items) + x @ effects.T)
 
     counts = np.zeros((rows, items))
@@ -74,7 +75,8 @@ def simulate_interactions(
         counts[:, j] = exposed[:, j] * rng.poisson(np.logaddexp(0, eta))
         add(j, 1)
 
-    labels, names = pd.Index([f"item{j}" for j in range(items)]), [f"x{c}" for c in range(covariates)]
+    labels = pd.Index([f"item{j}" for j in range(items)])
+    names = [f"x{c}" for c in range(covariates)]
     data = Interactions(counts, items=labels, covariates=pd.DataFrame(x, columns=names))
     truth = pd.DataFrame(effects, labels, names), pd.DataFrame(exposed, columns=labels)
     return SimulatedInteractions(data, Vectors(labels, vectors), *truth)
@@ -117,7 +119,8 @@ def simulate_corpus(
     table = np.column_stack([own, (np.arange(topics) < 2) * 0.6])
     table /= table.sum(axis=1, keepdims=True)
 
-    groups, texts = np.resize(["a", "b"], documents), []
+    groups = np.resize(["a", "b"], documents)
+    texts = []
     for group in groups:
         lean = shift if group == "a" else -shift
         shares = rng.dirichlet(np.r_[1 + lean, 1 - lean, np.ones(topics - 2)])

@@ -97,7 +97,8 @@ def _covariate_names(covariates: Record) -> list[str]:
     """As version 1 spelt them, whatever later releases do."""
     names = []
     for column in covariates.fields["encoding"].fields["columns"]:
-        name, levels = column.fields["name"], column.fields["levels"]
+        name = column.fields["name"]
+        levels = column.fields["levels"]
         names += [str(name)] if levels is None else [f"{name}={level}" for level in levels]
         if column.fields["has_gaps"]:
             names.append(f"{name} is missing")

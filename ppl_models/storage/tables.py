@@ -69,7 +69,8 @@ def decode_index(saved: dict[str, Any], arrays: Arrays) -> pd.Index:
 
 
 def _encode_column(column: pd.Series, arrays: ArrayStore) -> dict[str, Any]:
-    dtype, values = column.dtype, column.array
+    dtype = column.dtype
+    values = column.array
     if isinstance(dtype, np.dtype):
         if dtype.kind == "O":
             return {"objects": encode_objects(column.tolist(), arrays)}
@@ -101,7 +102,8 @@ def _encode_with_pandas(column: pd.Series, arrays: ArrayStore) -> dict[str, Any]
     except (pa.ArrowException, TypeError, ValueError):
         raise _cannot_save(f"a column of dtype {column.dtype}") from None
     if zone is not None:  # a fixed offset comes back as the standard library's, with the same clock times
-        restored, column = restored.dt.tz_localize(None), column.dt.tz_localize(None)
+        restored = restored.dt.tz_localize(None)
+        column = column.dt.tz_localize(None)
     if not restored.equals(column):
         raise _cannot_save(f"a column of dtype {column.dtype if zone is None else zone}")
     return saved

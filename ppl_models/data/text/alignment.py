@@ -34,7 +34,8 @@ def token_end(text: str, start: int, token: Hashable, limit: int) -> int:
 
 def _find_in_order(text: str, words: list[str]) -> list[int] | None:
     """For a tokeniser that only splits, drops and lowers case. None if some token is not in the text."""
-    starts, cursor = [], 0
+    starts = []
+    cursor = 0
     for word in words:
         start = text.find(word, cursor)
         while start >= 0 and not _stands_alone(text, start, start + len(word), cursor):

@@ -51,7 +51,8 @@ class Preparation:
     ) -> Self:
         """Stop words and phrases go through `split`, as the text does. With `is_spelt`, that gives the `spelling`."""
         check_least("min_count", min_count)
-        is_language, extra = isinstance(stop_words, str), [extra] if isinstance(extra, str) else extra
+        is_language = isinstance(stop_words, str)
+        extra = [extra] if isinstance(extra, str) else extra
         built_in = stop_list(stop_words) if is_language else []
         own = [*([] if is_language else stop_list(stop_words)), *stop_list(extra)]
         if not all(isinstance(word, str) if is_spelt else pd.api.types.is_hashable(word) for word in own):
@@ -179,7 +180,8 @@ def whole_characters(text: str) -> str:
 def from_texts(
     texts: Iterable[tuple[Hashable, Any]], tokenizer: Tokenizer | None, stop_words: Collection[Hashable]
 ) -> Iterator[Document]:
-    unspaced, n_documents = [], 0
+    unspaced = []
+    n_documents = 0
     for name, given in texts:
         text = checked_text(name, given)
         n_documents += 1
@@ -217,8 +219,12 @@ class Numbered:
 
 def number(documents: Iterable[Document], tags: Any) -> Numbered:
     numbers: dict[Hashable, int] = defaultdict(count().__next__)
-    ids, texts, offsets = [], [], [0]
-    tokens, starts, punctuation = array("i"), array("i"), array("q")  # a list takes twice the memory or more
+    ids = []
+    texts = []
+    offsets = [0]
+    tokens = array("i")  # a list takes twice the memory or more
+    starts = array("i")
+    punctuation = array("q")
     for document in tracked(documents, "Tokenising", "documents"):
         ids.append(document.id)
         texts.append(document.text)
@@ -252,7 +258,8 @@ def without_elisions(text: Numbered, preparation: Preparation) -> Numbered:
         return text
     numbers, words = pd.factorize(as_index(bare))
     shifts = np.array([len(str(old)) - len(str(new)) for old, new in zip(text.words, bare, strict=True)], np.int32)
-    tokens, starts = numbers.astype(np.int32)[text.tokens], text.starts + shifts[text.tokens]
+    tokens = numbers.astype(np.int32)[text.tokens]
+    starts = text.starts + shifts[text.tokens]
     return replace(text, words=list(words), tokens=tokens, starts=starts)
 
 

@@ -29,7 +29,8 @@ def runs_on(text: str, starts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     follows = np.arange(len(starts)) < len(starts) - 1
     marks = np.array([match.start() for match in _BREAK.finditer(text)], int)
     before = np.searchsorted(starts, marks, side="right") - 1
-    marks, before = marks[before >= 0], before[before >= 0]
+    marks = marks[before >= 0]
+    before = before[before >= 0]
     follows[before[marks >= starts[before] + lengths[before]]] = False  # the stops in "U.S." are its own
     return follows
 
@@ -45,12 +46,15 @@ def join(stream: Stream, phrases: Iterable[Phrase]) -> tuple[Stream, np.ndarray]
     openings = [first * len(stream.words) + second for first, second, *_ in joined]
     lengths = sorted(set(map(len, joined)), reverse=True)
 
-    tokens, follows, is_kept = stream.tokens.copy(), stream.runs_on.copy(), np.ones(len(stream.tokens), bool)
+    tokens = stream.tokens.copy()
+    follows = stream.runs_on.copy()
+    is_kept = np.ones(len(stream.tokens), bool)
     for start in np.flatnonzero(np.isin(_pairs(stream), openings) & stream.runs_on[:-1]).tolist():
         for stop in (start + length for length in lengths if is_kept[start] and start + length <= len(tokens)):
             number = joined.get(tuple(stream.tokens[start:stop].tolist()))
             if number is not None and stream.runs_on[start : stop - 1].all():
-                tokens[start], follows[start] = number, stream.runs_on[stop - 1]
+                tokens[start] = number
+                follows[start] = stream.runs_on[stop - 1]
                 is_kept[start + 1 : stop] = False
                 break
     return Stream(tokens[is_kept], list(numbers), follows[is_kept]), np.flatnonzero(is_kept)
@@ -71,7 +75,8 @@ def find(stream: Stream, stop_words: Collection[Hashable], min_count: float) -> 
 
 def _collocations(stream: Stream, stop_words: Collection[Hashable], least: float) -> Sequence[Phrase]:
     """Pairs with a high normalised pointwise mutual information, whose count a Poisson test cannot put down to luck."""
-    n_words, n_tokens = len(stream.words), len(stream.tokens)
+    n_words = len(stream.words)
+    n_tokens = len(stream.tokens)
     may_join = np.array([x not in stop_words and any(map(str.isalpha, str(x))) for x in stream.words], bool)
     pairs, counts = np.unique(_pairs(stream)[stream.runs_on[:-1]], return_counts=True)
     first, second = np.divmod(pairs, n_words)

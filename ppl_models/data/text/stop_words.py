@@ -75,7 +75,8 @@ def stop_list(stop_words: Any) -> list[Any]:
 
 def built_in_part(stop_words: Iterable[Hashable]) -> list[Hashable]:
     """The words of any language whose whole list is among these."""
-    given, spelt = set(stop_words), (set(map(spelling, listed)) for listed in _lists().values())
+    given = set(stop_words)
+    spelt = (set(map(spelling, listed)) for listed in _lists().values())
     return [*sorted(word for words in spelt if words <= given for word in words)]
 
 

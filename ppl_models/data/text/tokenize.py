@@ -49,7 +49,8 @@ def tokenize(text: str) -> tuple[list[str], list[int]]:
         text = _MARKUP.sub(lambda match: " " * len(match[0]), text)
     if "&" not in text:
         return _split(text)
-    ends, shifts = [], [0]  # where each entity ends once it is unescaped, and how much shorter the text is by then
+    ends = []  # where each entity ends once it is unescaped
+    shifts = [0]  # how much shorter the text is by then
 
     def unescape(match: re.Match[str]) -> str:
         character = html.unescape(f"&{match[1]}")
