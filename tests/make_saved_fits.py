@@ -160,7 +160,6 @@ def formula_fits(method):
     data = ppl.Interactions(counts * ~mask, None, ITEMS, table, mask=mask, cell_covariates=price)
     visits = ppl.Interactions(counts * ~mask, None, ITEMS, table, mask=mask, unit=np.arange(60) % 12)
     baskets = ppl.Interactions.from_baskets([rng.choice(list("abcdef"), n, False) for n in np.resize([1, 2, 3], 60)])
-    wide = ppl.Interactions(rng.random((60, 2001)) < 0.02, covariates=table[["burnt"]])
     formula = "~ habitat:x + after * burnt + C(year, ref=2020) + day + log(gappy) + price"
     interactions = ppl.Effects(formula, missing="indicator")
     surface = ppl.Effects("~ s(east, north, k=6) + habitat:C(year) + x:(1|year)")
@@ -171,7 +170,7 @@ def formula_fits(method):
         "zie-surface": ppl.ZIE(0, exposure=ppl.Always(), terms=[surface]).fit(data),
         "zie-visits": ppl.ZIE(0, exposure=ppl.Occupancy(["after"]), terms=[ppl.Effects(["x", "burnt"])]).fit(visits),
         "zie-baskets": ppl.ZIE(2, zero_weight=0.5, zero_samples=4).fit(baskets, method),
-        "zie-wide": ppl.ZIE(1, exposure=ppl.Covariates(["burnt"]), centre=True).fit(wide, method),
+        "zie-linear": ppl.ZIE(2, centre=True, margins_first=False).fit(data, method),
         "zie-text-formula": ppl.ZIE(2, exposure=ppl.Covariates("~ late")).fit(corpus, method),
     }
 

@@ -6,6 +6,7 @@ import inspect
 import re
 import subprocess
 import sys
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -63,6 +64,13 @@ def foreign_private_names(tree):
 def test_no_module_reads_anothers_private_names():
     assert foreign_private_names(ast.parse("from a import _b\nfit._c\nself._d = self._d")) == {"_b", "_c"}
     assert {module: names for module, tree in MODULES.items() if (names := foreign_private_names(tree))} == {}
+
+
+def test_no_two_classes_share_a_name():
+    classes = [node for tree in MODULES.values() for node in ast.walk(tree) if isinstance(node, ast.ClassDef)]
+    uses = Counter(node.name.lstrip("_") for node in classes)
+    assert uses["ZIE"] == 1
+    assert [name for name, count in uses.items() if count > 1] == []
 
 
 def public_calls():

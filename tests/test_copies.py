@@ -7,7 +7,7 @@ import ppl_models as ppl
 from ppl_models.data.corpus import windows
 from ppl_models.data.resampling import bootstrap, split_keeping_items
 from ppl_models.mmsg.training.splits import hold_out
-from ppl_models.zie.layouts.loader import DataLoader
+from ppl_models.zie.training.layouts.loader import DataLoader
 
 
 def doubled(n_documents, length, n_words=400):

@@ -11,13 +11,13 @@ from scipy import stats
 
 import ppl_models as ppl
 from ppl_models.zie.answers import findings
-from ppl_models.zie.replicates import PredictiveCheck
+from ppl_models.zie.answers.replicates import PredictiveCheck
 
 FIRM = dict.fromkeys(["embedding", "context"], dist.Normal(0, 0.3))
 
 
 def with_posterior(fit, **changes):
-    return replace(fit, estimate=replace(fit.estimate, posterior=replace(fit.estimate.posterior, **changes)))
+    return replace(fit, learnt=replace(fit.learnt, posterior=replace(fit.learnt.posterior, **changes)))
 
 
 @pytest.fixture(scope="module")
@@ -90,7 +90,7 @@ def test_misjudged_zeros_are_flagged():
 
 @pytest.mark.slow
 def test_divergences_are_flagged(nuts):
-    stats = nuts.estimate.posterior.stats
+    stats = nuts.learnt.posterior.stats
     diverged = with_posterior(nuts, stats=stats | {"diverging": stats["lp"] == stats["lp"].min()})
     assert "divergences" in diverged.diagnose().flagged
 
@@ -115,8 +115,7 @@ def test_healthy_chains_pass(chains, nuts):
 @pytest.mark.slow
 def test_a_stuck_chain_is_flagged(nuts):
     frozen = {
-        site: np.stack([x[0], np.broadcast_to(x[1, 0], x[1].shape)])
-        for site, x in nuts.estimate.posterior.draws.items()
+        site: np.stack([x[0], np.broadcast_to(x[1, 0], x[1].shape)]) for site, x in nuts.learnt.posterior.draws.items()
     }
     assert "mixing" in with_posterior(nuts, draws=frozen).diagnose().flagged
 
@@ -133,7 +132,7 @@ def test_renumbering_and_rotation_do_not_move_r_hat(chains, nuts):
     rotation = stats.special_ortho_group.rvs(2, random_state=0)
     draws = {
         site: np.stack([x[0], x[0] @ rotation if site in FIRM else x[0]])
-        for site, x in nuts.estimate.posterior.draws.items()
+        for site, x in nuts.learnt.posterior.draws.items()
     }
     data = with_posterior(nuts, draws=draws).to_arviz(raw=True)
     np.testing.assert_allclose(*data["posterior"]["embedding"].values, atol=1e-3)

@@ -135,7 +135,7 @@ def test_refits_and_folds_on_dask(client, zie, text):
 def test_nuts_chains_on_dask(client):
     data = ppl.simulate_interactions(40, 6, groups=2, covariates=1).data
     run = partial(ppl.ZIE(2).fit, data, ppl.NUTS(10, 5, 2, max_tree_depth=3))
-    ours, theirs = (fit.estimate.posterior.draws for fit in (run(executor=client.get_executor()), run()))
+    ours, theirs = (fit.learnt.posterior.draws for fit in (run(executor=client.get_executor()), run()))
     np.testing.assert_equal(ours, theirs)
     assert not np.array_equal(*ours["intercept"])
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import ppl_models as ppl
 from ppl_inference.runtime.shards import ONE_SHARD
 from ppl_models.data.resampling import bootstrap
-from ppl_models.zie.layouts.loader import DataLoader
+from ppl_models.zie.training.layouts.loader import DataLoader
 
 UNITS = st.lists(st.sampled_from("abcdefgh"), min_size=2, max_size=30).filter(lambda units: len(set(units)) > 1)
 
@@ -30,9 +30,9 @@ def test_validation_folds_and_errors_go_by_unit():
     site = np.tile(np.arange(120), 4)
     copied = ppl.Interactions(once.matrix[site], items=once.items, covariates={"site": site}, unit="site")
     model = ppl.ZIE(0, ppl.Poisson())
-    _, assembly, rows, _ = model._assemble(copied)
-    rows = assembly.evaluator.complete(rows)
-    loader = DataLoader(rows, assembly.program.zero_sampler, ppl.MAP(), None, 0, ONE_SHARD)
+    _, bound, rows, _ = model._bind(copied)
+    rows = bound.evaluator.complete(rows)
+    loader = DataLoader(rows, bound.program.zero_sampler, ppl.MAP(), None, 0, ONE_SHARD)
     assert loader.n_held_out == 48
     assert set(np.bincount(site[loader._training_rows[0]])) == {0, 4}
 

@@ -496,7 +496,7 @@ def test_a_released_file_without_its_data_keeps_the_answers_that_it_had():
     draws = by_svi.to_arviz()["posterior"]["exposure_weights"].sel(covariate="x0")
     lower = by_nuts.exposure_effects().xs("x0", level="covariate")["lower"]
     np.testing.assert_allclose(lower, draws.quantile(0.05, ["chain", "draw"]), rtol=1e-5)
-    in_units = dataclasses.replace(by_nuts, trained_on=dataclasses.replace(by_svi.trained_on, has_units=True))
+    in_units = dataclasses.replace(by_nuts, trained_on=dataclasses.replace(by_svi.trained_on, unit=pd.Index([])))
     for fit in (by_svi, in_units):
         with pytest.raises(MissingData, match="shrunk, are in `params`"):
             fit.exposure_effects()

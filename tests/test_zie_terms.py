@@ -92,7 +92,9 @@ def test_terms_and_grouped_vectors_give_the_equation_cell_by_cell(varying, n_ite
     x = np.pad(rng.poisson(0.8, (9, 5)), ((0, 0), (0, n_items - 5)))
     group, year = np.arange(9) % 3, stats.zscore(rng.normal(size=9))
     data = ppl.Interactions(x, covariates={"group": group, "year": year})
-    program, rows = program_and_rows(ppl.ZIE(2, exposure=ppl.Always(), terms=[Trend()], structure=ByGroup(*varying)), data)
+    program, rows = program_and_rows(
+        ppl.ZIE(2, exposure=ppl.Always(), terms=[Trend()], structure=ByGroup(*varying)), data
+    )
     p = jax.device_get(random_params(program))
 
     expected = 0.0

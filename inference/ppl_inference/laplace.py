@@ -190,7 +190,12 @@ def _newton_step(spread: Gaussian, gradient: Vector, position: Vector) -> Vector
 
 
 def _climb(
-    target: "_Target", position: Vector, hyper: np.ndarray, likelihood: _Quadratic, step: Vector, deviations: Vector
+    target: "_LogPosterior",
+    position: Vector,
+    hyper: np.ndarray,
+    likelihood: _Quadratic,
+    step: Vector,
+    deviations: Vector,
 ) -> tuple[Vector, _Quadratic, np.ndarray]:
     """Backtrack until the step gains. Returns the new position, its likelihood, and the gradient in the scales."""
     log_prior, _, scale_gradient = target.mean_log_prior(position.plus(deviations), hyper)
@@ -251,7 +256,7 @@ def _conflict(
     return Vector(*(-pull / error for pull, error in zip(prior.gradient, errors, strict=True)))
 
 
-class _Target:
+class _LogPosterior:
     """The log posterior of a problem, and its derivatives."""
 
     def __init__(self, problem: CoupledRegressions, layout: SiteLayout) -> None:
@@ -353,7 +358,7 @@ def _secant(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
 
 def _lay_out(
     problem: CoupledRegressions, start: Start, of_items: Collection[str], read: Collection[str]
-) -> tuple[_Target, Vector, np.ndarray]:
+) -> tuple[_LogPosterior, Vector, np.ndarray]:
     """A site that couples the items, through its prior or through a term that reads others' values, is shared."""
     free, is_real = _compiled_start(problem.program)(problem.priors, start)
     free = {site: np.asarray(values, float) for site, values in free.items()}
@@ -361,14 +366,14 @@ def _lay_out(
     local = [site for site in of_items if site not in hyper and free[site].shape[:1] == (problem.n_items,)]
     first_block = [next(iter(problem.blocks()))]
     while True:
-        target = _Target(problem, SiteLayout.of(free, local, hyper, read))
+        target = _LogPosterior(problem, SiteLayout.of(free, local, hyper, read))
         coupled = _coupled_sites(target, free, first_block)
         if not coupled:
             return target, *target.layout.pack(free, problem.n_items)
         local = [site for site in local if site not in coupled]
 
 
-def _coupled_sites(target: _Target, free: Sites, blocks: list[Any]) -> list[str]:
+def _coupled_sites(target: _LogPosterior, free: Sites, blocks: list[Any]) -> list[str]:
     """The local sites for which moving half of the items changes the likelihoods or gradients of the other half."""
     rng = np.random.default_rng(0)
     n_items = target.problem.n_items

@@ -29,7 +29,7 @@ def sample(
     seeds = np.random.SeedSequence(seed).generate_state(len(starts)) >> 1  # JAX takes a signed 32-bit seed
     with progress_bar("NUTS", "draws", len(starts) * length, at_once=True) as bar:
         if executor is None:
-            chains = _Sampler(model, method).run(starts, seeds.tolist(), bar)
+            chains = _CompiledNUTS(model, method).run(starts, seeds.tolist(), bar)
         else:
             jobs = {i: partial(_run_on_worker, model, method, start, int(seeds[i])) for i, start in enumerate(starts)}
             finished = {}
@@ -44,10 +44,10 @@ def sample(
 
 def _run_on_worker(model: Callable[[], None], method: NUTS, start: Start, seed: int) -> tuple[Sites, Sites]:
     """Compiled functions cannot be sent to a worker, so it compiles its own."""
-    return _Sampler(model, method).run([start], [seed])[0]
+    return _CompiledNUTS(model, method).run([start], [seed])[0]
 
 
-class _Sampler:
+class _CompiledNUTS:
     """Unlike `numpyro.infer.MCMC`, it compiles once for all its chains, and hears Ctrl-C as it goes."""
 
     def __init__(self, model: Callable[[], None], method: NUTS) -> None:

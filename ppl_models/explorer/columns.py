@@ -14,7 +14,7 @@ from pandas.api.types import is_bool_dtype, is_hashable, is_list_like, is_numeri
 from ppl_inference.arguments import check_positive
 from ppl_models.core.errors import DataError, preview, quietly
 from ppl_models.data.corpus import Corpus, source_texts, windows
-from ppl_models.data.covariates import as_dates
+from ppl_models.data.quantities import as_dates
 from ppl_models.explorer.plain import Record, distinct_labels, label
 from ppl_models.words.groups import Grouping, periods
 

@@ -17,8 +17,8 @@ from ppl_models.core.errors import DataError, preview, quietly, report
 from ppl_models.core.labels import as_index
 from ppl_models.core.scores import ratio, summarise
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.covariates import UnseenLevel
 from ppl_models.data.interactions import Interactions, recorded_part
+from ppl_models.data.levels import UnseenLevel
 from ppl_models.data.resampling import row_labels, unit_codes
 from ppl_models.fitting.base import Fit, Model, never_saved
 

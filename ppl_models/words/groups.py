@@ -13,8 +13,8 @@ from ppl_inference.windows import Windows, group_by
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import one_or_many, report_alike
 from ppl_models.data.corpus import Corpus, join_to_documents
-from ppl_models.data.covariates import as_dates
 from ppl_models.data.labelled import require_columns
+from ppl_models.data.quantities import as_dates
 
 _FEWEST_DOCUMENTS = 10
 _PASSAGE = 200  # tokens

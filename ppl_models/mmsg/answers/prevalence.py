@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview, report
-from ppl_models.data.covariates import Encoding
+from ppl_models.data.design import Design
 from ppl_models.mmsg.answers.jackknife import information_matrix, jackknife_influence, pseudo_inverse
 from ppl_models.words.groups import Grouping
 from ppl_models.words.proportions import GroupedCounts, GroupShares, plain_shares, share_table
@@ -46,7 +46,7 @@ def _adjusted_shares(documents: GroupedCounts, covariates: pd.DataFrame) -> Grou
         name = covariates.columns[covariates.isna().any()][0]
         gaps = preview(covariates.index[covariates[name].isna()])
         raise DataError(f"Cannot adjust for {name!r}, which is missing for {gaps}. Fill it in, or leave it out.")
-    encoding = Encoding.learn(covariates, fill_gaps=False)
+    encoding = Design.of_columns(covariates, fill_gaps=False)
     n_groups = documents.group.max() + 1
     shape = len(covariates), n_groups + len(encoding.names)
     check_dense(shape, "Make fewer groups, or adjust for fewer categories.", most=MAX_WORKING_CELLS)

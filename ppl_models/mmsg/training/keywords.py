@@ -58,7 +58,7 @@ def keywords_in(corpus: Corpus, keywords: Mapping[str, Any] | None) -> Keywords:
     return found
 
 
-def _matches(keyword: Hashable, vocabulary: pd.Index, how: Reading | None) -> list[Hashable]:
+def _matches(keyword: Hashable, vocabulary: pd.Index, how: Reading) -> list[Hashable]:
     """The keyword as it is written, or else every word that its wildcards allow, or else as the text was prepared."""
     if keyword in vocabulary:
         return [keyword]
@@ -69,7 +69,8 @@ def _matches(keyword: Hashable, vocabulary: pd.Index, how: Reading | None) -> li
             "".join(_WILDCARDS.get(x) or re.escape(x) for x in as_pattern(keyword, how)), re.IGNORECASE
         )
         return [word for word in vocabulary if pattern.fullmatch(str(word))]
-    spellings: tuple[Hashable, ...] = as_token(keyword, how), JOINER.join(keyword.split()), as_token(keyword, None)
+    by_default = as_token(keyword, Reading("default", []))
+    spellings: tuple[Hashable, ...] = as_token(keyword, how), JOINER.join(keyword.split()), by_default
     return [word for word in spellings if word in vocabulary][:1]
 
 

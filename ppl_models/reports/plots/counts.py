@@ -10,8 +10,8 @@ from ppl_inference.arguments import check_choice, check_count, check_probability
 from ppl_models.core.errors import quietly, report
 from ppl_models.core.labels import locate
 from ppl_models.core.scores import central_interval
-from ppl_models.data.covariates import as_dates, is_quantity
 from ppl_models.data.labelled import join_table
+from ppl_models.data.quantities import as_dates, is_quantity
 from ppl_models.reports.plots.style import (
     COLOURS,
     add_legend,

@@ -20,12 +20,12 @@ from ppl_models.data.labelled import require_columns
 from ppl_models.zie.answers.fitted_models import NO_REGRESSIONS, FittedModels
 from ppl_models.zie.answers.learnt import Learnt
 from ppl_models.zie.answers.unsurveyed import covariate_table, has_covariates, unknown_rows
-from ppl_models.zie.covariates import PartCovariates
 from ppl_models.zie.parts.distribution import ZeroInflated
 from ppl_models.zie.parts.terms import Effects, item_slopes
 from ppl_models.zie.regressions.blocks import RowBlock
 from ppl_models.zie.regressions.by_item import Regressions
 from ppl_models.zie.regressions.margins import Margins
+from ppl_models.zie.training.layouts.covariates import PartCovariates
 from ppl_models.zie.training.layouts.rows import Rows
 
 _FEWEST_ITEMS = 15  # beyond the number of traits
@@ -114,7 +114,7 @@ def _as_fitted(
     learnt = models.learnt
     data = models.trained_on
     found = _by_item(learnt.posterior, slopes, True, learnt.encoder.items, chosen, prob)
-    has_units = getattr(data, "has_units", False) or getattr(data, "unit", None) is not None
+    has_units = getattr(data, "unit", None) is not None
     if not len(found) or (isinstance(models.method, NUTS) and not has_units and not models.settings.centre):
         return found
     if isinstance(reason, MissingData):

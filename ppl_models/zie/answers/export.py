@@ -24,12 +24,12 @@ from ppl_models.zie.answers.effects import Slopes
 from ppl_models.zie.answers.fitted_models import FittedModels
 from ppl_models.zie.answers.learnt import Learnt
 from ppl_models.zie.answers.replicates import predictive_check
-from ppl_models.zie.covariates import ROW_SIZE
 from ppl_models.zie.parts.structures import BoundStructure
 from ppl_models.zie.regressions.by_item import Regressions
 from ppl_models.zie.regressions.given_context import GivenContext
 from ppl_models.zie.regressions.occupancy import unit_log_likelihoods
 from ppl_models.zie.training.evaluate import log_observed
+from ppl_models.zie.training.layouts.covariates import ROW_SIZE
 from ppl_models.zie.training.sites import Dims
 from ppl_models.zie.training.vectors import aligned_draws, rotating_sites
 

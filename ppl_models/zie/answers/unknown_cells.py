@@ -47,7 +47,7 @@ class _Plan(NamedTuple):
     kept: int
 
 
-class _Unknown(NamedTuple):
+class _UnknownByRow(NamedTuple):
     """A row's unknown cells, along the last axis but for `covariates`. The padding has a maximum of 0."""
 
     item: Any
@@ -134,7 +134,7 @@ def _sweeps(
                 bar.update(len(real))
 
 
-def _unknown_cells(program: BatchedProgram, rows: Rows, chosen: np.ndarray, width: int, p: Params) -> _Unknown:
+def _unknown_cells(program: BatchedProgram, rows: Rows, chosen: np.ndarray, width: int, p: Params) -> _UnknownByRow:
     is_known = rows.mask[chosen].toarray() == 0
     unknown_first = np.argsort(is_known, axis=1, kind="stable").astype(np.int32)
     item = unknown_first[:, np.arange(width) % rows.n_items]
@@ -144,7 +144,7 @@ def _unknown_cells(program: BatchedProgram, rows: Rows, chosen: np.ndarray, widt
     ]
     covariates = {role: values[chosen[:, None], item] for role, values in rows.cell_covariates.items()}
     weight, presence, centre = shares
-    return _Unknown(item, weight, presence, centre, rows.expected.maxima[WEIGHT, item] * is_real, covariates)
+    return _UnknownByRow(item, weight, presence, centre, rows.expected.maxima[WEIGHT, item] * is_real, covariates)
 
 
 class _State(NamedTuple):
@@ -161,7 +161,7 @@ def _chain(
     p: Params,
     n_cells: int,
     context: PooledRows,
-    cells: _Unknown,
+    cells: _UnknownByRow,
     seed: Array,
     number: Array,
 ) -> tuple[Array, Array]:

@@ -37,7 +37,7 @@ def disclosures(encoder: Encoder, data: Interactions | Corpus) -> list[str]:
     of_rows = [name for name in _categories(encoder) if name in table]  # the others belong to tokens
     levels = [message for name in of_rows for message in _single_levels(table[name], unit, noun)]
     found += levels or _single_effects(encoder, noun)
-    bases = [basis for part in encoder.covariates.values() for basis in getattr(part.encoding, "bases", ())]
+    bases = [basis for part in encoder.covariates.values() for basis in part.encoding.bases]
     if uneven := [basis.name for basis in bases if basis.knots is not None and gives_places_away(basis.knots)]:
         found.append(f"The knots of {preview(uneven)} lie at the training rows' values. Fit again for an even grid.")
     return found

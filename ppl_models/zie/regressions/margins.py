@@ -163,8 +163,7 @@ class Margins(Regressions):
         """The covariate by which new rows may name their unit, if that matters."""
         if not self.bound.parts.has_occupancy:
             return []
-        data = self.training.source
-        return [data.unit_column if isinstance(data, MatrixSummary) else data.unit.name]
+        return [self.training.source.unit.name]
 
     def with_units(self, data: Any) -> Any:
         if not self.unit_columns or not isinstance(data, Interactions):

@@ -17,8 +17,8 @@ from jax import Array
 from ppl_inference.posterior import Sites
 from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, MissingData, check_dense, preview
 from ppl_models.core.labels import as_index
-from ppl_models.data.covariates import known_or_new
 from ppl_models.data.interactions import Interactions, with_covariates
+from ppl_models.data.levels import known_or_new
 from ppl_models.fitting.summaries import MatrixSummary
 from ppl_models.zie.parts.distribution import IMPOSSIBLE, ZeroInflated
 from ppl_models.zie.training.evaluate import Evaluator, log_unexposed
@@ -91,10 +91,11 @@ def with_known_units(data: Interactions, trained_on: Interactions, sources: list
 def with_new_units(data: Interactions, summary: MatrixSummary, used: list[Hashable]) -> Interactions:
     """For a fit without its data, which has neither what a training unit held nor the labels to know one by.
 
-    If it does not know the units' column either, as in an older file, that may be any covariate but those `used`.
+    If the units had no name, any covariate but those `used` may hold them.
     """
-    unit = data.covariates.get(summary.unit_column) if data.unit is None else data.unit
-    may_name_units = summary.unit_column is None and not data.covariates.columns.isin(used).all()
+    assert summary.unit is not None
+    unit = data.covariates.get(summary.unit.name) if data.unit is None else data.unit
+    may_name_units = summary.unit.name is None and not data.covariates.columns.isin(used).all()
     if (unit is not None or may_name_units) and not summary.units_are_new:
         raise MissingData.saying(
             "Under `Occupancy`, a row is predicted from its unit's training rows too. If none of your units was among "

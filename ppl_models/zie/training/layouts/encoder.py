@@ -10,15 +10,16 @@ import pandas as pd
 
 from ppl_models.core.errors import DataError, preview, report, show
 from ppl_models.data.corpus import Corpus
-from ppl_models.data.covariates import CellColumn, Features, refuse_gaps
+from ppl_models.data.covariates import CellColumn, refuse_gaps
+from ppl_models.data.features import Features
 from ppl_models.data.identification import aliased_traits
 from ppl_models.data.interactions import Interactions
 from ppl_models.storage.records import saved_as
-from ppl_models.zie.covariates import Groups, PartCovariates
 from ppl_models.zie.parts.contracts import Parts
 from ppl_models.zie.parts.distribution import Support
 from ppl_models.zie.parts.exposure import as_columns
 from ppl_models.zie.parts.structures import takes_features
+from ppl_models.zie.training.layouts.covariates import Groups, PartCovariates
 from ppl_models.zie.training.layouts.empty_rows import EmptyRows
 from ppl_models.zie.training.layouts.expectations import LinearExpectations, LinearMeans
 from ppl_models.zie.training.layouts.matrix import MatrixLayout
@@ -166,7 +167,7 @@ class Encoder:
         rows, table = MatrixLayout().read(baskets, self.items, self.columns)
         if rows.mask.nnz:
             self.require_matrix("A mask")
-        covariates = {role: part.encoding.encode_partly(table, part.typical) for role, part in self.covariates.items()}
+        covariates = {role: part.encoding.encode_partly(table) for role, part in self.covariates.items()}
         cells = self._encode_cells(baskets.cell_covariates, rows, may_lack=True)
         return self.complete(
             replace(rows, covariates=covariates, cell_covariates=cells, groups=self._encode_groups(table))
