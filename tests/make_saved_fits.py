@@ -170,7 +170,7 @@ def formula_fits(method):
         "zie-surface": ppl.ZIE(0, exposure=ppl.Always(), terms=[surface]).fit(data),
         "zie-visits": ppl.ZIE(0, exposure=ppl.Occupancy(["after"]), terms=[ppl.Effects(["x", "burnt"])]).fit(visits),
         "zie-baskets": ppl.ZIE(2, zero_weight=0.5, zero_samples=4).fit(baskets, method),
-        "zie-linear": ppl.ZIE(2, centre=True, margins_first=False).fit(data, method),
+        "zie-linear": ppl.ZIE(2, exposure=ppl.Covariates(["x"]), centre=True, margins_first=False).fit(data, method),
         "zie-text-formula": ppl.ZIE(2, exposure=ppl.Covariates("~ late")).fit(corpus, method),
     }
 
