@@ -35,12 +35,12 @@ def test_zie(survey, tmp_path, capsys):
     ("options", "likelihood"),
     [
         ("--likelihood poisson", ppl.Poisson()),
-        ("--likelihood poisson --effects hour", ppl.Poisson()),
-        ("--likelihood negative-binomial --link log", ppl.NegativeBinomial("log")),
+        ("--likelihood poisson --effects hour", ppl.Poisson("log")),
+        ("--likelihood negative-binomial", ppl.NegativeBinomial()),
         ("--likelihood binomial --trials 3", ppl.Binomial(3)),
     ],
 )
-def test_only_its_own_options_set_the_likelihood(tmp_path, monkeypatch, options, likelihood):
+def test_a_named_likelihood_has_the_link_that_the_library_would_choose(tmp_path, monkeypatch, options, likelihood):
     models = []
     monkeypatch.setattr(commands, "_fit", lambda model, *_: models.append(model))
     monkeypatch.chdir(tmp_path)
@@ -88,7 +88,6 @@ def test_no_data_holds_for_an_interrupted_fit_too(grid, tmp_path, monkeypatch, i
         ("zie absent.csv", "absent.csv"),
         ("zie a.csv --row r --item species", "no column 'species'"),
         ("zie a.csv --likelihood binomial", "--trials"),
-        ("zie a.csv --link log", "`--link` needs"),
         ("zie a.csv --exposure always --use hour", "takes no covariates"),
         ("mmsg a.csv --out ./a.csv", "overwrite the input"),
         ("mmsg . --out a.csv", "overwrite the input"),

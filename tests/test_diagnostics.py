@@ -29,7 +29,11 @@ def chains():
 
 @pytest.fixture(scope="module")
 def nuts():
-    data = ppl.simulate_interactions(80, 4, groups=2, covariates=1).data
+    """On counts that the model could have made, so that there is nothing to flag."""
+    rng = np.random.default_rng(0)
+    effort = rng.normal(size=(80, 1))
+    counts = rng.poisson([2, 3, 4, 5], (80, 4)) * (rng.random((80, 4)) < stats.logistic.cdf(0.5 + effort))
+    data = ppl.Interactions(counts, covariates={"x0": effort[:, 0]})
     model = ppl.ZIE(2, exposure=ppl.Covariates(row_size=False), priors=FIRM | {"exposure_intercept": dist.Normal()})
     return model.fit(data, ppl.NUTS(150, 300, 2, target_accept_prob=0.9, max_tree_depth=5))
 
@@ -105,10 +109,7 @@ def test_overfitting_is_flagged():
 @pytest.mark.slow
 def test_healthy_chains_pass(chains, nuts):
     assert chains.diagnose().flagged == []
-    # The chains are healthy. But the firm priors hold the vectors back, and the counts' spread is missed by over 20%.
-    # Whether the replicates are steady enough to call that a misfit depends on the processor's rounding.
-    assert [name for name in nuts.diagnose().flagged if name != "likelihood"] == ["row totals", "priors"]
-    assert not nuts.diagnose().findings["likelihood"].ok
+    assert nuts.diagnose().flagged == []
     assert "R-hat" in repr(nuts.diagnose())
 
 

@@ -21,16 +21,20 @@ def noise():
     return ppl.Corpus(np.random.default_rng(0).choice([f"w{i}" for i in range(150)], (100, 100)))
 
 
-def test_a_default_fit_passes(text):
-    topics = ppl.MMSGTopicModel(4).fit(text.corpus)
+SURPLUS = pytest.mark.xfail(strict=True, reason="chains divide a true topic differently, and intervals leave that out")
+
+
+@pytest.mark.parametrize("n_topics", [4, pytest.param(10, marks=SURPLUS)])
+def test_a_default_fit_passes(text, n_topics):
+    topics = ppl.MMSGTopicModel(n_topics).fit(text.corpus)
     for fit in (topics, ppl.MMSG(dim=8).fit(text.corpus, topic_fit=topics)):
         diagnosis = fit.diagnose()
         assert diagnosis.flagged == []
         assert all(diagnosis.findings[name].ok for name in ("predictions", "similarities", "neighbours", "senses"))
 
 
-def test_chains_disagree_on_how_surplus_topics_divide_a_true_one(text):
-    finding = ppl.MMSGTopicModel(10).fit(text.corpus).diagnose().findings["mixing"]
+def test_chains_disagree_on_the_shares_of_topics_that_are_noise(noise):
+    finding = ppl.MMSGTopicModel(10).fit(noise).diagnose().findings["mixing"]
     assert finding.ok is False
     assert "fewer topics" in finding.message
 

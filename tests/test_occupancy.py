@@ -258,8 +258,6 @@ def test_the_command_line_takes_formulas_and_a_unit(tmp_path, capsys):
     options = [
         "--likelihood",
         "poisson",
-        "--link",
-        "log",
         "--unit",
         "site",
         "--dim",

@@ -63,10 +63,13 @@ def _likelihood(args: argparse.Namespace) -> Any:
     """None leaves the choice to the library."""
     if (args.trials is None) == (args.likelihood == "binomial"):
         raise ValueError("`--likelihood binomial` and `--trials` go together.")
-    if args.link is not None and args.likelihood not in ("poisson", "negative-binomial"):
-        raise ValueError("`--link` needs `--likelihood poisson` or `--likelihood negative-binomial`.")
-    given = {name: getattr(args, name) for name in ("trials", "link") if getattr(args, name) is not None}
-    return None if args.likelihood is None else _LIKELIHOODS[args.likelihood](**given)
+    if args.likelihood is None:
+        return None
+    if args.likelihood == "binomial":
+        return ppl.Binomial(args.trials)
+    if args.effects and args.likelihood in ("poisson", "negative-binomial"):
+        return _LIKELIHOODS[args.likelihood](link="log")  # the library's own choice beside `Effects`
+    return _LIKELIHOODS[args.likelihood]()
 
 
 def _exposure(args: argparse.Namespace) -> Any:
@@ -209,11 +212,6 @@ def _parser() -> argparse.ArgumentParser:
     option(zie, "--dim", 32, "length of the vectors")
     zie.add_argument(
         "--likelihood", choices=list(_LIKELIHOODS), help="what an exposed cell holds (default: chosen from the counts)"
-    )
-    zie.add_argument(
-        "--link",
-        choices=["softplus", "log"],
-        help="for a Poisson or negative binomial `--likelihood`; under log, effects multiply (default: softplus)",
     )
     zie.add_argument("--trials", type=int, help="for the binomial, the largest value")
     option(
