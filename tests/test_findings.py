@@ -10,6 +10,8 @@ import pytest
 import ppl_models as ppl
 from ppl_models.mmsg.answers.findings import sense_finding
 
+AT_RANDOM = {"start": "random", "annealing": ppl.Annealing(2)}
+
 
 def percentages(finding):
     return [int(x) for x in re.findall(r"(\d+)%", finding.message)]
@@ -57,9 +59,9 @@ def test_a_chain_that_is_still_and_behind_is_stuck(topic_fit):
 
 
 def test_too_short_a_warm_up_is_flagged_and_a_longer_one_mends_it(text):
-    model = ppl.MMSGTopicModel(10, 3, 0.1, 0.1, 1)
-    assert "warm-up" in model.fit(text.corpus, ppl.Gibbs(0, 8, 2)).diagnose().flagged
-    assert "warm-up" not in model.fit(text.corpus, ppl.Gibbs(20, 8, 2)).diagnose().flagged
+    model = ppl.MMSGTopicModel(10, 3, 0.1, 0.1, 1, power=1)
+    assert "warm-up" in model.fit(text.corpus, ppl.Gibbs(0, 8, 2, **AT_RANDOM)).diagnose().flagged
+    assert "warm-up" not in model.fit(text.corpus, ppl.Gibbs(20, 8, 2, **AT_RANDOM)).diagnose().flagged
 
 
 def test_one_chain_shows_nothing(text):
@@ -67,7 +69,8 @@ def test_one_chain_shows_nothing(text):
 
 
 def test_chains_in_different_modes_are_told_apart_from_what_they_agree_on(text):
-    diagnosis = ppl.MMSGTopicModel(12, 3, 0.1, 0.1, 1).fit(text.corpus, ppl.Gibbs(100, 30, 3)).diagnose()
+    model = ppl.MMSGTopicModel(12, 3, 0.1, 0.1, 1, power=1)
+    diagnosis = model.fit(text.corpus, ppl.Gibbs(100, 30, 3, **AT_RANDOM)).diagnose()
     assert "start='shared'" in diagnosis.findings["mixing"].message
     assert diagnosis.flagged == ["mixing"]
 
@@ -92,13 +95,11 @@ def test_the_other_checks_of_chance_can_fail(noise):
 
 def test_a_prior_at_the_edge_of_its_grid_is_reported_and_going_beyond_it_helps(noise):
     train, test = noise.split(test=0.2)
-    fit = ppl.MMSGTopicModel(20, 2, membership_prior=0.01, context_weight=1).fit(
-        train, at_random := ppl.Gibbs(start="random")
-    )
+    fit = ppl.MMSGTopicModel(20, 2, 0.1, 0.1).fit(train)
     finding = fit.diagnose().findings["priors"]
     assert not finding.ok
-    advised = float(re.search(r"`word_prior=([\d.]+)`", finding.message)[1])
-    beyond = replace(fit.model, word_prior=advised).fit(train, at_random)
+    advised = float(re.search(r"`context_weight=([\d.]+)`", finding.message)[1])
+    beyond = replace(fit.model, context_weight=advised).fit(train)
     assert beyond.score(test).log_likelihood > fit.score(test).log_likelihood
     assert "priors" not in beyond.diagnose().findings  # nothing was left to choose
 
