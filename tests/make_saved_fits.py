@@ -33,6 +33,7 @@ WITHOUT_DATA = [
     "zie-visits",
     "topics-stemmed",
 ]
+MAPS = ("zie-interactions", "zie-surface", "zie-visits")  # those whose terms read the columns of `sites`
 ITEMS = ["hot dog", "NA", "007", "crème", "=1+1", 41481282915]
 
 
@@ -64,11 +65,11 @@ def answers(fit):
     return found
 
 
-def tables(fit):
+def tables(fit, name):
     """What depends on how covariates and keywords were read."""
     if getattr(getattr(fit, "model", None), "keywords", None):
         return {"memberships": [fit.topics_of(word).sort_index()["probability"].tolist() for word in fit.vocabulary]}
-    if not getattr(getattr(fit, "model", None), "terms", None):
+    if not name.startswith(MAPS):
         return {}
     places = sites(1, 4).drop(columns=["gappy"]).assign(gappy=[0.5, np.nan, 1.0, 2.0])
     return {"map": fit.predict(covariates=places).to_numpy().tolist(), "effects": fit.effects()["effect"].tolist()}
@@ -197,7 +198,7 @@ if __name__ == "__main__":
         if not (path := folder / f"{name}.npz").exists():
             is_whole = not name.endswith("-without-data")
             fit.save(path, data=is_whole, keep_identifying=not is_whole)
-            expected[name] = answers(load_saved(path)) | tables(load_saved(path))
+            expected[name] = answers(load_saved(path)) | tables(load_saved(path), name)
     if expected:
         number = len(list(folder.glob("answers*.json"))) + 1
         (folder / f"answers-{number}.json").write_text(json.dumps(expected) + "\n", encoding="utf-8")

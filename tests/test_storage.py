@@ -261,7 +261,7 @@ def test_every_field_of_every_class_is_in_the_format_and_the_manual():
 def test_a_record_can_grow(monkeypatch):
     monkeypatch.setitem(RECORDS, "skip-gram", RECORDS["skip-gram"] | {"link": Field(default="softmax")})
     monkeypatch.setitem(BINDINGS["skip-gram"].attributes, "link", "link")
-    for version in range(1, VERSION):
+    for version in range(1, VERSION + 1):
         assert ppl.load(SAVED / f"format-{version}" / "skip-gram.npz").model.link == "softmax"
     monkeypatch.setitem(RECORDS["skip-gram"], "link", Field(default=REQUIRED))
     with pytest.raises(ppl.DataError, match="lacks the field 'link'"):
@@ -388,7 +388,7 @@ def test_fits_saved_by_earlier_releases_open_whole(path, tmp_path):
     assert fit.has_data != path.stem.endswith("-without-data")
     fit.save(tmp_path / path.name, data=fit.has_data)  # so it also holds once it is migrated for good
     again = load_saved(tmp_path / path.name)
-    found = answers(again) | (tables(again) if expected.keys() & {"map", "memberships"} else {})
+    found = answers(again) | (tables(again, path.stem) if expected.keys() & {"map", "memberships"} else {})
     labels = found.pop("exact")
     assert labels == expected["exact"][: len(labels)]  # format 1 went on with senses, which are computed anew
     for question, values in found.items():
