@@ -95,11 +95,12 @@ def test_the_other_checks_of_chance_can_fail(noise):
 
 def test_a_prior_at_the_edge_of_its_grid_is_reported_and_going_beyond_it_helps(noise):
     train, test = noise.split(test=0.2)
-    fit = ppl.MMSGTopicModel(20, 2, 0.1, 0.1).fit(train)
+    brief = ppl.Gibbs(10, 4, 2)
+    fit = ppl.MMSGTopicModel(201, 10, membership_prior=0.01, context_weight=1).fit(train, brief)
     finding = fit.diagnose().findings["priors"]
     assert not finding.ok
-    advised = float(re.search(r"`context_weight=([\d.]+)`", finding.message)[1])
-    beyond = replace(fit.model, context_weight=advised).fit(train)
+    advised = float(re.search(r"`word_prior=([\d.]+)`", finding.message)[1])
+    beyond = replace(fit.model, word_prior=advised).fit(train, brief)
     assert beyond.score(test).log_likelihood > fit.score(test).log_likelihood
     assert "priors" not in beyond.diagnose().findings  # nothing was left to choose
 
