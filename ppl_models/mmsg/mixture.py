@@ -30,6 +30,7 @@ class TopicCounts:
     @classmethod
     def of_shares(cls, text: Windows, shares: sparse.csr_array) -> Self:
         """The mean counts, from each token's (tokens, topics) shares."""
+        shares = shares.astype(np.float32)  # as one draw's counts are, which halves every table that is made from them
         documents = np.repeat(np.arange(len(text.offsets) - 1), np.diff(text.offsets))
 
         def by_word(words: np.ndarray, positions: np.ndarray) -> sparse.csr_array:
