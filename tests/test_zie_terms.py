@@ -322,6 +322,7 @@ def part(base, **attributes):
         ({"structure": part(ByGroup, by=["year", "noise"])}, "must name one column"),
         ({"priors": {"context": lambda scale: dist.Normal(0, scale)}}, "only `shape` and `site`"),
         ({"priors": {"context": lambda: dist.Normal(numpyro.sample("k", dist.Poisson(1.0)))}}, "'k' is discrete"),
+        ({"priors": {"context": lambda: dist.Normal(numpyro.sample("intercept", dist.Normal()))}}, "Rename it"),
     ],
 )
 def test_a_part_that_breaks_its_contract_is_told_how(trending, settings, message):

@@ -318,6 +318,7 @@ def _train(
         bound = bound.with_priors(margins.learnt_priors)
     elif earlier:
         kept |= kept_scales(earlier.prior_scales, bound)
+    bound.check_priors()
     rows = bound.evaluator.complete(rows)
     if isinstance(method, NUTS):
         return run.sample(bound, rows, method, seed, earlier, kept, executor)
