@@ -27,8 +27,11 @@ def unknown(data):
     return ppl.Interactions(np.zeros(data.shape), data.rows, data.items, data.covariates, mask=np.ones(data.shape))
 
 
-def occupied_sites(seed, sites=150, species=12, visits=3, missed=0.0):
-    """Counts on repeat visits, in no order, and the truth: by species, and whether it is at each row's site."""
+def occupied_sites(seed, sites=150, species=12, visits=3, missed=0.0, trials=None):
+    """Counts on repeat visits, in no order, and the truth: by species, and whether it is at each row's site.
+
+    The counts are Poisson, or binomial of some `trials`, with the same chance of a zero.
+    """
     rng = np.random.default_rng(seed)
     site = rng.permutation(np.arange(sites).repeat(visits))
     site = site[rng.random(len(site)) >= missed]
@@ -39,4 +42,5 @@ def occupied_sites(seed, sites=150, species=12, visits=3, missed=0.0):
     is_occupied = (rng.random(psi.shape) < psi)[site]
     covariates = {"site": [f"s{i}" for i in site], "forest": forest[site], "effort": effort}
     truth = truth.assign(occupancy=psi[np.unique(site)].mean(axis=0), detection=-np.expm1(-rate).mean(axis=0))
-    return ppl.Interactions(is_occupied * rng.poisson(rate), covariates=covariates, unit="site"), truth, is_occupied
+    counts = rng.poisson(rate) if trials is None else rng.binomial(trials, -np.expm1(-rate / trials))
+    return ppl.Interactions(is_occupied * counts, covariates=covariates, unit="site"), truth, is_occupied

@@ -218,7 +218,7 @@ def test_a_smooth_of_two_columns_in_the_exposure_model_maps_a_hill():
 def test_text_takes_a_formula_of_its_metadata():
     corpus = ppl.simulate_corpus(40).corpus
     corpus.metadata["year"] = np.arange(40)
-    with pytest.warns(ppl.DataWarning, match="share one"):
+    with pytest.warns(ppl.DataWarning, match="share the other covariates"):
         fit = ppl.ZIE(2, exposure=ppl.Covariates("~ s(year, k=4)")).fit(corpus, ppl.MAP(max_steps=5))
     assert fit.covariates == ["year", "s(year)[1]", "s(year)[2]"]
 

@@ -221,8 +221,8 @@ def test_an_elusive_item_is_named():
     ],
 )
 def test_every_likelihood_and_method_finds_the_occupied_sites(dim, likelihood, method):
-    data, truth, is_occupied = occupied_sites(2, missed=0.1)
-    data = data.cap({ppl.Bernoulli: 1, ppl.Binomial: 3, ppl.Ordinal: 3}.get(type(likelihood), 100))
+    data, truth, is_occupied = occupied_sites(2, missed=0.1, trials=getattr(likelihood, "trials", None))
+    data = data.cap({ppl.Bernoulli: 1, ppl.Ordinal: 3}.get(type(likelihood), 100))
     fit = ppl.ZIE(dim, likelihood, **PARTS).fit(data, method)
     assert np.abs(fit.occupancy()["occupancy"] - truth["occupancy"]).mean() < 0.06  # 150 sites give an error of 0.045
     exposure = fit.exposure(data).to_numpy()
