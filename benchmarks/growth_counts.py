@@ -35,7 +35,7 @@ def purchases(n_rows: int, n_items: int) -> ppl.Interactions:
 
 
 def calls(data: ppl.Interactions, path: Path) -> dict[str, Callable[[], Any]]:
-    model = ppl.ZIE(16, ppl.Poisson("log"), terms=[ppl.Effects()], structure=ppl.ItemFeatures(), margins_first=False)
+    model = ppl.ZIE(16, ppl.Poisson("log"), terms=[ppl.Effects()], structure=ppl.ItemFeatures())
     method = ppl.MAP(max_steps=40)
     fit = model.fit(data, method)
     n_items = len(data.items)
