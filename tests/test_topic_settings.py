@@ -68,8 +68,7 @@ def test_another_prior_leaves_the_other_settings_alone(corpus, fit, given):
 def test_keywords_do_not_choose_the_start_or_the_power():
     corpus = ppl.simulate_corpus(210, 9, topics=4, words_per_topic=200).corpus  # more passages and words than topics
     plain = ppl.MMSGTopicModel(201, context_weight=1).fit(corpus, SHORT)
-    with pytest.warns(ppl.DataWarning, match="start='shared'"):
-        named = ppl.MMSGTopicModel(201, context_weight=1, keywords={"a": ["t0w0"]}).fit(corpus, SHORT)
+    named = ppl.MMSGTopicModel(201, context_weight=1, keywords={"a": ["t0w0"]}).fit(corpus, SHORT)
     assert (named.method, chosen(named)) == (plain.method, chosen(plain))
     assert (plain.method.start, plain.power) == ("random", 1)
 
@@ -167,3 +166,17 @@ def test_showing_and_saving_a_fit_run_no_chain(topic_fit, grid, tmp_path, monkey
         fit.save(tmp_path / "fit.npz")
     with pytest.raises(pytest.fail.Exception):
         topics.topic_table()
+
+
+def test_the_vectors_default_prior_can_be_passed_back(corpus, fit):
+    default = dist.Normal(0.0, 0.2)
+    models = (ppl.MMSG(fit.model.topics, 4, priors=priors) for priors in ({}, {"input": default, "output": default}))
+    left_out, given = (model.fit(corpus, topic_fit=fit) for model in models)
+    np.testing.assert_array_equal(given.vectors.values, left_out.vectors.values)
+
+
+@pytest.mark.filterwarnings("error::ppl_models.DataWarning")
+def test_many_topics_take_keywords_from_their_default_start(corpus):
+    fit = ppl.MMSGTopicModel(201, keywords={"rivers": ["t1w0", "t1w1"]}).fit(corpus, SHORT)
+    assert fit.method.start == "random"
+    assert {word[:2] for word in fit.top_words("rivers", 5).index} <= {"t1", "ba"}  # "bank" is in two topics

@@ -71,8 +71,8 @@ class MMSGTopicModel(Model):
             A keyword is prepared as the text was. In one, `*` stands for any letters and `?` for one, as in "tax*".
             Five times a keyword's count is added to the prior of its membership in its topic.
         power: the exponent on the contexts' likelihood in the fit, at most 1, which is the paper's model. Each word is
-            in many contexts, so the default is 3.5 over their mean size. With over 200 topics, it is 1. The
-            default word prior is in proportion to it, as the counts are.
+            in many contexts, so the default is 3.5 over their mean size. With over 200 topics, it is 1. A word
+            prior that is searched for is in proportion to it, as the counts are.
     """
 
     topics: int = 100

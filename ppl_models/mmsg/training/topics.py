@@ -18,7 +18,7 @@ from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, report
 from ppl_models.core.priors import Prior
 from ppl_models.data.corpus import Corpus, require_corpus, windows
-from ppl_models.mmsg.training.defaults import default_power, with_defaults
+from ppl_models.mmsg.training.defaults import default_power, defaults_for, with_defaults
 from ppl_models.mmsg.training.keywords import keyword_prior
 from ppl_models.mmsg.training.priors import as_vector, is_own
 from ppl_models.mmsg.training.search import choose_priors, weight_for_chains
@@ -116,7 +116,7 @@ def estimate_topics(
         return FittedTopics(settings._replace(**own), method, stop_reason, topics, {}, variational)
 
     method = with_defaults(method, len(text.tokens), n_topics)
-    if keywords and method.start == "random":
+    if keywords and method.start == "random" != defaults_for(n_topics).start:  # many topics are too small to drift far
         report(
             "After a random start, a named topic may drift away from its keywords. Read its words, or use "
             "`Gibbs(start='shared')`."

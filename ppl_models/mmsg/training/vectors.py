@@ -126,7 +126,7 @@ def fit_vectors(
     problem = Problem(
         TableProgram(whole.shape[0], text.n_words, settings.dim, exact),
         priors=lambda scales: as_arguments(vector_priors({}, scales.get("vectors", _SCALE)), shapes) | given_priors,
-        start=near_priors(Start(first_values, first_values), given),
+        start=near_priors(Start(first_values, first_values), vector_priors(given)),
         batches=stream,
         steps_per_pass=steps_per_pass,
         validate=validate,
