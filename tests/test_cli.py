@@ -49,6 +49,15 @@ def test_a_named_likelihood_has_the_link_that_the_library_would_choose(tmp_path,
     assert models[0].likelihood == likelihood
 
 
+def test_the_margins_can_be_put_off(tmp_path, monkeypatch):
+    models = []
+    monkeypatch.setattr(commands, "_fit", lambda model, *_: models.append(model))
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "a.csv").write_text("site,wren,crow\na,1,2\nb,2,1\n")
+    assert main(["zie", "a.csv"]) == main(["zie", "a.csv", "--no-margins-first"]) == 0
+    assert [model.margins_first for model in models] == [True, False]
+
+
 def test_keywords_name_topics(text, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "docs.txt").write_text("\n".join(map(" ".join, text.corpus)))

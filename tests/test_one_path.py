@@ -9,7 +9,7 @@ import pytest
 import ppl_models as ppl
 from ppl_models.zie.regressions import margins
 from ppl_models.zie.training.layouts.encoder import Encoder
-from simulated_surveys import survey
+from simulated_surveys import occupied_sites, survey
 
 DATA = survey(0, rows=120, species=4)[0]
 REGRESSION = ppl.ZIE(0, ppl.Poisson("log"), ppl.PerItem(), terms=[ppl.Effects(["height", "wet"])])
@@ -89,6 +89,31 @@ def test_margins_that_would_take_too_long_are_refused_and_the_advice_works(monke
     assert np.isfinite(ppl.ZIE(*settings, margins_first=False).fit(DATA, BRIEF).score(gappy).all)
     with pytest.raises(ValueError, match="Leave `margins_first` out"):
         ppl.ZIE(exposure=ppl.Occupancy(), margins_first=False)
+
+
+def test_only_centres_and_masked_cells_are_refused_for_their_number_of_cells(monkeypatch):
+    monkeypatch.setattr(margins, "MOST_KEPT_CELLS", 1)
+    with pytest.raises(ppl.DataError, match="margins_first=False"):
+        ppl.ZIE(1, terms=[ppl.Effects()]).fit(DATA)
+    visits = occupied_sites(0, sites=30, species=4)[0]
+    model = ppl.ZIE(1, ppl.Poisson("log"), ppl.Occupancy([]), terms=[ppl.Effects(["effort"])])
+    assert np.isfinite(model.fit(visits, BRIEF).score(visits).all)
+
+
+def test_the_intercepts_default_prior_can_be_passed_back():
+    counts = np.random.default_rng(0).poisson([3, 1, 0], (3000, 3))
+    counts[0, 2] = 1  # so rare that its intercept starts beyond the prior's bulk
+    models = (ppl.ZIE(1, ppl.Poisson(), priors=priors) for priors in ({}, {"intercept": dist.Normal(0.0, 3.0)}))
+    assert_same_params(*(model.fit(ppl.Interactions(counts), BRIEF) for model in models))
+
+
+def test_new_items_alone_need_no_margins(monkeypatch):
+    monkeypatch.setattr(margins, "MOST_WORK", 1)
+    monkeypatch.setattr(margins.Margins, "is_quick", False)
+    data = ppl.Interactions(DATA.matrix, item_features={"size": [1.0, 2.0, 3.0, 5.0]})
+    fit = ppl.ZIE(1, ppl.Poisson(), structure=ppl.ItemFeatures()).fit(data, BRIEF)
+    extended = fit.with_items(pd.DataFrame({"size": [4.0]}, [4]))
+    pd.testing.assert_frame_equal(extended.row_vectors(), fit.row_vectors(), atol=1e-6)
 
 
 def test_a_fit_reads_its_data_once(monkeypatch):

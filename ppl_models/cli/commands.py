@@ -49,7 +49,7 @@ def _demo(args: argparse.Namespace) -> None:
 
 def _zie(args: argparse.Namespace) -> None:
     terms = [ppl.Effects(_columns(args.effects), missing=args.missing)] if args.effects else []
-    model = ppl.ZIE(args.dim, _likelihood(args), _exposure(args), terms=terms)
+    model = ppl.ZIE(args.dim, _likelihood(args), _exposure(args), terms=terms, margins_first=args.margins_first)
     out = _output(args)
     layout = {name: getattr(args, name) for name in ("baskets", "transpose", "negative", "keep_totals", "unit")}
     layout |= {"items": args.items, "unknown": args.unknown}
@@ -210,6 +210,9 @@ def _parser() -> argparse.ArgumentParser:
     zie.add_argument("--unit", metavar="COLUMN", help="the column that says which rows belong together, such as a site")
     option(zie, "--missing", "error", "what to do with a gap in a covariate", choices=["error", "indicator"])
     option(zie, "--dim", 32, "length of the vectors")
+    zie.add_argument(
+        "--no-margins-first", dest="margins_first", action="store_false", help="margins_first=False, for a huge table"
+    )
     zie.add_argument(
         "--likelihood", choices=list(_LIKELIHOODS), help="what an exposed cell holds (default: chosen from the counts)"
     )

@@ -46,7 +46,8 @@ def load(
         path: the file.
         likelihood, exposure, terms, structure: your own parts, which scores and predictions need. One that does not
             compute what the saved one did is refused.
-        priors: by site, your own priors, which refits need. A topic model's go by their arguments' names.
+        priors: by site, your own priors, which refits need, and margins that the file lacks. A topic model's go by
+            their arguments' names.
         method: the method, if it had an optimiser or a guide of your own. Refits use it.
         new_units: for a fit with `Occupancy` that was saved with `data=False`: none of the units that you will give it
             was in its training data. It cannot tell, and so otherwise refuses rows that name their unit.

@@ -66,7 +66,7 @@ def with_new_items(bound: BoundModel, learnt: Learnt, features: pd.DataFrame) ->
     old, new = np.split(next(iter(tables.values())).values, [len(is_seen)])
     from_features = _predictor(_ridge_weights(old, encoder.counts.frequency, new), is_seen)
     as_the_average = _predictor(_Weights(np.ones((len(labels), 1)), is_seen[None] / is_seen.sum()), is_seen)
-    encoder = replace(_extended_schema(encoder, features, labels, from_features), **tables)
+    encoder = replace(_extended_encoder(encoder, features, labels, from_features), **tables)
     # These are only what an item adds to the part that its features or traits give it.
     deviations = [name for name, site in bound.sites.items() if site.role == "structure"]
     deviations += [] if encoder.traits is None else ["effect_deviations"]
@@ -110,7 +110,7 @@ def with_unknown_items(data: Interactions, features: pd.DataFrame, items: pd.Ind
     return with_matrix(extended, extended.matrix, mask)
 
 
-def _extended_schema(encoder: Encoder, features: pd.DataFrame, labels: pd.Index, from_features: Extend) -> Encoder:
+def _extended_encoder(encoder: Encoder, features: pd.DataFrame, labels: pd.Index, from_features: Extend) -> Encoder:
     counts = encoder.counts
     means = encoder.means
     maxima = encoder.maxima

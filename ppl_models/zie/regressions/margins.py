@@ -82,10 +82,11 @@ class Margins(Regressions):
         has_unknown_cells = any(gather(self.training.rows.mask.nnz > 0))
         reads_expectations = (self._is_centred or has_unknown_cells) and not conditional.is_own_margins
         has_occupancy = conditional.parts.has_occupancy
-        if not (reads_expectations or conditional.is_own_margins or encoder.has_blocks or has_occupancy):
+        is_required = conditional.is_own_margins or encoder.has_blocks or has_occupancy
+        if not (is_required or reads_expectations):
             return False
         n_cells = encoder.counts.n_rows * len(encoder.items)
-        if self.work <= MOST_WORK and not (reads_expectations and n_cells > MOST_KEPT_CELLS):
+        if self.work <= MOST_WORK and (is_required or n_cells <= MOST_KEPT_CELLS):
             return True
         raise DataError(
             f"This model's margins are fitted first, to every cell, and {len(encoder.items):,} items in "
@@ -230,8 +231,8 @@ class Margins(Regressions):
     def _expected(self, rows: Rows, chosen: np.ndarray) -> np.ndarray:
         if self.stored is None and (self.work > MOST_WORK or isinstance(self.training.source, MatrixSummary)):
             raise Unavailable(
-                "An unknown cell stands at what the margins expect of it, and this fit is too large to have margins. "
-                "Fit it with `ZIE(..., margins_first=False)`, which needs none for that."
+                "An unknown cell stands at what the margins expect of it, and this fit lacks them: it is too large, "
+                "or was saved without them and its data. Fit it with `ZIE(..., margins_first=False)`, which needs none."
             )
         weigh = self.bound.program.pooling.weigh
         tables = [[x.presence * x.mean(weigh(x.nodes)), x.presence] for _, x in self.cells(rows, chosen)]

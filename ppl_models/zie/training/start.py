@@ -8,6 +8,7 @@ import pandas as pd
 
 from ppl_inference.posterior import Sites, Start
 from ppl_inference.svi.loop import Scales
+from ppl_models.core.priors import is_same_prior
 from ppl_models.fitting.start import near_priors
 from ppl_models.zie.parts.exposure import INTERCEPT
 from ppl_models.zie.training.bound_model import BoundModel
@@ -73,7 +74,7 @@ def kept_scales(prior_scales: dict[str, float], bound: BoundModel) -> Scales:
 def _firm_priors(bound: BoundModel) -> dict[str, Any]:
     """All but the intercepts' default, which is wide enough to let them start from the data."""
     priors = bound.priors.at(bound.first_scales)
-    return {site: prior for site, prior in priors.items() if prior is not INTERCEPT.prior}
+    return {site: prior for site, prior in priors.items() if not is_same_prior(prior, INTERCEPT.prior)}
 
 
 def _match(old: pd.Index, new: pd.Index) -> tuple[np.ndarray, np.ndarray]:
