@@ -103,7 +103,7 @@ def test_only_centres_and_masked_cells_are_refused_for_their_number_of_cells(mon
 def test_the_intercepts_default_prior_can_be_passed_back():
     counts = np.random.default_rng(0).poisson([3, 1, 0], (3000, 3))
     counts[0, 2] = 1  # so rare that its intercept starts beyond the prior's bulk
-    models = (ppl.ZIE(1, ppl.Poisson(), priors=priors) for priors in ({}, {"intercept": dist.Normal(0.0, 3.0)}))
+    models = (ppl.ZIE(1, ppl.Poisson(), ppl.Always(), priors) for priors in ({}, {"intercept": dist.Normal(0.0, 3.0)}))
     assert_same_params(*(model.fit(ppl.Interactions(counts), BRIEF) for model in models))
 
 
