@@ -128,7 +128,7 @@ def test_mmsgs_vectors_are_at_the_mode_of_its_program():
     corpus = ppl.simulate_corpus(4, 25, topics=2, words_per_topic=4).corpus
     topics = ppl.MMSGTopicModel(2, 2, power=0.2).fit(corpus, ppl.Gibbs(5, 1, 1))
     priors = dict.fromkeys(["input", "output", "bias"], dist.Normal(0, 0.5))
-    fit = ppl.MMSG(dim=2, priors=priors).fit(corpus, ppl.MAP(validation=0), topic_fit=topics)
+    fit = ppl.MMSG(dim=2, priors=priors, power=0.2).fit(corpus, ppl.MAP(validation=0), topic_fit=topics)
 
     program, args = fit.model.program(corpus)
     n_words, rng = len(fit.vocabulary), np.random.default_rng(0)
