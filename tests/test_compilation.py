@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import jax
 import jax.numpy as jnp
@@ -100,12 +101,13 @@ def with_prior(table):
 @pytest.mark.parametrize("model_with", [with_term, with_prior])
 def test_a_change_to_a_large_table_is_noticed(model_with, tmp_path):
     method, path = ppl.MAP(max_steps=60, validation=0, learning_rate=0.1), tmp_path / "run.npz"
-    first = model_with(TABLE).fit(WIDE, method, checkpoint=path)
-    second = model_with(-TABLE).fit(WIDE, method)
-    assert np.corrcoef(first.params["intercept"], TABLE)[0, 1] > 0.5
-    assert np.corrcoef(second.params["intercept"], TABLE)[0, 1] < -0.5
+    for sign in (1, -1):
+        by_newton = model_with(sign * TABLE)
+        by_steps = replace(by_newton, margins_first=False)
+        for fit in (by_newton.fit(WIDE), by_steps.fit(WIDE, method, checkpoint=path if sign == 1 else None)):
+            assert sign * np.corrcoef(fit.params["intercept"], TABLE)[0, 1] > 0.5
     with pytest.raises(ppl.DataError, match="is not a checkpoint of this"):
-        model_with(-TABLE).fit(WIDE, method, checkpoint=path)
+        by_steps.fit(WIDE, method, checkpoint=path)
 
 
 RESUME = """

@@ -128,7 +128,8 @@ def largest_r_hat(data):
 @pytest.mark.slow
 def test_renumbering_and_rotation_do_not_move_r_hat(chains, nuts):
     z = chains._assignments[0]
-    renumbered = replace(chains, _assignments=np.stack([z, 1 - z, z, 1 - z]))
+    at_random = replace(chains.method, start="random")  # chains that share a start share their numbers too
+    renumbered = replace(chains, method=at_random, _assignments=np.stack([z, 1 - z, z, 1 - z]))
     assert largest_r_hat(renumbered.to_arviz(raw=True)) < 1.05
     rotation = stats.special_ortho_group.rvs(2, random_state=0)
     draws = {

@@ -313,7 +313,7 @@ def _train(
     if margins and bound.is_own_margins:
         if not isinstance(method, SVI):
             result = margins.as_result(bound, kept)
-            _report_idle_settings(bound, method, len(result.history), earlier, shards)
+            _report_idle_settings(bound, method, len(result.history), earlier, checkpoint, shards)
             return result, {}
         bound = bound.with_priors(margins.learnt_priors)
     elif earlier:
@@ -326,11 +326,17 @@ def _train(
 
 
 def _report_idle_settings(
-    bound: BoundModel, method: Minibatch | NUTS, n_steps: int, earlier: EarlierFit | None, shards: Shards
+    bound: BoundModel,
+    method: Minibatch | NUTS,
+    n_steps: int,
+    earlier: EarlierFit | None,
+    checkpoint: Checkpoint,
+    shards: Shards,
 ) -> None:
     """Those that would have steered gradient steps, where Newton's method has found the mode."""
     is_idle = {
         "init": earlier is not None,
+        "checkpoint": checkpoint.is_active,
         "devices": len(shards.own) > 1,
         "zero_samples": bound.settings.zero_samples is not None,
     }

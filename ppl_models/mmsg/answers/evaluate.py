@@ -126,6 +126,11 @@ class WordEvaluator:
         return tracked(parts, description, "batches")
 
 
+def context_weight_for(given: float | None, default: float) -> float:
+    check_context_weight(given)
+    return default if given is None else given
+
+
 def check_context_weight(context_weight: float | None) -> None:
     if context_weight is None:
         return

@@ -20,7 +20,7 @@ from ppl_models.explorer.page import Page
 from ppl_models.explorer.source import FitResults
 from ppl_models.fitting.summaries import training_reading
 from ppl_models.mmsg.answers.chains import TopicChains
-from ppl_models.mmsg.answers.evaluate import WordEvaluator, check_context_weight
+from ppl_models.mmsg.answers.evaluate import WordEvaluator, context_weight_for
 from ppl_models.mmsg.answers.passages import best_passages
 from ppl_models.mmsg.answers.prevalence import prevalence_table
 from ppl_models.mmsg.answers.ranks import judge_mixtures
@@ -177,7 +177,7 @@ class MixedFit(TextFit):
         Returns:
             A row for each token, indexed by (document, word), and a column for each topic.
         """
-        weight = self._weight(context_weight)
+        weight = context_weight_for(context_weight, self.context_weight)
         text = windows(known_words(corpus, self.vocabulary), self.window)
         mixture = self._mixture(self.chains.checked(chain))
         shape = len(text.tokens), self.chains.n_topics
@@ -608,12 +608,8 @@ class MixedFit(TextFit):
 
     # Steps that the calls above share
 
-    def _weight(self, context_weight: float | None) -> float:
-        check_context_weight(context_weight)
-        return self.context_weight if context_weight is None else context_weight
-
     def _probabilities(self, queries: Queries, context_weight: float | None) -> np.ndarray:
-        return mean_prediction(self._mixtures(), queries, self._weight(context_weight))
+        return mean_prediction(self._mixtures(), queries, context_weight_for(context_weight, self.context_weight))
 
     def _judge(self, queries: Queries, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return judge_mixtures(self._mixtures(), queries, targets, self.context_weight)

@@ -20,6 +20,7 @@ from ppl_models.fitting.base import with_settings
 from ppl_models.fitting.summaries import CorpusSummary
 from ppl_models.mmsg.answers import export
 from ppl_models.mmsg.answers.chains import TopicChains
+from ppl_models.mmsg.answers.evaluate import context_weight_for
 from ppl_models.mmsg.answers.findings import vector_findings
 from ppl_models.mmsg.fits.mixed_fit import MixedFit
 from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit, topic_findings
@@ -92,7 +93,7 @@ class MMSGFit(MixedFit):
         Returns:
             The mean topic vector under p(topic | word, context).
         """
-        weight = self._weight(context_weight)
+        weight = context_weight_for(context_weight, self.context_weight)
         query = Queries.of_one(self.vocabulary, word, context)
         by_chain = zip(self._mixtures(), self._params["input"], strict=True)
         return np.mean([mixture.posterior(query, weight)[0] @ topics for mixture, topics in by_chain], axis=0)
