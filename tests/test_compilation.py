@@ -101,13 +101,16 @@ def with_prior(table):
 @pytest.mark.parametrize("model_with", [with_term, with_prior])
 def test_a_change_to_a_large_table_is_noticed(model_with, tmp_path):
     method, path = ppl.MAP(max_steps=60, validation=0, learning_rate=0.1), tmp_path / "run.npz"
-    for sign in (1, -1):
-        by_newton = model_with(sign * TABLE)
-        by_steps = replace(by_newton, margins_first=False)
-        for fit in (by_newton.fit(WIDE), by_steps.fit(WIDE, method, checkpoint=path if sign == 1 else None)):
-            assert sign * np.corrcoef(fit.params["intercept"], TABLE)[0, 1] > 0.5
+    for table in (TABLE, -TABLE):
+        assert np.corrcoef(model_with(table).fit(WIDE).params["intercept"], table)[0, 1] > 0.5  # by Newton's method
+
+    def by_steps(table, checkpoint=None):
+        return replace(model_with(table), margins_first=False).fit(WIDE, method, checkpoint=checkpoint)
+
+    assert np.corrcoef(by_steps(TABLE, path).params["intercept"], TABLE)[0, 1] > 0.5
+    assert np.corrcoef(by_steps(-TABLE).params["intercept"], TABLE)[0, 1] < -0.5
     with pytest.raises(ppl.DataError, match="is not a checkpoint of this"):
-        by_steps.fit(WIDE, method, checkpoint=path)
+        by_steps(-TABLE, path)
 
 
 RESUME = """

@@ -318,7 +318,7 @@ def _train(
         bound = bound.with_priors(margins.learnt_priors)
     elif earlier:
         kept |= kept_scales(earlier.prior_scales, bound)
-    bound.check_priors()
+    _ = bound.hyperparameters  # finding them refuses a discrete or misnamed one, before the start is drawn
     rows = bound.evaluator.complete(rows)
     if isinstance(method, NUTS):
         return run.sample(bound, rows, method, seed, earlier, kept, executor)

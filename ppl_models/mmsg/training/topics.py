@@ -116,7 +116,8 @@ def estimate_topics(
         return FittedTopics(settings._replace(**own), method, stop_reason, topics, {}, variational)
 
     method = with_defaults(method, len(text.tokens), n_topics)
-    if keywords and method.start == "random" != defaults_for(n_topics).start:  # many topics are too small to drift far
+    has_few_topics = defaults_for(n_topics).start == "shared"  # many topics are too small to drift far
+    if keywords and has_few_topics and method.start == "random":
         report(
             "After a random start, a named topic may drift away from its keywords. Read its words, or use "
             "`Gibbs(start='shared')`."

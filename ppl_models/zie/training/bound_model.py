@@ -105,10 +105,6 @@ class BoundModel:
         axes = {site: [self.coords[axis] for axis in dims] for site, dims in self.dims.items()}
         return {site: in_order(site, prior, axes[site]) for site, prior in priors.items()}
 
-    def check_priors(self) -> None:
-        """Refuse a prior function that samples a discrete site, or one with a name that the model has."""
-        find_hyperparameters(self.priors.at({}), self.shapes)
-
     @cached_property
     def hyperparameters(self) -> dict[str, Hyperparameter]:
         return find_hyperparameters(self.priors.at({}), self.shapes)

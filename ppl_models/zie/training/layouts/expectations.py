@@ -88,8 +88,10 @@ class Expectations:
 
     def of_batch(self, chosen: np.ndarray, row: np.ndarray, item: np.ndarray) -> tuple[Unknown, Centres, np.ndarray]:
         """The masked cells, the centres, and each row's expected number of non-zeros."""
-        is_read = self.is_centred or self.maxima[:, item].any()  # nothing is expected of a new item, whatever its row
-        weight, presence = self.table(chosen) if is_read else np.zeros((2, len(chosen), self.maxima.shape[1]), "f4")
+        if self.is_centred or self.maxima[:, item].any():
+            weight, presence = self.table(chosen)
+        else:  # nothing is expected of a new item, whatever its row
+            weight = presence = np.zeros((len(chosen), self.maxima.shape[1]), np.float32)
         return (
             Unknown(row, item, weight[row, item], presence[row, item]),
             Centres(weight, None, self.typical),
