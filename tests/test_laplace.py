@@ -66,9 +66,12 @@ class Means:
         return dist.Normal(predictors, 1.0).log_prob(block.value)
 
 
-def fit_means(program, values, units):
+def means_problem(program, values, units):
     blocks = list(map(Block, np.split(values.astype(np.float32), 4), np.split(units, 4)))
-    problem = laplace.CoupledRegressions(program, None, 12, units[-1] + 1, lambda: blocks)
+    return laplace.CoupledRegressions(program, None, 12, units[-1] + 1, lambda: blocks)
+
+
+def fit_means(problem):
     return laplace.fit(problem, Start({}, {}), ["own"], ["own", "shared"])
 
 
@@ -76,7 +79,7 @@ def fit_means(program, values, units):
 def test_a_normal_model_gets_its_exact_posterior_and_the_best_scale(sums_to_zero):
     rng = np.random.default_rng(0)
     values = rng.normal(rng.normal(2, 0.3, 12), 1, (40, 12))
-    found = fit_means(Means(sums_to_zero), values, np.arange(40))
+    found = fit_means(means_problem(Means(sums_to_zero), values, np.arange(40)))
     design = np.column_stack([np.eye(12) - sums_to_zero / 12, np.ones(12)])
 
     def prior_covariance(log_scale):
@@ -97,9 +100,11 @@ def test_a_normal_model_gets_its_exact_posterior_and_the_best_scale(sums_to_zero
 def test_the_sandwich_sees_copies_in_a_unit_and_luck_that_items_share():
     rng = np.random.default_rng(0)
     once = rng.normal(rng.normal(0, 1, 12), 1, (400, 12)) + rng.normal(0, 1, (400, 1))
-    found = fit_means(Means(), once.repeat(3, axis=0)[:-4], np.arange(400).repeat(3)[:-4])  # units straddle blocks
+    problem = means_problem(Means(), once.repeat(3, axis=0)[:-4], np.arange(400).repeat(3)[:-4])  # across blocks
+    found = fit_means(problem)
+    _, sandwich = laplace.LogPosterior(problem, found.layout).sandwich(found.mode, found.hyper, found.curvature)
     totals = np.column_stack([np.eye(12), np.ones(12)])
-    variances = np.diag(totals @ covariance_of(found.sandwich) @ totals.T)
+    variances = np.diag(totals @ covariance_of(sandwich) @ totals.T)
     np.testing.assert_allclose(variances, once.var(axis=0) / 400, rtol=0.04)
 
 

@@ -8,9 +8,11 @@ import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+import jax
 import numpy as np
 
 _LEAST_PRECISION = 0.01  # a direction about which nothing is known gets a standard deviation of 10
+_PRIOR_DRAWS = 10
 
 
 class Vector(NamedTuple):
@@ -42,6 +44,7 @@ class Arrowhead(NamedTuple):
         return Arrowhead(self.local, cross, self.shared + over_items(self.cross, slopes) + over_items(slopes, cross))
 
 
+@jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Gaussian:
     """A normal distribution around 0. From independent standard normal noise,
@@ -75,19 +78,40 @@ class Gaussian:
         return self.local_root @ self.local_root.mT
 
     @property
+    def variances(self) -> Vector:
+        """Of each shared parameter, and of each local one given the shared ones."""
+        return Vector(np.sum(self.local_root**2, axis=-1), np.sum(self.shared_root**2, axis=-1))
+
+    @property
     def entropy(self) -> float:
         """But for a constant."""
         return sum(np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum() for root in (self.shared_root, self.local_root))
 
     def colour(self, noise: Vector) -> Vector:
         """Turn standard normal noise into draws."""
-        shared = noise.shared @ self.shared_root.T
-        return Vector(self.following(shared) + by_item(self.local_root, noise.local), shared)
+        local, shared = self.deviations(noise)
+        return Vector(self.following(shared) + local, shared)
 
     def whiten(self, draws: Vector) -> Vector:
         """The inverse of `colour`."""
-        local = by_item(np.linalg.inv(self.local_root), draws.local - self.following(draws.shared))
-        return Vector(local, draws.shared @ np.linalg.inv(self.shared_root).T)
+        return self.noise_of(Vector(draws.local - self.following(draws.shared), draws.shared))
+
+    def deviations(self, noise: Vector) -> Vector:
+        """Like `colour`, but the local parameters do not follow the shared ones. The arrays may be JAX's."""
+        return Vector(by_item(self.local_root, noise.local), noise.shared @ self.shared_root.T)
+
+    def noise_of(self, deviations: Vector) -> Vector:
+        """The inverse of `deviations`."""
+        local = by_item(np.linalg.inv(self.local_root), deviations.local)
+        return Vector(local, deviations.shared @ np.linalg.inv(self.shared_root).T)
+
+    def widened(self, noise: np.ndarray, n_independent: float) -> "Gaussian":
+        """With the local covariance of some draws, shrunk to its own. `noise` is their `noise_of`, (draws, items, k)."""
+        centred = np.moveaxis(noise - noise.mean(axis=0), 0, -1)
+        k = centred.shape[1]
+        share = n_independent / (n_independent + k + _PRIOR_DRAWS)
+        covariance = share * centred @ centred.mT / len(noise) + (1 - share) * np.eye(k)
+        return Gaussian(self.shared_root, self.slopes, self.local_root @ np.linalg.cholesky(covariance))
 
     def following(self, shared: Any) -> Any:
         """The mean of the local parameters, given the shared ones."""

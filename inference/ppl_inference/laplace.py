@@ -1,4 +1,4 @@
-"""Laplace's approximation for many small regressions that are coupled by their priors, with empirical Bayes.
+"""The mode of many small regressions that are coupled by their priors, with empirical Bayes, and the curvature there.
 
 Each round takes a Newton step for all the items at once, and moves the prior scales up the marginal likelihood. By
 Fisher's identity, its gradient is that of the log prior, averaged over the approximate posterior, as in EM. So a scale
@@ -13,22 +13,21 @@ from collections import UserDict
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from itertools import count
 from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import numpyro
-from numpyro.distributions import ImproperUniform, constraints
 
 from ppl_inference import sites
 from ppl_inference.arrowhead import Arrowhead, Gaussian, Vector, by_item, no_less_than, over_items
 from ppl_inference.posterior import Sites, Start
-from ppl_inference.runtime.compilation import OLD_GENERATOR, QUICK_COMPILE, RUNS_BRIEFLY, traceable
+from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
+from ppl_inference.runtime.compilation import OLD_GENERATOR, QUICK_COMPILE, RUNS_BRIEFLY, digest, traceable
 from ppl_inference.runtime.progress import progress_bar
 from ppl_inference.sites import SiteLayout
 
+_CHECKPOINT_NAME = "margins"
 _MOST_ROUNDS = 100
 _PATIENCE = 6
 _LONGEST_STEP = 1.5  # in any one parameter
@@ -67,6 +66,7 @@ class CoupledRegressions:
         blocks: gives the rows, in blocks of one shape. `block.unit` numbers their units, counting up through the
             blocks, and padding belongs to the last. With several states, no unit may run on into the next block.
         total: adds a sum over these rows to those over the other hosts' rows. Every host makes the same calls of it.
+        as_on_first_host: likewise, gives every host the first one's value.
     """
 
     program: RegressionModel
@@ -75,6 +75,7 @@ class CoupledRegressions:
     n_units: int
     blocks: Callable[[], Iterable[Any]]
     total: Callable[[Any], Any] = lambda value: value
+    as_on_first_host: Callable[[Any], Any] = lambda value: value
 
     def agree(self, verdict: Any) -> bool:
         """Whether it holds on any host. They round differently, and must still take the same steps."""
@@ -87,7 +88,6 @@ class Approximation:
 
     Attributes:
         curvature: the posterior's own spread around the mode.
-        sandwich: the spread if only the units are known to be independent.
         conflict: by site, Rao's score statistic for each number: the standard errors by which the likelihood would
             pull it from the mode. It is large where a prior holds it against the data.
         losses: minus the log density, in each round.
@@ -99,7 +99,6 @@ class Approximation:
     shared: np.ndarray
     hyper: np.ndarray
     curvature: Gaussian
-    sandwich: Gaussian
     conflict: Sites
     losses: np.ndarray
     log_likelihood: float
@@ -108,12 +107,6 @@ class Approximation:
     @property
     def mode(self) -> Vector:
         return Vector(self.local, self.shared)
-
-    def noise(self, n_draws: int) -> Vector:
-        """Standard normal, in antithetic pairs. A longer stream begins with a shorter one."""
-        pairs = np.random.default_rng(0).standard_normal(((n_draws + 1) // 2, self.local.size + self.shared.size))
-        flat = np.stack([pairs, -pairs], axis=1).reshape(-1, pairs.shape[1])[:n_draws]
-        return Vector(flat[:, : self.local.size].reshape(-1, *self.local.shape), flat[:, self.local.size :])
 
 
 class _Quadratic(NamedTuple):
@@ -124,57 +117,104 @@ class _Quadratic(NamedTuple):
     curvature: Arrowhead
 
 
-def fit(problem: CoupledRegressions, start: Start, of_items: Collection[str], read: Collection[str]) -> Approximation:
-    """Find the mode and the prior scales.
+def fit(
+    problem: CoupledRegressions,
+    start: Start,
+    of_items: Collection[str],
+    read: Collection[str],
+    checkpoint: Checkpoint | None = None,
+) -> Approximation:
+    """Find the mode and the prior scales. Ctrl-C raises `Interrupted`, with the approximation so far as its `fit`.
 
     Args:
         of_items: the sites whose first axis is the item.
         read: the sites that the likelihood reads. Of the others, those that are constrained are the scales.
+        checkpoint: keeps each round, and gives back the last that an earlier call finished.
     """
+    checkpoint = checkpoint or Checkpoint()
     target, position, hyper = _lay_out(problem, start, of_items, read)
-    n_items, k = position.local.shape
-    g = len(position.shared)
-    noise = _orthonormal_noise(n_items, k, g)
-    scales = _SecantAscent(len(hyper))
-    spread = Gaussian(_FIRST_SPREAD * np.eye(g), np.zeros((n_items, k, g)), _FIRST_SPREAD * np.eye(k)[None])
-    likelihood = target.likelihood(position, hyper)
-    losses = []
+    search = _Search.first(position, hyper)
+    if checkpoint.is_active:  # the user's own code may have changed
+        at_start = target.likelihood(position, hyper).value, target.log_prior_by_item(position, hyper)
+        checkpoint.require_same(f"{_CHECKPOINT_NAME} at the start", digest("", at_start))
+    if (kept := checkpoint.get(_CHECKPOINT_NAME)) is not None:
+        search = jax.tree.unflatten(jax.tree.structure(search), kept)
+    likelihood = target.likelihood(search.position, search.hyper_of_likelihood)
 
-    with progress_bar("Laplace", "rounds", None) as bar:
-        for number in count(1):
-            prior = target.prior(position, hyper, spread, noise)
-            if not np.isfinite(likelihood.value.sum() + prior.value + prior.curvature.local.sum()):
-                raise FloatingPointError(
-                    "The log density is not finite. Check that the likelihood gives every value "
-                    "in the data a probability above 0, and that any part or prior of your own is finite."
-                )
-            spread = Gaussian.with_precision(likelihood.curvature.plus(prior.curvature))
-            losses.append(-likelihood.value.sum() - prior.value - spread.entropy)
-            gradient = likelihood.gradient.plus(prior.gradient)
-            deviations = spread.colour(noise)
-            step = _newton_step(spread, gradient, position)
-            position, likelihood, scale_gradient = _climb(target, position, hyper, likelihood, step, deviations)
-
-            scale_step = scales.step(scale_gradient)
-            recent = losses[-_PATIENCE:]  # at a kink, the gradient never vanishes
-            has_stalled = len(recent) == _PATIENCE and np.ptp(recent) <= _TOLERANCE * n_items
-            is_at_mode = has_stalled or gradient.dot(step) / 2 <= _TOLERANCE * n_items
-            has_converged = is_at_mode and np.abs(scale_gradient * scale_step).sum() <= _SCALE_TOLERANCE * len(hyper)
-            has_converged = problem.agree(has_converged)
-            if has_converged or number >= _MOST_ROUNDS:
-                break
-            hyper = hyper + scale_step
-            bar.update()
-
-    prior = target.prior(position, hyper, spread, noise)
-    spread = Gaussian.with_precision(likelihood.curvature.plus(prior.curvature))
-    variance = target.score_variance(position, hyper, spread, likelihood.curvature)
-    sandwich = spread.sandwich(variance.plus(prior.curvature.sheared(spread.slopes)))
-    conflict = target.layout.unpack(_conflict(prior, spread, sandwich, variance, likelihood.curvature), 0 * hyper)
+    try:
+        with progress_bar("Laplace", "rounds", None) as bar:
+            while not search.has_converged and len(search.losses) < _MOST_ROUNDS:
+                search, likelihood = _round(target, search, likelihood)
+                checkpoint.put(_CHECKPOINT_NAME, jax.tree.leaves(search))
+                bar.update()
+        spread = target.spread(search.position, search.hyper, search.spread, likelihood.curvature)
+        conflict = target.conflict(search.position, search.hyper, spread, likelihood.curvature)
+    except KeyboardInterrupt:
+        if not len(search.losses):
+            raise
+        raise Interrupted(_approximation(target, search._replace(has_converged=False), likelihood, {})) from None
     conflict = {site: z for site, z in conflict.items() if site in read}
-    local, shared = position
-    outcome = np.array(losses), float(likelihood.value.sum()), has_converged
-    return Approximation(target.layout, local, shared, hyper, spread, sandwich, conflict, *outcome)
+    return _approximation(target, search._replace(spread=spread), likelihood, conflict)
+
+
+class _Search(NamedTuple):
+    """Where the search for the mode stands between two rounds."""
+
+    position: Vector
+    hyper: np.ndarray
+    hyper_of_likelihood: np.ndarray  # before its last step. It can bound a site, and so move that site's value.
+    spread: Gaussian
+    scales: "_SecantAscent"
+    losses: np.ndarray
+    has_converged: bool
+
+    @classmethod
+    def first(cls, position: Vector, hyper: np.ndarray) -> "_Search":
+        n_items, k = position.local.shape
+        g = len(position.shared)
+        spread = Gaussian(_FIRST_SPREAD * np.eye(g), np.zeros((n_items, k, g)), _FIRST_SPREAD * np.eye(k)[None])
+        scales = _SecantAscent(np.zeros(len(hyper)), np.full(len(hyper), _FIRST_SCALE_STEP / 2))
+        return cls(position, hyper, hyper, spread, scales, np.empty(0), False)
+
+
+def _round(target: "LogPosterior", search: _Search, likelihood: _Quadratic) -> tuple[_Search, _Quadratic]:
+    """One step of Newton's method, and one in the scales."""
+    n_items = target.problem.n_items
+    hyper = search.hyper
+    prior = target.prior(search.position, hyper, search.spread)
+    if not np.isfinite(likelihood.value.sum() + prior.value + prior.curvature.local.sum()):
+        raise FloatingPointError(
+            "The log density is not finite. Check that the likelihood gives every value "
+            "in the data a probability above 0, and that any part or prior of your own is finite."
+        )
+    spread = Gaussian.with_precision(likelihood.curvature.plus(prior.curvature))
+    losses = np.append(search.losses, -likelihood.value.sum() - prior.value - spread.entropy)
+    gradient = likelihood.gradient.plus(prior.gradient)
+    step = _newton_step(spread, gradient, search.position)
+    deviations = spread.colour(target.noise)
+    position, likelihood, scale_gradient = _climb(target, search.position, hyper, likelihood, step, deviations)
+
+    scales = search.scales.next(scale_gradient)
+    recent = losses[-_PATIENCE:]  # at a kink, the gradient never vanishes
+    has_stalled = len(recent) == _PATIENCE and np.ptp(recent) <= _TOLERANCE * n_items
+    is_at_mode = has_stalled or gradient.dot(step) / 2 <= _TOLERANCE * n_items
+    scales_have_settled = np.abs(scale_gradient * scales.step).sum() <= _SCALE_TOLERANCE * len(hyper)
+    has_converged = target.problem.agree(is_at_mode and scales_have_settled)
+    next_hyper = hyper if has_converged else hyper + scales.step
+    return _Search(position, next_hyper, hyper, spread, scales, losses, has_converged), likelihood
+
+
+def _approximation(target: "LogPosterior", search: _Search, likelihood: _Quadratic, conflict: Sites) -> Approximation:
+    return Approximation(
+        target.layout,
+        *search.position,
+        search.hyper,
+        search.spread,
+        conflict,
+        search.losses,
+        float(likelihood.value.sum()),
+        bool(search.has_converged),
+    )
 
 
 def _newton_step(spread: Gaussian, gradient: Vector, position: Vector) -> Vector:
@@ -190,7 +230,7 @@ def _newton_step(spread: Gaussian, gradient: Vector, position: Vector) -> Vector
 
 
 def _climb(
-    target: "_LogPosterior",
+    target: "LogPosterior",
     position: Vector,
     hyper: np.ndarray,
     likelihood: _Quadratic,
@@ -211,20 +251,17 @@ def _climb(
     return position, likelihood, scale_gradient
 
 
-class _SecantAscent:
+class _SecantAscent(NamedTuple):
     """The secant method on each scale's logarithm. EM's own steps would crawl where the data says little."""
 
-    def __init__(self, size: int) -> None:
-        self._gradient = np.zeros(size)
-        self._step = np.full(size, _FIRST_SCALE_STEP / 2)
+    gradient: np.ndarray
+    step: np.ndarray
 
-    def step(self, gradient: np.ndarray) -> np.ndarray:
-        curvature = (self._gradient - gradient) / self._step * (self._gradient != 0)
-        longest = np.minimum(2 * np.abs(self._step), 1)
+    def next(self, gradient: np.ndarray) -> "_SecantAscent":
+        curvature = (self.gradient - gradient) / self.step * (self.gradient != 0)
+        longest = np.minimum(2 * np.abs(self.step), 1)
         length = np.minimum(np.abs(gradient) / np.maximum(curvature, 1e-9), longest)
-        self._gradient = gradient
-        self._step = np.copysign(np.maximum(length, 1e-3), gradient)
-        return self._step
+        return _SecantAscent(gradient, np.copysign(np.maximum(length, 1e-3), gradient))
 
 
 def _orthonormal_noise(n_items: int, k: int, g: int) -> Vector:
@@ -256,7 +293,7 @@ def _conflict(
     return Vector(*(-pull / error for pull, error in zip(prior.gradient, errors, strict=True)))
 
 
-class _LogPosterior:
+class LogPosterior:
     """The log posterior of a problem, and its derivatives."""
 
     def __init__(self, problem: CoupledRegressions, layout: SiteLayout) -> None:
@@ -264,6 +301,32 @@ class _LogPosterior:
         self.layout = layout
         self._of_block = partial(_compiled_likelihood(problem.program, layout), problem.priors)
         self._of_priors = partial(_compiled_prior(problem.program, layout), problem.priors)
+        self.noise = _orthonormal_noise(problem.n_items, layout.n_local, layout.n_shared)
+
+    def spread(self, position: Vector, hyper: np.ndarray, earlier: Gaussian, information: Arrowhead) -> Gaussian:
+        """The posterior's, from the likelihood's curvature. The prior's is averaged over an `earlier` spread."""
+        return Gaussian.with_precision(information.plus(self.prior(position, hyper, earlier).curvature))
+
+    def mean_information(self, positions: Vector, hypers: np.ndarray) -> Arrowhead:
+        """The likelihood's curvature, averaged over some draws."""
+        draws = zip(positions.local, positions.shared, hypers, strict=True)
+        curvatures = [self.likelihood(Vector(local, shared), hyper).curvature for local, shared, hyper in draws]
+        return jax.tree.map(lambda *arrays: np.mean(arrays, axis=0), *curvatures)
+
+    def sandwich(self, position: Vector, hyper: np.ndarray, earlier: Gaussian) -> tuple[Gaussian, Gaussian]:
+        """The posterior's spread at a position, and that spread if only the units are known to be independent."""
+        information = self.likelihood(position, hyper).curvature
+        prior = self.prior(position, hyper, earlier)
+        spread = Gaussian.with_precision(information.plus(prior.curvature))
+        variance = self.score_variance(position, hyper, spread, information)
+        return spread, spread.sandwich(variance.plus(prior.curvature.sheared(spread.slopes)))
+
+    def conflict(self, mode: Vector, hyper: np.ndarray, spread: Gaussian, information: Arrowhead) -> Sites:
+        """See `Approximation.conflict`."""
+        prior = self.prior(mode, hyper, spread)
+        variance = self.score_variance(mode, hyper, spread, information)
+        sandwich = spread.sandwich(variance.plus(prior.curvature.sheared(spread.slopes)))
+        return self.layout.unpack(_conflict(prior, spread, sandwich, variance, information), 0 * hyper)
 
     def likelihood(self, position: Vector, hyper: np.ndarray, blocks: Iterable[Any] | None = None) -> _Quadratic:
         """A mixture is not log-concave everywhere. Where it bends the wrong way, it counts as flat."""
@@ -291,14 +354,21 @@ class _LogPosterior:
 
     def mean_log_prior(self, draws: Vector, hyper: np.ndarray) -> tuple[float, Vector, np.ndarray]:
         """With the gradient at each draw, and the mean gradient in the hyperparameters."""
-        values, (gradients, of_hyper) = jax.device_get(self._of_priors(draws, hyper))
+        (values, _), (gradients, of_hyper) = jax.device_get(self._of_priors(draws, hyper))
         return float(values.mean(dtype=float)), gradients, of_hyper.mean(axis=0, dtype=float)
 
-    def prior(self, position: Vector, hyper: np.ndarray, spread: Gaussian, noise: Vector) -> _Quadratic:
+    def log_prior_by_item(self, position: Vector, hyper: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """See `SiteLayout.by_item`."""
+        draws = Vector(*(np.broadcast_to(x, (len(self.noise.shared), *x.shape)) for x in position))  # as compiled
+        (_, (of_items, of_the_rest)), _ = jax.device_get(self._of_priors(draws, hyper))
+        return of_items[0], of_the_rest[0]
+
+    def prior(self, position: Vector, hyper: np.ndarray, spread: Gaussian) -> _Quadratic:
         """Averaged over draws. By Stein's lemma, the mean Hessian is the regression of their gradients on them.
 
         That regression is exact for a normal prior. Any other's would be noisy, so it keeps only a diagonal.
         """
+        noise = self.noise
         draws = position.plus(spread.colour(noise))
         value, gradients, _ = self.mean_log_prior(draws, hyper)
         mean = Vector(*(x.mean(axis=0, dtype=float) for x in gradients))
@@ -358,7 +428,7 @@ def _secant(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:
 
 def _lay_out(
     problem: CoupledRegressions, start: Start, of_items: Collection[str], read: Collection[str]
-) -> tuple[_LogPosterior, Vector, np.ndarray]:
+) -> tuple[LogPosterior, Vector, np.ndarray]:
     """A site that couples the items, through its prior or through a term that reads others' values, is shared."""
     free, is_real = _compiled_start(problem.program)(problem.priors, start)
     free = {site: np.asarray(values, float) for site, values in free.items()}
@@ -366,44 +436,44 @@ def _lay_out(
     local = [site for site in of_items if site not in hyper and free[site].shape[:1] == (problem.n_items,)]
     first_block = [next(iter(problem.blocks()))]
     while True:
-        target = _LogPosterior(problem, SiteLayout.of(free, local, hyper, read))
+        target = LogPosterior(problem, SiteLayout.of(free, local, hyper, read))
         coupled = _coupled_sites(target, free, first_block)
         if not coupled:
             return target, *target.layout.pack(free, problem.n_items)
         local = [site for site in local if site not in coupled]
 
 
-def _coupled_sites(target: _LogPosterior, free: Sites, blocks: list[Any]) -> list[str]:
-    """The local sites for which moving half of the items changes the likelihoods or gradients of the other half."""
+def _coupled_sites(target: LogPosterior, free: Sites, blocks: list[Any]) -> list[str]:
+    """The local sites for which moving half of the items changes any term of the log density but those items' own."""
     rng = np.random.default_rng(0)
     n_items = target.problem.n_items
     is_moved = rng.permutation(n_items) % 2 == 0
 
-    def gradient(values: Sites) -> np.ndarray:
+    def other_terms(values: Sites) -> np.ndarray:
         position, hyper = target.layout.pack(values, n_items)
-        n_draws = 2 * (position.local.shape[1] + len(position.shared) + _SPARE_DRAWS)  # as it is compiled for
-        draws = Vector(*(np.broadcast_to(x, (n_draws, *x.shape)) for x in position))
-        of_prior = target.mean_log_prior(draws, hyper)[1].local[0]
+        of_items, of_the_rest = target.log_prior_by_item(position, hyper)
         likelihood = target.likelihood(position, hyper, blocks)
-        return np.column_stack([likelihood.value, likelihood.gradient.local + of_prior])[~is_moved]
+        terms = [likelihood.value, likelihood.gradient.local, of_items, np.full(n_items, of_the_rest)]
+        return np.column_stack(terms)[~is_moved]
 
     def moved(site: str) -> Sites:
         return free | {site: free[site] + (rng.uniform(0, 0.1, free[site].T.shape) * is_moved).T}
 
-    before = gradient(free)
-    jitter = np.nan_to_num(np.abs(gradient(free) - before)).max(axis=0, initial=0)  # a GPU adds up in any order
+    before = other_terms(free)
+    jitter = np.nan_to_num(np.abs(other_terms(free) - before)).max(axis=0, initial=0)  # a GPU adds up in any order
     tolerance = 1e-6 + _JITTERS * jitter
     return [
         site
         for site, _ in target.layout.local
-        if not np.allclose(gradient(moved(site)), before, 1e-6, tolerance, equal_nan=True)
+        if not np.allclose(other_terms(moved(site)), before, 1e-6, tolerance, equal_nan=True)
     ]
 
 
 def _values(
     program: RegressionModel, layout: SiteLayout, priors: Any, position: Vector, hyper: Any
 ) -> tuple[Sites, Sites]:
-    return sites.constrain(partial(program.sample, priors), layout.unpack(position, hyper))
+    free = layout.unpack(position, hyper)
+    return sites.constrain(partial(program.sample, priors), lambda site: free[site["name"]])
 
 
 @lru_cache(maxsize=8)
@@ -417,9 +487,11 @@ def _compiled_start(program: RegressionModel) -> Any:
 @lru_cache(maxsize=8)
 def _compiled_prior(program: RegressionModel, layout: SiteLayout) -> Any:
     def log_prior(priors: Any, position: Vector, hyper: Any) -> Any:
-        return sum(_values(program, layout, priors, position, hyper)[1].values())
+        log_densities = _values(program, layout, priors, position, hyper)[1]
+        of_items, of_the_rest = layout.by_item(log_densities, len(position.local))
+        return of_items.sum() + of_the_rest, (of_items, of_the_rest)
 
-    at_draws = jax.vmap(jax.value_and_grad(log_prior, argnums=(1, 2)), in_axes=(None, 0, None))
+    at_draws = jax.vmap(jax.value_and_grad(log_prior, argnums=(1, 2), has_aux=True), in_axes=(None, 0, None))
     return jax.jit(traceable(at_draws), compiler_options=QUICK_COMPILE)
 
 
@@ -526,25 +598,3 @@ def unconstrained(
     """The inverse of `constrained`."""
     free, _ = jax.vmap(lambda draw: _compiled_start(program)(priors, Start(draw, {})))(draws)
     return layout.pack(jax.device_get(free), n_items, batch=(len(next(iter(draws.values()))),))
-
-
-def whitened_model(
-    program: RegressionModel, priors: Any, approximation: Approximation, block: Any, is_sampled: np.ndarray
-) -> None:
-    """The exact posterior as a NumPyro program, over the noise that the approximation would colour.
-
-    Those coordinates are nearly independent, so NUTS needs few steps in them. Some hyperparameters are sampled too.
-    """
-
-    def flat(name: str, shape: tuple[int, ...]) -> Any:
-        return (
-            numpyro.sample(name, ImproperUniform(constraints.real, (), shape)) if 0 not in shape else jnp.zeros(shape)
-        )
-
-    noise = Vector(flat("local", approximation.local.shape), flat("shared", approximation.shared.shape))
-    hyper = jnp.asarray(approximation.hyper).at[np.flatnonzero(is_sampled)].add(flat("hyper", (is_sampled.sum(),)))
-    with numpyro.handlers.block():
-        position = approximation.mode.plus(approximation.curvature.colour(noise))
-        p, log_priors = _values(program, approximation.layout, priors, position, hyper)
-    log_likelihoods, _ = _sum_out(program.log_probs(p, program.predictors(p, block), block), block.unit)
-    numpyro.factor("log_joint", sum(log_priors.values()) + log_likelihoods.sum())

@@ -66,6 +66,11 @@ class Posterior:
         values = [self.value(site, index) for index in range(self.n_draws)]
         return np.reshape(values, self.shape + self.point[site].shape)
 
+    def first_chains(self, n_chains: int) -> Self:
+        """Every site's draws must have been kept."""
+        draws, stats = ({name: x[:n_chains] for name, x in arrays.items()} for arrays in (self.draws, self.stats))
+        return replace(self, shape=(n_chains, self.shape[1]), draws=draws, stats=stats)
+
     def evenly(self, at_most: int | None) -> Self:
         """Evenly spaced draws of each chain. Every site's draws must have been kept."""
         chains, length = self.shape

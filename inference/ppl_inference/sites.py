@@ -8,8 +8,7 @@ from typing import Any, Self
 import jax
 import numpy as np
 from numpyro import handlers
-from numpyro.distributions import biject_to, constraints
-from numpyro.infer.util import compute_log_probs
+from numpyro.distributions import Distribution, ExpandedDistribution, Independent, biject_to, constraints
 
 from ppl_inference.arrowhead import Vector
 from ppl_inference.posterior import Sites, Start, init_to_start, param_from_start
@@ -24,7 +23,7 @@ class SiteLayout:
     Attributes:
         local: the sites whose first axis is the item. Their shapes leave that axis out.
         shared: the other sites that have a distribution. The likelihood reads only the first `n_read` numbers.
-        hyper: the constrained hyperparameters, such as scales. They get a point estimate.
+        hyper: the constrained hyperparameters, such as scales. The likelihood reads none of them.
     """
 
     local: Shapes
@@ -43,6 +42,10 @@ class SiteLayout:
         )
 
     @property
+    def n_local(self) -> int:
+        return sum(math.prod(shape) for _, shape in self.local)
+
+    @property
     def n_shared(self) -> int:
         return sum(math.prod(shape) for _, shape in self.shared)
 
@@ -51,16 +54,24 @@ class SiteLayout:
         shapes = self.local + self.shared
         return np.flatnonzero(np.repeat([site in sites for site, _ in shapes], [math.prod(x) for _, x in shapes]))
 
-    def pack(self, values: Sites, n_items: int, batch: tuple[int, ...] = ()) -> tuple[Vector, np.ndarray]:
+    def pack(self, values: Sites, n_items: int, batch: tuple[int, ...] = (), xp: Any = np) -> tuple[Vector, Any]:
         """The local and shared sites, and the hyperparameters. `batch` is the shape of any draws."""
-
-        def join(shapes: Shapes, front: tuple[int, ...]) -> np.ndarray:
-            return np.concatenate([np.empty((*front, 0)), *(values[x].reshape(*front, -1) for x, _ in shapes)], -1)
-
-        return Vector(join(self.local, (*batch, n_items)), join(self.shared, batch)), join(self.hyper, batch)
+        local = join(self.local, values, (*batch, n_items), xp)
+        return Vector(local, join(self.shared, values, batch, xp)), join(self.hyper, values, batch, xp)
 
     def unpack(self, position: Vector, hyper: Any) -> dict[str, Any]:
         return _split(self.local, position.local) | _split(self.shared, position.shared) | _split(self.hyper, hyper)
+
+    def by_item(self, log_densities: Mapping[str, Any], n_items: int) -> tuple[Any, Any]:
+        """The sum of each item's own, and that of all the rest."""
+        own = [site for site, _ in self.local if np.ndim(log_densities.get(site, 0))]
+        of_items = sum((log_densities[site].reshape(n_items, -1).sum(axis=1) for site in own), np.zeros(n_items))
+        return of_items, sum((values.sum() for site, values in log_densities.items() if site not in own), 0.0)
+
+
+def join(shapes: Shapes, values: Sites, front: tuple[int, ...], xp: Any = np) -> Any:
+    """Some sites, side by side along one last axis. `xp` is NumPy, or JAX's."""
+    return xp.concatenate([xp.empty((*front, 0)), *(values[site].reshape(*front, -1) for site, _ in shapes)], -1)
 
 
 def _split(shapes: Shapes, flat: Any) -> dict[str, Any]:
@@ -73,21 +84,44 @@ def _split(shapes: Shapes, flat: Any) -> dict[str, Any]:
     return values
 
 
-def constrain(model: Callable[[], Any], free: Mapping[str, Any]) -> tuple[Sites, Sites]:
-    """The sites' own values from unconstrained ones, and the log density of each on the unconstrained scale."""
+def constrain(model: Callable[[], Any], value_of: Callable[[dict[str, Any]], Any]) -> tuple[Sites, Sites]:
+    """The sites' own values, and the log density of each on the unconstrained scale.
+
+    Args:
+        value_of: gives a latent site's unconstrained value, from its message.
+
+    Returns:
+        Both by site. A log density keeps every axis along which its numbers are independent.
+    """
     values = {}
-    log_jacobians = {}
+    log_densities = {}
 
-    def value_of(site: dict[str, Any]) -> Any:
-        name = site["name"]
-        if name in free:
-            transform = biject_to(_support(site))
-            values[name] = transform(free[name])
-            log_jacobians[name] = transform.log_abs_det_jacobian(free[name], values[name]).sum()
-        return values.get(name)
+    def constrained_value(site: dict[str, Any]) -> Any:
+        if not _is_latent(site):
+            return None
+        free = value_of(site)
+        transform = biject_to(_support(site))
+        values[site["name"]] = transform(free)
+        log_densities[site["name"]] = transform.log_abs_det_jacobian(free, values[site["name"]])
+        return values[site["name"]]
 
-    log_probs, _ = compute_log_probs(handlers.substitute(model, substitute_fn=value_of), (), {}, {})
-    return values, {name: log_prob + log_jacobians.get(name, 0) for name, log_prob in log_probs.items()}
+    trace = handlers.trace(handlers.substitute(model, substitute_fn=constrained_value)).get_trace()
+    log_densities = {name: x for name, x in log_densities.items() if trace[name]["type"] == "sample"}
+    for name, site in trace.items():
+        if site["type"] == "sample":
+            prior = elementwise(site["fn"])
+            shape = site["fn"].shape()[: len(site["fn"].shape()) - prior.event_dim]
+            log_prob = prior.log_prob(site["value"]) + jax.numpy.zeros(shape)
+            weight = 1 if site["scale"] is None else site["scale"]
+            log_densities[name] = weight * log_prob + log_densities.get(name, 0)
+    return values, log_densities
+
+
+def elementwise(distribution: Distribution) -> Distribution:
+    """Without what `expand` and `to_event` wrapped around it."""
+    while isinstance(distribution, Independent | ExpandedDistribution):
+        distribution = distribution.base_dist
+    return distribution
 
 
 def unconstrain(model: Callable[[], Any], start: Start) -> tuple[Sites, dict[str, bool]]:
@@ -97,7 +131,7 @@ def unconstrain(model: Callable[[], Any], start: Start) -> tuple[Sites, dict[str
         return param_from_start(site, start) if site["type"] == "param" else init_to_start(site, start=start)
 
     trace = handlers.trace(handlers.substitute(handlers.seed(model, 0), substitute_fn=first_value)).get_trace()
-    latent = {name: x for name, x in trace.items() if x["type"] in ("sample", "param") and not x.get("is_observed")}
+    latent = {name: site for name, site in trace.items() if _is_latent(site)}
     free = {name: biject_to(_support(x)).inv(jax.numpy.asarray(x["value"], float)) for name, x in latent.items()}
     return free, {name: x["type"] == "sample" and is_real(_support(x)) for name, x in latent.items()}
 
@@ -108,5 +142,11 @@ def is_real(support: Any) -> bool:
     return support == constraints.real
 
 
+def _is_latent(site: dict[str, Any]) -> bool:
+    return site["type"] in ("sample", "param") and not site.get("is_observed")
+
+
 def _support(site: dict[str, Any]) -> Any:
-    return site["fn"].support if site["type"] == "sample" else site["kwargs"].get("constraint", constraints.real)
+    if site["type"] == "sample":
+        return elementwise(site["fn"]).support
+    return site["kwargs"].get("constraint", constraints.real)

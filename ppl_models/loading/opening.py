@@ -9,7 +9,7 @@ from ppl_inference.methods import Method
 from ppl_models.core.errors import DataError, Missing
 from ppl_models.core.priors import check_prior, is_same_prior, priors_by_site
 from ppl_models.fitting.base import Fit
-from ppl_models.loading import version1, version2
+from ppl_models.loading import normal_draws, version1, version2
 from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit
 from ppl_models.storage import files, values
 from ppl_models.storage.records import is_built_in
@@ -46,7 +46,7 @@ def load(
         path: the file.
         likelihood, exposure, terms, structure: your own parts, which scores and predictions need. One that does not
             compute what the saved one did is refused.
-        priors: by site, your own priors, which refits need, and margins that the file lacks. A topic model's go by
+        priors: by site, your own priors, which refits need, and draws that the file lacks. A topic model's go by
             their arguments' names.
         method: the method, if it had an optimiser or a guide of your own. Refits use it.
         new_units: for a fit with `Occupancy` that was saved with `data=False`: none of the units that you will give it
@@ -91,7 +91,7 @@ def load(
         if not isinstance(fit, ZIEFit) or fit.has_data or not isinstance(fit.model.exposure, Occupancy):
             raise ValueError(f"The fit in {path} has no units that it has forgotten. Leave `new_units=` out.")
         vars(fit.trained_on)["units_are_new"] = True
-    return fit
+    return normal_draws.with_draws(fit) if isinstance(fit, ZIEFit) else fit
 
 
 def _hand_back_priors(saved: dict[str, Any], given: Mapping[str, Any], path: object) -> None:

@@ -81,8 +81,12 @@ RECORDS: dict[str, dict[str, Field]] = {
     "encoder": _fields("layout counts covariates groups features support means maxima traits empty_rows"),
     "site layout": _fields("local shared hyper n_read"),
     "arrowhead normal": _fields("shared_root slopes local_root"),
-    "laplace": _fields("layout local shared hyper curvature sandwich conflict losses log_likelihood has_converged"),
-    "regression fit": _fields("mode approximation is_known n_units effective_units value_range chains loadings"),
+    "laplace": _fields("layout local shared hyper curvature conflict losses log_likelihood has_converged"),
+    "regression fit": _fields(
+        "mode approximation is_known n_units effective_units value_range chains loadings draws sandwich is_precise "
+        "is_by_nuts"
+    ),
+    "population": _fields("is_by_item has_mean is_positive scales mean_scales size"),
     "zie learnt": _fields("encoder posterior dims coords vectors signatures margins given_context"),
     "zie fit": _fields("model method seed data history stop_reason prior_scales learnt"),
     # The skip-gram family

@@ -17,6 +17,7 @@ from ppl_inference.arguments import check_choice, check_count, check_flag, check
 from ppl_inference.methods import EM, MAP, NUTS, SVI
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import check_executor
+from ppl_inference.runtime.progress import showing
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding, Gains
 from ppl_models.core.errors import MissingPart, report, require_whole
@@ -36,6 +37,7 @@ from ppl_models.zie.answers import (
     export,
     exposure_tables,
     findings,
+    margins_fit,
     new_items,
     thinning,
     unsurveyed,
@@ -62,7 +64,8 @@ _MOST_MASKED = 20_000_000
 class ZIEFit(Fit):
     """What `ZIE.fit` returns. It holds the conditional model, and the margins, which predict from covariates alone.
 
-    After `SVI` or `NUTS`, the conditional model's probabilities are averaged over 32 draws.
+    After `SVI` or `NUTS`, the conditional model's probabilities are averaged over 32 draws. The tables and the
+    predictions from covariates summarise draws from the items' regressions, which are made when first needed.
 
     Attributes:
         model, method, seed: what it was fitted with. `model.fit` is how it refits.
@@ -122,6 +125,26 @@ class ZIEFit(Fit):
         replicates = self._refits.vector_replicates
         return Vectors(self.items, self._context_vectors, replicates, frequency, self._caveat, self.progress)
 
+    @cached_property
+    def margins(self) -> Self:
+        """The model without the rest of the row, as a fit of its own, with the draws that this fit's answers read.
+
+        Its `model` has `dim=0`, no row size, and the hierarchical priors written out. Its `params` are their mode.
+        """
+        with showing(self.progress):
+            margins = margins_fit.on_their_own(self.models.margins)
+        settings = vars(margins.bound.settings) | {"priors": margins.priors, "centre": None, "margins_first": True}
+        history, reason = self.models.margins.progress
+        return replace(
+            self,
+            model=with_settings(self.model, **settings),
+            method=MAP(progress=self.progress),
+            history=pd.DataFrame(history),
+            stop_reason=reason,
+            prior_scales={},
+            learnt=margins_fit.as_learnt(margins, self.learnt),
+        )
+
     def group_vectors(self, group: Hashable, which: str | None = None) -> Vectors:
         """The items' vectors in one group, for a structure that has `by`.
 
@@ -161,7 +184,7 @@ class ZIEFit(Fit):
             report("So many new items cannot be masked in every training row, so the new fit keeps no training data.")
             fit = self.without_data()
         learnt = new_items.with_new_items(
-            fit.bound, replace(fit.learnt, margins=fit._models.margins_to_keep()), features
+            fit.bound, replace(fit.learnt, margins=fit.models.margins_to_keep()), features
         )
         items = learnt.encoder.items
         if isinstance(fit.trained_on, MatrixSummary):
@@ -204,7 +227,7 @@ class ZIEFit(Fit):
             A table of rows by items. An unsurveyed row with a gap in its covariates is NaN. A corpus has a row for
             each token.
         """
-        return unsurveyed.predictions(self._models, data, covariates, log_nonzero)
+        return unsurveyed.predictions(self.models, data, covariates, log_nonzero)
 
     def expected(self, data: Interactions | None = None, *, covariates: Any = None) -> pd.DataFrame:
         """The expected value of each cell, given its row's other known cells and its covariates.
@@ -216,20 +239,21 @@ class ZIEFit(Fit):
             A table of rows by items.
         """
         self.learnt.encoder.require_matrix("`expected`")
-        return unsurveyed.predictions(self._models, data, covariates, log_mean)
+        return unsurveyed.predictions(self.models, data, covariates, log_mean)
 
     def richness(self, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
         """How many items a survey would find, in rows that nobody has surveyed.
 
         Args:
             covariates: a table with a line for each row, as for `predict`.
-            prob: the probability of the interval. It allows for items going together, as they do in `simulate`.
+            prob: the probability of the interval. It allows for items going together, as they do in `simulate`, and
+                for the uncertainty of the parameters.
 
         Returns:
             By row: the expected `richness`, and the `lower` and `upper` numbers that one survey would find.
         """
         check_probability("prob", prob)
-        return unsurveyed.richness(self._models, covariates, prob)
+        return unsurveyed.richness(self.models, covariates, prob)
 
     def simulate(self, rows: Any, seed: int = 0) -> Interactions:
         """Draw whole new rows. Each cell follows the margins, and a Gaussian copula makes items go together.
@@ -237,7 +261,8 @@ class ZIEFit(Fit):
         Args:
             rows: a table of their covariates. Or `Interactions`, whose counts are not read, or a number of rows for a
                 model without covariates.
-            seed: the same seed gives the same rows. After `NUTS`, it also picks one draw of the parameters.
+            seed: the same seed gives the same rows. Each row, or unit under `Occupancy`, has its own draw of the
+                parameters.
 
         Returns:
             The rows, with their labels and covariates, over the fit's items. They are independent of one another,
@@ -245,7 +270,7 @@ class ZIEFit(Fit):
         """
         self.learnt.encoder.require_matrix("`simulate`")
         check_count("seed", seed, least=0)
-        return unsurveyed.simulate(self._models, rows, seed)
+        return unsurveyed.simulate(self.models, rows, seed)
 
     def row_vectors(self, data: Interactions | None = None) -> pd.DataFrame:
         """Each row's pooled context, which places like rows together. `plots.ordination` draws them.
@@ -281,7 +306,7 @@ class ZIEFit(Fit):
             Mean log-likelihoods with their standard errors.
         """
         check_choice("given", given, ("others", "covariates"))
-        source = self._models.margins if given == "covariates" else self
+        source = self.models.margins if given == "covariates" else self
         rows = source.evaluator.read_recorded(data)
         conditions = {"others": "the rest of the row", "covariates": "the covariates alone"}[given]
         if given == "others" and self.bound.parts.has_occupancy and rows.unit is not None:
@@ -317,7 +342,7 @@ class ZIEFit(Fit):
         check_count("n", n)
         check_flag("lift", lift)
         is_allowed = allowed_items(self.learnt.encoder.items, candidates, exclude)
-        return recommend(self._models, basket, n, covariates, is_allowed, bool(lift))
+        return recommend(self.models, basket, n, covariates, is_allowed, bool(lift))
 
     def score_ranking(
         self,
@@ -383,7 +408,8 @@ class ZIEFit(Fit):
 
         Args:
             data: the rows to average over, but for any that are wholly masked. The default is the training data.
-            prob: the probability of the intervals, which come from the draws of `effects`. None leaves them out.
+            prob: the probability of the intervals, which come from the draws of `exposure_effects`. None
+                leaves them out.
 
         Returns:
             By item: its `frequency`, the share of rows that hold it, and its mean probability of `exposure`. For a
@@ -391,7 +417,7 @@ class ZIEFit(Fit):
         """
         if prob is not None:
             check_probability("prob", prob)
-        return exposure_tables.by_item(self._models, self._given_or_own(data), prob)
+        return exposure_tables.by_item(self.models, self._given_or_own(data), prob)
 
     # Effects and associations
 
@@ -401,12 +427,13 @@ class ZIEFit(Fit):
         """How each covariate of `Effects` changes each item's eta, for one standard deviation or level.
 
         An effect is that among exposed cells, with the other covariates fixed. It is the margins', in which the other
-        items follow the covariate as they usually do. If the context is not centred, those are fixed too. A level of a
+        items follow the covariate as they usually do. With `centre=False`, those are fixed too. A level of a
         category is set against the mean of the levels, or in a formula against the reference level. Of a smooth, the
         table has only the straight part, and it leaves groups out. `response` gives the whole curve.
 
-        The table summarises the draws that `to_arviz(draws=...)` exports. Their spread is cluster-robust, so that
-        only the data's units need be independent, or else its rows.
+        The table has the mean and the quantiles of the posterior draws that `to_arviz(draws=...)` exports. Their spread
+        is cluster-robust, so that only the data's units need be independent, or else its rows. The first table that
+        is asked for makes the draws, which can take a while.
 
         Args:
             prob: the probability of the intervals.
@@ -420,15 +447,16 @@ class ZIEFit(Fit):
         """
         if "effect" not in self._slopes:
             raise ValueError("This model has no effects in eta. Fit it with `terms=[ppl.Effects()]`.")
-        return effects.table(self._models, self._slopes["effect"], prob, items, per_unit)
+        return effects.table(self.models, self._slopes["effect"], prob, items, per_unit)
 
     def exposure_effects(
         self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, per_unit: bool = False
     ) -> pd.DataFrame:
         """How each covariate changes each item's log-odds of exposure, for one standard deviation or level.
 
-        It is found as for `effects`. If the context is not centred, the row's size is among the covariates, unless
-        `row_size` is false. A fit to text gives its own values, and warns that they are shrunk.
+        Exposure is what the embedding cannot explain, so this is each item's regression given the rest of its row.
+        The row's size is among the covariates, unless `row_size` is false. Under `Occupancy` it is the margins'.
+        A fit to text gives the values that it predicts with, and no intervals.
 
         Args:
             prob, items, per_unit: as for `effects`.
@@ -438,7 +466,7 @@ class ZIEFit(Fit):
         """
         if "exposure_effect" not in self._slopes:
             raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
-        return effects.table(self._models, self._slopes["exposure_effect"], prob, items, per_unit)
+        return effects.table(self.models, self._slopes["exposure_effect"], prob, items, per_unit)
 
     def trait_effects(self, prob: float = 0.9) -> pd.DataFrame:
         """How the items' slopes depend on their traits, for a model with `Effects(traits=...)`.
@@ -455,7 +483,7 @@ class ZIEFit(Fit):
         check_probability("prob", prob)
         if self.learnt.encoder.traits is None:
             raise ValueError("This model has no traits. Fit it with `terms=[ppl.Effects(traits=[...])]`.")
-        return effects.trait_table(self._models.regressions, self._slopes["effect"], prob)
+        return effects.trait_table(self.models.of_effects, self._slopes["effect"], prob)
 
     def occupancy(self, prob: float = 0.9) -> pd.DataFrame:
         """How widespread each item is, and how easily it is found, for a model with `Occupancy`.
@@ -473,7 +501,7 @@ class ZIEFit(Fit):
         check_probability("prob", prob)
         if not self.bound.parts.has_occupancy:
             raise ValueError("This model has no occupancy. Fit it with `exposure=ppl.Occupancy()`, to repeat visits.")
-        return exposure_tables.occupancy(self._models.margins, prob)
+        return exposure_tables.occupancy(self.models.margins, prob)
 
     def response(self, item: Hashable, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
         """An item's expected value at given covariates, as `expected(covariates=...)` has it, with a band.
@@ -486,7 +514,7 @@ class ZIEFit(Fit):
         Returns:
             That table, with the columns `expected`, `lower` and `upper` added.
         """
-        return effects.response(self._models, item, covariates, prob)
+        return effects.response(self.models, item, covariates, prob)
 
     def associations(
         self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, row_size: bool = True
@@ -515,8 +543,8 @@ class ZIEFit(Fit):
         encoder.require_matrix("`associations`")
         chosen = item_positions(encoder.items, items, "items")
         associations.check_pairs(len(chosen), len(self.data))
-        margins = self._models.margins.for_items(chosen, at_any_cost=True)
-        return associations.associations(margins, encoder, self._models.training.rows, chosen, prob, row_size)
+        margins = self.models.margins.for_items(chosen, at_any_cost=True)
+        return associations.associations(margins, encoder, self.models.training.rows, chosen, prob, row_size)
 
     # Checks and export
 
@@ -561,13 +589,15 @@ class ZIEFit(Fit):
         """
         check_count("replicates", replicates)
         check_seed(seed)
-        draws = islice(cycle(self.learnt.posterior.thinned(replicates)), replicates)
+        posterior = self.models.margins.draws if self.models.is_own_margins else self.learnt.posterior
+        draws = islice(cycle(posterior.thinned(replicates)), replicates)
         return predictive_check("posterior", self.evaluator, self._given_or_own(data), draws, replicates, seed)
 
     def diagnose(self, restarts: int = 2, *, executor: Executor | None = None) -> Diagnosis:
         """Say in plain words whether to trust the fit, and what to do next.
 
         Chains are judged by R-hat and effective sample size, and any other fit by refits on four fifths of the data.
+        The chains behind a matrix's tables are judged too, after any method.
 
         Args:
             restarts: how many refits. Each takes about as long as the fit did, and 0 skips them. For a matrix there
@@ -581,10 +611,7 @@ class ZIEFit(Fit):
         check_executor(executor)
         encoder = self.learnt.encoder
         if isinstance(self.method, NUTS):
-            margins = self.learnt.margins
-            is_apart = margins is not None and (self.model.dim or not self.bound.is_own_margins)
-            apart = margins.chains if margins and is_apart else None
-            found = findings.sampler(export.invariants(self.learnt, self._structure, None), apart)
+            found = findings.sampler(export.invariants(self.learnt, self._structure, None))
         else:
             found = {"convergence": diagnosis.convergence(self.stop_reason)}
             found |= self._refits.findings(
@@ -602,9 +629,11 @@ class ZIEFit(Fit):
                 found["likelihood"] = Finding(None, str(error) or "The likelihood has no `sample` method.")
             found["choices"] = findings.choices(data, encoder.counts.frequency)
             try:
-                found["priors"] = findings.priors(self._models.regressions, learnt=self.prior_scales)
+                found["priors"] = findings.priors(self.models.of_effects, learnt=self.prior_scales)
+                found["draws"] = findings.table_draws(self.models, self._slopes)
             except NO_REGRESSIONS as reason:
-                found["priors"] = Finding(None, str(reason))
+                found.setdefault("priors", Finding(None, str(reason)))
+                found["draws"] = Finding(None, str(reason))
         return Diagnosis(found)
 
     def to_arviz(
@@ -628,7 +657,8 @@ class ZIEFit(Fit):
             predictive: add the statistics of `predictive_check`, observed and for each draw.
             raw: add the vectors, rotated to match across draws and chains.
             draws: how many to take of the draws behind `effects`, after any method. They have the variables `effect`
-                and `exposure_effect`, and no vectors. `NUTS` gives at most as many as it made.
+                and `exposure_effect`, and no vectors. There are four chains if four divides it, and they run on if
+                they have too few. Where `NUTS` made these draws, there are at most as many as it made.
 
         Returns:
             An `InferenceData` on ArviZ 0.23, and a `DataTree` on 1.x. Without `draws`, a point estimate is one draw.
@@ -643,9 +673,9 @@ class ZIEFit(Fit):
         if draws is not None and (items is not None or raw):
             raise ValueError("These `draws` have no vectors. Leave out `items` and `raw`, or leave out `draws`.")
         if draws is None:
-            source = export.conditional_draws(self._models, self._structure, items, raw)
+            source = export.conditional_draws(self.models, self._structure, items, raw)
         else:
-            source = export.regression_draws(self._models, draws, self._slopes, is_robust=not log_likelihood)
+            source = export.regression_draws(self.models, draws, self._slopes, is_robust=not log_likelihood)
         if log_likelihood:
             export.add_log_likelihood(source, self.data)
             export.add_log_prior(source)
@@ -660,22 +690,17 @@ class ZIEFit(Fit):
         if not self.has_data:
             return self
         data = self.data
-        learnt = shareable(self.model, self.learnt)
         if isinstance(data, Interactions):
-            learnt = replace(
-                learnt,
-                margins=self._models.margins_to_keep(),
-                given_context=self._models.given_context_to_keep(),
-            )
-            return replace(self, trained_on=MatrixSummary.of(data, self._models.has_signal), learnt=learnt)
-        return replace(self, trained_on=CorpusSummary.of(data), learnt=learnt)
+            learnt = shareable(self.model, self.models.without_data())
+            return replace(self, trained_on=MatrixSummary.of(data, self.models.has_signal), learnt=learnt)
+        return replace(self, trained_on=CorpusSummary.of(data), learnt=shareable(self.model, self.learnt))
 
     # Steps that the calls above share
 
     @property
     def bound(self) -> BoundModel:
         """Internal: the model, with the shapes that the training data gave it. It needs the user's own parts."""
-        return self._models.bound
+        return self.models.bound
 
     @property
     def evaluator(self) -> Evaluator:
@@ -685,10 +710,10 @@ class ZIEFit(Fit):
     @property
     def predictive_draws(self) -> list[Sites]:
         """Internal: the values of the parameters that predictions are averaged over."""
-        return self._models.predictive_draws
+        return self.models.predictive_draws
 
     def _with_data(self) -> Self:
-        return replace(self, learnt=replace(self.learnt, margins=self._models.mode_to_keep()))
+        return replace(self, learnt=self.models.to_save())
 
     def _facts(self) -> dict[str, object]:
         scales = {f"prior scale of {site}": f"{scale:.2g}" for site, scale in self.prior_scales.items()}
@@ -702,8 +727,9 @@ class ZIEFit(Fit):
         return effects.slopes_of(self.model.terms, self.learnt)
 
     @cached_property
-    def _models(self) -> FittedModels:
-        return FittedModels(self.model, self.learnt, self.trained_on, self.prior_scales, self.method, self.seed)
+    def models(self) -> FittedModels:
+        """Internal: the conditional model, the margins, and the regressions given the context."""
+        return FittedModels(self.model, self.learnt, self.trained_on, self.prior_scales, self.seed)
 
     @property
     def _structure(self) -> BoundStructure:
@@ -717,7 +743,7 @@ class ZIEFit(Fit):
         return self.learnt.over_groups(self.learnt.vector_tables["context"])
 
     def _caveat(self) -> str | None:
-        if self._models.has_signal:
+        if self.models.has_signal:
             return None
         return (
             "These vectors carry no signal: nothing shows that items go together beyond what the covariates explain. "
@@ -742,12 +768,18 @@ class ZIEFit(Fit):
         else:
             priors = {site: prior for site, prior in priors.items() if self.bound.sites[site].role != "structure"}
             # It is trained as this fit was, so that only the vectors set the two apart.
-            had_margins = self.model.margins_first and self._models.margins.come_before(self.bound)
+            had_margins = self.model.margins_first and self.models.margins.come_before(self.bound)
             without_vectors = {"dim": 0, "structure": None, "intercept": True, "margins_first": had_margins}
             model = with_settings(self.model, priors=priors, **without_vectors)
         fit = model.fit(data, self.method, seed)
         return Refit(fit._context_vectors, fit._gains)
 
     def _gains(self, data: Data) -> Gains | None:
-        baseline = self.evaluator.baselines(data).get("popularity")
-        return None if baseline is None else Gains.between(self.score(data).by_row, baseline)
+        """At what the method itself gave, so that a refit without vectors is judged as one with them is."""
+        evaluator = self.models.evaluator_of_method
+        baseline = evaluator.baselines(data).get("popularity")
+        if baseline is None:
+            return None
+        return Gains.between(
+            evaluator.score(self.models.conditional_draws, evaluator.read_recorded(data)).by_row, baseline
+        )

@@ -12,9 +12,10 @@ import pandas as pd
 from numpyro import handlers
 
 from ppl_inference.arguments import check_choice, check_count, check_flag, check_method, check_positive
-from ppl_inference.methods import EM, MAP, NUTS, SVI, Method, Minibatch
-from ppl_inference.posterior import Sites
-from ppl_inference.runtime.checkpoints import Checkpoint
+from ppl_inference.methods import EM, MAP, NUTS, SVI, Minibatch
+from ppl_inference.posterior import Posterior, Sites
+from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint, Interrupted
+from ppl_inference.runtime.compilation import keep_on_disk
 from ppl_inference.runtime.executors import check_executor, thread_safe
 from ppl_inference.runtime.shards import Devices, Shards
 from ppl_inference.svi.schedule import TrainingResult
@@ -43,7 +44,8 @@ from ppl_models.zie.training.layouts.rows import Rows
 from ppl_models.zie.training.reading import read_training_data, report_oddities
 from ppl_models.zie.training.settings import ModelSettings, parts_of
 from ppl_models.zie.training.sites import Site, declared_sites
-from ppl_models.zie.training.start import EarlierFit, kept_scales
+from ppl_models.zie.training.start import EarlierFit, cold_start, kept_scales
+from ppl_models.zie.training.vectors import vector_draws
 
 
 @saved_as("zie")
@@ -185,7 +187,7 @@ class ZIE(ModelSettings, Model):
             report("`window` is for a corpus, and has no effect on a matrix, whose context is the whole row.")
 
         with hosts.sharing_rows(layout.recorded(data), shards) as data:
-            model, bound, rows, margins = self._bind(data, method, seed, executor)
+            model, bound, rows, margins = self._bind(data, seed)
             check_method(model.likelihood, method, *bound.evaluator.methods)  # not every likelihood takes all four
             report_oddities(bound, rows)
             if isinstance(method, NUTS):
@@ -196,7 +198,7 @@ class ZIE(ModelSettings, Model):
             earlier = None if init is None else _earlier_fit(init, bound)
             with long_run(checkpoint, method, model, data, seed, earlier_values, len(shards)) as states:
                 result, vectors = _train(bound, rows, margins, method, seed, earlier, states, shards, executor)
-                learnt = Learnt.of(bound, rows, result.posterior, vectors, margins.complete if margins else None)
+                learnt = Learnt.of(bound, rows, result.posterior, vectors, margins.fitted if margins else None)
         scales = bound.priors.site_scales(result.scales)
         fit = ZIEFit(model, method, int(seed), data, pd.DataFrame(result.history), result.stop_reason, scales, learnt)
         return unless_interrupted(fit)
@@ -256,21 +258,20 @@ class ZIE(ModelSettings, Model):
         with quietly():  # the fit reports on the data
             return without_rows.disclosures(Encoder.learn(data, layout, parts_of(self)), data)
 
-    def _bind(
-        self, data: Interactions | Corpus, method: Method | None = None, seed: int = 0, executor: Executor | None = None
-    ) -> tuple[Self, BoundModel, Rows, Margins | None]:
+    def _bind(self, data: Interactions | Corpus, seed: int = 0) -> tuple[Self, BoundModel, Rows, Margins | None]:
         """Read the data into arrays, and give the model its shapes. Nothing after this reads the data again.
 
         Returns:
             The model as a fit keeps it, the same bound to the data, the data's rows, and the margins if they are to be
             fitted first.
         """
+        keep_on_disk()
         model = self._as_kept(data)
         training = read_training_data(model, data)
         encoder = training.encoder
         margins = None
         if model.margins_first and encoder.layout.zeros_are_data:
-            margins = Margins(model, training, None, method, seed, executor)
+            margins = Margins(model, training, None, seed)
         elif encoder.has_blocks:
             report("Only the margins learn a scale for each smooth and group. Here those share the other covariates'.")
         bound = BoundModel(model, encoder, margins)
@@ -308,12 +309,22 @@ def _train(
     executor: Executor | None,
 ) -> tuple[TrainingResult, Sites]:
     """The margins, if they come first, and then the conditional model with its vectors. Where the two are one, once."""
+    if margins:
+        try:
+            margins.keep(margins.solve(checkpoint))
+        except Interrupted as interruption:
+            margins.keep(interruption.fit)
+            return _after_interruption(bound, margins, seed)
+        if shards.spans_hosts:  # no host could do it alone
+            margins.keep(margins.sampled)
     # The margins and an earlier fit have seen the validation rows, which could not choose these scales fairly.
     kept = kept_scales(margins.prior_scales, bound) if margins else {}
     if margins and bound.is_own_margins:
         if not isinstance(method, SVI):
+            if isinstance(method, NUTS):
+                margins.keep(margins.sample_by_nuts(method, executor))
             result = margins.as_result(bound, kept)
-            _report_idle_settings(bound, method, len(result.history), earlier, checkpoint, shards)
+            _report_idle_settings(bound, method, len(result.history), earlier, shards)
             return result, {}
         bound = bound.with_priors(margins.learnt_priors)
     elif earlier:
@@ -325,18 +336,26 @@ def _train(
     return run.optimise(bound, rows, method, seed, earlier, kept, checkpoint, shards)
 
 
+def _after_interruption(bound: BoundModel, margins: Margins, seed: int) -> tuple[TrainingResult, Sites]:
+    """The margins as far as they got, and the vectors where they would have begun."""
+    scales = bound.first_scales | kept_scales(margins.prior_scales, bound)
+    start = cold_start(bound, seed)
+    of_margins = {site: values for site, values in margins.fitted.mode.items() if site in bound.all_dims}
+    posterior = Posterior(start.noise | start.values | of_margins | bound.program.empty_sites)
+    (vectors,) = vector_draws(bound.parts.bound_structure, posterior)
+    return TrainingResult(posterior, scales, margins.progress[0], INTERRUPTED), vectors
+
+
 def _report_idle_settings(
     bound: BoundModel,
     method: Minibatch | NUTS,
     n_steps: int,
     earlier: EarlierFit | None,
-    checkpoint: Checkpoint,
     shards: Shards,
 ) -> None:
     """Those that would have steered gradient steps, where Newton's method has found the mode."""
     is_idle = {
         "init": earlier is not None,
-        "checkpoint": checkpoint.is_active,
         "devices": len(shards.own) > 1,
         "zero_samples": bound.settings.zero_samples is not None,
     }

@@ -5,6 +5,7 @@ An object's identity would not do: its attributes, its closure or a global that 
 
 import hashlib
 from collections.abc import Callable, Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
@@ -12,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 import numpyro
+import platformdirs
 
 from ppl_inference.runtime.executors import thread_safe
 
@@ -19,6 +21,20 @@ from ppl_inference.runtime.executors import thread_safe
 OLD_GENERATOR: dict[str, Any] = {"xla_cpu_use_fusion_emitters": False} if jax.__version_info__ < (0, 11) else {}
 RUNS_BRIEFLY = OLD_GENERATOR | {"xla_backend_optimization_level": 0}  # optimising would take longer than it saves
 QUICK_COMPILE = OLD_GENERATOR | {"xla_backend_optimization_level": 1}  # where compiling is most of the wait
+RUNS_OFTEN = {"xla_backend_optimization_level": 2}  # even in a process that optimises nothing else
+_CACHE_BYTES = 2**29
+
+
+def keep_on_disk() -> None:
+    """Turn on JAX's own cache of compiled code, in the user's cache folder, unless they have given it a folder."""
+    if jax.config.jax_compilation_cache_dir is not None or not jax.config.jax_enable_compilation_cache:
+        return
+    with suppress(OSError):  # the home folder is not writable
+        folder = platformdirs.user_cache_path("ppl-models", ensure_exists=True) / "jax"
+        folder.mkdir(mode=0o700, exist_ok=True)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        jax.config.update("jax_compilation_cache_max_size", _CACHE_BYTES)
+        jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.03)
 
 
 def traceable(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -4,33 +4,25 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
-from jax import Array
 
 from ppl_inference.arguments import check_flag, check_probability
-from ppl_inference.methods import NUTS
-from ppl_inference.posterior import Posterior
-from ppl_models.core.errors import MissingData, preview, report
+from ppl_inference.posterior import Sites
+from ppl_models.core.errors import preview, report
 from ppl_models.core.labels import item_positions, locate
-from ppl_models.core.scores import central_interval
 from ppl_models.data.identification import Identification, aliased_traits
 from ppl_models.data.labelled import require_columns
-from ppl_models.zie.answers.fitted_models import NO_REGRESSIONS, FittedModels
+from ppl_models.zie.answers.fitted_models import FittedModels
 from ppl_models.zie.answers.learnt import Learnt
+from ppl_models.zie.answers.summaries import of_few_units, rests_on_few_units, summarise
 from ppl_models.zie.answers.unsurveyed import covariate_table, has_covariates, unknown_rows
-from ppl_models.zie.parts.distribution import ZeroInflated
 from ppl_models.zie.parts.terms import Effects, item_slopes
-from ppl_models.zie.regressions.blocks import RowBlock
-from ppl_models.zie.regressions.by_item import Regressions
 from ppl_models.zie.regressions.margins import Margins
+from ppl_models.zie.regressions.sampled import SampledRegressions
+from ppl_models.zie.training.evaluate import log_mean
 from ppl_models.zie.training.layouts.covariates import PartCovariates
 from ppl_models.zie.training.layouts.rows import Rows
-
-_FEWEST_ITEMS = 15  # beyond the number of traits
-_FEWEST_UNITS = 30
-_FEWEST_EFFECTIVE_UNITS = 13
 
 
 class Slopes(NamedTuple):
@@ -68,10 +60,13 @@ def table(
     check_probability("prob", prob)
     check_flag("per_unit", per_unit)
     chosen = item_positions(models.learnt.encoder.items, items, "items")
-    try:
-        found = _from_draws(models.regressions.for_items(chosen), slopes, chosen, prob)
-    except NO_REGRESSIONS as reason:
-        found = _as_fitted(models, slopes, chosen, prob, reason)
+    if models.learnt.encoder.layout.zeros_are_data:
+        found = _from_draws(models.of_role(slopes.role).for_items(chosen), slopes, chosen, prob)
+    else:
+        values = slopes.of(models.learnt.posterior.point.__getitem__, knows_size=True)[chosen]
+        found = pd.DataFrame(
+            {"effect": values.ravel()}, _index(slopes, models.learnt.encoder.items[chosen], True), dtype=float
+        )
     _blank(found, "covariate", slopes.covariates.constant_names, slopes.covariates.identification)
     _blank_for_single_items(found, slopes, chosen)
     if not per_unit:
@@ -107,101 +102,57 @@ def _blank_for_single_items(found: pd.DataFrame, slopes: Slopes, chosen: np.ndar
         Identification(of_one_unit=tuple(found.index[is_of_one_unit])).report_single_units()
 
 
-def _as_fitted(
-    models: FittedModels, slopes: Slopes, chosen: np.ndarray, prob: float, reason: Exception
-) -> pd.DataFrame:
-    """From the conditional model's own values. Only those of NUTS, without units or centres, can stand as they are."""
-    learnt = models.learnt
-    data = models.trained_on
-    found = _by_item(learnt.posterior, slopes, True, learnt.encoder.items, chosen, prob)
-    has_units = getattr(data, "unit", None) is not None
-    if not len(found) or (isinstance(models.method, NUTS) and not has_units and not models.settings.centre):
-        return found
-    if isinstance(reason, MissingData):
-        raise MissingData.saying("The effects that it predicts with, which are shrunk, are in `params`.") from None
-    intervals = "their intervals are too narrow" if "lower" in found else "they have no intervals"
-    report(f"These effects are shrunk for prediction, and {intervals}. Calibrated ones cannot be had: {reason}")
-    return found
+def _index(slopes: Slopes, items: pd.Index, knows_size: bool) -> pd.MultiIndex:
+    return pd.MultiIndex.from_product([items, slopes.covariates.slope_names(knows_size)], names=["item", "covariate"])
 
 
 def _summary(
-    posterior: Posterior, effects: Callable[[Any], np.ndarray], index: pd.MultiIndex, prob: float
+    regressions: SampledRegressions, role: str, draws: np.ndarray, index: pd.MultiIndex, prob: float
 ) -> pd.DataFrame:
-    """With intervals if there are draws. `effects` takes a function that gives a site's values."""
-    columns = {"effect": effects(posterior.point.__getitem__)}
-    if posterior.n_draws > 1:
-        columns["lower"], columns["upper"] = central_interval(np.concatenate(effects(posterior.stack)), prob)
-    return pd.DataFrame({name: values.ravel() for name, values in columns.items()}, index, dtype=float)
+    """Of (chains, draws, ..., covariates)."""
+    found = pd.DataFrame(
+        summarise(regressions.sampled, draws, prob).reshape(3, -1).T, index, ["effect", "lower", "upper"]
+    )
+    found.loc[index.isin(of_few_units(regressions, role), "covariate"), ["lower", "upper"]] = np.nan
+    return found
 
 
-def _by_item(
-    posterior: Posterior, slopes: Slopes, knows_size: bool, items: pd.Index, chosen: np.ndarray, prob: float
-) -> pd.DataFrame:
-    names = slopes.covariates.slope_names(knows_size)
-    index = pd.MultiIndex.from_product([items[chosen], names], names=["item", "covariate"])
-    return _summary(posterior, lambda values: slopes.of(values, knows_size)[..., chosen, :], index, prob)
-
-
-def _from_draws(regressions: Regressions, slopes: Slopes, chosen: np.ndarray, prob: float) -> pd.DataFrame:
+def _from_draws(regressions: SampledRegressions, slopes: Slopes, chosen: np.ndarray, prob: float) -> pd.DataFrame:
     """The table of the regressions' draws. An item that has no known cell has no effects, unless from its traits."""
     knows_size = regressions.bound.program.pooling.knows_size
     positions = np.searchsorted(regressions.items, chosen)
     items = regressions.encoder.items[regressions.items]
-    found = _by_item(regressions.robust_draws, slopes, knows_size, items, positions, prob)
-    is_known = regressions.solved.is_known[positions] | slopes.has_traits
+    draws = slopes.of(regressions.draws.stack, knows_size)[..., positions, :]
+    found = _summary(regressions, slopes.role, draws, _index(slopes, items[positions], knows_size), prob)
+    is_known = regressions.sampled.is_known[positions] | slopes.has_traits
     found[~is_known.repeat(len(found) // max(len(chosen), 1))] = np.nan
     if not is_known.all():
         report(f"The items {preview(items[positions][~is_known])} have no recorded cell, so their effects are NaN.")
     frequency = regressions.encoder.counts.frequency[chosen]
-    is_of_presence = slopes.role == "exposure" or max(regressions.solved.value_range) == 1
+    is_of_presence = slopes.role == "exposure" or max(regressions.sampled.value_range) == 1
     is_idle = (frequency == 0) | ((frequency == 1) & is_of_presence)
-    if len(idle := items[positions][is_idle & regressions.solved.is_known[positions]]):
+    if len(idle := items[positions][is_idle & regressions.sampled.is_known[positions]]):
         report(
             f"The items {preview(idle)} were never seen, or always, so their data says nothing of these effects. "
             "What is shown comes from the priors and the other items. Leave them out."
         )
-    report_few_units(regressions, [slopes.role])
     return found
 
 
-def trait_table(regressions: Regressions, slopes: Slopes, prob: float) -> pd.DataFrame:
+def trait_table(regressions: SampledRegressions, slopes: Slopes, prob: float) -> pd.DataFrame:
     """See `ZIEFit.trait_effects`."""
     assert regressions.encoder.traits is not None
     traits = regressions.encoder.traits.encoding
     names = slopes.covariates.slope_names()
     contrasts = slopes.covariates.contrasts()[:, : len(names)]
     index = pd.MultiIndex.from_product([traits.names, names], names=["trait", "covariate"])
-    of_traits = traits.contrasts(regressions.encoder.traits.values[regressions.solved.is_known].mean(axis=0))
-    found = _summary(regressions.robust_draws, lambda of: of_traits @ of("trait_effects") @ contrasts.T, index, prob)
+    of_traits = traits.contrasts(regressions.encoder.traits.values[regressions.sampled.is_known].mean(axis=0))
+    draws = of_traits @ regressions.draws.stack("trait_effects") @ contrasts.T
+    found = _summary(regressions, slopes.role, draws, index, prob)
     constant = np.array(traits.names)[~of_traits.any(axis=1) | np.isinf(traits.unit_scales)]
-    _blank(found, "trait", constant.tolist(), aliased_traits(regressions.encoder.traits, regressions.solved.is_known))
+    _blank(found, "trait", constant.tolist(), aliased_traits(regressions.encoder.traits, regressions.sampled.is_known))
     _blank(found, "covariate", slopes.covariates.constant_names, slopes.covariates.identification)
-    report_few_units(regressions, [slopes.role])
-    if (n_items := int(regressions.solved.is_known.sum())) < _FEWEST_ITEMS + len(traits.names):
-        report(f"These effects rest on {n_items} items, whose spread is taken as known. So the intervals are rough.")
     return found
-
-
-def report_few_units(regressions: Regressions, roles: list[str]) -> None:
-    """The sandwich estimates a variance from the units, and so needs many that bear on each covariate."""
-    fitted = regressions.solved
-    covariates = regressions.encoder.covariates
-    if fitted.n_units < _FEWEST_UNITS:
-        report(f"The intervals rest on {fitted.n_units} rows or units. With under {_FEWEST_UNITS}, they are rough.")
-    without = {role: {*covariates[role].idle_names, *covariates[role].identification.of_one_unit} for role in roles}
-    slopes = {role: {*covariates[role].slope_names()} - without[role] for role in roles}
-    few = {
-        name: n_units
-        for role in roles
-        for name, n_units in zip(covariates[role].names, fitted.effective_units[role], strict=False)
-        if n_units < _FEWEST_EFFECTIVE_UNITS and name in slopes[role]
-    }
-    if few:
-        report(
-            f"Under {_FEWEST_EFFECTIVE_UNITS} rows or units hold nearly all the variation in {preview(list(few), 20)}. "
-            "An interval for such a covariate may be too narrow, as its effect cannot be told from those units' own "
-            "luck. Merge rare levels, transform a skewed column, or look for a miscoded value."
-        )
 
 
 def response(models: FittedModels, item: Hashable, covariates: Any, prob: float) -> pd.DataFrame:
@@ -225,14 +176,14 @@ def response(models: FittedModels, item: Hashable, covariates: Any, prob: float)
 
 def _response_band(margins: Margins, rows: Rows, item: int, prob: float) -> np.ndarray:
     """One item's mean, as `expected` has it, and its interval over the draws."""
-    report_few_units(margins, list(margins.encoder.covariates))
-    chunks = []
-    columns = np.searchsorted(margins.items, [item])
-    for chosen, expected, draws in margins.over_draws(_first_mean, rows, np.arange(len(rows)), columns):
-        lower, upper = central_interval(draws, prob)
-        chunks.append(np.array([expected, np.minimum(lower, expected), np.maximum(upper, expected)])[:, : len(chosen)])
-    return np.hstack(chunks)
+    column = np.searchsorted(margins.items, [item])
 
+    def means(draws: Sites) -> np.ndarray:
+        return np.hstack([values[..., 0] for _, values in margins.over_draws(log_mean, draws, rows, column)])
 
-def _first_mean(cell: ZeroInflated, block: RowBlock) -> Array:
-    return jnp.exp(cell.log_mean())[:, 0]
+    draws = margins.draws
+    every_draw = {site: np.concatenate(draws.stack(site)) for site in margins.shapes}
+    band = summarise(margins.sampled, means(every_draw).reshape(*draws.shape, -1), prob)
+    band[0] = np.where(np.isnan(band[0]), np.nan, means(margins.stacked_predictive_draws).mean(axis=0, dtype=float))
+    band[1:, rests_on_few_units(margins, rows)] = np.nan
+    return band

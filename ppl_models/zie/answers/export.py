@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Iterable
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -17,7 +18,7 @@ from ppl_inference.posterior import Posterior, Sites
 from ppl_inference.runtime.compilation import RUNS_BRIEFLY, traceable
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.progress import tracked
-from ppl_models.core.errors import MAX_WORKING_CELLS, Missing, check_dense, report
+from ppl_models.core.errors import MAX_WORKING_CELLS, Missing, MissingData, check_dense, report
 from ppl_models.core.priors import sample_sites
 from ppl_models.core.vectors import chosen_positions, similarity_draws
 from ppl_models.zie.answers.effects import Slopes
@@ -25,9 +26,9 @@ from ppl_models.zie.answers.fitted_models import FittedModels
 from ppl_models.zie.answers.learnt import Learnt
 from ppl_models.zie.answers.replicates import predictive_check
 from ppl_models.zie.parts.structures import BoundStructure
-from ppl_models.zie.regressions.by_item import Regressions
 from ppl_models.zie.regressions.given_context import GivenContext
 from ppl_models.zie.regressions.occupancy import unit_log_likelihoods
+from ppl_models.zie.regressions.sampled import SampledRegressions
 from ppl_models.zie.training.evaluate import log_observed
 from ppl_models.zie.training.layouts.covariates import ROW_SIZE
 from ppl_models.zie.training.sites import Dims
@@ -44,7 +45,7 @@ class ExportedDraws(NamedTuple):
 
     export: Export
     posterior: Posterior
-    model: Regressions | FittedModels
+    model: SampledRegressions | FittedModels
     constant: list[str]
     chosen: list[str]
     note: str
@@ -94,41 +95,57 @@ def conditional_draws(
 
 def regression_draws(models: FittedModels, n_draws: int, slopes: dict[str, Slopes], is_robust: bool) -> ExportedDraws:
     """Those behind the tables."""
-    regressions = models.regressions
+    regressions = models.of_effects
     check_size(n_draws, sum(map(math.prod, regressions.shapes.values())))
-    posterior = regressions.draws(n_draws, is_robust)
-    if posterior.n_draws != n_draws:
-        report(f"You asked for {n_draws:,} draws. The nearest that NUTS has made is {posterior.n_draws:,}.")
+    posterior = regressions.exported(n_draws, is_robust)
     is_conditional = isinstance(regressions, GivenContext)
     constant = regressions.constant_sites
-    chosen = [site for site in models.prior_scales if is_conditional and f"{site}_scale" not in constant]
+    chosen = [site for site in models.prior_scales if is_conditional and f"{site}_scale" not in posterior.point]
     model = "given the other items, by a pseudo-likelihood" if is_conditional else "of the margins"
-    method = "from a normal approximation" if regressions.chains is None else "by NUTS"
     widths = "with the sandwich's spread, as in the tables" if is_robust else "with the posterior's own spread"
-    export = _labelled(regressions, posterior, slopes)
-    return ExportedDraws(export, posterior, regressions, constant, chosen, f"draws {model}, {method}; {widths}")
+    export = Export({"sample_stats": posterior.stats}, dict(regressions.labels[1]))
+    sources = {variable: models.of_role(of_part.role) for variable, of_part in slopes.items()}
+    names = {variable: _slope_names(sources[variable], of_part) for variable, of_part in slopes.items()}
+    export.coords["covariate"] = pd.Index(dict.fromkeys(chain.from_iterable(names.values())))
+    for variable, source in sources.items():
+        if names[variable] and source is regressions:
+            _add_effects(export, variable, source, posterior, slopes[variable])
+        elif names[variable]:
+            with suppress(MissingData):  # an older file has only one set of regressions
+                _add_effects(export, variable, source, source.exported(n_draws, is_robust), slopes[variable])
+                model += f", and {variable} given the other items" if isinstance(source, GivenContext) else ""
+    _add_drawn_sites(export, regressions, posterior)
+    return ExportedDraws(export, posterior, regressions, constant, chosen, f"draws {model}; {widths}")
 
 
-def _labelled(regressions: Regressions, posterior: Posterior, slopes: dict[str, Slopes]) -> Export:
-    """The sites that were drawn, and the effects as the tables have them. The rest is the group "constant_data".
+def _slope_names(regressions: SampledRegressions, slopes: Slopes) -> list[str]:
+    return slopes.covariates.slope_names(regressions.bound.program.pooling.knows_size)
+
+
+def _add_effects(
+    export: Export, variable: str, regressions: SampledRegressions, posterior: Posterior, slopes: Slopes
+) -> None:
+    """As the tables have them.
 
     A data set has one axis of each name. So the effects share all their covariates, and are NaN at the others'.
     """
-    dims, coords = regressions.labels
+    covariates = export.coords["covariate"]
     knows_size = regressions.bound.program.pooling.knows_size
-    names = {variable: of_part.covariates.slope_names(knows_size) for variable, of_part in slopes.items()}
-    covariates = pd.Index(dict.fromkeys(chain.from_iterable(names.values())))
-    export = Export({"sample_stats": posterior.stats}, coords | {"covariate": covariates})
-    for variable, of_part in slopes.items():
-        if names[variable]:
-            values = np.full((*posterior.shape, len(regressions.items), len(covariates)), np.nan, np.float32)
-            values[..., covariates.get_indexer(names[variable])] = of_part.of(posterior.stack, knows_size)
-            values[..., covariates.isin(of_part.covariates.idle_names)] = np.nan
-            if not of_part.has_traits:
-                values[..., of_part.covariates.left_open_for(regressions.items, covariates.tolist())[0]] = np.nan
-            export.add("posterior", variable, values, item=coords["item"], covariate=covariates)
+    values = np.full((*posterior.shape, len(regressions.items), len(covariates)), np.nan, np.float32)
+    values[..., covariates.get_indexer(_slope_names(regressions, slopes))] = slopes.of(posterior.stack, knows_size)
+    values[..., covariates.isin(slopes.covariates.idle_names)] = np.nan
+    if not slopes.has_traits:
+        values[..., slopes.covariates.left_open_for(regressions.items, covariates.tolist())[0]] = np.nan
+    export.add("posterior", variable, values, item=export.coords["item"], covariate=covariates)
 
-    for site in regressions.solved.mode:
+
+def _add_drawn_sites(export: Export, regressions: SampledRegressions, posterior: Posterior) -> None:
+    """Those that are the same in every draw go to the group "constant_data"."""
+    dims, coords = regressions.labels
+    covariates = export.coords["covariate"]
+    knows_size = regressions.bound.program.pooling.knows_size
+    constant = regressions.constant_sites
+    for site in posterior.draws:
         values = posterior.stack(site)
         axes = dims.get(site)
         if axes and "dim" in axes:  # the vectors
@@ -140,8 +157,7 @@ def _labelled(regressions: Regressions, posterior: Posterior, slopes: dict[str, 
             export.coords[axis] = labels
             axes = (*axes[:-1], axis)
         if values.size:
-            is_constant = site in regressions.constant_sites
-            _add_sites(export, {} if axes is None else {site: axes}, {site: values}, is_constant)
+            _add_sites(export, {} if axes is None else {site: axes}, {site: values}, site in constant)
     return export
 
 
@@ -175,7 +191,7 @@ def add_log_prior(source: ExportedDraws) -> None:
     posterior = source.posterior
     model = source.model
     skipped = [*source.constant, *source.chosen]
-    if isinstance(model, Regressions):
+    if isinstance(model, SampledRegressions):
         priors, shapes = model.priors, model.shapes
     else:
         priors, shapes = model.bound.priors.at({}), model.bound.shapes

@@ -3,20 +3,18 @@
 from collections.abc import Hashable
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 from jax import Array
 
 from ppl_inference.posterior import Sites
 from ppl_models.core.errors import DataError, preview, report
-from ppl_models.core.scores import central_interval
 from ppl_models.data.interactions import Interactions, is_unrecorded
-from ppl_models.zie.answers.effects import report_few_units
-from ppl_models.zie.answers.fitted_models import NO_REGRESSIONS, FittedModels
+from ppl_models.zie.answers.fitted_models import FittedModels
+from ppl_models.zie.answers.summaries import summarise
 from ppl_models.zie.parts.distribution import ZeroInflated
-from ppl_models.zie.regressions.blocks import RowBlock
+from ppl_models.zie.parts.exposure import Always
+from ppl_models.zie.parts.logistic import log_sigmoid
 from ppl_models.zie.regressions.margins import Margins
 from ppl_models.zie.training.evaluate import (
     Evaluator,
@@ -29,11 +27,7 @@ from ppl_models.zie.training.evaluate import (
 )
 from ppl_models.zie.training.layouts.matrix import require_interactions
 
-_MOST_CELLS = 2**26
-_INTERVAL_DRAWS = (100, 1000)
-_MANY_ITEMS = 2000
-_LEAST_DETECTION = 0.1
-_NEGLIGIBLE = 0.01
+_MOST_DRAWS = 1000
 
 
 def by_cell(evaluator: Evaluator, draws: list[Sites], data: Any) -> pd.DataFrame:
@@ -68,62 +62,45 @@ def why_zero(evaluator: Evaluator, draws: list[Sites], data: Interactions, row: 
 
 def by_item(models: FittedModels, data: Any, prob: float | None) -> pd.DataFrame:
     """See `ZIEFit.exposure_by_item`."""
-    source: Margins | FittedModels = models
-    if models.has_marginal_effects and models.has_margins:
-        source = models.margins
-    data = source.evaluator.encoder.layout.recorded(data)
+    encoder = models.learnt.encoder
+    data = encoder.layout.recorded(data)
     if not len(data):
         raise DataError("`data` has no row with a recorded cell. Pass some that were surveyed.")
+    is_sampled = encoder.layout.zeros_are_data and not isinstance(models.settings.exposure, Always)
+    source = models.of_exposure if is_sampled else models
     rows = source.evaluator.read(data)
-    frequency = rows.n_seen / np.maximum(rows.n_recorded, 1)
-    _report_unseen(rows.items[source.evaluator.encoder.counts.frequency == 0])
-    tables = source.evaluator.tables(source.predictive_draws, rows, log_unexposed)
-    exposure = sum(-np.expm1(unexposed).sum(axis=0, dtype=float) for _, (unexposed,) in tables) / len(rows)
-    table = pd.DataFrame({"frequency": frequency, "exposure": exposure}, rows.items)
-    if prob is None or not source.evaluator.encoder.layout.zeros_are_data:
-        return table
-
-    if rows.n_items > _MANY_ITEMS and not models.regressions.is_quick:
-        report("The exposures have no intervals, which would take long for so many items. Pass `prob=None`.")
-        return table
-    try:
-        evaluator = models.regressions.evaluator
-        draws = models.regressions.robust_draws
-    except NO_REGRESSIONS as reason:
-        report(f"The exposures have no intervals. {reason}")
-        return table
-    n_draws = int(np.clip(_MOST_CELLS // (len(rows) * rows.n_items), *_INTERVAL_DRAWS))
-    n_rows = min(max(_MOST_CELLS // (n_draws * rows.n_items), 1), len(rows))
-    sample = data.select(data.rows[np.sort(np.random.default_rng(0).permutation(len(rows))[:n_rows])])
-    means = 1 - evaluator.sums(list(draws.thinned(n_draws)), evaluator.read(sample), log_unexposed, by="item") / n_rows
-    if n_rows < len(rows):  # a sample of the rows gives only the spread
-        means += exposure - means.mean(axis=0)
-    lower, upper = central_interval(means, prob).clip(0, 1)
-    if len(apart := rows.items[(exposure < lower - _NEGLIGIBLE) | (exposure > upper + _NEGLIGIBLE)]):
-        report(
-            f"The exposures of {preview(apart)} are shrunk for prediction, and lie outside what their regressions "
-            "give. Their intervals are widened to hold both. With `centre=True`, the margins give all three columns."
+    _report_unseen(rows.items[encoder.counts.frequency == 0])
+    table = pd.DataFrame({"frequency": rows.n_seen / np.maximum(rows.n_recorded, 1)}, rows.items)
+    if isinstance(source, FittedModels):
+        tables = source.evaluator.tables(source.conditional_draws, rows, log_unexposed)
+        exposure = sum(-np.expm1(unexposed).sum(axis=0, dtype=float) for _, (unexposed,) in tables) / len(rows)
+        found = [exposure] * (3 if encoder.layout.zeros_are_data else 1)
+    else:
+        draws = source.draws.evenly(_MOST_DRAWS)
+        unexposed = source.evaluator.sums(list(draws.thinned()), rows, log_unexposed, by="item")
+        found = list(
+            summarise(source.sampled, 1 - unexposed.reshape(*draws.shape, -1) / len(rows), prob or 0.9).clip(0, 1)
         )
-    return table.assign(lower=np.minimum(lower, exposure), upper=np.maximum(upper, exposure))
+    return table.assign(**dict(zip(["exposure", "lower", "upper"][: 3 if prob else 1], found, strict=False)))
 
 
 def occupancy(margins: Margins, prob: float) -> pd.DataFrame:
     """See `ZIEFit.occupancy`."""
     rows = margins.rows
-    _, points, draws = zip(*margins.over_draws(_occupancy_sums, rows, margins.by_unit), strict=True)
-    counts = np.where(rows.n_recorded > 0, [np.full(rows.n_items, len(rows.first_rows)), rows.n_recorded], np.nan)
-    mean = sum(points) / counts
-    lower, upper = central_interval(sum(draws) / counts, prob)
-    columns = np.stack([mean, np.minimum(lower, mean), np.maximum(upper, mean)], axis=1).reshape(6, -1).T
+    draws = margins.draws.evenly(_MOST_DRAWS)
+    stacked = {site: np.concatenate(draws.stack(site)) for site in margins.shapes}
+    is_first = np.isin(np.arange(len(rows)), rows.first_rows)
+    occupied, detected = np.zeros((2, draws.n_draws, rows.n_items))
+    for chosen, chances in margins.over_draws(_log_exposed, stacked, rows):
+        occupied += chances[:, is_first[chosen]].sum(axis=1)
+    for chosen, chances in margins.over_draws(_log_detected, stacked, rows):
+        detected += np.einsum("dri,ri->di", chances, np.float32(rows.mask[chosen].toarray() == 0))
+    means = np.stack([occupied / len(rows.first_rows), detected / np.maximum(rows.n_recorded, 1)], axis=1)
+    found = summarise(margins.sampled, means.reshape(*draws.shape, 2, -1), prob)
     names = ["occupancy", "lower", "upper", "detection", "detection_lower", "detection_upper"]
-    table = pd.DataFrame(columns, rows.items, names)
-    report_few_units(margins, [])
+    table = pd.DataFrame(found.T.reshape(rows.n_items, 6), rows.items, names)
+    table[rows.n_recorded == 0] = np.nan
     _report_unseen(rows.items[rows.n_seen == 0])
-    if margins.chains is None and len(elusive := table.index[table["detection"] < _LEAST_DETECTION]):
-        report(
-            f"The chance of detection is below {_LEAST_DETECTION} for {preview(elusive)}. The data can then hardly "
-            "tell a rare item from an elusive one, and its occupancy may be far higher. Fit with `NUTS()`."
-        )
     return table
 
 
@@ -135,12 +112,12 @@ def _report_unseen(items: pd.Index) -> None:
         )
 
 
-def _occupancy_sums(cell: ZeroInflated, block: RowBlock) -> Array:
-    """The chances of occupancy, summed over the units, and those of detection over the rows that were recorded."""
-    assert cell.logits is not None
-    occupied = jax.nn.sigmoid(cell.logits)
-    detected = jnp.exp(cell.log_prob_nonzero_if_exposed())
-    return jnp.stack([jnp.sum(occupied * block.is_first, axis=0), jnp.sum(detected * block.weight, axis=0)])
+def _log_exposed(cell: ZeroInflated, value: Any) -> Array:
+    return log_sigmoid(cell.logits)
+
+
+def _log_detected(cell: ZeroInflated, value: Any) -> Array:
+    return cell.log_prob_nonzero_if_exposed()
 
 
 def _conditional(log_joint: np.ndarray, log_given: np.ndarray) -> np.ndarray:

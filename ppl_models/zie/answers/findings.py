@@ -6,14 +6,15 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ppl_inference.arviz import Export
-from ppl_inference.posterior import Posterior
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.errors import preview
 from ppl_models.data.interactions import Interactions
+from ppl_models.zie.answers.effects import Slopes
+from ppl_models.zie.answers.fitted_models import FittedModels
 from ppl_models.zie.answers.replicates import PredictiveCheck
-from ppl_models.zie.regressions.by_item import Regressions
 from ppl_models.zie.regressions.priors import Population
+from ppl_models.zie.regressions.sampled import SampledRegressions
 
 _FEWEST_EXPECTED_ROWS = 10
 _EXCLUSIVE_SHARE = 0.05
@@ -23,24 +24,38 @@ _CONFLICT_P_VALUE = 1e-3
 _LEAST_PULL = 1.25  # standard errors, as a root mean square. The items' errors are not independent, so chance gives 1.
 
 
-def sampler(exported: Export, margins: Posterior | None) -> dict[str, Finding]:
-    """Of the model's chains, and of its margins' where those were sampled apart."""
+def sampler(exported: Export) -> dict[str, Finding]:
+    """Of the chains of `NUTS`."""
     stats = exported.groups["sample_stats"]
     posterior = exported.groups["posterior"]
-    n_diverged = stats["diverging"].sum()
-    if margins is not None:
-        posterior = posterior | {f"the margins' {site}": values for site, values in margins.draws.items()}
-        n_diverged += margins.stats["diverging"].sum()
     # Dimensions can trade places between chains, and with them any hyperparameter that runs along them.
     draws = {name: values for name, values in posterior.items() if "dim" not in exported.dims.get(name, ())}
     advice = "Raise `warmup` and `draws`, or use fewer dimensions."
     return {
         "mixing": diagnosis.chain_mixing(draws | {"lp": stats["lp"]}, advice),
-        "divergences": diagnosis.divergences(int(n_diverged)),
+        "divergences": diagnosis.divergences(int(stats["diverging"].sum())),
     }
 
 
-def priors(regressions: Regressions, learnt: Any) -> Finding:
+def table_draws(models: FittedModels, slopes: dict[str, Slopes]) -> Finding:
+    """Have the chains mixed on all that the tables and predictions summarise?"""
+    draws = {}
+    for regressions in models.read_by_tables or [models.margins]:
+        chains = regressions.sampled.chains or regressions.draws
+        knows_size = regressions.bound.program.pooling.knows_size
+        of_margins = "the margins' " if regressions is models.margins else ""
+        for name, of_part in slopes.items():
+            if models.of_role(of_part.role) is regressions and of_part.covariates.slope_names(knows_size):
+                draws[name] = of_part.of(chains.stack, knows_size)
+        read = [site for site in regressions.table_sites if site in chains.draws]
+        draws |= {of_margins + site: chains.draws[site] for site in read}
+        draws[f"{of_margins}lp"] = chains.stats["lp"]
+    return diagnosis.chain_mixing(
+        draws, "The data can hardly tell some parameters apart. Use narrower priors, or fewer covariates."
+    )
+
+
+def priors(regressions: SampledRegressions, learnt: Any) -> Finding:
     """Rao's score test of each prior that was not learnt: would the likelihood alone move its site from the mode?"""
     assert regressions.solved.approximation is not None
     pulls = {}

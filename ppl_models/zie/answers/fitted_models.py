@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ppl_inference.methods import NUTS, Method
 from ppl_inference.posterior import Sites
 from ppl_models.core.errors import MissingData, MissingPart, quietly
 from ppl_models.core.priors import FAMILIES
@@ -16,9 +15,11 @@ from ppl_models.zie.answers.associations import any_association
 from ppl_models.zie.answers.learnt import Learnt
 from ppl_models.zie.parts.exposure import Always
 from ppl_models.zie.regressions import copula
-from ppl_models.zie.regressions.by_item import RegressionFit, Regressions, Unavailable
+from ppl_models.zie.regressions.by_item import RegressionFit, Unavailable
 from ppl_models.zie.regressions.given_context import GivenContext
 from ppl_models.zie.regressions.margins import Margins
+from ppl_models.zie.regressions.priors import Population
+from ppl_models.zie.regressions.sampled import SampledRegressions
 from ppl_models.zie.training.bound_model import BoundModel
 from ppl_models.zie.training.evaluate import PREDICTIVE_DRAWS, Evaluator
 from ppl_models.zie.training.reading import TrainingData
@@ -39,7 +40,6 @@ class FittedModels:
     learnt: Learnt
     trained_on: Any
     prior_scales: dict[str, float]
-    method: Method
     seed: int
 
     @cached_property
@@ -58,42 +58,71 @@ class FittedModels:
         return self.bound.evaluator
 
     @property
+    def evaluator_of_method(self) -> Evaluator:
+        """One that needs no draws of the margins. It goes with `conditional_draws`."""
+        if not self.is_own_margins:
+            return self.evaluator
+        margins = Margins(self.settings, self.training, self.learnt.margins, self.seed)
+        return BoundModel(self.settings, self.learnt.encoder, margins).evaluator
+
+    @property
+    def is_own_margins(self) -> bool:
+        """Whether the three models are one, whose predictions average over its draws."""
+        return self.settings.margins_first and self.bound.is_own_margins
+
+    @property
     def predictive_draws(self) -> list[Sites]:
+        return self.margins.predictive_draws if self.is_own_margins else self.conditional_draws
+
+    @property
+    def conditional_draws(self) -> list[Sites]:
+        """What the method itself gave."""
         return list(self.learnt.posterior.thinned(PREDICTIVE_DRAWS))
 
     @cached_property
     def margins(self) -> Margins:
-        if not self.learnt.encoder.layout.zeros_are_data:
-            raise Unavailable("That is for a fit to a matrix. A model of text does not weigh its zeros as data.")
-        return Margins(self.settings, self.training, self.learnt.margins, self.method, self.seed)
-
-    @property
-    def has_marginal_effects(self) -> bool:
-        """Whether the effects are the margins', and not conditional on the other items."""
-        return bool(self.settings.centre) or self.bound.is_own_margins or self.bound.parts.has_occupancy
-
-    @property
-    def has_margins(self) -> bool:
-        """Whether the fit holds them, or they can be fitted now."""
-        with suppress(*NO_REGRESSIONS):
-            return self.margins.fitted is not None
-        return False
+        self._require_matrix()
+        return Margins(self.settings, self.training, self.learnt.margins, self.seed, answers_known_cells=True)
 
     @cached_property
-    def regressions(self) -> Regressions:
-        """Those whose draws the tables of effects summarise."""
-        if not self.learnt.encoder.layout.zeros_are_data or self.has_marginal_effects:
-            return self.margins
+    def given_context(self) -> GivenContext:
+        self._require_matrix()
         learnt = self.learnt
         return GivenContext(
             self.bound,
             self.training,
             learnt.given_context,
+            self.seed,
             learnt.posterior,
             learnt.vector_tables,
             self.prior_scales,
-            is_sampled=isinstance(self.method, NUTS),
         )
+
+    @property
+    def of_exposure(self) -> SampledRegressions:
+        """Those that answer for exposure, which is what the embedding cannot explain."""
+        return self.margins if self.bound.is_own_margins or self.bound.parts.has_occupancy else self.given_context
+
+    @property
+    def of_effects(self) -> SampledRegressions:
+        """Those that answer for the effects, and for the model as a whole."""
+        if self.settings.centre is None:
+            return self.of_exposure
+        return self.margins if self.settings.centre or self.bound.is_own_margins else self.given_context
+
+    def of_role(self, role: str) -> SampledRegressions:
+        return self.of_exposure if role == "exposure" else self.of_effects
+
+    @property
+    def read_by_tables(self) -> list[SampledRegressions]:
+        parts = self.bound.parts
+        roles = [parts.effects_role] if parts.effects_role else []
+        roles += [] if isinstance(parts.exposure, Always) else ["exposure"]
+        return list(dict.fromkeys(map(self.of_role, roles)))
+
+    def _require_matrix(self) -> None:
+        if not self.learnt.encoder.layout.zeros_are_data:
+            raise Unavailable("That is for a fit to a matrix. A model of text does not weigh its zeros as data.")
 
     @cached_property
     def loadings(self) -> np.ndarray:
@@ -113,25 +142,31 @@ class FittedModels:
             return any_association(self.margins, self.learnt.encoder)
         return True
 
-    def mode_to_keep(self) -> RegressionFit | None:
-        """That of the margins, for a file that will lack one of their priors and so could not find it."""
-        of_margins = (x for site, x in self.settings.priors.items() if "dim" not in self.learnt.dims.get(site, ()))
+    def as_known(self) -> Learnt:
+        """With any draws that have been made since the fit. Nothing is computed."""
+        made = {name: vars(self)[name].as_known for name in ("margins", "given_context") if name in vars(self)}
+        return replace(self.learnt, **made)
+
+    def to_save(self) -> Learnt:
+        """With the draws too that a file could not make, for lack of the user's own priors."""
+        of_items = (x for site, x in self.settings.priors.items() if "dim" not in self.learnt.dims.get(site, ()))
+        if all(type(prior) in (*FAMILIES.values(), Population) for prior in of_items):
+            return self.as_known()
+        return replace(self.as_known(), margins=self.margins_to_keep())
+
+    def without_data(self) -> Learnt:
+        """With all the draws that a fit could not make later, if they are quick."""
+        given_context = self.as_known().given_context
         with suppress(*NO_REGRESSIONS):
-            if any(type(prior) not in FAMILIES.values() for prior in of_margins) and self.margins.is_quick:
-                return self.margins.fitted
-        return self.learnt.margins
+            if self.given_context in self.read_by_tables and self.given_context.is_quick:
+                given_context = self.given_context.sampled
+        kept = {"margins": self.margins_to_keep(), "given_context": given_context}
+        return replace(self.learnt, **{name: fit and replace(fit, chains=None) for name, fit in kept.items()})
 
     def margins_to_keep(self) -> RegressionFit | None:
-        """For a fit that could not fit them later, if they are quick."""
+        """With their draws, if those are quick."""
         with suppress(*NO_REGRESSIONS):
             if self.margins.is_quick:
-                return replace(self.margins.complete, loadings=self.loadings)
-        return self.learnt.margins
-
-    def given_context_to_keep(self) -> RegressionFit | None:
-        """Likewise, if any table reads them."""
-        has_tables = self.settings.terms or not isinstance(self.settings.exposure, Always)
-        with suppress(*NO_REGRESSIONS):
-            if has_tables and not self.has_marginal_effects and self.regressions.is_quick:
-                return self.regressions.solved
-        return None
+                stored = self.margins.stored
+                return replace(stored if stored and stored.draws else self.margins.sampled, loadings=self.loadings)
+        return self.as_known().margins

@@ -85,9 +85,11 @@ def with_new_items(bound: BoundModel, learnt: Learnt, features: pd.DataFrame) ->
     posterior = extend_posterior(learnt.posterior)
     margins = learnt.margins
     if margins is not None:
-        chains = margins.chains and extend_posterior(margins.chains)
+        draws = margins.draws and extend_posterior(margins.draws)
         loadings = None if margins.loadings is None else np.pad(margins.loadings, [(0, len(labels)), (0, 0)])
-        margins = replace(margins, mode=extend(margins.mode), approximation=None, chains=chains, loadings=loadings)
+        margins = replace(
+            margins, mode=extend(margins.mode), approximation=None, chains=None, loadings=loadings, draws=draws
+        )
     parts = BoundModel(bound.settings, encoder).parts
     (vectors,) = vector_draws(parts.bound_structure, Posterior(posterior.point))
     signatures = {}

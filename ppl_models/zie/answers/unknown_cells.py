@@ -33,18 +33,15 @@ from ppl_models.zie.training.single_cells import PooledRows
 _CHAINS = 48
 _WARMUP = 1
 _KEPT = 3
-_SIMULATION_SWEEPS = 8
 _CHAINS_AT_ONCE = 1024
 _MOST_ITEMS = 2**24  # keeps the random numbers of different sweeps apart
 
 
 class _Plan(NamedTuple):
-    """What to average, over how many chains for each draw, and over how many sweeps after the warm-up."""
+    """What to average, and over how many chains for each draw."""
 
     quantity: Quantity
     chains: int
-    warmup: int
-    kept: int
 
 
 class _UnknownByRow(NamedTuple):
@@ -81,22 +78,11 @@ def _means(
 ) -> np.ndarray:
     """A table with those of the unknown cells, in the rows whose `n_unknown` is above 0."""
     means = np.zeros(rows.values.shape, np.float32)
-    plan = _Plan(quantity, math.ceil(_CHAINS / len(draws)), _WARMUP, _KEPT)
+    plan = _Plan(quantity, math.ceil(_CHAINS / len(draws)))
     if n_unknown.any():
-        for row, item, of_draw, _ in _sweeps(evaluator, plan, draws, rows, n_unknown, _content_seeds(rows)):
+        for row, item, of_draw in _sweeps(evaluator, plan, draws, rows, n_unknown, _content_seeds(rows)):
             means[row, item] += of_draw / len(draws)
     return means
-
-
-def simulate(evaluator: Evaluator, draws: list[Sites], rows: Rows, rng: np.random.Generator) -> np.ndarray:
-    """The values of wholly unknown rows, for a fit that has no margins."""
-    draw = draws[rng.integers(len(draws))]
-    seeds = rng.integers(2**32, size=len(rows), dtype=np.uint32)
-    values = np.zeros(rows.values.shape)
-    plan = _Plan(log_nonzero, chains=1, warmup=_SIMULATION_SWEEPS - 1, kept=1)
-    for row, item, _, drawn in _sweeps(evaluator, plan, [draw], rows, np.diff(rows.mask.indptr), seeds):
-        values[row, item] = drawn
-    return values
 
 
 def _content_seeds(rows: Rows) -> np.ndarray:
@@ -111,7 +97,7 @@ def _content_seeds(rows: Rows) -> np.ndarray:
 def _sweeps(
     evaluator: Evaluator, plan: _Plan, draws: list[Sites], rows: Rows, n_unknown: np.ndarray, seeds: np.ndarray
 ) -> Iterator[tuple[np.ndarray, ...]]:
-    """For a few rows and one draw at a time: the unknown cells' rows and items, their means, and their last values."""
+    """For a few rows and one draw at a time: the unknown cells' rows and items, and their means."""
     program = evaluator.program
     order = np.argsort(-n_unknown, kind="stable")[: np.count_nonzero(n_unknown)]  # like rows go together
     height = min(power_of_two(len(order)), power_of_two(_CHAINS_AT_ONCE // plan.chains))
@@ -126,11 +112,9 @@ def _sweeps(
                 contexts = jax.tree.map(itemgetter(chosen), every_row)
                 cells = _unknown_cells(program, rows, chosen, width, p)
                 chain_numbers = number * plan.chains + np.arange(plan.chains)
-                means, values = map(
-                    np.asarray, run(p, n_unknown[real].max(), contexts, cells, seeds[chosen], chain_numbers)
-                )
+                means = np.asarray(run(p, n_unknown[real].max(), contexts, cells, seeds[chosen], chain_numbers))
                 i, slot = np.nonzero(np.arange(width) < n_unknown[real, None])
-                yield real[i], cells.item[i, slot], means.mean(axis=1)[i, slot], values[i, 0, slot]
+                yield real[i], cells.item[i, slot], means.mean(axis=1)[i, slot]
                 bar.update(len(real))
 
 
@@ -151,7 +135,6 @@ class _State(NamedTuple):
     context: PooledRows
     weight: Array
     presence: Array
-    value: Array
     total: Array
 
 
@@ -164,7 +147,7 @@ def _chain(
     cells: _UnknownByRow,
     seed: Array,
     number: Array,
-) -> tuple[Array, Array]:
+) -> Array:
     """One chain over one row."""
     context, cells = jax.tree.map(_at_full_precision, (context, cells))
     context_vectors = program.parts.bound_structure.vectors(p)[1]
@@ -179,22 +162,20 @@ def _chain(
         value = distribution.sample(jax.random.fold_in(key, sweep * _MOST_ITEMS + slot)).astype(float)
         weight = jnp.minimum(program.pooling.weigh(value), cell.maximum)
         presence = jnp.where(weight > 0, 1.0, 0.0)
-        counted = jnp.where(sweep >= plan.warmup, jnp.exp(plan.quantity(distribution, 0)), 0)
+        counted = jnp.where(sweep >= _WARMUP, jnp.exp(plan.quantity(distribution, 0)), 0)
         return _State(
             others.plus(weight - cell.centre, presence, vector),
             state.weight.at[slot].set(weight[0]),
             state.presence.at[slot].set(presence[0]),
-            state.value.at[slot].set(value[0]),
             state.total.at[slot].set(before.total[slot] + counted[0]),
         )
 
     def run_sweep(sweep: Array, before: _State) -> _State:
         return jax.lax.fori_loop(0, n_cells, partial(redraw, sweep, before), before)
 
-    nothing = jnp.zeros_like(cells.weight)
-    first = _State(jax.tree.map(lambda x: x[None], context), cells.weight, cells.presence, nothing, nothing)
-    last = jax.lax.fori_loop(0, plan.warmup + plan.kept, run_sweep, first)
-    return last.total / plan.kept, last.value
+    first = _State(jax.tree.map(lambda x: x[None], context), cells.weight, cells.presence, jnp.zeros_like(cells.weight))
+    last = jax.lax.fori_loop(0, _WARMUP + _KEPT, run_sweep, first)
+    return last.total / _KEPT
 
 
 def _at_full_precision(values: Array) -> Array:

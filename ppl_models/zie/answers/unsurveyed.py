@@ -14,13 +14,12 @@ from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, pr
 from ppl_models.data.interactions import Interactions, is_unrecorded, take_rows, with_items, with_matrix
 from ppl_models.data.labelled import as_pandas, as_table, require_columns
 from ppl_models.zie.answers import unknown_cells
-from ppl_models.zie.answers.fitted_models import NO_REGRESSIONS, FittedModels
+from ppl_models.zie.answers.fitted_models import FittedModels
 from ppl_models.zie.regressions import copula
-from ppl_models.zie.training.evaluate import Quantity, as_frame, log_nonzero, with_every_row
+from ppl_models.zie.regressions.margins import Margins
+from ppl_models.zie.training.evaluate import Quantity, as_frame, with_every_row
 from ppl_models.zie.training.layouts.encoder import Encoder
 from ppl_models.zie.training.layouts.rows import Rows
-
-_MAY_DRIFT = "Wholly unknown rows are sampled from the conditionals, and may drift"
 
 
 class _Places(NamedTuple):
@@ -51,41 +50,38 @@ def predictions(models: FittedModels, data: Any, covariates: Any, quantity: Quan
 def _predicted(models: FittedModels, rows: Rows, quantity: Quantity) -> pd.DataFrame:
     evaluator = models.evaluator
     is_blank = np.diff(rows.mask.indptr) == rows.n_items
-    if not is_blank.any() or not _has_margins(models):
-        return as_frame(rows, unknown_cells.predictions(evaluator, models.predictive_draws, rows, quantity, False))
-
-    margins = models.margins
-    nothing = sparse.csr_array(rows.values.shape)
-    emptied = replace(rows, values=nothing, mask=nothing, groups=None, expectations=None, recording=None)
-    values = margins.evaluator.whole_table(margins.predictive_draws, emptied, (quantity,), np.exp)
-    if not is_blank.all():
-        given_known = unknown_cells.predictions(evaluator, models.predictive_draws, rows, quantity, is_blank)
-        values[~is_blank] = given_known[~is_blank]
+    if is_blank.all():
+        return as_frame(rows, _by_the_margins(models.margins, rows, np.arange(len(rows)), quantity))
+    by_the_margins = _by_the_margins(models.margins, rows, np.flatnonzero(is_blank), quantity) if is_blank.any() else 0
+    values = unknown_cells.predictions(evaluator, models.predictive_draws, rows, quantity, is_blank)
+    values[is_blank] = by_the_margins
     return as_frame(rows, values)
+
+
+def _by_the_margins(margins: Margins, rows: Rows, chosen: np.ndarray, quantity: Quantity) -> np.ndarray:
+    check_dense(rows.values.shape, "Pass fewer rows at a time.")
+    values = np.empty(rows.values.shape)
+    for part, of_draws in margins.over_draws(quantity, margins.stacked_predictive_draws, rows, order=chosen):
+        values[part] = of_draws.mean(axis=0, dtype=float)
+    return values[chosen]
 
 
 def richness(models: FittedModels, covariates: Any, prob: float) -> pd.DataFrame:
     """See `ZIEFit.richness`."""
-    loadings = models.loadings
-    presence = predictions(models, None, covariates, log_nonzero)
-    known = presence.dropna()
-    lower, upper = copula.richness_bounds(known.to_numpy(), loadings, prob)
-    table = pd.DataFrame({"richness": known.sum(axis=1), "lower": lower, "upper": upper}, dtype=float)
-    return table.reindex(presence.index)
+    margins = models.margins
+    places = _places(models.learnt.encoder, covariates, "covariates")
+    rows = replace(_read_places(margins.encoder, places), unit=None)
+    found = copula.richness(margins, models.loadings, rows, prob)
+    return pd.DataFrame(found.T, rows.index(), ["richness", "lower", "upper"]).reindex(places.labels)
 
 
 def simulate(models: FittedModels, source: Any, seed: int) -> Interactions:
     """See `ZIEFit.simulate`."""
+    margins = models.margins
     places = _places(models.learnt.encoder, source, "rows")
-    rng = np.random.default_rng(seed)
     values = np.zeros(places.blank.shape)
-    if _has_margins(models):
-        rows = _read_places(models.margins.encoder, places)
-        values[places.is_complete] = copula.simulate(models.margins, models.loadings, rows, rng)
-    else:
-        evaluator = models.evaluator
-        rows = evaluator.complete(_read_places(evaluator.encoder, places))
-        values[places.is_complete] = unknown_cells.simulate(evaluator, models.predictive_draws, rows, rng)
+    rows = _read_places(margins.encoder, places)
+    values[places.is_complete] = copula.simulate(margins, models.loadings, rows, np.random.default_rng(seed))
     return with_matrix(places.blank, values, mask=np.broadcast_to(~places.is_complete[:, None], values.shape))
 
 
@@ -106,14 +102,6 @@ def has_covariates(encoder: Encoder, table: pd.DataFrame) -> np.ndarray:
         names = preview(gaps.columns[gaps.any()])
         report(f"{names} is missing for row {preview(table.index[has_gap])}, so the results there are NaN.")
     return ~has_gap
-
-
-def _has_margins(models: FittedModels) -> bool:
-    try:
-        return bool(models.margins.fitted)
-    except NO_REGRESSIONS as reason:
-        report(f"{_MAY_DRIFT}, for lack of margins. {reason}")
-        return False
 
 
 def covariate_table(encoder: Encoder, covariates: Any, name: str) -> pd.DataFrame:

@@ -22,6 +22,7 @@ class RestOfRow(NamedTuple):
     pooled: Any  # (rows, dim), with the cell in it
     weight: Any  # (rows, items): the cell's own share of that
     size: Any  # (rows, items), without the cell
+    expected_size: Any  # (rows, 1) where the context is centred, and otherwise None
     vectors: Any  # the items' context vectors. Where they differ by group, each row has its own.
     embedding: Any  # likewise, the part of the embeddings that is held fixed
 
@@ -55,17 +56,17 @@ class RegressionProgram:
         return sample_sites(priors, dict(self.shapes))
 
     def distribution(self, p: Params, block: RowBlock) -> ZeroInflated:
-        return self.program.distribution({**block.fixed, **p}, self._cells(block, p.get("embedding", 0)))
+        return self.program.distribution({**block.fixed, **p}, self.cells(block, p.get("embedding", 0)))
 
     def predictors(self, p: Params, block: RowBlock) -> Array:
         """eta, and the log-odds of exposure if there are any."""
-        cells = self._cells(block, p.get("embedding", 0))
+        cells = self.cells(block, p.get("embedding", 0))
         p = {**block.fixed, **p}
         logits = self.program.parts.exposure.logits(cells.item, cells.covariates["exposure"], p)
         return jnp.stack(jnp.broadcast_arrays(self.program.eta(p, cells), *([] if logits is None else [logits])))
 
     def log_probs(self, p: Params, predictors: Array, block: RowBlock) -> Array:
-        likelihood = self.program.likelihood(ChainMap(p, block.fixed), predictors[0], self._cells(block, 0))  # type: ignore[arg-type]
+        likelihood = self.program.likelihood(ChainMap(p, block.fixed), predictors[0], self.cells(block, 0))  # type: ignore[arg-type]
         is_by_unit = self.program.parts.has_occupancy
         cell = ZeroInflated(likelihood, predictors[1] if len(predictors) > 1 and not is_by_unit else None)
         known = block.weight * jnp.where(block.weight > 0, cell.log_prob(self.program.support.cast(block.value)), 0)
@@ -74,15 +75,17 @@ class RegressionProgram:
         if_absent = IMPOSSIBLE * (block.weight * block.value > 0) + block.is_first * log_sigmoid(-predictors[1])
         return jnp.stack([if_absent, known + block.is_first * log_sigmoid(predictors[1])])
 
-    def _cells(self, block: RowBlock, own_embedding: Any) -> Cells:
+    def cells(self, block: RowBlock, own_embedding: Any) -> Cells:
         pooling = self.program.pooling
         context = block.context
         products = jnp.zeros(block.value.shape)
         size = jnp.zeros((len(block.value), 1))
+        expected_size = None
         if context is not None:
             embedding = context.embedding + own_embedding
             size = context.size
+            expected_size = context.expected_size
             with_itself = context.weight * jnp.sum(context.vectors * embedding, axis=-1)
             products = pooling.divide(jnp.einsum("...d,...d", context.pooled[:, None], embedding) - with_itself, size)
-        covariates = pooling.covariates(block.covariates, block.cell_covariates, size, None)
+        covariates = pooling.covariates(block.covariates, block.cell_covariates, size, expected_size)
         return Cells("cell", products, block.item, covariates, block.value, block.weight > 0, block.weight)

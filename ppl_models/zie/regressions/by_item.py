@@ -1,32 +1,32 @@
-"""The model as a regression for each item, coupled by their priors, and the one set of draws from its posterior."""
+"""The model as a regression for each item, coupled by their priors: its program, its data and its mode."""
 
 import math
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from itertools import chain
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
 
-from ppl_inference import laplace, nuts
-from ppl_inference.arrowhead import Vector
+from ppl_inference import laplace
+from ppl_inference.arrowhead import Gaussian, Vector
 from ppl_inference.laplace import Approximation
-from ppl_inference.methods import NUTS
 from ppl_inference.posterior import Posterior, Sites, Start
+from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
 from ppl_inference.runtime.executors import one_blas_thread
-from ppl_models.core.errors import DataError, report
+from ppl_inference.sites import SiteLayout
+from ppl_models.core.errors import DataError
 from ppl_models.core.priors import FAMILIES, Prior, as_arguments, check_priors, find_hyperparameters
 from ppl_models.data.all_hosts import gather, total
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.parts.exposure import INTERCEPT
 from ppl_models.zie.parts.likelihoods import CONCENTRATION
 from ppl_models.zie.parts.terms import SHARED_EFFECTS, SHARED_SCALE
-from ppl_models.zie.regressions.blocks import RegressionProgram, RestOfRow, RowBlock
+from ppl_models.zie.regressions.blocks import RestOfRow, RowBlock
+from ppl_models.zie.regressions.density import SampledProgram
 from ppl_models.zie.regressions.priors import MEAN_SCALE, Population, learnt_scales
 from ppl_models.zie.training.bound_model import BoundModel
 from ppl_models.zie.training.evaluate import power_of_two
@@ -37,13 +37,13 @@ from ppl_models.zie.training.start import cold_start
 
 QUICK_WORK = 1.5e8  # see `Regressions.work`. This much takes some seconds.
 MOST_WORK = 3e9  # and this much a few minutes
+MOST_CELLS = 2**26  # that are sampled
 _ROWS_FOR_A_PARAMETER = 20  # the linear algebra of an item takes as long as this many rows for each of its parameters
 _LINEAR_ABOVE = 6  # there, softplus(x) is nearly x
 _NUMBERS_IN_A_BLOCK = 2**18  # a block's work should stay in the processor's cache
+_MOST_NUMBERS_IN_A_BLOCK = 2**23
 _BLOCK_HEIGHTS = (32, 256)
 _POOLED_ITEMS = (20, 200)  # the fewest and the most that are fitted beside the named ones, to learn the priors
-_DRAWN_NUMBERS = 2**23
-_TABLE_DRAWS = (400, 4000)
 
 
 class Unavailable(DataError):
@@ -53,17 +53,22 @@ class Unavailable(DataError):
 @saved_as("regression fit")
 @dataclass(frozen=True, eq=False)
 class RegressionFit:
-    """The posterior of a regression for each item.
+    """What is known of the posterior of a regression for each item.
 
     Attributes:
         mode: of every site, hyperparameters included.
-        approximation: the normal distribution around that. A fit that has been given new items has none.
+        approximation: the normal distribution around that, from which the chains start. A fit that has been given new
+            items has none.
         is_known: whether each item had a known cell.
         n_units: the training data's units, or else its rows.
         effective_units: by role, in how many of those each covariate varies.
         value_range: powers of 2 that bound the non-zero training values.
-        chains: the draws of NUTS.
+        chains: the posterior's own draws, once they have been made.
         loadings: (items, factors), those of the Gaussian copula between the items.
+        draws: the chains, with the sandwich's spread. Every table and prediction summarises these.
+        sandwich: in an older file, the spread of the normal draws that it stood for. `load` makes `draws` of it.
+        is_precise: false if the chains were stopped before their Monte Carlo error was small.
+        is_by_nuts: whether the draws are those of `NUTS`, and so cannot be added to.
     """
 
     mode: Sites
@@ -74,6 +79,10 @@ class RegressionFit:
     value_range: tuple[float, float]
     chains: Posterior | None = None
     loadings: np.ndarray | None = None
+    draws: Posterior | None = None
+    sandwich: Gaussian | None = None
+    is_precise: bool = True
+    is_by_nuts: bool = False
 
 
 class Regressions:
@@ -99,16 +108,11 @@ class Regressions:
         """The sites that are not fitted."""
         return self.bound.program.empty_sites
 
-    @property
-    def chains(self) -> Posterior | None:
-        """The draws of NUTS, where that is the method."""
-        raise NotImplementedError
-
     def own_rows(self, rows: Rows) -> Rows:
         """The conditional model's rows, without what these regressions must not read."""
         return rows
 
-    def context(self, chosen: np.ndarray, values: np.ndarray, is_unknown: np.ndarray) -> RestOfRow | None:
+    def context(self, chosen: np.ndarray) -> RestOfRow | None:
         return None
 
     def default_prior(self, site: str) -> Prior | None:
@@ -152,8 +156,8 @@ class Regressions:
         }
 
     @cached_property
-    def program(self) -> RegressionProgram:
-        return RegressionProgram(self.bound.program, tuple(self.shapes.items()))
+    def program(self) -> SampledProgram:
+        return SampledProgram(self.bound.program, tuple(self.shapes.items()))
 
     @cached_property
     def priors(self) -> dict[str, Prior]:
@@ -205,18 +209,20 @@ class Regressions:
             weight=weight.astype(np.float32),
             covariates={role: x[chosen, None] for role, x in rows.covariates.items()},
             cell_covariates={role: x[np.ix_(chosen, items)] for role, x in rows.cell_covariates.items()},
-            context=self.context(chosen, values, is_unknown),
+            context=self.context(chosen),
             fixed=self.fixed,
             unit=rows.unit_codes[chosen].astype(np.int32),
         )
 
     def blocks(
-        self, rows: Rows, order: np.ndarray, depth: int, columns: Any = slice(None)
+        self, rows: Rows, order: np.ndarray, depth: int, columns: Any = slice(None), whole_units: bool = True
     ) -> Iterator[tuple[np.ndarray, RowBlock]]:
         """The rows in that order, a block at a time. `depth` is how many numbers will be computed for each cell."""
-        height = int(np.clip(power_of_two(_NUMBERS_IN_A_BLOCK // (self.items[columns].size * depth)), *_BLOCK_HEIGHTS))
+        numbers_in_a_row = self.items[columns].size * depth
+        height = int(np.clip(power_of_two(_NUMBERS_IN_A_BLOCK // numbers_in_a_row), *_BLOCK_HEIGHTS))
+        height = min(height, power_of_two(_MOST_NUMBERS_IN_A_BLOCK // numbers_in_a_row))
         stops = np.arange(len(order) + 1)  # where a block may end
-        if self.bound.parts.has_occupancy:
+        if self.bound.parts.has_occupancy and whole_units:
             stops = np.flatnonzero(np.diff(rows.unit_codes[order], prepend=-1, append=-1))
             height = max(height, power_of_two(np.diff(stops).max()))
         start = 0
@@ -248,16 +254,27 @@ class Regressions:
         return max(sum(map(math.prod, shapes)), 1)
 
     @property
+    def share_of_limit(self) -> float:
+        """How near all the items come to the most that is sampled."""
+        return max(self.work / MOST_WORK, len(self.encoder.items) * self.encoder.counts.n_rows / MOST_CELLS)
+
+    @property
+    def too_long(self) -> str:
+        return (
+            f"A regression for each of {len(self.encoder.items):,} items on {self.encoder.counts.n_rows:,} rows would "
+            "take long. Use fewer covariates, or take fewer items or rows."
+        )
+
+    @property
     def is_quick(self) -> bool:
-        return self.stored is not None or self.work <= QUICK_WORK
+        return bool(self.stored and self.stored.draws) or self.work <= QUICK_WORK
 
     def for_items(self, chosen: np.ndarray, at_any_cost: bool = False) -> Self:
         """Itself, or if all the items would be slow: just these, with some from every range of frequency."""
-        work = self.work
         n_items = len(self.items)
-        if self.is_quick or (work <= MOST_WORK and len(chosen) + _POOLED_ITEMS[1] >= n_items):
+        if self.is_quick or (self.share_of_limit <= 1 and len(chosen) + _POOLED_ITEMS[1] >= n_items):
             return self
-        affordable = max(int(MOST_WORK / work * n_items), 1)
+        affordable = max(int(n_items / self.share_of_limit), 1)
         if len(chosen) > affordable and not at_any_cost:
             raise Unavailable(
                 f"{len(chosen):,} items would take long; name up to {affordable:,} at a time in `items=`."
@@ -281,131 +298,66 @@ class Regressions:
         narrow.items = items if are_alike and set(self.bound.parts.own) <= {"structure"} else self.items
         vars(narrow)["rows"] = self.rows if sample is None else self.evaluator.read(sample)
         narrow.is_narrowed = True
+        narrow.stored = None
         return narrow
 
-    # The posterior
+    # The mode
 
     @cached_property
     def fitted(self) -> RegressionFit:
-        return self.stored or self.solved
+        return self.stored or self.solve(Checkpoint())
+
+    def keep(self, fit: RegressionFit) -> None:
+        """Take this as their fit from now on."""
+        self.stored = vars(self)["fitted"] = fit
 
     @cached_property
-    def solved(self) -> RegressionFit:
-        """With its approximation, which a fit lacks once it has been given new items."""
-        return self.stored if self.stored and self.stored.approximation else self.solve()
-
-    def solve(self) -> RegressionFit:
-        rows = self.rows
-        if self.work > MOST_WORK and not self.is_narrowed:
-            raise Unavailable(
-                f"A regression for each of {rows.n_items:,} items on {len(rows):,} rows would take long. "
-                "Use fewer covariates, or take fewer items or rows."
-            )
-        n_units = total(len(rows.first_rows))
-        problem = laplace.CoupledRegressions(
-            self.program, self._prior_arguments, len(self.items), n_units, self._training_blocks, total
+    def problem(self) -> laplace.CoupledRegressions:
+        n_units = total(len(self.rows.first_rows))
+        return laplace.CoupledRegressions(
+            self.program,
+            self.prior_arguments,
+            len(self.items),
+            n_units,
+            self._training_blocks,
+            total,
+            as_on_first_host=lambda value: gather(value)[0],
         )
+
+    def solve(self, checkpoint: Checkpoint) -> RegressionFit:
+        """Find the mode. Ctrl-C raises `Interrupted`, with the work so far as its `fit`."""
+        if self.work > MOST_WORK and not self.is_narrowed:
+            raise Unavailable(self.too_long)
         by_item = [site for site, axes in self.labels[0].items() if axes[:1] == ("item",)]
-        by_item.sort(key=lambda site: site == "embedding")  # see `draws`
-        with one_blas_thread():
-            approximation = laplace.fit(problem, self._start(), by_item, self.shapes)
-        if not approximation.has_converged:
-            report(
-                "The items' regressions have not settled, so their effects and predictions are rough. "
-                "Use narrower priors, or fewer covariates."
-            )
-        at_mode = self._constrained(approximation, Vector(*(x[None] for x in approximation.mode)), approximation.hyper)
+        by_item.sort(key=lambda site: site == "embedding")  # last, so that the sandwich's map moves no site by it
+        try:
+            with one_blas_thread():
+                return self._as_fit(laplace.fit(self.problem, self._start(), by_item, self.shapes, checkpoint))
+        except Interrupted as interruption:
+            raise Interrupted(self._as_fit(interruption.fit)) from None
+
+    def _as_fit(self, approximation: Approximation) -> RegressionFit:
+        rows = self.rows
+        one_draw = Vector(*(x[None] for x in approximation.mode))
+        at_mode = self.constrained(approximation.layout, one_draw, approximation.hyper)
         is_known = total(rows.n_recorded)[self.items] > 0
         mode = {site: values[0, ...] for site, values in at_mode.items()}
         logs = np.log2(np.concatenate(gather(np.unique(rows.values.data))))
         value_range = 2.0 ** math.floor(logs.min()), 2.0 ** math.ceil(logs.max())
-        return RegressionFit(mode, approximation, is_known, n_units, self._effective_units(), value_range)
-
-    def sample(self, method: NUTS, seed: int, executor: Executor | None) -> Posterior:
-        """NUTS, with the scales of the default priors fixed at their estimates."""
-        approximation = self.solved.approximation
-        rows = self.rows
-        assert approximation is not None
-        flags = [[site not in self._default_scales] * math.prod(shape) for site, shape in approximation.layout.hyper]
-        is_sampled = np.array(list(chain.from_iterable(flags)), bool)
-        block = self.block(rows, self.by_unit, len(rows))
-        model = partial(laplace.whitened_model, self.program, self.priors, approximation, block, is_sampled)
-        rng = np.random.default_rng(seed)
-        shapes = {"local": approximation.local.shape}
-        starts = [
-            Start({}, {x: rng.standard_normal(shapes[x], np.float32) for x in shapes}) for _ in range(method.chains)
-        ]
-        noise = nuts.sample(model, method, starts, seed, executor)
-
-        def drawn(name: str, shape: tuple[int, ...]) -> np.ndarray:
-            return noise.draws.get(name, np.zeros(0)).reshape(noise.n_draws, *shape)
-
-        whitened = Vector(drawn("local", approximation.local.shape), drawn("shared", approximation.shared.shape))
-        hyper = np.tile(approximation.hyper, (noise.n_draws, 1))
-        hyper[:, is_sampled] += drawn("hyper", (is_sampled.sum(),))
-        draws = self._constrained(
-            approximation, approximation.mode.plus(approximation.curvature.colour(whitened)), hyper
-        )
-        return replace(Posterior.of_draws(draws, noise.shape), stats=noise.stats)
-
-    def draws(self, n_draws: int | None, is_robust: bool) -> Posterior:
-        """From NUTS, or else from the curvature. Robust ones are stretched by the affine map from that to the sandwich.
-
-        The map is triangular, and the embedding comes last in it. So NUTS's embeddings, which turn from draw to draw,
-        move no other site.
-        """
-        approximation = self.solved.approximation
-        chains = self.chains
-        assert approximation is not None
-        if chains is None:
-            n_draws = n_draws or int(np.clip(_DRAWN_NUMBERS // max(approximation.local.size, 1), *_TABLE_DRAWS))
-            spread = approximation.sandwich if is_robust else approximation.curvature
-            free = approximation.mode.plus(spread.colour(approximation.noise(n_draws)))
-            draws = Posterior.of_draws(self._constrained(approximation, free, approximation.hyper), (1, n_draws))
-            return replace(draws, point=self.fixed | self.solved.mode)
-        chains = chains.evenly(n_draws)
-        if not is_robust:
-            return replace(chains, point=self.fixed | chains.point)
-        flat = {site: chains.stack(site).reshape(chains.n_draws, *x.shape) for site, x in self.solved.mode.items()}
-        free, hyper = laplace.unconstrained(
-            self.program, self._prior_arguments, approximation.layout, flat, len(self.items)
-        )
-        mean = Vector(*(x.mean(axis=0) for x in free))
-        robust = mean.plus(approximation.sandwich.colour(approximation.curvature.whiten(free.plus(mean, -1))))
-        moved = Posterior.of_draws(self._constrained(approximation, robust, hyper), chains.shape).draws
-        moved.pop("embedding", None)
-        return replace(chains, point=self.fixed | chains.point, draws=chains.draws | moved)
-
-    @property
-    def constant_sites(self) -> list[str]:
-        """The sites that are the same in every draw."""
-        assert self.solved.approximation is not None
-        if self.chains is not None:
-            return self._default_scales
-        vectors = [site for site, values in self.fixed.items() if values.size]
-        return [*(site for site, _ in self.solved.approximation.layout.hyper), *vectors]
-
-    @property
-    def _default_scales(self) -> list[str]:
-        defaults = self._default_priors
-        return [f"{site}_scale" for site in defaults] + [f"{x}_mean_scale" for x in defaults if defaults[x].mean_scales]
-
-    @cached_property
-    def robust_draws(self) -> Posterior:
-        """The draws that every table summarises."""
-        return self.draws(None, is_robust=True)
+        return RegressionFit(mode, approximation, is_known, self.problem.n_units, self._effective_units(), value_range)
 
     def _training_blocks(self) -> Iterator[RowBlock]:
         return (block for _, block in self.blocks(self.rows, self.by_unit, self._parameters_of_an_item))
 
     @cached_property
-    def _prior_arguments(self) -> dict[str, Any]:
+    def prior_arguments(self) -> dict[str, Any]:
         defaults = {site: Partial(prior) for site, prior in self._default_priors.items()}
         given = {site: prior for site, prior in self.priors.items() if site not in defaults}
         return as_arguments(given, self.shapes) | defaults
 
-    def _constrained(self, approximation: laplace.Approximation, draws: Vector, hyper: np.ndarray) -> Sites:
-        return laplace.constrained(self.program, self._prior_arguments, approximation.layout, draws, hyper)
+    def constrained(self, layout: SiteLayout, draws: Vector, hyper: np.ndarray) -> Sites:
+        """The sites' own values, in each of some unconstrained draws."""
+        return laplace.constrained(self.program, self.prior_arguments, layout, draws, hyper)
 
     def first_values(self) -> Start:
         """For all the items. No seed moves them."""

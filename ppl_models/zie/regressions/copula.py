@@ -4,16 +4,15 @@ Each cell has a latent normal, and takes the quantile of its margin at which tha
 share a few factors, so items go together as they do in the data, and no margin moves.
 """
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from scipy.special import ndtr, ndtri
 
+from ppl_inference.runtime.native import jit
 from ppl_models.zie.parts.distribution import IMPOSSIBLE
 from ppl_models.zie.regressions.margins import Margins
 from ppl_models.zie.regressions.occupancy import with_evidence
-from ppl_models.zie.training.evaluate import log_unexposed
+from ppl_models.zie.regressions.quadrature import Discretised
+from ppl_models.zie.training.evaluate import log_nonzero, log_unexposed
 from ppl_models.zie.training.layouts.rows import Rows
 
 _FACTORS = 8
@@ -60,37 +59,54 @@ def fit_loadings(margins: Margins) -> np.ndarray:
     return loadings.astype(np.float32)
 
 
-def richness_bounds(presence: np.ndarray, loadings: np.ndarray, prob: float) -> np.ndarray:
-    """(lower, upper). Every row is surveyed with the same latent normals, so the other rows do not matter."""
-    latent = jax.device_put(_latent(loadings, _SURVEYS, np.random.default_rng(0)).T.astype(np.float32))
-    thresholds = -ndtri(presence.astype(np.float32).clip(0, 1))
-    height = max(2**24 // latent.size, 1)
-    bounds = [np.empty((2, 0))]
-    for start in range(0, len(thresholds), height):
-        chunk = thresholds[start : start + height]
-        found = np.asarray(_count_above(latent, np.resize(chunk, (height, chunk.shape[1]))))[: len(chunk)]
-        bounds.append(np.quantile(found, [(1 - prob) / 2, (1 + prob) / 2], axis=1, method="inverted_cdf"))
-    return np.hstack(bounds)
+def richness(margins: Margins, loadings: np.ndarray, rows: Rows, prob: float) -> np.ndarray:
+    """(mean, lower, upper). Each draw has some surveys, which are the same for every row."""
+    n_draws = len(margins.predictive_draws)
+    latent = _latent(loadings, n_draws * -(-_SURVEYS // n_draws), np.random.default_rng(0))
+    thresholds = ndtr(-latent).reshape(n_draws, -1, len(loadings)).astype(np.float32)
+    found = np.empty((3, len(rows)))
+    for chosen, presence in margins.over_draws(log_nonzero, margins.stacked_predictive_draws, rows):
+        n_found = np.concatenate(_count_below(thresholds, presence.copy()))
+        found[0, chosen] = presence.mean(axis=0, dtype=float).sum(axis=1)
+        found[1:, chosen] = np.quantile(n_found, [(1 - prob) / 2, (1 + prob) / 2], axis=0, method="inverted_cdf")
+    return found
 
 
 def simulate(margins: Margins, loadings: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
-    """A value for each cell, by the inverse of its distribution function."""
-    point = margins.predictive_draws[rng.integers(len(margins.predictive_draws))]
+    """A value for each cell, by the inverse of its distribution function. Each unit takes one of the draws."""
+    draws = margins.predictive_draws
+    has_occupancy = margins.bound.parts.has_occupancy
+    unit = rows.unit_codes if has_occupancy else np.arange(len(rows))
+    n_units = unit.max(initial=-1) + 1
+    draw_of_row = np.resize(rng.permutation(len(draws)), n_units)[rng.permutation(n_units)][unit]
+    if has_occupancy:  # first draw which units are occupied, and make that certain
+        absent = np.empty(rows.values.shape)
+        for chosen, chances in margins.over_draws(
+            log_unexposed, margins.stacked_predictive_draws, with_evidence(rows, 0)
+        ):
+            absent[chosen] = chances[draw_of_row[chosen], np.arange(len(chosen))]
+        is_absent = ndtr(_latent(loadings, n_units, rng)) < absent[rows.first_rows]
+        rows = with_evidence(rows, np.where(is_absent, IMPOSSIBLE, -IMPOSSIBLE)[unit])
+
     values = np.zeros(rows.values.shape)
-    if margins.bound.parts.has_occupancy:  # first draw which units are occupied, and make that certain
-        ((log_absent,),) = margins.evaluator.by_draw([point], with_evidence(rows, 0), log_unexposed)
-        is_absent = ndtr(_latent(loadings, len(rows.first_rows), rng)) < np.exp(log_absent[rows.first_rows])
-        rows = with_evidence(rows, np.where(is_absent, IMPOSSIBLE, -IMPOSSIBLE)[rows.unit_codes])
-    for chosen, cells in margins.cells(rows, np.arange(len(rows)), _SIMULATION_NODES, point):
-        above = ndtr(-_latent(loadings, len(chosen), rng))
-        row, item = np.nonzero(above < cells.presence)
-        quantile = 1 - above[row, item] / cells.presence[row, item]
-        shares = cells.shares[:, row, item]
-        below = np.cumsum(shares, axis=0, dtype=float)
-        node = np.sum(below < quantile * below[-1], axis=0)
-        edges = np.broadcast_to(cells.edges, (len(cells.edges), *above.shape))
-        values[chosen[row], item] = rng.uniform(edges[node, row, item], edges[node + 1, row, item])
+    for number in np.unique(draw_of_row):
+        for chosen, cells in margins.cells(
+            rows, np.flatnonzero(draw_of_row == number), _SIMULATION_NODES, draws[number]
+        ):
+            values[chosen] = _values(cells, ndtr(-_latent(loadings, len(chosen), rng)), rng)
     return values if margins.bound.program.support.is_continuous else values.round()
+
+
+def _values(cells: Discretised, above: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Those that have this share of each cell's distribution above them."""
+    row, item = np.nonzero(above < cells.presence)
+    quantile = 1 - above[row, item] / cells.presence[row, item]
+    below = np.cumsum(cells.shares[:, row, item], axis=0, dtype=float)
+    node = np.sum(below < quantile * below[-1], axis=0)
+    edges = np.broadcast_to(cells.edges, (len(cells.edges), *above.shape))
+    values = np.zeros(above.shape)
+    values[row, item] = rng.uniform(edges[node, row, item], edges[node + 1, row, item])
+    return values
 
 
 def _latent(loadings: np.ndarray, n_rows: int, rng: np.random.Generator) -> np.ndarray:
@@ -98,11 +114,15 @@ def _latent(loadings: np.ndarray, n_rows: int, rng: np.random.Generator) -> np.n
     return own + rng.standard_normal((n_rows, loadings.shape[1])) @ loadings.T
 
 
-@jax.jit
-def _count_above(latent: Array, thresholds: Array) -> Array:
-    """(rows, surveys), from (items, surveys) and (rows, items)."""
-
-    def add_item(counts: Array, of_item: tuple[Array, Array]) -> tuple[Array, None]:
-        return counts + (of_item[0] > of_item[1][:, None]), None
-
-    return jax.lax.scan(add_item, jnp.zeros((len(thresholds), latent.shape[1]), int), (latent, thresholds.T))[0]
+@jit
+def _count_below(thresholds: np.ndarray, presence: np.ndarray) -> np.ndarray:
+    """(draws, surveys, rows), from (draws, surveys, items) and (draws, rows, items)."""
+    counts = np.zeros((*thresholds.shape[:2], presence.shape[1]), np.int32)
+    for draw in range(len(thresholds)):
+        for survey in range(thresholds.shape[1]):
+            for row in range(presence.shape[1]):
+                n_found = 0
+                for item in range(presence.shape[2]):
+                    n_found += thresholds[draw, survey, item] < presence[draw, row, item]
+                counts[draw, survey, row] = n_found
+    return counts

@@ -8,18 +8,18 @@ import numpyro.distributions as dist
 from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_models.core.priors import Prior
 from ppl_models.zie.regressions.blocks import RestOfRow
-from ppl_models.zie.regressions.by_item import RegressionFit, Regressions
+from ppl_models.zie.regressions.by_item import RegressionFit
+from ppl_models.zie.regressions.sampled import SampledRegressions
 from ppl_models.zie.training import single_cells
 from ppl_models.zie.training.bound_model import BoundModel
 from ppl_models.zie.training.reading import TrainingData
 
 
-class GivenContext(Regressions):
+class GivenContext(SampledRegressions):
     """The pooled context and the row's size are more covariates.
 
     Args:
         posterior, vectors, prior_scales: the conditional model's.
-        is_sampled: whether that was fitted by NUTS. Its draws are then these regressions' too, and so is every prior.
     """
 
     def __init__(
@@ -27,16 +27,20 @@ class GivenContext(Regressions):
         bound: BoundModel,
         training: TrainingData,
         stored: RegressionFit | None,
+        seed: int,
         posterior: Posterior,
         vectors: Sites,
         prior_scales: dict[str, float],
-        is_sampled: bool,
     ) -> None:
-        super().__init__(bound, training, stored)
+        super().__init__(bound, training, stored, seed)
         self._posterior = posterior
         self._tables = vectors
         self._scales = prior_scales
-        self._is_sampled = is_sampled
+
+    @property
+    def table_sites(self) -> list[str]:
+        of_exposure = [name for name, site in self.bound.sites.items() if site.role == "exposure"]
+        return of_exposure if self.bound.settings.centre else [*of_exposure, "effect_deviations"]
 
     @cached_property
     def fixed(self) -> Sites:
@@ -47,23 +51,18 @@ class GivenContext(Regressions):
         ]
         return self.bound.program.empty_sites | {site: self._posterior.point[site] for site in of_structure}
 
-    @property
-    def chains(self) -> Posterior | None:
-        return self._posterior if self._is_sampled else None
-
-    def context(self, chosen: np.ndarray, values: np.ndarray, is_unknown: np.ndarray) -> RestOfRow:
-        weight, presence = self.bound.program.pooling.weigh(values), values > 0
-        if is_unknown.any():
-            weight, presence = np.where(
-                is_unknown, self.rows.expected.table(chosen)[..., self.items], (weight, presence)
-            )
-        pooled, size, _, _, groups = self._contexts
-        at_group = None if groups is None else groups[chosen, None]
+    def context(self, chosen: np.ndarray) -> RestOfRow:
+        shares = single_cells.shares(self.bound.program.pooling, self.rows, chosen, self.fixed)
+        weight, presence, centre = (table[:, self.items] for table in shares)
+        contexts = self._contexts
+        size = np.maximum(contexts.size[chosen, None] - presence, 0)
+        expected_size = None if contexts.expected_size is None else contexts.expected_size[chosen, None]
+        at_group = None if contexts.groups is None else contexts.groups[chosen, None]
         tables = (single_cells.vectors_of(table, self.items[None], at_group) for table in self._vectors)
-        return RestOfRow(pooled[chosen], weight, np.maximum(size[chosen, None] - presence, 0), *tables)
+        return RestOfRow(contexts.pooled[chosen], weight - centre, size, expected_size, *tables)
 
     def default_prior(self, site: str) -> Prior | None:
-        return None if self._is_sampled or site == "embedding" else super().default_prior(site)
+        return None if site == "embedding" else super().default_prior(site)
 
     def own_prior(self, site: str) -> Prior:
         return dist.Normal(0.0, self._scales[site]) if site in self._scales else super().own_prior(site)
@@ -82,4 +81,4 @@ class GivenContext(Regressions):
 
     @cached_property
     def _contexts(self) -> single_cells.PooledRows:
-        return single_cells.contexts_of(self.bound.program.pooling, self.rows, self._vectors[0], {})
+        return single_cells.contexts_of(self.bound.program.pooling, self.rows, self._vectors[0], self.fixed)

@@ -5,8 +5,7 @@ counts in full, so theirs is a true likelihood.
 """
 
 import math
-from collections.abc import Callable, Hashable, Iterator
-from concurrent.futures import Executor
+from collections.abc import Hashable, Iterator
 from dataclasses import fields, replace
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -17,10 +16,11 @@ import numpy as np
 from jax import Array
 from numpyro import handlers
 
-from ppl_inference.methods import NUTS, Method
 from ppl_inference.posterior import Posterior, Sites
-from ppl_inference.runtime.compilation import OLD_GENERATOR, QUICK_COMPILE, traceable
+from ppl_inference.runtime.compilation import QUICK_COMPILE, RUNS_OFTEN, traceable
 from ppl_inference.runtime.executors import thread_safe
+from ppl_inference.runtime.progress import progress_bar
+from ppl_inference.runtime.shards import stack
 from ppl_inference.svi.loop import HistoryRow, Scales
 from ppl_inference.svi.schedule import TrainingResult
 from ppl_models.core.errors import DataError
@@ -28,31 +28,28 @@ from ppl_models.data.all_hosts import gather, total
 from ppl_models.data.interactions import Interactions
 from ppl_models.fitting.summaries import MatrixSummary
 from ppl_models.zie.parts.contracts import Params
-from ppl_models.zie.parts.distribution import ZeroInflated
 from ppl_models.zie.regressions import occupancy, quadrature
 from ppl_models.zie.regressions.blocks import RegressionProgram, RowBlock
-from ppl_models.zie.regressions.by_item import MOST_WORK, RegressionFit, Regressions, Unavailable
+from ppl_models.zie.regressions.by_item import MOST_WORK, RegressionFit, Unavailable
 from ppl_models.zie.regressions.priors import Population
 from ppl_models.zie.regressions.quadrature import Discretised
+from ppl_models.zie.regressions.sampled import SampledRegressions
 from ppl_models.zie.training.bound_model import BoundModel
-from ppl_models.zie.training.evaluate import PREDICTIVE_DRAWS
+from ppl_models.zie.training.evaluate import Quantity
 from ppl_models.zie.training.layouts.expectations import MOST_KEPT_CELLS, WEIGHT, Expectations
 from ppl_models.zie.training.layouts.rows import Rows
 from ppl_models.zie.training.reading import TrainingData
 from ppl_models.zie.training.settings import ModelSettings, parts_of, pooling_for
 from ppl_models.zie.training.stop_reason import TrainingScores, finished, judged_reason
 
-Statistic = Callable[[ZeroInflated, RowBlock], Array]
-_MOST_DRAWN_CELLS = 2**23
-_FEWEST_DRAWS = 400
 _NODES = 48
 
 
-class Margins(Regressions):
+class Margins(SampledRegressions):
     """Those of a model.
 
     Args:
-        method, seed, executor: its fit's. If the method is NUTS, it samples these too.
+        answers_known_cells: whether they do if they are the whole model, as they do once that has been fitted.
     """
 
     def __init__(
@@ -60,18 +57,22 @@ class Margins(Regressions):
         settings: ModelSettings,
         training: TrainingData,
         stored: RegressionFit | None = None,
-        method: Method | None = None,
         seed: int = 0,
-        executor: Executor | None = None,
+        answers_known_cells: bool = False,
     ) -> None:
-        self._method = method
-        self._seed = seed
-        self._executor = executor
         self._is_centred = bool(settings.centre)
+        is_whole_model = BoundModel(settings, training.encoder).is_own_margins
         settings = _without_the_row(settings)
         encoder = replace(training.encoder, groups=None, features=None, means=None, empty_rows=None)
         pooling = replace(pooling_for(settings, encoder), knows_size=False)
-        super().__init__(BoundModel(settings, encoder, pooling=pooling), training, stored)
+        super().__init__(BoundModel(settings, encoder, pooling=pooling), training, stored, seed)
+        self._is_whole_model = is_whole_model
+        self.answers_known_cells = answers_known_cells and is_whole_model
+
+    @property
+    def table_sites(self) -> list[str]:
+        gives_exposure = self._is_whole_model or self.bound.parts.has_occupancy
+        return list(self.shapes) if gives_exposure else ["effect_deviations"]
 
     def own_rows(self, rows: Rows) -> Rows:
         return replace(rows, groups=None, expectations=None, recording=None)
@@ -94,26 +95,10 @@ class Margins(Regressions):
             + ("" if has_occupancy else " Or train without the margins: `ZIE(..., margins_first=False)`.")
         )
 
-    @cached_property
-    def chains(self) -> Posterior | None:
-        if not isinstance(self._method, NUTS):
-            return None
-        return self.solved.chains or self.sample(self._method, self._seed, self._executor)
-
-    @cached_property
-    def predictive_draws(self) -> list[Sites]:
-        """The mode, or draws of NUTS. To average over normal draws would inflate the rare items."""
-        posterior = self.fitted.chains or self.chains or Posterior(self.fitted.mode)
-        return [self.fixed | draw for draw in posterior.thinned(PREDICTIVE_DRAWS)]
-
-    @property
-    def complete(self) -> RegressionFit:
-        """Their fit, with all that the method has to add."""
-        return replace(self.fitted, chains=self.fitted.chains or self.chains)
-
     def as_result(self, conditional: BoundModel, scales: Scales) -> TrainingResult:
         """Their fit, as that of a model that is its own margins. It has only the sites that the user knows."""
-        whole = self.chains or Posterior(self.fitted.mode)
+        whole = self.fitted.chains if self.fitted.is_by_nuts else Posterior(self.fitted.mode)
+        assert whole is not None
         known = [*conditional.sites, *conditional.hyperparameters]
         point = {site: values for site, values in whole.point.items() if site in known}
         draws = {site: values for site, values in whole.draws.items() if site in known}
@@ -121,14 +106,24 @@ class Margins(Regressions):
 
         approximation = self.fitted.approximation
         assert approximation is not None
-        history = [HistoryRow(step, "fit", loss, math.nan) for step, loss in enumerate(approximation.losses, 1)]
-        reason = f"converged: Newton's method reached the mode in {len(history)} steps"
-        if not approximation.has_converged:
-            reason = f"max_steps: Newton's method did not reach the mode in {len(history)} steps; use narrower priors"
+        history, reason = self.progress
         of_this_host = approximation.log_likelihood / total(1)
         scores = TrainingScores.of(conditional, self.rows, np.arange(len(self.rows)), of_this_host)
         reason = judged_reason(reason, scores, conditional)
         return TrainingResult(posterior, scales, history, finished(posterior) if posterior.stats else reason)
+
+    @property
+    def progress(self) -> tuple[list[HistoryRow], str]:
+        """The search for the mode, as a fit's history and its reason to stop."""
+        approximation = self.solved.approximation
+        assert approximation is not None
+        history = [HistoryRow(step, "fit", loss, math.nan) for step, loss in enumerate(approximation.losses, 1)]
+        if approximation.has_converged:
+            return history, f"converged: Newton's method reached the mode in {len(history)} steps"
+        return (
+            history,
+            f"max_steps: Newton's method did not reach the mode in {len(history)} steps; use narrower priors",
+        )
 
     @property
     def prior_scales(self) -> dict[str, float]:
@@ -180,26 +175,26 @@ class Margins(Regressions):
         informed = replace(rows, expectations=self.expectations(rows))
         if not self.bound.parts.has_occupancy:
             return informed
-        draws = self.predictive_draws if self.stored else [self.fixed | self.fitted.mode]
+        draws = self.predictive_draws if self.answers_known_cells else [self.fixed | self.fitted.mode]
         evidence = occupancy.evidence(self.evaluator, draws, replace(rows, groups=None), self.training.source)
         return occupancy.with_evidence(informed, evidence)
 
     def over_draws(
-        self, statistic: Statistic, rows: Rows, order: np.ndarray, columns: Any = slice(None)
-    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        """For a few rows at a time: the statistic as it is predicted, and its value in each of the tables' draws."""
-        n_cells = len(rows) * self.items[columns].size
-        robust = self.robust_draws
-        n_draws = min(max(_MOST_DRAWN_CELLS // n_cells, _FEWEST_DRAWS), robust.n_draws)
-        length = n_draws // robust.shape[0]
-        draws = {site: robust.draws[site][:, :length].reshape(-1, *shape) for site, shape in self.shapes.items()}
-        points = {site: np.array([draw[site] for draw in self.predictive_draws]) for site in self.shapes}
-        both = jax.device_put({site: np.concatenate([points[site], draws[site]]) for site in self.shapes})
-        function = _compiled_over_draws(self.program, statistic)
-        n_points = len(self.predictive_draws)
-        for chosen, block in self.blocks(rows, order, n_draws, columns):
-            values = np.asarray(function(both, block))
-            yield chosen, values[:n_points].mean(axis=0), values[n_points:]
+        self, quantity: Quantity, draws: Sites, rows: Rows, columns: Any = slice(None), order: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """For a few rows at a time: their positions, and exp(quantity), (draws, rows, items). `draws` are stacked."""
+        draws = jax.device_put({site: draws[site] for site in self.shapes})
+        n_draws = len(next(iter(draws.values())))
+        function = _compiled_over_draws(self.program, quantity)
+        order = np.arange(len(rows)) if order is None else order
+        with progress_bar("Predicting", "rows", len(order)) as bar:
+            for chosen, block in self.blocks(rows, order, n_draws, columns, whole_units=False):
+                yield chosen, np.asarray(function(draws, block))[:, : len(chosen)]
+                bar.update(len(chosen))
+
+    @property
+    def stacked_predictive_draws(self) -> Sites:
+        return stack(self.predictive_draws)
 
     def has_size_column(self, site: str) -> bool:
         """Whether a site's last axis ends with the row's size. That covariate is always 0 here."""
@@ -224,7 +219,7 @@ class Margins(Regressions):
         is_continuous = self.bound.program.support.is_continuous
         function = partial(_compiled_cells(self.program), jax.device_put(p or self.fitted.mode))
         wide = quadrature.wide_grid(*self.fitted.value_range, n_nodes, is_continuous)
-        for chosen, block in self.blocks(rows, order, len(wide.nodes), columns):
+        for chosen, block in self.blocks(rows, order, len(wide.nodes), columns, whole_units=False):
             found = quadrature.resolved(partial(function, block), wide, is_continuous)
             yield chosen, Discretised(*(x[..., : len(chosen), :] for x in found))
 
@@ -255,11 +250,11 @@ def _without_the_row(settings: ModelSettings) -> ModelSettings:
 
 
 @lru_cache(maxsize=4)
-def _compiled_over_draws(program: RegressionProgram, statistic: Statistic) -> Any:
+def _compiled_over_draws(program: RegressionProgram, quantity: Quantity) -> Any:
     def at_draw(p: Params, block: RowBlock) -> Array:
-        return statistic(program.distribution(p, block), block)
+        return jnp.broadcast_to(jnp.exp(quantity(program.distribution(p, block), 0)), block.value.shape)
 
-    return jax.jit(traceable(jax.vmap(at_draw, in_axes=(0, None))), compiler_options=OLD_GENERATOR)
+    return jax.jit(traceable(jax.vmap(at_draw, in_axes=(0, None))), compiler_options=RUNS_OFTEN)
 
 
 @lru_cache(maxsize=4)

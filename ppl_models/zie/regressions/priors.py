@@ -8,10 +8,13 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 
+from ppl_models.storage.records import saved_as
+
 _SPREAD = 2.0
 MEAN_SCALE = 3.0
 
 
+@saved_as("population")
 @dataclass(frozen=True)
 class Population:
     """The default prior of the regressions: the items' values are normal, at a scale that is learnt for each column.

@@ -1,0 +1,223 @@
+"""Run several chains of `item_hmc.py`: warm them up from a mode, and draw until the Monte Carlo error is small."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from ppl_inference.frame import Frame, Position, Scores, Standardised
+from ppl_inference.item_hmc import Pace, State, Sweeper, Target
+from ppl_inference.laplace import Approximation, CoupledRegressions, LogPosterior
+from ppl_inference.mixing import is_precise, sweeps_to_forget
+from ppl_inference.posterior import Sites
+from ppl_inference.runtime.executors import one_blas_thread
+from ppl_inference.runtime.progress import progress_bar
+
+N_CHAINS = 4
+_NEW_FRAMES = (10, 25, 50, 85)  # the sweeps after which the frame moves to the draws since the last
+_WARMUP = 100
+_NEW_EFFORTS = (50, 85, 140)
+_CHECKS = (
+    200,
+    250,
+    325,
+    425,
+    600,
+    850,
+    1100,
+    1600,
+    2100,
+)  # the sweeps after which a run may stop, or change its efforts
+_MOST_KEPT = 500  # draws of a chain. A longer one is thinned.
+_FIRST_SCORES = 0.5  # their standard deviation
+_WANTED_MEMORY = 4  # sweeps. What takes longer to forget where it was gets more effort.
+_MOST_EFFORT_ALONE = 128  # of an item that holds up no other
+_MOST_EFFORT = 6
+_MOST_POPULATION_EFFORT = 2.2  # so that it has one trajectory
+
+
+class Draws(NamedTuple):
+    """One draw of each chain, or (chains, draws, ...) of them."""
+
+    position: Position
+    log_likelihoods: np.ndarray  # of each item
+    stats: Sites
+
+
+class Run(NamedTuple):
+    """The chains between two sweeps.
+
+    Attributes:
+        stiffness: the recent mean square of the gradient in each of the population's scores.
+        kept: the draws since the frame last moved, or the warm-up ended.
+        thinning: how many sweeps there are to each of those.
+    """
+
+    n_sweeps: int
+    frame: Frame
+    state: State
+    of_items: Pace
+    of_population: Pace
+    stiffness: np.ndarray
+    kept: tuple[Draws, ...] = ()
+    thinning: int = 1
+
+    @property
+    def draws(self) -> Draws:
+        return jax.tree.map(lambda *draws: np.stack(draws, axis=1), *self.kept)
+
+
+class Chains:
+    """The chains of one posterior. Ctrl-C loses at most a sweep, and the next call carries on to the same draws.
+
+    Args:
+        is_sampled: for each number among the hyperparameters. The others stay where the search for the mode put them.
+        is_watched: for each of an item's numbers, whether an answer reads it. Those have to be precise, and so do the
+            items' log-likelihoods.
+    """
+
+    def __init__(
+        self,
+        problem: CoupledRegressions,
+        mode: Approximation,
+        target: Target,
+        is_sampled: np.ndarray,
+        is_watched: np.ndarray,
+        seed: int,
+    ) -> None:
+        self._problem = problem
+        self._target = target
+        self._is_watched = is_watched
+        self._seed = seed
+        self._log_posterior = LogPosterior(problem, mode.layout)
+        self._standardised = Standardised(problem.program, problem.priors, mode.layout)
+        self._threads = ThreadPoolExecutor(1)
+        self._sweeper: Sweeper | None = None
+        widths = is_sampled / np.sqrt(problem.n_items + 4)
+        self._run = self._first_run(self._standardised.frame(Position(*mode.mode, mode.hyper), mode.curvature, widths))
+
+    def warmed_up(self) -> Run:
+        with self._running() as run_to:
+            return run_to(_WARMUP)
+
+    def until_precise(self) -> tuple[Draws, bool]:
+        """With whether they did become precise, before the longest run was over."""
+        with self._running() as run_to:
+            for n_sweeps in _CHECKS:
+                if self._run.n_sweeps > n_sweeps:  # an interrupted call found it too early
+                    continue
+                draws = run_to(n_sweeps).draws
+                if self._problem.agree(is_precise(self._watched(draws))):
+                    return draws, True
+        return draws, False
+
+    def at_least(self, n_draws: int) -> Draws:
+        """Run on after `until_precise`, until each chain has this many."""
+        with self._running(may_thin=False) as run_to:
+            while len(self._run.kept) < n_draws:
+                run_to(self._run.n_sweeps + (n_draws - len(self._run.kept)) * self._run.thinning)
+        return self._run.draws
+
+    def positions(self, scores: Scores) -> Position:
+        """Those of (chains, draws, ...) scores in the present frame."""
+        by_chain = [
+            self._standardised.place(self.frame, Scores(*chain)).position for chain in zip(*scores, strict=True)
+        ]
+        return Position(*map(np.stack, zip(*by_chain, strict=True)))
+
+    @property
+    def frame(self) -> Frame:
+        return self._run.frame
+
+    @contextmanager
+    def _running(self, may_thin: bool = True) -> Iterator[Callable[[int], Run]]:
+        """Gives a function that runs the chains until they have made some number of sweeps."""
+        with one_blas_thread(), progress_bar("Sampling", "sweeps", None, initial=self._run.n_sweeps) as bar:
+
+            def run_to(n_sweeps: int) -> Run:
+                bar.total = n_sweeps
+                while self._run.n_sweeps < n_sweeps:
+                    self._run = self._next(self._run, may_thin)
+                    bar.update()
+                return self._run
+
+            yield run_to
+
+    def _first_run(self, frame: Frame) -> Run:
+        rng = np.random.default_rng(self._seed)
+        n_population = len(frame.centre.shared) + len(frame.widths)
+        shapes = (N_CHAINS, *frame.centre.local.shape), (N_CHAINS, n_population)
+        scores = Scores(*(_FIRST_SCORES * rng.standard_normal(shape, np.float32) for shape in shapes))
+        state = self._sweeper_in(frame).state(scores)
+        return Run(0, frame, state, Pace.first(self._problem.n_items), Pace.first(1), np.ones(n_population))
+
+    def _sweeper_in(self, frame: Frame) -> Sweeper:
+        if self._sweeper is None or self._sweeper.frame is not frame:
+            self._sweeper = Sweeper(self._target, self._standardised, frame, self._threads)
+        return self._sweeper
+
+    def _next(self, run: Run, may_thin: bool) -> Run:
+        """After one more sweep."""
+        if run.n_sweeps in _NEW_EFFORTS + _CHECKS:
+            run = self._with_new_efforts(run)
+        if run.n_sweeps in _NEW_FRAMES:
+            run = self._with_new_frame(run)
+        if run.n_sweeps == _WARMUP:
+            run = run._replace(kept=())
+        if may_thin and len(run.kept) == _MOST_KEPT:
+            run = run._replace(kept=run.kept[1::2], thinning=2 * run.thinning)
+        agreed = self._problem.as_on_first_host((run.state, run.of_items, run.of_population, run.stiffness))
+        run = Run(run.n_sweeps + 1, run.frame, *agreed, run.kept, run.thinning)
+
+        sweeper = self._sweeper_in(run.frame)
+        rng = np.random.default_rng([self._seed, run.n_sweeps])
+        state, of_items = sweeper.move_items(run.state, run.of_items, rng)
+        state, of_population = sweeper.move_population(state, run.of_population, run.stiffness, rng)
+        run = run._replace(state=state)
+        if (run.n_sweeps - _WARMUP) % run.thinning == 0:
+            stats = {"lp": state.log_density, "acceptance_rate": of_items.mean(axis=1)}
+            run = run._replace(kept=(*run.kept, Draws(state.placed.position, state.log_likelihoods, stats)))
+        if run.n_sweeps > _WARMUP:
+            return run
+
+        rate = 1.2 / np.sqrt(len(run.kept) + 1)
+        squares = np.minimum(state.gradient.population**2, 10 * run.stiffness).mean(axis=0)
+        return run._replace(
+            of_items=run.of_items.tuned(of_items, rate),
+            of_population=run.of_population.tuned(of_population, rate),
+            stiffness=0.9 * run.stiffness + 0.1 * squares,
+        )
+
+    def _watched(self, draws: Draws) -> np.ndarray:
+        """(chains, draws, items, numbers)."""
+        return np.concatenate([draws.position.local[..., self._is_watched], draws.log_likelihoods[..., None]], axis=-1)
+
+    def _with_new_efforts(self, run: Run) -> Run:
+        """More for what has been slow of late. That changes no draw's distribution, and happens a few times in all."""
+        draws = run._replace(kept=run.kept[-max(len(run.kept) // 2, 40) :]).draws
+        population = np.concatenate([draws.position.shared, draws.position.hyper], axis=-1)[:, :, None]
+
+        def paced(pace: Pace, values: np.ndarray, wanted: float, most: float) -> Pace:
+            memory = run.thinning * sweeps_to_forget(values).max(axis=-1, initial=1)
+            return pace._replace(effort=np.clip(pace.effort * np.clip(memory / wanted, 0.7, 4), 1, most))
+
+        most = _MOST_EFFORT if self._target.mover is None else _MOST_EFFORT_ALONE
+        return run._replace(
+            of_items=paced(run.of_items, self._watched(draws), _WANTED_MEMORY, most),
+            of_population=paced(run.of_population, population, 3 * _WANTED_MEMORY, _MOST_POPULATION_EFFORT),
+        )
+
+    def _with_new_frame(self, run: Run) -> Run:
+        """Around the recent draws. Its curvature is the mean of that where the chains stand."""
+        recent = run._replace(kept=run.kept[len(run.kept) // 5 :]).draws.position
+        draws = Position(*map(np.concatenate, recent))
+        centre = Position(*(x.mean(axis=0, dtype=float) for x in draws))
+        now = run.state.placed.position
+        information = self._log_posterior.mean_information(now.vector, now.hyper)
+        spread = self._log_posterior.spread(centre.vector, centre.hyper, run.frame.spread, information)
+        frame = self._standardised.fitted(self._standardised.frame(centre, spread, run.frame.widths), draws)
+        state = self._sweeper_in(frame).state(self._standardised.scores(frame, now))
+        return run._replace(frame=frame, state=state, kept=())

@@ -1,0 +1,184 @@
+"""The one set of draws from the posterior of the items' regressions. They are made when they are first needed."""
+
+import math
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from ppl_inference import laplace, nuts
+from ppl_inference.arrowhead import Gaussian, Vector
+from ppl_inference.chains import N_CHAINS, Chains
+from ppl_inference.frame import Position, Scores, standardised_model
+from ppl_inference.item_hmc import Target
+from ppl_inference.laplace import Approximation
+from ppl_inference.methods import NUTS
+from ppl_inference.posterior import Posterior, Sites, Start
+from ppl_inference.runtime.checkpoints import Checkpoint
+from ppl_inference.runtime.executors import one_blas_thread
+from ppl_models.core.errors import MissingData, report
+from ppl_models.core.priors import find_hyperparameters
+from ppl_models.data.all_hosts import total
+from ppl_models.zie.regressions.by_item import RegressionFit, Regressions, Unavailable
+from ppl_models.zie.regressions.density import ItemLikelihood, SplitBlock, split_blocks
+from ppl_models.zie.regressions.kernel.likelihood import ItemKernel, has_kernel, has_normal_priors
+from ppl_models.zie.training.bound_model import BoundModel
+from ppl_models.zie.training.reading import TrainingData
+
+_PREDICTIVE_DRAWS = 100
+_NUMBERS_FOR_A_CELL = 4  # that the sampler computes, which sizes its blocks
+_VECTOR_LENGTH = 32  # the kernel's loops are quickest over a multiple of this many rows
+
+
+class SampledRegressions(Regressions):
+    """The regressions, with their draws.
+
+    Args:
+        seed: that of their fit.
+    """
+
+    def __init__(self, bound: BoundModel, training: TrainingData, stored: RegressionFit | None, seed: int) -> None:
+        super().__init__(bound, training, stored)
+        self.seed = seed
+
+    @property
+    def table_sites(self) -> list[str]:
+        """The sites of single items that a table reads."""
+        raise NotImplementedError
+
+    @cached_property
+    def solved(self) -> RegressionFit:
+        """With its approximation, and for just these items. A fit that has been given new items has neither."""
+        return self.fitted if self.fitted.approximation else self.solve(Checkpoint())
+
+    @cached_property
+    def sampled(self) -> RegressionFit:
+        """With its draws."""
+        stored = self.stored
+        if stored and stored.draws and len(stored.is_known) == len(self.items):
+            return stored
+        draws, is_precise = self._chains.until_precise()
+        return replace(self._with_draws(draws.position, draws.stats), is_precise=is_precise)
+
+    @property
+    def draws(self) -> Posterior:
+        """Those that every table summarises."""
+        assert self.sampled.draws is not None
+        return self._with_fixed(self.sampled.draws)
+
+    @cached_property
+    def predictive_draws(self) -> list[Sites]:
+        """Some of those, which predictions are averaged over. New items have what their features predict."""
+        draws = self.stored.draws if self.stored and self.stored.draws else self.draws
+        return [self.fixed | {site: draw[site] for site in self.shapes} for draw in draws.thinned(_PREDICTIVE_DRAWS)]
+
+    @property
+    def as_known(self) -> RegressionFit | None:
+        """All that is known so far. Nothing is computed."""
+        if self.stored and self.stored.draws:
+            return self.stored
+        return vars(self).get("sampled") or self.stored
+
+    def exported(self, n_draws: int, is_robust: bool) -> Posterior:
+        """That many draws of the same chains, which run on if they have too few."""
+        fit = self.sampled
+        n_chains = math.gcd(n_draws, self.draws.shape[0])
+        if n_draws > n_chains * self.draws.shape[1] and fit.is_by_nuts:
+            report(f"You asked for {n_draws:,} draws. The nearest that NUTS has made is {self.draws.n_draws:,}.")
+            n_chains = self.draws.shape[0]
+        elif n_draws > n_chains * self.draws.shape[1]:
+            try:
+                self._chains.until_precise()
+            except MissingData:
+                raise MissingData.saying(f"It holds {self.draws.n_draws:,} `draws`.") from None
+            draws = self._chains.at_least(n_draws // n_chains)
+            fit = self._with_draws(draws.position, draws.stats)
+        posterior = fit.draws if is_robust else fit.chains
+        assert posterior is not None
+        return self._with_fixed(posterior.first_chains(n_chains).evenly(n_draws))
+
+    def sample_by_nuts(self, method: NUTS, executor: Executor | None) -> RegressionFit:
+        """In the frame that our own chains have warmed up, and from where they then stand."""
+        run = self._chains.warmed_up()
+        layout = self._mode.layout
+        model = partial(standardised_model, self.program, layout, self.priors, self._blocks, run.frame)
+        scores = run.state.scores._asdict()
+        starts = [Start({}, {name: x[i % N_CHAINS] for name, x in scores.items()}) for i in range(method.chains)]
+        posterior = nuts.sample(model, method, starts, self.seed, executor)
+        drawn = (posterior.draws.get(name, np.zeros((*posterior.shape, *x.shape[1:]))) for name, x in scores.items())
+        position = self._chains.positions(Scores(*drawn))
+        return replace(self._with_draws(position, posterior.stats), is_by_nuts=True)
+
+    @property
+    def constant_sites(self) -> list[str]:
+        """The sites that are the same in every draw."""
+        vectors = [site for site, values in self.fixed.items() if values.size]
+        same = [site for site, values in self.draws.draws.items() if not np.ptp(values, axis=(0, 1)).any()]
+        return [*same, *vectors]
+
+    def as_posterior(self, approximation: Approximation, position: Position) -> Posterior:
+        """From (chains, draws, ...) on the unconstrained scale."""
+        local, shared, hyper = map(np.concatenate, position)
+        values = self.constrained(approximation.layout, Vector(local, shared), hyper)
+        return Posterior.of_draws(values, position.hyper.shape[:2])
+
+    @property
+    def _mode(self) -> Approximation:
+        assert self.solved.approximation is not None
+        return self.solved.approximation
+
+    @cached_property
+    def _chains(self) -> Chains:
+        if self.share_of_limit > 1 and not self.is_narrowed:
+            raise Unavailable(self.too_long)
+        _ = self.rows  # a fit without them is refused before anything is compiled
+        layout = self._mode.layout
+        hyperparameters = find_hyperparameters(self.priors, self.shapes)
+        is_sampled = [hyperparameters[site].is_sampled for site, shape in layout.hyper for _ in range(math.prod(shape))]
+        is_watched = [site in self.table_sites for site, shape in layout.local for _ in range(math.prod(shape))]
+        return Chains(
+            self.problem, self._mode, self._target(), np.array(is_sampled, bool), np.array(is_watched, bool), self.seed
+        )
+
+    def _target(self) -> Target:
+        """With the kernel, as far as it can stand in for the program."""
+        rows = self.rows
+        read = [site for site, shape in self.shapes.items() if 0 not in shape]
+        program = self.bound.program
+        if not has_kernel(program, self.solved.value_range[1], self.encoder.groups is not None):
+            return Target(read, ItemLikelihood(self.program, self._blocks), None, total)
+        local = [site for site, _ in self._mode.layout.local]
+        kernel = ItemKernel(program, self.block(rows, self.by_unit, len(rows) + -len(rows) % _VECTOR_LENGTH), local)
+        has_every_row = len(rows) == self.encoder.counts.n_rows
+        can_move = has_every_row and has_normal_priors(self.priors, local)
+        return Target(read, kernel, kernel.move if can_move else None, total)
+
+    @property
+    def _blocks(self) -> SplitBlock:
+        return split_blocks(block for _, block in self.blocks(self.rows, self.by_unit, _NUMBERS_FOR_A_CELL))
+
+    def _with_draws(self, position: Position, stats: Sites) -> RegressionFit:
+        """The sandwich is taken at the posterior's mean."""
+        mean = Position(*(x.mean(axis=(0, 1), dtype=float) for x in position))
+        with one_blas_thread():
+            target = laplace.LogPosterior(self.problem, self._mode.layout)
+            curvature, sandwich = target.sandwich(mean.vector, mean.hyper, self._chains.frame.spread)
+            robust = stretched(position, curvature, sandwich)
+        chains, draws = (replace(self.as_posterior(self._mode, x), stats=stats) for x in (position, robust))
+        if "embedding" in chains.draws:
+            draws = replace(draws, draws=draws.draws | {"embedding": chains.draws["embedding"]})
+        return replace(self.solved, chains=chains, draws=draws, sandwich=None)
+
+    def _with_fixed(self, posterior: Posterior) -> Posterior:
+        return replace(posterior, point=self.fixed | posterior.point)
+
+
+def stretched(position: Position, curvature: Gaussian, sandwich: Gaussian) -> Position:
+    """(chains, draws, ...) about their mean, by the affine map that takes the curvature's spread to the sandwich's."""
+    mean = Vector(*(x.mean(axis=(0, 1), dtype=float) for x in position.vector))
+    by_chain = []
+    for chain in zip(*position.vector, strict=True):
+        moved = mean.plus(sandwich.colour(curvature.whiten(Vector(*chain).plus(mean, -1))))
+        by_chain.append([x.astype(np.float32) for x in moved])
+    return Position(*map(np.stack, zip(*by_chain, strict=True)), position.hyper)
