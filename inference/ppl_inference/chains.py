@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from ppl_inference.arrowhead import Vector
 from ppl_inference.frame import Frame, Position, Scores, Standardised
 from ppl_inference.item_hmc import Pace, State, Sweeper, Target
 from ppl_inference.laplace import Approximation, CoupledRegressions, LogPosterior
@@ -15,27 +16,19 @@ from ppl_inference.mixing import is_precise, sweeps_to_forget
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import one_blas_thread
 from ppl_inference.runtime.progress import progress_bar
+from ppl_inference.runtime.shards import stack
 
 N_CHAINS = 4
-_NEW_FRAMES = (10, 25, 50, 85)  # the sweeps after which the frame moves to the draws since the last
-_WARMUP = 100
-_NEW_EFFORTS = (50, 85, 140)
-_CHECKS = (
-    200,
-    250,
-    325,
-    425,
-    600,
-    850,
-    1100,
-    1600,
-    2100,
-)  # the sweeps after which a run may stop, or change its efforts
+_NEW_FRAMES = (8, 20, 40, 72)  # the sweeps after which the frame moves to the draws since the last
+_WARMUP = 84
+_NEW_EFFORTS = (40, 72, 124)
+_LENGTHS = (100, 140, 200, 300, 500, 750, 1000, 1500, 2000)  # at which a run may stop, or else change its efforts
+_CHECKS = tuple(_WARMUP + length for length in _LENGTHS)
 _MOST_KEPT = 500  # draws of a chain. A longer one is thinned.
-_FIRST_SCORES = 0.5  # their standard deviation
 _WANTED_MEMORY = 4  # sweeps. What takes longer to forget where it was gets more effort.
-_MOST_EFFORT_ALONE = 128  # of an item that holds up no other
+_MOST_EFFORT_ALONE = 24  # of an item that holds up no other
 _MOST_EFFORT = 6
+_LONG_RUN = _CHECKS[2]  # sweeps. The population is then often what holds the items back, and it too gets more effort.
 _MOST_POPULATION_EFFORT = 2.2  # so that it has one trajectory
 
 
@@ -123,10 +116,8 @@ class Chains:
 
     def positions(self, scores: Scores) -> Position:
         """Those of (chains, draws, ...) scores in the present frame."""
-        by_chain = [
-            self._standardised.place(self.frame, Scores(*chain)).position for chain in zip(*scores, strict=True)
-        ]
-        return Position(*map(np.stack, zip(*by_chain, strict=True)))
+        by_chain = (Scores(*chain) for chain in zip(*scores, strict=True))
+        return stack([self._standardised.place(self.frame, chain).position for chain in by_chain])
 
     @property
     def frame(self) -> Frame:
@@ -147,10 +138,10 @@ class Chains:
             yield run_to
 
     def _first_run(self, frame: Frame) -> Run:
-        rng = np.random.default_rng(self._seed)
+        """At the mode. A draw from the normal there could lie behind a wall, which no step would get it out of."""
         n_population = len(frame.centre.shared) + len(frame.widths)
         shapes = (N_CHAINS, *frame.centre.local.shape), (N_CHAINS, n_population)
-        scores = Scores(*(_FIRST_SCORES * rng.standard_normal(shape, np.float32) for shape in shapes))
+        scores = Scores(*(np.zeros(shape, np.float32) for shape in shapes))
         state = self._sweeper_in(frame).state(scores)
         return Run(0, frame, state, Pace.first(self._problem.n_items), Pace.first(1), np.ones(n_population))
 
@@ -197,26 +188,22 @@ class Chains:
 
     def _with_new_efforts(self, run: Run) -> Run:
         """More for what has been slow of late. That changes no draw's distribution, and happens a few times in all."""
-        draws = run._replace(kept=run.kept[-max(len(run.kept) // 2, 40) :]).draws
-        population = np.concatenate([draws.position.shared, draws.position.hyper], axis=-1)[:, :, None]
-
-        def paced(pace: Pace, values: np.ndarray, wanted: float, most: float) -> Pace:
-            memory = run.thinning * sweeps_to_forget(values).max(axis=-1, initial=1)
-            return pace._replace(effort=np.clip(pace.effort * np.clip(memory / wanted, 0.7, 4), 1, most))
-
+        draws = run._replace(kept=run.kept[-max(len(run.kept) // 2, 100) :]).draws
+        memory = run.thinning * sweeps_to_forget(self._watched(draws)).max(axis=-1)
         most = _MOST_EFFORT if self._target.mover is None else _MOST_EFFORT_ALONE
-        return run._replace(
-            of_items=paced(run.of_items, self._watched(draws), _WANTED_MEMORY, most),
-            of_population=paced(run.of_population, population, 3 * _WANTED_MEMORY, _MOST_POPULATION_EFFORT),
-        )
+        effort = np.clip(run.of_items.effort * np.clip(memory / _WANTED_MEMORY, 0.8, 5), 1, most)
+        run = run._replace(of_items=run.of_items._replace(effort=effort))
+        if run.n_sweeps < _LONG_RUN:
+            return run
+        return run._replace(of_population=run.of_population._replace(effort=np.full(1, _MOST_POPULATION_EFFORT)))
 
     def _with_new_frame(self, run: Run) -> Run:
-        """Around the recent draws. Its curvature is the mean of that where the chains stand."""
+        """Around the recent draws. Its curvature is the mean of that where two of the chains stand."""
         recent = run._replace(kept=run.kept[len(run.kept) // 5 :]).draws.position
         draws = Position(*map(np.concatenate, recent))
         centre = Position(*(x.mean(axis=0, dtype=float) for x in draws))
         now = run.state.placed.position
-        information = self._log_posterior.mean_information(now.vector, now.hyper)
+        information = self._log_posterior.mean_information(Vector(now.local[::2], now.shared[::2]), now.hyper[::2])
         spread = self._log_posterior.spread(centre.vector, centre.hyper, run.frame.spread, information)
         frame = self._standardised.fitted(self._standardised.frame(centre, spread, run.frame.widths), draws)
         state = self._sweeper_in(frame).state(self._standardised.scores(frame, now))

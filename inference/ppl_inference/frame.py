@@ -77,7 +77,7 @@ class Frame(NamedTuple):
 
 
 class Conditional(NamedTuple):
-    """The items' numbers given the population: `anchor + stretch * deviations`, and their priors. All are (items, k)."""
+    """The items' (items, k) numbers given the population, `anchor + stretch * deviations`, and their priors."""
 
     anchor: Any
     stretch: Any
@@ -167,7 +167,8 @@ def place(program: SampledModel, layout: SiteLayout, priors: Any, frame: Frame, 
     shares = layout.unpack(frame.prior_shares, hyper)
     n_items = len(scores.items)
 
-    def around(centre: Vector) -> tuple[Position, Sites, Sites, dict[str, Conditional]]:
+    def around(centre: Vector, run: Callable[..., Any]) -> tuple[Sites, dict[str, Conditional], Any]:
+        """Each site's unconstrained value and how it came about, with the result of running the priors."""
         centres = layout.unpack(centre, hyper)
         free = {site: centres[site] for site, _ in layout.hyper}
         maps = {}
@@ -181,16 +182,18 @@ def place(program: SampledModel, layout: SiteLayout, priors: Any, frame: Frame, 
                 free[name] = maps[name].anchor + stretch * deviations[name]
             return free[name]
 
-        values, log_densities = sites.constrain(partial(program.sample, priors), value_of)
-        for name, of_site in maps.items():
-            log_densities[name] = _plus_log_jacobian(log_densities.get(name, 0.0), jnp.log(of_site.stretch))
-        return Position(*layout.pack(free, n_items, xp=jnp)[0], hyper), values, log_densities, maps
+        return free, maps, run(partial(program.sample, priors), value_of)
 
-    shared = around(frame.centre.vector)[0].shared
+    shared = join(layout.shared, around(frame.centre.vector, sites.run_at)[0], (), jnp)
     following = frame.spread.following(shared - frame.centre.shared)
-    position, values, log_densities, maps = around(Vector(frame.centre.local + following, frame.centre.shared))
+    centre = Vector(frame.centre.local + following, frame.centre.shared)
+    free, maps, (values, log_densities) = around(centre, sites.constrain)
+    for name, of_site in maps.items():
+        log_densities[name] = _plus_log_jacobian(log_densities.get(name, 0.0), jnp.log(of_site.stretch))
     of_items, of_population = layout.by_item(log_densities, n_items)
     of_idle = -jnp.sum(jnp.where(frame.widths > 0, 0, of_hyper**2)) / 2
+
+    position = Position(join(layout.local, free, (n_items,), jnp), shared, hyper)
     by_field = ({site: getattr(x, field) for site, x in maps.items()} for field in Conditional._fields)
     conditional = Conditional(*(join(layout.local, of_sites, (n_items,), jnp) for of_sites in by_field))
     return Placed(position, values, of_items, of_population + of_idle, conditional)
@@ -226,7 +229,7 @@ def _compiled_priors_at(program: SampledModel, layout: SiteLayout) -> Any:
             locations[name], scales[name] = _location_and_scale(site, jnp.shape(free[name]))
             return free[name]
 
-        sites.constrain(partial(program.sample, priors), value_of)
+        sites.run_at(partial(program.sample, priors), value_of)
         n_items = len(position.local)
         return layout.pack(locations, n_items, xp=jnp)[0], layout.pack(scales, n_items, xp=jnp)[0]
 
@@ -237,9 +240,11 @@ def _compiled_priors_at(program: SampledModel, layout: SiteLayout) -> Any:
 def _compiled_placing(program: SampledModel, layout: SiteLayout) -> tuple[Callable[..., Placed], Callable[..., Scores]]:
     """`place` for some chains, and the gradient in their scores, given the likelihood's in the sites that it reads."""
 
+    traced_once = jax.jit(partial(place, program, layout))
+
     def gradient(priors: Any, frame: Frame, scores: Scores, of_values: Sites) -> Scores:
         def log_density(scores: Scores) -> Any:
-            placed = place(program, layout, priors, frame, scores)
+            placed = traced_once(priors, frame, scores)
             of_likelihood = sum(jnp.vdot(placed.values[site], slopes) for site, slopes in of_values.items())
             return placed.of_items.sum() + placed.of_population + of_likelihood
 
@@ -249,7 +254,7 @@ def _compiled_placing(program: SampledModel, layout: SiteLayout) -> tuple[Callab
         in_full = jax.default_matmul_precision("highest")(jax.vmap(function, in_axes))  # a GPU would round products
         return jax.jit(traceable(in_full), compiler_options=QUICK_COMPILE)
 
-    return compiled(partial(place, program, layout), (None, None, 0)), compiled(gradient, (None, None, 0, 0))
+    return compiled(traced_once, (None, None, 0)), compiled(gradient, (None, None, 0, 0))
 
 
 def standardised_model(program: SampledModel, layout: SiteLayout, priors: Any, blocks: Any, frame: Frame) -> None:

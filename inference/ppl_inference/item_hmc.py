@@ -84,8 +84,11 @@ class Trajectories(NamedTuple):
 
 
 class Likelihood(Protocol):
-    def __call__(self, p: Sites, is_wanted: np.ndarray) -> tuple[np.ndarray, Sites]:
-        """For some chains: each item's log-likelihood, and the gradient of their sum. Any not wanted may be left out."""
+    def __call__(self, p: Sites, is_wanted: np.ndarray, wants_values: bool) -> tuple[np.ndarray, Sites]:
+        """For some chains: each item's log-likelihood, and the gradient of their sum.
+
+        It may leave out the (chains, items) that are not wanted, and the values if only the gradient is.
+        """
 
 
 class ItemMover(Protocol):
@@ -142,13 +145,13 @@ class Sweeper:
         self._root = frame.spread.local_root.astype(np.float32)
         self._threads = threads
 
-    def state(self, scores: Scores, is_wanted: Any = True) -> State:
-        """It may leave out the items that are not wanted."""
+    def state(self, scores: Scores, is_wanted: Any = True, wants_values: bool = True) -> State:
+        """It may leave out what is not wanted, as the likelihood may."""
         placed = self._standardised.place(self._on_device, scores)
         is_wanted = np.ones(scores.items.shape[:2], bool) & is_wanted
 
         def of_half(chains: slice) -> tuple[np.ndarray, Sites]:
-            return self._target.likelihood(self._values(placed, chains), is_wanted[chains])
+            return self._target.likelihood(self._values(placed, chains), is_wanted[chains], wants_values)
 
         log_likelihoods, of_values = jax.tree.map(self._target.total, self._in_halves(of_half, len(is_wanted)))
         gradient = self._standardised.gradient(self._on_device, scores, of_values)
@@ -162,8 +165,8 @@ class Sweeper:
         plan = Trajectories.draw(pace, start.shape, rng)
         mover = self._target.mover
 
-        def at(scores: np.ndarray, is_moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            there = self.state(state.scores._replace(items=scores), is_moving)
+        def at(scores: np.ndarray, is_moving: np.ndarray, is_ending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            there = self.state(state.scores._replace(items=scores), is_moving, is_ending.any())
             return there.of_items, there.gradient.items
 
         def of_half(chains: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -187,9 +190,9 @@ class Sweeper:
             return state, np.ones((len(start), 1))
         end = state
 
-        def at(scores: np.ndarray, is_moving: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        def at(scores: np.ndarray, is_moving: np.ndarray, is_ending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             nonlocal end
-            end = self.state(state.scores._replace(population=scores[:, 0] * widths))
+            end = self.state(state.scores._replace(population=scores[:, 0] * widths), wants_values=is_ending.any())
             return end.log_density[:, None], end.gradient.population[:, None] * widths
 
         plan = Trajectories.draw(pace, start.shape, rng)
@@ -206,7 +209,7 @@ class Sweeper:
 
 
 def follow(
-    at: Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
+    at: Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
     plan: Trajectories,
     scores: np.ndarray,
     log_density: np.ndarray,
@@ -215,7 +218,8 @@ def follow(
     """The leapfrog trajectories of some independent vectors, which are (chains, vectors, numbers), side by side.
 
     Args:
-        at: gives each vector's log density and gradient, for at least those that its second argument marks.
+        at: gives each vector's log density and gradient, at least for those that are still moving. The density
+            is read only where a trajectory ends. Its second and third arguments mark those two.
 
     Returns:
         The vectors after the last of them, and the chance with which each trajectory was accepted.
@@ -233,7 +237,7 @@ def follow(
             step = (plan.step[:, own] * is_moving)[..., None]
             velocity = velocity + step / 2 * slope
             proposal = proposal + step * velocity
-            new_density, new_slope = at(proposal, is_moving)
+            new_density, new_slope = at(proposal, is_moving, leap + 1 == n_leaps)
             there = np.where(is_moving, new_density, there)
             slope = np.where(is_moving[:, None], new_slope, slope)
             velocity = velocity + step / 2 * slope

@@ -3,10 +3,12 @@
 import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
-_USUAL_ESS = 150  # of all but a few numbers. The error of a mean is then 2.5% of a 90% interval's width.
-_FEW = 0.05
+_USUAL_ESS = 100  # of all but a few numbers. The error of a mean is then 3% of a 90% interval's width.
+_FEW = 0.1
 _LEAST_ESS = 60
 _MOST_R_HAT = 1.08
+_FEW_ITEMS = 24
+_SPARED = 0.2  # of the items beyond those
 _NUMBERS_AT_ONCE = 4096
 
 
@@ -26,12 +28,19 @@ def r_hat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def is_precise(draws: np.ndarray) -> bool:
-    """Whether the Monte Carlo error of (chains, draws, ...) is small beside their intervals."""
+    """Whether the Monte Carlo error of (chains, draws, items, numbers) is small beside their intervals.
+
+    Among many items, a few have two modes, which chains seldom pass between. The others do not wait for those.
+    """
     r_hat, ess = r_hat_and_ess(draws)
-    return bool(r_hat.max() <= _MOST_R_HAT and ess.min() >= _LEAST_ESS and np.mean(ess < _USUAL_ESS) <= _FEW)
+    is_slow = np.any((r_hat > _MOST_R_HAT) | (ess < _LEAST_ESS), axis=-1)
+    n_spared = max(len(is_slow) - _FEW_ITEMS, 0) * _SPARED
+    return bool(is_slow.sum() <= n_spared and np.mean(ess[~is_slow] < _USUAL_ESS) <= _FEW)
 
 
 def sweeps_to_forget(draws: np.ndarray) -> np.ndarray:
-    """The autocorrelation time of (chains, draws, ...), from the jumps between neighbours. That needs few draws."""
-    jumps = np.mean(np.diff(draws, axis=1).astype(float) ** 2, axis=(0, 1))
-    return 4 * draws.var(axis=(0, 1), dtype=float) / (jumps + 1e-30) - 1
+    """The autocorrelation time of (chains, draws, ...), from the means of four stretches of each chain."""
+    length = draws.shape[1] // 4
+    means = draws[:, -4 * length :].reshape(4 * len(draws), length, *draws.shape[2:]).mean(axis=1, dtype=float)
+    between = means.var(axis=0, ddof=1)
+    return length * between / np.maximum(draws.var(axis=(0, 1), dtype=float) - between * 0.9, 1e-30)

@@ -84,37 +84,35 @@ def _split(shapes: Shapes, flat: Any) -> dict[str, Any]:
     return values
 
 
-def constrain(model: Callable[[], Any], value_of: Callable[[dict[str, Any]], Any]) -> tuple[Sites, Sites]:
-    """The sites' own values, and the log density of each on the unconstrained scale.
-
-    Args:
-        value_of: gives a latent site's unconstrained value, from its message.
-
-    Returns:
-        Both by site. A log density keeps every axis along which its numbers are independent.
-    """
-    values = {}
-    log_densities = {}
+def run_at(model: Callable[[], Any], value_of: Callable[[dict[str, Any]], Any]) -> dict[str, Any]:
+    """The trace of a program. `value_of` gives a latent site's unconstrained value, which its message then keeps."""
 
     def constrained_value(site: dict[str, Any]) -> Any:
         if not _is_latent(site):
             return None
-        free = value_of(site)
-        transform = biject_to(_support(site))
-        values[site["name"]] = transform(free)
-        log_densities[site["name"]] = transform.log_abs_det_jacobian(free, values[site["name"]])
-        return values[site["name"]]
+        site["unconstrained"] = value_of(site)
+        return biject_to(_support(site))(site["unconstrained"])
 
-    trace = handlers.trace(handlers.substitute(model, substitute_fn=constrained_value)).get_trace()
-    log_densities = {name: x for name, x in log_densities.items() if trace[name]["type"] == "sample"}
+    return handlers.trace(handlers.substitute(model, substitute_fn=constrained_value)).get_trace()
+
+
+def constrain(model: Callable[[], Any], value_of: Callable[[dict[str, Any]], Any]) -> tuple[Sites, Sites]:
+    """As `run_at`: the sites' own values, and the log density of each on the unconstrained scale.
+
+    A log density keeps every axis along which its numbers are independent.
+    """
+    trace = run_at(model, value_of)
+    log_densities = {}
     for name, site in trace.items():
         if site["type"] == "sample":
             prior = elementwise(site["fn"])
             shape = site["fn"].shape()[: len(site["fn"].shape()) - prior.event_dim]
-            log_prob = prior.log_prob(site["value"]) + jax.numpy.zeros(shape)
-            weight = 1 if site["scale"] is None else site["scale"]
-            log_densities[name] = weight * log_prob + log_densities.get(name, 0)
-    return values, log_densities
+            log_prob = jax.numpy.broadcast_arrays(prior.log_prob(site["value"]), np.zeros(shape, np.float32))[0]
+            log_densities[name] = log_prob if site["scale"] is None else site["scale"] * log_prob
+            if _is_latent(site) and not is_real(prior.support):
+                transform = biject_to(prior.support)
+                log_densities[name] += transform.log_abs_det_jacobian(site["unconstrained"], site["value"])
+    return {name: site["value"] for name, site in trace.items() if _is_latent(site)}, log_densities
 
 
 def elementwise(distribution: Distribution) -> Distribution:

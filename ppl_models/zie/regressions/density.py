@@ -95,7 +95,7 @@ class ItemLikelihood:
         self._function = _compiled_gradient(program)
         self._blocks = jax.device_put(blocks)
 
-    def __call__(self, p: Sites, is_wanted: np.ndarray) -> tuple[np.ndarray, Sites]:
+    def __call__(self, p: Sites, is_wanted: np.ndarray, wants_values: bool) -> tuple[np.ndarray, Sites]:
         gradient, of_blocks = jax.tree.map(np.asarray, self._function(p, self._blocks))
         return of_blocks.sum(axis=1, dtype=float), gradient
 

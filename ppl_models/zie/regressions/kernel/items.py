@@ -7,7 +7,15 @@ import numpy as np
 
 from ppl_inference.runtime.native import arithmetic, formula, in_place
 from ppl_models.zie.training.kernel.cells import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, Family
-from ppl_models.zie.training.kernel.elementary import ONE, ZERO, digamma, exp, log1p, softplus_and_sigmoid
+from ppl_models.zie.training.kernel.elementary import (
+    ONE,
+    ZERO,
+    digamma,
+    exp,
+    log1p,
+    log1p_of_fraction,
+    softplus_and_sigmoid,
+)
 
 _LINEAR_BELOW = np.float32(-15)  # there, log(softplus(x)) is x
 _ROOM = 7  # lines of it
@@ -60,16 +68,20 @@ class Table(NamedTuple):
 
 @arithmetic
 def log_likelihoods(
-    table: Table, coefficients: np.ndarray, is_wanted: np.ndarray, totals: np.ndarray, gradients: np.ndarray
+    table: Table,
+    coefficients: np.ndarray,
+    is_wanted: np.ndarray,
+    wants_values: bool,
+    totals: np.ndarray,
+    gradients: np.ndarray,
 ) -> None:
     """Fill in the wanted (chains, items) of `totals` and `gradients`."""
     room = room_for(table)
     for item in range(is_wanted.shape[1]):
         for chain in range(is_wanted.shape[0]):
-            if is_wanted[chain, item]:
-                totals[chain, item] = log_likelihood(
-                    table, item, coefficients[chain, item], gradients[chain, item], room, True
-                )
+            at = chain, item
+            if is_wanted[at]:
+                totals[at] = log_likelihood(table, item, coefficients[at], gradients[at], room, wants_values)
 
 
 @arithmetic
@@ -88,13 +100,13 @@ def log_likelihood(
     eta[:] = ZERO
     if len(table.factor):
         _predict(table.pooled, item, coefficients, eta)
-        _add_times(table.own_weight[item], -_dot(table.vectors[item], coefficients[table.pooled.first :]), eta)
+        add_times(table.own_weight[item], -dot(table.vectors[item], coefficients[table.pooled.first :]), eta)
         _multiply(table.factor[item], eta)
-    _add_times(table.offset[item % len(table.offset)], ONE, eta)
+    add_times(table.offset[item % len(table.offset)], ONE, eta)
     _predict(table.of_eta, item, coefficients, eta)
     _if_exposed(family, value, coefficients[0], eta, log_prob, by_concentration)
 
-    _copy(table.weight[item], weight)
+    copy(table.weight[item], weight)
     if family.has_exposure:
         logit = room[4, : table.of_exposure.dense.shape[1]]
         logit[:] = ZERO
@@ -113,12 +125,11 @@ def log_likelihood(
     if len(table.factor):
         _multiply(table.factor[item], eta)
         _pull_back(table.pooled, item, eta, gradient)
-        of_embedding = gradient[table.pooled.first : table.pooled.first + table.vectors.shape[1]]
-        _add_times(table.vectors[item], -_dot(table.own_weight[item], eta), of_embedding)
+        add_times(table.vectors[item], -dot(table.own_weight[item], eta), gradient[table.pooled.first :])
     if family.kind == NEGATIVE_BINOMIAL:
         of_counts, slope = _rising_factorials(table, item, np.float64(exp(coefficients[0])))
         total += of_counts
-        gradient[0] = slope + _dot(weight, by_concentration)
+        gradient[0] = slope + dot(weight, by_concentration)
     return total
 
 
@@ -156,7 +167,7 @@ def _if_exposed(
 def _successes_and_failures(successes: Any, failures: Any, logit: Any) -> tuple[Any, Any, Any]:
     """The log-probability of one such sequence of trials, its derivative by the logit, and minus that of a failure."""
     t = exp(-abs(logit))
-    rest = log1p(t)
+    rest = log1p_of_fraction(t)
     of_a_failure = max(logit, ZERO) + rest
     of_a_success = max(-logit, ZERO) + rest
     slope = (successes * t - failures if logit >= ZERO else successes - failures * t) / (ONE + t)
@@ -199,7 +210,7 @@ def _sigmoid(x: Any) -> Any:
 
 @formula
 def _softplus(x: Any) -> Any:
-    return max(x, ZERO) + log1p(exp(-abs(x)))
+    return max(x, ZERO) + log1p_of_fraction(exp(-abs(x)))
 
 
 @in_place
@@ -257,21 +268,21 @@ def _predict(columns: Columns, item: int, coefficients: np.ndarray, predictor: n
     """Add to `predictor`."""
     at = columns.first
     for c in range(len(columns.dense)):
-        _add_times(columns.dense[c], coefficients[at + c], predictor)
+        add_times(columns.dense[c], coefficients[at + c], predictor)
     at += len(columns.dense)
     for c in range(len(columns.starts) - 1):
         for k in range(columns.starts[c], columns.starts[c + 1]):
             predictor[columns.rows[k]] += coefficients[at + c] * columns.values[k]
     at += len(columns.starts) - 1
     for c in range(columns.of_cells.shape[1]):
-        _add_times(columns.of_cells[item, c], coefficients[at + c], predictor)
+        add_times(columns.of_cells[item, c], coefficients[at + c], predictor)
 
 
 @in_place
 def _pull_back(columns: Columns, item: int, by_predictor: np.ndarray, gradient: np.ndarray) -> None:
     at = columns.first
     for c in range(len(columns.dense)):
-        gradient[at + c] = _dot(columns.dense[c], by_predictor)
+        gradient[at + c] = dot(columns.dense[c], by_predictor)
     at += len(columns.dense)
     for c in range(len(columns.starts) - 1):
         gradient[at + c] = ZERO
@@ -279,12 +290,13 @@ def _pull_back(columns: Columns, item: int, by_predictor: np.ndarray, gradient: 
             gradient[at + c] += by_predictor[columns.rows[k]] * columns.values[k]
     at += len(columns.starts) - 1
     for c in range(columns.of_cells.shape[1]):
-        gradient[at + c] = _dot(columns.of_cells[item, c], by_predictor)
+        gradient[at + c] = dot(columns.of_cells[item, c], by_predictor)
 
 
 @formula
-def _add_times(column: np.ndarray, coefficient: Any, total: np.ndarray) -> None:
-    for i in range(len(total)):
+def add_times(column: np.ndarray, coefficient: Any, total: np.ndarray) -> None:
+    """Over the length of the column."""
+    for i in range(len(column)):
         total[i] += coefficient * column[i]
 
 
@@ -295,13 +307,13 @@ def _multiply(factor: np.ndarray, product: np.ndarray) -> None:
 
 
 @formula
-def _copy(source: np.ndarray, target: np.ndarray) -> None:
+def copy(source: np.ndarray, target: np.ndarray) -> None:
     for i in range(len(target)):
         target[i] = source[i]
 
 
 @formula
-def _dot(first: np.ndarray, second: np.ndarray) -> Any:
+def dot(first: np.ndarray, second: np.ndarray) -> Any:
     """Over the length of the first."""
     total = ZERO
     for i in range(len(first)):

@@ -107,11 +107,11 @@ class ItemKernel:
             *_counts_by_item(block),
         )
 
-    def __call__(self, p: Sites, is_wanted: np.ndarray) -> tuple[np.ndarray, Sites]:
+    def __call__(self, p: Sites, is_wanted: np.ndarray, wants_values: bool) -> tuple[np.ndarray, Sites]:
         coefficients = self._coefficients(p, len(is_wanted))
         totals = np.zeros(is_wanted.shape)
         gradients = np.zeros_like(coefficients)
-        log_likelihoods(self._table, coefficients, is_wanted, totals, gradients)
+        log_likelihoods(self._table, coefficients, is_wanted, bool(wants_values), totals, gradients)
         return totals, self._by_site(gradients, p)
 
     def move(

@@ -8,7 +8,9 @@ import numpy as np
 from ppl_inference.frame import Conditional
 from ppl_inference.item_hmc import Trajectories
 from ppl_inference.runtime.native import arithmetic, in_place
-from ppl_models.zie.regressions.kernel.items import Table, log_likelihood, room_for
+from ppl_models.zie.regressions.kernel.items import Table, add_times, copy, dot, log_likelihood, room_for
+
+_OVERFLOWN = 1e30
 
 
 class _Item(NamedTuple):
@@ -22,6 +24,15 @@ class _Item(NamedTuple):
     root: np.ndarray
     location: np.ndarray
     scale: np.ndarray
+
+
+class _Room(NamedTuple):
+    """To work in."""
+
+    of_rows: np.ndarray
+    coefficients: np.ndarray
+    by_coefficient: np.ndarray
+    values: np.ndarray
 
 
 @arithmetic
@@ -41,84 +52,67 @@ def move(
         slots: for each of an item's numbers, the coefficient to which it is added.
         base: (chains, items, coefficients), without those numbers.
     """
-    room = room_for(table)
     coefficients = np.zeros((2, base.shape[2]), np.float32)
-    vectors = np.zeros((6, len(slots)), np.float32)
-    gradient, proposal, velocity, slope = vectors[0], vectors[1], vectors[2], vectors[3]
+    vectors = np.zeros((5, len(slots)), np.float32)
+    room = _Room(room_for(table), coefficients[0], coefficients[1], vectors[0])
+    gradient, proposal, velocity, slope = vectors[1], vectors[2], vectors[3], vectors[4]
     for number in range(scores.shape[1]):
         for chain in range(len(scores)):
             at = chain, number
-            item = _Item(
-                number,
-                slots,
-                base[at],
-                given.anchor[at],
-                given.stretch[at],
-                root[number],
-                given.location[at],
-                given.scale[at],
-            )
-            log_density = _log_density(table, item, scores[at], gradient, coefficients, vectors[4], room, True)
+            anchor, stretch = given.anchor[at], given.stretch[at]
+            item = _Item(number, slots, base[at], anchor, stretch, root[number], given.location[at], given.scale[at])
+            log_density = _log_density(table, item, scores[at], gradient, room, True)
             for t in range(plan.starts[number], plan.starts[number + 1]):
-                step = plan.step[chain, t]
-                for k in range(len(slots)):
-                    proposal[k] = scores[chain, number, k]
-                    velocity[k] = plan.velocity[chain, t, k]
-                    slope[k] = gradient[k]
-                first_energy = _kinetic_energy(velocity) - log_density
-                there = log_density
-                for n_left in range(plan.n_leaps[t], 0, -1):
-                    for k in range(len(slots)):
-                        velocity[k] += step / 2 * slope[k]
-                        proposal[k] += step * velocity[k]
-                    there = _log_density(table, item, proposal, slope, coefficients, vectors[4], room, n_left == 1)
-                    for k in range(len(slots)):
-                        velocity[k] += step / 2 * slope[k]
-                gain = first_energy - _kinetic_energy(velocity) + there
-                chances[chain, t] = math.exp(min(gain, 0.0)) if math.isfinite(gain) else 0.0
+                copy(scores[at], proposal)
+                copy(plan.velocity[chain, t], velocity)
+                copy(gradient, slope)
+                first_energy = dot(velocity, velocity) / 2 - log_density
+                there = _leap(table, item, plan.n_leaps[t], plan.step[chain, t], proposal, velocity, slope, room)
+                gain = first_energy - dot(velocity, velocity) / 2 + there
+                chances[chain, t] = math.exp(min(gain, 0.0)) if abs(gain) < _OVERFLOWN else 0.0
                 if plan.uniform[chain, t] < chances[chain, t]:
                     log_density = there
-                    for k in range(len(slots)):
-                        scores[chain, number, k] = proposal[k]
-                        gradient[k] = slope[k]
+                    copy(proposal, scores[at])
+                    copy(slope, gradient)
+
+
+@in_place
+def _leap(
+    table: Table,
+    item: _Item,
+    n_leaps: int,
+    step: float,
+    scores: np.ndarray,
+    velocity: np.ndarray,
+    gradient: np.ndarray,
+    room: _Room,
+) -> float:
+    """The leapfrog, in place. It gives the log density at the end."""
+    log_density = 0.0
+    for n_left in range(n_leaps, 0, -1):
+        add_times(gradient, step / 2, velocity)
+        add_times(velocity, step, scores)
+        log_density = _log_density(table, item, scores, gradient, room, n_left == 1)
+        add_times(gradient, step / 2, velocity)
+    return log_density
 
 
 @in_place
 def _log_density(
-    table: Table,
-    item: _Item,
-    scores: np.ndarray,
-    gradient: np.ndarray,
-    coefficients: np.ndarray,
-    values: np.ndarray,
-    room: np.ndarray,
-    wants_value: bool,
+    table: Table, item: _Item, scores: np.ndarray, gradient: np.ndarray, room: _Room, wants_value: bool
 ) -> float:
-    """It fills in `gradient`. The arguments after that are room to work in."""
-    at, by_coefficient = coefficients[0], coefficients[1]
-    for c in range(len(at)):
-        at[c] = item.base[c]
+    """It fills in `gradient`."""
+    values = room.values
+    copy(item.base, room.coefficients)
     for k in range(len(values)):
-        deviation = np.float32(0)
-        for m in range(k + 1):
-            deviation += item.root[k, m] * scores[m]
-        values[k] = item.anchor[k] + item.stretch[k] * deviation
-        at[item.slots[k]] += values[k]
-    total = log_likelihood(table, item.number, at, by_coefficient, room, wants_value)
+        values[k] = item.anchor[k] + item.stretch[k] * dot(item.root[k], scores)
+        room.coefficients[item.slots[k]] += values[k]
+    total = log_likelihood(table, item.number, room.coefficients, room.by_coefficient, room.of_rows, wants_value)
 
     gradient[:] = 0
     for k in range(len(values)):
         distance = (values[k] - item.location[k]) / item.scale[k]
         total -= distance * distance / 2
-        slope = item.stretch[k] * (by_coefficient[item.slots[k]] - distance / item.scale[k])
-        for m in range(k + 1):
-            gradient[m] += item.root[k, m] * slope
-    return total
-
-
-@in_place
-def _kinetic_energy(velocity: np.ndarray) -> float:
-    total = 0.0
-    for k in range(len(velocity)):
-        total += velocity[k] * velocity[k] / 2
+        by_value = room.by_coefficient[item.slots[k]] - distance / item.scale[k]
+        add_times(item.root[k], item.stretch[k] * by_value, gradient)
     return total

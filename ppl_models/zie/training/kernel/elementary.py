@@ -19,7 +19,7 @@ _HALF = np.float32(0.5)
 _WIDEST_EXPONENT = np.float32(80)
 _FRACTION_BITS, _BIAS = np.int32(23), np.int32(127)  # of IEEE 754 single precision
 _E2, _E3, _E4, _E5, _E6 = (np.float32(1 / math.factorial(n)) for n in range(2, 7))  # exp's Taylor coefficients
-_A3, _A5, _A7, _A9 = (np.float32(1 / n) for n in (3, 5, 7, 9))  # artanh's
+_A3, _A5, _A7, _A9, _A11 = (np.float32(1 / n) for n in (3, 5, 7, 9, 11))  # artanh's
 _ROOT_2 = np.float32(math.sqrt(2))
 
 
@@ -45,6 +45,14 @@ def log1p(x: Any) -> Any:
     s = r / (TWO + r)
     t = s * s
     return np.float32(n) * _LOG_2 + TWO * s * (ONE + t * (_A3 + t * (_A5 + t * (_A7 + t * _A9))))
+
+
+@formula
+def log1p_of_fraction(x: Any) -> Any:
+    """For x from 0 to 1, which needs no reduction, and one more term."""
+    s = x / (TWO + x)
+    t = s * s
+    return TWO * s * (ONE + t * (_A3 + t * (_A5 + t * (_A7 + t * (_A9 + t * _A11)))))
 
 
 @formula
