@@ -78,11 +78,6 @@ class Gaussian:
         return self.local_root @ self.local_root.mT
 
     @property
-    def variances(self) -> Vector:
-        """Of each shared parameter, and of each local one given the shared ones."""
-        return Vector(np.sum(self.local_root**2, axis=-1), np.sum(self.shared_root**2, axis=-1))
-
-    @property
     def entropy(self) -> float:
         """But for a constant."""
         return sum(np.log(np.diagonal(root, axis1=-2, axis2=-1)).sum() for root in (self.shared_root, self.local_root))
@@ -91,10 +86,6 @@ class Gaussian:
         """Turn standard normal noise into draws."""
         local, shared = self.deviations(noise)
         return Vector(self.following(shared) + local, shared)
-
-    def whiten(self, draws: Vector) -> Vector:
-        """The inverse of `colour`."""
-        return self.noise_of(Vector(draws.local - self.following(draws.shared), draws.shared))
 
     def deviations(self, noise: Vector) -> Vector:
         """Like `colour`, but the local parameters do not follow the shared ones. The arrays may be JAX's."""
@@ -106,7 +97,7 @@ class Gaussian:
         return Vector(local, deviations.shared @ np.linalg.inv(self.shared_root).T)
 
     def widened(self, noise: np.ndarray, n_independent: float) -> "Gaussian":
-        """With the local covariance of some draws, shrunk to its own. `noise` is their `noise_of`, (draws, items, k)."""
+        """With the local covariance of some draws, shrunk to its own. `noise` is their local `noise_of`."""
         centred = np.moveaxis(noise - noise.mean(axis=0), 0, -1)
         k = centred.shape[1]
         share = n_independent / (n_independent + k + _PRIOR_DRAWS)

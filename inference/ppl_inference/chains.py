@@ -11,7 +11,8 @@ import numpy as np
 from ppl_inference.arrowhead import Vector
 from ppl_inference.frame import Frame, Position, Scores, Standardised
 from ppl_inference.item_hmc import Pace, State, Sweeper, Target
-from ppl_inference.laplace import Approximation, CoupledRegressions, LogPosterior
+from ppl_inference.laplace import Approximation
+from ppl_inference.log_posterior import CoupledRegressions, LogPosterior
 from ppl_inference.mixing import is_precise, sweeps_to_forget
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import one_blas_thread
@@ -85,7 +86,7 @@ class Chains:
         self._target = target
         self._is_watched = is_watched
         self._seed = seed
-        self._log_posterior = LogPosterior(problem, mode.layout)
+        self._log_posterior = LogPosterior(problem, mode.layout, mode.curvature.span)
         self._standardised = Standardised(problem.program, problem.priors, mode.layout)
         self._threads = ThreadPoolExecutor(1)
         self._sweeper: Sweeper | None = None

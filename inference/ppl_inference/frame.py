@@ -21,7 +21,8 @@ import numpyro
 import numpyro.distributions as dist
 
 from ppl_inference import sites
-from ppl_inference.arrowhead import Gaussian, Vector
+from ppl_inference.arrowhead import Vector
+from ppl_inference.levels import Spread
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.compilation import QUICK_COMPILE, RUNS_BRIEFLY, traceable
 from ppl_inference.runtime.shards import stack
@@ -70,7 +71,7 @@ class Frame(NamedTuple):
     """
 
     centre: Position
-    spread: Gaussian
+    spread: Spread
     widths: np.ndarray
     prior_scales: Vector
     prior_shares: Vector
@@ -103,7 +104,7 @@ class Standardised:
         self._priors_at = partial(_compiled_priors_at(program, layout), priors)
         self._place, self._gradient = (partial(function, priors) for function in _compiled_placing(program, layout))
 
-    def frame(self, centre: Position, spread: Gaussian, widths: np.ndarray) -> Frame:
+    def frame(self, centre: Position, spread: Spread, widths: np.ndarray) -> Frame:
         _, scales = _on_host(self._priors_at(centre))
         shares = (np.minimum(variance / scale**2, 1) for variance, scale in zip(spread.variances, scales, strict=True))
         return Frame(centre, spread, widths, scales, Vector(*shares))

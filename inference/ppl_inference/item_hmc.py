@@ -15,6 +15,7 @@ import jax
 import numpy as np
 
 from ppl_inference.frame import Conditional, Frame, Placed, Scores, Standardised
+from ppl_inference.levels import Spread
 from ppl_inference.posterior import Sites
 
 _LENGTH = 2.3  # of a trajectory, on average. A quarter of a turn takes a standard normal to an independent draw.
@@ -91,9 +92,24 @@ class Likelihood(Protocol):
         """
 
 
+class ItemRoot(NamedTuple):
+    """An item's deviations are `dense @ scores + own * scores[own_score]`. `dense` has columns for only the first."""
+
+    dense: np.ndarray
+    own: np.ndarray
+    own_score: np.ndarray
+
+    @classmethod
+    def of(cls, spread: Spread) -> "ItemRoot":
+        n_items, k = spread.rest.local_root.shape[:2]
+        own = spread.span.joined(np.zeros((n_items, k)), spread.widths)
+        own_score = spread.span.joined(np.zeros(k, int), k + np.arange(spread.span.n_levels))
+        return cls(np.array(spread.item_root, np.float32, order="C"), own.astype(np.float32), own_score)
+
+
 class ItemMover(Protocol):
     def __call__(
-        self, p: Sites, root: np.ndarray, given: Conditional, plan: Trajectories, scores: np.ndarray
+        self, p: Sites, root: ItemRoot, given: Conditional, plan: Trajectories, scores: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """A quicker form of `follow`, for the items of some chains."""
 
@@ -142,7 +158,7 @@ class Sweeper:
         self._target = target
         self._standardised = standardised
         self._on_device = jax.device_put(frame)
-        self._root = frame.spread.local_root.astype(np.float32)
+        self._root = ItemRoot.of(frame.spread)
         self._threads = threads
 
     def state(self, scores: Scores, is_wanted: Any = True, wants_values: bool = True) -> State:

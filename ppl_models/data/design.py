@@ -129,6 +129,13 @@ class Design:
         return self._by_column([":".join(x.name for x in term) if _is_shrunk(term) else None for term in self._factors])
 
     @property
+    def group_terms(self) -> list[str]:
+        """The `blocks` that have a group, and of whose columns no row has more than one."""
+        groups = (term for term in self._factors if any(x.kind == "group" for x in term))
+        has_one = (term for term in groups if all(x.kind in ("group", "category") or len(x.names) == 1 for x in term))
+        return [":".join(x.name for x in term) for term in has_one]
+
+    @property
     def unit_scales(self) -> np.ndarray:
         """For each column, how many of the covariates' own units its 1 stands for."""
         return self._multiplied([basis.unit_scales[None] for basis in self.bases], 1, float)[0]

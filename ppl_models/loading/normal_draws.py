@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl_inference import laplace
+from ppl_inference import log_posterior
 from ppl_inference.arrowhead import Vector
 from ppl_inference.frame import Position
 from ppl_inference.posterior import Posterior
@@ -41,7 +41,7 @@ def _drawn(regressions: SampledRegressions, old: RegressionFit) -> RegressionFit
     else:
         flat = {site: np.concatenate(old.chains.stack(site)) for site in old.mode}
         n_items = len(mode.local)
-        free, hyper = laplace.unconstrained(
+        free, hyper = log_posterior.unconstrained(
             regressions.program, regressions.prior_arguments, mode.layout, flat, n_items
         )
         by_chain = Position(*(x.reshape(*old.chains.shape, *x.shape[1:]) for x in (*free, hyper)))

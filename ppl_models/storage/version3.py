@@ -81,6 +81,9 @@ RECORDS: dict[str, dict[str, Field]] = {
     "encoder": _fields("layout counts covariates groups features support means maxima traits empty_rows"),
     "site layout": _fields("local shared hyper n_read"),
     "arrowhead normal": _fields("shared_root slopes local_root"),
+    "level span": _fields("n_levels local_start shared_start"),
+    "level border": _fields("local shared own_level"),
+    "levelled normal": _fields("rest slopes widths span"),
     "laplace": _fields("layout local shared hyper curvature conflict losses log_likelihood has_converged"),
     "regression fit": _fields(
         "mode approximation is_known n_units effective_units value_range chains loadings draws sandwich is_precise "

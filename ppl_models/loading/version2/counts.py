@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from ppl_inference.levels import LevelSpan, Spread
 from ppl_models.core.errors import quietly
 from ppl_models.storage.records import instantiate, saved_as
 from ppl_models.storage.version3 import Record
@@ -73,7 +74,8 @@ def _regression_fit(fields: dict[str, Any]) -> Record:
     if fields["approximation"] is not None:
         approximation = dict(fields["approximation"].fields)
         approximation["hyper"] = approximation.pop("held")
-        added["sandwich"] = approximation.pop("sandwich")
+        approximation["curvature"] = Spread.around(instantiate(approximation["curvature"]), LevelSpan())
+        added["sandwich"] = Spread.around(instantiate(approximation.pop("sandwich")), LevelSpan())
         fields["approximation"] = Record("laplace", approximation)
     return Record("regression fit", fields | added)
 

@@ -48,7 +48,7 @@ def table_draws(models: FittedModels, slopes: dict[str, Slopes]) -> Finding:
             if models.of_role(of_part.role) is regressions and of_part.covariates.slope_names(knows_size):
                 draws[name] = of_part.of(chains.stack, knows_size)
         read = [site for site in regressions.table_sites if site in chains.draws]
-        draws |= {of_margins + site: chains.draws[site] for site in read}
+        draws |= {of_margins + site: chains.draws[site][..., regressions.is_in_tables(site)] for site in read}
         draws[f"{of_margins}lp"] = chains.stats["lp"]
     return diagnosis.chain_mixing(
         draws, "The data can hardly tell some parameters apart. Use narrower priors, or fewer covariates."

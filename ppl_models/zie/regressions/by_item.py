@@ -4,16 +4,18 @@ import math
 from collections.abc import Iterator
 from copy import copy
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from jax.tree_util import Partial
 
-from ppl_inference import laplace
-from ppl_inference.arrowhead import Gaussian, Vector
+from ppl_inference import laplace, log_posterior
+from ppl_inference.arrowhead import Vector
 from ppl_inference.laplace import Approximation
+from ppl_inference.levels import Spread
+from ppl_inference.log_posterior import CoupledRegressions, Group
 from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
 from ppl_inference.runtime.executors import one_blas_thread
@@ -22,9 +24,9 @@ from ppl_models.core.errors import DataError
 from ppl_models.core.priors import FAMILIES, Prior, as_arguments, check_priors, find_hyperparameters
 from ppl_models.data.all_hosts import gather, total
 from ppl_models.storage.records import saved_as
-from ppl_models.zie.parts.exposure import INTERCEPT
+from ppl_models.zie.parts.exposure import INTERCEPT, Covariates, Occupancy
 from ppl_models.zie.parts.likelihoods import CONCENTRATION
-from ppl_models.zie.parts.terms import SHARED_EFFECTS, SHARED_SCALE
+from ppl_models.zie.parts.terms import SHARED_EFFECTS, SHARED_SCALE, Effects
 from ppl_models.zie.regressions.blocks import RestOfRow, RowBlock
 from ppl_models.zie.regressions.density import SampledProgram
 from ppl_models.zie.regressions.priors import MEAN_SCALE, Population, learnt_scales
@@ -44,6 +46,12 @@ _NUMBERS_IN_A_BLOCK = 2**18  # a block's work should stay in the processor's cac
 _MOST_NUMBERS_IN_A_BLOCK = 2**23
 _BLOCK_HEIGHTS = (32, 256)
 _POOLED_ITEMS = (20, 200)  # the fewest and the most that are fitted beside the named ones, to learn the priors
+_MANY_LEVELS = 40
+_GROUP_SITES: dict[type, tuple[str, str]] = {
+    Effects: ("effect_deviations", "shared_effects"),
+    Covariates: ("exposure_weights", "exposure_weights_mean"),
+    Occupancy: ("exposure_weights", "exposure_weights_mean"),
+}
 
 
 class Unavailable(DataError):
@@ -80,7 +88,7 @@ class RegressionFit:
     chains: Posterior | None = None
     loadings: np.ndarray | None = None
     draws: Posterior | None = None
-    sandwich: Gaussian | None = None
+    sandwich: Spread | None = None
     is_precise: bool = True
     is_by_nuts: bool = False
 
@@ -236,6 +244,21 @@ class Regressions:
         """The training rows, in the order of their units."""
         return np.argsort(self.rows.unit_codes, kind="stable")
 
+    @cached_property
+    def large_group(self) -> Group | None:
+        """The group with the most levels, if it is worth taking them one by one and the default priors allow it."""
+        found = []
+        bound = self.bound
+        for role, part in self.encoder.covariates.items():
+            sites = _GROUP_SITES.get(type(bound.parts.by_role[role]))
+            priors = (bound.settings.priors.get(site, Population()) for site in sites or ())
+            if sites and all(isinstance(prior, Population) for prior in priors):
+                for columns in part.group_columns:
+                    in_block = [column - sum(at < column for at in part.cell_positions) for column in columns]
+                    found.append(Group(*sites, columns, partial(_levels_of, role, in_block)))
+        largest = max(found, key=lambda group: len(group.columns), default=None)
+        return largest if largest and len(largest.columns) >= _MANY_LEVELS else None
+
     @property
     def work(self) -> float:
         """That of a round of Newton's method on all the items. A unit takes about ten nanoseconds."""
@@ -244,14 +267,16 @@ class Regressions:
 
     @property
     def _parameters_of_an_item(self) -> int:
-        """With the shared ones."""
+        """With the shared ones. The levels of a large group count as one."""
         bound = self.bound
         shapes = [
             bound.shapes[name][bound.dims[name][:1] == ("item",) :]
             for name, site in bound.sites.items()
             if site.role != "structure" or name == "embedding"
         ]
-        return max(sum(map(math.prod, shapes)), 1)
+        n_levels = 0 if self.large_group is None else len(self.large_group.columns) - 1
+        n_sites = 2 if self.large_group and self.large_group.shared in bound.sites else 1
+        return max(sum(map(math.prod, shapes)) - n_sites * n_levels, 1)
 
     @property
     def share_of_limit(self) -> float:
@@ -312,9 +337,9 @@ class Regressions:
         self.stored = vars(self)["fitted"] = fit
 
     @cached_property
-    def problem(self) -> laplace.CoupledRegressions:
+    def problem(self) -> CoupledRegressions:
         n_units = total(len(self.rows.first_rows))
-        return laplace.CoupledRegressions(
+        return CoupledRegressions(
             self.program,
             self.prior_arguments,
             len(self.items),
@@ -322,6 +347,7 @@ class Regressions:
             self._training_blocks,
             total,
             as_on_first_host=lambda value: gather(value)[0],
+            group=self.large_group,
         )
 
     def solve(self, checkpoint: Checkpoint) -> RegressionFit:
@@ -357,7 +383,7 @@ class Regressions:
 
     def constrained(self, layout: SiteLayout, draws: Vector, hyper: np.ndarray) -> Sites:
         """The sites' own values, in each of some unconstrained draws."""
-        return laplace.constrained(self.program, self.prior_arguments, layout, draws, hyper)
+        return log_posterior.constrained(self.program, self.prior_arguments, layout, draws, hyper)
 
     def first_values(self) -> Start:
         """For all the items. No seed moves them."""
@@ -393,3 +419,7 @@ class Regressions:
             by_unit = np.array([np.bincount(rows.unit_codes, x) for x in squares], ndmin=2)[: len(squares)]
             found[role] = total(by_unit.sum(axis=1)) ** 2 / np.maximum(total(np.sum(by_unit**2, axis=1)), 1e-30)
         return found
+
+
+def _levels_of(role: str, columns: list[int], block: RowBlock) -> np.ndarray:
+    return np.argmax(block.covariates[role][:, 0, columns] != 0, axis=1)

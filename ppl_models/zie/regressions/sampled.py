@@ -6,13 +6,16 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 
-from ppl_inference import laplace, nuts
-from ppl_inference.arrowhead import Gaussian, Vector
+from ppl_inference import nuts
+from ppl_inference.arrowhead import Vector
 from ppl_inference.chains import N_CHAINS, Chains
 from ppl_inference.frame import Position, Scores, standardised_model
 from ppl_inference.item_hmc import Target
 from ppl_inference.laplace import Approximation
+from ppl_inference.levels import Spread
+from ppl_inference.log_posterior import LogPosterior
 from ppl_inference.methods import NUTS
 from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.checkpoints import Checkpoint
@@ -46,6 +49,15 @@ class SampledRegressions(Regressions):
     def table_sites(self) -> list[str]:
         """The sites of single items that a table reads."""
         raise NotImplementedError
+
+    def is_in_tables(self, site: str) -> np.ndarray:
+        """Whether a table reads it, or else each of its columns. None reads those of a smooth or a group."""
+        if site not in self.table_sites:
+            return np.array(False)
+        role, param = self.bound.sites[site]
+        if param.dims[-1:] != ("covariate",):
+            return np.array(True)
+        return pd.isna(self.encoder.covariates[role].blocks)
 
     @cached_property
     def solved(self) -> RegressionFit:
@@ -136,7 +148,9 @@ class SampledRegressions(Regressions):
         layout = self._mode.layout
         hyperparameters = find_hyperparameters(self.priors, self.shapes)
         is_sampled = [hyperparameters[site].is_sampled for site, shape in layout.hyper for _ in range(math.prod(shape))]
-        is_watched = [site in self.table_sites for site, shape in layout.local for _ in range(math.prod(shape))]
+        is_watched = [
+            x for site, shape in layout.local for x in np.broadcast_to(self.is_in_tables(site), shape).ravel()
+        ]
         return Chains(
             self.problem, self._mode, self._target(), np.array(is_sampled, bool), np.array(is_watched, bool), self.seed
         )
@@ -162,7 +176,7 @@ class SampledRegressions(Regressions):
         """The sandwich is taken at the posterior's mean."""
         mean = Position(*(x.mean(axis=(0, 1), dtype=float) for x in position))
         with one_blas_thread():
-            target = laplace.LogPosterior(self.problem, self._mode.layout)
+            target = LogPosterior(self.problem, self._mode.layout, self._mode.curvature.span)
             curvature, sandwich = target.sandwich(mean.vector, mean.hyper, self._chains.frame.spread)
             robust = stretched(position, curvature, sandwich)
         chains, draws = (replace(self.as_posterior(self._mode, x), stats=stats) for x in (position, robust))
@@ -174,7 +188,7 @@ class SampledRegressions(Regressions):
         return replace(posterior, point=self.fixed | posterior.point)
 
 
-def stretched(position: Position, curvature: Gaussian, sandwich: Gaussian) -> Position:
+def stretched(position: Position, curvature: Spread, sandwich: Spread) -> Position:
     """(chains, draws, ...) about their mean, by the affine map that takes the curvature's spread to the sandwich's."""
     mean = Vector(*(x.mean(axis=(0, 1), dtype=float) for x in position.vector))
     by_chain = []

@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 from scipy import sparse
 
 from ppl_inference.frame import Conditional
-from ppl_inference.item_hmc import Trajectories
+from ppl_inference.item_hmc import ItemRoot, Trajectories
 from ppl_inference.posterior import Sites
 from ppl_models.core.priors import Prior
 from ppl_models.zie.parts.exposure import Always, Covariates, Occupancy, PerItem
@@ -115,7 +115,7 @@ class ItemKernel:
         return totals, self._by_site(gradients, p)
 
     def move(
-        self, p: Sites, root: np.ndarray, given: Conditional, plan: Trajectories, scores: np.ndarray
+        self, p: Sites, root: ItemRoot, given: Conditional, plan: Trajectories, scores: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         slots = np.hstack([self._slots[site] for site in self._local])
         base = self._coefficients({site: x for site, x in p.items() if site not in self._local}, len(scores))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ppl_inference.frame import Conditional
-from ppl_inference.item_hmc import Trajectories
+from ppl_inference.item_hmc import ItemRoot, Trajectories
 from ppl_inference.runtime.native import arithmetic, in_place
 from ppl_models.zie.regressions.kernel.items import Table, add_times, copy, dot, log_likelihood, room_for
 
@@ -14,14 +14,14 @@ _OVERFLOWN = 1e30
 
 
 class _Item(NamedTuple):
-    """One item in one chain. Its values are `anchor + stretch * (root @ scores)`."""
+    """One item in one chain. Its values are `anchor + stretch * deviations`."""
 
     number: int
     slots: np.ndarray
     base: np.ndarray
     anchor: np.ndarray
     stretch: np.ndarray
-    root: np.ndarray
+    root: ItemRoot
     location: np.ndarray
     scale: np.ndarray
 
@@ -40,7 +40,7 @@ def move(
     table: Table,
     slots: np.ndarray,
     base: np.ndarray,
-    root: np.ndarray,
+    root: ItemRoot,
     given: Conditional,
     plan: Trajectories,
     scores: np.ndarray,
@@ -60,7 +60,7 @@ def move(
         for chain in range(len(scores)):
             at = chain, number
             anchor, stretch = given.anchor[at], given.stretch[at]
-            item = _Item(number, slots, base[at], anchor, stretch, root[number], given.location[at], given.scale[at])
+            item = _Item(number, slots, base[at], anchor, stretch, root, given.location[at], given.scale[at])
             log_density = _log_density(table, item, scores[at], gradient, room, True)
             for t in range(plan.starts[number], plan.starts[number + 1]):
                 copy(scores[at], proposal)
@@ -103,9 +103,12 @@ def _log_density(
 ) -> float:
     """It fills in `gradient`."""
     values = room.values
+    dense = item.root.dense[item.number]
+    own = item.root.own[item.number]
+    own_score = item.root.own_score
     copy(item.base, room.coefficients)
     for k in range(len(values)):
-        values[k] = item.anchor[k] + item.stretch[k] * dot(item.root[k], scores)
+        values[k] = item.anchor[k] + item.stretch[k] * (dot(dense[k], scores) + own[k] * scores[own_score[k]])
         room.coefficients[item.slots[k]] += values[k]
     total = log_likelihood(table, item.number, room.coefficients, room.by_coefficient, room.of_rows, wants_value)
 
@@ -114,5 +117,6 @@ def _log_density(
         distance = (values[k] - item.location[k]) / item.scale[k]
         total -= distance * distance / 2
         by_value = room.by_coefficient[item.slots[k]] - distance / item.scale[k]
-        add_times(item.root[k], item.stretch[k] * by_value, gradient)
+        add_times(dense[k], item.stretch[k] * by_value, gradient)
+        gradient[own_score[k]] += own[k] * item.stretch[k] * by_value
     return total

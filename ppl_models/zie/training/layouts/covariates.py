@@ -78,6 +78,13 @@ class PartCovariates:
         return self._side_by_side(self.encoding.blocks, [None] * len(self.cells), None)
 
     @property
+    def group_columns(self) -> list[range]:
+        """Those of each term in which a row has only one level, as in `(1|site)` or `(year|site)`."""
+        blocks = np.array(self.blocks, object)
+        by_term = (np.flatnonzero(blocks == name) for name in self.encoding.group_terms)
+        return [range(columns[0], columns[-1] + 1) for columns in by_term if np.ptp(columns) < len(columns)]
+
+    @property
     def unit_scales(self) -> pd.Series:
         """See `Design.unit_scales`."""
         of_cells = [column.scale or 1.0 for column in self.cells]
