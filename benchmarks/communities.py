@@ -9,12 +9,15 @@ from scipy.special import expit
 import ppl_models as ppl
 
 HABITAT, EFFORT = ["elevation", "forest"], ["duration"]
+SURVEY_MODEL = ppl.ZIE(4, ppl.NegativeBinomial("log"), ppl.Covariates(EFFORT), terms=[ppl.Effects(HABITAT)])
 
 
 class Community(NamedTuple):
     data: ppl.Interactions
     effects: pd.Series  # by (item, covariate), for one of the covariate's units
     exposure_effects: pd.Series
+    exposure: np.ndarray  # each species' mean chance of detection
+    means: np.ndarray  # of each cell, given all that its row's counts depend on
 
 
 def community(
@@ -33,12 +36,17 @@ def community(
     eta = rng.normal(1, 0.5, species) + habitat @ effects.T
     eta += misfit * rng.normal(0, 0.6, (rows, species))[site]
     eta[:, :sharing] += rng.normal(0, 0.8, (rows, 1))
-    is_detected = rng.random(eta.shape) < expit(rng.normal(0.7, 0.5, species) + effort @ exposure_effects.T)
-    counts = is_detected * rng.poisson(np.exp(eta) * rng.gamma(3, 1 / 3, eta.shape)[site])
+    luck = rng.random(eta.shape)
+    exposure = expit(rng.normal(0.7, 0.5, species) + effort @ exposure_effects.T)
+    counts = (luck < exposure) * rng.poisson(np.exp(eta) * rng.gamma(3, 1 / 3, eta.shape)[site])
     covariates = pd.DataFrame(np.hstack([habitat, effort]), columns=HABITAT + EFFORT)
     data = ppl.Interactions(counts, covariates=covariates, unit=site if visits > 1 else None)
     return Community(
-        data, pd.DataFrame(effects, columns=HABITAT).stack(), pd.DataFrame(exposure_effects, columns=EFFORT).stack()
+        data,
+        pd.DataFrame(effects, columns=HABITAT).stack(),
+        pd.DataFrame(exposure_effects, columns=EFFORT).stack(),
+        exposure.mean(axis=0),
+        exposure * np.exp(eta),
     )
 
 

@@ -29,7 +29,7 @@ WITH_FOLDER = (
     "change",
     "annealing",
 )
-WITHOUT_FOLDER = ("baskets", "speech_year", "intervals", "meaning_intervals")
+WITHOUT_FOLDER = ("baskets", "speech_year", "calibration", "associations", "meaning_intervals")
 
 
 def command(name: str, folder: Path) -> list[str]:

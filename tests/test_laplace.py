@@ -15,6 +15,7 @@ from scipy import linalg, optimize, stats
 
 from ppl_inference import laplace
 from ppl_inference.arrowhead import Arrowhead, Gaussian, Vector
+from ppl_inference.log_posterior import CoupledRegressions
 from ppl_inference.posterior import Start
 from ppl_models.zie.parts.logistic import log_negative_binomial
 
@@ -38,7 +39,7 @@ def test_an_arrowhead_gives_the_dense_inverse(seed, n_items, k, g):
     gaussian = Gaussian.with_precision(precision)
     np.testing.assert_allclose(covariance_of(gaussian), np.linalg.inv(dense), atol=1e-9)
     noise = Vector(rng.normal(size=(n_items, k)), rng.normal(size=g))
-    for found, expected in zip(gaussian.whiten(gaussian.colour(noise)), noise, strict=True):
+    for found, expected in zip(gaussian.noise_of(gaussian.deviations(noise)), noise, strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-9)
     for factor in (0.3, 4):  # a variance below the curvature is raised to it
         sandwich = gaussian.sandwich(Arrowhead(*(factor * x for x in precision.sheared(gaussian.slopes))))
@@ -68,7 +69,7 @@ class Means:
 
 def means_problem(program, values, units):
     blocks = list(map(Block, np.split(values.astype(np.float32), 4), np.split(units, 4)))
-    return laplace.CoupledRegressions(program, None, 12, units[-1] + 1, lambda: blocks)
+    return CoupledRegressions(program, None, 12, units[-1] + 1, lambda: blocks)
 
 
 def fit_means(problem):
@@ -102,9 +103,8 @@ def test_the_sandwich_sees_copies_in_a_unit_and_luck_that_items_share():
     once = rng.normal(rng.normal(0, 1, 12), 1, (400, 12)) + rng.normal(0, 1, (400, 1))
     problem = means_problem(Means(), once.repeat(3, axis=0)[:-4], np.arange(400).repeat(3)[:-4])  # across blocks
     found = fit_means(problem)
-    _, sandwich = laplace.LogPosterior(problem, found.layout).sandwich(found.mode, found.hyper, found.curvature)
     totals = np.column_stack([np.eye(12), np.ones(12)])
-    variances = np.diag(totals @ covariance_of(sandwich) @ totals.T)
+    variances = np.diag(totals @ covariance_of(found.sandwich) @ totals.T)
     np.testing.assert_allclose(variances, once.var(axis=0) / 400, rtol=0.04)
 
 

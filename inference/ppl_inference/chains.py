@@ -23,14 +23,13 @@ N_CHAINS = 4
 _NEW_FRAMES = (8, 20, 40, 72)  # the sweeps after which the frame moves to the draws since the last
 _WARMUP = 84
 _NEW_EFFORTS = (40, 72, 124)
-_LENGTHS = (100, 140, 200, 300, 500, 750, 1000, 1500, 2000)  # at which a run may stop, or else change its efforts
+_LENGTHS = (100, 140, 200, 300, 500, 750, 1000)  # at which a run may stop, or else change its efforts
 _CHECKS = tuple(_WARMUP + length for length in _LENGTHS)
 _MOST_KEPT = 500  # draws of a chain. A longer one is thinned.
 _WANTED_MEMORY = 4  # sweeps. What takes longer to forget where it was gets more effort.
 _MOST_EFFORT_ALONE = 24  # of an item that holds up no other
-_MOST_EFFORT = 6
+_MOST_EFFORT = 2.2  # of anything else. It then has one trajectory.
 _LONG_RUN = _CHECKS[2]  # sweeps. The population is then often what holds the items back, and it too gets more effort.
-_MOST_POPULATION_EFFORT = 2.2  # so that it has one trajectory
 
 
 class Draws(NamedTuple):
@@ -86,12 +85,12 @@ class Chains:
         self._target = target
         self._is_watched = is_watched
         self._seed = seed
-        self._log_posterior = LogPosterior(problem, mode.layout, mode.curvature.span)
+        self._log_posterior = LogPosterior(problem, mode.layout, mode.spread.span)
         self._standardised = Standardised(problem.program, problem.priors, mode.layout)
         self._threads = ThreadPoolExecutor(1)
         self._sweeper: Sweeper | None = None
         widths = is_sampled / np.sqrt(problem.n_items + 4)
-        self._run = self._first_run(self._standardised.frame(Position(*mode.mode, mode.hyper), mode.curvature, widths))
+        self._run = self._first_run(self._standardised.frame(Position(*mode.mode, mode.hyper), mode.spread, widths))
 
     def warmed_up(self) -> Run:
         with self._running() as run_to:
@@ -161,7 +160,8 @@ class Chains:
             run = run._replace(kept=())
         if may_thin and len(run.kept) == _MOST_KEPT:
             run = run._replace(kept=run.kept[1::2], thinning=2 * run.thinning)
-        agreed = self._problem.as_on_first_host((run.state, run.of_items, run.of_population, run.stiffness))
+        leaves, structure = jax.tree.flatten((run.state, run.of_items, run.of_population, run.stiffness))
+        agreed = jax.tree.unflatten(structure, self._problem.as_on_first_host(leaves))  # hosts round differently
         run = Run(run.n_sweeps + 1, run.frame, *agreed, run.kept, run.thinning)
 
         sweeper = self._sweeper_in(run.frame)
@@ -196,7 +196,7 @@ class Chains:
         run = run._replace(of_items=run.of_items._replace(effort=effort))
         if run.n_sweeps < _LONG_RUN:
             return run
-        return run._replace(of_population=run.of_population._replace(effort=np.full(1, _MOST_POPULATION_EFFORT)))
+        return run._replace(of_population=run.of_population._replace(effort=np.full(1, _MOST_EFFORT)))
 
     def _with_new_frame(self, run: Run) -> Run:
         """Around the recent draws. Its curvature is the mean of that where two of the chains stand."""

@@ -119,7 +119,7 @@ class Target(NamedTuple):
 
     Attributes:
         read: the sites that the likelihood reads.
-        total: as for `laplace.CoupledRegressions`.
+        total: adds a tree of sums over these rows to those over the other hosts' rows.
     """
 
     read: list[str]
@@ -169,7 +169,7 @@ class Sweeper:
         def of_half(chains: slice) -> tuple[np.ndarray, Sites]:
             return self._target.likelihood(self._values(placed, chains), is_wanted[chains], wants_values)
 
-        log_likelihoods, of_values = jax.tree.map(self._target.total, self._in_halves(of_half, len(is_wanted)))
+        log_likelihoods, of_values = self._target.total(self._in_halves(of_half, len(is_wanted)))
         gradient = self._standardised.gradient(self._on_device, scores, of_values)
         gradient = Scores(*(np.where(np.abs(x) < _STEEPEST, x, 0) for x in gradient))  # any such function would do
         return State(scores, placed, _finite(log_likelihoods), gradient)

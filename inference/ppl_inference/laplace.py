@@ -7,14 +7,14 @@ changes nothing, and one with a kink or a spike gets a curvature.
 """
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
-from ppl_inference.arrowhead import Vector, by_item
-from ppl_inference.levels import LevelSpan, Spread
+from ppl_inference.arrowhead import Gaussian, Vector, by_item
+from ppl_inference.levels import Border, LevelSpan, Spread
 from ppl_inference.log_posterior import CoupledRegressions, LogPosterior, Quadratic, compiled_start
 from ppl_inference.posterior import Sites, Start
 from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
@@ -40,22 +40,37 @@ class Approximation:
     """A normal posterior, on the unconstrained scale.
 
     Attributes:
-        curvature: the posterior's own spread around the mode.
+        curvature, levels: the two parts of its `spread`. There are levels only if it has a large group.
         conflict: by site, Rao's score statistic for each number: the standard errors by which the likelihood would
             pull it from the mode. It is large where a prior holds it against the data.
         losses: minus the log density, in each round.
         log_likelihood: at the mode.
+        sandwich: the curvature's spread, if only the units are known to be independent. Ctrl-C leaves none.
     """
 
     layout: SiteLayout
     local: np.ndarray
     shared: np.ndarray
     hyper: np.ndarray
-    curvature: Spread
+    curvature: Gaussian
     conflict: Sites
     losses: np.ndarray
     log_likelihood: float
     has_converged: bool
+    levels: tuple[Border, np.ndarray, LevelSpan] | None = None
+    sandwich: Gaussian | None = None
+
+    @property
+    def spread(self) -> Spread:
+        """The posterior's own, around the mode."""
+        return (
+            Spread.around(self.curvature, LevelSpan()) if self.levels is None else Spread(self.curvature, *self.levels)
+        )
+
+    @property
+    def robust_spread(self) -> Spread:
+        assert self.sandwich is not None
+        return replace(self.spread, rest=self.sandwich)
 
     @property
     def mode(self) -> Vector:
@@ -93,13 +108,15 @@ def fit(
                 checkpoint.put(_CHECKPOINT_NAME, jax.tree.leaves(search))
                 bar.update()
         spread = target.spread(search.position, search.hyper, search.spread, likelihood.curvature)
-        conflict = target.conflict(search.position, search.hyper, spread, likelihood.curvature)
+        sandwich, conflict = target.sandwich(search.position, search.hyper, spread, likelihood.curvature)
     except KeyboardInterrupt:
         if not len(search.losses):
             raise
-        raise Interrupted(_approximation(target, search._replace(has_converged=False), likelihood, {})) from None
+        raise Interrupted(_approximation(target, search._replace(has_converged=False), likelihood)) from None
     conflict = {site: z for site, z in conflict.items() if site in read}
-    return _approximation(target, search._replace(spread=spread), likelihood, conflict)
+    return replace(
+        _approximation(target, search._replace(spread=spread), likelihood), sandwich=sandwich, conflict=conflict
+    )
 
 
 class _Search(NamedTuple):
@@ -147,16 +164,17 @@ def _round(target: LogPosterior, search: _Search, likelihood: Quadratic) -> tupl
     return _Search(position, next_hyper, hyper, spread, scales, losses, has_converged), likelihood
 
 
-def _approximation(target: LogPosterior, search: _Search, likelihood: Quadratic, conflict: Sites) -> Approximation:
+def _approximation(target: LogPosterior, search: _Search, likelihood: Quadratic) -> Approximation:
     return Approximation(
         target.layout,
         *search.position,
         search.hyper,
-        search.spread,
-        conflict,
+        search.spread.rest,
+        {},
         search.losses,
         float(likelihood.value.sum()),
         bool(search.has_converged),
+        (search.spread.slopes, search.spread.widths, target.span) if target.span.n_levels else None,
     )
 
 

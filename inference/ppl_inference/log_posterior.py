@@ -6,7 +6,7 @@ over the states, and by Louis's identity the Hessian is the mean Hessian plus th
 
 from collections import UserDict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
@@ -123,22 +123,16 @@ class LogPosterior:
         curvatures = [self.likelihood(Vector(local, shared), hyper).curvature for local, shared, hyper in draws]
         return jax.tree.map(lambda *arrays: np.mean(arrays, axis=0), *curvatures)
 
-    def sandwich(self, position: Vector, hyper: np.ndarray, earlier: Spread) -> tuple[Spread, Spread]:
-        """The posterior's spread at a position, and that spread if only the units are known to be independent."""
-        information = self.likelihood(position, hyper).curvature
-        prior = self.prior(position, hyper, earlier)
-        spread = Spread.with_precision(information.plus(prior.curvature), self.span)
-        variance = self._score_variance(position, hyper, spread, information)
-        return spread, replace(spread, rest=_sandwich(spread, variance, prior.curvature))
-
-    def conflict(self, mode: Vector, hyper: np.ndarray, spread: Spread, information: Curvature) -> Sites:
-        """See `laplace.Approximation.conflict`. It is 0 for the items' levels of a large group."""
+    def sandwich(
+        self, mode: Vector, hyper: np.ndarray, spread: Spread, information: Curvature
+    ) -> tuple[Gaussian, Sites]:
+        """See `laplace.Approximation`, whose `conflict` comes too. That is 0 for the items' levels of a large group."""
         prior = self.prior(mode, hyper, spread)
         variance = self._score_variance(mode, hyper, spread, information)
-        sandwich = _sandwich(spread, variance, prior.curvature)
+        sandwich = spread.rest.sandwich(variance.plus(spread.reduced(prior.curvature).sheared(spread.rest.slopes)))
         pull = Vector(self.span.without(prior.gradient).local, prior.gradient.shared)
         local, shared = _conflict(pull, prior.curvature.rest, spread.rest, sandwich, variance, information.rest)
-        return self.layout.unpack(Vector(self.span.joined(local, 0 * spread.widths), shared), 0 * hyper)
+        return sandwich, self.layout.unpack(Vector(self.span.joined(local, 0 * spread.widths), shared), 0 * hyper)
 
     def likelihood(self, position: Vector, hyper: np.ndarray, blocks: Iterable[Any] | None = None) -> Quadratic:
         """A mixture is not log-concave everywhere. Where it bends the wrong way, it counts as flat."""
@@ -291,10 +285,6 @@ class LogPosterior:
             yield Vector(local[:-1], shared[:-1])
         assert carried is not None
         yield carried
-
-
-def _sandwich(spread: Spread, variance: Arrowhead, of_prior: Curvature) -> Gaussian:
-    return spread.rest.sandwich(variance.plus(spread.reduced(of_prior).sheared(spread.rest.slopes)))
 
 
 def _secant(draws: np.ndarray, gradients: np.ndarray) -> np.ndarray:

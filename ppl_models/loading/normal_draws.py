@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from ppl_inference import log_posterior
 from ppl_inference.arrowhead import Vector
 from ppl_inference.frame import Position
+from ppl_inference.laplace import Approximation
+from ppl_inference.log_posterior import unconstrained
 from ppl_inference.posterior import Posterior
 from ppl_models.core.errors import MissingPart
 from ppl_models.zie.fit import ZIEFit
@@ -34,28 +35,23 @@ def with_draws(fit: ZIEFit) -> ZIEFit:
 def _drawn(regressions: SampledRegressions, old: RegressionFit) -> RegressionFit:
     mode = old.approximation
     if mode is None:  # it was given new items, and kept only what it predicts with
-        return replace(old, draws=old.chains or Posterior(old.mode))
-    assert old.sandwich is not None
+        return replace(old, draws=old.chains or Posterior(old.mode), chains=None)
     if old.chains is None:
-        position = _from_the_normal(old)
-    else:
+        position = _from_the_normal(mode)
+    else:  # those of `NUTS`
         flat = {site: np.concatenate(old.chains.stack(site)) for site in old.mode}
-        n_items = len(mode.local)
-        free, hyper = log_posterior.unconstrained(
-            regressions.program, regressions.prior_arguments, mode.layout, flat, n_items
+        free, hyper = unconstrained(
+            regressions.program, regressions.prior_arguments, mode.layout, flat, len(mode.local)
         )
         by_chain = Position(*(x.reshape(*old.chains.shape, *x.shape[1:]) for x in (*free, hyper)))
-        position = stretched(by_chain, mode.curvature, old.sandwich)
-    return replace(old, draws=regressions.as_posterior(mode, position), chains=None, sandwich=None)
+        position = stretched(by_chain, mode)
+    return replace(old, draws=regressions.as_posterior(mode, position), chains=None)
 
 
-def _from_the_normal(old: RegressionFit) -> Position:
+def _from_the_normal(mode: Approximation) -> Position:
     """One chain of antithetic pairs."""
-    mode = old.approximation
-    assert mode is not None
-    assert old.sandwich is not None
-    n_draws = int(np.clip(_DRAWN_NUMBERS // max(mode.local.size, 1), *_DRAWS)) // 2 * 2
-    pairs = np.random.default_rng(0).standard_normal((n_draws // 2, mode.local.size + mode.shared.size))
-    local, shared = np.hsplit(np.stack([pairs, -pairs], axis=1).reshape(n_draws, -1), [mode.local.size])
-    draws = mode.mode.plus(old.sandwich.colour(Vector(local.reshape(n_draws, *mode.local.shape), shared)))
-    return Position(draws.local[None], draws.shared[None], np.tile(mode.hyper, (1, n_draws, 1)))
+    n_pairs = int(np.clip(_DRAWN_NUMBERS // max(mode.local.size, 1), *_DRAWS)) // 2
+    half = np.random.default_rng(0).standard_normal((n_pairs, mode.local.size + mode.shared.size))
+    local, shared = np.hsplit(np.stack([half, -half], axis=1).reshape(2 * n_pairs, -1), [mode.local.size])
+    draws = mode.mode.plus(mode.robust_spread.colour(Vector(local.reshape(2 * n_pairs, *mode.local.shape), shared)))
+    return Position(draws.local[None], draws.shared[None], np.tile(mode.hyper, (1, 2 * n_pairs, 1)))

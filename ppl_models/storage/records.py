@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from ppl_inference.arrowhead import Gaussian
 from ppl_inference.laplace import Approximation
-from ppl_inference.levels import Border, LevelSpan, Spread
+from ppl_inference.levels import Border, LevelSpan
 from ppl_inference.methods import EM, MAP, NUTS, SVI, Annealing, Gibbs
 from ppl_inference.posterior import Posterior
 from ppl_inference.sites import SiteLayout
@@ -52,7 +52,6 @@ saved_as("site layout")(SiteLayout)
 saved_as("arrowhead normal")(Gaussian)
 saved_as("level span")(LevelSpan)
 saved_as("level border")(Border)
-saved_as("levelled normal")(Spread)
 saved_as("laplace")(Approximation)
 
 

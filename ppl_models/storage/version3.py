@@ -83,12 +83,10 @@ RECORDS: dict[str, dict[str, Field]] = {
     "arrowhead normal": _fields("shared_root slopes local_root"),
     "level span": _fields("n_levels local_start shared_start"),
     "level border": _fields("local shared own_level"),
-    "levelled normal": _fields("rest slopes widths span"),
-    "laplace": _fields("layout local shared hyper curvature conflict losses log_likelihood has_converged"),
-    "regression fit": _fields(
-        "mode approximation is_known n_units effective_units value_range chains loadings draws sandwich is_precise "
-        "is_by_nuts"
-    ),
+    "laplace": _fields("layout local shared hyper curvature sandwich conflict losses log_likelihood has_converged")
+    | {"levels": Field(None)},
+    "regression fit": _fields("mode approximation is_known n_units effective_units value_range chains loadings")
+    | {"draws": Field(None), "is_precise": Field(True), "is_by_nuts": Field(False)},
     "population": _fields("is_by_item has_mean is_positive scales mean_scales size"),
     "zie learnt": _fields("encoder posterior dims coords vectors signatures margins given_context"),
     "zie fit": _fields("model method seed data history stop_reason prior_scales learnt"),

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from ppl_inference.levels import LevelSpan, Spread
 from ppl_models.core.errors import quietly
 from ppl_models.storage.records import instantiate, saved_as
 from ppl_models.storage.version3 import Record
@@ -68,18 +67,6 @@ def _encoder(fields: dict[str, Any]) -> Record:
     return Record("encoder", fields)
 
 
-def _regression_fit(fields: dict[str, Any]) -> Record:
-    """It had no draws. `normal_draws.py` makes some from its sandwich, if the file has no data."""
-    added = {"draws": None, "sandwich": None, "is_precise": True, "is_by_nuts": False}
-    if fields["approximation"] is not None:
-        approximation = dict(fields["approximation"].fields)
-        approximation["hyper"] = approximation.pop("held")
-        approximation["curvature"] = Spread.around(instantiate(approximation["curvature"]), LevelSpan())
-        added["sandwich"] = Spread.around(instantiate(approximation.pop("sandwich")), LevelSpan())
-        fields["approximation"] = Record("laplace", approximation)
-    return Record("regression fit", fields | added)
-
-
 def _fit(fields: dict[str, Any]) -> ZIEFit:
     """The size of the data used to decide whether expectations were the margins'. Now the model says so."""
     fields["learnt"] = fields.pop("estimate")
@@ -100,7 +87,7 @@ MIGRATIONS: dict[str, Callable[[dict[str, Any]], Any]] = {
     "zie": _model,
     "schema": _encoder,
     "site layout": _renamed("site layout", held="hyper"),
-    "regression fit": _regression_fit,
+    "laplace": _renamed("laplace", held="hyper"),
     "zie estimate": _renamed("zie learnt", schema="encoder", given_others="given_context"),
     "zie fit": _fit,
 }

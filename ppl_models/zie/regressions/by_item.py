@@ -14,7 +14,6 @@ from jax.tree_util import Partial
 from ppl_inference import laplace, log_posterior
 from ppl_inference.arrowhead import Vector
 from ppl_inference.laplace import Approximation
-from ppl_inference.levels import Spread
 from ppl_inference.log_posterior import CoupledRegressions, Group
 from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
@@ -74,7 +73,6 @@ class RegressionFit:
         chains: the posterior's own draws, once they have been made.
         loadings: (items, factors), those of the Gaussian copula between the items.
         draws: the chains, with the sandwich's spread. Every table and prediction summarises these.
-        sandwich: in an older file, the spread of the normal draws that it stood for. `load` makes `draws` of it.
         is_precise: false if the chains were stopped before their Monte Carlo error was small.
         is_by_nuts: whether the draws are those of `NUTS`, and so cannot be added to.
     """
@@ -88,7 +86,6 @@ class RegressionFit:
     chains: Posterior | None = None
     loadings: np.ndarray | None = None
     draws: Posterior | None = None
-    sandwich: Spread | None = None
     is_precise: bool = True
     is_by_nuts: bool = False
 

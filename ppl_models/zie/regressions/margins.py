@@ -115,7 +115,7 @@ class Margins(SampledRegressions):
     @property
     def progress(self) -> tuple[list[HistoryRow], str]:
         """The search for the mode, as a fit's history and its reason to stop."""
-        approximation = self.solved.approximation
+        approximation = self.fitted.approximation or self.solved.approximation
         assert approximation is not None
         history = [HistoryRow(step, "fit", loss, math.nan) for step, loss in enumerate(approximation.losses, 1)]
         if approximation.has_converged:

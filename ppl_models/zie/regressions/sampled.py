@@ -4,7 +4,9 @@ import math
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -14,15 +16,13 @@ from ppl_inference.chains import N_CHAINS, Chains
 from ppl_inference.frame import Position, Scores, standardised_model
 from ppl_inference.item_hmc import Target
 from ppl_inference.laplace import Approximation
-from ppl_inference.levels import Spread
-from ppl_inference.log_posterior import LogPosterior
 from ppl_inference.methods import NUTS
 from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.checkpoints import Checkpoint
 from ppl_inference.runtime.executors import one_blas_thread
 from ppl_models.core.errors import MissingData, report
 from ppl_models.core.priors import find_hyperparameters
-from ppl_models.data.all_hosts import total
+from ppl_models.data.all_hosts import gather
 from ppl_models.zie.regressions.by_item import RegressionFit, Regressions, Unavailable
 from ppl_models.zie.regressions.density import ItemLikelihood, SplitBlock, split_blocks
 from ppl_models.zie.regressions.kernel.likelihood import ItemKernel, has_kernel, has_normal_priors
@@ -61,8 +61,9 @@ class SampledRegressions(Regressions):
 
     @cached_property
     def solved(self) -> RegressionFit:
-        """With its approximation, and for just these items. A fit that has been given new items has neither."""
-        return self.fitted if self.fitted.approximation else self.solve(Checkpoint())
+        """With its approximation, which a fit lacks once it has been given new items, or if Ctrl-C stopped it."""
+        approximation = self.fitted.approximation
+        return self.fitted if approximation and approximation.sandwich else self.solve(Checkpoint())
 
     @cached_property
     def sampled(self) -> RegressionFit:
@@ -161,38 +162,46 @@ class SampledRegressions(Regressions):
         read = [site for site, shape in self.shapes.items() if 0 not in shape]
         program = self.bound.program
         if not has_kernel(program, self.solved.value_range[1], self.encoder.groups is not None):
-            return Target(read, ItemLikelihood(self.program, self._blocks), None, total)
+            return Target(read, ItemLikelihood(self.program, self._blocks), None, _total)
         local = [site for site, _ in self._mode.layout.local]
         kernel = ItemKernel(program, self.block(rows, self.by_unit, len(rows) + -len(rows) % _VECTOR_LENGTH), local)
         has_every_row = len(rows) == self.encoder.counts.n_rows
         can_move = has_every_row and has_normal_priors(self.priors, local)
-        return Target(read, kernel, kernel.move if can_move else None, total)
+        return Target(read, kernel, kernel.move if can_move else None, _total)
 
     @property
     def _blocks(self) -> SplitBlock:
         return split_blocks(block for _, block in self.blocks(self.rows, self.by_unit, _NUMBERS_FOR_A_CELL))
 
     def _with_draws(self, position: Position, stats: Sites) -> RegressionFit:
-        """The sandwich is taken at the posterior's mean."""
-        mean = Position(*(x.mean(axis=(0, 1), dtype=float) for x in position))
         with one_blas_thread():
-            target = LogPosterior(self.problem, self._mode.layout, self._mode.curvature.span)
-            curvature, sandwich = target.sandwich(mean.vector, mean.hyper, self._chains.frame.spread)
-            robust = stretched(position, curvature, sandwich)
+            robust = stretched(position, self._mode)
         chains, draws = (replace(self.as_posterior(self._mode, x), stats=stats) for x in (position, robust))
         if "embedding" in chains.draws:
             draws = replace(draws, draws=draws.draws | {"embedding": chains.draws["embedding"]})
-        return replace(self.solved, chains=chains, draws=draws, sandwich=None)
+        return replace(self.solved, chains=chains, draws=draws)
 
     def _with_fixed(self, posterior: Posterior) -> Posterior:
         return replace(posterior, point=self.fixed | posterior.point)
 
 
-def stretched(position: Position, curvature: Spread, sandwich: Spread) -> Position:
-    """(chains, draws, ...) about their mean, by the affine map that takes the curvature's spread to the sandwich's."""
-    mean = Vector(*(x.mean(axis=(0, 1), dtype=float) for x in position.vector))
-    by_chain = []
-    for chain in zip(*position.vector, strict=True):
-        moved = mean.plus(sandwich.colour(curvature.whiten(Vector(*chain).plus(mean, -1))))
-        by_chain.append([x.astype(np.float32) for x in moved])
-    return Position(*map(np.stack, zip(*by_chain, strict=True)), position.hyper)
+def stretched(position: Position, mode: Approximation) -> Position:
+    """(chains, draws, ...) about their mean, by as much as the sandwich is wider than the curvature.
+
+    The excess goes by each draw's standard score among the draws. By the curvature's, a long tail would be multiplied.
+    """
+    curvature = mode.spread
+    draws = Vector(*map(np.concatenate, position.vector))
+    centred = Vector(*(x - x.mean(axis=0) for x in draws))
+    scores = curvature.widened(curvature.whiten(centred).local, len(draws.local)).whiten(centred)
+    moved = draws.plus(mode.robust_spread.colour(scores)).plus(curvature.colour(scores), -1)
+    return Position(
+        *(new.astype(np.float32).reshape(old.shape) for new, old in zip(moved, position.vector, strict=True)),
+        position.hyper,
+    )
+
+
+def _total(arrays: Any) -> Any:
+    """A tree of them, over all the hosts, in one exchange."""
+    leaves, structure = jax.tree.flatten(arrays)
+    return jax.tree.unflatten(structure, [sum(of_hosts) for of_hosts in zip(*gather(leaves), strict=True)])
