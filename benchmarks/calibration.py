@@ -1,4 +1,4 @@
-"""How often each 90% interval about counts holds the truth, and how wide it is. And whether the sampler is calibrated."""
+"""How often each 90% interval about counts holds the truth, how wide it is, and whether the sampler is calibrated."""
 
 import argparse
 import warnings
@@ -56,7 +56,7 @@ def sparse_counts(seed: int, exposure: float) -> Intervals:
 
 
 def visits(seed: int, sites: int, revisited: int, detection: tuple[float, float], field: float = 0) -> Intervals:
-    """Twelve species. The first `revisited` sites have three visits, or two if they are few. `field` is a spatial sd."""
+    """Twelve species. The first `revisited` sites have three visits, or two if few. `field` is a spatial sd."""
     rng = np.random.default_rng(seed)
     table = pd.DataFrame(rng.uniform(-1.7, 1.7, (sites, 3)), columns=["forest", "east", "north"])
     waves = np.sin(table[["east", "north"]].to_numpy() @ rng.normal(0, 1, (2, 12)) + rng.uniform(0, 6, 12))

@@ -44,3 +44,12 @@ def occupied_sites(seed, sites=150, species=12, visits=3, missed=0.0, trials=Non
     truth = truth.assign(occupancy=psi[np.unique(site)].mean(axis=0), detection=-np.expm1(-rate).mean(axis=0))
     counts = rng.poisson(rate) if trials is None else rng.binomial(trials, -np.expm1(-rate / trials))
     return ppl.Interactions(is_occupied * counts, covariates=covariates, unit="site"), truth, is_occupied
+
+
+def assert_same_table(first, second):
+    """Within the Monte Carlo error of two runs, which is about 6% of an interval's width for a bound."""
+    pd.testing.assert_index_equal(first.index, second.index, exact=False)
+    pd.testing.assert_frame_equal(first.isna(), second.isna(), check_index_type=False)
+    errors = (first - second.to_numpy()).div(first["upper"] - first["lower"], axis=0).abs()
+    assert errors.max(axis=None) < 0.3
+    assert errors.mean(axis=None) < 0.1

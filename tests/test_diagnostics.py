@@ -39,12 +39,23 @@ def nuts():
 
 
 @pytest.mark.parametrize("name", ["zie", pytest.param("zie_svi", marks=pytest.mark.slow)])
-def test_a_healthy_optimiser_passes_and_shows_no_r_hat(name, request):
+def test_a_healthy_optimiser_passes_and_shows_r_hat_only_for_its_tables(name, request):
     diagnosis = request.getfixturevalue(name).diagnose()
     assert {name: finding.ok for name, finding in diagnosis.findings.items()} == dict.fromkeys(
-        ["convergence", "overfitting", "restarts", "embedding", "likelihood", "row totals", "choices", "priors"], True
+        [
+            "convergence",
+            "overfitting",
+            "restarts",
+            "embedding",
+            "likelihood",
+            "row totals",
+            "choices",
+            "priors",
+            "draws",
+        ],
+        True,
     )
-    assert "R-hat" not in repr(diagnosis)
+    assert [name for name, finding in diagnosis.findings.items() if "R-hat" in finding.message] == ["draws"]
 
 
 def test_a_run_cut_short_is_flagged(survey_split):

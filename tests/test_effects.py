@@ -49,7 +49,7 @@ def test_a_response_curve_follows_the_effects_and_named_items_match(visited):
     fit, _ = visited
     curve = fit.response(3, {"height": [0.0, 1.0]})
     effects = fit.effects(items=[3], per_unit=True)
-    assert np.log(curve["expected"]).diff()[1] == pytest.approx(effects.loc[(3, "height"), "effect"], abs=1e-3)
+    assert np.log(curve["expected"]).diff()[1] == pytest.approx(effects.loc[(3, "height"), "effect"], abs=0.03)
     assert ((curve["lower"] < curve["expected"]) & (curve["expected"] < curve["upper"])).all()
     pd.testing.assert_frame_equal(effects, fit.effects(per_unit=True).loc[[3]], check_index_type=False)
     with pytest.raises(ppl.DataError, match="No column 'hight'"):

@@ -15,6 +15,7 @@ import pytest
 from scipy import sparse
 
 import ppl_models as ppl
+from ppl_inference import laplace
 from ppl_inference.gibbs.chain import Chain, Target
 from ppl_inference.svi.loop import Trainer
 from ppl_models.storage import files
@@ -160,3 +161,21 @@ def test_work_that_cannot_fit_is_refused_at_once(text):
 def test_a_count_beyond_float32_is_an_error_before_the_first_sweep():
     with pytest.raises(OverflowError, match="stop words"):
         ppl.MMSGTopicModel(1, 100, 0.1, 0.1, 1).fit(ppl.Corpus([["a"] * 90_000, ["b", "c"]]), ppl.Gibbs(1, 1, 1))
+
+
+@pytest.mark.parametrize("dim", [0, 2])
+def test_the_search_for_the_margins_resumes_to_the_same_result(survey_split, tmp_path, monkeypatch, dim):
+    model = ppl.ZIE(dim, ppl.Poisson("log"), ppl.PerItem(), terms=[ppl.Effects()])
+    data, method, path = survey_split[1], ppl.MAP(), tmp_path / "run.npz"
+    whole = model.fit(data, method)
+    with monkeypatch.context() as patch:
+        fail_after(patch, laplace, "_round", 3, KeyboardInterrupt)
+        with pytest.raises(ppl.Interrupted) as stop:
+            model.fit(data, method, checkpoint=path)
+    assert stop.value.fit.stop_reason.startswith("interrupted")
+    assert len(stop.value.fit.history) == 3
+    assert np.isfinite(stop.value.fit.score(data).all)
+
+    fail_after(monkeypatch, laplace, "_round", len(whole.learnt.margins.approximation.losses) - 3, AssertionError)
+    resumed = model.fit(data, method, checkpoint=path)
+    pd.testing.assert_series_equal(resumed.params["intercept"], whole.params["intercept"], check_exact=True)

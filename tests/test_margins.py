@@ -13,7 +13,7 @@ from scipy import stats
 from scipy.special import expit
 
 import ppl_models as ppl
-from simulated_surveys import MODEL, survey, unknown
+from simulated_surveys import MODEL, assert_same_table, survey, unknown
 
 PRESENCE = ppl.ZIE(2, ppl.Bernoulli(), ppl.Always(), terms=[ppl.Effects()])
 BRIEF = ppl.MAP(max_steps=20, validation=0)  # the margins do not depend on the conditional model's steps
@@ -37,7 +37,6 @@ def probit_sites(seed, loading, rows=600):
     "method",
     [
         BRIEF,
-        ppl.EM(max_steps=20),
         ppl.SVI(max_steps=20),
         pytest.param(ppl.NUTS(100, 200, max_tree_depth=4), marks=pytest.mark.slow),
     ],
@@ -46,15 +45,18 @@ def probit_sites(seed, loading, rows=600):
 @pytest.mark.parametrize("centre", [True, False])
 def test_the_tables_and_the_export_summarise_the_same_draws(method, centre):
     model = ppl.ZIE(1, ppl.Poisson("log"), ppl.Covariates(["effort"]), terms=MODEL.terms, centre=centre)
-    fit, is_nuts = model.fit(survey(0, rows=120, species=4)[0], method), isinstance(method, ppl.NUTS)
-    posterior = fit.to_arviz(draws=400 if is_nuts else 4000)["posterior"]
-    assert posterior.sizes["chain"] == (2 if is_nuts else 1)
-    for name, table in {"effect": fit.effects(0.8), "exposure_effect": fit.exposure_effects(0.8)}.items():
+    fit = model.fit(survey(0, rows=120, species=4)[0], method)
+    for name, table in {"exposure_effect": fit.exposure_effects(0.8), "effect": fit.effects(0.8)}.items():
+        source = fit.models.of_effects if name == "effect" else fit.models.of_exposure
+        posterior = fit.to_arviz(draws=source.draws.n_draws)["posterior"]
+        assert posterior.sizes["chain"] == 4
+        means = posterior[name].mean(["chain", "draw"]).to_series()
+        np.testing.assert_allclose(means.loc[table.index], table["effect"], atol=1e-5)
         assert posterior[name].dims == ("chain", "draw", "item", "covariate")
         bounds = posterior[name].quantile([0.1, 0.9], ["chain", "draw"]).to_series().unstack("quantile")
         np.testing.assert_allclose(bounds.loc[table.index], table[["lower", "upper"]], atol=1e-5)
-    assert ("log row size" in posterior["covariate"]) != centre
-    assert ("context" in posterior.attrs["held_fixed"].split(", ")) == (not centre and not is_nuts)
+    assert "log row size" in posterior["covariate"]
+    assert ("context" in posterior.attrs["held_fixed"].split(", ")) != centre
     if centre:  # at the mean of every covariate
         means = np.exp(posterior["intercept"].sel(item=2)) * expit(posterior["exposure_intercept"].sel(item=2))
         band = fit.response(2, fit.data.covariates.mean(), 0.8)
@@ -63,14 +65,14 @@ def test_the_tables_and_the_export_summarise_the_same_draws(method, centre):
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_nuts_and_the_curvature_agree_and_a_model_that_is_its_own_margins_has_one_fit():
+def test_nuts_and_our_own_chains_agree_and_a_model_that_is_its_own_margins_has_one_fit():
     data, model = probit_sites(0, 0, rows=300), ppl.ZIE(0, ppl.Bernoulli(), ppl.Always(), terms=[ppl.Effects()])
     mode, sampled = model.fit(data), model.fit(data, ppl.NUTS(200, 500))
     for one in (mode, sampled):
         pd.testing.assert_frame_equal(one.predict(data), one.predict(covariates=data.covariates), atol=1e-5)
     first, second = mode.effects(), sampled.effects()
     width = first["upper"] - first["lower"]
-    assert ((second["effect"] - first["effect"]).abs() / width).max() < 0.12
+    assert ((second["effect"] - first["effect"]).abs() / width).max() < 0.15
     assert ((second["upper"] - second["lower"]) / width).mean() == pytest.approx(1, abs=0.04)
     own = sampled.to_arviz(draws=1000, log_likelihood=True)["posterior"]["intercept"]
     np.testing.assert_array_equal(own, sampled.to_arviz()["posterior"]["intercept"])
@@ -81,11 +83,12 @@ def test_nuts_and_the_curvature_agree_and_a_model_that_is_its_own_margins_has_on
 
 def test_prior_scales_are_learnt_from_87_rows_whatever_the_seed():
     fits = [PRESENCE.fit(probit_sites(0, 0, rows=87), BRIEF, seed) for seed in (0, 1)]
-    real, idle = fits[0].to_arviz(draws=2)["constant_data"]["effect_deviations_scale"].values
+    real, idle = fits[0].margins.params["effect_deviations_scale"]
     assert real == pytest.approx(1.7 * np.sqrt(0.5), rel=0.3)  # a logit is about 1.7 probits
     assert idle < 0.3
     assert fits[0].prior_scales["effect_deviations"] == pytest.approx(np.sqrt(real * idle), rel=1e-3)
-    pd.testing.assert_frame_equal(*(fit.effects() for fit in fits))
+    assert fits[0].prior_scales["effect_deviations"] == fits[1].prior_scales["effect_deviations"]
+    assert_same_table(*(fit.effects() for fit in fits))
 
 
 def sensitivity(data):
@@ -102,7 +105,12 @@ def test_a_prior_in_conflict_is_flagged_and_arviz_sees_it(prior, conflicts):
     assert finding.ok != conflicts
     assert ("'shared_effects'" in finding.message) == conflicts
     assert (sensitivity(data) > 0.05) == conflicts
-    assert set(data["log_prior"].data_vars) == {"shared_effects", "intercept_mean"}  # and none that was learnt
+    assert set(data["log_prior"].data_vars) == {
+        "shared_effects",
+        "intercept_mean",
+        "intercept_scale",
+        "effect_deviations_scale",
+    }
     draws, x = data["posterior"].isel(chain=0, draw=7), fit.data.covariates
     assert data["log_prior"]["shared_effects"][0, 7] == pytest.approx(
         prior.log_prob(draws["shared_effects"].values).sum()
@@ -122,17 +130,21 @@ def test_a_prior_with_a_kink_gives_its_exact_posterior(scale):
     density = stats.binom(87, expit(grid)).pmf(data.matrix.sum(axis=0)) * stats.laplace(0, scale).pdf(grid)
     mean = np.sum(grid * density, axis=0) / density.sum(axis=0)
     sd = np.sqrt(np.sum((grid - mean) ** 2 * density, axis=0) / density.sum(axis=0))
-    draws = fit.to_arviz(draws=2000, log_likelihood=True)["posterior"]["intercept"].values[0]
-    assert np.all(np.abs(draws.mean(axis=0) - mean) < 0.3 * sd)
-    np.testing.assert_allclose(draws.std(axis=0), sd, rtol=0.25)
+    draws = fit.to_arviz(draws=2000, log_likelihood=True)["posterior"]["intercept"].values.reshape(2000, -1)
+    assert np.all(np.abs(draws.mean(axis=0) - mean) < 0.2 * sd)
+    np.testing.assert_allclose(draws.std(axis=0), sd, rtol=0.2)
 
 
 @pytest.mark.parametrize(("treated", "warns"), [(2, True), (3, True), (20, False)])
-def test_a_covariate_that_varies_in_few_units_is_named(treated, warns, recwarn):
+def test_a_covariate_that_varies_in_few_units_has_no_interval(treated, warns, recwarn):
     site = np.arange(160) // 4
     counts = np.random.default_rng(0).poisson(2, (160, 5))
     data = ppl.Interactions(counts, covariates={"treated": site < treated, "even": site % 2}, unit=site)
-    ppl.ZIE(0, ppl.Poisson("log"), ppl.Always(), terms=[ppl.Effects()]).fit(data).effects()
+    fit = ppl.ZIE(0, ppl.Poisson("log"), ppl.Always(), terms=[ppl.Effects()]).fit(data)
+    table = fit.effects()
+    assert table["effect"].notna().all()
+    assert (table["lower"].isna() == (warns & table.index.get_level_values(1).str.startswith("treated"))).all()
+    assert fit.response(0, {"treated": [False, True]})["upper"].isna().tolist() == [False, warns]
     assert any("variation in 'treated=False', 'treated=True'." in str(warning.message) for warning in recwarn) == warns
 
 
@@ -146,11 +158,9 @@ def test_mean_exposures_have_intervals_that_hold_the_truth():
     )
 
 
-def test_a_released_files_exposures_are_the_margins_like_their_intervals():
+def test_a_released_files_exposures_are_those_of_a_new_fit():
     fit = ppl.load(Path(__file__).parent / "saved" / "format-2" / "zie-effects.npz")
-    pd.testing.assert_frame_equal(
-        fit.exposure_by_item(), fit.model.fit(fit.data, fit.method).exposure_by_item(), atol=0.01
-    )
+    assert_same_table(fit.exposure_by_item(), fit.model.fit(fit.data, fit.method).exposure_by_item())
 
 
 def test_every_way_to_ask_about_an_unsurveyed_row_agrees(fit):

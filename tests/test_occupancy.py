@@ -1,5 +1,6 @@
 """An exposure indicator that the rows of a unit share, against brute force and against simulated truth."""
 
+from dataclasses import replace
 from itertools import product
 
 import jax
@@ -14,6 +15,8 @@ from scipy import stats
 from scipy.special import expit, logsumexp
 
 import ppl_models as ppl
+from ppl_inference.arrowhead import Vector
+from ppl_inference.posterior import Posterior
 from ppl_models.cli.commands import main
 from simulated_surveys import occupied_sites
 
@@ -87,12 +90,16 @@ def test_the_mode_and_its_curvature_are_those_of_the_summed_out_likelihood():
     )
     covariance = np.linalg.inv(-(values[1:, 1:] - values[:1, 1:] - values[1:, :1] + values[0, 0]) / 1e-6)
     assert gradient @ covariance @ gradient < 0.01
-    posterior = fit.to_arviz(draws=4000, log_likelihood=True).posterior
-    draws = np.hstack([posterior[site].to_numpy().reshape(4000, -1) for site in sites])
-    np.testing.assert_allclose(draws.std(axis=0), np.sqrt(np.diag(covariance)), rtol=0.06)  # 1.6% is one error
+    approximation = fit.learnt.margins.approximation
+    local, shared = approximation.spread.variances
+    local = local + np.sum((approximation.curvature.slopes @ approximation.curvature.shared_root) ** 2, axis=-1)
+    variances = approximation.layout.unpack(Vector(local, shared), approximation.hyper)
+    np.testing.assert_allclose(np.hstack([variances[site].ravel() for site in sites]), np.diag(covariance), rtol=0.06)
 
 
 def test_exposure_and_predictions_are_the_exact_conditionals(fit, data):
+    mode = fit.learnt.margins.mode
+    fit = replace(fit, learnt=replace(fit.learnt, margins=replace(fit.learnt.margins, draws=Posterior(mode))))
     joints, rate, psi = brute_force(fit.params, data)
     exposure, presence, is_known = np.zeros(data.shape), np.zeros(data.shape), data.mask.toarray() == 0
     for rows, joint in joints.values():
@@ -114,7 +121,7 @@ def test_exposure_and_predictions_are_the_exact_conditionals(fit, data):
 
 
 def test_loo_is_by_unit(fit, data):
-    exported = fit.to_arviz(draws=4, log_likelihood=True)
+    exported = fit.to_arviz(draws=8, log_likelihood=True)
     draw = {site: exported.posterior[site].to_numpy()[0, 1] for site in fit.params if fit.params[site].size}
     found = exported.log_likelihood["row_values"][0, 1].to_series()
     np.testing.assert_allclose(found, log_likelihood(draw, data)[found.index], rtol=1e-4)
@@ -200,12 +207,16 @@ def test_where_every_site_is_occupied_no_zero_is_put_down_to_absence():
     np.testing.assert_allclose(table["detection"], 0.4, atol=0.06)
 
 
-def test_an_elusive_item_is_named():
+@pytest.mark.filterwarnings("error::ppl_models.DataWarning")
+def test_elusive_items_get_intervals_that_hold_the_truth():
     rng = np.random.default_rng(0)
-    is_seen = (rng.random((200, 6)) < 0.7).repeat(3, axis=0) & (rng.random((600, 6)) < [0.03, 0.1, 0.3, 0.5, 0.6, 0.7])
-    fit = ppl.ZIE(0, ppl.Bernoulli(), ppl.Occupancy()).fit(ppl.Interactions(is_seen, unit=np.arange(600) // 3))
-    with pytest.warns(ppl.DataWarning, match=r"below 0.1 for 0\b.*NUTS"):
-        fit.occupancy()
+    is_seen = (rng.random((300, 12)) < 0.7).repeat(3, axis=0) & (rng.random((900, 12)) < np.linspace(0.06, 0.15, 12))
+    table = (
+        ppl.ZIE(0, ppl.Bernoulli(), ppl.Occupancy())
+        .fit(ppl.Interactions(is_seen, unit=np.arange(900) // 3))
+        .occupancy()
+    )
+    assert ((table["lower"] < 0.7) & (table["upper"] > 0.7)).sum() >= 10
 
 
 @pytest.mark.slow

@@ -104,7 +104,8 @@ def fit(tmp_path_factory):
 def test_a_label_that_the_reader_made_a_number_is_still_that_level(fit):
     number, *as_text, new = fit.expected(covariates={"x": [0] * 4, "observer": [1, "01", "1", "x9"]}).to_numpy()
     np.testing.assert_array_equal(as_text, [number] * 2)
-    np.testing.assert_allclose(np.log(number / new), 1, atol=0.25)
+    np.testing.assert_allclose(np.log(number), 1, atol=0.25)
+    assert (new < 0.8 * number).all()
 
 
 def test_a_number_that_could_be_either_of_two_labels_is_refused():

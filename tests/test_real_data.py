@@ -54,7 +54,6 @@ def test_groceries_have_their_complements_and_substitutes(real_data):
     assert "bags" not in pairs.index.get_level_values("item")  # they are often bought alone, which is no avoidance
 
 
-@pytest.mark.xfail(reason="the estimate is the conditional model's, and the interval the regressions'", strict=True)
 @pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
 def test_an_exposure_lies_inside_its_interval(real_data):
     counts, sites = (pd.read_csv(real_data / "beetles" / name, index_col=0) for name in ("counts.csv", "sites.csv"))

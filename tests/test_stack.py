@@ -62,7 +62,7 @@ def test_a_survey_from_its_file_to_its_map(visits, tmp_path):
     assert fit.simulate(visits.covariates).shape == visits.shape
     assert fit.associations()["q_value"].min() > 0.01
     assert ppl.plots.response_curve(fit, "a", "day").figure.savefig(io.BytesIO()) is None
-    assert through_netcdf(fit.to_arviz(draws=10), tmp_path).posterior["effect"].shape == (1, 10, 4, 3)
+    assert through_netcdf(fit.to_arviz(draws=10), tmp_path).posterior["effect"].shape == (2, 5, 4, 3)
 
 
 @pytest.mark.usefixtures("bits")

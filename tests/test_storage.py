@@ -392,7 +392,15 @@ def test_fits_saved_by_earlier_releases_open_whole(path, tmp_path):
     labels = found.pop("exact")
     assert labels == expected["exact"][: len(labels)]  # format 1 went on with senses, which are computed anew
     for question, values in found.items():
-        np.testing.assert_allclose(values, expected[question], rtol=1e-3, atol=1e-5)
+        if is_by_draws(again, question):  # the file's answers were those of the mode
+            assert np.nanmean(np.abs(np.subtract(values, expected[question]))) < 0.1
+            np.testing.assert_array_equal(np.isnan(values), np.isnan(expected[question]))
+        else:
+            np.testing.assert_allclose(values, expected[question], rtol=1e-3, atol=1e-5)
+
+
+def is_by_draws(fit, question):
+    return question in ("map", "effects") or (question in ("score", "recommended") and fit.models.is_own_margins)
 
 
 def test_saving_keeps_a_link_and_permissions_and_clears_leftovers(grid, tmp_path):

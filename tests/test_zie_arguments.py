@@ -19,6 +19,7 @@ from ppl_models.storage import files
 from ppl_models.zie.answers import replicates
 from ppl_models.zie.regressions import by_item as regressions
 from ppl_models.zie.training import evaluate
+from simulated_surveys import assert_same_table
 
 BRIEF = ppl.MAP(max_steps=20)
 plots = ppl.plots
@@ -176,11 +177,11 @@ def test_named_items_get_pooled_slopes_where_all_would_be_too_many(priced, centr
         lazy = lazy.model.fit(priced.data, priced.method)
     whole = lazy.effects()
     for limit in ("QUICK_WORK", "MOST_WORK"):
-        monkeypatch.setattr(regressions, limit, lazy._models.regressions.work / 3)
-    with pytest.warns(ppl.DataWarning, match="name up to 10 at a time in `items=`"):
-        assert list(replace(lazy).effects()) == ["effect"]
+        monkeypatch.setattr(regressions, limit, lazy.models.of_effects.work / 3)
+    with pytest.raises(ppl.DataError, match="name up to 10 at a time in `items=`"):
+        replace(lazy).effects()
     named = replace(lazy).effects(items=[29, 1])
-    pd.testing.assert_frame_equal(named, whole.loc[[29, 1]], atol=0.02)
+    assert_same_table(named, whole.loc[[29, 1]])
 
 
 def test_new_items_come_as_any_labelled_table(priced):

@@ -3,13 +3,13 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import numpy as np
 
 from ppl_inference.arrowhead import Vector
-from ppl_inference.frame import Frame, Position, Scores, Standardised
+from ppl_inference.frame import Frame, Position, SampledModel, Scores, Standardised
 from ppl_inference.item_hmc import Pace, State, Sweeper, Target
 from ppl_inference.laplace import Approximation
 from ppl_inference.log_posterior import CoupledRegressions, LogPosterior
@@ -67,6 +67,7 @@ class Chains:
     """The chains of one posterior. Ctrl-C loses at most a sweep, and the next call carries on to the same draws.
 
     Args:
+        problem: its program must be a `SampledModel` too.
         is_sampled: for each number among the hyperparameters. The others stay where the search for the mode put them.
         is_watched: for each of an item's numbers, whether an answer reads it. Those have to be precise, and so do the
             items' log-likelihoods.
@@ -86,7 +87,7 @@ class Chains:
         self._is_watched = is_watched
         self._seed = seed
         self._log_posterior = LogPosterior(problem, mode.layout, mode.spread.span)
-        self._standardised = Standardised(problem.program, problem.priors, mode.layout)
+        self._standardised = Standardised(cast(SampledModel, problem.program), problem.priors, mode.layout)
         self._threads = ThreadPoolExecutor(1)
         self._sweeper: Sweeper | None = None
         widths = is_sampled / np.sqrt(problem.n_items + 4)
@@ -160,9 +161,7 @@ class Chains:
             run = run._replace(kept=())
         if may_thin and len(run.kept) == _MOST_KEPT:
             run = run._replace(kept=run.kept[1::2], thinning=2 * run.thinning)
-        leaves, structure = jax.tree.flatten((run.state, run.of_items, run.of_population, run.stiffness))
-        agreed = jax.tree.unflatten(structure, self._problem.as_on_first_host(leaves))  # hosts round differently
-        run = Run(run.n_sweeps + 1, run.frame, *agreed, run.kept, run.thinning)
+        run = self._agreed(run)._replace(n_sweeps=run.n_sweeps + 1)
 
         sweeper = self._sweeper_in(run.frame)
         rng = np.random.default_rng([self._seed, run.n_sweeps])
@@ -182,6 +181,12 @@ class Chains:
             of_population=run.of_population.tuned(of_population, rate),
             stiffness=0.9 * run.stiffness + 0.1 * squares,
         )
+
+    def _agreed(self, run: Run) -> Run:
+        """Hosts round differently, and must still take the same steps."""
+        moving = {name: getattr(run, name) for name in ("state", "of_items", "of_population", "stiffness")}
+        leaves, structure = jax.tree.flatten(moving)
+        return run._replace(**jax.tree.unflatten(structure, self._problem.as_on_first_host(leaves)))
 
     def _watched(self, draws: Draws) -> np.ndarray:
         """(chains, draws, items, numbers)."""

@@ -10,7 +10,7 @@ where it is weak, so it does the work of Yu and Meng's interweaving. For any oth
 change of variables, whose Jacobian is counted.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, Protocol
 
@@ -32,7 +32,7 @@ _LOCATION_AND_SCALE = (dist.Normal, dist.LogNormal, dist.Laplace, dist.Cauchy, d
 _SWEEPS_TO_A_DRAW = 3  # to an independent one, during the warm-up
 
 
-class SampledModel(Protocol):
+class SampledModel(Hashable, Protocol):
     """It is hashable, so that equal programs share their compilations."""
 
     def sample(self, priors: Any) -> Any:

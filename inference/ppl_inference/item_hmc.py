@@ -182,7 +182,7 @@ class Sweeper:
         mover = self._target.mover
 
         def at(scores: np.ndarray, is_moving: np.ndarray, is_ending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            there = self.state(state.scores._replace(items=scores), is_moving, is_ending.any())
+            there = self.state(state.scores._replace(items=scores), is_moving, bool(is_ending.any()))
             return there.of_items, there.gradient.items
 
         def of_half(chains: slice) -> tuple[np.ndarray, np.ndarray]:
@@ -208,7 +208,9 @@ class Sweeper:
 
         def at(scores: np.ndarray, is_moving: np.ndarray, is_ending: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             nonlocal end
-            end = self.state(state.scores._replace(population=scores[:, 0] * widths), wants_values=is_ending.any())
+            end = self.state(
+                state.scores._replace(population=scores[:, 0] * widths), wants_values=bool(is_ending.any())
+            )
             return end.log_density[:, None], end.gradient.population[:, None] * widths
 
         plan = Trajectories.draw(pace, start.shape, rng)

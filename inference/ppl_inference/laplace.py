@@ -132,7 +132,7 @@ class _Search(NamedTuple):
 
     @classmethod
     def first(cls, position: Vector, hyper: np.ndarray, span: LevelSpan) -> "_Search":
-        spread = Spread.independent(span, *position.local.shape, len(position.shared), _FIRST_SPREAD)
+        spread = Spread.independent(span, position, _FIRST_SPREAD)
         scales = _SecantAscent(np.zeros(len(hyper)), np.full(len(hyper), _FIRST_SCALE_STEP / 2))
         return cls(position, hyper, hyper, spread, scales, np.empty(0), False)
 

@@ -148,7 +148,9 @@ class Spread:
     span: LevelSpan = field(metadata={"static": True})
 
     @classmethod
-    def independent(cls, span: LevelSpan, n_items: int, n_local: int, n_shared: int, width: float) -> Self:
+    def independent(cls, span: LevelSpan, like: Vector, width: float) -> Self:
+        n_items, n_local = like.local.shape
+        n_shared = len(like.shared)
         k = n_local - span.n_levels
         rest = Gaussian(
             width * np.eye(n_shared), np.zeros((n_items, k, n_shared)), np.tile(width * np.eye(k), (n_items, 1, 1))
@@ -243,7 +245,7 @@ class Spread:
         return Vector(local, np.hstack([others[:, : span.shared_start], levels, others[:, span.shared_start :]]))
 
     def compact(self) -> Gaussian:
-        """For the compact form: the distribution of the numbers that are no levels, and any width for those that are."""
+        """For the compact form. The numbers that are no levels have their own distribution."""
         kept = np.delete(
             np.arange(len(self.rest.shared_root)), slice(self.span.shared.start + 1, self.span.shared.stop)
         )

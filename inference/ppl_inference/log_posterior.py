@@ -142,8 +142,8 @@ class LogPosterior:
             of_block = self._of_block(position, hyper, block)
             total = jax.tree.map(np.add, total, jax.device_get(of_block[:3]))  # in float64
             if self.span.n_levels:
-                slopes = np.asarray(of_block.scores)[..., self.span.local_start, None]
-                np.add.at(by_level, self._levels_of(block), np.concatenate([slopes, of_block.of_level], axis=-1))
+                own = np.asarray(of_block.scores)[..., self.span.local_start, None]
+                np.add.at(by_level, self._levels_of(block), np.concatenate([own, of_block.of_level], axis=-1))
         value, gradient, information = map(self.problem.total, total)
         is_finite = np.isfinite(value + gradient.sum(axis=1) + information.sum(axis=(1, 2)))
         value = np.where(is_finite, value, -np.inf)

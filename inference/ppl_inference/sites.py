@@ -102,7 +102,7 @@ def constrain(model: Callable[[], Any], value_of: Callable[[dict[str, Any]], Any
     A log density keeps every axis along which its numbers are independent.
     """
     trace = run_at(model, value_of)
-    log_densities = {}
+    log_densities: dict[str, Any] = {}
     for name, site in trace.items():
         if site["type"] == "sample":
             prior = elementwise(site["fn"])

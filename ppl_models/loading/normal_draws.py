@@ -12,6 +12,7 @@ from ppl_inference.log_posterior import unconstrained
 from ppl_inference.posterior import Posterior
 from ppl_models.core.errors import MissingPart
 from ppl_models.zie.fit import ZIEFit
+from ppl_models.zie.parts.exposure import Occupancy
 from ppl_models.zie.regressions.by_item import RegressionFit
 from ppl_models.zie.regressions.sampled import SampledRegressions, stretched
 
@@ -27,6 +28,8 @@ def with_draws(fit: ZIEFit) -> ZIEFit:
     with suppress(MissingPart):
         if learnt.margins and not learnt.margins.draws:
             learnt = replace(learnt, margins=_drawn(fit.models.margins, learnt.margins))
+            if fit.model.centre or isinstance(fit.model.exposure, Occupancy):
+                learnt = replace(learnt, has_only_margins=True)
         if learnt.given_context and not learnt.given_context.draws:
             learnt = replace(learnt, given_context=_drawn(fit.models.given_context, learnt.given_context))
     return replace(fit, learnt=learnt)

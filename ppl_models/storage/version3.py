@@ -88,7 +88,8 @@ RECORDS: dict[str, dict[str, Field]] = {
     "regression fit": _fields("mode approximation is_known n_units effective_units value_range chains loadings")
     | {"draws": Field(None), "is_precise": Field(True), "is_by_nuts": Field(False)},
     "population": _fields("is_by_item has_mean is_positive scales mean_scales size"),
-    "zie learnt": _fields("encoder posterior dims coords vectors signatures margins given_context"),
+    "zie learnt": _fields("encoder posterior dims coords vectors signatures margins given_context")
+    | {"has_only_margins": Field(False)},
     "zie fit": _fields("model method seed data history stop_reason prior_scales learnt"),
     # The skip-gram family
     "gibbs": _fields("warmup draws chains sampler annealing proposals keep progress start"),

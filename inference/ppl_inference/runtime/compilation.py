@@ -27,7 +27,8 @@ _CACHE_BYTES = 2**29
 
 def keep_on_disk() -> None:
     """Turn on JAX's own cache of compiled code, in the user's cache folder, unless they have given it a folder."""
-    if jax.config.jax_compilation_cache_dir is not None or not jax.config.jax_enable_compilation_cache:
+    config: Any = jax.config
+    if config.jax_compilation_cache_dir is not None or not config.jax_enable_compilation_cache:
         return
     with suppress(OSError):  # the home folder is not writable
         folder = platformdirs.user_cache_path("ppl-models", ensure_exists=True) / "jax"

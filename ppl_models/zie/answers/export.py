@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Iterable
-from contextlib import suppress
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -18,7 +17,7 @@ from ppl_inference.posterior import Posterior, Sites
 from ppl_inference.runtime.compilation import RUNS_BRIEFLY, traceable
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.progress import tracked
-from ppl_models.core.errors import MAX_WORKING_CELLS, Missing, MissingData, check_dense, report
+from ppl_models.core.errors import MAX_WORKING_CELLS, Missing, check_dense, report
 from ppl_models.core.priors import sample_sites
 from ppl_models.core.vectors import chosen_positions, similarity_draws
 from ppl_models.zie.answers.effects import Slopes
@@ -111,9 +110,8 @@ def regression_draws(models: FittedModels, n_draws: int, slopes: dict[str, Slope
         if names[variable] and source is regressions:
             _add_effects(export, variable, source, posterior, slopes[variable])
         elif names[variable]:
-            with suppress(MissingData):  # an older file has only one set of regressions
-                _add_effects(export, variable, source, source.exported(n_draws, is_robust), slopes[variable])
-                model += f", and {variable} given the other items" if isinstance(source, GivenContext) else ""
+            _add_effects(export, variable, source, source.exported(n_draws, is_robust), slopes[variable])
+            model += f", and {variable} " + ("of the margins" if is_conditional else "given the other items")
     _add_drawn_sites(export, regressions, posterior)
     return ExportedDraws(export, posterior, regressions, constant, chosen, f"draws {model}; {widths}")
 
@@ -158,7 +156,6 @@ def _add_drawn_sites(export: Export, regressions: SampledRegressions, posterior:
             axes = (*axes[:-1], axis)
         if values.size:
             _add_sites(export, {} if axes is None else {site: axes}, {site: values}, site in constant)
-    return export
 
 
 def add_log_likelihood(source: ExportedDraws, data: Any) -> None:

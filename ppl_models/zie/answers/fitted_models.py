@@ -101,12 +101,13 @@ class FittedModels:
     @property
     def of_exposure(self) -> SampledRegressions:
         """Those that answer for exposure, which is what the embedding cannot explain."""
-        return self.margins if self.bound.is_own_margins or self.bound.parts.has_occupancy else self.given_context
+        is_of_margins = self.bound.is_own_margins or self.bound.parts.has_occupancy or self.learnt.has_only_margins
+        return self.margins if is_of_margins else self.given_context
 
     @property
     def of_effects(self) -> SampledRegressions:
         """Those that answer for the effects, and for the model as a whole."""
-        if self.settings.centre is None:
+        if self.settings.centre is None or self.learnt.has_only_margins:
             return self.of_exposure
         return self.margins if self.settings.centre or self.bound.is_own_margins else self.given_context
 
@@ -160,8 +161,12 @@ class FittedModels:
         with suppress(*NO_REGRESSIONS):
             if self.given_context in self.read_by_tables and self.given_context.is_quick:
                 given_context = self.given_context.sampled
-        kept = {"margins": self.margins_to_keep(), "given_context": given_context}
-        return replace(self.learnt, **{name: fit and replace(fit, chains=None) for name, fit in kept.items()})
+        margins = self.margins_to_keep()
+        return replace(
+            self.learnt,
+            margins=margins and replace(margins, chains=None),  # only calls that need the data read these
+            given_context=given_context and replace(given_context, chains=None),
+        )
 
     def margins_to_keep(self) -> RegressionFit | None:
         """With their draws, if those are quick."""

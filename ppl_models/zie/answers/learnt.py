@@ -28,6 +28,7 @@ class Learnt:
         vectors: what the structure gave for "embedding" and "context", or None where those are simply sites.
         signatures: by role, what the user's own parts computed. See `Probe.signature`.
         margins, given_context: the items' regressions, where they cannot wait until an answer needs them.
+        has_only_margins: true of an older file without data, whose margins are all that can answer for exposure.
     """
 
     encoder: Encoder
@@ -38,6 +39,7 @@ class Learnt:
     signatures: dict[str, Any]
     margins: RegressionFit | None = None
     given_context: RegressionFit | None = None
+    has_only_margins: bool = False
 
     @classmethod
     def of(

@@ -35,7 +35,7 @@ def on_their_own(margins: Margins) -> Margins:
     plain = Margins(settings, training, None, margins.seed)
     shapes = plain.shapes | {site: x.shape for site, x in find_hyperparameters(plain.priors, plain.shapes).items()}
 
-    def cut(values: Sites) -> Sites:
+    def cut(values: dict[str, Any]) -> Sites:
         return {site: values[site][(..., *map(slice, shape))] for site, shape in shapes.items()}
 
     def cut_draws(posterior: Posterior | None) -> Posterior | None:

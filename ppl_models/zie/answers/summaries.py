@@ -39,9 +39,9 @@ def of_few_units(regressions: SampledRegressions, role: str) -> list[str]:
     few = [name for name, n_units in counts if n_units < _FEWEST_UNITS and name in slopes]
     if few and fit.n_units >= _FEWEST_UNITS:
         report(
-            f"Under {_FEWEST_UNITS} rows or units hold nearly all the variation in {preview(few, 20)}. An effect cannot "
-            "be told from those units' own luck, so what rests on it has no interval. Merge rare levels, transform a "
-            "skewed column, or look for a miscoded value."
+            f"Under {_FEWEST_UNITS} rows or units hold nearly all the variation in {preview(few, 20)}. An effect "
+            "cannot be told from those units' own luck, so what rests on it has no interval. Merge rare levels, "
+            "transform a skewed column, or look for a miscoded value."
         )
     return few
 

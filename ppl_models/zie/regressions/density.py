@@ -1,7 +1,7 @@
 """The items' log-likelihoods as the sampler takes them, thousands of times over.
 
-Most cells are zero, and a zero's probability is far cheaper than a count's. So a block is a dense table of zeros, with a
-list of its other cells.
+Most cells are zero, and a zero's probability is far cheaper than a count's. So a block is a dense table of zeros,
+with a list of its other cells.
 """
 
 from collections.abc import Iterable
@@ -66,7 +66,7 @@ class SampledProgram(RegressionProgram):
             logits = jnp.broadcast_to(logits, eta.shape)
         is_by_cell = logits is not None and not self.program.parts.has_occupancy
 
-        def listed(table: Array) -> Array:
+        def listed(table: Any) -> Array:
             return jnp.broadcast_to(table, (*eta.shape, *table.shape[2:]))[block.row, block.item]
 
         of_likelihood = {role: listed(x) for role, x in cells.covariates.items() if role == "likelihood"}

@@ -195,10 +195,8 @@ def stretched(position: Position, mode: Approximation) -> Position:
     centred = Vector(*(x - x.mean(axis=0) for x in draws))
     scores = curvature.widened(curvature.whiten(centred).local, len(draws.local)).whiten(centred)
     moved = draws.plus(mode.robust_spread.colour(scores)).plus(curvature.colour(scores), -1)
-    return Position(
-        *(new.astype(np.float32).reshape(old.shape) for new, old in zip(moved, position.vector, strict=True)),
-        position.hyper,
-    )
+    local, shared = (new.astype(np.float32).reshape(old.shape) for new, old in zip(moved, position.vector, strict=True))
+    return Position(local, shared, position.hyper)
 
 
 def _total(arrays: Any) -> Any:

@@ -73,12 +73,12 @@ class ItemKernel:
             self._embedding = context.embedding[0]
 
         intercept = np.ones((n_rows, 1))
-        of_exposure = [intercept, *_covariates(program, block, "exposure")]
+        columns = [intercept, *_covariates(program, block, "exposure")]
         if parts.has_occupancy:
             first_rows = np.unique(block.unit, return_index=True)[1]
-            of_exposure = [column[first_rows] for column in of_exposure]
+            columns = [column[first_rows] for column in columns]
         of_eta, in_eta = _columns([intercept, *_covariates(program, block, parts.effects_role)], n_items, first=1)
-        of_exposure, in_exposure = _columns(of_exposure, n_items, first=1 + len(in_eta))
+        of_exposure, in_exposure = _columns(columns, n_items, first=1 + len(in_eta))
         self._width = 1 + len(in_eta) + len(in_exposure) + pooled.shape[1]
         of_context, in_context = _columns(list(pooled.T[..., None]), n_items, self._width - pooled.shape[1], share=0)
         self._slots = {
@@ -98,10 +98,14 @@ class ItemKernel:
         )
         self._table = Table(
             family,
-            *map(_by_item, (block.value, block.weight, offsets)),
+            _by_item(block.value),
+            _by_item(block.weight),
+            _by_item(offsets),
             of_eta,
             of_context,
-            *map(_by_item, (factor, own_weight, vectors.T)),
+            _by_item(factor),
+            _by_item(own_weight),
+            _by_item(vectors.T),
             of_exposure,
             block.unit[: n_rows if parts.has_occupancy else 0].astype(np.uint32),
             *_counts_by_item(block),
@@ -141,7 +145,7 @@ class ItemKernel:
             found["concentration"] = found["concentration"] / p["concentration"]
         if "shared_effects" in p:
             found["shared_effects"] = found["effect_deviations"].sum(axis=-2)
-        if "trait_effects" in p:
+        if self._traits is not None:
             found["trait_effects"] = self._traits.T @ found["effect_deviations"][..., : p["trait_effects"].shape[-1]]
         return found
 
