@@ -17,6 +17,7 @@ import stand_ins
 WITH_FOLDER = (
     "whole_calls",
     "speed",
+    "draws",
     "movielens",
     "birds",
     "surveys",

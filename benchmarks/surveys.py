@@ -108,11 +108,14 @@ def norberg_split(table: pd.DataFrame) -> dict[str, float]:
     return from_covariates(fit, test) | {"a regression's": peer}
 
 
-def neon_birds(folder: Path) -> dict[str, float]:
+def neon_birds(folder: Path) -> tuple[ppl.Interactions, ppl.Interactions]:
     counts, checklists = (folder / "birds" / name for name in ("counts.csv", "checklists.csv"))
     data = ppl.read_interactions(counts, "checklist_id", "species", "count", checklists)
     data.covariates = data.covariates[BIRD_COVARIATES]
-    train, test = data.drop_rare(20).split(1 / 3)
+    return data.drop_rare(20).split(1 / 3)
+
+
+def neon_split(train: ppl.Interactions, test: ppl.Interactions) -> dict[str, float]:
     fit, seconds = timed(ppl.ZIE(8, terms=[ppl.Effects()]).fit, train)
     return from_covariates(fit, test) | {"seconds: fit": seconds}
 
@@ -132,4 +135,4 @@ if __name__ == "__main__":
         }
         show("Norberg et al.", pd.DataFrame(results).T.rename_axis(["data", "split"]))
     if "neon" in args.parts:
-        show("NEON's birds", pd.DataFrame([neon_birds(args.folder)]))
+        show("NEON's birds", pd.DataFrame([neon_split(*neon_birds(args.folder))]))

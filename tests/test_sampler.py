@@ -106,7 +106,7 @@ def test_the_population_and_its_scales_are_those_of_numpyros_nuts(is_joint):
 
 @pytest.mark.slow
 def test_a_draw_from_the_prior_has_a_uniform_rank():
-    """Simulation-based calibration. The items share a scale, so a data set gives about as many ranks as it has items."""
+    """Simulation-based calibration. Each data set gives a few ranks, which are nearly independent."""
     ranks = []
     for seed in range(16):
         rng = np.random.default_rng(seed)

@@ -222,10 +222,12 @@ class Sweeper:
         return {site: placed.values[site][chains] for site in self._target.read}
 
     def _in_halves(self, function: Callable[[slice], Any], n_chains: int) -> Any:
+        function = np.errstate(all="ignore")(function)  # a trajectory that overflows is rejected
         second = self._threads.submit(function, slice(n_chains // 2, None))
         return jax.tree.map(lambda *halves: np.concatenate(halves), function(slice(n_chains // 2)), second.result())
 
 
+@np.errstate(all="ignore")
 def follow(
     at: Callable[[np.ndarray, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]],
     plan: Trajectories,
