@@ -31,9 +31,14 @@ def _presences(folder: Path) -> ppl.Interactions:
     return ppl.Interactions(data.to_frame(), covariates=table.apply(zscore), unit=data.unit)
 
 
+def _habitat(data: ppl.Interactions) -> np.ndarray:
+    """A line for each site."""
+    return data.covariates[OF_SITES].groupby(data.unit, sort=False).first().to_numpy()
+
+
 def _effective_draws(data: ppl.Interactions, intercepts: np.ndarray, slopes: np.ndarray) -> float:
     """Of the species' mean occupancy: the median."""
-    habitat = data.covariates[OF_SITES][~data.unit.duplicated()].to_numpy()
+    habitat = _habitat(data)
     return float(np.median(effective_sample_size(expit(intercepts[..., None] + slopes @ habitat.T).mean(axis=-1))))
 
 
@@ -49,7 +54,7 @@ def _numpyros(folder: Path) -> tuple[float, float]:
     data = _presences(folder)
     seen = data.matrix.toarray()
     site = pd.factorize(data.unit)[0]
-    habitat = data.covariates[OF_SITES][~data.unit.duplicated()].to_numpy()
+    habitat = _habitat(data)
     was_seen = pd.DataFrame(seen).groupby(site).max().to_numpy() > 0
 
     def population(name: str, shape: tuple[int, ...], mean_scale: float = 3.0) -> jax.Array:

@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ppl_models as ppl
+from ppl_inference.chains import Chains
 
 os.environ["MPLBACKEND"] = "Agg"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # for xdist's workers, which would fight over the cores
@@ -41,6 +42,20 @@ def optimised(request):
     jax.config.update("jax_disable_most_optimizations", before and not request.node.get_closest_marker("optimised"))
     yield
     jax.config.update("jax_disable_most_optimizations", before)
+
+
+@pytest.fixture
+def brief_chains(monkeypatch):
+    """For tests that need draws, but read nothing from their distribution. The shared fits are larger, and unchanged."""
+    until_precise = Chains.until_precise
+
+    def briefly(chains):
+        if chains._problem.n_units > 1000:
+            return until_precise(chains)
+        with chains._running() as run_to:
+            return run_to(20).draws, True
+
+    monkeypatch.setattr(Chains, "until_precise", briefly)
 
 
 @pytest.fixture(scope="session")

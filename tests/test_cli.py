@@ -12,6 +12,8 @@ import ppl_models as ppl
 from ppl_models.cli import commands
 from ppl_models.cli.commands import main
 
+pytestmark = pytest.mark.usefixtures("brief_chains")
+
 
 def test_zie(survey, tmp_path, capsys):
     survey.data.to_frame().to_csv(tmp_path / "counts.csv")

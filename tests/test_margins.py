@@ -77,7 +77,7 @@ def test_nuts_and_our_own_chains_agree_and_a_model_that_is_its_own_margins_has_o
     own = sampled.to_arviz(draws=1000, log_likelihood=True)["posterior"]["intercept"]
     np.testing.assert_array_equal(own, sampled.to_arviz()["posterior"]["intercept"])
     assert sampled.diagnose().findings["mixing"].ok
-    with pytest.warns(ppl.DataWarning, match="that NUTS has made is 1,000"):
+    with pytest.warns(ppl.DataWarning, match="that this fit holds is 1,000"):
         sampled.to_arviz(draws=5000)
 
 

@@ -8,6 +8,8 @@ import pytest
 import ppl_models as ppl
 from ppl_models.core.vectors import Vectors
 
+pytestmark = pytest.mark.usefixtures("brief_chains")
+
 
 @pytest.fixture(autouse=True)
 def _close_figures():

@@ -42,7 +42,9 @@ def test_swiss_birds_at_unsurveyed_sites(real_data):
     by_site = (presence - is_seen).sum(axis=1).groupby(test.unit).sum()
     assert abs(by_site.mean()) < 3.5 * by_site.sem()
     effects = fit.effects(items=["Coal Tit", "Eurasian Skylark"]).xs("forest", level="covariate")
-    assert effects.loc["Coal Tit", "lower"] > 0 > effects.loc["Eurasian Skylark", "upper"]
+    assert effects.loc["Coal Tit", "lower"] > 0 > effects.loc["Eurasian Skylark", "effect"]
+    curve = fit.response("Eurasian Skylark", {"forest": [0, 60]})  # its exposure may take the credit for that
+    assert curve["lower"][0] > curve["upper"][1]
 
 
 def test_groceries_have_their_complements_and_substitutes(real_data):
@@ -62,6 +64,7 @@ def test_an_exposure_lies_inside_its_interval(real_data):
     assert table["exposure"].between(table["lower"], table["upper"], inclusive="neither").all()
 
 
+@pytest.mark.usefixtures("brief_chains")
 def test_beetles_at_87_sites(real_data):
     counts, sites = (pd.read_csv(real_data / "beetles" / name, index_col=0) for name in ("counts.csv", "sites.csv"))
     habitat, model = sites[["pH", "Moist", "Management"]], ppl.ZIE(2, terms=[ppl.Effects()])

@@ -239,7 +239,10 @@ def test_the_seed_decides_the_tables_before_and_after_saving(data, tmp_path):
     fit.save(tmp_path / "shared.npz", data=False)
     for other in (fit, *(ppl.load(tmp_path / f"{name}.npz") for name in ("before", "after", "shared"))):
         pd.testing.assert_frame_equal(other.effects(), table, check_exact=True)
-    with pytest.raises(ppl.DataError, match=r"It holds [\d,]+ `draws`"):
+    pd.testing.assert_frame_equal(
+        *(fit.to_arviz(draws=2400)["posterior"]["effect"][0, -1].to_pandas() for _ in range(2))
+    )
+    with pytest.warns(ppl.DataWarning, match="The nearest that this fit holds"):
         ppl.load(tmp_path / "shared.npz").to_arviz(draws=3000)
     again = REGRESSION.fit(data, seed=1).effects()
     assert not again.equals(table)

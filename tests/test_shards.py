@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import ppl_models as ppl
+from simulated_surveys import assert_same_table
 
 SCRIPT = [sys.executable, str(Path(__file__).with_name("sharded_fits.py"))]
 ISOLATED = ["unshare", "--net", "--map-root-user", "--uts", "sh", "-c"]
@@ -62,9 +63,9 @@ def test_two_hosts_match_one_process(folder, kind):
     if kind == "map":
         assert len(ppl.load(folder / "map-host1.npz").data) == 300
     if kind == "margins":
-        np.testing.assert_allclose(
-            *(ppl.load(folder / f"{kind}-{x}.npz").effects() for x in ("host0", "both")), atol=0.01
-        )
+        first, second, both = (ppl.load(folder / f"{kind}-{x}.npz").effects() for x in ("host0", "host1", "both"))
+        np.testing.assert_array_equal(first, second)
+        assert_same_table(first, both)
 
 
 def test_one_named_device_is_the_default_one(survey_split):

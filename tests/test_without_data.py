@@ -23,6 +23,8 @@ from ppl_models.mmsg.answers import chains
 from ppl_models.storage import files
 from ppl_models.storage.records import BINDINGS
 
+pytestmark = pytest.mark.usefixtures("brief_chains")
+
 SAVED = Path(__file__).parent / "saved"
 NEEDS_DATA = r"needs the training data.*saved with `data=False`.*Load a file.*fit the model again"
 BRIEF = ppl.MAP(max_steps=10, validation=0)

@@ -90,6 +90,7 @@ class Chains:
         self._standardised = Standardised(cast(SampledModel, problem.program), problem.priors, mode.layout)
         self._threads = ThreadPoolExecutor(1)
         self._sweeper: Sweeper | None = None
+        self._outcome: tuple[Draws, bool] | None = None
         widths = is_sampled / np.sqrt(problem.n_items + 4)
         self._run = self._first_run(self._standardised.frame(Position(*mode.mode, mode.hyper), mode.spread, widths))
 
@@ -101,19 +102,21 @@ class Chains:
         """With whether they did become precise, before the longest run was over."""
         with self._running() as run_to:
             for n_sweeps in _CHECKS:
-                if self._run.n_sweeps > n_sweeps:  # an interrupted call found it too early
-                    continue
-                draws = run_to(n_sweeps).draws
-                if self._problem.agree(is_precise(self._watched(draws))):
-                    return draws, True
-        return draws, False
+                if self._outcome is None and self._run.n_sweeps <= n_sweeps:  # an interrupted call made the others
+                    draws = run_to(n_sweeps).draws
+                    is_done = self._problem.agree(is_precise(self._watched(draws)))
+                    if is_done or n_sweeps == _CHECKS[-1]:
+                        self._outcome = draws, is_done
+        assert self._outcome is not None
+        return self._outcome
 
-    def at_least(self, n_draws: int) -> Draws:
-        """Run on after `until_precise`, until each chain has this many."""
+    def run_on(self, n_draws: int) -> Draws:
+        """That many draws of each chain, by running on after `until_precise`."""
+        self.until_precise()
         with self._running(may_thin=False) as run_to:
             while len(self._run.kept) < n_draws:
                 run_to(self._run.n_sweeps + (n_draws - len(self._run.kept)) * self._run.thinning)
-        return self._run.draws
+        return self._run._replace(kept=self._run.kept[:n_draws]).draws
 
     def positions(self, scores: Scores) -> Position:
         """Those of (chains, draws, ...) scores in the present frame."""

@@ -130,6 +130,7 @@ class ZIEFit(Fit):
         """The model without the rest of the row, as a fit of its own, with the draws that this fit's answers read.
 
         Its `model` has `dim=0`, no row size, and the hierarchical priors written out. Its `params` are their mode.
+        The draws are made now, if they have not been.
         """
         with showing(self.progress):
             margins = margins_fit.on_their_own(self.models.margins)
@@ -543,7 +544,9 @@ class ZIEFit(Fit):
         encoder.require_matrix("`associations`")
         chosen = item_positions(encoder.items, items, "items")
         associations.check_pairs(len(chosen), len(self.data))
-        margins = self.models.margins.for_items(chosen, at_any_cost=True)
+        margins = self.models.margins
+        if margins.stored is None:
+            margins = margins.for_items(chosen, at_any_cost=True)
         return associations.associations(margins, encoder, self.models.training.rows, chosen, prob, row_size)
 
     # Checks and export

@@ -186,4 +186,7 @@ def _response_band(margins: Margins, rows: Rows, item: int, prob: float) -> np.n
     band = summarise(margins.sampled, means(every_draw).reshape(*draws.shape, -1), prob)
     band[0] = np.where(np.isnan(band[0]), np.nan, means(margins.stacked_predictive_draws).mean(axis=0, dtype=float))
     band[1:, rests_on_few_units(margins, rows)] = np.nan
+    if column[0] >= len(margins.with_draws.is_known):
+        band[1:] = np.nan
+        report("This item was placed by its features alone, so its response has no band.")
     return band

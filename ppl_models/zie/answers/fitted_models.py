@@ -149,18 +149,20 @@ class FittedModels:
         return replace(self.learnt, **made)
 
     def to_save(self) -> Learnt:
-        """With the draws too that a file could not make, for lack of the user's own priors."""
-        of_items = (x for site, x in self.settings.priors.items() if "dim" not in self.learnt.dims.get(site, ()))
-        if all(type(prior) in (*FAMILIES.values(), Population) for prior in of_items):
-            return self.as_known()
-        return replace(self.as_known(), margins=self.margins_to_keep())
+        """With the margins' mode too, for a file that will lack one of their priors and so could not find it."""
+        known = self.as_known()
+        of_margins = (x for site, x in self.settings.priors.items() if "dim" not in self.learnt.dims.get(site, ()))
+        with suppress(*NO_REGRESSIONS):
+            if (
+                any(type(prior) not in (*FAMILIES.values(), Population) for prior in of_margins)
+                and self.margins.is_quick
+            ):
+                return replace(known, margins=known.margins or self.margins.fitted)
+        return known
 
     def without_data(self) -> Learnt:
         """With all the draws that a fit could not make later, if they are quick."""
-        given_context = self.as_known().given_context
-        with suppress(*NO_REGRESSIONS):
-            if self.given_context in self.read_by_tables and self.given_context.is_quick:
-                given_context = self.given_context.sampled
+        given_context = self._given_context_to_keep()
         margins = self.margins_to_keep()
         return replace(
             self.learnt,
@@ -172,6 +174,12 @@ class FittedModels:
         """With their draws, if those are quick."""
         with suppress(*NO_REGRESSIONS):
             if self.margins.is_quick:
-                stored = self.margins.stored
-                return replace(stored if stored and stored.draws else self.margins.sampled, loadings=self.loadings)
+                return replace(self.margins.with_draws, loadings=self.loadings)
         return self.as_known().margins
+
+    def _given_context_to_keep(self) -> RegressionFit | None:
+        """Likewise, if any table reads them."""
+        with suppress(*NO_REGRESSIONS):
+            if self.given_context in self.read_by_tables and self.given_context.is_quick:
+                return self.given_context.sampled
+        return self.as_known().given_context

@@ -24,7 +24,7 @@ def on_their_own(margins: Margins) -> Margins:
             "it. Fit it with `row_size = False`."
         )
     if not with_size:
-        return Margins(settings, margins.training, margins.sampled, margins.seed)
+        return Margins(settings, margins.training, margins.with_draws, margins.seed)
 
     priors = dict(settings.priors)
     if "exposure_weights" in priors:
@@ -41,7 +41,7 @@ def on_their_own(margins: Margins) -> Margins:
     def cut_draws(posterior: Posterior | None) -> Posterior | None:
         return posterior and replace(posterior, point=cut(posterior.point), draws=cut(posterior.draws))
 
-    fit = margins.sampled
+    fit = margins.with_draws
     fit = replace(fit, mode=cut(fit.mode), approximation=None, chains=cut_draws(fit.chains), draws=cut_draws(fit.draws))
     return Margins(settings, training, fit, margins.seed)
 

@@ -1,4 +1,4 @@
-"""The model on a dense block of rows by items, in the form that Laplace's approximation takes."""
+"""The model on a dense block of rows by items, in the form that the search for the mode takes."""
 
 from collections import ChainMap
 from dataclasses import dataclass
@@ -47,7 +47,7 @@ class RowBlock(NamedTuple):
 
 @dataclass(frozen=True)
 class RegressionProgram:
-    """A `laplace.RegressionModel`. `BatchedProgram.distribution` is still the model."""
+    """A `log_posterior.RegressionModel`. `BatchedProgram.distribution` is still the model."""
 
     program: BatchedProgram
     shapes: tuple[tuple[str, tuple[int, ...]], ...]  # of the sites that are fitted

@@ -22,6 +22,7 @@ from ppl_inference.sites import SiteLayout
 from ppl_models.core.errors import DataError
 from ppl_models.core.priors import FAMILIES, Prior, as_arguments, check_priors, find_hyperparameters
 from ppl_models.data.all_hosts import gather, total
+from ppl_models.fitting.summaries import Summary
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.parts.exposure import INTERCEPT, Covariates, Occupancy
 from ppl_models.zie.parts.likelihoods import CONCENTRATION
@@ -105,6 +106,7 @@ class Regressions:
         self.evaluator = bound.evaluator
         self.items = np.arange(len(self.encoder.items))  # the positions of those that are fitted
         self.is_narrowed = False
+        self._last_narrowed: tuple[np.ndarray, Any] | None = None
 
     # What differs between the margins and `GivenContext`
 
@@ -289,12 +291,13 @@ class Regressions:
 
     @property
     def is_quick(self) -> bool:
-        return bool(self.stored and self.stored.draws) or self.work <= QUICK_WORK
+        return self.work <= QUICK_WORK and self.share_of_limit <= 1
 
     def for_items(self, chosen: np.ndarray, at_any_cost: bool = False) -> Self:
         """Itself, or if all the items would be slow: just these, with some from every range of frequency."""
         n_items = len(self.items)
-        if self.is_quick or (self.share_of_limit <= 1 and len(chosen) + _POOLED_ITEMS[1] >= n_items):
+        is_nearly_all = self.share_of_limit <= 1 and len(chosen) + _POOLED_ITEMS[1] >= n_items
+        if self.is_quick or is_nearly_all or isinstance(self.training.source, Summary):
             return self
         affordable = max(int(n_items / self.share_of_limit), 1)
         if len(chosen) > affordable and not at_any_cost:
@@ -303,7 +306,10 @@ class Regressions:
             )
         by_frequency = np.argsort(self.encoder.counts.frequency, kind="stable")
         evenly = np.linspace(0, n_items - 1, np.clip(affordable, *_POOLED_ITEMS)).round().astype(int)
-        return self.narrowed(np.union1d(chosen, by_frequency[evenly]))
+        items = np.union1d(chosen, by_frequency[evenly])
+        if self._last_narrowed is None or not np.array_equal(self._last_narrowed[0], items):
+            self._last_narrowed = items, self.narrowed(items)
+        return self._last_narrowed[1]
 
     def narrowed(self, items: np.ndarray, sample: Any = None) -> Self:
         """For some of the items, and perhaps a sample of the training data.
@@ -321,6 +327,7 @@ class Regressions:
         vars(narrow)["rows"] = self.rows if sample is None else self.evaluator.read(sample)
         narrow.is_narrowed = True
         narrow.stored = None
+        narrow._last_narrowed = None
         return narrow
 
     # The mode

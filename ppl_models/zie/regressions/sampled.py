@@ -20,9 +20,10 @@ from ppl_inference.methods import NUTS
 from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.checkpoints import Checkpoint
 from ppl_inference.runtime.executors import one_blas_thread
-from ppl_models.core.errors import MissingData, report
+from ppl_models.core.errors import report
 from ppl_models.core.priors import find_hyperparameters
 from ppl_models.data.all_hosts import gather
+from ppl_models.fitting.summaries import Summary
 from ppl_models.zie.regressions.by_item import RegressionFit, Regressions, Unavailable
 from ppl_models.zie.regressions.density import ItemLikelihood, SplitBlock, split_blocks
 from ppl_models.zie.regressions.kernel.likelihood import ItemKernel, has_kernel, has_normal_priors
@@ -83,8 +84,14 @@ class SampledRegressions(Regressions):
     @cached_property
     def predictive_draws(self) -> list[Sites]:
         """Some of those, which predictions are averaged over. New items have what their features predict."""
-        draws = self.stored.draws if self.stored and self.stored.draws else self.draws
+        draws = self.with_draws.draws
+        assert draws is not None
         return [self.fixed | {site: draw[site] for site in self.shapes} for draw in draws.thinned(_PREDICTIVE_DRAWS)]
+
+    @property
+    def with_draws(self) -> RegressionFit:
+        """The fit whose draws the predictions take."""
+        return self.stored if self.stored and self.stored.draws else self.sampled
 
     @property
     def as_known(self) -> RegressionFit | None:
@@ -96,17 +103,16 @@ class SampledRegressions(Regressions):
     def exported(self, n_draws: int, is_robust: bool) -> Posterior:
         """That many draws of the same chains, which run on if they have too few."""
         fit = self.sampled
-        n_chains = math.gcd(n_draws, self.draws.shape[0])
-        if n_draws > n_chains * self.draws.shape[1] and fit.is_by_nuts:
-            report(f"You asked for {n_draws:,} draws. The nearest that NUTS has made is {self.draws.n_draws:,}.")
-            n_chains = self.draws.shape[0]
-        elif n_draws > n_chains * self.draws.shape[1]:
-            try:
-                self._chains.until_precise()
-            except MissingData:
-                raise MissingData.saying(f"It holds {self.draws.n_draws:,} `draws`.") from None
-            draws = self._chains.at_least(n_draws // n_chains)
-            fit = self._with_draws(draws.position, draws.stats)
+        n_made, length = self.draws.shape
+        n_chains = math.gcd(n_draws, n_made)
+        if n_draws > n_chains * length:
+            if fit.is_by_nuts or not self._has_rows:
+                n_chains = n_made
+                n_given = n_made * min(-(-n_draws // n_made), length)
+                report(f"You asked for {n_draws:,} draws. The nearest that this fit holds is {n_given:,}.")
+            else:
+                draws = self._chains.run_on(n_draws // n_chains)
+                fit = self._with_draws(draws.position, draws.stats)
         posterior = fit.draws if is_robust else fit.chains
         assert posterior is not None
         return self._with_fixed(posterior.first_chains(n_chains).evenly(n_draws))
@@ -137,6 +143,11 @@ class SampledRegressions(Regressions):
         return Posterior.of_draws(values, position.hyper.shape[:2])
 
     @property
+    def _has_rows(self) -> bool:
+        source = self.training.source
+        return not isinstance(source, Summary) and len(source) == self.encoder.counts.n_rows
+
+    @property
     def _mode(self) -> Approximation:
         assert self.solved.approximation is not None
         return self.solved.approximation
@@ -145,7 +156,7 @@ class SampledRegressions(Regressions):
     def _chains(self) -> Chains:
         if self.share_of_limit > 1 and not self.is_narrowed:
             raise Unavailable(self.too_long)
-        _ = self.rows  # a fit without them is refused before anything is compiled
+        _ = self.priors, self.rows  # a file that lacks either is refused before anything is compiled
         layout = self._mode.layout
         hyperparameters = find_hyperparameters(self.priors, self.shapes)
         is_sampled = [hyperparameters[site].is_sampled for site, shape in layout.hyper for _ in range(math.prod(shape))]
@@ -179,7 +190,7 @@ class SampledRegressions(Regressions):
         chains, draws = (replace(self.as_posterior(self._mode, x), stats=stats) for x in (position, robust))
         if "embedding" in chains.draws:
             draws = replace(draws, draws=draws.draws | {"embedding": chains.draws["embedding"]})
-        return replace(self.solved, chains=chains, draws=draws)
+        return replace(self.solved, mode=self.fitted.mode, chains=chains, draws=draws)
 
     def _with_fixed(self, posterior: Posterior) -> Posterior:
         return replace(posterior, point=self.fixed | posterior.point)
