@@ -143,7 +143,7 @@ def ranks(seed: int, n_items: int = 6, n_rows: int = 40) -> dict[str, float]:
     x = stats.zscore(rng.standard_normal(n_rows))
     eta = truth["intercept"] + np.outer(x, truth["shared_effects"] + truth["effect_deviations"])
     counts = rng.binomial(5, expit(eta)) * (rng.random(eta.shape) < expit(truth["exposure_intercept"]))
-    if not counts.any():  # such data is refused, and leaving it out moves no rank
+    if counts.any(axis=0).sum() < 2:  # such data is refused, and leaving it out moves no rank
         return {}
     model = ppl.ZIE(0, ppl.Binomial(5), ppl.PerItem(), terms=[ppl.Effects()])
     with warnings.catch_warnings(action="ignore", category=ppl.DataWarning):

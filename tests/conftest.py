@@ -46,7 +46,7 @@ def optimised(request):
 
 @pytest.fixture
 def brief_chains(monkeypatch):
-    """For tests that need draws, but read nothing from their distribution. The shared fits are larger, and unchanged."""
+    """For tests that need draws, but read nothing from their distribution. The larger, shared fits are spared."""
     until_precise = Chains.until_precise
 
     def briefly(chains):

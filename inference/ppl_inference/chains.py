@@ -28,6 +28,7 @@ _CHECKS = tuple(_WARMUP + length for length in _LENGTHS)
 _MOST_KEPT = 500  # draws of a chain. A longer one is thinned.
 _WANTED_MEMORY = 4  # sweeps. What takes longer to forget where it was gets more effort.
 _MOST_EFFORT_ALONE = 24  # of an item that holds up no other
+_MOST_MEAN_EFFORT = 3  # where most items are slow, the cause is the population
 _MOST_EFFORT = 2.2  # of anything else. It then has one trajectory.
 _LONG_RUN = _CHECKS[2]  # sweeps. The population is then often what holds the items back, and it too gets more effort.
 
@@ -201,6 +202,7 @@ class Chains:
         memory = run.thinning * sweeps_to_forget(self._watched(draws)).max(axis=-1)
         most = _MOST_EFFORT if self._target.mover is None else _MOST_EFFORT_ALONE
         effort = np.clip(run.of_items.effort * np.clip(memory / _WANTED_MEMORY, 0.8, 5), 1, most)
+        effort = 1 + (effort - 1) * (_MOST_MEAN_EFFORT - 1) / max(effort.mean() - 1, _MOST_MEAN_EFFORT - 1)
         run = run._replace(of_items=run.of_items._replace(effort=effort))
         if run.n_sweeps < _LONG_RUN:
             return run
