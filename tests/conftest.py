@@ -44,18 +44,23 @@ def optimised(request):
     jax.config.update("jax_disable_most_optimizations", before)
 
 
-@pytest.fixture
-def brief_chains(monkeypatch):
-    """For tests that need draws, but read nothing from their distribution. The larger, shared fits are spared."""
-    until_precise = Chains.until_precise
+@pytest.fixture(autouse=True)
+def chains_stop_early(request, monkeypatch):
+    """Degenerate little data sets would run the chains to their limit. So outside the tests marked `long_chains`, they
+    stop at their first check. Under `brief_chains`, where nothing is read from their distribution, they hardly start.
+    """
+    if request.node.get_closest_marker("long_chains"):
+        return
 
-    def briefly(chains):
-        if chains._problem.n_units > 1000:
-            return until_precise(chains)
-        with chains._running() as run_to:
-            return run_to(20).draws, True
+    def until_precise(chains):
+        is_shared_fit = chains._problem.n_units > 1000 and chains._target.mover is not None
+        is_brief = request.node.get_closest_marker("brief_chains") and not is_shared_fit
+        if chains._outcome is None:
+            with chains._running() as run_to:
+                chains._outcome = run_to(20 if is_brief else 184).draws, True
+        return chains._outcome
 
-    monkeypatch.setattr(Chains, "until_precise", briefly)
+    monkeypatch.setattr(Chains, "until_precise", until_precise)
 
 
 @pytest.fixture(scope="session")

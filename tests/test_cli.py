@@ -12,7 +12,7 @@ import ppl_models as ppl
 from ppl_models.cli import commands
 from ppl_models.cli.commands import main
 
-pytestmark = pytest.mark.usefixtures("brief_chains")
+pytestmark = pytest.mark.brief_chains
 
 
 def test_zie(survey, tmp_path, capsys):

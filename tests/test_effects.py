@@ -7,7 +7,7 @@ import pytest
 from scipy import optimize
 
 import ppl_models as ppl
-from simulated_surveys import MODEL, survey
+from simulated_surveys import MODEL, assert_same_table, survey
 
 
 @pytest.fixture(scope="module")
@@ -108,7 +108,10 @@ def test_price_slopes_are_found_and_a_users_prior_is_honoured():
 
 def test_the_intervals_of_svi_are_those_of_map(zie, zie_svi):
     first, second = (fit.exposure_effects().drop("log row size", level="covariate") for fit in (zie, zie_svi))
-    np.testing.assert_allclose(second["upper"] - second["lower"], first["upper"] - first["lower"], rtol=0.15)
+    assert_same_table(first, second)
+    assert ((second["upper"] - second["lower"]) / (first["upper"] - first["lower"])).mean() == pytest.approx(
+        1, abs=0.05
+    )
 
 
 @pytest.mark.parametrize(

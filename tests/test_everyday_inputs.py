@@ -19,7 +19,7 @@ from ppl_models.cli.commands import main
 from ppl_models.data.design import Design
 from ppl_models.words.groups import periods
 
-pytestmark = [pytest.mark.filterwarnings("error::ppl_models.DataWarning"), pytest.mark.usefixtures("brief_chains")]
+pytestmark = [pytest.mark.filterwarnings("error::ppl_models.DataWarning"), pytest.mark.brief_chains]
 REGRESSION = ppl.ZIE(0, ppl.Poisson(link="log"), ppl.Always(), terms=[ppl.Effects()])
 
 

@@ -16,7 +16,7 @@ from ppl_models.core.labels import item_positions
 from ppl_models.data.baskets import count_baskets
 from ppl_models.data.design import Design
 
-pytestmark = [pytest.mark.filterwarnings("error::ppl_models.DataWarning"), pytest.mark.usefixtures("brief_chains")]
+pytestmark = [pytest.mark.filterwarnings("error::ppl_models.DataWarning"), pytest.mark.brief_chains]
 
 
 @given(st.permutations(range(4)), st.permutations(range(4)))

@@ -8,7 +8,7 @@ import pytest
 import ppl_models as ppl
 from ppl_models.core.vectors import Vectors
 
-pytestmark = pytest.mark.usefixtures("brief_chains")
+pytestmark = pytest.mark.brief_chains
 
 
 @pytest.fixture(autouse=True)

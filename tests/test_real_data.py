@@ -64,7 +64,7 @@ def test_an_exposure_lies_inside_its_interval(real_data):
     assert table["exposure"].between(table["lower"], table["upper"], inclusive="neither").all()
 
 
-@pytest.mark.usefixtures("brief_chains")
+@pytest.mark.brief_chains
 def test_beetles_at_87_sites(real_data):
     counts, sites = (pd.read_csv(real_data / "beetles" / name, index_col=0) for name in ("counts.csv", "sites.csv"))
     habitat, model = sites[["pH", "Moist", "Management"]], ppl.ZIE(2, terms=[ppl.Effects()])

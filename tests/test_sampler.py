@@ -19,7 +19,7 @@ from test_long_runs import fail_after
 
 BRIEF = ppl.MAP(max_steps=20, validation=0)
 REGRESSION = ppl.ZIE(0, ppl.Poisson("log"), ppl.Always(), terms=[ppl.Effects()])
-pytestmark = pytest.mark.filterwarnings("ignore:This fit is worse")
+pytestmark = [pytest.mark.filterwarnings("ignore:This fit is worse"), pytest.mark.long_chains]
 
 
 def own_draws(fit, n_draws=2000):

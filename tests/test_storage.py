@@ -30,7 +30,7 @@ from ppl_models.storage import files, writing
 from ppl_models.storage.records import BINDINGS
 from ppl_models.storage.version3 import RECORDS, REQUIRED, VERSION, Field
 
-pytestmark = pytest.mark.usefixtures("brief_chains")
+pytestmark = pytest.mark.brief_chains
 
 SAVED = Path(__file__).parent / "saved"
 ZONES = st.sampled_from(["UTC", "Europe/Paris", "dateutil/Asia/Tokyo", datetime.timezone(datetime.timedelta(hours=-3))])
@@ -381,8 +381,8 @@ def test_a_failed_write_leaves_the_earlier_file(grid, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("path", sorted(SAVED.glob("*/*.npz")), ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_fits_saved_by_earlier_releases_open_whole(path, tmp_path, monkeypatch):
-    monkeypatch.undo()  # the chains run in full
+@pytest.mark.long_chains
+def test_fits_saved_by_earlier_releases_open_whole(path, tmp_path):
     expected = {}
     for file in path.parent.glob("answers*.json"):
         expected |= json.loads(file.read_text(encoding="utf-8"))

@@ -24,7 +24,7 @@ from ppl_models.storage import files
 from ppl_models.storage.records import BINDINGS
 from simulated_surveys import assert_same_table
 
-pytestmark = pytest.mark.usefixtures("brief_chains")
+pytestmark = pytest.mark.brief_chains
 
 SAVED = Path(__file__).parent / "saved"
 NEEDS_DATA = r"needs the training data.*saved with `data=False`.*Load a file.*fit the model again"
@@ -505,8 +505,8 @@ def test_a_released_file_without_its_data_keeps_the_answers_that_it_had():
 
 
 @pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
-def test_a_released_file_with_its_data_gives_the_answers_of_a_new_fit(monkeypatch):
-    monkeypatch.undo()  # the chains run in full
+@pytest.mark.long_chains
+def test_a_released_file_with_its_data_gives_the_answers_of_a_new_fit():
     old = ppl.load(SAVED / "format-2" / "zie-effects.npz")
     new = old.model.fit(old.data, old.method)
     # The file standardised the price over the masked cells too, and the priors are on that scale.

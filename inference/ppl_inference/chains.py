@@ -25,6 +25,7 @@ _WARMUP = 84
 _NEW_EFFORTS = (40, 72, 124)
 _LENGTHS = (100, 140, 200, 300, 500, 750, 1000)  # at which a run may stop, or else change its efforts
 _CHECKS = tuple(_WARMUP + length for length in _LENGTHS)
+_WORTH_A_THREAD = 10_000  # cells
 _MOST_KEPT = 500  # draws of a chain. A longer one is thinned.
 _WANTED_MEMORY = 4  # sweeps. What takes longer to forget where it was gets more effort.
 _MOST_EFFORT_ALONE = 24  # of an item that holds up no other
@@ -89,7 +90,7 @@ class Chains:
         self._seed = seed
         self._log_posterior = LogPosterior(problem, mode.layout, mode.spread.span)
         self._standardised = Standardised(cast(SampledModel, problem.program), problem.priors, mode.layout)
-        self._threads = ThreadPoolExecutor(1)
+        self._threads = ThreadPoolExecutor(1) if target.n_cells >= _WORTH_A_THREAD else None
         self._sweeper: Sweeper | None = None
         self._outcome: tuple[Draws, bool] | None = None
         widths = is_sampled / np.sqrt(problem.n_items + 4)

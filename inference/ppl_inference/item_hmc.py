@@ -119,12 +119,14 @@ class Target(NamedTuple):
 
     Attributes:
         read: the sites that the likelihood reads.
+        n_cells: how much data there is.
         total: adds a tree of sums over these rows to those over the other hosts' rows.
     """
 
     read: list[str]
     likelihood: Likelihood
     mover: ItemMover | None
+    n_cells: int
     total: Callable[[Any], Any] = lambda value: value
 
 
@@ -150,10 +152,10 @@ class Sweeper:
     """The kernel, in one frame. Each move gives the new state, and the (chains, vectors) chances of acceptance.
 
     Args:
-        threads: takes half of the chains.
+        threads: takes half of the chains, if that is worth its handing over.
     """
 
-    def __init__(self, target: Target, standardised: Standardised, frame: Frame, threads: Executor) -> None:
+    def __init__(self, target: Target, standardised: Standardised, frame: Frame, threads: Executor | None) -> None:
         self.frame = frame
         self._target = target
         self._standardised = standardised
@@ -223,6 +225,8 @@ class Sweeper:
 
     def _in_halves(self, function: Callable[[slice], Any], n_chains: int) -> Any:
         function = np.errstate(all="ignore")(function)  # a trajectory that overflows is rejected
+        if self._threads is None:
+            return function(slice(None))
         second = self._threads.submit(function, slice(n_chains // 2, None))
         return jax.tree.map(lambda *halves: np.concatenate(halves), function(slice(n_chains // 2)), second.result())
 

@@ -172,13 +172,14 @@ class SampledRegressions(Regressions):
         rows = self.rows
         read = [site for site, shape in self.shapes.items() if 0 not in shape]
         program = self.bound.program
+        n_cells = len(rows) * len(self.items)
         if not has_kernel(program, self.solved.value_range[1], self.encoder.groups is not None):
-            return Target(read, ItemLikelihood(self.program, self._blocks), None, _total)
+            return Target(read, ItemLikelihood(self.program, self._blocks), None, n_cells, _total)
         local = [site for site, _ in self._mode.layout.local]
         kernel = ItemKernel(program, self.block(rows, self.by_unit, len(rows) + -len(rows) % _VECTOR_LENGTH), local)
         has_every_row = len(rows) == self.encoder.counts.n_rows
         can_move = has_every_row and has_normal_priors(self.priors, local)
-        return Target(read, kernel, kernel.move if can_move else None, _total)
+        return Target(read, kernel, kernel.move if can_move else None, n_cells, _total)
 
     @property
     def _blocks(self) -> SplitBlock:
