@@ -70,6 +70,7 @@ def test_baskets_of_many_sizes_that_are_never_empty_make_no_substitutes():
 
 
 @pytest.mark.slow
+@pytest.mark.brief_chains
 def test_vectors_without_signal_are_flagged_and_those_with_it_are_not():
     empty, real = (MODEL.fit(survey(0, sharing=sharing)[0]) for sharing in (0, 6))
     with pytest.warns(ppl.DataWarning, match="carry no signal"):

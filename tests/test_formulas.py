@@ -165,7 +165,7 @@ def test_smooths_and_groups_are_learnt_and_shrink_away_without_a_signal(dim, tmp
         assert np.std(np.log(fit.expected(covariates=grid).to_numpy()) - eta(grid, strength)) < most
         given_others = np.log(fit.expected(fit.data).to_numpy())
         assert np.std(given_others - eta(table, strength)) < most + 0.02
-        scales = fit.to_arviz(draws=2).constant_data["effect_deviations_scale"].to_series()
+        scales = fit.margins.params["effect_deviations_scale"]
         assert scales["(1|observer)"] == pytest.approx(0.5 * strength, abs=0.07)
         assert (scales["s(x)"] > 0.3) if strength else (scales["s(x)"] < 0.06)
 
@@ -250,7 +250,7 @@ def test_a_planted_trait_is_found_and_gives_a_new_item_its_slope(dim, columns, t
     extended = ppl.load(tmp_path / "fit.npz").with_items(new)
     ends = {"x": 2 + data.covariates["x"].std() * np.array([-1, 1]), "habitat": ["bog"] * 2}
     slopes = logit(extended.predict(covariates=ends)[[100, 101]]).diff().iloc[1] / 2
-    assert slopes[101] - slopes[100] == pytest.approx(4 * table.loc[("mass", "x"), "effect"], rel=0.02)
+    assert slopes[101] - slopes[100] == pytest.approx(4 * table.loc[("mass", "x"), "effect"], rel=0.06)  # of 100 draws
     np.testing.assert_allclose(extended.effects().xs("x", level=1)["effect"][[100, 101]], slopes, atol=0.08)
 
 

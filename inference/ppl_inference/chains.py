@@ -9,8 +9,8 @@ import jax
 import numpy as np
 
 from ppl_inference.arrowhead import Vector
-from ppl_inference.frame import Frame, Position, SampledModel, Scores, Standardised
-from ppl_inference.item_hmc import Pace, State, Sweeper, Target
+from ppl_inference.frame import Frame, Position, SampledModel, Standardised, StandardScores
+from ppl_inference.item_hmc import ChainStates, Pace, SampledData, Sweeper
 from ppl_inference.laplace import Approximation
 from ppl_inference.log_posterior import CoupledRegressions, LogPosterior
 from ppl_inference.mixing import is_precise, sweeps_to_forget
@@ -53,7 +53,7 @@ class Run(NamedTuple):
 
     n_sweeps: int
     frame: Frame
-    state: State
+    state: ChainStates
     of_items: Pace
     of_population: Pace
     stiffness: np.ndarray
@@ -79,7 +79,7 @@ class Chains:
         self,
         problem: CoupledRegressions,
         mode: Approximation,
-        target: Target,
+        target: SampledData,
         is_sampled: np.ndarray,
         is_watched: np.ndarray,
         seed: int,
@@ -120,9 +120,9 @@ class Chains:
                 run_to(self._run.n_sweeps + (n_draws - len(self._run.kept)) * self._run.thinning)
         return self._run._replace(kept=self._run.kept[:n_draws]).draws
 
-    def positions(self, scores: Scores) -> Position:
+    def positions(self, scores: StandardScores) -> Position:
         """Those of (chains, draws, ...) scores in the present frame."""
-        by_chain = (Scores(*chain) for chain in zip(*scores, strict=True))
+        by_chain = (StandardScores(*chain) for chain in zip(*scores, strict=True))
         return stack([self._standardised.place(self.frame, chain).position for chain in by_chain])
 
     @property
@@ -147,7 +147,7 @@ class Chains:
         """At the mode. A draw from the normal there could lie behind a wall, which no step would get it out of."""
         n_population = len(frame.centre.shared) + len(frame.widths)
         shapes = (N_CHAINS, *frame.centre.local.shape), (N_CHAINS, n_population)
-        scores = Scores(*(np.zeros(shape, np.float32) for shape in shapes))
+        scores = StandardScores(*(np.zeros(shape, np.float32) for shape in shapes))
         state = self._sweeper_in(frame).state(scores)
         return Run(0, frame, state, Pace.first(self._problem.n_items), Pace.first(1), np.ones(n_population))
 

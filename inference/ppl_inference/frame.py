@@ -54,7 +54,7 @@ class Position(NamedTuple):
         return Vector(self.local, self.shared)
 
 
-class Scores(NamedTuple):
+class StandardScores(NamedTuple):
     """A position in a frame's coordinates."""
 
     items: Any  # (items, k)
@@ -109,11 +109,11 @@ class Standardised:
         shares = (np.minimum(variance / scale**2, 1) for variance, scale in zip(spread.variances, scales, strict=True))
         return Frame(centre, spread, widths, scales, Vector(*shares))
 
-    def place(self, frame: Frame, scores: Scores) -> Placed:
+    def place(self, frame: Frame, scores: StandardScores) -> Placed:
         """For each of some chains."""
         return _on_host(self._place(frame, scores))
 
-    def gradient(self, frame: Frame, scores: Scores, of_values: Sites) -> Scores:
+    def gradient(self, frame: Frame, scores: StandardScores, of_values: Sites) -> StandardScores:
         """That of the log posterior, from the likelihood's in the sites that it reads."""
         return _on_host(self._gradient(frame, scores, of_values))
 
@@ -145,11 +145,11 @@ class Standardised:
         widths = np.sqrt(0.8 * draws.hyper.var(axis=0) + 0.2 * frame.widths**2) * (frame.widths > 0)
         return frame._replace(centre=centre, spread=spread, widths=widths)
 
-    def scores(self, frame: Frame, positions: Position) -> Scores:
+    def scores(self, frame: Frame, positions: Position) -> StandardScores:
         """The inverse of `place`."""
         noise = frame.spread.noise_of(self._deviations(frame, positions)[0])
         of_hyper = (positions.hyper - frame.centre.hyper) / np.where(frame.widths > 0, frame.widths, 1)
-        return Scores(
+        return StandardScores(
             np.array(noise.local, np.float32, order="C"), np.hstack([noise.shared, of_hyper], dtype=np.float32)
         )
 
@@ -159,7 +159,7 @@ def _on_host(tree: Any) -> Any:
     return jax.tree.map(np.array, tree)
 
 
-def place(program: SampledModel, layout: SiteLayout, priors: Any, frame: Frame, scores: Scores) -> Placed:
+def place(program: SampledModel, layout: SiteLayout, priors: Any, frame: Frame, scores: StandardScores) -> Placed:
     """From a frame's coordinates to the parameters."""
     of_shared, of_hyper = jnp.split(scores.population, [layout.n_shared])
     hyper = frame.centre.hyper + frame.widths * of_hyper
@@ -238,13 +238,15 @@ def _compiled_priors_at(program: SampledModel, layout: SiteLayout) -> Any:
 
 
 @lru_cache(maxsize=8)
-def _compiled_placing(program: SampledModel, layout: SiteLayout) -> tuple[Callable[..., Placed], Callable[..., Scores]]:
+def _compiled_placing(
+    program: SampledModel, layout: SiteLayout
+) -> tuple[Callable[..., Placed], Callable[..., StandardScores]]:
     """`place` for some chains, and the gradient in their scores, given the likelihood's in the sites that it reads."""
 
     traced_once = jax.jit(partial(place, program, layout))
 
-    def gradient(priors: Any, frame: Frame, scores: Scores, of_values: Sites) -> Scores:
-        def log_density(scores: Scores) -> Any:
+    def gradient(priors: Any, frame: Frame, scores: StandardScores, of_values: Sites) -> StandardScores:
+        def log_density(scores: StandardScores) -> Any:
             placed = traced_once(priors, frame, scores)
             of_likelihood = sum(jnp.vdot(placed.values[site], slopes) for site, slopes in of_values.items())
             return placed.of_items.sum() + placed.of_population + of_likelihood
@@ -269,6 +271,6 @@ def standardised_model(program: SampledModel, layout: SiteLayout, priors: Any, b
     of_items = flat("items", frame.centre.local.shape)
     of_population = flat("population", (layout.n_shared + len(frame.widths),))
     with numpyro.handlers.block():
-        placed = place(program, layout, priors, frame, Scores(of_items, of_population))
+        placed = place(program, layout, priors, frame, StandardScores(of_items, of_population))
     of_blocks = jax.lax.map(partial(program.log_likelihoods, placed.values), blocks)
     numpyro.factor("log_joint", of_blocks.sum() + placed.of_items.sum() + placed.of_population)

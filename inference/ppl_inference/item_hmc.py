@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import numpy as np
 
-from ppl_inference.frame import Conditional, Frame, Placed, Scores, Standardised
+from ppl_inference.frame import Conditional, Frame, Placed, Standardised, StandardScores
 from ppl_inference.levels import Spread
 from ppl_inference.posterior import Sites
 
@@ -84,7 +84,7 @@ class Trajectories(NamedTuple):
         return np.add.reduceat(values, self.starts[:-1], axis=1) / np.diff(self.starts)
 
 
-class Likelihood(Protocol):
+class LikelihoodOfChains(Protocol):
     def __call__(self, p: Sites, is_wanted: np.ndarray, wants_values: bool) -> tuple[np.ndarray, Sites]:
         """For some chains: each item's log-likelihood, and the gradient of their sum.
 
@@ -114,7 +114,7 @@ class ItemMover(Protocol):
         """A quicker form of `follow`, for the items of some chains."""
 
 
-class Target(NamedTuple):
+class SampledData(NamedTuple):
     """What the kernel needs of the data.
 
     Attributes:
@@ -124,19 +124,19 @@ class Target(NamedTuple):
     """
 
     read: list[str]
-    likelihood: Likelihood
+    likelihood: LikelihoodOfChains
     mover: ItemMover | None
     n_cells: int
     total: Callable[[Any], Any] = lambda value: value
 
 
-class State(NamedTuple):
+class ChainStates(NamedTuple):
     """Where the chains stand. The first axis of every array is the chain."""
 
-    scores: Scores
+    scores: StandardScores
     placed: Placed
     log_likelihoods: np.ndarray  # of each item
-    gradient: Scores
+    gradient: StandardScores
 
     @property
     def of_items(self) -> np.ndarray:
@@ -155,7 +155,7 @@ class Sweeper:
         threads: takes half of the chains, if that is worth its handing over.
     """
 
-    def __init__(self, target: Target, standardised: Standardised, frame: Frame, threads: Executor | None) -> None:
+    def __init__(self, target: SampledData, standardised: Standardised, frame: Frame, threads: Executor | None) -> None:
         self.frame = frame
         self._target = target
         self._standardised = standardised
@@ -163,7 +163,7 @@ class Sweeper:
         self._root = ItemRoot.of(frame.spread)
         self._threads = threads
 
-    def state(self, scores: Scores, is_wanted: Any = True, wants_values: bool = True) -> State:
+    def state(self, scores: StandardScores, is_wanted: Any = True, wants_values: bool = True) -> ChainStates:
         """It may leave out what is not wanted, as the likelihood may."""
         placed = self._standardised.place(self._on_device, scores)
         is_wanted = np.ones(scores.items.shape[:2], bool) & is_wanted
@@ -173,10 +173,12 @@ class Sweeper:
 
         log_likelihoods, of_values = self._target.total(self._in_halves(of_half, len(is_wanted)))
         gradient = self._standardised.gradient(self._on_device, scores, of_values)
-        gradient = Scores(*(np.where(np.abs(x) < _STEEPEST, x, 0) for x in gradient))  # any such function would do
-        return State(scores, placed, _finite(log_likelihoods), gradient)
+        gradient = StandardScores(
+            *(np.where(np.abs(x) < _STEEPEST, x, 0) for x in gradient)
+        )  # any such function would do
+        return ChainStates(scores, placed, _finite(log_likelihoods), gradient)
 
-    def move_items(self, state: State, pace: Pace, rng: np.random.Generator) -> tuple[State, np.ndarray]:
+    def move_items(self, state: ChainStates, pace: Pace, rng: np.random.Generator) -> tuple[ChainStates, np.ndarray]:
         start = state.scores.items
         if not start.size:
             return state, np.ones(state.log_likelihoods.shape)
@@ -199,8 +201,8 @@ class Sweeper:
         return self.state(state.scores._replace(items=scores)), plan.by_vector(chances)
 
     def move_population(
-        self, state: State, pace: Pace, stiffness: np.ndarray, rng: np.random.Generator
-    ) -> tuple[State, np.ndarray]:
+        self, state: ChainStates, pace: Pace, stiffness: np.ndarray, rng: np.random.Generator
+    ) -> tuple[ChainStates, np.ndarray]:
         """It has one trajectory. `stiffness` is each score's precision while the items keep theirs."""
         widths = np.float32(stiffness**-0.25)  # between the width that limits a step, and that which it has to cross
         start = state.scores.population[:, None] / widths

@@ -89,7 +89,7 @@ class SampledProgram(RegressionProgram):
 
 
 class ItemLikelihood:
-    """An `item_hmc.Likelihood`, for any parts."""
+    """An `item_hmc.LikelihoodOfChains`, for any parts."""
 
     def __init__(self, program: SampledProgram, blocks: SplitBlock) -> None:
         self._function = _compiled_gradient(program)

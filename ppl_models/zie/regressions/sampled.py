@@ -13,8 +13,8 @@ import pandas as pd
 from ppl_inference import nuts
 from ppl_inference.arrowhead import Vector
 from ppl_inference.chains import N_CHAINS, Chains
-from ppl_inference.frame import Position, Scores, standardised_model
-from ppl_inference.item_hmc import Target
+from ppl_inference.frame import Position, StandardScores, standardised_model
+from ppl_inference.item_hmc import SampledData
 from ppl_inference.laplace import Approximation
 from ppl_inference.methods import NUTS
 from ppl_inference.posterior import Posterior, Sites, Start
@@ -126,7 +126,7 @@ class SampledRegressions(Regressions):
         starts = [Start({}, {name: x[i % N_CHAINS] for name, x in scores.items()}) for i in range(method.chains)]
         posterior = nuts.sample(model, method, starts, self.seed, executor)
         drawn = (posterior.draws.get(name, np.zeros((*posterior.shape, *x.shape[1:]))) for name, x in scores.items())
-        position = self._chains.positions(Scores(*drawn))
+        position = self._chains.positions(StandardScores(*drawn))
         return replace(self._with_draws(position, posterior.stats), is_by_nuts=True)
 
     @property
@@ -167,19 +167,19 @@ class SampledRegressions(Regressions):
             self.problem, self._mode, self._target(), np.array(is_sampled, bool), np.array(is_watched, bool), self.seed
         )
 
-    def _target(self) -> Target:
+    def _target(self) -> SampledData:
         """With the kernel, as far as it can stand in for the program."""
         rows = self.rows
         read = [site for site, shape in self.shapes.items() if 0 not in shape]
         program = self.bound.program
         n_cells = len(rows) * len(self.items)
         if not has_kernel(program, self.solved.value_range[1], self.encoder.groups is not None):
-            return Target(read, ItemLikelihood(self.program, self._blocks), None, n_cells, _total)
+            return SampledData(read, ItemLikelihood(self.program, self._blocks), None, n_cells, _total)
         local = [site for site, _ in self._mode.layout.local]
         kernel = ItemKernel(program, self.block(rows, self.by_unit, len(rows) + -len(rows) % _VECTOR_LENGTH), local)
         has_every_row = len(rows) == self.encoder.counts.n_rows
         can_move = has_every_row and has_normal_priors(self.priors, local)
-        return Target(read, kernel, kernel.move if can_move else None, n_cells, _total)
+        return SampledData(read, kernel, kernel.move if can_move else None, n_cells, _total)
 
     @property
     def _blocks(self) -> SplitBlock:

@@ -49,7 +49,7 @@ def has_normal_priors(priors: Mapping[str, Prior], sites: Sequence[str]) -> bool
 
 
 class ItemKernel:
-    """An `item_hmc.Likelihood`, which can move the items too.
+    """An `item_hmc.LikelihoodOfChains`, which can move the items too.
 
     Args:
         block: all the rows, in the order of their units.
