@@ -116,11 +116,12 @@ def test_ratings_and_amounts_are_fitted(likelihood, exposure, method, values):
 def test_the_score_of_a_hurdle_is_its_density_and_it_needs_an_exposure_model():
     data = ppl.Interactions(AMOUNTS)
     fit = ppl.ZIE(0, ppl.HurdleGamma(), ppl.PerItem()).fit(data)
-    shape, mean, share = (fit.params[x].to_numpy() for x in ("concentration", "intercept", "exposure_intercept"))
+    sites = "concentration", "intercept", "exposure_intercept"
+    shape, mean, share = (np.array([draw[x] for draw in fit.predictive_draws])[:, None] for x in sites)
     density = stats.gamma.pdf(AMOUNTS, shape, scale=np.exp(mean) / shape)
-    expected = np.where(IS_THERE, expit(share) * density, expit(-share))
+    expected = np.where(IS_THERE, expit(share) * density, expit(-share)).mean(axis=0)
     np.testing.assert_allclose(fit.log_prob(data), np.log(expected), atol=1e-4)
-    np.testing.assert_allclose(shape, 2, rtol=0.2)
+    np.testing.assert_allclose(fit.params["concentration"], 2, rtol=0.2)
     with pytest.raises(ValueError, match=r"`Always\(\)` allows no zeros"):
         ppl.ZIE(0, ppl.HurdleGamma(), ppl.Always()).fit(data)
     with pytest.raises(ppl.DataError, match=r"`HurdleGamma\(\)` for amounts"):

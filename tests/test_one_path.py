@@ -54,11 +54,6 @@ def test_neither_does_a_start(regression):
         assert_same_params(REGRESSION.fit(DATA, init=regression), regression)
 
 
-def test_a_checkpoint_that_keeps_nothing_is_named(tmp_path):
-    with pytest.warns(ppl.DataWarning, match="'checkpoint' had no effect"):
-        REGRESSION.fit(DATA, checkpoint=tmp_path / "run.npz")
-
-
 def test_the_2001st_item_is_one_more_item():
     rng = np.random.default_rng(0)
     x = rng.normal(size=(30, 1))

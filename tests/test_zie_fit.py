@@ -48,9 +48,12 @@ def test_outputs_match_scipy(zie, survey_split):
     np.testing.assert_allclose(zie.log_prob(test), np.log(probability), atol=1e-4)
     np.testing.assert_allclose(zie.predict(test), u * base.sf(0), atol=1e-5)
     np.testing.assert_allclose(zie.exposure(test), u * base.pmf(x) / probability, atol=1e-5)
-    np.testing.assert_allclose(
-        zie.exposure_by_item(test, prob=None), np.c_[(x > 0).mean(axis=0), u.mean(axis=0)], atol=1e-5
+    draws = zie.models.given_context.draws.evenly(1000).thinned()
+    logits = (
+        d["exposure_intercept"] + v @ d["exposure_weights"][:, :2].T + size * d["exposure_weights"][:, 2] for d in draws
     )
+    exposure = np.mean([expit(of_draw).mean(axis=0) for of_draw in logits], axis=0)
+    np.testing.assert_allclose(zie.exposure_by_item(test, prob=None), np.c_[(x > 0).mean(axis=0), exposure], atol=1e-5)
     score = zie.score(test)
     assert score.all == pytest.approx(np.log(probability).mean(), rel=1e-5)
     assert score.all_se == pytest.approx(stats.sem(np.log(probability).mean(axis=1)), rel=1e-3)
