@@ -57,7 +57,7 @@ def test_large_counts_are_simulated_with_their_own_spread(level, likelihood):
     assert fit.stop_reason.startswith("converged")
     simulated = fit.simulate(4000).to_frame()
     np.testing.assert_allclose((simulated.mean() - means) / np.sqrt(means), 0, atol=0.2)  # a standard error is 0.05
-    excess = means / fit.params.get("concentration", np.inf)
+    excess = np.mean([means / draw.get("concentration", np.inf) for draw in fit.predictive_draws], axis=0)
     np.testing.assert_allclose(simulated.std(), np.sqrt(means * (1 + excess)), rtol=0.045)  # likewise, 0.011
     assert fit.associations()["q_value"].min() > 0.05
 

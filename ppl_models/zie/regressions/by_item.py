@@ -44,6 +44,7 @@ _ROWS_FOR_A_PARAMETER = 20  # the linear algebra of an item takes as long as thi
 _LINEAR_ABOVE = 6  # there, softplus(x) is nearly x
 _NUMBERS_IN_A_BLOCK = 2**18  # a block's work should stay in the processor's cache
 _MOST_NUMBERS_IN_A_BLOCK = 2**23
+_FEWEST_ROWS = 8
 _BLOCK_HEIGHTS = (32, 256)
 _POOLED_ITEMS = (20, 200)  # the fewest and the most that are fitted beside the named ones, to learn the priors
 _MANY_LEVELS = 40
@@ -228,6 +229,8 @@ class Regressions:
         numbers_in_a_row = self.items[columns].size * depth
         height = int(np.clip(power_of_two(_NUMBERS_IN_A_BLOCK // numbers_in_a_row), *_BLOCK_HEIGHTS))
         height = min(height, power_of_two(_MOST_NUMBERS_IN_A_BLOCK // numbers_in_a_row))
+        if not whole_units:  # a few rows are not padded to many
+            height = min(height, max(power_of_two(len(order)), _FEWEST_ROWS))
         stops = np.arange(len(order) + 1)  # where a block may end
         if self.bound.parts.has_occupancy and whole_units:
             stops = np.flatnonzero(np.diff(rows.unit_codes[order], prepend=-1, append=-1))

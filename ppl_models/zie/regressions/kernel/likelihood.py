@@ -22,6 +22,7 @@ from ppl_models.zie.training.kernel.cells import BINOMIAL, NEGATIVE_BINOMIAL, PO
 
 _KINDS = {Bernoulli: BINOMIAL, Binomial: BINOMIAL, Poisson: POISSON, NegativeBinomial: NEGATIVE_BINOMIAL}
 _LARGEST_POISSON = 1024  # a larger count would multiply float32's rounding into the log-probability
+_LARGEST_COUNT = 2**16  # likewise for the other likelihoods, whose terms are smaller
 _SPARSE = 0.1  # the share of a column's rows that are not 0
 
 
@@ -31,7 +32,7 @@ def has_kernel(program: BatchedProgram, largest_value: float, has_groups: bool) 
         type(parts.likelihood) in _KINDS
         and type(parts.exposure) in (Always, PerItem, Covariates, Occupancy)
         and all(type(term) in (Effects, Offset) for term in parts.terms.values())
-        and (type(parts.likelihood) is not Poisson or largest_value <= _LARGEST_POISSON)
+        and largest_value <= (_LARGEST_POISSON if type(parts.likelihood) is Poisson else _LARGEST_COUNT)
         and not has_groups
     )
 
