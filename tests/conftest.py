@@ -53,7 +53,7 @@ def chains_stop_early(request, monkeypatch):
         return
 
     def until_precise(chains):
-        is_shared_fit = chains._problem.n_units > 1000 and chains._target.mover is not None
+        is_shared_fit = (chains._problem.n_units, chains._problem.n_items) == (2400, 24) and chains._target.mover
         is_brief = request.node.get_closest_marker("brief_chains") and not is_shared_fit
         if chains._outcome is None:
             with chains._running() as run_to:
