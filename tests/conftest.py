@@ -53,8 +53,9 @@ def chains_stop_early(request, monkeypatch):
         return
 
     def until_precise(chains):
-        is_shared_fit = (chains._problem.n_units, chains._problem.n_items) == (2400, 24) and chains._target.mover
-        is_brief = request.node.get_closest_marker("brief_chains") and not is_shared_fit
+        marker = request.node.get_closest_marker("brief_chains")
+        may_be_shared = chains._problem.n_units > 1000 and chains._target.mover is not None  # as `zie` is
+        is_brief = marker and (marker.kwargs.get("at_any_size") or not may_be_shared)
         if chains._outcome is None:
             with chains._running() as run_to:
                 chains._outcome = run_to(20 if is_brief else 184).draws, True

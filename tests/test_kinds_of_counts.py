@@ -96,7 +96,7 @@ def test_lost_empty_rows_are_found_and_no_others():
 
 @pytest.mark.parametrize("share_of_empty", [0, 0.05])
 @pytest.mark.parametrize("method", [ppl.MAP(), ppl.EM()], ids=repr)
-@pytest.mark.brief_chains
+@pytest.mark.brief_chains(at_any_size=True)
 def test_the_chances_beside_one_item_or_none_are_those_of_held_out_baskets(share_of_empty, method):
     fit = ppl.ZIE(2).fit(baskets(share_of_empty), method)
     beside_one = pd.DataFrame({item: fit.recommend([item], 12) for item in fit.items})

@@ -28,7 +28,7 @@ def test_links_lead_somewhere(page):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLE.search(read(page))], ids=lambda page: page.name)
-@pytest.mark.brief_chains
+@pytest.mark.brief_chains(at_any_size=True)
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(compile("\n".join(EXAMPLE.findall(read(page))), page.name, "exec"), {})
