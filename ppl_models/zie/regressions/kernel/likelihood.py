@@ -11,16 +11,15 @@ from ppl_inference.item_hmc import ItemRoot, Trajectories
 from ppl_inference.posterior import Sites
 from ppl_models.core.priors import Prior
 from ppl_models.zie.parts.exposure import Always, Covariates, Occupancy, PerItem
-from ppl_models.zie.parts.likelihoods import Bernoulli, Binomial, NegativeBinomial, Poisson
+from ppl_models.zie.parts.likelihoods import Poisson
 from ppl_models.zie.parts.terms import Effects, Offset, item_slopes
 from ppl_models.zie.regressions.blocks import RowBlock
 from ppl_models.zie.regressions.kernel import trajectories
 from ppl_models.zie.regressions.kernel.items import Columns, Table, log_likelihoods
 from ppl_models.zie.regressions.priors import Population
 from ppl_models.zie.training.batched import BatchedProgram
-from ppl_models.zie.training.kernel.cells import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, Family
+from ppl_models.zie.training.kernel.likelihood import KINDS, family_of
 
-_KINDS = {Bernoulli: BINOMIAL, Binomial: BINOMIAL, Poisson: POISSON, NegativeBinomial: NEGATIVE_BINOMIAL}
 _LARGEST_POISSON = 1024  # a larger count would multiply float32's rounding into the log-probability
 _LARGEST_COUNT = 2**16  # likewise for the other likelihoods, whose terms are smaller
 _SPARSE = 0.1  # the share of a column's rows that are not 0
@@ -29,7 +28,7 @@ _SPARSE = 0.1  # the share of a column's rows that are not 0
 def has_kernel(program: BatchedProgram, largest_value: float, has_groups: bool) -> bool:
     parts = program.parts
     return (
-        type(parts.likelihood) in _KINDS
+        type(parts.likelihood) in KINDS
         and type(parts.exposure) in (Always, PerItem, Covariates, Occupancy)
         and all(type(term) in (Effects, Offset) for term in parts.terms.values())
         and largest_value <= (_LARGEST_POISSON if type(parts.likelihood) is Poisson else _LARGEST_COUNT)
@@ -91,14 +90,8 @@ class ItemKernel:
             "embedding": in_context,
         }
         offsets = sum((_covariates(program, block, role)[0] for role in parts.offsets), np.zeros((n_rows, 1)))
-        family = Family(
-            kind=_KINDS[type(parts.likelihood)],
-            trials=float(getattr(parts.likelihood, "trials", 1)),
-            has_log_link=getattr(parts.likelihood, "link", None) == "log",
-            has_exposure=not isinstance(parts.exposure, Always),
-        )
         self._table = Table(
-            family,
+            family_of(parts),
             _by_item(block.value),
             _by_item(block.weight),
             _by_item(offsets),

@@ -10,6 +10,7 @@ from scipy.special import expit
 
 from ppl_inference.posterior import Sites
 from ppl_inference.svi.native import Piece
+from ppl_models.zie.parts.contracts import Parts
 from ppl_models.zie.parts.exposure import Always, Covariates, PerItem
 from ppl_models.zie.parts.likelihoods import Bernoulli, Binomial, NegativeBinomial, Poisson
 from ppl_models.zie.parts.structures import FreeVectors
@@ -20,10 +21,10 @@ from ppl_models.zie.training.kernel.cells import BINOMIAL, NEGATIVE_BINOMIAL, PO
 from ppl_models.zie.training.layouts.batches import Batch, Batcher
 from ppl_models.zie.training.layouts.rows import Rows
 
-_KINDS = {Bernoulli: BINOMIAL, Binomial: BINOMIAL, Poisson: POISSON, NegativeBinomial: NEGATIVE_BINOMIAL}
+KINDS = {Bernoulli: BINOMIAL, Binomial: BINOMIAL, Poisson: POISSON, NegativeBinomial: NEGATIVE_BINOMIAL}
 _PARTS: dict[str, list[type]] = {
     "structure": [FreeVectors],
-    "likelihood": list(_KINDS),
+    "likelihood": list(KINDS),
     "exposure": [Always, PerItem, Covariates],
 }
 _LINKS = {"softplus", "log", None}
@@ -53,21 +54,24 @@ def has_kernel(program: BatchedProgram, data: Rows) -> bool:
     )
 
 
+def family_of(parts: Parts) -> Family:
+    """What a kernel needs to know of the likelihood, which is one of `KINDS`, and of the exposure model."""
+    return Family(
+        kind=KINDS[type(parts.likelihood)],
+        trials=float(getattr(parts.likelihood, "trials", 1)),
+        has_log_link=getattr(parts.likelihood, "link", None) == "log",
+        has_exposure=not isinstance(parts.exposure, Always),
+    )
+
+
 class Kernel:
     """A `svi.native.NativeLikelihood`."""
 
     def __init__(self, program: BatchedProgram) -> None:
         self._program = program
-        likelihood = program.parts.likelihood
         centres = dict(program.pooling.size_centres)
-        family = Family(
-            kind=_KINDS[type(likelihood)],
-            trials=float(getattr(likelihood, "trials", 1)),
-            has_log_link=getattr(likelihood, "link", None) == "log",
-            has_exposure=not isinstance(program.parts.exposure, Always),
-        )
         self._model = rows.KernelSettings(
-            family, program.pooling.power, program.pooling.fixed_size or 0.0, bool(centres)
+            family_of(program.parts), program.pooling.power, program.pooling.fixed_size or 0.0, bool(centres)
         )
         self._size_centre = centres.get("exposure", 0.0)
         self.shapes = {site: shape for site, shape in program.shapes if 0 not in shape}
