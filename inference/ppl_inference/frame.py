@@ -29,6 +29,7 @@ from ppl_inference.runtime.shards import stack
 from ppl_inference.sites import SiteLayout, join
 
 _LOCATION_AND_SCALE = (dist.Normal, dist.LogNormal, dist.Laplace, dist.Cauchy, dist.StudentT, dist.Logistic)
+_FINEST = 2.0**-16  # scale, for each unit of its location
 _SWEEPS_TO_A_DRAW = 3  # to an independent one, during the warm-up
 
 
@@ -190,7 +191,8 @@ def place(program: SampledModel, layout: SiteLayout, priors: Any, frame: Frame, 
     centre = Vector(frame.centre.local + following, frame.centre.shared)
     free, maps, (values, log_densities) = around(centre, sites.constrain)
     for name, of_site in maps.items():
-        log_densities[name] = _plus_log_jacobian(log_densities.get(name, 0.0), jnp.log(of_site.stretch))
+        log_stretch = jnp.where(_is_resolved(of_site, usual_scales[name]), jnp.log(of_site.stretch), -jnp.inf)
+        log_densities[name] = _plus_log_jacobian(log_densities.get(name, 0.0), log_stretch)
     of_items, of_population = layout.by_item(log_densities, n_items)
     of_idle = -jnp.sum(jnp.where(frame.widths > 0, 0, of_hyper**2)) / 2
 
@@ -203,6 +205,16 @@ def place(program: SampledModel, layout: SiteLayout, priors: Any, frame: Frame, 
 def _stretch(scale_ratio: Any, prior_share: Any) -> Any:
     """How a number's posterior standard deviation changes with its prior's."""
     return scale_ratio / (prior_share + (1 - prior_share) * scale_ratio**2) ** 0.5
+
+
+def _is_resolved(given: Conditional, usual_scale: Any) -> Any:
+    """False where a scale has shrunk so far that float32 would round its numbers to their location.
+
+    There they would all lie at their prior's peak, and a chain that came upon that false density would never leave.
+    A positive number is rounded after its exponential is taken, so no location but exactly 0 counts as less than 1.
+    """
+    size = jnp.where(given.location == 0, 0, jnp.maximum(jnp.abs(given.location), 1))
+    return given.scale >= jnp.minimum(_FINEST * size, usual_scale / 16)
 
 
 def _plus_log_jacobian(log_density: Any, log_stretch: Any) -> Any:
