@@ -179,3 +179,17 @@ def test_the_search_for_the_margins_resumes_to_the_same_result(survey_split, tmp
     fail_after(monkeypatch, laplace, "_round", len(whole.learnt.margins.approximation.losses) - 3, AssertionError)
     resumed = model.fit(data, method, checkpoint=path)
     pd.testing.assert_series_equal(resumed.params["intercept"], whole.params["intercept"], check_exact=True)
+
+
+@pytest.mark.brief_chains
+def test_an_answer_that_is_interrupted_in_that_search_carries_on_when_asked_again(survey_split, monkeypatch):
+    model, data = ppl.ZIE(2, centre=False), survey_split[1]
+    whole, fit = (model.fit(data, ppl.MAP(validation=0, max_steps=300)) for _ in range(2))
+    expected = whole.predict(covariates=data.covariates)
+    with monkeypatch.context() as patch:
+        fail_after(patch, laplace, "_round", 3, KeyboardInterrupt)
+        with pytest.raises(KeyboardInterrupt) as stop:
+            fit.predict(covariates=data.covariates)
+    assert not isinstance(stop.value, ppl.Interrupted)
+    fail_after(monkeypatch, laplace, "_round", len(whole.margins.history) - 3, AssertionError)
+    pd.testing.assert_frame_equal(fit.predict(covariates=data.covariates), expected)

@@ -285,7 +285,22 @@ def test_only_a_few_of_many_items_may_lag():
     for n_items, n_slow, is_precise in ((10, 0, True), (10, 1, False), (100, 3, True), (100, 30, False)):
         draws = rng.normal(size=(4, 200, n_items, 2))
         draws[0, :, :n_slow] += 2
-        assert mixing.is_precise(draws) == is_precise
+        assert mixing.judge(draws) == (is_precise, n_slow == 0)
+
+
+def test_many_items_that_are_all_alike_keep_a_scale_that_float32_can_resolve():
+    """Below that, every item would be rounded to the peak of its prior, and a chain that got there would stay."""
+    counts = np.random.default_rng(0).poisson(8, (40, 300))
+    fit = ppl.ZIE(0, ppl.Poisson("log"), ppl.Always()).fit(ppl.Interactions(counts))
+    chains = fit.models.margins._chains
+    frame = chains.frame
+    log_scales = np.array([-5, -8, -16, -20])
+    population = np.column_stack([np.zeros(4), (log_scales - frame.centre.hyper) / frame.widths]).astype(np.float32)
+    items = np.random.default_rng(0).standard_normal((1, 300, 1), np.float32).repeat(4, axis=0)
+    log_density = chains._sweeper_in(frame).state(item_hmc.StandardScores(items, population)).log_density
+    assert log_density[1] - log_density[0] == pytest.approx(-3, abs=1)  # the half-normal's, on the log scale
+    assert np.all(log_density[2:] < log_density[1])
+    assert r_hat_and_ess(np.log(fit.models.margins.draws.stack("intercept_scale")))[0] < 1.2
 
 
 def test_the_margins_are_an_ordinary_fit(data, tmp_path):

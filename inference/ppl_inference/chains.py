@@ -13,7 +13,7 @@ from ppl_inference.frame import Frame, Position, SampledModel, Standardised, Sta
 from ppl_inference.item_hmc import ChainStates, Pace, SampledData, Sweeper
 from ppl_inference.laplace import Approximation
 from ppl_inference.log_posterior import CoupledRegressions, LogPosterior
-from ppl_inference.mixing import is_precise, sweeps_to_forget
+from ppl_inference.mixing import judge, sweeps_to_forget
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import one_blas_thread
 from ppl_inference.runtime.progress import progress_bar
@@ -29,9 +29,11 @@ _WORTH_A_THREAD = 10_000  # cells
 _MOST_KEPT = 500  # draws of a chain. A longer one is thinned.
 _WANTED_MEMORY = 4  # sweeps. What takes longer to forget where it was gets more effort.
 _MOST_EFFORT_ALONE = 24  # of an item that holds up no other
-_MOST_MEAN_EFFORT = 3  # where most items are slow, the cause is the population
+_MOST_EXTRA_LEAPS = 8  # of an item in a sweep, on average. Where most items are slow, the cause is the population.
 _MOST_EFFORT = 2.2  # of anything else. It then has one trajectory.
-_LONG_RUN = _CHECKS[2]  # sweeps. The population is then often what holds the items back, and it too gets more effort.
+_PATIENCE = 4e7  # sweeps times cells, for which the chains run on for the sake of a few items
+_POPULATION_LEAPS = 6
+_LONG_RUN = _CHECKS[1]  # sweeps
 
 
 class Draws(NamedTuple):
@@ -59,6 +61,12 @@ class Run(NamedTuple):
     stiffness: np.ndarray
     kept: tuple[Draws, ...] = ()
     thinning: int = 1
+
+    @property
+    def population_pace(self) -> Pace:
+        """Each leap reads all the data, so there are few. But in a long run, it is often what holds the items back."""
+        brief = np.minimum(_POPULATION_LEAPS / self.of_population.usual_leaps, 1)
+        return self.of_population._replace(effort=brief if self.n_sweeps <= _LONG_RUN else np.full(1, _MOST_EFFORT))
 
     @property
     def draws(self) -> Draws:
@@ -101,14 +109,15 @@ class Chains:
             return run_to(_WARMUP)
 
     def until_precise(self) -> tuple[Draws, bool]:
-        """With whether they did become precise, before the longest run was over."""
+        """With whether they came to agree on every item. One that has several modes can keep them apart for good."""
         with self._running() as run_to:
             for n_sweeps in _CHECKS:
                 if self._outcome is None and self._run.n_sweeps <= n_sweeps:  # an interrupted call made the others
                     draws = run_to(n_sweeps).draws
-                    is_done = self._problem.agree(is_precise(self._watched(draws)))
-                    if is_done or n_sweeps == _CHECKS[-1]:
-                        self._outcome = draws, is_done
+                    is_precise, all_agree = self._problem.as_on_first_host(judge(self._watched(draws)))
+                    can_wait = n_sweeps * self._target.n_cells < _PATIENCE
+                    if n_sweeps == _CHECKS[-1] or self._problem.agree(is_precise and (all_agree or not can_wait)):
+                        self._outcome = draws, bool(is_precise and all_agree)
         assert self._outcome is not None
         return self._outcome
 
@@ -171,7 +180,7 @@ class Chains:
         sweeper = self._sweeper_in(run.frame)
         rng = np.random.default_rng([self._seed, run.n_sweeps])
         state, of_items = sweeper.move_items(run.state, run.of_items, rng)
-        state, of_population = sweeper.move_population(state, run.of_population, run.stiffness, rng)
+        state, of_population = sweeper.move_population(state, run.population_pace, run.stiffness, rng)
         run = run._replace(state=state)
         if (run.n_sweeps - _WARMUP) % run.thinning == 0:
             stats = {"lp": state.log_density, "acceptance_rate": of_items.mean(axis=1)}
@@ -203,11 +212,9 @@ class Chains:
         memory = run.thinning * sweeps_to_forget(self._watched(draws)).max(axis=-1)
         most = _MOST_EFFORT if self._target.mover is None else _MOST_EFFORT_ALONE
         effort = np.clip(run.of_items.effort * np.clip(memory / _WANTED_MEMORY, 0.8, 5), 1, most)
-        effort = 1 + (effort - 1) * (_MOST_MEAN_EFFORT - 1) / max(effort.mean() - 1, _MOST_MEAN_EFFORT - 1)
-        run = run._replace(of_items=run.of_items._replace(effort=effort))
-        if run.n_sweeps < _LONG_RUN:
-            return run
-        return run._replace(of_population=run.of_population._replace(effort=np.full(1, _MOST_EFFORT)))
+        extra_leaps = np.mean((effort - 1) * run.of_items.usual_leaps)
+        effort = 1 + (effort - 1) / max(extra_leaps / _MOST_EXTRA_LEAPS, 1)
+        return run._replace(of_items=run.of_items._replace(effort=effort))
 
     def _with_new_frame(self, run: Run) -> Run:
         """Around the recent draws. Its curvature is the mean of that where two of the chains stand."""

@@ -44,6 +44,11 @@ class Pace(NamedTuple):
     def first(cls, n_vectors: int) -> "Pace":
         return cls(np.full(n_vectors, _FIRST_STEP), np.ones(n_vectors))
 
+    @property
+    def usual_leaps(self) -> np.ndarray:
+        """In a sweep, at an effort of 1."""
+        return np.minimum(_LENGTH / self.step, _MOST_LEAPS)
+
     def tuned(self, acceptance: np.ndarray, rate: float) -> "Pace":
         """One step of Robbins and Monro's search for the target acceptance."""
         step = self.step * np.exp(rate * (acceptance.mean(axis=0) - _TARGET_ACCEPTANCE))
@@ -68,7 +73,7 @@ class Trajectories(NamedTuple):
     def draw(cls, pace: Pace, shape: tuple[int, ...], rng: np.random.Generator) -> "Trajectories":
         """More effort makes both more trajectories and longer ones."""
         n_chains, _, n_numbers = shape
-        counts = np.round(np.sqrt(pace.effort)).astype(int)
+        counts = np.round(np.sqrt(pace.effort)).clip(1).astype(int)
         steps, lengths = (x.repeat(counts) for x in (pace.step, _LENGTH * pace.effort / counts))
         n_leaps = np.round(lengths / steps * rng.uniform(0.6, 1.4, len(steps))).clip(1, _MOST_LEAPS).astype(int)
         size = n_chains, len(steps)

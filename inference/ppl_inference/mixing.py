@@ -3,12 +3,13 @@
 import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
+DISAGREEMENT = 1.3  # an R-hat at which the error of a mean is about a tenth of a 90% interval's width
 _USUAL_ESS = 100  # of all but a few numbers. The error of a mean is then 3% of a 90% interval's width.
 _FEW = 0.1
 _LEAST_ESS = 60
 _MOST_R_HAT = 1.08
 _FEW_ITEMS = 24
-_SPARED = 0.2  # of the items beyond those
+_SPARED = 0.15  # of the numbers of the items beyond those
 _NUMBERS_AT_ONCE = 4096
 
 
@@ -27,15 +28,18 @@ def r_hat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return r_hat.reshape(draws.shape[2:]), ess.reshape(draws.shape[2:])
 
 
-def is_precise(draws: np.ndarray) -> bool:
-    """Whether the Monte Carlo error of (chains, draws, items, numbers) is small beside their intervals.
+def judge(draws: np.ndarray) -> tuple[bool, bool]:
+    """Two verdicts on (chains, draws, items, numbers).
 
-    Among many items, a few have two modes, which chains seldom pass between. The others do not wait for those.
+    Returns:
+        Whether the Monte Carlo error is small beside the intervals, but for a few among many items. And whether the
+        chains agree even on those.
     """
     r_hat, ess = r_hat_and_ess(draws)
-    is_slow = np.any((r_hat > _MOST_R_HAT) | (ess < _LEAST_ESS), axis=-1)
-    n_spared = max(len(is_slow) - _FEW_ITEMS, 0) * _SPARED
-    return bool(is_slow.sum() <= n_spared and np.mean(ess[~is_slow] < _USUAL_ESS) <= _FEW)
+    is_slow = (r_hat > _MOST_R_HAT) | (ess < _LEAST_ESS)
+    n_spared = is_slow[_FEW_ITEMS:].size * _SPARED
+    is_precise = is_slow.sum() <= n_spared and np.mean(ess[~is_slow] < _USUAL_ESS) <= _FEW
+    return bool(is_precise), bool(np.all(r_hat <= DISAGREEMENT))
 
 
 def sweeps_to_forget(draws: np.ndarray) -> np.ndarray:

@@ -66,6 +66,10 @@ class Posterior:
         values = [self.value(site, index) for index in range(self.n_draws)]
         return np.reshape(values, self.shape + self.point[site].shape)
 
+    def in_one_chain(self) -> Sites:
+        """All draws of every site: (draws, ...)."""
+        return {site: np.concatenate(self.stack(site)) for site in self.point}
+
     def first_chains(self, n_chains: int) -> Self:
         """Every site's draws must have been kept."""
         draws, stats = ({name: x[:n_chains] for name, x in arrays.items()} for arrays in (self.draws, self.stats))

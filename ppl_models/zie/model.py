@@ -311,18 +311,18 @@ def _train(
     """The margins, if they come first, and then the conditional model with its vectors. Where the two are one, once."""
     if margins:
         try:
-            margins.keep(margins.solve(checkpoint))
+            margins.stored = margins.solve(checkpoint)
         except Interrupted as interruption:
-            margins.keep(interruption.fit)
+            margins.stored = interruption.fit
             return _after_interruption(bound, margins, seed)
         if shards.spans_hosts:  # no host could do it alone
-            margins.keep(margins.sampled)
+            margins.stored = margins.sampled
     # The margins and an earlier fit have seen the validation rows, which could not choose these scales fairly.
     kept = kept_scales(margins.prior_scales, bound) if margins else {}
     if margins and bound.is_own_margins:
         if not isinstance(method, SVI):
             if isinstance(method, NUTS):
-                margins.keep(margins.sample_by_nuts(method, executor))
+                margins.stored = margins.sample_by_nuts(method, executor)
             result = margins.as_result(bound, kept)
             _report_idle_settings(bound, method, len(result.history), earlier, shards)
             return result, {}

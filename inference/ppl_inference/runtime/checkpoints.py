@@ -36,3 +36,16 @@ class Checkpoint:
 
     def require_same(self, name: str, fingerprint: str) -> None:
         """Keep `fingerprint` under this name, and raise an error if an earlier run left another."""
+
+
+class InMemory(Checkpoint):
+    """It lasts as long as the process, so a call that Ctrl-C stopped can be made again."""
+
+    def __init__(self) -> None:
+        self._states: dict[str, Any] = {}
+
+    def get(self, name: str) -> Any:
+        return self._states.get(name)
+
+    def put(self, name: str, state: Any) -> None:
+        self._states[name] = state

@@ -182,8 +182,7 @@ def _response_band(margins: Margins, rows: Rows, item: int, prob: float) -> np.n
         return np.hstack([values[..., 0] for _, values in margins.over_draws(log_mean, draws, rows, column)])
 
     draws = margins.draws
-    every_draw = {site: np.concatenate(draws.stack(site)) for site in margins.shapes}
-    band = summarise(margins.sampled, means(every_draw).reshape(*draws.shape, -1), prob)
+    band = summarise(margins.sampled, means(draws.in_one_chain()).reshape(*draws.shape, -1), prob)
     band[0] = np.where(np.isnan(band[0]), np.nan, means(margins.stacked_predictive_draws).mean(axis=0, dtype=float))
     band[1:, rests_on_few_units(margins, rows)] = np.nan
     if column[0] >= len(margins.with_draws.is_known):

@@ -88,7 +88,7 @@ def occupancy(margins: Margins, prob: float) -> pd.DataFrame:
     """See `ZIEFit.occupancy`."""
     rows = margins.rows
     draws = margins.draws.evenly(_MOST_DRAWS)
-    stacked = {site: np.concatenate(draws.stack(site)) for site in margins.shapes}
+    stacked = draws.in_one_chain()
     is_first = np.isin(np.arange(len(rows)), rows.first_rows)
     occupied, detected = np.zeros((2, draws.n_draws, rows.n_items))
     for chosen, chances in margins.over_draws(_log_exposed, stacked, rows):

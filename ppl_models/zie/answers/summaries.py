@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ppl_inference.mixing import r_hat_and_ess
+from ppl_inference.mixing import DISAGREEMENT, r_hat_and_ess
 from ppl_models.core.errors import preview, report
 from ppl_models.core.scores import central_interval
 from ppl_models.zie.regressions.by_item import RegressionFit
@@ -11,7 +11,6 @@ from ppl_models.zie.training.layouts.rows import Rows
 
 _FEWEST_UNITS = 6
 _FAR = 0.5  # from its mean: half a standard deviation, or the rarer value of an indicator
-_MOST_R_HAT = 1.2
 
 
 def summarise(fit: RegressionFit, draws: np.ndarray, prob: float) -> np.ndarray:
@@ -20,11 +19,12 @@ def summarise(fit: RegressionFit, draws: np.ndarray, prob: float) -> np.ndarray:
     if fit.n_units < _FEWEST_UNITS:
         found[1:] = np.nan
         report(f"An interval needs {_FEWEST_UNITS} rows or units, and there are {fit.n_units}. So the bounds are NaN.")
-    if not fit.is_precise and (is_unmixed := r_hat_and_ess(draws)[0] > _MOST_R_HAT).any():
+    if not fit.is_precise and (is_unmixed := r_hat_and_ess(draws)[0] > DISAGREEMENT).any():
         found[:, is_unmixed] = np.nan
         report(
             f"The chains still disagreed on {is_unmixed.sum():,} of these figures when they stopped, so those are NaN. "
-            "The data can hardly tell some parameters apart. Use narrower priors, or fewer covariates."
+            "The data fits several explanations, such as a covariate acting on exposure or on eta. Give each "
+            "covariate to one of them, or use narrower priors."
         )
     return found
 

@@ -16,7 +16,7 @@ from ppl_inference.arrowhead import Vector
 from ppl_inference.laplace import Approximation
 from ppl_inference.log_posterior import CoupledRegressions, Group
 from ppl_inference.posterior import Posterior, Sites, Start
-from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
+from ppl_inference.runtime.checkpoints import Checkpoint, InMemory, Interrupted
 from ppl_inference.runtime.executors import one_blas_thread
 from ppl_inference.sites import SiteLayout
 from ppl_models.core.errors import DataError
@@ -75,7 +75,7 @@ class RegressionFit:
         chains: the posterior's own draws, once they have been made.
         loadings: (items, factors), those of the Gaussian copula between the items.
         draws: the chains, with the sandwich's spread. Every table and prediction summarises these.
-        is_precise: false if the chains were stopped before their Monte Carlo error was small.
+        is_precise: false if the chains were stopped while they still disagreed on anything.
         is_by_nuts: whether the draws are those of `NUTS`, and so cannot be added to.
     """
 
@@ -335,13 +335,24 @@ class Regressions:
 
     # The mode
 
-    @cached_property
+    @property
     def fitted(self) -> RegressionFit:
-        return self.stored or self.solve(Checkpoint())
+        return self.stored or self.solved
 
-    def keep(self, fit: RegressionFit) -> None:
-        """Take this as their fit from now on."""
-        self.stored = vars(self)["fitted"] = fit
+    @cached_property
+    def solved(self) -> RegressionFit:
+        """With its approximation, which a fit lacks once it has been given new items, or if Ctrl-C stopped it."""
+        stored = self.stored
+        if stored and stored.approximation and stored.approximation.sandwich:
+            return stored
+        try:
+            return self.solve(self._search_so_far)
+        except Interrupted:  # an answer has no fit to hand back, and carries on when it is asked for again
+            raise KeyboardInterrupt from None
+
+    @cached_property
+    def _search_so_far(self) -> Checkpoint:
+        return InMemory()
 
     @cached_property
     def problem(self) -> CoupledRegressions:

@@ -18,7 +18,6 @@ from ppl_inference.item_hmc import SampledData
 from ppl_inference.laplace import Approximation
 from ppl_inference.methods import NUTS
 from ppl_inference.posterior import Posterior, Sites, Start
-from ppl_inference.runtime.checkpoints import Checkpoint
 from ppl_inference.runtime.executors import one_blas_thread
 from ppl_models.core.errors import report
 from ppl_models.core.priors import find_hyperparameters
@@ -59,12 +58,6 @@ class SampledRegressions(Regressions):
         if param.dims[-1:] != ("covariate",):
             return np.array(True)
         return pd.isna(self.encoder.covariates[role].blocks)
-
-    @cached_property
-    def solved(self) -> RegressionFit:
-        """With its approximation, which a fit lacks once it has been given new items, or if Ctrl-C stopped it."""
-        approximation = self.fitted.approximation
-        return self.fitted if approximation and approximation.sandwich else self.solve(Checkpoint())
 
     @cached_property
     def sampled(self) -> RegressionFit:
@@ -144,6 +137,7 @@ class SampledRegressions(Regressions):
 
     @property
     def _has_rows(self) -> bool:
+        """Whether all the training rows are here."""
         source = self.training.source
         return not isinstance(source, Summary) and len(source) == self.encoder.counts.n_rows
 
@@ -177,8 +171,7 @@ class SampledRegressions(Regressions):
             return SampledData(read, ItemLikelihood(self.program, self._blocks), None, n_cells, _total)
         local = [site for site, _ in self._mode.layout.local]
         kernel = ItemKernel(program, self.block(rows, self.by_unit, len(rows) + -len(rows) % _VECTOR_LENGTH), local)
-        has_every_row = len(rows) == self.encoder.counts.n_rows
-        can_move = has_every_row and has_normal_priors(self.priors, local)
+        can_move = self._has_rows and has_normal_priors(self.priors, local)
         return SampledData(read, kernel, kernel.move if can_move else None, n_cells, _total)
 
     @property

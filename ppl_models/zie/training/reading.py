@@ -10,6 +10,7 @@ from ppl_models.data.all_hosts import gather
 from ppl_models.data.matrices import outliers
 from ppl_models.fitting.summaries import require_data
 from ppl_models.zie.parts.contracts import Parts
+from ppl_models.zie.parts.likelihoods import NegativeBinomial
 from ppl_models.zie.training.bound_model import BoundModel
 from ppl_models.zie.training.layouts.empty_rows import EmptyRows
 from ppl_models.zie.training.layouts.encoder import Encoder, layout_for
@@ -93,7 +94,7 @@ def _check_offsets(parts: Parts, rows: Rows) -> None:
 
 def report_oddities(bound: BoundModel, rows: Rows) -> None:
     """What is in the data that would make a fit useless."""
-    if not bound.program.support.is_continuous:
+    if not bound.program.support.is_continuous and not isinstance(bound.parts.likelihood, NegativeBinomial):
         _report_outliers(rows)
     if bound.settings.dim and not any(gather(rows.has_pairs)):
         report(
