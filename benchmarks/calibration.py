@@ -19,7 +19,7 @@ from communities import EFFORT, HABITAT, SURVEY_MODEL, community, priced_baskets
 
 Intervals = Iterator[tuple[str, pd.DataFrame, Any]]  # what they are of; their estimate, lower and upper; the truth
 BRIEF = ppl.MAP(max_steps=1)  # where no answer reads the vectors
-warnings.filterwarnings("ignore", "This fit is worse.*reached 1 steps")
+warnings.filterwarnings("ignore", "This fit is worse.*reached 1 steps|.*never seen|The chains still disagreed")
 
 
 def survey(seed: int, **design: Any) -> Intervals:
@@ -113,11 +113,12 @@ def cases() -> dict[str, Callable[[int], Intervals]]:
 def measured(case: str, seed: int) -> list[dict[str, Any]]:
     found = []
     for interval, table, truth in cases()[case](seed):
-        estimate, lower, upper = table.to_numpy().T
-        truth = np.asarray(truth)
+        is_given = table.notna().all(axis=1).to_numpy()
+        estimate, lower, upper = table.to_numpy()[is_given].T
+        truth = np.asarray(truth)[is_given]
         coverage = np.mean((lower <= truth) & (truth <= upper))
         figures = {"coverage": coverage, "width": np.mean(upper - lower), "bias": np.mean(estimate - truth)}
-        found.append({"data": case, "interval": interval} | figures)
+        found.append({"data": case, "interval": interval} | figures | {"NaN": 1 - is_given.mean()})
     return found
 
 

@@ -19,6 +19,7 @@ from ppl_inference.laplace import Approximation
 from ppl_inference.methods import NUTS
 from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.executors import one_blas_thread
+from ppl_inference.runtime.shards import stack
 from ppl_models.core.errors import report
 from ppl_models.core.priors import find_hyperparameters
 from ppl_models.data.all_hosts import gather
@@ -196,12 +197,17 @@ def stretched(position: Position, mode: Approximation) -> Position:
     The excess goes by each draw's standard score among the draws. By the curvature's, a long tail would be multiplied.
     """
     curvature = mode.spread
-    draws = Vector(*map(np.concatenate, position.vector))
-    centred = Vector(*(x - x.mean(axis=0) for x in draws))
-    scores = curvature.widened(curvature.whiten(centred).local, len(draws.local)).whiten(centred)
-    moved = draws.plus(mode.robust_spread.colour(scores)).plus(curvature.colour(scores), -1)
-    local, shared = (new.astype(np.float32).reshape(old.shape) for new, old in zip(moved, position.vector, strict=True))
-    return Position(local, shared, position.hyper)
+    mean = Vector(*(x.mean(axis=(0, 1)) for x in position.vector))
+    chains = [Vector(*chain) for chain in zip(*position.vector, strict=True)]  # one at a time, to spare memory
+    noise = np.concatenate([curvature.whiten(chain.plus(mean, -1)).local.astype(np.float32) for chain in chains])
+    of_draws = curvature.widened(noise, len(noise))
+
+    def moved(chain: Vector) -> Vector:
+        scores = of_draws.whiten(chain.plus(mean, -1))
+        found = chain.plus(mode.robust_spread.colour(scores)).plus(curvature.colour(scores), -1)
+        return Vector(*(x.astype(np.float32) for x in found))
+
+    return Position(*stack([moved(chain) for chain in chains]), position.hyper)
 
 
 def _total(arrays: Any) -> Any:
