@@ -53,3 +53,17 @@ def assert_same_table(first, second):
     errors = (first - second.to_numpy()).div(first["upper"] - first["lower"], axis=0).abs()
     assert errors.max(axis=None) < 0.3
     assert errors.mean(axis=None) < 0.1
+
+
+def with_everything():
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=70), "area": rng.normal(size=70), "kind": rng.choice(list("abcdefghijkl"), 70)}
+    mask = rng.random((70, 5)) < 0.1
+    return ppl.Interactions(
+        rng.binomial(4, 0.3, mask.shape) * ~mask,
+        covariates=table,
+        mask=mask,
+        unit=rng.permutation(np.arange(70) // 3),
+        cell_covariates={"price": rng.normal(size=mask.shape)},
+        item_features={"size": rng.normal(size=5)},
+    )

@@ -1,10 +1,16 @@
+import os
+
 import arviz as az
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from scipy.stats import special_ortho_group
 
 import ppl_models as ppl
 from ppl_inference.posterior import aligning_rotations
+from simulated_surveys import survey, with_everything
+
+IS_OLD = az.__version__.startswith("0.")
 
 
 def test_a_point_estimate_is_one_labelled_draw(zie):
@@ -62,3 +68,80 @@ def test_loo_and_compare_work_on_few_draws(text, method):
 def test_too_few_draws_for_loo_are_named(topic_fit):
     with pytest.warns(UserWarning, match="at least 25 draws, and this fit has 12. Raise `draws`"):
         topic_fit.to_arviz(log_likelihood=True)
+
+
+@pytest.fixture(scope="module")
+def exports():
+    """Of the right likelihood for some clumped counts, and of a wrong one."""
+    data = survey(0, rows=80, species=3)[0]
+    found = {}
+    for likelihood in (ppl.NegativeBinomial("log"), ppl.Poisson("log")):
+        model = ppl.ZIE(0, likelihood, ppl.Covariates(["effort"], row_size=False), terms=[ppl.Effects(["forest"])])
+        found[type(likelihood).__name__] = model.fit(data).to_arviz(
+            draws=400, log_likelihood=True, predictive=True, prior=True
+        )
+    return data, found
+
+
+def panels():
+    """Those of the open figures. It closes them."""
+    figures = [plt.figure(number) for number in plt.get_fignums()]
+    if folder := os.environ.get("PPL_MODELS_PICTURES"):
+        figures[-1].savefig(f"{folder}/{len(os.listdir(folder))}.png", dpi=45)
+    plt.close("all")
+    return [ax for figure in figures for ax in figure.axes if ax.axison]
+
+
+def has_marks(ax):
+    lines = [line.get_ydata() for line in ax.lines]
+    return any(np.isfinite(np.float64(y)).any() for y in lines) or bool(ax.patches or ax.collections)
+
+
+@pytest.mark.filterwarnings("ignore:.*Pareto")
+def test_the_usual_tables_work_on_counts(exports):
+    data, found = exports
+    export = found["NegativeBinomial"]
+    summary = az.summary(export, round_to=3)
+    assert summary.notna().all(axis=None)
+    assert summary["r_hat"].median() < 1.03
+    assert list(az.compare(found).index) == ["NegativeBinomial", "Poisson"]
+    assert az.loo(export, pointwise=True).pareto_k.size == len(data)
+    sensitivity = az.psens(export)["effect"] if IS_OLD else az.psense_summary(export, var_names=["effect"])["prior"]
+    assert 0 < sensitivity.max() < 0.5
+
+    counts = export["posterior_predictive"]["counts"]
+    assert counts.dims == ("chain", "draw", "row", "item") == export["prior_predictive"]["counts"].dims
+    np.testing.assert_array_equal(export["observed_data"]["counts"], data.to_frame())
+    assert counts.mean().item() == pytest.approx(data.matrix.mean(), rel=0.25)
+    assert export["prior"]["shared_effects"].std().item() == pytest.approx(2, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "arguments"),
+    [
+        ("plot_trace", "plot_trace", {"var_names": ["effect", "exposure_effect"]}),
+        ("plot_rank", "plot_rank", {"var_names": ["effect", "exposure_effect"]}),
+        ("plot_ppc", "plot_ppc_dist", {}),
+        ("plot_ppc", "plot_ppc_rootogram", {"var_names": ["counts"]}),
+        (
+            "plot_ppc",
+            "plot_ppc_dist",
+            {"var_names": ["item_frequency"], "group": "prior" if IS_OLD else "prior_predictive"},
+        ),
+    ],
+)
+def test_the_usual_plots_have_no_blank_panel(exports, old, new, arguments):
+    getattr(az, old if IS_OLD else new)(exports[1]["NegativeBinomial"], **arguments)
+    drawn = panels()
+    assert drawn
+    assert all(map(has_marks, drawn))
+
+
+@pytest.mark.brief_chains
+def test_the_rows_of_the_counts_are_not_the_units_of_the_likelihood_and_a_masked_cell_has_none(tmp_path):
+    data = with_everything()
+    fit = ppl.ZIE(0, ppl.Binomial(4), ppl.PerItem()).fit(data)
+    fit.to_arviz(draws=8, log_likelihood=True, predictive=True).to_netcdf(str(tmp_path / "draws.nc"))
+    export = az.from_netcdf(str(tmp_path / "draws.nc"))
+    assert export["log_likelihood"].sizes["row"] == data.unit.nunique()
+    np.testing.assert_array_equal(export["posterior_predictive"]["counts"][0, 0].isnull(), data.mask.toarray() != 0)

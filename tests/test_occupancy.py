@@ -64,7 +64,7 @@ def test_the_program_enumerates_one_indicator_for_each_unit_and_item(fit, data):
     assert joint - prior == pytest.approx(log_likelihood(p, data).sum(), rel=1e-5)
 
     drawn = Predictive(program, {x: v[None] for x, v in p.items()})(jax.random.key(0), *args)
-    is_occupied = np.asarray(drawn["unit_exposed"][0])[args[1]] == 1
+    is_occupied = np.asarray(drawn["unit_exposed"][0])[args[0].units.unit] == 1
     assert not drawn["replicate"][0][~is_occupied].any()
     assert drawn["replicate"][0][is_occupied].mean() == pytest.approx(brute_force(p, data)[1].mean(), rel=0.15)
 

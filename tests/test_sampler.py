@@ -14,7 +14,7 @@ from ppl_inference import item_hmc, mixing
 from ppl_inference.mixing import r_hat_and_ess
 from ppl_models.zie.regressions import by_item, sampled
 from ppl_models.zie.regressions.density import ItemLikelihood
-from simulated_surveys import MODEL, assert_same_table, occupied_sites, survey
+from simulated_surveys import MODEL, assert_same_table, occupied_sites, survey, with_everything
 from test_long_runs import fail_after
 
 BRIEF = ppl.MAP(max_steps=20, validation=0)
@@ -122,20 +122,6 @@ def test_a_draw_from_the_prior_has_a_uniform_rank():
             ranks += [np.mean(draws[site] < value, axis=(0, 1)) for site, value in truth.items()]
     assert stats.kstest(np.hstack(ranks), "uniform").pvalue > 0.005
     assert np.var(np.hstack(ranks)) == pytest.approx(1 / 12, abs=0.02)
-
-
-def with_everything():
-    rng = np.random.default_rng(0)
-    table = {"x": rng.normal(size=70), "area": rng.normal(size=70), "kind": rng.choice(list("abcdefghijkl"), 70)}
-    mask = rng.random((70, 5)) < 0.1
-    return ppl.Interactions(
-        rng.binomial(4, 0.3, mask.shape) * ~mask,
-        covariates=table,
-        mask=mask,
-        unit=rng.permutation(np.arange(70) // 3),
-        cell_covariates={"price": rng.normal(size=mask.shape)},
-        item_features={"size": rng.normal(size=5)},
-    )
 
 
 TERMS = [ppl.Effects(["x", "price", "kind"], traits=["size"]), ppl.Offset("area")]

@@ -17,11 +17,9 @@ from numpyro.infer import Trace_ELBO, TraceEnum_ELBO
 from scipy.special import expit, logsumexp
 
 import ppl_models as ppl
-from own_parts import Geometric, SharedEffort
 from ppl_inference.svi.step import negative_elbo
 from ppl_models.zie.parts.distribution import ZeroInflated, observe_expected, observe_marginal
 from ppl_models.zie.parts.logistic import logaddexp, softplus
-from ppl_models.zie.program import observe_enumerated
 from ppl_models.zie.training.layouts.batches import Batcher, whole_batch
 from ppl_models.zie.training.layouts.text import window_sum
 from ppl_models.zie.training.multinomial import multinomial_bound
@@ -67,19 +65,18 @@ def equation_13(p, x, model):
 
 def through_numpyro(program, batch, observe):
     """The log-likelihood as NumPyro's own ELBO sees it."""
-    elbo = TraceEnum_ELBO(max_plate_nesting=3) if observe is observe_enumerated else Trace_ELBO()
 
     def log_likelihood(p):
         model = replace(program, observe=observe).observe_batch
-        return -elbo.loss(jax.random.key(0), {}, lambda: model(p, batch), lambda: None)
+        return -Trace_ELBO().loss(jax.random.key(0), {}, lambda: model(p, batch), lambda: None)
 
     return log_likelihood
 
 
-def assert_same_value_and_gradient(first, second, p):
+def assert_same_value_and_gradient(first, second, p, atol=2e-5):
     results = [jax.jit(jax.value_and_grad(function))(p) for function in (first, second)]
     for a, b in zip(*map(jax.tree.leaves, results), strict=True):
-        np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-5, equal_nan=False)
+        np.testing.assert_allclose(a, b, rtol=2e-4, atol=atol, equal_nan=False)
 
 
 @pytest.mark.parametrize(
@@ -96,20 +93,18 @@ def test_every_form_of_the_program_is_equation_13(likelihood, settings):
     model = ppl.ZIE(2, likelihood, **settings)
     program, rows = program_and_rows(model, ppl.Interactions(x, covariates=V))
     oracle = jax.jit(jax.value_and_grad(lambda p: equation_13(p, x, model)))
-    for observe in (observe_enumerated, observe_marginal, observe_expected):
-        ours = jax.jit(jax.value_and_grad(through_numpyro(program, whole_batch(rows, program.zero_sampler), observe)))
+    batch = whole_batch(rows, program.zero_sampler)
+    plain, args = model.program(ppl.Interactions(x, covariates=V))
+
+    def enumerated(p):
+        given = numpyro.handlers.block(numpyro.handlers.substitute(plain, p), hide=list(p))
+        return -TraceEnum_ELBO(max_plate_nesting=2).loss(jax.random.key(0), {}, given, lambda _: None, *args)
+
+    for form in (enumerated, *(through_numpyro(program, batch, x) for x in (observe_marginal, observe_expected))):
+        ours = jax.jit(jax.value_and_grad(form))
         for p in (random_params(program), random_params(program, scale=0)):  # then every logit is exactly 0
             for a, b in zip(jax.tree.leaves(ours(p)), jax.tree.leaves(oracle(p)), strict=True):
                 np.testing.assert_allclose(a, b, rtol=2e-4, atol=2e-5, equal_nan=False)
-
-
-def test_enumeration_agrees_on_own_parts_masks_and_sampled_zeros():
-    data = ppl.Interactions(np.tile(X, 2), covariates=V, mask=np.eye(4, 8, 2) * (np.tile(X, 2) == 0))
-    program, rows = program_and_rows(ppl.ZIE(2, Geometric(), SharedEffort()), data)
-    batch = batcher_for(program, rows, 4, 4, 4).build(np.arange(3), np.random.default_rng(0), weight=2)
-    batch = jax.tree.map(lambda x: float(x) if np.ndim(x) == 0 else x, batch)  # enumeration needs plain floats
-    pair = (through_numpyro(program, batch, observe) for observe in (observe_enumerated, observe_marginal))
-    assert_same_value_and_gradient(*pair, random_params(program))
 
 
 def test_the_indicator_is_marked_for_enumeration_and_always_has_none():
@@ -118,7 +113,7 @@ def test_the_indicator_is_marked_for_enumeration_and_always_has_none():
         trace = numpyro.handlers.trace(numpyro.handlers.seed(program, 0)).get_trace(*args)
         return [name for name, site in trace.items() if site.get("infer", {}).get("enumerate") == "parallel"]
 
-    assert enumerated_sites(ppl.PerItem()) == ["nonzero_exposed", "zero_exposed"]
+    assert enumerated_sites(ppl.PerItem()) == ["exposed"]
     assert enumerated_sites(ppl.Always()) == []
 
 
@@ -237,14 +232,14 @@ def test_predictive_draws_replicates_from_the_fits_conditionals(zie, survey_spli
         error = np.sqrt((p * (1 - p))[cells].sum() / n) / cells.sum()
         assert is_nonzero[:, cells].mean() == pytest.approx(p[cells].mean(), abs=4 * error)
     assert np.corrcoef(is_nonzero.mean(axis=0).ravel(), p.ravel())[0, 1] > 0.9
-    assert (drawn["nonzero"] == 0).any()
+    assert np.array_equal(drawn["counts"], drawn["replicate"])
 
 
 def test_predictive_can_still_infer_the_indicator():
     program, args = ppl.ZIE(1, exposure=ppl.PerItem()).program(ppl.Interactions(X))
     draws = numpyro.infer.Predictive(program, num_samples=2)(jax.random.key(0))
     drawn = numpyro.infer.Predictive(program, draws, infer_discrete=True)(jax.random.key(1), *args)
-    assert drawn["nonzero_exposed"].all()
+    assert drawn["exposed"][:, X > 0].all()
 
 
 def test_predictive_draws_one_word_for_each_position_of_the_multinomial():

@@ -19,11 +19,13 @@ class Export:
         groups: by group and name, arrays that begin (chains, draws, ...). Observed data has no such axes.
         coords: the labels along each axis.
         dims: the names of each variable's further axes.
+        own_coords: for a group whose axes have other labels than those, its own.
     """
 
     groups: dict[str, dict[str, np.ndarray]] = field(default_factory=dict)
     coords: dict[str, Any] = field(default_factory=dict)
     dims: dict[str, list[str]] = field(default_factory=dict)
+    own_coords: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     def add(self, group: str, name: str, values: np.ndarray, /, **axes: Any) -> None:
         """Add a variable, with the labels of each of its further axes in turn."""
@@ -37,23 +39,31 @@ class Export:
         arviz = _arviz()
         groups = {name: variables for name, variables in self.groups.items() if variables}
         log_prior = groups.pop("log_prior", None)  # summed over each site, so it lacks the axes that its names have
-        options = {
-            "coords": {name: _coordinate(labels) for name, labels in self.coords.items()},
-            "dims": self.dims,
-            "save_warmup": any(name.startswith("warmup_") for name in groups),
-        }
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".*[Mm]ore chains|.*chain dimension")  # the axes are not swapped
+        apart = {name: groups.pop(name) for name in self.own_coords}
+        data = _from_dict(groups, self.coords, self.dims)
+        others = {name: _from_dict({name: x}, self.own_coords[name], self.dims)[name] for name, x in apart.items()}
+        if log_prior:
+            others["log_prior"] = _from_dict({"posterior": log_prior}, {}, {})["posterior"]
+        for name, group in others.items():
             if arviz.__version__.startswith("0."):
-                data = arviz.from_dict(**groups, **options)
-                if log_prior:
-                    data.add_groups(log_prior=log_prior)
+                data.add_groups({name: group})
             else:
-                data = arviz.from_dict(groups, **options)
-                if log_prior:
-                    data["log_prior"] = arviz.dict_to_dataset(log_prior)
+                data[name] = group.to_dataset()
         data["posterior"].attrs.update(attrs)
         return data
+
+
+def _from_dict(groups: dict[str, Any], coords: dict[str, Any], dims: dict[str, list[str]]) -> Any:
+    arviz = _arviz()
+    options = {
+        "coords": {name: _coordinate(labels) for name, labels in coords.items()},
+        "dims": dims,
+        "save_warmup": any(name.startswith("warmup_") for name in groups),
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*[Mm]ore chains|.*chain dimension")  # the axes are not swapped
+        is_old = arviz.__version__.startswith("0.")
+        return arviz.from_dict(**groups, **options) if is_old else arviz.from_dict(groups, **options)
 
 
 def warn_if_too_few_for_loo(n_draws: int, advice: str) -> None:

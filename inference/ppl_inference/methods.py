@@ -262,3 +262,11 @@ class Gibbs(Sampler):
             raise TypeError(f"`annealing` must be an `Annealing(...)`, not {self.annealing!r}.")
         if self.keep is not None:
             check_count("keep", self.keep)
+
+
+@dataclass(frozen=True, repr=False)
+class GivenDraws(Method):
+    """The `method` of a fit that `from_draws` made. Nothing can be fitted by it."""
+
+    chains: int
+    draws: int

@@ -180,6 +180,16 @@ def sample_sites(priors: Mapping[str, Prior], shapes: Shapes) -> dict[str, jax.A
     return values
 
 
+def is_predicting() -> bool:
+    """Whether a program runs under `numpyro.infer.Predictive`, which wants draws and no density."""
+    return numpyro.get_mask() is False
+
+
+def observed(data: Any) -> Any:
+    """The `obs` of a site, which is drawn anew under `Predictive`."""
+    return None if is_predicting() else data
+
+
 def _sampled_before(values: dict[str, Any]) -> Callable[[dict[str, Any]], Any]:
     """A deterministic site is computed again, as it may differ between the sites that share its name."""
     return lambda site: values.get(site["name"]) if site["type"] == "sample" else None

@@ -8,7 +8,6 @@ import numpy as np
 from ppl_inference.arrowhead import Vector
 from ppl_inference.frame import Position
 from ppl_inference.laplace import Approximation
-from ppl_inference.log_posterior import unconstrained
 from ppl_inference.posterior import Posterior
 from ppl_models.core.errors import MissingPart
 from ppl_models.zie.fit import ZIEFit
@@ -42,12 +41,7 @@ def _drawn(regressions: SampledRegressions, old: RegressionFit) -> RegressionFit
     if old.chains is None:
         position = _from_the_normal(mode)
     else:  # those of `NUTS`
-        flat = {site: np.concatenate(old.chains.stack(site)) for site in old.mode}
-        free, hyper = unconstrained(
-            regressions.program, regressions.prior_arguments, mode.layout, flat, len(mode.local)
-        )
-        by_chain = Position(*(x.reshape(*old.chains.shape, *x.shape[1:]) for x in (*free, hyper)))
-        position = stretched(by_chain, mode)
+        position = stretched(regressions.as_position(mode, old.chains), mode)
     return replace(old, draws=regressions.as_posterior(mode, position), chains=None)
 
 

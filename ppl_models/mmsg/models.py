@@ -1,10 +1,9 @@
 """Descriptions of the four skip-gram models."""
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from concurrent.futures import Executor
 from dataclasses import KW_ONLY, dataclass, field, replace
-from functools import partial
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -18,18 +17,19 @@ from ppl_inference.posterior import Sites
 from ppl_inference.runtime.checkpoints import Checkpoint, Interrupted
 from ppl_inference.runtime.executors import check_executor
 from ppl_inference.runtime.shards import Devices
-from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.priors import Prior, priors_by_site
 from ppl_models.data.corpus import Corpus, require_corpus
 from ppl_models.fitting import hosts
 from ppl_models.fitting.base import Model, require_storable, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
+from ppl_models.fitting.given_draws import DrawsReader
 from ppl_models.mmsg import programs
 from ppl_models.mmsg.answers.evaluate import check_context_weight
 from ppl_models.mmsg.fits.mmsg_fit import MMSGFit
 from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit
 from ppl_models.mmsg.fits.word_fits import SkipGramFit, SkipGramTopicModelFit
+from ppl_models.mmsg.training import brought_back
 from ppl_models.mmsg.training.keywords import as_keywords, keyword_positions, keywords_in
 from ppl_models.mmsg.training.priors import (
     Concentration,
@@ -40,8 +40,16 @@ from ppl_models.mmsg.training.priors import (
     require_dirichlet,
 )
 from ppl_models.mmsg.training.search import choose_smoothing
-from ppl_models.mmsg.training.topics import TopicSettings, choose_settings, estimate_topics, target_for, training_text
-from ppl_models.mmsg.training.vectors import SITES, VectorSettings, fit_vectors, vector_priors
+from ppl_models.mmsg.training.topics import (
+    TopicSettings,
+    choose_settings,
+    estimate_topics,
+    mmsg_program,
+    target_for,
+    topic_program,
+    training_text,
+)
+from ppl_models.mmsg.training.vectors import SITES, VectorSettings, fit_vectors, scale_of, vector_priors
 from ppl_models.storage.records import saved_as
 
 _FEW_USES = 5
@@ -135,7 +143,7 @@ class MMSGTopicModel(Model):
         with long_run(checkpoint, method, self, corpus, seed) as states:
             return self._sample(corpus, method, seed, states, executor)
 
-    def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
+    def program(self, corpus: Corpus) -> programs.BoundProgram:
         """The plain NumPyro program, which `CollapsedGibbs` can sample if its priors are Dirichlets.
 
         Its priors and its power are those that `fit` takes with seed 0.
@@ -146,21 +154,49 @@ class MMSGTopicModel(Model):
         Returns:
             The program and its arguments.
         """
-        target = self._target(corpus)
-        program = partial(
-            programs.mmsg_topic_model,
-            alpha=target.alpha_by_word,
-            beta=target.beta,
-            power=target.power,
-            priors=self._settings.own_priors,
-        )
-        return program, (target.text,)
+        _, target = self._target(corpus)
+        return topic_program(target, self._settings.own_priors)
 
-    def _target(self, corpus: Corpus) -> Target:
+    def from_draws(self, corpus: Corpus, draws: Any, seed: int = 0) -> MMSGTopicModelFit:
+        """Make a fit from the draws of any sampler. It is like one from `Gibbs`.
+
+        The fit keeps each draw's topic for every token. Its predictions count those, and smooth the counts by this
+        model's Dirichlet priors. A topic's stability is from our own sampler, with this model's settings. Several
+        chains need not number their topics alike, so a table is of the first unless you name another.
+
+        Args:
+            corpus: the text that the draws were made from.
+            draws: a NumPyro `MCMC` that has run, an ArviZ object, or a dict of (chain, draw, ...) arrays by site. It
+                needs "assignment", or else "membership" and "topic_words". Any further site is kept for `to_arviz`.
+            seed: for the settings that were left out, which `program` takes with seed 0, and for any later draws.
+
+        Returns:
+            The fit.
+        """
+        check_count("seed", seed, least=0)
+        check_training_corpus(corpus)
+        reader = DrawsReader(draws)
+        settings, target = self._target(corpus, seed)
+        assignments = brought_back.assignments_from(reader, target, corpus.vocabulary, seed)
+        return MMSGTopicModelFit(
+            model=self,
+            seed=int(seed),
+            trained_on=corpus,
+            **settings._asdict(),
+            method=reader.method,
+            stop_reason=reader.stop_reason,
+            _assignments=assignments,
+            _trace=brought_back.trace_of(assignments, target),
+            _variational=None,
+            keywords=keywords_in(corpus, self.keywords),
+            further=reader.rest(),
+        )
+
+    def _target(self, corpus: Corpus, seed: int = 0) -> tuple[TopicSettings, Target]:
         text = training_text(corpus, self.window)
         keywords = keyword_positions(keywords_in(corpus, self.keywords), corpus.vocabulary)
-        settings = choose_settings(text, corpus.vocabulary, self.topics, self._settings, 0, Checkpoint())
-        return target_for(text, self.topics, settings, keywords)
+        settings = choose_settings(text, corpus.vocabulary, self.topics, self._settings, seed, Checkpoint())
+        return settings, target_for(text, self.topics, settings, keywords)
 
     def _require_dirichlets(self) -> None:
         require_dirichlet("membership_prior", self.membership_prior)
@@ -304,9 +340,12 @@ class MMSG(Model):
         model = model._with_settings_of(topic_fit.model)
         params = _centred(run.posterior.point, len(chains))
         history = pd.DataFrame(run.history)
-        return unless_interrupted(MMSGFit(model, optimiser, int(seed), topic_fit, history, run.stop_reason, params))
+        fit = MMSGFit(
+            model, optimiser, int(seed), topic_fit, history, run.stop_reason, params, prior_scale=scale_of(run)
+        )
+        return unless_interrupted(fit)
 
-    def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
+    def program(self, corpus: Corpus) -> programs.BoundProgram:
         """The plain NumPyro program, at the membership prior and the power that `fit` takes with seed 0.
 
         Args:
@@ -315,10 +354,8 @@ class MMSG(Model):
         Returns:
             The program and its arguments.
         """
-        target = self._topic_model._target(corpus)
-        priors = vector_priors(self._priors_for(corpus, target.n_topics))
-        program = partial(programs.mmsg, alpha=target.alpha_by_word, dim=self.dim, priors=priors, power=target.power)
-        return program, (target.text,)
+        _, target = self._topic_model._target(corpus)
+        return mmsg_program(target, {}, self.dim, vector_priors(self._priors_for(corpus, target.n_topics)))
 
     @property
     def _vector_settings(self) -> VectorSettings:
@@ -428,9 +465,10 @@ class SkipGram(Model):
                 )
         params = {site: run.posterior.point[site] for site in SITES}
         history = pd.DataFrame(run.history)
-        return unless_interrupted(SkipGramFit(model, int(seed), corpus, method, history, run.stop_reason, params))
+        fit = SkipGramFit(model, int(seed), corpus, method, history, run.stop_reason, params, scale_of(run))
+        return unless_interrupted(fit)
 
-    def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
+    def program(self, corpus: Corpus) -> programs.BoundProgram:
         """The plain NumPyro program.
 
         Args:
@@ -440,7 +478,7 @@ class SkipGram(Model):
             The program and its arguments.
         """
         text = training_text(corpus, self.window)
-        return partial(programs.skip_gram, dim=self.dim, priors=vector_priors(self._priors_for(corpus))), (text,)
+        return programs.bound(programs.skip_gram, text, dim=self.dim, priors=vector_priors(self._priors_for(corpus)))
 
     def _priors_for(self, corpus: Corpus) -> dict[str, Prior]:
         return self._vector_settings.priors_in_order(corpus.vocabulary, corpus.vocabulary)
@@ -485,7 +523,7 @@ class SkipGramTopicModel(Model):
         check_training_corpus(corpus)
         return SkipGramTopicModelFit(self, int(seed), corpus, self._beta(corpus, seed))
 
-    def program(self, corpus: Corpus) -> tuple[Callable[..., None], tuple[Windows]]:
+    def program(self, corpus: Corpus) -> programs.BoundProgram:
         """The plain NumPyro program, at the prior that `fit` takes with seed 0.
 
         Args:
@@ -494,8 +532,8 @@ class SkipGramTopicModel(Model):
         Returns:
             The program and its arguments.
         """
-        program = partial(programs.skip_gram_topic_model, beta=self._beta(corpus, 0))
-        return program, (training_text(corpus, self.window),)
+        text = training_text(corpus, self.window)
+        return programs.bound(programs.skip_gram_topic_model, text, beta=self._beta(corpus, 0))
 
     def _beta(self, corpus: Corpus, seed: int) -> np.ndarray:
         text = training_text(corpus, self.window)

@@ -7,9 +7,9 @@ the word's membership, and it is either a Dirichlet draw or a softmax of vectors
 Tests hold each equal to its program.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from types import MappingProxyType
+from functools import partial, update_wrapper
 from typing import Any
 
 import jax
@@ -19,68 +19,97 @@ import numpyro
 import numpyro.distributions as dist
 from jax import Array
 from jax.scipy.special import xlogy
+from numpyro import handlers
 
 from ppl_inference.softmax.exact import RowBatch
 from ppl_inference.softmax.nce import PairBatch
 from ppl_inference.windows import Windows
-from ppl_models.core.priors import Prior, sample_sites
+from ppl_models.core.priors import Prior, check_priors, observed, sample_sites
 
-_NO_PRIORS = MappingProxyType[str, Prior]({})
+BoundProgram = tuple[Callable[..., None], tuple[Windows]]
 
 
-def mmsg_topic_model(
-    text: Windows, *, alpha: np.ndarray, beta: np.ndarray, power: float = 1.0, priors: Mapping[str, Prior] = _NO_PRIORS
-) -> None:
-    """`alpha` has a row for each word where keywords make them differ. `priors` take the place of the Dirichlets."""
-    shapes = {"membership": (text.n_words, alpha.shape[-1]), "topic_words": (alpha.shape[-1], text.n_words)}
-    p = sample_sites(priors, {site: shape for site, shape in shapes.items() if site in priors})
-    if "membership" not in p:
-        p["membership"] = _membership(text, alpha)
-    elif alpha.ndim == 2:
-        numpyro.factor("keywords", xlogy(alpha - alpha.min(axis=0), p["membership"]).sum())
-    if "topic_words" not in p:
-        with numpyro.plate("topic", alpha.shape[-1]):
-            p["topic_words"] = numpyro.sample("topic_words", dist.Dirichlet(beta))
-    _emit(text, jnp.log(p["topic_words"]), p["membership"], power)
+def mmsg_topic_model(text: Windows, *, alpha: np.ndarray, beta: np.ndarray, power: float) -> None:
+    """Each token draws a topic from its word's membership, and the topic emits the words around it."""
+    with numpyro.plate("word", text.n_words):  # `alpha` has a row for each, where keywords make them differ
+        membership = numpyro.sample("membership", dist.Dirichlet(alpha))
+    with numpyro.plate("topic", alpha.shape[-1]):
+        topic_words = numpyro.sample("topic_words", dist.Dirichlet(beta))
+
+    contexts = text.contexts().T  # (slots, tokens), with -1 beyond a document's ends
+    with numpyro.plate("token", len(text.tokens), dim=-1):
+        own_topics = CategoricalRow(jnp.log(membership), text.tokens)
+        topic = numpyro.sample("assignment", own_topics, infer={"enumerate": "parallel"})
+        with numpyro.plate("slot", len(contexts), dim=-2), handlers.mask(mask=contexts >= 0):
+            numpyro.sample(
+                "context", CategoricalRow(jnp.log(topic_words), topic, power), obs=observed(contexts.clip(0))
+            )
+
+
+def mmsg(text: Windows, *, alpha: np.ndarray, dim: int, priors: Mapping[str, Prior], power: float) -> None:
+    """The topic model, in which a topic is the softmax of its vector's products with the context words' vectors."""
+    with numpyro.plate("word", text.n_words):
+        membership = numpyro.sample("membership", dist.Dirichlet(alpha))
+    p = sample_sites(priors, {"input": (alpha.shape[-1], dim), "output": (text.n_words, dim), "bias": (text.n_words,)})
+    log_topic_words = jax.nn.log_softmax(p["input"] @ p["output"].T + p["bias"])
+
+    contexts = text.contexts().T  # (slots, tokens), with -1 beyond a document's ends
+    with numpyro.plate("token", len(text.tokens), dim=-1):
+        own_topics = CategoricalRow(jnp.log(membership), text.tokens)
+        topic = numpyro.sample("assignment", own_topics, infer={"enumerate": "parallel"})
+        with numpyro.plate("slot", len(contexts), dim=-2), handlers.mask(mask=contexts >= 0):
+            numpyro.sample("context", CategoricalRow(log_topic_words, topic, power), obs=observed(contexts.clip(0)))
 
 
 def skip_gram_topic_model(text: Windows, *, beta: np.ndarray) -> None:
+    """Each word has a topic of its own, which emits the words around its tokens."""
     with numpyro.plate("word", text.n_words):
         topic_words = numpyro.sample("topic_words", dist.Dirichlet(beta))
-    _emit(text, jnp.log(topic_words))
 
-
-def mmsg(text: Windows, *, alpha: np.ndarray, dim: int, priors: Mapping[str, Prior], power: float = 1.0) -> None:
-    membership = _membership(text, alpha)
-    p = sample_sites(priors, vector_shapes(alpha.shape[-1], text.n_words, dim))
-    _emit(text, jax.nn.log_softmax(p["input"] @ p["output"].T + p["bias"]), membership, power)
+    contexts = text.contexts().T  # (slots, tokens), with -1 beyond a document's ends
+    with numpyro.plate("token", len(text.tokens), dim=-1), numpyro.plate("slot", len(contexts), dim=-2):
+        own_topic = CategoricalRow(jnp.log(topic_words), text.tokens)
+        numpyro.sample("context", own_topic.mask(contexts >= 0), obs=observed(contexts.clip(0)))
 
 
 def skip_gram(text: Windows, *, dim: int, priors: Mapping[str, Prior]) -> None:
-    p = sample_sites(priors, vector_shapes(text.n_words, text.n_words, dim))
-    _emit(text, jax.nn.log_softmax(p["input"] @ p["output"].T + p["bias"]))
+    """Each word's own topic is the softmax of its vector's products with the context words' vectors."""
+    p = sample_sites(priors, {"input": (text.n_words, dim), "output": (text.n_words, dim), "bias": (text.n_words,)})
+    log_topic_words = jax.nn.log_softmax(p["input"] @ p["output"].T + p["bias"])
+
+    contexts = text.contexts().T  # (slots, tokens), with -1 beyond a document's ends
+    with numpyro.plate("token", len(text.tokens), dim=-1), numpyro.plate("slot", len(contexts), dim=-2):
+        own_topic = CategoricalRow(log_topic_words, text.tokens)
+        numpyro.sample("context", own_topic.mask(contexts >= 0), obs=observed(contexts.clip(0)))
+
+
+def bound(
+    definition: Callable[..., None], text: Windows, own_priors: Mapping[str, Prior] | None = None, **settings: Any
+) -> BoundProgram:
+    """One of the four with its settings, and its argument. `inspect.getsource` shows the definition.
+
+    Args:
+        own_priors: by site, any that take the place of a Dirichlet.
+    """
+    check_priors(own_priors or {}, ["membership", "topic_words"])
+    function = partial(_with_own_priors, definition, own_priors) if own_priors else definition
+    return update_wrapper(partial(function, **settings), definition), (text,)
+
+
+def _with_own_priors(
+    definition: Callable[..., None], own_priors: Mapping[str, Prior], text: Windows, **settings: Any
+) -> None:
+    alpha = settings["alpha"]
+    shapes = {"membership": (text.n_words, alpha.shape[-1]), "topic_words": (alpha.shape[-1], text.n_words)}
+    p = sample_sites(own_priors, {site: shape for site, shape in shapes.items() if site in own_priors})
+    if "membership" in p and alpha.ndim == 2:
+        numpyro.factor("keywords", xlogy(alpha - alpha.min(axis=0), p["membership"]).sum())
+    with handlers.block(hide=list(p)), handlers.substitute(data=p):
+        definition(text, **settings)
 
 
 def vector_shapes(n_inputs: int, n_words: int, dim: int) -> dict[str, tuple[int, ...]]:
     return {"input": (n_inputs, dim), "output": (n_words, dim), "bias": (n_words,)}
-
-
-def _membership(text: Windows, alpha: np.ndarray) -> Array:
-    with numpyro.plate("word", text.n_words):
-        return numpyro.sample("membership", dist.Dirichlet(alpha))
-
-
-def _emit(text: Windows, log_topic_words: Array, membership: Array | None = None, power: float = 1.0) -> None:
-    """Each token's topic, and the words in its context's slots. Under `Predictive`, those words are drawn."""
-    contexts = text.contexts().T
-    observed = None if numpyro.get_mask() is False else contexts.clip(0)
-    with numpyro.plate("token", len(text.tokens), dim=-1):
-        topic: Any = text.tokens
-        if membership is not None:
-            own_topics = CategoricalRow(jnp.log(membership), text.tokens)
-            topic = numpyro.sample("assignment", own_topics, infer={"enumerate": "parallel"})
-        with numpyro.plate("slot", len(contexts), dim=-2), numpyro.handlers.mask(mask=contexts >= 0):
-            numpyro.sample("context", CategoricalRow(log_topic_words, topic, power), obs=observed)
 
 
 class CategoricalRow(dist.Distribution):

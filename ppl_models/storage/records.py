@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, TypeVar
 from ppl_inference.arrowhead import Gaussian
 from ppl_inference.laplace import Approximation
 from ppl_inference.levels import Border, LevelSpan
-from ppl_inference.methods import EM, MAP, NUTS, SVI, Annealing, Gibbs
+from ppl_inference.methods import EM, MAP, NUTS, SVI, Annealing, Gibbs, GivenDraws
 from ppl_inference.posterior import Posterior
 from ppl_inference.sites import SiteLayout
 from ppl_models.core.errors import preview, report
@@ -46,6 +46,7 @@ saved_as("em")(EM)
 saved_as("svi")(SVI)
 saved_as("nuts")(NUTS)
 saved_as("gibbs")(Gibbs)
+saved_as("given draws")(GivenDraws)
 saved_as("annealing")(Annealing)
 saved_as("posterior")(Posterior)
 saved_as("site layout")(SiteLayout)

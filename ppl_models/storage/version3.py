@@ -52,6 +52,7 @@ RECORDS: dict[str, dict[str, Field]] = {
         "learning_rate batch_size max_steps validation patience refit progress draws", code="optimizer guide"
     ),
     "nuts": _fields("warmup draws chains target_accept_prob max_tree_depth progress"),
+    "given draws": _fields("chains draws progress"),
     "posterior": _fields("point shape draws spread stats seed"),
     "poisson": _fields("link"),
     "negative binomial": _fields("link"),
@@ -89,7 +90,7 @@ RECORDS: dict[str, dict[str, Field]] = {
     | {"draws": Field(None), "is_precise": Field(True), "is_by_nuts": Field(False)},
     "population": _fields("is_by_item has_mean is_positive scales mean_scales size"),
     "zie learnt": _fields("encoder posterior dims coords vectors signatures margins given_context")
-    | {"has_only_margins": Field(False)},
+    | {"has_only_margins": Field(False), "further": Field({})},
     "zie fit": _fields("model method seed data history stop_reason prior_scales learnt"),
     # The skip-gram family
     "gibbs": _fields("warmup draws chains sampler annealing proposals keep progress start"),
@@ -105,11 +106,13 @@ RECORDS: dict[str, dict[str, Field]] = {
         "model seed corpus context_weight method stop_reason assignments trace power "
         "variational counts coherence keywords",
         code="membership_prior word_prior",
-    ),
+    )
+    | {"further": Field({})},
     "counted draws": _fields("shape for_predictions for_vectors inputs contexts pooled stability"),
     "variational topics": _fields("posterior history alpha beta"),
-    "mmsg fit": _fields("model method seed topic_fit history stop_reason params coherence"),
-    "skip-gram fit": _fields("model seed corpus method history stop_reason params"),
+    "mmsg fit": _fields("model method seed topic_fit history stop_reason params coherence")
+    | {"prior_scale": Field(None)},
+    "skip-gram fit": _fields("model seed corpus method history stop_reason params") | {"prior_scale": Field(None)},
     "skip-gram topic model fit": _fields("model seed corpus beta table"),
     "blend": _fields("fits weights product"),
     "product": _fields("with_context alone strength typical_size"),

@@ -1,6 +1,6 @@
 """A fitted zero-inflated embedding."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent.futures import Executor
 from copy import copy
 from dataclasses import dataclass, replace
@@ -14,13 +14,13 @@ import numpyro.distributions as dist
 import pandas as pd
 
 from ppl_inference.arguments import check_choice, check_count, check_flag, check_probability, check_seed
-from ppl_inference.methods import EM, MAP, NUTS, SVI
+from ppl_inference.methods import EM, MAP, NUTS, SVI, GivenDraws
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import check_executor
-from ppl_inference.runtime.progress import showing
+from ppl_inference.runtime.progress import showing, tracked
 from ppl_models.core import diagnosis
-from ppl_models.core.diagnosis import Diagnosis, Finding, Gains
-from ppl_models.core.errors import MissingPart, report, require_whole
+from ppl_models.core.diagnosis import Diagnosis, Gains
+from ppl_models.core.errors import report, require_whole
 from ppl_models.core.labels import item_positions, locate
 from ppl_models.core.scores import Score
 from ppl_models.core.vectors import Vectors
@@ -28,6 +28,7 @@ from ppl_models.core.views import brief
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
 from ppl_models.fitting.base import Fit, never_saved, with_settings
+from ppl_models.fitting.given_draws import report_left_out
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.fitting.summaries import CorpusSummary, MatrixSummary, require_data
 from ppl_models.storage.records import saved_as
@@ -43,13 +44,14 @@ from ppl_models.zie.answers import (
     unsurveyed,
 )
 from ppl_models.zie.answers.effects import Slopes
-from ppl_models.zie.answers.fitted_models import NO_REGRESSIONS, FittedModels
+from ppl_models.zie.answers.fitted_models import FittedModels
 from ppl_models.zie.answers.learnt import Learnt
 from ppl_models.zie.answers.recommend import allowed_items, recommend, score_ranking
-from ppl_models.zie.answers.replicates import PredictiveCheck, affordable_replicates, predictive_check
+from ppl_models.zie.answers.replicates import PredictiveCheck, predictive_check
 from ppl_models.zie.answers.without_rows import disclosures, shareable
 from ppl_models.zie.parts.contracts import check_part
 from ppl_models.zie.parts.structures import BoundStructure, FreeVectors
+from ppl_models.zie.program import plain_program
 from ppl_models.zie.training import single_cells
 from ppl_models.zie.training.bound_model import BoundModel
 from ppl_models.zie.training.evaluate import Evaluator, as_frame, log_mean, log_nonzero, log_observed, with_every_row
@@ -62,7 +64,7 @@ _MOST_MASKED = 20_000_000
 @saved_as("zie fit", data="trained_on")
 @dataclass(frozen=True, eq=False, repr=False)
 class ZIEFit(Fit):
-    """What `ZIE.fit` returns. It holds the conditional model, and the margins, which predict from covariates alone.
+    """What `ZIE.fit` and `ZIE.from_draws` return. It holds the conditional model, and its margins.
 
     After `SVI` or `NUTS`, the conditional model's probabilities are averaged over 32 draws. The tables and the
     predictions from covariates summarise draws from the items' regressions, which are made when first needed.
@@ -78,7 +80,7 @@ class ZIEFit(Fit):
     """
 
     model: Any
-    method: MAP | EM | SVI | NUTS
+    method: MAP | EM | SVI | NUTS | GivenDraws
     seed: int
     trained_on: Data | MatrixSummary | CorpusSummary
     history: pd.DataFrame
@@ -145,6 +147,20 @@ class ZIEFit(Fit):
             prior_scales={},
             learnt=margins_fit.as_learnt(margins, self.learnt),
         )
+
+    def program(self, *, enumerate: bool = True) -> tuple[Callable[..., None], tuple[Any]]:
+        """The plain NumPyro program that was fitted, with its priors at the scales that were chosen.
+
+        It is the conditional model. That behind `effects` is `fit.margins.program()`.
+
+        Args:
+            enumerate: as for `ZIE.program`.
+
+        Returns:
+            The program, and its arguments for the training data.
+        """
+        require_data(self.trained_on)
+        return plain_program(self.bound, self.models.priors, self.models.rows, enumerate)
 
     def group_vectors(self, group: Hashable, which: str | None = None) -> Vectors:
         """The items' vectors in one group, for a structure that has `by`.
@@ -568,11 +584,11 @@ class ZIEFit(Fit):
         check_seed(seed)
         self.learnt.encoder.require_matrix("Thinning")
         self.learnt.require_vectors()
-        require_whole(self.method)
+        method = self._refit_method
 
         def companions(data: Interactions | None) -> thinning.Companions:
             with never_saved():
-                fit = self if data is None else self.model.fit(data, self.method, self.seed)
+                fit = self if data is None else self.model.fit(data, method, self.seed)
             return thinning.companions(fit.evaluator, fit.learnt.posterior.point, item)
 
         return thinning.stability(self.data, item, keep, seed, companions)  # type: ignore[arg-type]
@@ -613,7 +629,7 @@ class ZIEFit(Fit):
         check_count("restarts", restarts, least=0)
         check_executor(executor)
         encoder = self.learnt.encoder
-        if isinstance(self.method, NUTS):
+        if isinstance(self.method, NUTS | GivenDraws):
             found = findings.sampler(export.invariants(self.learnt, self._structure, None))
         else:
             found = {"convergence": diagnosis.convergence(self.stop_reason)}
@@ -624,19 +640,7 @@ class ZIEFit(Fit):
                 del found["restarts"]  # which compares vectors
         if encoder.layout.zeros_are_data:
             data: Any = self.data
-            try:
-                check = self.predictive_check(replicates=affordable_replicates(*data.shape))
-                found["likelihood"] = findings.likelihood(check, self.bound.program.support.is_continuous)
-                found["row totals"] = findings.row_totals(check)
-            except (MissingPart, NotImplementedError) as error:
-                found["likelihood"] = Finding(None, str(error) or "The likelihood has no `sample` method.")
-            found["choices"] = findings.choices(data, encoder.counts.frequency)
-            try:
-                found["priors"] = findings.priors(self.models.of_effects, learnt=self.prior_scales)
-                found["draws"] = findings.table_draws(self.models, self._slopes)
-            except NO_REGRESSIONS as reason:
-                found.setdefault("priors", Finding(None, str(reason)))
-                found["draws"] = Finding(None, str(reason))
+            found |= findings.of_a_matrix(self.models, self._slopes, data, partial(self.predictive_check, None))
         return Diagnosis(found)
 
     def to_arviz(
@@ -645,6 +649,7 @@ class ZIEFit(Fit):
         *,
         log_likelihood: bool = False,
         predictive: bool = False,
+        prior: bool = False,
         raw: bool = False,
         draws: int | None = None,
     ) -> Any:
@@ -657,7 +662,9 @@ class ZIEFit(Fit):
             items: those whose pairs get a similarity. The default is the five most frequent.
             log_likelihood: add that of each training row, unit or document, for `az.loo` and `az.compare`. The group
                 `log_prior` comes with it, for prior sensitivity. `draws` then lack the tables' sandwich.
-            predictive: add the statistics of `predictive_check`, observed and for each draw.
+            predictive: add `counts` by row and item, with their `item_frequency` and `row_total`: observed, and
+                replicated for each draw as in `predictive_check`.
+            prior: add as many draws from the priors, in the group `prior`, and their replicates in `prior_predictive`.
             raw: add the vectors, rotated to match across draws and chains.
             draws: how many to take of the draws behind `effects`, after any method. They have the variables `effect`
                 and `exposure_effect`, and no vectors. There are four chains if four divides it, and they run on if
@@ -669,6 +676,7 @@ class ZIEFit(Fit):
         """
         check_flag("log_likelihood", log_likelihood)
         check_flag("predictive", predictive)
+        check_flag("prior", prior)
         check_flag("raw", raw)
         if draws is not None:
             check_count("draws", draws)
@@ -684,6 +692,8 @@ class ZIEFit(Fit):
             export.add_log_prior(source)
         if predictive:
             export.add_replicates(source, self._given_or_own(None), self.seed)
+        if prior:
+            export.add_prior(source, self._given_or_own(None), self.seed)
         return source.to_arviz(type(self.method).__name__)
 
     def disclosures(self) -> list[str]:
@@ -693,10 +703,13 @@ class ZIEFit(Fit):
         if not self.has_data:
             return self
         data = self.data
+        report_left_out(self.learnt.further)
         if isinstance(data, Interactions):
             learnt = shareable(self.model, self.models.without_data())
             return replace(self, trained_on=MatrixSummary.of(data, self.models.has_signal), learnt=learnt)
-        return replace(self, trained_on=CorpusSummary.of(data), learnt=shareable(self.model, self.learnt))
+        return replace(
+            self, trained_on=CorpusSummary.of(data), learnt=shareable(self.model, replace(self.learnt, further={}))
+        )
 
     # Steps that the calls above share
 
@@ -714,6 +727,14 @@ class ZIEFit(Fit):
     def predictive_draws(self) -> list[Sites]:
         """Internal: the values of the parameters that predictions are averaged over."""
         return self.models.predictive_draws
+
+    def scores_by_draw(self) -> np.ndarray:
+        """Internal: (chains, draws), the training data's score at each of the method's draws."""
+        posterior = self.learnt.posterior
+        evaluator = self.models.evaluator_of_method
+        rows = evaluator.read(self.data)
+        draws = tracked(posterior.thinned(), "Scoring", "draws", posterior.n_draws)
+        return np.reshape([evaluator.score([draw], rows).all for draw in draws], posterior.shape)
 
     def _with_data(self) -> Self:
         return replace(self, learnt=self.models.to_save())
@@ -762,9 +783,13 @@ class ZIEFit(Fit):
     def _vector_draws(self) -> Iterator[np.ndarray] | None:
         return None if self.learnt.posterior.n_draws == 1 else self.learnt.context_draws(self._structure)
 
+    @property
+    def _refit_method(self) -> MAP | EM | SVI | NUTS:
+        require_whole(self.method)
+        return MAP(progress=self.progress) if isinstance(self.method, GivenDraws) else self.method
+
     def _refit(self, data: Data, seed: int, with_vectors: bool = True) -> Refit:
         """At the prior scales that this fit chose."""
-        require_whole(self.method)
         priors = {**self.model.priors, **{site: dist.Normal(0.0, scale) for site, scale in self.prior_scales.items()}}
         if with_vectors:
             model = with_settings(self.model, priors=priors)
@@ -774,7 +799,7 @@ class ZIEFit(Fit):
             had_margins = self.model.margins_first and self.models.margins.come_before(self.bound)
             without_vectors = {"dim": 0, "structure": None, "intercept": True, "margins_first": had_margins}
             model = with_settings(self.model, priors=priors, **without_vectors)
-        fit = model.fit(data, self.method, seed)
+        fit = model.fit(data, self._refit_method, seed)
         return Refit(fit._context_vectors, fit._gains)
 
     def _gains(self, data: Data) -> Gains | None:

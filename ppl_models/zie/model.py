@@ -6,35 +6,35 @@ from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-import jax
 import numpyro.distributions as dist
 import pandas as pd
-from numpyro import handlers
 
 from ppl_inference.arguments import check_choice, check_count, check_flag, check_method, check_positive
 from ppl_inference.methods import EM, MAP, NUTS, SVI, Minibatch
 from ppl_inference.posterior import Posterior, Sites
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint, Interrupted
 from ppl_inference.runtime.compilation import keep_on_disk
-from ppl_inference.runtime.executors import check_executor, thread_safe
+from ppl_inference.runtime.executors import check_executor
 from ppl_inference.runtime.shards import Devices, Shards
+from ppl_inference.svi.loop import HistoryRow
 from ppl_inference.svi.schedule import TrainingResult
 from ppl_models.core.errors import DataError, preview, quietly, report
-from ppl_models.core.priors import check_priors, is_same_prior, priors_by_site, sample_sites
+from ppl_models.core.priors import check_priors, is_same_prior, priors_by_site
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
 from ppl_models.fitting import hosts
 from ppl_models.fitting.base import Model, require_storable, with_settings
 from ppl_models.fitting.checkpoints import CheckpointPath, long_run, unless_interrupted
+from ppl_models.fitting.given_draws import DrawsReader
 from ppl_models.storage.records import saved_as
-from ppl_models.zie.answers import without_rows
+from ppl_models.zie.answers import brought_back, without_rows
 from ppl_models.zie.answers.learnt import Learnt
-from ppl_models.zie.answers.replicates import PredictiveCheck, predictive_check
+from ppl_models.zie.answers.replicates import PredictiveCheck, predictive_check, prior_draws
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.parts.exposure import Covariates
 from ppl_models.zie.parts.likelihoods import Multinomial
 from ppl_models.zie.parts.terms import Effects
-from ppl_models.zie.program import enumerated_program
+from ppl_models.zie.program import plain_program
 from ppl_models.zie.regressions.margins import Margins
 from ppl_models.zie.training import run
 from ppl_models.zie.training.bound_model import BoundModel
@@ -203,15 +203,20 @@ class ZIE(ModelSettings, Model):
         fit = ZIEFit(model, method, int(seed), data, pd.DataFrame(result.history), result.stop_reason, scales, learnt)
         return unless_interrupted(fit)
 
-    def program(self, data: Interactions | Corpus) -> tuple[Callable[..., None], tuple[Any, ...]]:
-        """The plain NumPyro program, with its enumerated indicator. Scales that `fit` would choose are first guesses.
+    def program(self, data: Interactions | Corpus, *, enumerate: bool = True) -> tuple[Callable[..., None], tuple[Any]]:
+        """The plain NumPyro program, which `inspect.getsource` shows and `numpyro.render_model` draws.
+
+        It has the priors that `fit` would take, but a scale that needs validation rows is at its first guess.
+        `fit.program()` has those too.
 
         Called with no argument it samples only the parameters, which is what an autoguide should be built on.
-        Under `numpyro.infer.Predictive` it draws the site "replicate": a table of rows by items, in which each cell
-        is drawn given the observed rest of its row. With `Occupancy`, the indicator "unit_exposed" is by unit and item.
+        Under `numpyro.infer.Predictive` it draws its site "counts", and "replicate" has those as a table of rows by
+        items. Each cell is drawn given the observed rest of its row.
 
         Args:
             data: a matrix of counts, or a corpus.
+            enumerate: keep the exposure indicator as a site, for NumPyro to enumerate. False sums it out by hand,
+                which is quicker under `NUTS`, and which `az.from_numpyro` needs.
 
         Returns:
             The program, and its arguments for all of `data`.
@@ -219,11 +224,48 @@ class ZIE(ModelSettings, Model):
         Example:
             >>> import jax, numpyro
             >>> program, args = ppl.ZIE(dim=2).program(ppl.simulate_interactions(30, 6).data)
-            >>> numpyro.infer.Predictive(program, num_samples=4)(jax.random.key(0), *args)["replicate"].shape
+            >>> numpyro.infer.Predictive(program, num_samples=4)(jax.random.key(0), *args)["counts"].shape
             (4, 30, 6)
         """
-        _, bound, rows, _ = self._bind(layout_for(data, self.window).recorded(data))
-        return enumerated_program(bound, bound.evaluator.complete(rows))
+        _, bound, rows, margins = self._bind(layout_for(data, self.window).recorded(data))
+        rows = margins.rows if margins and bound.is_own_margins else bound.evaluator.complete(rows)
+        return plain_program(bound, _first_priors(bound, margins), rows, enumerate)
+
+    def from_draws(self, data: Interactions | Corpus, draws: Any, seed: int = 0) -> ZIEFit:
+        """Make a fit from the draws of any sampler. It is like one from `NUTS`.
+
+        The draws may be of another prior or parametrisation than `program` has. A change to the likelihood must go
+        through a part, since every answer evaluates this model's. Whatever needs another posterior, such as the
+        margins at a `dim` above 0 or the refits of `stability`, is fitted from this model, with its own priors.
+
+        Args:
+            data: what the draws were made from.
+            draws: a NumPyro `MCMC` that has run, an ArviZ object, or a dict of (chain, draw, ...) arrays by site. It
+                needs each site that the likelihood reads. Any further site is kept for `to_arviz`.
+            seed: for whatever is fitted or drawn later.
+
+        Returns:
+            The fit. Its `prior_scales` are the root mean squares of the draws.
+
+        Example:
+            >>> import numpy as np
+            >>> data = ppl.Interactions(np.random.default_rng(0).poisson(3, (50, 2)))
+            >>> draws = {"intercept": np.random.default_rng(0).normal(np.log(3), 0.08, (2, 100, 2))}
+            >>> fit = ppl.ZIE(0, ppl.Poisson("log"), ppl.Always()).from_draws(data, draws)
+            >>> fit.expected(data).iloc[0].round().tolist()
+            [3.0, 3.0]
+        """
+        check_count("seed", seed, least=0)
+        reader = DrawsReader(draws)
+        layout = layout_for(data, self.window)
+        data = layout.recorded(data)
+        model, bound, rows, margins = self._bind(data, seed)
+        data = layout.keep_columns(data, bound.encoder.columns, bound.encoder.feature_columns)
+        require_storable(data)
+        learnt = brought_back.learnt_from(reader, bound, rows, margins)
+        scales = bound.priors.site_scales(brought_back.scales_of(learnt.posterior, bound))
+        history = pd.DataFrame(columns=list(HistoryRow._fields), dtype=float)
+        return ZIEFit(model, reader.method, int(seed), data, history, reader.stop_reason, scales, learnt)
 
     def predictive_check(self, data: Interactions, replicates: int = 50, seed: int = 0) -> PredictiveCheck:
         """What the priors expect of the data. Each cell is drawn given the observed rest of its row.
@@ -238,10 +280,8 @@ class ZIE(ModelSettings, Model):
         """
         check_count("replicates", replicates)
         check_count("seed", seed, least=0)
-        _, bound, _, _ = self._bind(layout_for(data, self.window).recorded(data))
-        priors = bound.priors.at(bound.first_scales)
-        draw = jax.jit(thread_safe(lambda key: handlers.seed(sample_sites, key)(priors, bound.shapes)))
-        draws = map(draw, jax.random.split(jax.random.key(seed), replicates))
+        _, bound, _, margins = self._bind(layout_for(data, self.window).recorded(data))
+        draws = prior_draws(_first_priors(bound, margins), bound.shapes, replicates, seed)
         return predictive_check("prior", bound.evaluator, data, draws, replicates, seed)
 
     def decided_on(self, data: Interactions | Corpus) -> Self:
@@ -295,6 +335,13 @@ class ZIE(ModelSettings, Model):
             structure=copy(self.structure),
             centre=True if is_centred_by_default else self.centre,
         )
+
+
+def _first_priors(bound: BoundModel, margins: Margins | None) -> dict[str, Any]:
+    """Those with which `fit` would begin."""
+    if margins and bound.is_own_margins:
+        return margins.priors
+    return bound.priors.at(bound.first_scales | (kept_scales(margins.prior_scales, bound) if margins else {}))
 
 
 def _train(

@@ -13,7 +13,8 @@ import pandas as pd
 import scipy
 from scipy import sparse
 
-from ppl_inference.gibbs.run import evenly_spaced, kept_sweeps
+from ppl_inference.gibbs.chain import Target
+from ppl_inference.gibbs.run import evenly_spaced
 from ppl_inference.methods import Gibbs
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import MissingData
@@ -129,7 +130,8 @@ class TopicChains:
     Attributes:
         keywords: for each named topic, the positions of its keywords.
         added: (n_words, n_topics), what those add to `alpha`.
-        method: the sampler's settings. After SVI, those with which the halves are fitted.
+        method: the sampler's settings. After any other method, those with which the halves are fitted.
+        warmup: how many sweeps of `trace` came before the draws.
         are_aligned: whether a topic has one number in all chains.
     """
 
@@ -140,6 +142,7 @@ class TopicChains:
     keywords: dict[str, np.ndarray]
     added: sparse.csr_array
     method: Gibbs
+    warmup: int
     seed: int
     are_aligned: bool
     trace: dict[str, np.ndarray]  # (chains, sweeps), with the warm-up
@@ -178,7 +181,7 @@ class TopicChains:
     @property
     def kept_sweeps(self) -> np.ndarray:
         """The positions in `trace` of the kept draws."""
-        return kept_sweeps(replace(self.method, keep=self.n_kept), n_tokens=self.draws.shape[2])
+        return self.warmup + evenly_spaced(self.trace["log_joint"].shape[1] - self.warmup, self.n_kept)
 
     @cached_property
     def space(self) -> WordSpace:
@@ -272,11 +275,14 @@ class TopicChains:
             return TopicCounts(*self.draws.pooled)
         return TopicCounts.of_shares(self.text, self._pooled_shares)
 
+    def target(self, text: Windows) -> Target:
+        """The posterior under these priors, for this text or a part of it."""
+        settings = TopicSettings(self.alpha, self.beta, context_weight=None, power=self.power)
+        return target_for(text, self.n_topics, settings, list(self.keywords.values()))
+
     @cached_property
     def _halves(self) -> list[sparse.csr_array]:
-        settings = TopicSettings(self.alpha, self.beta, context_weight=None, power=self.power)
-        target = partial(target_for, n_topics=self.n_topics, settings=settings, keywords=list(self.keywords.values()))
-        return fit_halves(self.text, target, self.method, self.seed)
+        return fit_halves(self.text, self.target, self.method, self.seed)
 
 
 def renumbering(assignments: np.ndarray, reference: np.ndarray, n_topics: int) -> np.ndarray:

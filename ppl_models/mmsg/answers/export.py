@@ -30,12 +30,14 @@ def similarities(vectors: np.ndarray, word_counts: pd.Series, words: Iterable[Ha
 
 def add_sampler_stats(export: Export, chains: TopicChains) -> None:
     """`sample_stats` has the kept sweeps, so a draw is the same sweep in every group. ArviZ calls the log joint lp."""
+    if not chains.trace:  # after SVI
+        return
     sweep_numbers = np.broadcast_to(np.arange(chains.trace["log_joint"].shape[1]), chains.trace["log_joint"].shape)
     statistics = chains.trace | {"lp": chains.trace["log_joint"], "sweep": sweep_numbers}
     for name, values in statistics.items():
         export.add("sample_stats", name, values[:, chains.kept_sweeps])
-        if chains.method.warmup:
-            export.add("warmup_sample_stats", name, values[:, : chains.method.warmup].copy())
+        if chains.warmup:
+            export.add("warmup_sample_stats", name, values[:, : chains.warmup].copy())
 
 
 def invariants(chains: TopicChains, vocabulary: pd.Index, chosen: np.ndarray, raw: bool = False) -> Export:

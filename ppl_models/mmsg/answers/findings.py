@@ -34,7 +34,7 @@ _FEWEST_SENSE_USES = 50
 
 def chain_findings(chains: TopicChains, word_counts: pd.Series) -> dict[str, Finding]:
     findings = {
-        "warm-up": _warm_up(chains.trace["log_joint"], chains.method.warmup),
+        "warm-up": _warm_up(chains.trace["log_joint"], chains.warmup),
         "movement": _movement(chains),
         "mixing": _mixing(chains),
     }
@@ -100,7 +100,7 @@ def _warm_up(log_joint: np.ndarray, warmup: int) -> Finding:
 
 def _movement(chains: TopicChains) -> Finding:
     """On a sharp posterior no chain moves, and none should. A stuck chain is still while the others are not."""
-    rates = chains.trace["move_rate"][:, chains.method.warmup :].mean(axis=1)
+    rates = chains.trace["move_rate"][:, chains.warmup :].mean(axis=1)
     log_joints = chains.trace["log_joint"][:, -1]
     is_still = rates < 0.1 * np.median(rates)
     is_behind = log_joints < np.median(log_joints) - 1

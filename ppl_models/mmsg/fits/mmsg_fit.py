@@ -25,7 +25,10 @@ from ppl_models.mmsg.answers.findings import vector_findings
 from ppl_models.mmsg.fits.mixed_fit import MixedFit
 from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit, topic_findings
 from ppl_models.mmsg.mixture import Mixture
+from ppl_models.mmsg.programs import BoundProgram
 from ppl_models.mmsg.queries import Queries
+from ppl_models.mmsg.training.topics import mmsg_program
+from ppl_models.mmsg.training.vectors import fitted_priors
 from ppl_models.storage.records import saved_as
 
 
@@ -42,6 +45,7 @@ class MMSGFit(MixedFit):
         history: the loss after each epoch.
         stop_reason: why the run ended.
         kept_coherence: internal. See `MixedFit`.
+        prior_scale: that of the vectors' priors, where they were not given. An older file has None.
     """
 
     model: Any
@@ -52,6 +56,7 @@ class MMSGFit(MixedFit):
     stop_reason: str
     _params: Sites  # "input" is (chains, topics, dim), centred on 0
     kept_coherence: np.ndarray | None = None
+    prior_scale: float | None = None
 
     def __repr__(self) -> str:
         return f"MMSGFit(dim {self.model.dim}, {self.topic_fit!r}; {self.stop_reason})"
@@ -70,6 +75,10 @@ class MMSGFit(MixedFit):
     def chains(self) -> TopicChains:
         """Internal: the sampled topics."""
         return self.topic_fit.chains
+
+    def program(self) -> BoundProgram:
+        priors = fitted_priors(self.model.priors, self.prior_scale, self.method)
+        return mmsg_program(self.chains.target(self.chains.text), self.topic_fit.own_priors, self.model.dim, priors)
 
     def topic_vectors(self, *, chain: int | None = None) -> Vectors:
         """The vectors that the words share.

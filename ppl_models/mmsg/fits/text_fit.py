@@ -18,6 +18,7 @@ from ppl_models.fitting.summaries import CorpusSummary, require_data
 from ppl_models.mmsg.answers import export
 from ppl_models.mmsg.answers.evaluate import WordEvaluator
 from ppl_models.mmsg.answers.topics import rank_words
+from ppl_models.mmsg.programs import BoundProgram
 from ppl_models.mmsg.queries import Queries
 
 
@@ -110,6 +111,14 @@ class TextFit(Fit, ABC):
             An `InferenceData` on ArviZ 0.23, and a `DataTree` on 1.x.
         """
         return export.similarities(self.vectors.values, self.evaluator.word_counts, words).to_arviz()
+
+    @abstractmethod
+    def program(self) -> BoundProgram:
+        """The plain NumPyro program that was fitted, with the priors and the power that were given or chosen.
+
+        Returns:
+            The program, and its arguments for the training text.
+        """
 
     def without_data(self) -> Self:
         return replace(self, trained_on=CorpusSummary.of(self.corpus)) if self.has_data else self  # type: ignore[type-var]

@@ -1,7 +1,7 @@
 """A fit of the mixed membership topic model."""
 
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -11,15 +11,18 @@ from scipy import sparse
 
 from ppl_inference.arguments import check_flag
 from ppl_inference.arviz import warn_if_too_few_for_loo
-from ppl_inference.methods import SVI, Gibbs
+from ppl_inference.methods import SVI, Gibbs, GivenDraws
+from ppl_inference.posterior import Sites
 from ppl_inference.runtime.checkpoints import INTERRUPTED
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Diagnosis, Finding
 from ppl_models.core.errors import check_dense, report
+from ppl_models.core.priors import Prior
 from ppl_models.core.vectors import chosen_positions, unit_length
 from ppl_models.core.views import brief
 from ppl_models.data.corpus import Corpus, windows
 from ppl_models.fitting.base import with_settings
+from ppl_models.fitting.given_draws import report_left_out
 from ppl_models.fitting.summaries import CorpusSummary
 from ppl_models.mmsg.answers import export
 from ppl_models.mmsg.answers.chains import AssignedDraws, CountedDraws, TopicChains
@@ -32,10 +35,11 @@ from ppl_models.mmsg.answers.findings import (
 )
 from ppl_models.mmsg.fits.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture
+from ppl_models.mmsg.programs import BoundProgram
 from ppl_models.mmsg.training.defaults import with_defaults
 from ppl_models.mmsg.training.keywords import Keywords, keyword_positions, keyword_prior
 from ppl_models.mmsg.training.priors import as_vector
-from ppl_models.mmsg.training.topics import TopicSettings
+from ppl_models.mmsg.training.topics import TopicSettings, topic_program
 from ppl_models.mmsg.training.variational import Variational
 from ppl_models.storage.records import saved_as
 
@@ -53,7 +57,7 @@ _MOST_VECTOR_CELLS = 5 * 10**8
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class MMSGTopicModelFit(MixedFit):
-    """What `MMSGTopicModel.fit` returns.
+    """What `MMSGTopicModel.fit` and `from_draws` return.
 
     Its `vectors` are the square roots of each word's shares by topic, with the chains side by side. A cosine is then
     the Bhattacharyya overlap of two words' topics, averaged over the chains.
@@ -65,6 +69,7 @@ class MMSGTopicModelFit(MixedFit):
         stop_reason: why the run ended.
         trained_on: internal. The training `corpus`, or a summary of it.
         kept_coherence: internal. See `MixedFit`.
+        further: internal. The draws of the sites that `from_draws` was given beside those that it needs.
     """
 
     model: Any
@@ -74,7 +79,7 @@ class MMSGTopicModelFit(MixedFit):
     word_prior: Any
     context_weight: float
     power: float
-    method: Gibbs | SVI
+    method: Gibbs | SVI | GivenDraws
     stop_reason: str
     _assignments: Any  # (chains, kept draws, tokens), or None
     _trace: dict[str, np.ndarray]
@@ -82,6 +87,7 @@ class MMSGTopicModelFit(MixedFit):
     keywords: Keywords
     _counts: CountedDraws | None = None  # in place of the assignments, where there is no corpus
     kept_coherence: np.ndarray | None = None
+    further: Sites = field(default_factory=dict)
 
     def __repr__(self) -> str:
         chosen = "".join(f", {name} {brief(value)}" for name, value in self._settings.items())
@@ -106,11 +112,23 @@ class MMSGTopicModelFit(MixedFit):
 
         if isinstance(self.method, Gibbs):
             method = self.method
+            warmup = method.warmup
             are_aligned = method.start == "shared"
         else:
             method = with_defaults(Gibbs(progress=self.method.progress), draws.shape[-1], n_topics)
-            are_aligned = True  # there is one chain
-        return TopicChains(draws, alpha, beta, self.power, keywords, added, method, self.seed, are_aligned, self._trace)
+            warmup = 0
+            are_aligned = draws.shape[0] == 1
+        return TopicChains(
+            draws, alpha, beta, self.power, keywords, added, method, warmup, self.seed, are_aligned, self._trace
+        )
+
+    @property
+    def own_priors(self) -> dict[str, Prior]:
+        """Internal: by site, those that are no Dirichlets."""
+        return TopicSettings(self.model.membership_prior, self.model.word_prior, None, None).own_priors
+
+    def program(self) -> BoundProgram:
+        return topic_program(self.chains.target(self.chains.text), self.own_priors)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -177,7 +195,10 @@ class MMSGTopicModelFit(MixedFit):
             export.add_log_likelihood(exported, chains, self.corpus.ids, rng)
         if predictive:
             export.add_replicates(exported, chains, self.vocabulary, rng)
-        return exported.to_arviz(method="Gibbs", note="replicates are conditional on the assignments")
+        exported.groups["posterior"] = self.further | exported.groups["posterior"]
+        return exported.to_arviz(
+            method=type(self.method).__name__, note="replicates are conditional on the assignments"
+        )
 
     @property
     def _settings(self) -> dict[str, Any]:
@@ -188,8 +209,10 @@ class MMSGTopicModelFit(MixedFit):
         return super()._facts() | settings
 
     def _without_text(self, kept_coherence: np.ndarray | None) -> Self:
+        report_left_out(self.further)
         return replace(
             self,
+            further={},
             trained_on=CorpusSummary.of(self.corpus),
             _assignments=None,
             _counts=CountedDraws.of(self.chains),
@@ -219,7 +242,8 @@ class MMSGTopicModelFit(MixedFit):
         return (chains.root_counts(*draw).toarray() for draw in draws) if len(draws) > 1 else None
 
     def _fit_again(self, corpus: Corpus, seed: int) -> "MMSGTopicModelFit":
-        return with_settings(self.model, **self._settings, keywords=self.keywords).fit(corpus, self.method, seed)
+        method = self.chains.method if isinstance(self.method, GivenDraws) else self.method
+        return with_settings(self.model, **self._settings, keywords=self.keywords).fit(corpus, method, seed)
 
 
 def topic_findings(fit: MMSGTopicModelFit) -> dict[str, Finding]:
@@ -227,7 +251,7 @@ def topic_findings(fit: MMSGTopicModelFit) -> dict[str, Finding]:
     word_counts = fit.evaluator.word_counts
     chosen = {name: value for name, value in fit._settings.items() if getattr(fit.model, name) is None}
     chosen.pop("power", None)  # which has no grid
-    findings = chain_findings(fit.chains, word_counts) if isinstance(fit.method, Gibbs) else {}
+    findings = chain_findings(fit.chains, word_counts) if fit.chains.trace else {}
     findings["topics"] = stability_finding(fit.chains.stability(fit.chains.checked(None)))
     if chosen:
         findings["priors"] = settings_finding(chosen, fit.power, fit.corpus.n_tokens)

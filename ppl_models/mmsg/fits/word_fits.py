@@ -19,10 +19,12 @@ from ppl_models.core.errors import require_whole
 from ppl_models.data.corpus import Corpus, windows
 from ppl_models.fitting.base import with_settings
 from ppl_models.fitting.summaries import CorpusSummary
+from ppl_models.mmsg import programs
 from ppl_models.mmsg.answers.evaluate import WordEvaluator
 from ppl_models.mmsg.fits.text_fit import TextFit
 from ppl_models.mmsg.mixture import softmax_in_place
 from ppl_models.mmsg.queries import Queries
+from ppl_models.mmsg.training.vectors import fitted_priors
 from ppl_models.storage.records import saved_as
 
 _SPECTRAL_DIM = 128
@@ -38,6 +40,7 @@ class SkipGramFit(TextFit):
         trained_on: internal. The training `corpus`, or a summary of it.
         history: the loss after each epoch.
         stop_reason: why the run ended.
+        prior_scale: that of the vectors' priors, where they were not given. An older file has None.
     """
 
     model: Any
@@ -47,9 +50,14 @@ class SkipGramFit(TextFit):
     history: pd.DataFrame
     stop_reason: str
     _params: Sites
+    prior_scale: float | None = None
 
     def __repr__(self) -> str:
         return f"SkipGramFit({len(self.vocabulary):,} words, dim {self.model.dim}; {self.stop_reason})"
+
+    def program(self) -> programs.BoundProgram:
+        priors = fitted_priors(self.model.priors, self.prior_scale, self.method)
+        return programs.bound(programs.skip_gram, windows(self.corpus, self.window), dim=self.model.dim, priors=priors)
 
     def diagnose(self, restarts: int = 2, *, executor: Executor | None = None) -> Diagnosis:
         """Say in plain words whether to trust the fit, from refits on four fifths of the documents.
@@ -102,6 +110,9 @@ class SkipGramTopicModelFit(TextFit):
     def word_prior(self) -> pd.Series:
         """The Dirichlet's concentration, as it was given or chosen."""
         return pd.Series(self._beta, self.vocabulary, name="word_prior", copy=True)
+
+    def program(self) -> programs.BoundProgram:
+        return programs.bound(programs.skip_gram_topic_model, windows(self.corpus, self.window), beta=self._beta)
 
     def diagnose(self) -> Diagnosis:
         """Say in plain words whether to trust the fit.

@@ -1,6 +1,6 @@
 """Fit the topic model: fill in the settings that were not given, and run the chains or SVI."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, report
 from ppl_models.core.priors import Prior
 from ppl_models.data.corpus import Corpus, require_corpus, windows
+from ppl_models.mmsg import programs
 from ppl_models.mmsg.training.defaults import default_power, defaults_for, with_defaults
 from ppl_models.mmsg.training.keywords import keyword_prior
 from ppl_models.mmsg.training.priors import as_vector, is_own
@@ -89,6 +90,19 @@ def target_for(text: Windows, n_topics: int, settings: TopicSettings, keywords: 
     prior_of = np.zeros(text.n_words, int)
     prior_of[words] = 1 + np.arange(len(words))
     return Target(text, np.vstack([alpha, of_keywords]), beta, settings.power, prior_of)
+
+
+def topic_program(target: Target, own_priors: Mapping[str, Prior]) -> programs.BoundProgram:
+    settings = {"alpha": target.alpha_by_word, "beta": target.beta, "power": target.power}
+    return programs.bound(programs.mmsg_topic_model, target.text, own_priors, **settings)
+
+
+def mmsg_program(
+    target: Target, own_priors: Mapping[str, Prior], dim: int, of_vectors: Mapping[str, Prior]
+) -> programs.BoundProgram:
+    settings = {"alpha": target.alpha_by_word, "dim": dim, "priors": of_vectors, "power": target.power}
+    of_membership = {site: prior for site, prior in own_priors.items() if site == "membership"}
+    return programs.bound(programs.mmsg, target.text, of_membership, **settings)
 
 
 def estimate_topics(

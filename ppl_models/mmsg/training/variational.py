@@ -169,7 +169,7 @@ def fit_topics(
     problem = Problem(program, lambda _: arguments, Start(first, {}), _batches(text, size, rng), steps)
     run = train(problem, replace(method, validation=0), seed, checkpoint)
     found = Variational(run.posterior, pd.DataFrame(run.history), alpha, target.beta)
-    return found, run.stop_reason, _draw_topics(found.mixture, text, target.power, rng)
+    return found, run.stop_reason, draw_topics(found.mixture, text, target.power, rng, _DRAWN_TOPICS)[None]
 
 
 def _batches(text: Windows, size: int, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -180,9 +180,10 @@ def _batches(text: Windows, size: int, rng: np.random.Generator) -> Iterator[tup
             yield text.tokens[positions], text.contexts(positions)
 
 
-def _draw_topics(mixture: Mixture, text: Windows, power: float, rng: np.random.Generator) -> np.ndarray:
-    topics = np.empty((1, _DRAWN_TOPICS, len(text.tokens)), np.uint16)
+def draw_topics(mixture: Mixture, text: Windows, power: float, rng: np.random.Generator, n_draws: int) -> np.ndarray:
+    """(draws, tokens), given the memberships and the topics."""
+    topics = np.empty((n_draws, len(text.tokens)), np.uint16)
     for positions, queries in token_queries(text):
         below = np.cumsum(mixture.posterior(queries, power), axis=1)[:, :-1]
-        topics[0][:, positions] = np.sum(below < rng.random((_DRAWN_TOPICS, len(positions), 1)), axis=2)
+        topics[:, positions] = np.sum(below < rng.random((n_draws, len(positions), 1)), axis=2)
     return topics

@@ -25,7 +25,7 @@ from ppl_inference.svi.loop import Problem
 from ppl_inference.svi.native import NativeMAP, can_run
 from ppl_inference.svi.schedule import TrainingResult, train
 from ppl_inference.windows import Windows
-from ppl_models.core.errors import check_parameters
+from ppl_models.core.errors import DataError, check_parameters
 from ppl_models.core.priors import Prior, as_arguments, check_priors, in_order, unlabelled
 from ppl_models.data.all_hosts import total
 from ppl_models.fitting.start import near_priors
@@ -66,6 +66,19 @@ class VectorSettings(NamedTuple):
 def vector_priors(given: Mapping[str, Prior], scale: float = _SCALE) -> dict[str, Any]:
     vectors = dist.Normal(0.0, scale)
     return {"input": vectors, "output": vectors, "bias": dist.Normal(0.0, 10.0), **_without_labels(given)}
+
+
+def scale_of(run: TrainingResult) -> float:
+    """That of the vectors' priors, where they were not given."""
+    return float(run.scales.get("vectors", _SCALE))
+
+
+def fitted_priors(given: Mapping[str, Prior], scale: float | None, method: MAP) -> dict[str, Any]:
+    """Those of a fit. An older file does not hold its `scale`."""
+    check_priors(given, SITES)
+    if scale is None and method.validation and not {"input", "output"} <= set(given):
+        raise DataError("This file does not hold the prior scale that its fit chose. Fit the model again.")
+    return vector_priors(given, scale or _SCALE)
 
 
 def _without_labels(priors: Mapping[str, Prior]) -> dict[str, Prior]:

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_inference.arguments import check_type
-from ppl_inference.methods import NUTS, Gibbs
+from ppl_inference.methods import NUTS, GivenDraws
 from ppl_models.core.labels import item_positions, largest
 from ppl_models.core.vectors import Vectors, unit_length
 from ppl_models.reports.plots.style import (
@@ -39,12 +39,15 @@ def trace(fit: Any, *, ax: "Axes | None" = None) -> "Axes":
     if not hasattr(fit, "history"):
         raise TypeError(f"A {type(fit).__name__} has no run to trace. `fit` must be a fit that has a `history`.")
     ax = new_axes(ax)
-    if isinstance(fit.method, NUTS):
-        _chain_lines(ax, fit.learnt.posterior.stats["lp"], "draw")
-    elif isinstance(fit.method, Gibbs):
+    if "log_joint" in fit.history:
         _chain_lines(ax, fit.history["log_joint"].unstack().to_numpy(), "sweep")
-        if fit.method.warmup:
-            ax.axvspan(-0.5, fit.method.warmup - 0.5, color="0.93", label="warm-up", zorder=0)
+        if fit.chains.warmup:
+            ax.axvspan(-0.5, fit.chains.warmup - 0.5, color="0.93", label="warm-up", zorder=0)
+    elif isinstance(fit.method, NUTS | GivenDraws):
+        stats = fit.learnt.posterior.stats
+        _chain_lines(ax, stats["lp"] if "lp" in stats else fit.scores_by_draw(), "draw")
+        if "lp" not in stats:
+            ax.set(ylabel="mean log-likelihood")
     else:
         column = "validation" if fit.history["validation"].notna().any() else "loss"
         for i, (phase, part) in enumerate(fit.history.dropna(subset=column).groupby("phase", sort=False)):

@@ -17,13 +17,13 @@ from ppl_inference.posterior import Posterior, Sites
 from ppl_inference.runtime.compilation import RUNS_BRIEFLY, traceable
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.progress import tracked
-from ppl_models.core.errors import MAX_WORKING_CELLS, Missing, check_dense, report
-from ppl_models.core.priors import sample_sites
+from ppl_models.core.errors import MAX_WORKING_CELLS, Missing, check_dense, preview, report
+from ppl_models.core.priors import find_hyperparameters, sample_sites
 from ppl_models.core.vectors import chosen_positions, similarity_draws
 from ppl_models.zie.answers.effects import Slopes
 from ppl_models.zie.answers.fitted_models import FittedModels
 from ppl_models.zie.answers.learnt import Learnt
-from ppl_models.zie.answers.replicates import predictive_check
+from ppl_models.zie.answers.replicates import Replicator, prior_draws
 from ppl_models.zie.parts.structures import BoundStructure
 from ppl_models.zie.regressions.given_context import GivenContext
 from ppl_models.zie.regressions.occupancy import unit_log_likelihoods
@@ -89,6 +89,7 @@ def conditional_draws(
     if raw:
         check_size(learnt.posterior.n_draws, sum(learnt.vector_tables[x].size for x in ("embedding", "context")))
         _add_sites(export, learnt.dims, aligned_draws(structure, learnt.posterior)[1])
+    _add_further_sites(export, learnt, learnt.posterior.shape)
     return ExportedDraws(export, learnt.posterior, models, [], list(models.prior_scales), note)
 
 
@@ -113,6 +114,8 @@ def regression_draws(models: FittedModels, n_draws: int, slopes: dict[str, Slope
             _add_effects(export, variable, source, source.exported(n_draws, is_robust), slopes[variable])
             model += f", and {variable} " + ("of the margins" if is_conditional else "given the other items")
     _add_drawn_sites(export, regressions, posterior)
+    if models.is_own_margins:
+        _add_further_sites(export, models.learnt, posterior.shape)
     return ExportedDraws(export, posterior, regressions, constant, chosen, f"draws {model}; {widths}")
 
 
@@ -197,6 +200,11 @@ def add_log_prior(source: ExportedDraws) -> None:
     if any(isinstance(prior, Missing) for prior in priors.values()):
         report("The export has no `log_prior`, because a prior of your own was not saved. Pass `priors=` to `load`.")
         return
+    if lacking := [site for site in find_hyperparameters(priors, shapes) if site not in posterior.point]:
+        report(
+            f"The export has no `log_prior`: the draws lack {preview(lacking)}, so their priors are not the model's."
+        )
+        return
     program = partial(sample_sites, priors, shapes)
     relations = thread_safe(get_model_relations)(program)
     parents = {site: [*others, *relations["sample_param"][site]] for site, others in relations["sample_sample"].items()}
@@ -212,14 +220,50 @@ def add_log_prior(source: ExportedDraws) -> None:
 
 
 def add_replicates(source: ExportedDraws, data: Any, seed: int) -> None:
-    export = source.export
+    _add_counts(source, "posterior_predictive", source.posterior.thinned(), data, seed)
+
+
+def add_prior(source: ExportedDraws, data: Any, seed: int) -> None:
+    """As many draws as the posterior has. The group `prior` has the sites that `posterior` has."""
+    model = source.model
     posterior = source.posterior
-    shape = source.posterior.shape
-    check = predictive_check("posterior", source.model.evaluator, data, posterior.thinned(), posterior.n_draws, seed)
-    axes = {"item_frequency": {"item": check.items}, "row_total": {"checked_row": check.rows}}
-    for name, values in check.replicated.items():
-        export.add("posterior_predictive", name, values.reshape(shape + values.shape[1:]), **axes.get(name, {}))
-        export.add("observed_data", name, check.observed[name], **axes.get(name, {}))
+    shapes = model.shapes if isinstance(model, SampledRegressions) else model.bound.shapes
+    draws = [posterior.point | draw for draw in prior_draws(model.priors, shapes, posterior.n_draws, seed)]
+    for site, exported in source.export.groups["posterior"].items():
+        if site in shapes.keys() | find_hyperparameters(model.priors, shapes).keys() and site in posterior.point:
+            values = np.reshape([draw[site] for draw in draws], (*exported.shape[:-1], -1))
+            source.export.add("prior", site, values[..., : exported.shape[-1]])  # the margins have no row size
+    _add_counts(source, "prior_predictive", draws, data, seed)
+
+
+def _add_counts(source: ExportedDraws, group: str, draws: Iterable[Sites], data: Any, seed: int) -> None:
+    """Observed, and replicated for each draw. A cell that a predictive check leaves out is NaN."""
+    export = source.export
+    n_draws = source.posterior.n_draws
+    replicator = Replicator(source.model.evaluator, data, seed, MAX_WORKING_CELLS // n_draws)
+    check_size(n_draws, replicator.observed.size)
+    axes = {"counts": ["row", "item"], "item_frequency": ["item"], "row_total": ["checked_row"]}
+
+    def variables(table: np.ndarray) -> Sites:
+        counts = table if replicator.is_checked.all() else np.where(replicator.is_checked, np.float32(table), np.nan)
+        return replicator.statistics(table) | {"counts": counts}
+
+    observed = variables(replicator.observed)
+    replicated = [variables(table) for table in replicator.tables(draws, n_draws)]
+    for name, names in axes.items():
+        values = np.array([one[name] for one in replicated])
+        export.add(group, name, values.reshape(source.posterior.shape + values.shape[1:]))
+        export.add("observed_data", name, observed[name])
+        export.dims[name] = names
+    labels = {"row": replicator.rows, "checked_row": replicator.rows, "item": replicator.items}
+    export.own_coords |= {group: labels, "observed_data": labels}  # a row of `log_likelihood` may be a unit
+
+
+def _add_further_sites(export: Export, learnt: Learnt, shape: tuple[int, int]) -> None:
+    """Those that `from_draws` was given beside the model's, in the same draws."""
+    further = Posterior({}, learnt.posterior.shape, learnt.further).first_chains(shape[0]).evenly(math.prod(shape))
+    for site, values in further.draws.items():
+        export.groups["posterior"].setdefault(site, values)
 
 
 def _add_sites(export: Export, dims: Dims, draws: Sites, is_constant: bool = False) -> None:

@@ -1,5 +1,6 @@
 """The checks of `diagnose` that are particular to the zero-inflated embedding."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -8,11 +9,11 @@ from scipy.special import chdtrc
 from ppl_inference.arviz import Export
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
-from ppl_models.core.errors import preview
+from ppl_models.core.errors import MissingPart, preview
 from ppl_models.data.interactions import Interactions
 from ppl_models.zie.answers.effects import Slopes
-from ppl_models.zie.answers.fitted_models import FittedModels
-from ppl_models.zie.answers.replicates import PredictiveCheck
+from ppl_models.zie.answers.fitted_models import NO_REGRESSIONS, FittedModels
+from ppl_models.zie.answers.replicates import PredictiveCheck, affordable_replicates
 from ppl_models.zie.regressions.priors import Population
 from ppl_models.zie.regressions.sampled import SampledRegressions
 
@@ -24,17 +25,38 @@ _CONFLICT_P_VALUE = 1e-3
 _LEAST_PULL = 1.25  # standard errors, as a root mean square. The items' errors are not independent, so chance gives 1.
 
 
+def of_a_matrix(
+    models: FittedModels, slopes: dict[str, Slopes], data: Interactions, check: Callable[[int], PredictiveCheck]
+) -> dict[str, Finding]:
+    """The checks that any method gets. `check` draws some number of replicates."""
+    found = {}
+    try:
+        replicates = check(affordable_replicates(*data.shape))
+        found["likelihood"] = likelihood(replicates, models.learnt.encoder.support.is_continuous)
+        found["row totals"] = row_totals(replicates)
+    except (MissingPart, NotImplementedError) as error:
+        found["likelihood"] = Finding(None, str(error) or "The likelihood has no `sample` method.")
+    found["choices"] = choices(data, models.learnt.encoder.counts.frequency)
+    try:
+        found["priors"] = priors(models.of_effects, learnt=models.prior_scales)
+        found["draws"] = table_draws(models, slopes)
+    except NO_REGRESSIONS as reason:
+        found.setdefault("priors", Finding(None, str(reason)))
+        found["draws"] = Finding(None, str(reason))
+    return found
+
+
 def sampler(exported: Export) -> dict[str, Finding]:
-    """Of the chains of `NUTS`."""
+    """Of the chains of `NUTS`, or of the user's own sampler."""
     stats = exported.groups["sample_stats"]
     posterior = exported.groups["posterior"]
     # Dimensions can trade places between chains, and with them any hyperparameter that runs along them.
     draws = {name: values for name, values in posterior.items() if "dim" not in exported.dims.get(name, ())}
     advice = "Raise `warmup` and `draws`, or use fewer dimensions."
-    return {
-        "mixing": diagnosis.chain_mixing(draws | {"lp": stats["lp"]}, advice),
-        "divergences": diagnosis.divergences(int(stats["diverging"].sum())),
-    }
+    found = {"mixing": diagnosis.chain_mixing(draws | {name: stats[name] for name in stats.keys() & {"lp"}}, advice)}
+    if "diverging" in stats:
+        found["divergences"] = diagnosis.divergences(int(stats["diverging"].sum()))
+    return found
 
 
 def table_draws(models: FittedModels, slopes: dict[str, Slopes]) -> Finding:
@@ -49,7 +71,8 @@ def table_draws(models: FittedModels, slopes: dict[str, Slopes]) -> Finding:
                 draws[name] = of_part.of(chains.stack, knows_size)
         read = [site for site in regressions.table_sites if site in chains.draws]
         draws |= {of_margins + site: chains.draws[site][..., regressions.is_in_tables(site)] for site in read}
-        draws[f"{of_margins}lp"] = chains.stats["lp"]
+        if "lp" in chains.stats:
+            draws[f"{of_margins}lp"] = chains.stats["lp"]
     return diagnosis.chain_mixing(
         draws, "The data can hardly tell some parameters apart. Use narrower priors, or fewer covariates."
     )

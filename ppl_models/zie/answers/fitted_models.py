@@ -22,8 +22,10 @@ from ppl_models.zie.regressions.priors import Population
 from ppl_models.zie.regressions.sampled import SampledRegressions
 from ppl_models.zie.training.bound_model import BoundModel
 from ppl_models.zie.training.evaluate import PREDICTIVE_DRAWS, Evaluator
+from ppl_models.zie.training.layouts.rows import Rows
 from ppl_models.zie.training.reading import TrainingData
 from ppl_models.zie.training.settings import ModelSettings
+from ppl_models.zie.training.start import kept_scales
 
 NO_REGRESSIONS = (MissingData, MissingPart, Unavailable)  # why a fit may have only its conditional model
 _LEAST_PRODUCT = 0.005  # vectors whose inner products are smaller change no prediction
@@ -69,6 +71,18 @@ class FittedModels:
     def is_own_margins(self) -> bool:
         """Whether the three models are one, whose predictions average over its draws."""
         return self.settings.margins_first and self.bound.is_own_margins
+
+    @property
+    def priors(self) -> dict[str, Any]:
+        """Those that the model was fitted with."""
+        if self.is_own_margins:
+            return self.margins.priors
+        return self.bound.priors.at(self.bound.first_scales | kept_scales(self.prior_scales, self.bound))
+
+    @property
+    def rows(self) -> Rows:
+        """The training rows, as the model was fitted to them."""
+        return self.margins.rows if self.is_own_margins else self.evaluator.complete(self.training.rows)
 
     @property
     def predictive_draws(self) -> list[Sites]:
@@ -168,6 +182,7 @@ class FittedModels:
             self.learnt,
             margins=margins and replace(margins, chains=None),  # only calls that need the data read these
             given_context=given_context and replace(given_context, chains=None),
+            further={},  # which may describe single rows
         )
 
     def margins_to_keep(self) -> RegressionFit | None:

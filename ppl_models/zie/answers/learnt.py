@@ -1,7 +1,7 @@
 """What a fit has learnt, with the labels to read it by."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
@@ -29,6 +29,7 @@ class Learnt:
         signatures: by role, what the user's own parts computed. See `Probe.signature`.
         margins, given_context: the items' regressions, where they cannot wait until an answer needs them.
         has_only_margins: true of an older file without data, whose margins are all that can answer for exposure.
+        further: (chains, draws, ...) of the sites that `from_draws` was given and the model lacks.
     """
 
     encoder: Encoder
@@ -40,6 +41,7 @@ class Learnt:
     margins: RegressionFit | None = None
     given_context: RegressionFit | None = None
     has_only_margins: bool = False
+    further: Sites = field(default_factory=dict)
 
     @classmethod
     def of(

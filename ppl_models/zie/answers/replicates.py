@@ -4,7 +4,7 @@ The model defines each cell given the rest of its row, and no joint distribution
 cell given the row's other *observed* items: these checks are conditional, and kinder than a joint one.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,9 +14,11 @@ import numpy as np
 import pandas as pd
 from numpyro import handlers
 
+from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import MAX_WORKING_CELLS, check_dense
+from ppl_models.core.priors import Prior, Shapes, sample_sites
 from ppl_models.core.views import Viewable
 from ppl_models.data.interactions import Interactions
 from ppl_models.zie.parts.contracts import Params
@@ -70,31 +72,62 @@ class PredictiveCheck(Viewable):
         return "\n".join(f"{name}: {text}" for name, text in self._facts().items())
 
 
+class Replicator:
+    """Draws replicates of some data, or of a random sample of its rows if it is large.
+
+    Attributes:
+        rows, items: the labels of the tables.
+        is_checked: false for a masked cell, and for one that alone could have got its row recorded.
+    """
+
+    def __init__(self, evaluator: Evaluator, data: Interactions, seed: int, most_cells: int = _MOST_CELLS) -> None:
+        encoder = evaluator.encoder
+        encoder.require_matrix("A predictive check")
+        data = encoder.layout.recorded(data)
+        self._rng = np.random.default_rng(seed)
+        most_rows = _most_rows(len(encoder.items), most_cells)
+        if len(data) > most_rows:
+            data = data.select(data.rows[np.sort(self._rng.choice(len(data), most_rows, replace=False))])
+        rows = evaluator.read(data)
+        self.rows = data.rows
+        self.items = encoder.items
+        self.observed = evaluator.program.support.cast(rows.values.toarray())
+        self.is_checked = rows.mask.toarray() == 0
+        if rows.recording is not None:
+            self.is_checked &= ~has_empty_context(self.observed, rows.sizes)
+        self._replicate = _compiled_replicate(evaluator.program)
+        self._batch = jax.device_put(whole_batch(rows, evaluator.program.zero_sampler))
+
+    def tables(self, draws: Iterable[Any], n_draws: int) -> Iterator[np.ndarray]:
+        """One for each draw of the parameters."""
+        for draw in tracked(draws, "Replicates", "replicates", n_draws):
+            yield np.asarray(self._replicate(draw, self._batch, int(self._rng.integers(2**31))))
+
+    def statistics(self, table: np.ndarray) -> dict[str, np.ndarray]:
+        return _statistics(table, self.is_checked)
+
+
 def predictive_check(
     kind: str, evaluator: Evaluator, data: Interactions, draws: Iterable[Any], n_draws: int, seed: int
 ) -> PredictiveCheck:
     """One replicate for each draw of the parameters."""
-    encoder = evaluator.encoder
-    program = evaluator.program
-    encoder.require_matrix("A predictive check")
-    data = encoder.layout.recorded(data)
-    rng = np.random.default_rng(seed)
-    most_rows = _most_rows(len(encoder.items))
-    if len(data) > most_rows:
-        data = data.select(data.rows[np.sort(rng.choice(len(data), most_rows, replace=False))])
-    check_dense((n_draws, len(data) + len(encoder.items)), "Ask for fewer `replicates`.", most=MAX_WORKING_CELLS)
-    rows = evaluator.read(data)
-    is_recorded = rows.mask.toarray() == 0
-    if rows.recording is not None:
-        is_recorded &= ~has_empty_context(rows.values.toarray(), rows.sizes)
-    batch = jax.device_put(whole_batch(rows, program.zero_sampler))
-
-    by_replicate = []
-    for draw in tracked(draws, "Replicates", "replicates", n_draws):
-        table = _compiled_replicate(program)(draw, batch, int(rng.integers(2**31)))
-        by_replicate.append(_statistics(np.asarray(table), is_recorded))
+    replicator = Replicator(evaluator, data, seed)
+    check_dense((n_draws, sum(replicator.observed.shape)), "Ask for fewer `replicates`.", most=MAX_WORKING_CELLS)
+    by_replicate = [replicator.statistics(table) for table in replicator.tables(draws, n_draws)]
     replicated = {name: np.array([one[name] for one in by_replicate]) for name in by_replicate[0]}
-    return PredictiveCheck(kind, _statistics(rows.values.toarray(), is_recorded), replicated, data.rows, encoder.items)
+    observed = replicator.statistics(replicator.observed)
+    return PredictiveCheck(kind, observed, replicated, replicator.rows, replicator.items)
+
+
+def prior_draws(priors: Mapping[str, Prior], shapes: Shapes, n_draws: int, seed: int) -> Iterator[Sites]:
+    """Of every site, hyperparameters included."""
+
+    def draw(key: jax.Array) -> Sites:
+        with handlers.trace() as trace:
+            values = handlers.seed(sample_sites, key)(priors, shapes)
+        return {name: site["value"] for name, site in trace.items() if site["type"] == "sample"} | values
+
+    return map(jax.jit(thread_safe(draw)), jax.random.split(jax.random.key(seed), n_draws))
 
 
 def affordable_replicates(n_rows: int, n_items: int) -> int:
@@ -103,8 +136,8 @@ def affordable_replicates(n_rows: int, n_items: int) -> int:
     return int(np.clip(_ROUTINE_REPLICATES * _MOST_CELLS // cells, _FEWEST_REPLICATES, _MOST_REPLICATES))
 
 
-def _most_rows(n_items: int) -> int:
-    return max(_MOST_CELLS // n_items, _FEWEST_ROWS)
+def _most_rows(n_items: int, most_cells: int = _MOST_CELLS) -> int:
+    return max(min(most_cells, _MOST_CELLS) // n_items, _FEWEST_ROWS)
 
 
 @lru_cache(maxsize=4)

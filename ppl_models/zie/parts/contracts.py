@@ -7,7 +7,7 @@ A part that takes covariates may have the attributes of a `CovariateRequest`.
 import inspect
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -182,6 +182,14 @@ class Parts:
     def requests(self) -> dict[str, CovariateRequest]:
         """For each part that takes covariates."""
         return {role: CovariateRequest.of(x) for role, x in self.by_role.items() if takes_covariates(role, x)}
+
+    @property
+    def term_etas(self) -> dict[str, Callable[..., Array]]:
+        """By role, each term's `eta(item, covariates, p)`. `Effects` has been given its traits."""
+        etas: dict[str, Any] = {role: term.eta for role, term in self.terms.items()}
+        if self.effects_role and self.trait_columns:
+            etas[self.effects_role] = partial(etas[self.effects_role], traits=self.traits)
+        return etas
 
     @property
     def offsets(self) -> dict[str, Offset]:

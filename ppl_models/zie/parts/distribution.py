@@ -162,7 +162,7 @@ def _summed_mean(counts: dist.Distribution) -> Array:
 
 
 def observe_marginal(name: str, cell: ZeroInflated, value: Any) -> Any:
-    """Eq. 13. Without a `value`, one is drawn."""
+    """Eq. 13."""
     return numpyro.sample(name, cell, obs=value)
 
 

@@ -76,7 +76,7 @@ class RegressionFit:
         loadings: (items, factors), those of the Gaussian copula between the items.
         draws: the chains, with the sandwich's spread. Every table and prediction summarises these.
         is_precise: false if the chains were stopped while they still disagreed on anything.
-        is_by_nuts: whether the draws are those of `NUTS`, and so cannot be added to.
+        is_by_nuts: whether the draws are those of `NUTS` or of the user's own sampler, and so cannot be added to.
     """
 
     mode: Sites

@@ -2,7 +2,7 @@
 
     p(x[1], ..., x[V]) = psi * product over v of likelihood(x[v])  +  (1 - psi) * [every x[v] is 0]
 
-which `program.by_unit` defines and the margins maximise. By Bayes's rule, one row given the unit's others is an
+which `zie/program.py` defines and the margins maximise. By Bayes's rule, one row given the unit's others is an
 ordinary zero-inflated row, whose log-odds of exposure gain those rows' `evidence`. Everything else works on such rows.
 """
 

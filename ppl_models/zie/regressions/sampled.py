@@ -16,11 +16,12 @@ from ppl_inference.chains import N_CHAINS, Chains
 from ppl_inference.frame import Position, StandardScores, standardised_model
 from ppl_inference.item_hmc import SampledData
 from ppl_inference.laplace import Approximation
+from ppl_inference.log_posterior import unconstrained
 from ppl_inference.methods import NUTS
 from ppl_inference.posterior import Posterior, Sites, Start
 from ppl_inference.runtime.executors import one_blas_thread
 from ppl_inference.runtime.shards import stack
-from ppl_models.core.errors import report
+from ppl_models.core.errors import DataError, report
 from ppl_models.core.priors import find_hyperparameters
 from ppl_models.data.all_hosts import gather
 from ppl_models.fitting.summaries import Summary
@@ -123,6 +124,21 @@ class SampledRegressions(Regressions):
         position = self._chains.positions(StandardScores(*drawn))
         return replace(self._with_draws(position, posterior.stats), is_by_nuts=True)
 
+    def with_given_draws(self, given: Posterior) -> RegressionFit:
+        """Another sampler's. Its priors may have been others, so only the sites that the likelihood reads are used."""
+        mode = self._mode
+        read = Posterior(self.fitted.mode, given.shape, {site: given.draws[site] for site in self.shapes})
+        position = self.as_position(mode, read)
+        again, robust = (self.as_posterior(mode, x).draws for x in (position, stretched(position, mode)))
+        for site, values in read.draws.items():
+            if not np.allclose(again[site], values, rtol=1e-3, atol=1e-3):
+                raise DataError(
+                    f"Some draws of {site!r} lie where the model's prior rules them out. Give the model a prior that "
+                    "allows them, or leave its own out."
+                )
+        draws = replace(given, draws=given.draws | {site: robust[site] for site in self.shapes})
+        return replace(self.solved, chains=given, draws=draws, is_by_nuts=True)
+
     @property
     def constant_sites(self) -> list[str]:
         """The sites that are the same in every draw."""
@@ -135,6 +151,14 @@ class SampledRegressions(Regressions):
         local, shared, hyper = map(np.concatenate, position)
         values = self.constrained(approximation.layout, Vector(local, shared), hyper)
         return Posterior.of_draws(values, position.hyper.shape[:2])
+
+    def as_position(self, approximation: Approximation, posterior: Posterior) -> Position:
+        """The inverse of `as_posterior`."""
+        flat = posterior.in_one_chain()
+        free, hyper = unconstrained(
+            self.program, self.prior_arguments, approximation.layout, flat, len(approximation.local)
+        )
+        return Position(*(x.reshape(*posterior.shape, *x.shape[1:]) for x in (*free, hyper)))
 
     @property
     def _has_rows(self) -> bool:
@@ -194,20 +218,21 @@ class SampledRegressions(Regressions):
 def stretched(position: Position, mode: Approximation) -> Position:
     """(chains, draws, ...) about their mean, by as much as the sandwich is wider than the curvature.
 
-    The excess goes by each draw's standard score among the draws. By the curvature's, a long tail would be multiplied.
+    Where the draws are the wider, the excess goes by their own standard scores, or a long tail would be multiplied.
     """
     curvature = mode.spread
     mean = Vector(*(x.mean(axis=(0, 1)) for x in position.vector))
     chains = [Vector(*chain) for chain in zip(*position.vector, strict=True)]  # one at a time, to spare memory
     noise = np.concatenate([curvature.whiten(chain.plus(mean, -1)).local.astype(np.float32) for chain in chains])
-    of_draws = curvature.widened(noise, len(noise))
+    of_draws = curvature.widened(noise, len(noise), least=1)
 
     def moved(chain: Vector) -> Vector:
         scores = of_draws.whiten(chain.plus(mean, -1))
         found = chain.plus(mode.robust_spread.colour(scores)).plus(curvature.colour(scores), -1)
         return Vector(*(x.astype(np.float32) for x in found))
 
-    return Position(*stack([moved(chain) for chain in chains]), position.hyper)
+    local, shared = stack([moved(chain) for chain in chains])
+    return Position(local, shared, position.hyper)
 
 
 def _total(arrays: Any) -> Any:

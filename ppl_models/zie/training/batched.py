@@ -1,4 +1,4 @@
-"""The zero-inflated embedding on a batch of rows.
+"""The zero-inflated embedding on a batch of rows: a faster form of `zie/program.py`.
 
 Training, scores, predictions, replicates and thinning all take a cell's distribution from `conditionals`.
 """
@@ -28,7 +28,7 @@ from ppl_models.zie.training.layouts.cells import EVIDENCE, Cells, PooledBatch, 
 
 @dataclass(frozen=True)
 class BatchedProgram:
-    """`program(priors, batch)` is the NumPyro program. Equal programs share their compilations."""
+    """`program(priors, batch)` is a NumPyro program. Equal programs share their compilations."""
 
     parts: Parts
     pooling: Pooling
@@ -39,11 +39,7 @@ class BatchedProgram:
 
     def __call__(self, priors: Mapping[str, Prior], batch: Batch | None = None) -> None:
         p = sample_sites(priors, dict(self.shapes))
-        if batch is None:
-            return
-        if numpyro.get_mask() is False:  # `Predictive` wants draws, and no density
-            numpyro.deterministic("replicate", self.replicate(p, batch))
-        else:
+        if batch is not None:
             self.observe_batch(p, batch)
 
     def conditionals(self, p: Params, batch: Batch) -> Iterator[tuple[Cells, ZeroInflated]]:
@@ -73,10 +69,8 @@ class BatchedProgram:
         eta = cells.inner_product
         if "intercept" in p:
             eta = eta + p["intercept"][cells.item]
-        for role, term in self.parts.terms.items():
-            takes_traits = role == self.parts.effects_role and self.parts.trait_columns
-            traits = {"traits": self.parts.traits} if takes_traits else {}
-            eta = eta + term.eta(cells.item, cells.covariates[role], p, **traits)
+        for role, term in self.parts.term_etas.items():
+            eta = eta + term(cells.item, cells.covariates[role], p)
         return eta
 
     def observe_batch(self, p: Params, batch: Batch) -> None:
@@ -92,7 +86,7 @@ class BatchedProgram:
         drawn = []
         for cells, distribution in self.conditionals(p, batch):
             with plates(cells):
-                drawn.append(self.observe(cells.name, distribution, None))
+                drawn.append(numpyro.sample(cells.name, distribution))
         return as_table(batch, *drawn)
 
     def log_likelihood(self, p: Params, batch: Batch) -> Array:

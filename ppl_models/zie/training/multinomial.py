@@ -14,7 +14,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
-import numpyro.distributions as dist
 import pandas as pd
 from jax import Array
 
@@ -23,18 +22,16 @@ from ppl_inference.posterior import Sites
 from ppl_models.core.errors import DataError
 from ppl_models.core.scores import Score
 from ppl_models.zie.parts.contracts import Params
-from ppl_models.zie.parts.counts import LogitBernoulli
 from ppl_models.zie.parts.distribution import Support
 from ppl_models.zie.parts.logistic import log_sigmoid
 from ppl_models.zie.training.batched import BatchedProgram, plates
 from ppl_models.zie.training.evaluate import Chunks, Evaluator, Quantity, average_over_draws, score_from_sums
-from ppl_models.zie.training.layouts.batches import Batch, ZeroSampler, whole_batch
+from ppl_models.zie.training.layouts.batches import Batch, ZeroSampler
 from ppl_models.zie.training.layouts.cells import Cells, PooledBatch
 from ppl_models.zie.training.layouts.encoder import Encoder
 from ppl_models.zie.training.layouts.rows import Entries, Rows, pad
 
 _FIRST_EXPOSURE_LOGIT = 2.0
-_UNEXPOSED = -1e4  # added to an unexposed word's logit. It is finite, so a word is drawn even if none is exposed.
 
 
 def multinomial_bound(eta: Array, logits: Array | None, n_words: int) -> Array:
@@ -58,17 +55,6 @@ class MultinomialProgram(BatchedProgram):
         candidates = self._candidates(pooled)
         with plates(candidates):
             numpyro.factor("word", self._bound(p, pooled, candidates))
-
-    def replicate(self, p: Params, batch: Batch) -> Array:
-        """(positions, words): a 1 for the word that is drawn at each position, given its observed context."""
-        words = self._pool(p, batch).every_item()
-        eta = self.eta(p, words)
-        logits = self._exposure_logits(p, words)
-        if logits is not None:
-            exposure = LogitBernoulli(jnp.broadcast_to(logits, eta.shape))
-            eta += _UNEXPOSED * (1 - numpyro.sample("exposed", exposure.to_event(2)))
-        word = numpyro.sample("word", dist.Categorical(logits=eta).to_event(1))
-        return jax.nn.one_hot(word, eta.shape[1], dtype=int)
 
     def bounds(self, p: Params, batch: Batch) -> list[Array]:
         """The bound at each position, and the log of 1 or 0 for whether Eq. 19, which makes it one, holds there."""
@@ -140,9 +126,6 @@ class MultinomialEvaluator(Evaluator):
 
     def check(self, rows: Rows) -> None:
         """Any word can be picked."""
-
-    def whole_batch(self, rows: Rows) -> Batch:
-        return whole_batch(rows, self.program.zero_sampler)
 
     def tables(self, draws: list[Sites], rows: Rows, *quantities: Quantity) -> Chunks:
         raise ValueError("`Multinomial()` gives a bound, and no probability for each word. Use `Bernoulli()`.")

@@ -28,7 +28,7 @@ from ppl_models.zie.training.layouts.loader import DataLoader
 from ppl_models.zie.training.layouts.rows import Rows
 from ppl_models.zie.training.start import EarlierFit, cold_start, warm_start
 from ppl_models.zie.training.stop_reason import TrainingScores, finished, judged_reason
-from ppl_models.zie.training.vectors import aligned_draws, rotating_sites, vector_draws
+from ppl_models.zie.training.vectors import rotating_sites, vector_draws, with_aligned_point
 
 _MOST_NUTS_CELLS = 2_000_000
 _SCATTER = 0.1  # of NUTS's chains around the mode
@@ -104,10 +104,7 @@ def sample(
     starts = [_scattered(result.posterior.point, rotating_sites(structure), rng) for _ in range(method.chains)]
     posterior = nuts.sample(density, method, starts, seed, executor)
     posterior = replace(posterior, point=posterior.point | program.empty_sites)
-
-    # A plain mean would blur vectors that have turned between the draws.
-    vectors, sites = jax.tree.map(lambda draws: draws.mean(axis=(0, 1)), aligned_draws(structure, posterior))
-    posterior = replace(posterior, point=posterior.point | sites)
+    posterior, vectors = with_aligned_point(structure, posterior)
     return result._replace(posterior=posterior, stop_reason=finished(posterior)), vectors
 
 

@@ -57,6 +57,12 @@ def aligned_draws(structure: BoundStructure, posterior: Posterior) -> tuple[Site
     return rotated_tables, rotated_sites
 
 
+def with_aligned_point(structure: BoundStructure, posterior: Posterior) -> tuple[Posterior, Sites]:
+    """With the mean vectors too. A plain mean would blur those that have turned between the draws."""
+    vectors, sites = jax.tree.map(lambda draws: draws.mean(axis=(0, 1)), aligned_draws(structure, posterior))
+    return replace(posterior, point=posterior.point | sites), vectors
+
+
 def _give_vectors(structure: BoundStructure, posterior: Posterior, tables: Sites) -> bool:
     """Whether the first draw gives these vectors."""
     first = next(vector_draws(structure, posterior))
