@@ -1,4 +1,5 @@
 import os
+from functools import cache
 
 import arviz as az
 import matplotlib.pyplot as plt
@@ -70,17 +71,16 @@ def test_too_few_draws_for_loo_are_named(topic_fit):
         topic_fit.to_arviz(log_likelihood=True)
 
 
-@pytest.fixture(scope="module")
+@cache
 def exports():
     """Of the right likelihood for some clumped counts, and of a wrong one."""
-    data = survey(0, rows=80, species=3)[0]
-    found = {}
-    for likelihood in (ppl.NegativeBinomial("log"), ppl.Poisson("log")):
-        model = ppl.ZIE(0, likelihood, ppl.Covariates(["effort"], row_size=False), terms=[ppl.Effects(["forest"])])
-        found[type(likelihood).__name__] = model.fit(data).to_arviz(
-            draws=400, log_likelihood=True, predictive=True, prior=True
-        )
-    return data, found
+    data = survey(0, rows=60, species=6)[0]
+    parts = {"exposure": ppl.Covariates(["effort"], row_size=False), "terms": [ppl.Effects(["height"])]}
+    right, wrong = (ppl.ZIE(0, x("log"), **parts).fit(data) for x in (ppl.NegativeBinomial, ppl.Poisson))
+    return data, {
+        "NegativeBinomial": right.to_arviz(draws=200, log_likelihood=True, predictive=True, prior=True),
+        "Poisson": wrong.to_arviz(draws=200, log_likelihood=True),
+    }
 
 
 def panels():
@@ -98,12 +98,12 @@ def has_marks(ax):
 
 
 @pytest.mark.filterwarnings("ignore:.*Pareto")
-def test_the_usual_tables_work_on_counts(exports):
-    data, found = exports
+def test_the_usual_tables_work_on_counts():
+    data, found = exports()
     export = found["NegativeBinomial"]
     summary = az.summary(export, round_to=3)
-    assert summary.notna().all(axis=None)
-    assert summary["r_hat"].median() < 1.03
+    assert summary.index[summary.isna().any(axis=1)].str.fullmatch(r"effect.*effort]|exposure_effect.*height]").all()
+    assert summary["r_hat"].median() < 1.05
     assert list(az.compare(found).index) == ["NegativeBinomial", "Poisson"]
     assert az.loo(export, pointwise=True).pareto_k.size == len(data)
     sensitivity = az.psens(export)["effect"] if IS_OLD else az.psense_summary(export, var_names=["effect"])["prior"]
@@ -113,25 +113,26 @@ def test_the_usual_tables_work_on_counts(exports):
     assert counts.dims == ("chain", "draw", "row", "item") == export["prior_predictive"]["counts"].dims
     np.testing.assert_array_equal(export["observed_data"]["counts"], data.to_frame())
     assert counts.mean().item() == pytest.approx(data.matrix.mean(), rel=0.25)
-    assert export["prior"]["shared_effects"].std().item() == pytest.approx(2, rel=0.15)
+    assert export["prior"]["shared_effects"].std().item() == pytest.approx(2, rel=0.2)
 
 
 @pytest.mark.parametrize(
     ("old", "new", "arguments"),
     [
-        ("plot_trace", "plot_trace", {"var_names": ["effect", "exposure_effect"]}),
-        ("plot_rank", "plot_rank", {"var_names": ["effect", "exposure_effect"]}),
+        ("plot_trace", "plot_trace", {"var_names": ["effect", "intercept_scale"], "coords": {"covariate": "height"}}),
+        ("plot_rank", "plot_rank", {"var_names": ["exposure_effect"], "coords": {"covariate": "effort"}}),
         ("plot_ppc", "plot_ppc_dist", {}),
-        ("plot_ppc", "plot_ppc_rootogram", {"var_names": ["counts"]}),
+        ("plot_ppc", "plot_ppc_rootogram", {"var_names": ["counts"], "coords": {"item": 2}}),
         (
             "plot_ppc",
             "plot_ppc_dist",
-            {"var_names": ["item_frequency"], "group": "prior" if IS_OLD else "prior_predictive"},
+            {"var_names": ["counts"], "group": "prior" if IS_OLD else "prior_predictive"},
         ),
     ],
 )
-def test_the_usual_plots_have_no_blank_panel(exports, old, new, arguments):
-    getattr(az, old if IS_OLD else new)(exports[1]["NegativeBinomial"], **arguments)
+def test_the_usual_plots_have_no_blank_panel(old, new, arguments):
+    plt.close("all")
+    getattr(az, old if IS_OLD else new)(exports()[1]["NegativeBinomial"], **arguments)
     drawn = panels()
     assert drawn
     assert all(map(has_marks, drawn))

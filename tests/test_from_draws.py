@@ -15,7 +15,7 @@ from numpyro.infer.reparam import LocScaleReparam
 import ppl_models as ppl
 from simulated_surveys import survey
 
-MODEL = ppl.ZIE(0, ppl.Poisson("log"), ppl.PerItem(), terms=[ppl.Effects(["forest"])])
+MODEL = ppl.ZIE(0, ppl.Poisson("log"), ppl.PerItem(), terms=[ppl.Effects(["height"])])
 TOPICS = ppl.MMSGTopicModel(4, 3, 0.1, 0.1, 1.0)
 pytestmark = pytest.mark.brief_chains
 
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.brief_chains
 @pytest.fixture(scope="module")
 def data():
     found = survey(0, rows=120, species=4)[0]
-    return ppl.Interactions(found.matrix, items=list("abcd"), covariates=found.covariates[["forest"]])
+    return ppl.Interactions(found.matrix, items=list("abcd"), covariates=found.covariates[["height"]])
 
 
 @pytest.fixture(scope="module")
@@ -66,8 +66,8 @@ def test_a_much_narrower_prior_of_the_users_reaches_every_answer(data, draws):
     sites = {site: draws[site] for site in ("intercept", "exposure_intercept")}
     noise = np.random.default_rng(0).normal(0, 0.001, (2, 60, 4, 1))
     own = MODEL.from_draws(data, sites | {"shared_effects": np.full((2, 60, 1), 0.7), "effect_deviations": noise})
-    np.testing.assert_allclose(own.effects(per_unit=False), 0.7, atol=0.06)
-    curve = own.response("a", {"forest": data.covariates["forest"].mean() + np.r_[0, data.covariates["forest"].std()]})
+    np.testing.assert_allclose(own.effects(per_unit=False), 0.7, atol=0.005)
+    curve = own.response("a", {"height": data.covariates["height"].mean() + np.r_[0, data.covariates["height"].std()]})
     assert np.log(curve["expected"]).diff()[1] == pytest.approx(0.7, abs=0.02)
     with pytest.warns(ppl.DataWarning, match="no `log_prior`: the draws lack 'intercept_scale'"):
         own.to_arviz(draws=20, log_likelihood=True)
@@ -184,7 +184,12 @@ def test_memberships_and_topics_give_each_token_a_topic(corpus):
         "mine": np.arange(6.0)[None],
     }
     own = TOPICS.from_draws(corpus, draws)
-    assert [own.top_words(topic, 1, by="lift").index[0][:2] for topic in range(4)] == ["t0", "t1", "t2", "t3"]
+    assert [own.top_words(topic, 1, by="distinctiveness").index[0][:2] for topic in range(4)] == [
+        "t0",
+        "t1",
+        "t2",
+        "t3",
+    ]
     np.testing.assert_array_equal(own.to_arviz()["posterior"]["mine"], draws["mine"])
 
     for wrong, message in (

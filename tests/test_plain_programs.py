@@ -18,6 +18,7 @@ import ppl_models as ppl
 from own_parts import Geometric, SharedEffort
 from ppl_models.zie.regressions.density import ItemLikelihood
 from ppl_models.zie.training.layouts.batches import whole_batch
+from ppl_models.zie.training.layouts.encoder import layout_for
 from simulated_surveys import assert_same_table, survey, with_everything
 from test_zie_program import assert_same_value_and_gradient
 
@@ -91,7 +92,7 @@ def baskets():
     ],
 )
 def test_the_batched_form_is_the_program_in_value_and_gradient(model, data):
-    _, bound, rows, _ = model._bind(data())
+    _, bound, rows, _ = model._bind(layout_for(data(), 2).recorded(data()))
     batch = whole_batch(bound.evaluator.complete(rows), bound.program.zero_sampler)
     for is_enumerated in (True, False):
         program, args = model.program(data(), enumerate=is_enumerated)
@@ -119,7 +120,7 @@ def test_the_regressions_and_their_kernel_are_the_program_in_value_and_gradient(
     both = {site: np.float32([p[site] for p in points]) for site in target.read}
     for faster in (target.likelihood, ItemLikelihood(margins.program, margins._blocks)):
         values, gradient = faster(both, np.ones((2, 5), bool), True)
-        assert np.diff(values.sum(axis=1))[0] == pytest.approx(expected[1][0] - expected[0][0], abs=0.01)
+        assert np.diff(values.sum(axis=1))[0] == pytest.approx(float(expected[1][0] - expected[0][0]), abs=0.01)
         for site in both:
             np.testing.assert_allclose(gradient[site], [x[site] for _, x in expected], rtol=2e-3, atol=2e-3)
 
@@ -144,7 +145,7 @@ def test_a_fits_program_has_the_scales_that_were_chosen_and_the_margins_their_hi
 @pytest.mark.long_chains
 def test_numpyros_nuts_on_the_margins_program_gives_the_effects():
     data = survey(0, rows=150, species=5)[0]
-    model = ppl.ZIE(1, ppl.NegativeBinomial("log"), ppl.Covariates(["effort"]), terms=[ppl.Effects(["forest"])])
+    model = ppl.ZIE(1, ppl.NegativeBinomial("log"), ppl.Covariates(["effort"]), terms=[ppl.Effects(["height"])])
     fit = model.fit(data, BRIEF)
     program, args = fit.margins.program(enumerate=False)
     mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(program), num_warmup=300, num_samples=600, progress_bar=False)
@@ -180,7 +181,7 @@ def test_a_prior_of_the_users_own_takes_the_dirichlets_place():
     p = {"membership": jnp.full((5, 2), 0.5), "topic_words": jnp.full((2, 5), 0.2), "assignment": jnp.zeros(15, int)}
     plain, _ = ppl.MMSGTopicModel(2, 1, 1.0, 0.5).program(CORPUS)
     gain = log_density(program, args, {}, p)[0] - log_density(plain, args, {}, p)[0]
-    assert gain == pytest.approx(5 * prior.log_prob(p["membership"][0]), abs=1e-3)
+    assert float(gain) == pytest.approx(5 * float(prior.log_prob(p["membership"][0])), abs=1e-3)
 
 
 def programs(grid):

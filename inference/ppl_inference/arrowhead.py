@@ -96,15 +96,12 @@ class Gaussian:
         local = by_item(np.linalg.inv(self.local_root), deviations.local)
         return Vector(local, deviations.shared @ np.linalg.inv(self.shared_root).T)
 
-    def widened(self, noise: np.ndarray, n_independent: float, least: float) -> "Gaussian":
-        """With the local covariance of some draws, shrunk to its own. `noise` is their local `noise_of`.
-
-        No variance falls below `least` times its own.
-        """
+    def widened(self, noise: np.ndarray, n_independent: float) -> "Gaussian":
+        """With the local covariance of some draws, shrunk to its own. `noise` is their local `noise_of`."""
         centred = np.moveaxis(noise - noise.mean(axis=0), 0, -1)
         k = centred.shape[1]
         share = n_independent / (n_independent + k + _PRIOR_DRAWS)
-        covariance = no_less_than(share * centred @ centred.mT / len(noise) + (1 - share) * np.eye(k), least)
+        covariance = share * centred @ centred.mT / len(noise) + (1 - share) * np.eye(k)
         return Gaussian(self.shared_root, self.slopes, self.local_root @ np.linalg.cholesky(covariance))
 
     def following(self, shared: Any) -> Any:

@@ -208,8 +208,8 @@ class Spread:
         local, shared = self.rest.noise_of(Vector(others, deviations.shared))
         return Vector(np.concatenate([local, own / self.widths], axis=-1), shared)
 
-    def widened(self, noise: np.ndarray, n_independent: float, least: float = 0.0) -> Self:
-        return replace(self, rest=self.rest.widened(noise[..., : self.rest.slopes.shape[1]], n_independent, least))
+    def widened(self, noise: np.ndarray, n_independent: float) -> Self:
+        return replace(self, rest=self.rest.widened(noise[..., : self.rest.slopes.shape[1]], n_independent))
 
     def lifted(self, rest: Vector, own: Any = 0.0) -> Any:
         """The items' numbers, if their levels follow the rest but for `own`."""

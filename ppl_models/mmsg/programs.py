@@ -41,9 +41,8 @@ def mmsg_topic_model(text: Windows, *, alpha: np.ndarray, beta: np.ndarray, powe
         own_topics = CategoricalRow(jnp.log(membership), text.tokens)
         topic = numpyro.sample("assignment", own_topics, infer={"enumerate": "parallel"})
         with numpyro.plate("slot", len(contexts), dim=-2), handlers.mask(mask=contexts >= 0):
-            numpyro.sample(
-                "context", CategoricalRow(jnp.log(topic_words), topic, power), obs=observed(contexts.clip(0))
-            )
+            words = CategoricalRow(jnp.log(topic_words), topic, power)
+            numpyro.sample("context", words, obs=observed(contexts.clip(0)))
 
 
 def mmsg(text: Windows, *, alpha: np.ndarray, dim: int, priors: Mapping[str, Prior], power: float) -> None:
@@ -58,7 +57,8 @@ def mmsg(text: Windows, *, alpha: np.ndarray, dim: int, priors: Mapping[str, Pri
         own_topics = CategoricalRow(jnp.log(membership), text.tokens)
         topic = numpyro.sample("assignment", own_topics, infer={"enumerate": "parallel"})
         with numpyro.plate("slot", len(contexts), dim=-2), handlers.mask(mask=contexts >= 0):
-            numpyro.sample("context", CategoricalRow(log_topic_words, topic, power), obs=observed(contexts.clip(0)))
+            words = CategoricalRow(log_topic_words, topic, power)
+            numpyro.sample("context", words, obs=observed(contexts.clip(0)))
 
 
 def skip_gram_topic_model(text: Windows, *, beta: np.ndarray) -> None:

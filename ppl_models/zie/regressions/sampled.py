@@ -218,18 +218,21 @@ class SampledRegressions(Regressions):
 def stretched(position: Position, mode: Approximation) -> Position:
     """(chains, draws, ...) about their mean, by as much as the sandwich is wider than the curvature.
 
-    Where the draws are the wider, the excess goes by their own standard scores, or a long tail would be multiplied.
+    The excess goes by each draw's standard score among the draws. By the curvature's, a long tail would be multiplied.
+    A number whose draws are narrower than the curvature, as under a firm prior of the user's, takes less in proportion.
     """
     curvature = mode.spread
     mean = Vector(*(x.mean(axis=(0, 1)) for x in position.vector))
     chains = [Vector(*chain) for chain in zip(*position.vector, strict=True)]  # one at a time, to spare memory
     noise = np.concatenate([curvature.whiten(chain.plus(mean, -1)).local.astype(np.float32) for chain in chains])
-    of_draws = curvature.widened(noise, len(noise), least=1)
+    of_draws = curvature.widened(noise, len(noise))
+    variances = Vector(*(x.var(axis=(0, 1)) for x in position.vector))
+    shares = jax.tree.map(lambda own, usual: np.sqrt(np.minimum(own / usual, 1)), variances, curvature.variances)
 
     def moved(chain: Vector) -> Vector:
         scores = of_draws.whiten(chain.plus(mean, -1))
-        found = chain.plus(mode.robust_spread.colour(scores)).plus(curvature.colour(scores), -1)
-        return Vector(*(x.astype(np.float32) for x in found))
+        excess = mode.robust_spread.colour(scores).plus(curvature.colour(scores), -1)
+        return jax.tree.map(lambda x, share, by: np.float32(x + share * by), chain, shares, excess)
 
     local, shared = stack([moved(chain) for chain in chains])
     return Position(local, shared, position.hyper)
