@@ -195,10 +195,12 @@ def programs(grid):
         yield fit.program(), parents.get(name, "topic_words"), "context"
 
 
-def test_every_program_can_be_read_and_drawn(grid):
+def test_every_program_can_be_read_and_drawn(grid, request):
+    manual = (request.config.rootpath / "docs" / "programs.md").read_text(encoding="utf-8")
     for (program, args), parent, observed in programs(grid):
         source = inspect.getsource(program)
         assert len(source.splitlines()) <= 40
+        assert source in manual, "run docs/site/draw_programs.py"
         assert f'("{observed}", ' in source
         assert f"{parent} -> {observed}" in numpyro.render_model(program, args, render_distributions=True).source
 
