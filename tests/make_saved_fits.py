@@ -4,6 +4,7 @@ Run this for a new format version, or a new kind of fit. It adds what the folder
 """
 
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -108,6 +109,7 @@ def fits():
         **survey_fits(short),
         **formula_fits(short),
         **keyword_fits(short),
+        **sampled_fits(corpus),
     }
 
 
@@ -187,6 +189,21 @@ def keyword_fits(method):
             stemmed, ppl.Gibbs(3, 4, 2)
         ),
         "mmsg-keywords": ppl.MMSG(3, 2, 2, context_weight=0.5, **settings).fit(corpus, method),
+    }
+
+
+def sampled_fits(corpus):
+    """Draws that were made for a table, a large group, the margins on their own, and draws that were given."""
+    rng = np.random.default_rng(0)
+    table = {"x": rng.normal(size=120), "site": np.arange(120) % 40}
+    data = ppl.Interactions(rng.poisson(2, (120, 3)), None, ITEMS[:3], table)
+    model = ppl.ZIE(0, ppl.Poisson("log"), ppl.Always())
+    of_counts = {"intercept": rng.normal(0.7, 0.06, (2, 5, 3)), "mine": rng.normal(size=(2, 5))}
+    of_text = {"assignment": rng.integers(2, size=(2, 4, corpus.n_tokens)), "mine": rng.normal(size=(2, 4))}
+    return {
+        "zie-own-margins": replace(model, terms=[ppl.Effects("~ x + (1|site)")]).fit(data).margins,
+        "zie-given-draws": model.from_draws(data, of_counts),
+        "topics-given-draws": ppl.MMSGTopicModel(2, 2).from_draws(corpus, of_text),
     }
 
 

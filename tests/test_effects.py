@@ -56,6 +56,7 @@ def test_a_response_curve_follows_the_effects_and_named_items_match(visited):
         fit.response(3, {"hight": [0.0]})
 
 
+@pytest.mark.long_chains
 def test_without_an_embedding_it_is_a_poisson_regression_with_an_offset(tmp_path):
     rng = np.random.default_rng(0)
     table = pd.DataFrame({"x": rng.normal(50, 10, 800), "log_area": rng.normal(6, 0.5, 800)})

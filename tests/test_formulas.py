@@ -271,7 +271,7 @@ def test_shuffled_traits_of_the_beetles_are_found_at_the_nominal_rate(real_data)
     effects = ppl.Effects("~ pH + Moist + Management + Elevation", traits=["LTL"])
     model, found = ppl.ZIE(0, ppl.NegativeBinomial("log"), ppl.Always(), terms=[effects]), []
     for seed in range(25):
-        shuffled = traits.sample(frac=1, random_state=seed).set_axis(traits.index)
-        table = model.fit(ppl.Interactions(counts, covariates=habitat, item_features=shuffled)).trait_effects()
+        shuffled = counts.sample(frac=1, axis=1, random_state=seed).set_axis(counts.columns, axis=1)
+        table = model.fit(ppl.Interactions(shuffled, covariates=habitat, item_features=traits)).trait_effects()
         found.extend(table["lower"] * table["upper"] > 0)
     assert np.mean(found) == pytest.approx(0.1, abs=0.07)  # one error is 0.03

@@ -1,5 +1,7 @@
 """Fits that are made from the draws of somebody else's sampler."""
 
+from dataclasses import replace
+
 import arviz as az
 import jax
 import matplotlib.pyplot as plt
@@ -79,7 +81,7 @@ def test_every_check_plot_and_file_works_and_further_sites_are_kept(fit, draws, 
     assert len(ppl.plots.trace(fit).lines) == 2
     plt.close("all")
     assert fit.richness(fit.data.covariates[:3]).notna().all(axis=None)
-    pd.testing.assert_frame_equal(fit.margins.effects(), fit.effects())
+    assert fit.margins is fit
     fit.save(tmp_path / "whole.npz")
     with pytest.warns(ppl.DataWarning, match="'effect_deviations_decentered', could describe single rows"):
         fit.save(tmp_path / "shared.npz", data=False)
@@ -88,7 +90,9 @@ def test_every_check_plot_and_file_works_and_further_sites_are_kept(fit, draws, 
         pd.testing.assert_frame_equal(other.effects(), fit.effects())
     further = draws["effect_deviations_decentered"]
     np.testing.assert_array_equal(whole.to_arviz()["posterior"]["effect_deviations_decentered"], further)
-    exported = whole.to_arviz(draws=4, log_likelihood=True)
+    with pytest.warns(ppl.DataWarning, match="priors in this export are the model's"):
+        exported = whole.to_arviz(draws=4, log_likelihood=True)
+    assert whole.to_arviz(prior=True)["prior"]["intercept"].shape == (2, 60, 4)
     np.testing.assert_array_equal(exported["posterior"]["effect_deviations_decentered"], further[:, [0, -1]])
     assert "intercept_scale" in exported["log_prior"]
     assert "effect_deviations_decentered" not in shared.to_arviz()["posterior"]
@@ -112,6 +116,19 @@ def test_every_check_plot_and_file_works_and_further_sites_are_kept(fit, draws, 
 def test_draws_that_do_not_suit_the_model_are_refused_by_name(data, draws, change, message):
     with pytest.raises(ppl.DataError, match=message):
         MODEL.from_draws(data, change(draws))
+
+
+def test_what_could_mislead_is_named(data, draws):
+    astray = MODEL.from_draws(data, draws | {"tau": draws["intercept_scale"] + [[0], [100]]})
+    assert "'tau'" in astray.diagnose().findings["mixing"].message.partition("They do agree")[0]
+    with pytest.warns(ppl.DataWarning, match="a single draw"):
+        assert MODEL.from_draws(data, {site: x[:1, :1] for site, x in draws.items()}).effects()["lower"].isna().all()
+    with pytest.warns(ppl.DataWarning, match="tables of effects have a posterior of their own"):
+        replace(MODEL, margins_first=False).from_draws(data, draws)
+    numbered = ppl.Interactions(data.matrix, items=[2, 0, 1, 3], covariates=data.covariates)
+    counting_up = xr.DataArray(draws["intercept"], {"item": range(4)}, ["chain", "draw", "item"])
+    with pytest.raises(ppl.DataError, match="labels or positions"):
+        MODEL.from_draws(numbered, draws | {"intercept": counting_up})
 
 
 def test_values_out_of_range_and_other_objects_are_refused(data, draws):

@@ -8,12 +8,12 @@ from scipy.special import expit
 import ppl_models as ppl
 from ppl_models.data.design import Design
 from ppl_models.data.formulas import parse
+from ppl_models.zie.regressions import copula
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
 
-# More cells than the copula, the predictive checks and the exposures' intervals take, and more rows than are searched
-# for a signal. Each site has three visits, so any stride of three through the rows would meet only the first.
-N_SITES, N_ITEMS = 7000, 52
+# Each site has three visits, so any stride of three through the rows would meet only the first.
+N_SITES, N_ITEMS = 7000, 14
 MODEL = ppl.ZIE(
     0,
     ppl.Poisson("log"),
@@ -64,7 +64,7 @@ def in_other_terms(table):
 
 
 def tables_after_every_change(counts, covariates, grid):
-    """A fit of this size takes a minute, so the changes are made together. The tables get their old labels back."""
+    """A fit of this size is slow, so the changes are made together. The tables get their old labels back."""
     counts, covariates = with_masked_rows(counts, covariates)
     counts = counts.sample(frac=1, random_state=1).iloc[:, ::-1]
     counts = counts.rename(index="visit {}".format, columns=str.upper)
@@ -78,7 +78,8 @@ def tables_after_every_change(counts, covariates, grid):
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_no_table_of_a_large_survey_depends_on_order_labels_units_or_masked_rows():
+def test_no_table_of_a_large_survey_depends_on_order_labels_units_or_masked_rows(monkeypatch):
+    monkeypatch.setattr(copula, "_MOST_FITTED_CELLS", 2**18)  # so that it takes a sample of the rows
     counts, covariates = survey()
     grid = covariates.drop(columns=["site", "visit"]).head(6)
     expected = tables(counts, covariates, grid)

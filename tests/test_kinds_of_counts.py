@@ -62,6 +62,7 @@ def test_large_counts_are_simulated_with_their_own_spread(level, likelihood):
     assert fit.associations()["q_value"].min() > 0.05
 
 
+@pytest.mark.brief_chains
 def test_narrow_amounts_are_too():
     amounts = np.random.default_rng(0).gamma(40_000, 1 / 400, (400, 6))
     fit = ppl.ZIE(0, ppl.HurdleGamma(), ppl.PerItem()).fit(ppl.Interactions(amounts))

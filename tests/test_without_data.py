@@ -293,6 +293,7 @@ PLAIN = """model method seed history stop_reason prior_scales items covariates p
 ELSEWHERE = {"save", "has_data"}  # they have tests of their own
 ANSWERED = [(name, lambda fit, data, name=name: getattr(fit, name)) for name in PLAIN.split()]
 ANSWERED += [
+    ("prior_scale", lambda fit, data: fit.prior_scale),
     ("score", lambda fit, data: fit.score(data)),
     ("score", lambda fit, data: ppl.compare({"fit": fit}, data)),
     ("vectors", lambda fit, data: fit.vectors.most_similar(fit.vectors.labels[0])),
@@ -302,6 +303,7 @@ ANSWERED += [
 REFUSED = [
     ("data", lambda fit, data: fit.data),
     ("corpus", lambda fit, data: fit.corpus),
+    ("program", lambda fit, data: fit.program()),
     ("vectors", lambda fit, data: fit.vectors.most_similar(fit.vectors.labels[0], uncertainty="bootstrap")),
     ("vectors", lambda fit, data: fit.vectors.most_similar(fit.vectors.labels[0], uncertainty="restarts")),
 ]

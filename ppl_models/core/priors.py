@@ -219,7 +219,7 @@ def find_hyperparameters(priors: Mapping[str, Prior], shapes: Shapes) -> dict[st
                 found.setdefault(name, Hyperparameter(site, jnp.shape(entry["value"]), is_latent))
 
     for site, shape in shapes.items():
-        if not isinstance(priors[site], dist.Distribution) and 0 not in shape:
+        if 0 not in shape and not isinstance(priors[site], dist.Distribution):
             jax.eval_shape(lambda site=site: run(site))
     return found
 

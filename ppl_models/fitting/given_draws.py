@@ -130,10 +130,16 @@ def _in_order(site: str, values: Any, axes: Mapping[str, pd.Index]) -> Any:
     if not set(_LEADING) <= set(values.dims):
         raise DataError(f"The draws of {site!r} have the axes {values.dims}. Two of them must be 'chain' and 'draw'.")
     values = values.transpose(*_LEADING, *(axes if set(values.dims) == {*_LEADING, *axes} else [...]))
-    for name, wanted in zip(values.dims[2:], axes.values(), strict=False):
+    for name, (axis, wanted) in zip(values.dims[2:], axes.items(), strict=False):
         labels = values[name].to_index()
         positions = labels.map(str).get_indexer_for(wanted.map(str))
-        if labels.equals(pd.RangeIndex(len(labels))) or (positions < 0).all():
+        counts_up = labels.equals(pd.RangeIndex(len(labels)))
+        if counts_up and name == axis and (positions >= 0).all() and not labels.equals(wanted):
+            raise DataError(
+                f"The axis {name!r} of {site!r} counts up from 0, and the model's labels are those numbers in another "
+                "order. So they may be labels or positions. Give the axis the model's labels, in the model's order."
+            )
+        if counts_up or (positions < 0).all():
             continue
         if len(positions) != len(labels) or (positions < 0).any():
             differing = labels.map(str).symmetric_difference(wanted.map(str))

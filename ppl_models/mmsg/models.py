@@ -167,7 +167,8 @@ class MMSGTopicModel(Model):
         Args:
             corpus: the text that the draws were made from.
             draws: a NumPyro `MCMC` that has run, an ArviZ object, or a dict of (chain, draw, ...) arrays by site. It
-                needs "assignment", or else "membership" and "topic_words". Any further site is kept for `to_arviz`.
+                needs "assignment", or else "membership" and "topic_words", from which each token's topic is drawn.
+                Those two are not kept. Any further site is, for `to_arviz`.
             seed: for the settings that were left out, which `program` takes with seed 0, and for any later draws.
 
         Returns:

@@ -40,9 +40,9 @@ def mmsg_topic_model(text: Windows, *, alpha: np.ndarray, beta: np.ndarray, powe
     with numpyro.plate("token", len(text.tokens), dim=-1):
         own_topics = CategoricalRow(jnp.log(membership), text.tokens)
         topic = numpyro.sample("assignment", own_topics, infer={"enumerate": "parallel"})
-        with numpyro.plate("slot", len(contexts), dim=-2), handlers.mask(mask=contexts >= 0):
+        with numpyro.plate("slot", len(contexts), dim=-2):
             words = CategoricalRow(jnp.log(topic_words), topic, power)
-            numpyro.sample("context", words, obs=observed(contexts.clip(0)))
+            numpyro.sample("context", words.mask(contexts >= 0), obs=observed(contexts.clip(0)))
 
 
 def mmsg(text: Windows, *, alpha: np.ndarray, dim: int, priors: Mapping[str, Prior], power: float) -> None:
@@ -56,9 +56,9 @@ def mmsg(text: Windows, *, alpha: np.ndarray, dim: int, priors: Mapping[str, Pri
     with numpyro.plate("token", len(text.tokens), dim=-1):
         own_topics = CategoricalRow(jnp.log(membership), text.tokens)
         topic = numpyro.sample("assignment", own_topics, infer={"enumerate": "parallel"})
-        with numpyro.plate("slot", len(contexts), dim=-2), handlers.mask(mask=contexts >= 0):
+        with numpyro.plate("slot", len(contexts), dim=-2):
             words = CategoricalRow(log_topic_words, topic, power)
-            numpyro.sample("context", words, obs=observed(contexts.clip(0)))
+            numpyro.sample("context", words.mask(contexts >= 0), obs=observed(contexts.clip(0)))
 
 
 def skip_gram_topic_model(text: Windows, *, beta: np.ndarray) -> None:

@@ -134,6 +134,8 @@ class ZIEFit(Fit):
         Its `model` has `dim=0`, no row size, and the hierarchical priors written out. Its `params` are their mode.
         The draws are made now, if they have not been.
         """
+        if isinstance(self.method, GivenDraws) and self.models.is_own_margins:
+            return self
         with showing(self.progress):
             margins = margins_fit.on_their_own(self.models.margins)
         settings = vars(margins.bound.settings) | {"priors": margins.priors, "centre": None, "margins_first": True}
@@ -151,7 +153,8 @@ class ZIEFit(Fit):
     def program(self, *, enumerate: bool = True) -> tuple[Callable[..., None], tuple[Any]]:
         """The plain NumPyro program that was fitted, with its priors at the scales that were chosen.
 
-        It is the conditional model. That behind `effects` is `fit.margins.program()`.
+        It is the conditional model. That behind `effects` is `fit.margins.program()`. After `from_draws` it has the
+        model's priors, whatever those of the draws were.
 
         Args:
             enumerate: as for `ZIE.program`.
@@ -630,7 +633,7 @@ class ZIEFit(Fit):
         check_executor(executor)
         encoder = self.learnt.encoder
         if isinstance(self.method, NUTS | GivenDraws):
-            found = findings.sampler(export.invariants(self.learnt, self._structure, None))
+            found = findings.sampler(export.invariants(self.learnt, self._structure, None), self.learnt.further)
         else:
             found = {"convergence": diagnosis.convergence(self.stop_reason)}
             found |= self._refits.findings(
@@ -664,7 +667,7 @@ class ZIEFit(Fit):
                 `log_prior` comes with it, for prior sensitivity. `draws` then lack the tables' sandwich.
             predictive: add `counts` by row and item, with their `item_frequency` and `row_total`: observed, and
                 replicated for each draw as in `predictive_check`.
-            prior: add as many draws from the priors, in the group `prior`, and their replicates in `prior_predictive`.
+            prior: add as many draws from the priors, in the group `prior`, and for a matrix their replicates.
             raw: add the vectors, rotated to match across draws and chains.
             draws: how many to take of the draws behind `effects`, after any method. They have the variables `effect`
                 and `exposure_effect`, and no vectors. There are four chains if four divides it, and they run on if
@@ -692,6 +695,8 @@ class ZIEFit(Fit):
             export.add_log_prior(source)
         if predictive:
             export.add_replicates(source, self._given_or_own(None), self.seed)
+        if isinstance(self.method, GivenDraws) and (prior or "log_prior" in source.export.groups):
+            report("The priors in this export are the model's. If your draws had others, give the model those too.")
         if prior:
             export.add_prior(source, self._given_or_own(None), self.seed)
         return source.to_arviz(type(self.method).__name__)

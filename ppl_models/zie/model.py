@@ -198,7 +198,7 @@ class ZIE(ModelSettings, Model):
             earlier = None if init is None else _earlier_fit(init, bound)
             with long_run(checkpoint, method, model, data, seed, earlier_values, len(shards)) as states:
                 result, vectors = _train(bound, rows, margins, method, seed, earlier, states, shards, executor)
-                learnt = Learnt.of(bound, rows, result.posterior, vectors, margins.fitted if margins else None)
+                learnt = Learnt.of(bound, rows, result.posterior, vectors, margins)
         scales = bound.priors.site_scales(result.scales)
         fit = ZIEFit(model, method, int(seed), data, pd.DataFrame(result.history), result.stop_reason, scales, learnt)
         return unless_interrupted(fit)
@@ -207,7 +207,7 @@ class ZIE(ModelSettings, Model):
         """The plain NumPyro program, which `inspect.getsource` shows and `numpyro.render_model` draws.
 
         It has the priors that `fit` would take, but a scale that needs validation rows is at its first guess.
-        `fit.program()` has those too.
+        `fit.program()` has those too. docs/programs.md says how to bind an edited copy, by `program.keywords`.
 
         Called with no argument it samples only the parameters, which is what an autoguide should be built on.
         Under `numpyro.infer.Predictive` it draws its site "counts", and "replicate" has those as a table of rows by
@@ -235,8 +235,11 @@ class ZIE(ModelSettings, Model):
         """Make a fit from the draws of any sampler. It is like one from `NUTS`.
 
         The draws may be of another prior or parametrisation than `program` has. A change to the likelihood must go
-        through a part, since every answer evaluates this model's. Whatever needs another posterior, such as the
-        margins at a `dim` above 0 or the refits of `stability`, is fitted from this model, with its own priors.
+        through a part, since every answer evaluates this model's.
+
+        Whatever needs another posterior is fitted from this model, with its own priors: the refits of `stability`,
+        and the tables of effects unless the model is its own margins, as `fit.margins.model` is. Those tables widen the
+        draws by a sandwich, which keeps only to the bounds of this model's priors. So give it any bounded one of yours.
 
         Args:
             data: what the draws were made from.

@@ -37,7 +37,8 @@ def zero_inflated_embedding(table: CountTable, *, priors: Mapping[str, Prior], p
     embedding, context = parts.vectors(p, item, item, table.group)
     weight = table.context_weights(p)
     pooled = jnp.einsum("...j,...jd->...d", weight, context)
-    products = jnp.einsum("...d,...jd->...j", pooled, embedding) - weight * jnp.sum(embedding * context, axis=-1)
+    own_share = weight * jnp.sum(embedding * context, axis=-1)
+    products = jnp.einsum("...d,...jd->...j", pooled, embedding) - own_share
     covariates = parts.pooling.covariates(table.covariates, table.cell_covariates, table.size, table.expected_size)
     eta = parts.pooling.divide(products, table.size) + p.get("intercept", 0)
     for role, term in parts.terms.items():

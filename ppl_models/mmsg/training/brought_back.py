@@ -13,7 +13,7 @@ from ppl_models.fitting.given_draws import DrawsReader
 from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.training.variational import draw_topics
 
-_TINY = 1e-37
+_TINY = 1e-30  # stands for 0, where a logarithm is taken
 
 
 def assignments_from(reader: DrawsReader, target: Target, vocabulary: pd.Index, seed: int) -> np.ndarray:
@@ -31,21 +31,21 @@ def assignments_from(reader: DrawsReader, target: Target, vocabulary: pd.Index, 
     topics = np.empty((*reader.shape, len(target.text.tokens)), np.uint16)
     for draw in tracked(list(np.ndindex(reader.shape)), "Drawing topics", "draws"):
         log_topics = np.ascontiguousarray(np.log(topic_words[draw].clip(_TINY)).T)
-        mixture = Mixture(sparse.csr_array(memberships[draw]), np.full(target.n_topics, 1e-30), log_topics)
+        mixture = Mixture(sparse.csr_array(memberships[draw]), np.full(target.n_topics, _TINY), log_topics)
         topics[draw] = draw_topics(mixture, target.text, target.power, rng, n_draws=1)[0]
     return topics
 
 
 def trace_of(assignments: np.ndarray, target: Target) -> dict[str, np.ndarray]:
-    """The statistics that our own sampler would have kept of each draw. The first moves as much as the second."""
+    """The statistics that our own sampler would have kept of each draw."""
     flat = np.concatenate(assignments)
     by_draw: dict[str, Any] = {
         "log_joint": [Chain(target, topics).log_joint for topics in tracked(flat, "Reading draws", "draws")],
         "topics_in_use": [np.count_nonzero(np.bincount(topics)) for topics in flat],
     }
     trace = {name: np.reshape(values, assignments.shape[:2]).astype(float) for name, values in by_draw.items()}
-    neighbours = np.abs(np.arange(assignments.shape[1]) - 1) % assignments.shape[1]
-    return trace | {"move_rate": np.mean(assignments != assignments[:, neighbours], axis=-1)}
+    before = np.concatenate([assignments[:, :1], assignments[:, :-1]], axis=1)
+    return trace | {"move_rate": np.mean(assignments != before, axis=-1)}
 
 
 def _probabilities(reader: DrawsReader, site: str, axes: dict[str, pd.Index]) -> np.ndarray:

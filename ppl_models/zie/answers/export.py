@@ -229,11 +229,13 @@ def add_prior(source: ExportedDraws, data: Any, seed: int) -> None:
     posterior = source.posterior
     shapes = model.shapes if isinstance(model, SampledRegressions) else model.bound.shapes
     draws = [posterior.point | draw for draw in prior_draws(model.priors, shapes, posterior.n_draws, seed)]
+    sites = {*shapes, *find_hyperparameters(model.priors, shapes)} & {*posterior.point}
     for site, exported in source.export.groups["posterior"].items():
-        if site in shapes.keys() | find_hyperparameters(model.priors, shapes).keys() and site in posterior.point:
+        if site in sites:
             values = np.reshape([draw[site] for draw in draws], (*exported.shape[:-1], -1))
             source.export.add("prior", site, values[..., : exported.shape[-1]])  # the margins have no row size
-    _add_counts(source, "prior_predictive", draws, data, seed)
+    if model.evaluator.encoder.layout.zeros_are_data:
+        _add_counts(source, "prior_predictive", draws, data, seed)
 
 
 def _add_counts(source: ExportedDraws, group: str, draws: Iterable[Sites], data: Any, seed: int) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import chdtrc
 
 from ppl_inference.arviz import Export
+from ppl_inference.posterior import Sites
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.errors import MissingPart, preview
@@ -46,12 +47,13 @@ def of_a_matrix(
     return found
 
 
-def sampler(exported: Export) -> dict[str, Finding]:
+def sampler(exported: Export, further: Sites) -> dict[str, Finding]:
     """Of the chains of `NUTS`, or of the user's own sampler."""
     stats = exported.groups["sample_stats"]
     posterior = exported.groups["posterior"]
     # Dimensions can trade places between chains, and with them any hyperparameter that runs along them.
     draws = {name: values for name, values in posterior.items() if "dim" not in exported.dims.get(name, ())}
+    draws = {name: x for name, x in further.items() if len(exported.coords["dim"]) not in x.shape[2:]} | draws
     advice = "Raise `warmup` and `draws`, or use fewer dimensions."
     found = {"mixing": diagnosis.chain_mixing(draws | {name: stats[name] for name in stats.keys() & {"lp"}}, advice)}
     if "diverging" in stats:

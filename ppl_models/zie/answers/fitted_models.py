@@ -9,7 +9,7 @@ import numpy as np
 
 from ppl_inference.posterior import Sites
 from ppl_models.core.errors import MissingData, MissingPart, quietly
-from ppl_models.core.priors import FAMILIES
+from ppl_models.core.priors import FAMILIES, check_priors
 from ppl_models.fitting.summaries import MatrixSummary
 from ppl_models.zie.answers.associations import any_association
 from ppl_models.zie.answers.learnt import Learnt
@@ -77,6 +77,7 @@ class FittedModels:
         """Those that the model was fitted with."""
         if self.is_own_margins:
             return self.margins.priors
+        check_priors(self.settings.priors, list(self.bound.sites))  # a file may have lacked one
         return self.bound.priors.at(self.bound.first_scales | kept_scales(self.prior_scales, self.bound))
 
     @property

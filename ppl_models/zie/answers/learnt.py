@@ -11,6 +11,7 @@ from ppl_inference.posterior import Posterior, Sites
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.parts.structures import BoundStructure
 from ppl_models.zie.regressions.by_item import RegressionFit
+from ppl_models.zie.regressions.margins import Margins
 from ppl_models.zie.training.bound_model import BoundModel
 from ppl_models.zie.training.layouts.encoder import Encoder
 from ppl_models.zie.training.layouts.rows import Rows
@@ -44,13 +45,14 @@ class Learnt:
     further: Sites = field(default_factory=dict)
 
     @classmethod
-    def of(
-        cls, bound: BoundModel, rows: Rows, posterior: Posterior, vectors: Sites, margins: RegressionFit | None
-    ) -> Self:
-        """From a model's training on these rows."""
+    def of(cls, bound: BoundModel, rows: Rows, posterior: Posterior, vectors: Sites, margins: Margins | None) -> Self:
+        """From a model's training on these rows. `margins` are those that were fitted first, if any."""
         own_vectors = None if bound.parts.bound_structure.is_free else vectors
         signatures = {probe.role: probe.signature(posterior.point) for probe in bound.probes(rows)}
-        return cls(bound.encoder, posterior, bound.all_dims, bound.coords, own_vectors, signatures, margins)
+        dims, coords = margins.labels if margins and bound.is_own_margins else ({}, {})
+        dims = {site: axes for site, axes in (dims | bound.all_dims).items() if site in posterior.point}
+        of_margins = margins.fitted if margins else None
+        return cls(bound.encoder, posterior, dims, coords | bound.coords, own_vectors, signatures, of_margins)
 
     @property
     def vector_tables(self) -> Sites:

@@ -98,7 +98,7 @@ def with_new_items(bound: BoundModel, learnt: Learnt, features: pd.DataFrame) ->
         probe.check_tables(posterior.point)
         signatures[role] = probe.signature(posterior.point)
     coords = learnt.coords | {"item": encoder.items}
-    return Learnt(encoder, posterior, learnt.dims, coords, vectors, signatures, margins)
+    return Learnt(encoder, posterior, learnt.dims, coords, vectors, signatures, margins, further=learnt.further)
 
 
 def with_unknown_items(data: Interactions, features: pd.DataFrame, items: pd.Index) -> Interactions:

@@ -15,6 +15,7 @@ import pandas as pd
 from numpyro import handlers
 
 from ppl_inference.posterior import Sites
+from ppl_inference.runtime.compilation import RUNS_OFTEN, traceable
 from ppl_inference.runtime.executors import thread_safe
 from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import MAX_WORKING_CELLS, check_dense
@@ -146,7 +147,7 @@ def _compiled_replicate(program: BatchedProgram) -> Any:
         with handlers.seed(rng_seed=jax.random.key(seed)):
             return program.replicate(p, batch)
 
-    return jax.jit(thread_safe(replicate))
+    return jax.jit(traceable(replicate), compiler_options=RUNS_OFTEN)
 
 
 def _statistics(table: np.ndarray, is_recorded: np.ndarray) -> dict[str, np.ndarray]:

@@ -59,7 +59,7 @@ class Unavailable(DataError):
     """Why a fit has no such regressions: it is of text, they would take too long, or other hosts have its rows."""
 
 
-@saved_as("regression fit")
+@saved_as("regression fit", is_by_nuts="is_by_another_sampler")
 @dataclass(frozen=True, eq=False)
 class RegressionFit:
     """What is known of the posterior of a regression for each item.
@@ -76,7 +76,7 @@ class RegressionFit:
         loadings: (items, factors), those of the Gaussian copula between the items.
         draws: the chains, with the sandwich's spread. Every table and prediction summarises these.
         is_precise: false if the chains were stopped while they still disagreed on anything.
-        is_by_nuts: whether the draws are those of `NUTS` or of the user's own sampler, and so cannot be added to.
+        is_by_another_sampler: whether the draws are `NUTS`'s or the user's own, and so cannot be added to.
     """
 
     mode: Sites
@@ -89,7 +89,7 @@ class RegressionFit:
     loadings: np.ndarray | None = None
     draws: Posterior | None = None
     is_precise: bool = True
-    is_by_nuts: bool = False
+    is_by_another_sampler: bool = False
 
 
 class Regressions:

@@ -96,13 +96,10 @@ class Margins(SampledRegressions):
         )
 
     def as_result(self, conditional: BoundModel, scales: Scales) -> TrainingResult:
-        """Their fit, as that of a model that is its own margins. It has only the sites that the user knows."""
-        whole = self.fitted.chains if self.fitted.is_by_nuts else Posterior(self.fitted.mode)
+        """Their fit, as that of a model that is its own margins."""
+        whole = self.fitted.chains if self.fitted.is_by_another_sampler else Posterior(self.fitted.mode)
         assert whole is not None
-        known = [*conditional.sites, *conditional.hyperparameters]
-        point = {site: values for site, values in whole.point.items() if site in known}
-        draws = {site: values for site, values in whole.draws.items() if site in known}
-        posterior = replace(whole, point=point | conditional.program.empty_sites, draws=draws)
+        posterior = replace(whole, point=whole.point | conditional.program.empty_sites)
 
         approximation = self.fitted.approximation
         assert approximation is not None

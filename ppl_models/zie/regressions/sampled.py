@@ -101,7 +101,7 @@ class SampledRegressions(Regressions):
         n_made, length = self.draws.shape
         n_chains = math.gcd(n_draws, n_made)
         if n_draws > n_chains * length:
-            if fit.is_by_nuts or not self._has_rows:
+            if fit.is_by_another_sampler or not self._has_rows:
                 n_chains = n_made
                 n_given = n_made * min(-(-n_draws // n_made), length)
                 report(f"You asked for {n_draws:,} draws. The nearest that this fit holds is {n_given:,}.")
@@ -122,7 +122,7 @@ class SampledRegressions(Regressions):
         posterior = nuts.sample(model, method, starts, self.seed, executor)
         drawn = (posterior.draws.get(name, np.zeros((*posterior.shape, *x.shape[1:]))) for name, x in scores.items())
         position = self._chains.positions(StandardScores(*drawn))
-        return replace(self._with_draws(position, posterior.stats), is_by_nuts=True)
+        return replace(self._with_draws(position, posterior.stats), is_by_another_sampler=True)
 
     def with_given_draws(self, given: Posterior) -> RegressionFit:
         """Another sampler's. Its priors may have been others, so only the sites that the likelihood reads are used."""
@@ -137,7 +137,7 @@ class SampledRegressions(Regressions):
                     "allows them, or leave its own out."
                 )
         draws = replace(given, draws=given.draws | {site: robust[site] for site in self.shapes})
-        return replace(self.solved, chains=given, draws=draws, is_by_nuts=True)
+        return replace(self.solved, chains=given, draws=draws, is_by_another_sampler=True)
 
     @property
     def constant_sites(self) -> list[str]:
