@@ -266,6 +266,16 @@ def test_chains_that_disagree_give_nan_and_are_flagged(data, monkeypatch):
     assert "draws" in fit.diagnose(restarts=0).flagged
 
 
+def test_the_sandwich_does_not_hide_a_likelihood_that_is_too_narrow():
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(150, 2))
+    counts = rng.poisson(np.exp(1 + x @ rng.normal(0, 0.5, (2, 6))) * rng.gamma(0.5, 2, (150, 6)))
+    fit = REGRESSION.fit(ppl.Interactions(counts, covariates=x))
+    totals = fit.to_arviz(draws=200, predictive=True)["posterior_predictive"]["counts"].sum(["row", "item"])
+    assert totals.var().item() == pytest.approx(2 * counts.sum(), rel=0.4)  # the Poisson's own, and its rate's
+    assert fit.predictive_check(replicates=200).replicated["row_total"].sum(axis=1).var() < 3 * counts.sum()
+
+
 def test_only_a_few_of_many_items_may_lag():
     rng = np.random.default_rng(0)
     for n_items, n_slow, is_precise in ((10, 0, True), (10, 1, False), (100, 3, True), (100, 30, False)):

@@ -611,7 +611,7 @@ class ZIEFit(Fit):
         """
         check_count("replicates", replicates)
         check_seed(seed)
-        posterior = self.models.margins.draws if self.models.is_own_margins else self.learnt.posterior
+        posterior = self.models.margins.own_draws if self.models.is_own_margins else self.learnt.posterior
         draws = islice(cycle(posterior.thinned(replicates)), replicates)
         return predictive_check("posterior", self.evaluator, self._given_or_own(data), draws, replicates, seed)
 

@@ -220,7 +220,11 @@ def add_log_prior(source: ExportedDraws) -> None:
 
 
 def add_replicates(source: ExportedDraws, data: Any, seed: int) -> None:
-    _add_counts(source, "posterior_predictive", source.posterior.thinned(), data, seed)
+    """From the same draws without the sandwich, which would hide a misfit."""
+    posterior = source.posterior
+    if isinstance(source.model, SampledRegressions):
+        posterior = source.model.exported(posterior.n_draws, is_robust=False)
+    _add_counts(source, "posterior_predictive", posterior.thinned(), data, seed)
 
 
 def add_prior(source: ExportedDraws, data: Any, seed: int) -> None:

@@ -65,7 +65,7 @@ def table_draws(models: FittedModels, slopes: dict[str, Slopes]) -> Finding:
     """Have the chains mixed on all that the tables and predictions summarise?"""
     draws = {}
     for regressions in models.read_by_tables or [models.margins]:
-        chains = regressions.sampled.chains or regressions.draws
+        chains = regressions.own_draws
         knows_size = regressions.bound.program.pooling.knows_size
         of_margins = "the margins' " if regressions is models.margins else ""
         for name, of_part in slopes.items():

@@ -76,6 +76,11 @@ class SampledRegressions(Regressions):
         assert self.sampled.draws is not None
         return self._with_fixed(self.sampled.draws)
 
+    @property
+    def own_draws(self) -> Posterior:
+        """Without the sandwich, which would hide a misfit from a check. A file without its data has only `draws`."""
+        return self._with_fixed(self.sampled.chains) if self.sampled.chains else self.draws
+
     @cached_property
     def predictive_draws(self) -> list[Sites]:
         """Some of those, which predictions are averaged over. New items have what their features predict."""
@@ -108,7 +113,7 @@ class SampledRegressions(Regressions):
             else:
                 draws = self._chains.run_on(n_draws // n_chains)
                 fit = self._with_draws(draws.position, draws.stats)
-        posterior = fit.draws if is_robust else fit.chains
+        posterior = fit.chains if fit.chains and not is_robust else fit.draws
         assert posterior is not None
         return self._with_fixed(posterior.first_chains(n_chains).evenly(n_draws))
 
