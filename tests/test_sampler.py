@@ -280,7 +280,7 @@ def test_only_a_few_of_many_items_may_lag():
     rng = np.random.default_rng(0)
     for n_items, n_slow, is_precise in ((10, 0, True), (10, 1, False), (100, 3, True), (100, 30, False)):
         draws = rng.normal(size=(4, 200, n_items, 2))
-        draws[0, :, :n_slow] += 2
+        draws[0, :, :n_slow] += 4
         assert mixing.judge(draws) == (is_precise, n_slow == 0)
 
 

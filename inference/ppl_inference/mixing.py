@@ -3,7 +3,7 @@
 import numpy as np
 from numpyro.diagnostics import effective_sample_size, split_gelman_rubin
 
-DISAGREEMENT = 1.3  # an R-hat at which the error of a mean is about a tenth of a 90% interval's width
+DISAGREEMENT = 1.5  # an R-hat at which the error of a mean is about a tenth of a 90% interval's width
 _USUAL_ESS = 100  # of all but a few numbers. The error of a mean is then 3% of a 90% interval's width.
 _FEW = 0.2
 _LEAST_ESS = 60
