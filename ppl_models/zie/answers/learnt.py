@@ -67,11 +67,11 @@ class Learnt:
         """A site's point estimate, in the simplest object that holds its labels."""
         values = self.posterior.point[site]
         if site not in self.dims:
-            return values.copy() if values.ndim else float(values)
+            return values.copy() if values.ndim else np.float64(values)
         axes = [self.coords[axis] for axis in self.dims[site]]
         values = values.reshape([len(labels) for labels in axes]).copy()
         if len(axes) == 0:
-            return float(values)
+            return np.float64(values)
         if len(axes) <= 2:
             return (pd.Series if len(axes) == 1 else pd.DataFrame)(values, *axes)
         import xarray  # takes most of a second
