@@ -54,6 +54,9 @@ def run_quickly(folder: Path) -> None:
 
 
 def output_of(argv: list[str]) -> str:
+    from ppl_inference import chains
+
+    chains._CHECKS = (24,)  # the figures of a quick run mean nothing, so its chains hardly start
     sys.argv = argv
     with redirect_stdout(io.StringIO()) as output:
         runpy.run_path(argv[0], run_name="__main__")

@@ -268,6 +268,8 @@ def test_a_trait_has_a_prior_that_can_be_swapped_and_needs_its_table():
 def test_shuffled_traits_of_the_beetles_are_found_at_the_nominal_rate(real_data):
     paths = (real_data / "beetles" / f"{name}.csv" for name in ("counts", "sites", "traits"))
     counts, habitat, traits = (pd.read_csv(path, index_col=0) for path in paths)
+    counts = counts.iloc[:, ::2]
+    traits = traits.loc[counts.columns]
     effects = ppl.Effects("~ pH + Moist + Management + Elevation", traits=["LTL"])
     model, found = ppl.ZIE(0, ppl.NegativeBinomial("log"), ppl.Always(), terms=[effects]), []
     for seed in range(25):

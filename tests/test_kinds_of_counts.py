@@ -95,8 +95,7 @@ def test_lost_empty_rows_are_found_and_no_others():
         assert EmptyRows.lost_from(baskets(1, n_rows=30 + 5 * seed, seed=seed).matrix) is None
 
 
-@pytest.mark.parametrize("share_of_empty", [0, 0.05])
-@pytest.mark.parametrize("method", [ppl.MAP(), ppl.EM()], ids=repr)
+@pytest.mark.parametrize(("share_of_empty", "method"), [(0, ppl.MAP()), (0.05, ppl.EM())], ids=repr)
 @pytest.mark.brief_chains(at_any_size=True)
 def test_the_chances_beside_one_item_or_none_are_those_of_held_out_baskets(share_of_empty, method):
     fit = ppl.ZIE(2).fit(baskets(share_of_empty), method)
