@@ -28,7 +28,6 @@ from ppl_models.core.views import brief
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.interactions import Interactions
 from ppl_models.fitting.base import Fit, never_saved, with_settings
-from ppl_models.fitting.given_draws import report_left_out
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.fitting.summaries import CorpusSummary, MatrixSummary, require_data
 from ppl_models.storage.records import saved_as
@@ -708,13 +707,10 @@ class ZIEFit(Fit):
         if not self.has_data:
             return self
         data = self.data
-        report_left_out(self.learnt.further)
         if isinstance(data, Interactions):
             learnt = shareable(self.model, self.models.without_data())
             return replace(self, trained_on=MatrixSummary.of(data, self.models.has_signal), learnt=learnt)
-        return replace(
-            self, trained_on=CorpusSummary.of(data), learnt=shareable(self.model, replace(self.learnt, further={}))
-        )
+        return replace(self, trained_on=CorpusSummary.of(data), learnt=shareable(self.model, self.learnt))
 
     # Steps that the calls above share
 

@@ -183,7 +183,6 @@ class FittedModels:
             self.learnt,
             margins=margins and replace(margins, chains=None),  # only calls that need the data read these
             given_context=given_context and replace(given_context, chains=None),
-            further={},  # which may describe single rows
         )
 
     def margins_to_keep(self) -> RegressionFit | None:

@@ -19,7 +19,7 @@ def summarise(fit: RegressionFit, draws: np.ndarray, prob: float) -> np.ndarray:
     if fit.n_units < _FEWEST_UNITS:
         found[1:] = np.nan
         report(f"An interval needs {_FEWEST_UNITS} rows or units, and there are {fit.n_units}. So the bounds are NaN.")
-    if len(np.concatenate(draws)) == 1:
+    if draws.shape[:2] == (1, 1):
         found[1:] = np.nan
         report("This fit has a single draw, so the bounds are NaN.")
     if not fit.is_precise and (is_unmixed := r_hat_and_ess(draws)[0] > DISAGREEMENT).any():

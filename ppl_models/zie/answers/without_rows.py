@@ -15,6 +15,7 @@ from ppl_models.data.corpus import Corpus, source_texts
 from ppl_models.data.curves import gives_places_away
 from ppl_models.data.interactions import Interactions
 from ppl_models.data.resampling import unit_codes
+from ppl_models.fitting.given_draws import report_left_out
 from ppl_models.fitting.summaries import single_words
 from ppl_models.zie.answers.learnt import Learnt
 from ppl_models.zie.training.bound_model import probe_for
@@ -44,14 +45,15 @@ def disclosures(encoder: Encoder, data: Interactions | Corpus) -> list[str]:
 
 
 def shareable(settings: ModelSettings, learnt: Learnt) -> Learnt:
-    """With made-up covariates in the signatures of the user's own parts."""
+    """With made-up covariates in the signatures of the user's own parts, and without their further sites."""
+    report_left_out(learnt.further)
     signatures = dict(learnt.signatures)
     for role, signature in learnt.signatures.items():
         if signature["covariates"] is not None:
             part = parts_of(settings).by_role[role]
             probe = probe_for(role, part, _made_up(signature["covariates"]), learnt.encoder, settings.dim)
             signatures[role] = probe.signature(learnt.posterior.point)
-    return replace(learnt, signatures=signatures)
+    return replace(learnt, signatures=signatures, further={})
 
 
 def _categories(encoder: Encoder) -> list[Hashable]:
