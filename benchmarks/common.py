@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import ppl_models as ppl
@@ -36,6 +37,17 @@ def show(title: str, table: pd.DataFrame) -> None:
     header = ["" if name == "index" else str(name) for name in cells.columns]
     lines = [header, ["---"] * cells.shape[1], *cells.to_numpy()]
     print(f"\n### {title}\n", *(f"| {' | '.join(line)} |" for line in lines), sep="\n", flush=True)
+
+
+def swiss_birds(folder: Path) -> ppl.Interactions:
+    """Species seen on 20 visits. A gap in the date or the duration takes the median."""
+    counts = pd.read_csv(folder / "swiss-birds" / "counts.csv", index_col="id")
+    visits = pd.read_csv(folder / "swiss-birds" / "visits.csv", index_col="id")
+    table = visits[["elev", "date", "forest"]].assign(log_duration=np.log(visits["dur"]))
+    table = table.fillna(table.median())
+    for name in ("elev", "date"):
+        table[f"{name} squared"] = (table[name] - table[name].mean()) ** 2
+    return ppl.Interactions(counts, covariates=table, unit=visits["site"]).drop_rare(20)
 
 
 def four_models(make: Callable[..., ppl.ZIE], covariates: ppl.Covariates | None = None) -> dict[str, ppl.ZIE]:

@@ -8,21 +8,10 @@ import pandas as pd
 
 import ppl_models as ppl
 import regressions
-from common import QUICK, arguments, show, timed
+from common import QUICK, arguments, show, swiss_birds, timed
 from stand_ins import BIRD_COVARIATES
 
 SPLITS = 1 if QUICK else 3
-
-
-def swiss_birds(folder: Path) -> ppl.Interactions:
-    """Species seen on 20 visits. A gap in the date or the duration takes the median."""
-    counts = pd.read_csv(folder / "swiss-birds" / "counts.csv", index_col="id")
-    visits = pd.read_csv(folder / "swiss-birds" / "visits.csv", index_col="id")
-    table = visits[["elev", "date", "forest"]].assign(log_duration=np.log(visits["dur"]))
-    table = table.fillna(table.median())
-    for name in ("elev", "date"):
-        table[f"{name} squared"] = (table[name] - table[name].mean()) ** 2
-    return ppl.Interactions(counts, covariates=table, unit=visits["site"]).drop_rare(20)
 
 
 def log_likelihood(probability: Any, present: np.ndarray) -> np.ndarray:

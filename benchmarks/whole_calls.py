@@ -17,9 +17,8 @@ from threadpoolctl import threadpool_limits
 
 import ppl_inference
 import ppl_models as ppl
-from common import QUICK, timed
+from common import QUICK, swiss_birds, timed
 from context_words import load
-from surveys import swiss_birds
 from timing import Row, fresh, peak, run_parts
 from wide import hit_rate, wide_matrix
 from word2vec import Word2Vec
@@ -27,8 +26,8 @@ from word2vec import Word2Vec
 SHRINK = 50 if QUICK else 1
 SMALL_FIT = "import ppl_models as ppl; a, b = ppl.simulate_interactions().data.split(); ppl.ZIE(8).fit(a).score(b)"
 SURVEY = f"""import sys, pathlib; sys.path.insert(0, {str(Path(__file__).parent)!r})
-import ppl_models as ppl, surveys
-birds = surveys.swiss_birds(pathlib.Path({{folder!r}}))
+import ppl_models as ppl, common
+birds = common.swiss_birds(pathlib.Path({{folder!r}}))
 fit = ppl.ZIE(8, terms=[ppl.Effects()]).fit(birds)
 fit.effects(), fit.predict(covariates=birds.covariates)"""
 
