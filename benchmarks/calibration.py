@@ -56,21 +56,42 @@ def sparse_counts(seed: int, exposure: float) -> Intervals:
 
 
 def visits(seed: int, sites: int, revisited: int, detection: tuple[float, float], field: float = 0) -> Intervals:
-    """Twelve species. The first `revisited` sites have three visits, or two if few. `field` is a spatial sd."""
+    """Twelve species. The first `revisited` sites have three visits, or two if few. `field` is a spatial sd.
+
+    There are 200 more sites, which nobody visits.
+    """
     rng = np.random.default_rng(seed)
-    table = pd.DataFrame(rng.uniform(-1.7, 1.7, (sites, 3)), columns=["forest", "east", "north"])
+    table = pd.DataFrame(rng.uniform(-1.7, 1.7, (sites + 200, 3)), columns=["forest", "east", "north"])
     waves = np.sin(table[["east", "north"]].to_numpy() @ rng.normal(0, 1, (2, 12)) + rng.uniform(0, 6, 12))
     slopes = rng.normal(0, 0.8, 12)
     occupancy = expit(rng.normal(0, 0.8, 12) + np.outer(table["forest"], slopes) + field * np.sqrt(2) * waves)
     site = np.r_[np.arange(sites), np.arange(revisited).repeat(2 if revisited == sites else 1)]
     chance = rng.uniform(*detection, 12)
-    is_seen = (rng.random(occupancy.shape) < occupancy)[site] & (rng.random((len(site), 12)) < chance)
+    is_present = rng.random(occupancy.shape) < occupancy
+    is_seen = is_present[site] & (rng.random((len(site), 12)) < chance)
     data = ppl.Interactions(is_seen, covariates=table.iloc[site].reset_index(drop=True), unit=site)
     fit = ppl.ZIE(0, ppl.Bernoulli(), ppl.Occupancy("~ forest + s(east, north)" if field else "~ forest")).fit(data)
     found = fit.occupancy()
-    yield "occupancy", found.iloc[:, :3], occupancy.mean(axis=0)
+    yield "occupancy", found.iloc[:, :3], occupancy[:sites].mean(axis=0)
     yield "detection", found.iloc[:, 3:], chance
     yield "exposure effects", fit.exposure_effects(per_unit=True).xs("forest", level="covariate"), slopes
+    yield "occupancy at new places", fit.occupancy(covariates=table[sites:]), occupancy[sites:].ravel()
+    yield "true richness", fit.richness(table[sites:], of="occupancy"), is_present[sites:].sum(axis=1)
+
+
+def seasons(seed: int, sites: int = 80, years: int = 9) -> Intervals:
+    """No species has a trend. Each has good and bad years, in occupancy and in detection, and its favourite sites."""
+    rng = np.random.default_rng(seed)
+    table = pd.MultiIndex.from_product([range(sites), range(years), range(3)], names=["site", "year", "visit"])
+    table = table.to_frame(index=False)
+    of_years = rng.normal(0, 0.3, (2, years, 1)) + rng.normal(0, 0.4, (2, years, 12))
+    log_odds = rng.normal(0, 0.8, 12) + rng.normal(0, 1.5, (sites, 1, 12)) + of_years[0]
+    is_present = (rng.logistic(size=log_odds.shape) < log_odds)[table["site"], table["year"]]
+    is_seen = is_present & (rng.logistic(size=is_present.shape) < of_years[1][table["year"]])
+    occupancy = ppl.Occupancy("~ year + (1|year)", season="year")
+    model = ppl.ZIE(0, ppl.Bernoulli(), occupancy, terms=[ppl.Effects("~ (1|year)")])
+    fit = model.fit(ppl.Interactions(is_seen, covariates=table, unit="site"))
+    yield "trend", fit.exposure_effects(), np.zeros(12)
 
 
 def unsurveyed(seed: int) -> Intervals:
@@ -107,6 +128,7 @@ def cases() -> dict[str, Callable[[int], Intervals]]:
             visits, sites=373, revisited=373, detection=(0.1, 0.2), field=1
         ),
         "10 revisits among 1,000 sites": partial(visits, sites=1000, revisited=10, detection=(0.3, 0.7)),
+        "nine noisy years without a trend": seasons,
     }
 
 

@@ -22,6 +22,7 @@ WITH_FOLDER = (
     "birds",
     "surveys",
     "occupancy",
+    "hmsc",
     "groceries",
     "brown",
     "context_words",

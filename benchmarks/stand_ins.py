@@ -13,6 +13,7 @@ BIRD_COVARIATES = ["day_of_year", "solar_hour", "n_points", "latitude", "longitu
 
 def write(folder: Path) -> None:
     for name in (
+        "beetles",
         "birds",
         "change",
         "groceries",
@@ -55,6 +56,11 @@ def _write_surveys(folder: Path) -> None:
     visits = visits.assign(dur=np.exp(visits["dur"]), site=data.rows // 3, coordx=lambda x: x["site"] % 9)
     visits[["elev", "forest", "coordy"]] = visits.groupby("site")[["elev", "forest", "site"]].transform("mean")
     visits.to_csv(folder / "swiss-birds" / "visits.csv", index_label="id")
+
+    counts.to_csv(folder / "beetles" / "counts.csv")
+    data.covariates.set_axis(["pH", "Moist", "Elevation", "Management"], axis=1).to_csv(
+        folder / "beetles" / "sites.csv"
+    )
 
     species = (counts > 0).astype(int).rename(columns=lambda item: item.replace("item", "sp"))
     sites = data.covariates.join(species).assign(split=1, part=np.resize(["train", "test"], len(data)))

@@ -1,6 +1,6 @@
 """The log posterior of many small regressions that are coupled by their priors, with its curvature and its sandwich.
 
-The rows of a unit may share a discrete latent state for each item, which is summed out. The gradient is then the mean
+The rows of a survey may share a discrete latent state for each item, which is summed out. The gradient is then the mean
 over the states, and by Louis's identity the Hessian is the mean Hessian plus the variance of the gradient.
 """
 
@@ -38,7 +38,7 @@ class RegressionModel(Hashable, Protocol):
         """The (predictors, rows, items) values through which most parameters reach some rows' cells."""
 
     def log_probs(self, p: Mapping[str, Any], predictors: jax.Array, block: Any) -> jax.Array:
-        """(states, rows, items). Over a unit's rows, these add up to the log-probability of its cells and a state."""
+        """(states, rows, items). Over a survey's rows, these add up to the log-probability of its cells and a state."""
 
 
 class Group(NamedTuple):
@@ -67,8 +67,9 @@ class CoupledRegressions:
     """A program with its data.
 
     Attributes:
-        blocks: gives the rows, in blocks of one shape. `block.unit` numbers their units, counting up through the
-            blocks, and padding belongs to the last. With several states, no unit may run on into the next block.
+        blocks: gives the rows, in blocks of one shape. `block.unit` numbers their independent units, and `block.survey`
+            the surveys within those. Both count up through the blocks, and padding belongs to the last. With several
+            states, no survey may run on into the next block.
         total: adds a sum over these rows to those over the other hosts' rows. Every host makes the same calls of it.
         as_on_first_host: likewise, gives every host the first one's value.
     """
@@ -358,18 +359,18 @@ class _Watched(UserDict[str, Any]):
         return super().__getitem__(site)
 
 
-def _sum_out(log_probs: jax.Array, unit: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Each item's log-likelihood, and the (states, units, items) posterior of the states. Some units are padding."""
+def _sum_out(log_probs: jax.Array, survey: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Each item's log-likelihood, and the (states, surveys, items) posterior. Some surveys are padding."""
     if len(log_probs) == 1:
         return log_probs[0].sum(axis=0), jnp.ones(log_probs.shape)
-    joint = _sum_by_unit(log_probs, unit)
-    is_real = jnp.arange(len(unit)) <= unit[-1] - unit[0]
+    joint = _sum_by_survey(log_probs, survey)
+    is_real = jnp.arange(len(survey)) <= survey[-1] - survey[0]
     return is_real @ jax.nn.logsumexp(joint, axis=0), jax.nn.softmax(joint, axis=0)
 
 
-def _sum_by_unit(values: jax.Array, unit: jax.Array) -> jax.Array:
+def _sum_by_survey(values: jax.Array, survey: jax.Array) -> jax.Array:
     """Over the rows, which are the second axis."""
-    return jnp.zeros_like(values).at[:, unit - unit[0]].add(values, indices_are_sorted=True)
+    return jnp.zeros_like(values).at[:, survey - survey[0]].add(values, indices_are_sorted=True)
 
 
 class _Derivatives(NamedTuple):
@@ -428,8 +429,8 @@ def _compiled_likelihood(program: RegressionModel, layout: SiteLayout, span: Lev
         def chain_rule(derivatives: jax.Array) -> Any:
             return sum(derivatives[..., i, None] * slopes for i, slopes in enumerate(of_inputs))
 
-        log_likelihoods, posterior = _sum_out(log_probs, block.unit)
-        by_cell = posterior[:, block.unit - block.unit[0], :, None]
+        log_likelihoods, posterior = _sum_out(log_probs, block.survey)
+        by_cell = posterior[:, block.survey - block.survey[0], :, None]
         gradient = jnp.sum(by_cell * gradients, axis=0)
         in_inputs = jnp.sum(by_cell[..., None] * hessians, axis=0)
         by_input = [(x, chain_rule(in_inputs[..., i])) for i, x in enumerate(of_inputs)]
@@ -438,10 +439,12 @@ def _compiled_likelihood(program: RegressionModel, layout: SiteLayout, span: Lev
         of_level = sum(x[..., level] * line for x, line in by_input) if span.n_levels else 0.0
         if len(posterior) > 1:
             of_cells = chain_rule(gradients - gradient)
-            deviations = _sum_by_unit(of_cells, block.unit)
+            deviations = _sum_by_survey(of_cells, block.survey)
             hessian += jnp.einsum("suja,sujb->jab", posterior[..., None] * deviations, deviations)
             if span.n_levels:
-                of_level += jnp.sum(by_cell * of_cells[..., level] * deviations[:, block.unit - block.unit[0]], axis=0)
+                of_level += jnp.sum(
+                    by_cell * of_cells[..., level] * deviations[:, block.survey - block.survey[0]], axis=0
+                )
         scores = chain_rule(gradient)
         return _Derivatives(log_likelihoods, scores.sum(axis=0), -hessian, scores, -of_level)
 

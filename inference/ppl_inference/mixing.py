@@ -28,6 +28,12 @@ def r_hat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return r_hat.reshape(draws.shape[2:]), ess.reshape(draws.shape[2:])
 
 
+def disagree(draws: np.ndarray) -> np.ndarray:
+    """Whether the chains of (chains, draws, ...) are too far apart for their mean to be an answer."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return (split_gelman_rubin(draws - draws[:1, :1]) > DISAGREEMENT) & (np.ptp(draws, axis=(0, 1)) > 0)
+
+
 def judge(draws: np.ndarray) -> tuple[bool, bool]:
     """Two verdicts on (chains, draws, items, numbers).
 

@@ -73,9 +73,12 @@ def _likelihood(args: argparse.Namespace) -> Any:
 
 
 def _exposure(args: argparse.Namespace) -> Any:
-    if args.exposure in ("covariates", "occupancy"):
-        part = ppl.Occupancy if args.exposure == "occupancy" else ppl.Covariates
-        return part(_columns(args.use), missing=args.missing)
+    if args.exposure == "occupancy":
+        return ppl.Occupancy(_columns(args.use), missing=args.missing, season=args.season)
+    if args.season:
+        raise ValueError("`--season` is for `--exposure occupancy`. Add that, or leave it out.")
+    if args.exposure == "covariates":
+        return ppl.Covariates(_columns(args.use), missing=args.missing)
     if args.use:
         raise ValueError(f"`--exposure {args.exposure}` takes no covariates. Leave `--use` out, or see `--effects`.")
     return ppl.PerItem() if args.exposure == "per-item" else ppl.Always()
@@ -208,6 +211,9 @@ def _parser() -> argparse.ArgumentParser:
     zie.add_argument("--use", nargs="+", metavar="COLUMN", help="exposure's covariates, or a formula (default: all)")
     zie.add_argument("--effects", nargs="+", metavar="COLUMN", help="covariates of abundance, or '~ s(date) + habitat'")
     zie.add_argument("--unit", metavar="COLUMN", help="the column that says which rows belong together, such as a site")
+    zie.add_argument(
+        "--season", metavar="COLUMN", help="the covariate, such as a year, with which occupancy may change"
+    )
     option(zie, "--missing", "error", "what to do with a gap in a covariate", choices=["error", "indicator"])
     option(zie, "--dim", 32, "length of the vectors")
     zie.add_argument(

@@ -129,6 +129,13 @@ class Design:
         return self._by_column([":".join(x.name for x in term) if _is_shrunk(term) else None for term in self._factors])
 
     @property
+    def written_terms(self) -> list[str]:
+        """For each column, its term as the formula has it. So a smooth's includes its straight part."""
+        factors = self._factors
+        whole = [next((other for other in factors if _is_straight_part(term, other)), term) for term in factors]
+        return self._by_column([":".join(x.name for x in term) for term in whole])
+
+    @property
     def group_terms(self) -> list[str]:
         """The `blocks` that have a group, and of whose columns no row has more than one."""
         groups = (term for term in self._factors if any(x.kind == "group" for x in term))
@@ -178,6 +185,14 @@ class Design:
         """Likewise for a table that lacks some covariates. Their bases' `usual` values stand in for those."""
         require_values(table, [name for name in self.sources if name in table], self.fill_gaps)
         return self._encode(table, np.float32)
+
+    def apart(self, encoded: np.ndarray, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Encoded rows and (..., columns) coefficients without the `rescaling`, which mixes the columns of terms."""
+        if self.rescaling is None:
+            return encoded, coefficients
+        mixing = np.eye(len(self.blocks))
+        mixing[np.ix_(self.rescaling.positions, self.rescaling.positions)] = self.rescaling.matrix
+        return np.linalg.solve(mixing, encoded.T).T, coefficients @ mixing
 
     def _encode(self, table: pd.DataFrame, dtype: type) -> np.ndarray:
         by_basis = [basis.encode(table) for basis in self.bases]
@@ -269,6 +284,18 @@ class _Coding:
 
 def _is_shrunk(term: Sequence[Factor] | Sequence[Basis]) -> bool:
     return any(factor.kind in _SHRUNK for factor in term)
+
+
+def _is_straight_part(term: list[Basis], other: list[Basis]) -> bool:
+    """Whether the other term is this one, with smooths in place of some of its numbers."""
+
+    def stands_for(basis: Basis, own: Basis) -> bool:
+        is_smooth_of = basis.kind == "smooth" and own.kind == "plain" and own.variables[0] in basis.variables
+        return is_smooth_of or basis.name == own.name
+
+    has_all = all(any(stands_for(basis, own) for basis in other) for own in term)
+    has_more_smooths = sum(x.kind == "smooth" for x in other) > sum(x.kind == "smooth" for x in term)
+    return len(term) == len(other) and has_all and has_more_smooths
 
 
 def _interact(a: np.ndarray, b: np.ndarray) -> np.ndarray:

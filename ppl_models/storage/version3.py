@@ -64,7 +64,7 @@ RECORDS: dict[str, dict[str, Field]] = {
     "always exposed": _fields(""),
     "exposure per item": _fields(""),
     "exposure by covariates": _fields("columns row_size missing"),
-    "occupancy": _fields("columns missing"),
+    "occupancy": _fields("columns missing") | {"season": Field(None)},
     "effects": _fields("columns missing traits"),
     "offset": _fields("column"),
     "vectors from features": _fields("columns"),
@@ -79,7 +79,8 @@ RECORDS: dict[str, dict[str, Field]] = {
     "logistic means": _fields("columns centre scale weights centre_weights"),
     "support": _fields("is_continuous has_zero"),
     "empty rows": _fields("chance lone_odds"),
-    "encoder": _fields("layout counts covariates groups features support means maxima traits empty_rows"),
+    "encoder": _fields("layout counts covariates groups features support means maxima traits empty_rows")
+    | {"season": Field(None)},
     "site layout": _fields("local shared hyper n_read"),
     "arrowhead normal": _fields("shared_root slopes local_root"),
     "level span": _fields("n_levels local_start shared_start"),
@@ -87,7 +88,7 @@ RECORDS: dict[str, dict[str, Field]] = {
     "laplace": _fields("layout local shared hyper curvature sandwich conflict losses log_likelihood has_converged")
     | {"levels": Field(None)},
     "regression fit": _fields("mode approximation is_known n_units effective_units value_range chains loadings")
-    | {"draws": Field(None), "is_precise": Field(True), "is_by_nuts": Field(False)},
+    | {"draws": Field(None), "is_precise": Field(True), "is_by_nuts": Field(False), "occupancy_loadings": Field(None)},
     "population": _fields("is_by_item has_mean is_positive scales mean_scales size"),
     "zie learnt": _fields("encoder posterior dims coords vectors signatures margins given_context")
     | {"has_only_margins": Field(False), "further": Field({})},

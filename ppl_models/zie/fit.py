@@ -10,7 +10,6 @@ from numbers import Real
 from typing import Any, Self
 
 import numpy as np
-import numpyro.distributions as dist
 import pandas as pd
 
 from ppl_inference.arguments import check_choice, check_count, check_flag, check_probability, check_seed
@@ -19,8 +18,8 @@ from ppl_inference.posterior import Sites
 from ppl_inference.runtime.executors import check_executor
 from ppl_inference.runtime.progress import showing, tracked
 from ppl_models.core import diagnosis
-from ppl_models.core.diagnosis import Diagnosis, Gains
-from ppl_models.core.errors import report, require_whole
+from ppl_models.core.diagnosis import Diagnosis
+from ppl_models.core.errors import report
 from ppl_models.core.labels import item_positions, locate
 from ppl_models.core.scores import Score
 from ppl_models.core.vectors import Vectors
@@ -33,12 +32,15 @@ from ppl_models.fitting.summaries import CorpusSummary, MatrixSummary, require_d
 from ppl_models.storage.records import saved_as
 from ppl_models.zie.answers import (
     associations,
+    community,
     effects,
     export,
     exposure_tables,
     findings,
     margins_fit,
     new_items,
+    refitting,
+    responses,
     thinning,
     unsurveyed,
 )
@@ -124,7 +126,7 @@ class ZIEFit(Fit):
         self.learnt.require_vectors()
         frequency = self.learnt.encoder.counts.frequency
         replicates = self._refits.vector_replicates
-        return Vectors(self.items, self._context_vectors, replicates, frequency, self._caveat, self.progress)
+        return Vectors(self.items, self.learnt.context_vectors, replicates, frequency, self._caveat, self.progress)
 
     @cached_property
     def margins(self) -> Self:
@@ -260,19 +262,21 @@ class ZIEFit(Fit):
         self.learnt.encoder.require_matrix("`expected`")
         return unsurveyed.predictions(self.models, data, covariates, log_mean)
 
-    def richness(self, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
-        """How many items a survey would find, in rows that nobody has surveyed.
+    def richness(self, covariates: Any, prob: float = 0.9, *, of: str = "counts") -> pd.DataFrame:
+        """How many items a visit would find, or how many are present, in rows that nobody has surveyed.
 
         Args:
             covariates: a table with a line for each row, as for `predict`.
             prob: the probability of the interval. It allows for items going together, as they do in `simulate`, and
                 for the uncertainty of the parameters.
+            of: "counts" for the items that one visit would find. Under `Occupancy`, "occupancy" for those that are
+                present, seen or not, which needs no covariate of detection. Only the fit's items are counted.
 
         Returns:
-            By row: the expected `richness`, and the `lower` and `upper` numbers that one survey would find.
+            By row: the expected `richness`, and the `lower` and `upper` bounds of the number in one such place.
         """
         check_probability("prob", prob)
-        return unsurveyed.richness(self.models, covariates, prob)
+        return unsurveyed.richness(self.models, covariates, prob, of)
 
     def simulate(self, rows: Any, seed: int = 0) -> Interactions:
         """Draw whole new rows. Each cell follows the margins, and a Gaussian copula makes items go together.
@@ -464,9 +468,7 @@ class ZIEFit(Fit):
         Returns:
             By (item, covariate): the `effect`, with `lower` and `upper`.
         """
-        if "effect" not in self._slopes:
-            raise ValueError("This model has no effects in eta. Fit it with `terms=[ppl.Effects()]`.")
-        return effects.table(self.models, self._slopes["effect"], prob, items, per_unit)
+        return effects.table(self.models, self.slopes_of("effect"), prob, items, per_unit)
 
     def exposure_effects(
         self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, per_unit: bool = False
@@ -483,9 +485,7 @@ class ZIEFit(Fit):
         Returns:
             By (item, covariate): the `effect`, with `lower` and `upper`.
         """
-        if "exposure_effect" not in self._slopes:
-            raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
-        return effects.table(self.models, self._slopes["exposure_effect"], prob, items, per_unit)
+        return effects.table(self.models, self.slopes_of("exposure_effect"), prob, items, per_unit)
 
     def trait_effects(self, prob: float = 0.9) -> pd.DataFrame:
         """How the items' slopes depend on their traits, for a model with `Effects(traits=...)`.
@@ -504,36 +504,72 @@ class ZIEFit(Fit):
             raise ValueError("This model has no traits. Fit it with `terms=[ppl.Effects(traits=[...])]`.")
         return effects.trait_table(self.models.of_effects, self._slopes["effect"], prob)
 
-    def occupancy(self, prob: float = 0.9) -> pd.DataFrame:
+    def occupancy(self, prob: float = 0.9, *, covariates: Any = None) -> pd.DataFrame:
         """How widespread each item is, and how easily it is found, for a model with `Occupancy`.
 
         `exposure_effects` says what occupancy depends on, and `exposure` whether a given unit is occupied.
 
         Args:
             prob: the probability of the intervals, which come from the draws of `effects`.
+            covariates: for a map, a table with a line for each place. It needs only the covariates of `Occupancy`,
+                and a group such as `(1|region)` stands at 0 without its own. A place with a gap is NaN.
 
         Returns:
             By item: `occupancy`, the mean over the training units of the chance of being occupied, with `lower` and
             `upper`. And `detection`, the mean over their recorded rows of the chance of a non-zero if occupied, with
-            `detection_lower` and `detection_upper`.
+            `detection_lower` and `detection_upper`. With `covariates`, it is by (row, item), and has the chance of
+            `occupancy` there, with `lower` and `upper`.
         """
         check_probability("prob", prob)
-        if not self.bound.parts.has_occupancy:
-            raise ValueError("This model has no occupancy. Fit it with `exposure=ppl.Occupancy()`, to repeat visits.")
+        unsurveyed.require_occupancy(self.models)
+        if covariates is not None:
+            return responses.occupancy_at(self.models, covariates, prob)
         return exposure_tables.occupancy(self.models.margins, prob)
 
-    def response(self, item: Hashable, covariates: Any, prob: float = 0.9) -> pd.DataFrame:
-        """An item's expected value at given covariates, as `expected(covariates=...)` has it, with a band.
+    def response(self, item: Hashable, covariates: Any, prob: float = 0.9, *, of: str = "counts") -> pd.DataFrame:
+        """An item's expected value, or its chance of occupancy, at given covariates, with a band.
 
         Args:
             item: its label.
             covariates: a table, or a dict of columns. A covariate that it lacks takes its training mean.
             prob: the probability of the band, which comes from the margins' draws.
+            of: "counts" for what `expected(covariates=...)` gives, or "occupancy" for what `occupancy` does.
 
         Returns:
             That table, with the columns `expected`, `lower` and `upper` added.
         """
-        return effects.response(self.models, item, covariates, prob)
+        return responses.response(self.models, item, covariates, prob, of)
+
+    def variance_partition(self) -> pd.DataFrame:
+        """How much each term of the formula matters to each item.
+
+        A term's share is the variance of its part of eta over the training rows, over the sum of those of all the
+        terms of `Effects`, averaged over the draws. Under `Occupancy`, it divides the log-odds of occupancy over the
+        units instead. The shares say nothing of how much the terms explain together, which may be little.
+
+        Returns:
+            By item, a column for each term. A smooth's includes its straight part. Each row sums to 1.
+        """
+        self.learnt.encoder.require_matrix("`variance_partition`")
+        has_occupancy = self.bound.parts.has_occupancy
+        slopes = self._slopes.get("exposure_effect" if has_occupancy else "effect")
+        if slopes is None or not slopes.covariates.names:
+            part = "`Occupancy`" if has_occupancy else "`terms=[ppl.Effects(...)]`"
+            raise ValueError(f"This model has no terms to share the variance among. Give covariates to {part}.")
+        return community.variance_partition(self.models, slopes)
+
+    def correlations(self) -> pd.DataFrame:
+        """How strongly each pair of items goes together, beyond what the model's covariates explain.
+
+        They are the correlations of the copula's latent normals, as in a joint species distribution model with a
+        probit link. Under `Occupancy` they are those of occupancy, and not of being found on the same visit. They are
+        shrunk towards 0 where the data is thin. `associations` tests the pairs.
+
+        Returns:
+            A symmetric table of items by items.
+        """
+        self.learnt.encoder.require_matrix("`correlations`")
+        return community.correlations(self.models)
 
     def associations(
         self, prob: float = 0.9, *, items: Iterable[Hashable] | None = None, row_size: bool = True
@@ -586,7 +622,7 @@ class ZIEFit(Fit):
         check_seed(seed)
         self.learnt.encoder.require_matrix("Thinning")
         self.learnt.require_vectors()
-        method = self._refit_method
+        method = refitting.method_for(self.method)
 
         def companions(data: Interactions | None) -> thinning.Companions:
             with never_saved():
@@ -747,6 +783,14 @@ class ZIEFit(Fit):
     def _given_or_own(self, data: Data | None) -> Any:
         return require_data(self.trained_on, "Or pass other rows as `data`.") if data is None else data
 
+    def slopes_of(self, table: str) -> Slopes:
+        """Internal: those of "effect" or of "exposure_effect"."""
+        if table in self._slopes:
+            return self._slopes[table]
+        if table == "effect":
+            raise ValueError("This model has no effects in eta. Fit it with `terms=[ppl.Effects()]`.")
+        raise ValueError("Exposure effects need `exposure=Covariates()`. Other parameters are in `params`.")
+
     @property
     def _slopes(self) -> dict[str, Slopes]:
         return effects.slopes_of(self.model.terms, self.learnt)
@@ -763,10 +807,6 @@ class ZIEFit(Fit):
         check_part("structure", structure)
         return BoundStructure(structure, self.learnt.encoder.feature_values)
 
-    @property
-    def _context_vectors(self) -> np.ndarray:
-        return self.learnt.over_groups(self.learnt.vector_tables["context"])
-
     def _caveat(self) -> str | None:
         if self.models.has_signal:
             return None
@@ -781,34 +821,9 @@ class ZIEFit(Fit):
         plain = partial(self._refit, with_vectors=False) if has_plain_form else None
         return Refits(self._refit, self.trained_on, self.seed, self._vector_draws, plain)
 
+    def _refit(self, data: Data, seed: int, with_vectors: bool = True) -> Refit:
+        """A method, so that an executor is sent the fit, which leaves its caches behind."""
+        return refitting.refit(self.models, self.method, data, seed, with_vectors)
+
     def _vector_draws(self) -> Iterator[np.ndarray] | None:
         return None if self.learnt.posterior.n_draws == 1 else self.learnt.context_draws(self._structure)
-
-    @property
-    def _refit_method(self) -> MAP | EM | SVI | NUTS:
-        require_whole(self.method)
-        return MAP(progress=self.progress) if isinstance(self.method, GivenDraws) else self.method
-
-    def _refit(self, data: Data, seed: int, with_vectors: bool = True) -> Refit:
-        """At the prior scales that this fit chose."""
-        priors = {**self.model.priors, **{site: dist.Normal(0.0, scale) for site, scale in self.prior_scales.items()}}
-        if with_vectors:
-            model = with_settings(self.model, priors=priors)
-        else:
-            priors = {site: prior for site, prior in priors.items() if self.bound.sites[site].role != "structure"}
-            # It is trained as this fit was, so that only the vectors set the two apart.
-            had_margins = self.model.margins_first and self.models.margins.come_before(self.bound)
-            without_vectors = {"dim": 0, "structure": None, "intercept": True, "margins_first": had_margins}
-            model = with_settings(self.model, priors=priors, **without_vectors)
-        fit = model.fit(data, self._refit_method, seed)
-        return Refit(fit._context_vectors, fit._gains)
-
-    def _gains(self, data: Data) -> Gains | None:
-        """At what the method itself gave, so that a refit without vectors is judged as one with them is."""
-        evaluator = self.models.evaluator_of_method
-        baseline = evaluator.baselines(data).get("popularity")
-        if baseline is None:
-            return None
-        return Gains.between(
-            evaluator.score(self.models.conditional_draws, evaluator.read_recorded(data)).by_row, baseline
-        )

@@ -193,7 +193,7 @@ class ZIE(ModelSettings, Model):
             if isinstance(method, NUTS):
                 run.check_nuts(bound, rows, method)
             # A fit should not carry what the user left out.
-            data = layout.keep_columns(data, bound.encoder.columns, bound.encoder.feature_columns)
+            data = layout.keep_columns(data, bound.encoder.kept_columns, bound.encoder.feature_columns)
             require_storable(data)
             earlier = None if init is None else _earlier_fit(init, bound)
             with long_run(checkpoint, method, model, data, seed, earlier_values, len(shards)) as states:
@@ -263,7 +263,7 @@ class ZIE(ModelSettings, Model):
         layout = layout_for(data, self.window)
         data = layout.recorded(data)
         model, bound, rows, margins = self._bind(data, seed)
-        data = layout.keep_columns(data, bound.encoder.columns, bound.encoder.feature_columns)
+        data = layout.keep_columns(data, bound.encoder.kept_columns, bound.encoder.feature_columns)
         require_storable(data)
         learnt = brought_back.learnt_from(reader, bound, rows, margins)
         scales = bound.priors.site_scales(brought_back.scales_of(learnt.posterior, bound))

@@ -12,6 +12,7 @@ from ppl_models.storage.records import instantiate, saved_as
 from ppl_models.storage.version3 import Record
 from ppl_models.zie.fit import ZIEFit
 from ppl_models.zie.parts.distribution import Support
+from ppl_models.zie.parts.exposure import Occupancy
 from ppl_models.zie.training.layouts.expectations import PRESENCE, LinearMeans
 from ppl_models.zie.training.reading import with_expectations
 
@@ -80,7 +81,12 @@ def _fit(fields: dict[str, Any]) -> ZIEFit:
     if encoder.maxima is None:
         with quietly():
             encoder = with_expectations(fit.model, encoder, encoder.read(fit.data))
-    return replace(fit, learnt=replace(fit.learnt, encoder=encoder))
+    margins = fit.learnt.margins
+    if margins is not None and isinstance(fit.model.exposure, Occupancy):  # one copula served occupancy and visits
+        margins = replace(margins, occupancy_loadings=margins.loadings)
+    if margins is not None and fit.has_data:
+        margins = replace(margins, loadings=None, occupancy_loadings=None)
+    return replace(fit, learnt=replace(fit.learnt, encoder=encoder, margins=margins))
 
 
 MIGRATIONS: dict[str, Callable[[dict[str, Any]], Any]] = {

@@ -1,20 +1,17 @@
 """Plots. Each takes `ax`, returns it, and uses colours that colour-blind readers can tell apart."""
 
-from ppl_models.reports.plots.counts import (
-    associations,
-    exposure_effects,
-    exposure_frequency,
-    ordination,
-    predictive_check,
-    response_curve,
-    site_map,
-)
+from ppl_models.reports.plots.communities import associations, biplot, correlations, ordination, site_map
+from ppl_models.reports.plots.counts import exposure_frequency, predictive_check
 from ppl_models.reports.plots.fits import comparison, trace, vector_map
+from ppl_models.reports.plots.responses import effects, exposure_effects, response_curve, variance_partition
 from ppl_models.reports.plots.text import prevalence, sense_shares, senses, topic_effects, topics
 
 __all__ = [
     "associations",
+    "biplot",
     "comparison",
+    "correlations",
+    "effects",
     "exposure_effects",
     "exposure_frequency",
     "ordination",
@@ -27,5 +24,6 @@ __all__ = [
     "topic_effects",
     "topics",
     "trace",
+    "variance_partition",
     "vector_map",
 ]

@@ -31,7 +31,9 @@ def new_axes(ax: "Axes | None", height: float = 4, width: float = 7.5) -> "Axes"
 
 
 def series_style(i: int) -> dict[str, Any]:
-    return {"color": COLOURS[i % len(COLOURS)], "marker": _MARKERS[i % len(_MARKERS)], "markersize": 4}
+    """Each time the colours come round again, they take other markers."""
+    n_rounds, colour = divmod(i, len(COLOURS))
+    return {"color": COLOURS[colour], "marker": _MARKERS[(colour + n_rounds) % len(_MARKERS)], "markersize": 4}
 
 
 def as_text(label: object) -> str:

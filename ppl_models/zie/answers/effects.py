@@ -8,21 +8,15 @@ import numpy as np
 import pandas as pd
 
 from ppl_inference.arguments import check_flag, check_probability
-from ppl_inference.posterior import Sites
 from ppl_models.core.errors import preview, report
-from ppl_models.core.labels import item_positions, locate
+from ppl_models.core.labels import item_positions
 from ppl_models.data.identification import Identification, aliased_traits
-from ppl_models.data.labelled import require_columns
 from ppl_models.zie.answers.fitted_models import FittedModels
 from ppl_models.zie.answers.learnt import Learnt
-from ppl_models.zie.answers.summaries import of_few_units, rests_on_few_units, summarise
-from ppl_models.zie.answers.unsurveyed import covariate_table, has_covariates, unknown_rows
+from ppl_models.zie.answers.summaries import of_few_units, summarise
 from ppl_models.zie.parts.terms import Effects, item_slopes
-from ppl_models.zie.regressions.margins import Margins
 from ppl_models.zie.regressions.sampled import SampledRegressions
-from ppl_models.zie.training.evaluate import log_mean
 from ppl_models.zie.training.layouts.covariates import PartCovariates
-from ppl_models.zie.training.layouts.rows import Rows
 
 
 class Slopes(NamedTuple):
@@ -153,39 +147,3 @@ def trait_table(regressions: SampledRegressions, slopes: Slopes, prob: float) ->
     _blank(found, "trait", constant.tolist(), aliased_traits(regressions.encoder.traits, regressions.sampled.is_known))
     _blank(found, "covariate", slopes.covariates.constant_names, slopes.covariates.identification)
     return found
-
-
-def response(models: FittedModels, item: Hashable, covariates: Any, prob: float) -> pd.DataFrame:
-    """See `ZIEFit.response`."""
-    check_probability("prob", prob)
-    encoder = models.learnt.encoder
-    position = locate(encoder.items, [item], "item")
-    encoder.require_matrix("`response`")
-    if not pd.api.types.is_list_like(covariates):
-        raise TypeError(f"`covariates` must be a table, or a dict like `{{{covariates!r}: [0, 1, 2]}}`.")
-    table = covariate_table(encoder, covariates, "covariates")
-    require_columns(pd.DataFrame(columns=encoder.columns), table, "the fit's covariates")
-    margins = models.margins.for_items(position)
-    is_complete = has_covariates(encoder, table)
-    rows = margins.evaluator.read_baskets(unknown_rows(encoder, table.reset_index(drop=True)[is_complete]))
-    band = np.full((3, len(table)), np.nan)
-    if len(rows):
-        band[:, is_complete] = _response_band(margins, rows, position[0], prob)
-    return table.assign(**dict(zip(("expected", "lower", "upper"), band, strict=True)))
-
-
-def _response_band(margins: Margins, rows: Rows, item: int, prob: float) -> np.ndarray:
-    """One item's mean, as `expected` has it, and its interval over the draws."""
-    column = np.searchsorted(margins.items, [item])
-
-    def means(draws: Sites) -> np.ndarray:
-        return np.hstack([values[..., 0] for _, values in margins.over_draws(log_mean, draws, rows, column)])
-
-    draws = margins.draws
-    band = summarise(margins.sampled, means(draws.in_one_chain()).reshape(*draws.shape, -1), prob)
-    band[0] = np.where(np.isnan(band[0]), np.nan, means(margins.stacked_predictive_draws).mean(axis=0, dtype=float))
-    band[1:, rests_on_few_units(margins, rows)] = np.nan
-    if column[0] >= len(margins.with_draws.is_known):
-        band[1:] = np.nan
-        report("This item was placed by its features alone, so its response has no band.")
-    return band

@@ -5,17 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jax import Array
 
 from ppl_inference.posterior import Sites
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.data.interactions import Interactions, is_unrecorded
 from ppl_models.zie.answers.fitted_models import FittedModels
 from ppl_models.zie.answers.summaries import summarise
-from ppl_models.zie.parts.distribution import ZeroInflated
 from ppl_models.zie.parts.exposure import Always
-from ppl_models.zie.parts.logistic import log_sigmoid
 from ppl_models.zie.regressions.margins import Margins
+from ppl_models.zie.regressions.occupancy import log_detected, log_occupied
 from ppl_models.zie.training.evaluate import (
     Evaluator,
     as_frame,
@@ -69,7 +67,7 @@ def by_item(models: FittedModels, data: Any, prob: float | None) -> pd.DataFrame
     is_sampled = encoder.layout.zeros_are_data and not isinstance(models.settings.exposure, Always)
     source = models.of_exposure if is_sampled else models
     rows = source.evaluator.read(data)
-    _report_unseen(rows.items[encoder.counts.frequency == 0])
+    report_unseen(rows.items[encoder.counts.frequency == 0])
     table = pd.DataFrame({"frequency": rows.n_seen / np.maximum(rows.n_recorded, 1)}, rows.items)
     if isinstance(source, FittedModels):
         tables = source.evaluator.tables(source.conditional_draws, rows, log_unexposed)
@@ -91,33 +89,25 @@ def occupancy(margins: Margins, prob: float) -> pd.DataFrame:
     stacked = draws.in_one_chain()
     is_first = np.isin(np.arange(len(rows)), rows.first_rows)
     occupied, detected = np.zeros((2, draws.n_draws, rows.n_items))
-    for chosen, chances in margins.over_draws(_log_exposed, stacked, rows):
+    for chosen, chances in margins.over_draws(log_occupied, stacked, rows):
         occupied += chances[:, is_first[chosen]].sum(axis=1)
-    for chosen, chances in margins.over_draws(_log_detected, stacked, rows):
+    for chosen, chances in margins.over_draws(log_detected, stacked, rows):
         detected += np.einsum("dri,ri->di", chances, np.float32(rows.mask[chosen].toarray() == 0))
     means = np.stack([occupied / len(rows.first_rows), detected / np.maximum(rows.n_recorded, 1)], axis=1)
     found = summarise(margins.sampled, means.reshape(*draws.shape, 2, -1), prob)
     names = ["occupancy", "lower", "upper", "detection", "detection_lower", "detection_upper"]
     table = pd.DataFrame(found.T.reshape(rows.n_items, 6), rows.items, names)
     table[rows.n_recorded == 0] = np.nan
-    _report_unseen(rows.items[rows.n_seen == 0])
+    report_unseen(rows.items[rows.n_seen == 0])
     return table
 
 
-def _report_unseen(items: pd.Index) -> None:
+def report_unseen(items: pd.Index) -> None:
     if len(items):
         report(
             f"The items {preview(items)} were never seen in training, so absence cannot be told from a miss. "
             "Their figures are NaN, or come from the priors and the other items."
         )
-
-
-def _log_exposed(cell: ZeroInflated, value: Any) -> Array:
-    return log_sigmoid(cell.logits)
-
-
-def _log_detected(cell: ZeroInflated, value: Any) -> Array:
-    return cell.log_prob_nonzero_if_exposed()
 
 
 def _conditional(log_joint: np.ndarray, log_given: np.ndarray) -> np.ndarray:

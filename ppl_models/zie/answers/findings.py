@@ -12,6 +12,7 @@ from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.errors import MissingPart, preview
 from ppl_models.data.interactions import Interactions
+from ppl_models.zie.answers import detections
 from ppl_models.zie.answers.effects import Slopes
 from ppl_models.zie.answers.fitted_models import NO_REGRESSIONS, FittedModels
 from ppl_models.zie.answers.replicates import PredictiveCheck, affordable_replicates
@@ -41,6 +42,8 @@ def of_a_matrix(
     try:
         found["priors"] = priors(models.of_effects, learnt=models.prior_scales)
         found["draws"] = table_draws(models, slopes)
+        if models.bound.parts.has_occupancy:
+            found["detections"] = detections.finding(models.margins)
     except NO_REGRESSIONS as reason:
         found.setdefault("priors", Finding(None, str(reason)))
         found["draws"] = Finding(None, str(reason))
@@ -113,6 +116,8 @@ def likelihood(check: PredictiveCheck, is_continuous: bool) -> Finding:
     spread = f"standard deviation of {seen['nonzero_sd']:.3g}, against {usual_sd:.3g}"
     zeros = f"{seen['zero_share']:.1%} of cells are zero, against {np.median(drawn['zero_share']):.1%}"
     figures = f"Non-zero values have a {spread} in conditional replicates, and {zeros}."
+    if seen["nonzero_sd"] == usual_sd == 0:  # presence has no spread
+        figures = f"{zeros} in conditional replicates."
     spread_fits = _fits(seen["nonzero_sd"], drawn["nonzero_sd"], 0.2)
     zeros_fit = _fits(1 - seen["zero_share"], 1 - drawn["zero_share"], 0.1)
     if spread_fits is False:

@@ -8,14 +8,16 @@ from typing import Any
 import numpy as np
 
 from ppl_inference.posterior import Sites
+from ppl_inference.runtime.executors import one_blas_thread
 from ppl_models.core.errors import MissingData, MissingPart, quietly
 from ppl_models.core.priors import FAMILIES, check_priors
 from ppl_models.fitting.summaries import MatrixSummary
 from ppl_models.zie.answers.associations import any_association
 from ppl_models.zie.answers.learnt import Learnt
 from ppl_models.zie.parts.exposure import Always
-from ppl_models.zie.regressions import copula
+from ppl_models.zie.regressions import loadings
 from ppl_models.zie.regressions.by_item import RegressionFit, Unavailable
+from ppl_models.zie.regressions.copula import Copula
 from ppl_models.zie.regressions.given_context import GivenContext
 from ppl_models.zie.regressions.margins import Margins
 from ppl_models.zie.regressions.priors import Population
@@ -141,10 +143,13 @@ class FittedModels:
             raise Unavailable("That is for a fit to a matrix. A model of text does not weigh its zeros as data.")
 
     @cached_property
-    def loadings(self) -> np.ndarray:
-        """Those of the copula."""
-        loadings = self.margins.fitted.loadings
-        return copula.fit_loadings(self.margins) if loadings is None else loadings
+    def copula(self) -> Copula:
+        margins = self.margins
+        if margins.fitted.loadings is not None:
+            return Copula(margins.fitted.loadings, margins.fitted.occupancy_loadings)
+        with one_blas_thread():
+            of_occupancy = loadings.of_occupancy(margins) if margins.bound.parts.has_occupancy else None
+            return Copula(loadings.of_rows(margins), of_occupancy)
 
     @cached_property
     def has_signal(self) -> bool:
@@ -189,7 +194,8 @@ class FittedModels:
         """With their draws, if those are quick."""
         with suppress(*NO_REGRESSIONS):
             if self.margins.is_quick:
-                return replace(self.margins.with_draws, loadings=self.loadings)
+                of_rows, of_occupancy = self.copula
+                return replace(self.margins.with_draws, loadings=of_rows, occupancy_loadings=of_occupancy)
         return self.as_known().margins
 
     def _given_context_to_keep(self) -> RegressionFit | None:

@@ -59,6 +59,10 @@ class Learnt:
         """It has "embedding" and "context", each (items, dim) or (groups, items, dim)."""
         return self.posterior.point if self.vectors is None else self.vectors
 
+    @property
+    def context_vectors(self) -> np.ndarray:
+        return self.over_groups(self.vector_tables["context"])
+
     def require_vectors(self) -> None:
         if not len(self.coords["dim"]):
             raise ValueError("A model with `dim=0` has no vectors. Fit one with a `dim` of 1 or more.")

@@ -86,10 +86,9 @@ def with_new_items(bound: BoundModel, learnt: Learnt, features: pd.DataFrame) ->
     margins = learnt.margins
     if margins is not None:
         draws = margins.draws and extend_posterior(margins.draws)
-        loadings = None if margins.loadings is None else np.pad(margins.loadings, [(0, len(labels)), (0, 0)])
-        margins = replace(
-            margins, mode=extend(margins.mode), approximation=None, chains=None, loadings=loadings, draws=draws
-        )
+        loadings = {name: getattr(margins, name) for name in ("loadings", "occupancy_loadings")}
+        padded: Any = {name: np.pad(x, [(0, len(labels)), (0, 0)]) for name, x in loadings.items() if x is not None}
+        margins = replace(margins, mode=extend(margins.mode), approximation=None, chains=None, draws=draws, **padded)
     parts = BoundModel(bound.settings, encoder).parts
     (vectors,) = vector_draws(parts.bound_structure, Posterior(posterior.point))
     signatures = {}

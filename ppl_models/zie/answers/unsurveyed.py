@@ -1,6 +1,6 @@
 """Rows of which only the covariates are known. The margins predict their cells, and the copula joins those."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
 from typing import Any, NamedTuple
@@ -10,6 +10,8 @@ import pandas as pd
 from pandas.api.types import is_list_like
 from scipy import sparse
 
+from ppl_inference.arguments import check_choice
+from ppl_inference.posterior import Posterior
 from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview, report
 from ppl_models.data.interactions import Interactions, is_unrecorded, take_rows, with_items, with_matrix
 from ppl_models.data.labelled import as_pandas, as_table, require_columns
@@ -21,8 +23,10 @@ from ppl_models.zie.training.evaluate import Quantity, as_frame, with_every_row
 from ppl_models.zie.training.layouts.encoder import Encoder
 from ppl_models.zie.training.layouts.rows import Rows
 
+_MAP_DRAWS = 400
 
-class _Places(NamedTuple):
+
+class Places(NamedTuple):
     """Wholly masked rows over the fit's items, and whether each has the covariates that it needs."""
 
     blank: Interactions
@@ -66,13 +70,44 @@ def _by_the_margins(margins: Margins, rows: Rows, chosen: np.ndarray, quantity: 
     return values[chosen]
 
 
-def richness(models: FittedModels, covariates: Any, prob: float) -> pd.DataFrame:
+def richness(models: FittedModels, covariates: Any, prob: float, of: str) -> pd.DataFrame:
     """See `ZIEFit.richness`."""
     margins = models.margins
-    places = _places(models.learnt.encoder, covariates, "covariates")
-    rows = replace(_read_places(margins.encoder, places), unit=None)
-    found = copula.richness(margins, models.loadings, rows, prob)
+    places, rows = read_unsurveyed(models, covariates, of)
+    if of == "occupancy":
+        found = copula.richness(margins, models.copula.to_be_present, map_draws(margins).in_one_chain(), rows, prob)
+    else:
+        found = copula.richness(margins, models.copula.to_be_found, margins.stacked_predictive_draws, rows, prob)
     return pd.DataFrame(found.T, rows.index(), ["richness", "lower", "upper"]).reindex(places.labels)
+
+
+def read_unsurveyed(models: FittedModels, source: Any, of: str) -> tuple[Places, Rows]:
+    """The places, and the rows of those that have their covariates. Occupancy reads none of those of detection."""
+    needed = needed_for(models, of)
+    unread = [name for name in models.learnt.encoder.columns if name not in needed.columns]
+    places = _places(needed, source, "covariates", unread)
+    return places, replace(_read_places(models.margins.encoder, places, needed), unit=None)
+
+
+def needed_for(models: FittedModels, of: str) -> Encoder:
+    """With only the covariates that an answer about "counts" or "occupancy" reads."""
+    check_choice("of", of, ("counts", "occupancy"))
+    encoder = models.learnt.encoder
+    if of == "counts":
+        return encoder
+    require_occupancy(models)
+    return replace(encoder, covariates={"exposure": encoder.covariates["exposure"]}, groups=None)
+
+
+def require_occupancy(models: FittedModels) -> None:
+    if not models.bound.parts.has_occupancy:
+        raise ValueError("This model has no occupancy. Fit it with `exposure=ppl.Occupancy()`, to repeat visits.")
+
+
+def map_draws(margins: Margins) -> Posterior:
+    """Those that occupancy at new places summarises."""
+    assert margins.with_draws.draws is not None
+    return margins.with_draws.draws.evenly(_MAP_DRAWS)
 
 
 def simulate(models: FittedModels, source: Any, seed: int) -> Interactions:
@@ -81,7 +116,7 @@ def simulate(models: FittedModels, source: Any, seed: int) -> Interactions:
     places = _places(models.learnt.encoder, source, "rows")
     values = np.zeros(places.blank.shape)
     rows = _read_places(margins.encoder, places)
-    values[places.is_complete] = copula.simulate(margins, models.loadings, rows, np.random.default_rng(seed))
+    values[places.is_complete] = copula.simulate(margins, models.copula, rows, np.random.default_rng(seed))
     return with_matrix(places.blank, values, mask=np.broadcast_to(~places.is_complete[:, None], values.shape))
 
 
@@ -119,28 +154,29 @@ def covariate_table(encoder: Encoder, covariates: Any, name: str) -> pd.DataFram
     return table
 
 
-def _places(encoder: Encoder, source: Any, name: str) -> _Places:
-    """From Interactions, a table of covariates, or a number of rows."""
+def _places(encoder: Encoder, source: Any, name: str, unread: Sequence[Hashable] = ()) -> Places:
+    """From Interactions, a table of covariates, or a number of rows. The `unread` covariates are left out."""
     if isinstance(source, Interactions):
         _check_size(encoder, len(source))
         blank = _wholly_masked(with_items(source, encoder.items))
+        blank.covariates = blank.covariates.drop(columns=list(unread), errors="ignore")
         if lacking := [column.name for column in encoder.cell_columns if column.name not in blank.cell_covariates]:
             raise DataError(f"The model takes the cell covariate {preview(lacking)}. Pass it in `cell_covariates=`.")
-        return _Places(blank, has_covariates(encoder, blank.covariates))
+        return Places(blank, has_covariates(encoder, blank.covariates))
     if isinstance(source, Integral) and not isinstance(source, bool) and int(source) > 0:
         table = pd.DataFrame(index=range(int(source)))
     elif is_list_like(as_pandas(source)):
-        table = covariate_table(encoder, source, name)
+        table = covariate_table(encoder, source, name).drop(columns=list(unread), errors="ignore")
     else:
         raise DataError(
             f"`{name}` must be a table of covariates, Interactions, or a number of rows, not {source!r:.40}."
         )
-    return _Places(unknown_rows(encoder, table), has_covariates(encoder, table))
+    return Places(unknown_rows(encoder, table), has_covariates(encoder, table))
 
 
-def _read_places(encoder: Encoder, places: _Places) -> Rows:
+def _read_places(encoder: Encoder, places: Places, needed: Encoder | None = None) -> Rows:
     """Those that have their covariates. A formula's group may be absent."""
-    require_columns(places.blank.covariates, encoder.required_columns, "the covariates")
+    require_columns(places.blank.covariates, (needed or encoder).required_columns, "the covariates")
     complete = np.flatnonzero(places.is_complete)
     return encoder.read_baskets(take_rows(places.blank, complete, places.labels[complete]))
 

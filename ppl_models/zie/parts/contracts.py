@@ -209,6 +209,10 @@ class Parts:
         return isinstance(self.exposure, Occupancy)
 
     @property
+    def season_column(self) -> Hashable | None:
+        return self.exposure.season if isinstance(self.exposure, Occupancy) else None
+
+    @property
     def group_column(self) -> Hashable | None:
         return getattr(self.structure, "by", None)
 

@@ -110,14 +110,19 @@ class Occupancy:
         columns: covariates that are constant within each unit, as a list or a formula such as "~ poly(elev, 2)".
             The default is all of those.
         missing: "error", or "indicator" to fill a gap with the training mean and flag it.
+        season: a covariate, such as "year", between whose values occupancy may change. A unit then has an indicator in
+            each season, and `columns` need be constant only within one. Intervals and splits keep the unit whole.
     """
 
     columns: Sequence[Hashable] | str | None = None
     _: KW_ONLY
     missing: str = "error"
+    season: Hashable | None = None
     params = Covariates.params
 
     def __post_init__(self) -> None:
+        if not is_hashable(self.season) or isinstance(self.season, bool):
+            raise TypeError(f'`season` must be the name of one covariate, such as "year", not {self.season!r:.40}.')
         check_choice("missing", self.missing, ("error", "indicator"))
         object.__setattr__(self, "columns", as_columns_or_formula(self.columns))
 

@@ -66,7 +66,7 @@ class Gated(dist.Distribution):
 
 
 class Units(NamedTuple):
-    """Which rows are visits to which unit.
+    """Which rows are visits to which unit. With seasons, a unit counts once for each.
 
     Attributes:
         unit, visit: each row's numbers.

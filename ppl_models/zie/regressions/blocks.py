@@ -37,12 +37,13 @@ class RowBlock(NamedTuple):
     cell_covariates: dict[str, Any]
     context: RestOfRow | None
     fixed: Sites  # the sites that are not fitted
-    unit: Any  # (rows,). The padding belongs to the last row's.
+    survey: Any  # (rows,). The padding belongs to the last row's.
+    unit: Any  # likewise
 
     @property
     def is_first(self) -> Array:
-        """(rows, 1): whether the row begins a run of one unit's rows."""
-        return jnp.diff(self.unit, prepend=-1)[:, None] != 0
+        """(rows, 1): whether the row begins a run of one survey's rows."""
+        return jnp.diff(self.survey, prepend=-1)[:, None] != 0
 
 
 @dataclass(frozen=True)

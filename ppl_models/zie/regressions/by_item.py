@@ -73,7 +73,7 @@ class RegressionFit:
         effective_units: by role, in how many of those each covariate varies.
         value_range: powers of 2 that bound the non-zero training values.
         chains: the posterior's own draws, once they have been made.
-        loadings: (items, factors), those of the Gaussian copula between the items.
+        loadings, occupancy_loadings: see `copula.Copula`. They are kept where the data is not.
         draws: the chains, with the sandwich's spread. Every table and prediction summarises these.
         is_precise: false if the chains were stopped while they still disagreed on anything.
         is_by_another_sampler: whether the draws are `NUTS`'s or the user's own, and so cannot be added to.
@@ -90,6 +90,7 @@ class RegressionFit:
     draws: Posterior | None = None
     is_precise: bool = True
     is_by_another_sampler: bool = False
+    occupancy_loadings: np.ndarray | None = None
 
 
 class Regressions:
@@ -219,6 +220,7 @@ class Regressions:
             cell_covariates={role: x[np.ix_(chosen, items)] for role, x in rows.cell_covariates.items()},
             context=self.context(chosen),
             fixed=self.fixed,
+            survey=rows.survey_codes[chosen].astype(np.int32),
             unit=rows.unit_codes[chosen].astype(np.int32),
         )
 
@@ -233,7 +235,7 @@ class Regressions:
             height = min(height, max(power_of_two(len(order)), _FEWEST_ROWS))
         stops = np.arange(len(order) + 1)  # where a block may end
         if self.bound.parts.has_occupancy and whole_units:
-            stops = np.flatnonzero(np.diff(rows.unit_codes[order], prepend=-1, append=-1))
+            stops = np.flatnonzero(np.diff(rows.survey_codes[order], prepend=-1, append=-1))
             height = max(height, power_of_two(np.diff(stops).max()))
         start = 0
         while start < len(order):
@@ -243,8 +245,8 @@ class Regressions:
 
     @cached_property
     def by_unit(self) -> np.ndarray:
-        """The training rows, in the order of their units."""
-        return np.argsort(self.rows.unit_codes, kind="stable")
+        """The training rows, in the order of their units, and within those of their surveys."""
+        return np.argsort(self.rows.survey_codes, kind="stable")
 
     @cached_property
     def large_group(self) -> Group | None:
@@ -356,7 +358,7 @@ class Regressions:
 
     @cached_property
     def problem(self) -> CoupledRegressions:
-        n_units = total(len(self.rows.first_rows))
+        n_units = total(len(np.unique(self.rows.unit_codes)))
         return CoupledRegressions(
             self.program,
             self.prior_arguments,

@@ -1,99 +1,80 @@
 """A Gaussian copula, which joins the margins into whole rows.
 
 Each cell has a latent normal, and takes the quantile of its margin at which that falls. The latent normals of a row
-share a few factors, so items go together as they do in the data, and no margin moves.
+share a few factors, so items go together as they do in the data, and no margin moves. Under `Occupancy`, the indicators
+of a survey have latent normals and factors of their own.
 """
 
-import numpy as np
-from scipy.special import ndtr, ndtri
+from typing import NamedTuple
 
+import numpy as np
+from scipy.special import ndtr
+
+from ppl_inference.posterior import Sites
 from ppl_inference.runtime.native import jit
 from ppl_models.zie.parts.distribution import IMPOSSIBLE
 from ppl_models.zie.regressions.margins import Margins
-from ppl_models.zie.regressions.occupancy import with_evidence
+from ppl_models.zie.regressions.occupancy import log_detected, log_occupied, with_evidence
 from ppl_models.zie.regressions.quadrature import Discretised
-from ppl_models.zie.training.evaluate import log_nonzero, log_unexposed
+from ppl_models.zie.training.evaluate import Quantity, log_nonzero
 from ppl_models.zie.training.layouts.rows import Rows
 
-_FACTORS = 8
-_ROUNDS = 60
-_MOST_FITTED_CELLS = 2**20
-_LONGEST_LOADINGS = 0.95
-_SURVEYS = 1000  # that are simulated for an interval of richness
+_REPLICATES = 1000  # of a row, that are simulated for an interval of richness
 _SIMULATION_NODES = 256
 
+Hurdles = list[tuple[Quantity, np.ndarray]]  # for each that an item must pass to be counted: its chance, and loadings
 
-def fit_loadings(margins: Margins) -> np.ndarray:
-    """The copula's (items, factors) loadings, from the training rows' residuals r, by alternating least squares.
 
-    To first order, E[r[j] r[k]] = b[j] b[k] loadings[j] . loadings[k], where b is the covariance of a cell's weight
-    with its latent normal. For presence and absence, b is the normal density at the cell's threshold.
-    """
-    rows = margins.rows
+class Copula(NamedTuple):
+    """The (items, factors) loadings. Under `Occupancy`, those of the rows are given that the items are present."""
+
+    of_rows: np.ndarray
+    of_occupancy: np.ndarray | None
+
+    @property
+    def to_be_present(self) -> Hurdles:
+        return [] if self.of_occupancy is None else [(log_occupied, self.of_occupancy)]
+
+    @property
+    def to_be_found(self) -> Hurdles:
+        return [*self.to_be_present, (log_nonzero if self.of_occupancy is None else log_detected, self.of_rows)]
+
+
+def richness(margins: Margins, hurdles: Hurdles, draws: Sites, rows: Rows, prob: float) -> np.ndarray:
+    """(mean, lower, upper). Each of the stacked draws has some replicates, which are the same for every row."""
     rng = np.random.default_rng(0)
-    weigh = margins.bound.program.pooling.weigh
-    chunks = []
-    for chosen, cells in margins.cells(rows, rng.permutation(len(rows))[: _MOST_FITTED_CELLS // rows.n_items + 1]):
-        weights = weigh(cells.nodes)
-        is_known = rows.mask[chosen].toarray() == 0
-        mean = cells.presence * cells.mean(weights)
-        spread = np.sqrt(cells.presence * cells.mean((weights - mean) ** 2) + (1 - cells.presence) * mean**2)
-        at_least = (cells.presence * np.cumsum(cells.shares[::-1], axis=0)[::-1]).clip(0, 1)
-        density = np.exp(-(ndtri(at_least) ** 2) / 2) / np.sqrt(2 * np.pi)
-        covariance = np.sum(np.diff(weights, axis=0, prepend=0) * density, axis=0)
-        residuals = weigh(rows.values[chosen].toarray()) - mean
-        chunks.append([residuals * is_known, covariance * is_known, spread])
-    residuals, covariance, spread = np.concatenate(chunks, axis=1)
-    size = np.sqrt(np.mean(spread**2, axis=0)) + 1e-9  # so that every item counts alike
-    products = residuals * covariance / size**2
-    squares = (covariance / size) ** 2
-
-    loadings = rng.normal(0, 0.1, (rows.n_items, _FACTORS))
-    for _ in range(_ROUNDS):
-        outer = (loadings[:, :, None] * loadings[:, None, :]).reshape(rows.n_items, -1)
-        gram = squares.T @ (squares @ outer) - np.sum(squares**2, axis=0)[:, None] * outer  # no item pairs with itself
-        moments = products.T @ (products @ loadings) - np.sum(products**2, axis=0)[:, None] * loadings
-        best = np.linalg.solve(gram.reshape(-1, _FACTORS, _FACTORS) + _FACTORS * np.eye(_FACTORS), moments[..., None])
-        loadings = (loadings + best[..., 0]) / 2  # all the items move at once, so each goes half the way
-        loadings /= np.maximum(np.linalg.norm(loadings, axis=1, keepdims=True) / _LONGEST_LOADINGS, 1)
-    return loadings.astype(np.float32)
-
-
-def richness(margins: Margins, loadings: np.ndarray, rows: Rows, prob: float) -> np.ndarray:
-    """(mean, lower, upper). Each draw has some surveys, which are the same for every row."""
-    n_draws = len(margins.predictive_draws)
-    latent = _latent(loadings, n_draws * -(-_SURVEYS // n_draws), np.random.default_rng(0))
-    thresholds = ndtr(-latent).reshape(n_draws, -1, len(loadings)).astype(np.float32)
+    n_draws = len(next(iter(draws.values())))
+    latent = [_latent(loadings, n_draws * -(-_REPLICATES // n_draws), rng) for _, loadings in hurdles]
+    thresholds = ndtr(latent).reshape(len(hurdles), n_draws, -1, rows.n_items).astype(np.float32)
     found = np.empty((3, len(rows)))
-    for chosen, presence in margins.over_draws(log_nonzero, margins.stacked_predictive_draws, rows):
-        n_found = np.concatenate(_count_below(thresholds, presence.copy()))
-        found[0, chosen] = presence.mean(axis=0, dtype=float).sum(axis=1)
+    for parts in zip(*(margins.over_draws(quantity, draws, rows) for quantity, _ in hurdles), strict=True):
+        chosen = parts[0][0]
+        chances = np.array([of_draws for _, of_draws in parts])
+        n_found = np.concatenate(_count_below(thresholds, chances))
+        found[0, chosen] = chances.prod(axis=0).sum(axis=-1).mean(axis=0, dtype=float)
         found[1:, chosen] = np.quantile(n_found, [(1 - prob) / 2, (1 + prob) / 2], axis=0, method="inverted_cdf")
     return found
 
 
-def simulate(margins: Margins, loadings: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
-    """A value for each cell, by the inverse of its distribution function. Each unit takes one of the draws."""
+def simulate(margins: Margins, copula: Copula, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+    """A value for each cell, by the inverse of its distribution function. Each survey takes one of the draws."""
     draws = margins.predictive_draws
-    has_occupancy = margins.bound.parts.has_occupancy
-    unit = rows.unit_codes if has_occupancy else np.arange(len(rows))
-    n_units = unit.max(initial=-1) + 1
-    draw_of_row = np.resize(rng.permutation(len(draws)), n_units)[rng.permutation(n_units)][unit]
-    if has_occupancy:  # first draw which units are occupied, and make that certain
-        absent = np.empty(rows.values.shape)
-        for chosen, chances in margins.over_draws(
-            log_unexposed, margins.stacked_predictive_draws, with_evidence(rows, 0)
-        ):
-            absent[chosen] = chances[draw_of_row[chosen], np.arange(len(chosen))]
-        is_absent = ndtr(_latent(loadings, n_units, rng)) < absent[rows.first_rows]
-        rows = with_evidence(rows, np.where(is_absent, IMPOSSIBLE, -IMPOSSIBLE)[unit])
+    survey = np.arange(len(rows)) if copula.of_occupancy is None else rows.survey_codes
+    n_surveys = survey.max(initial=-1) + 1
+    draw_of_row = np.resize(rng.permutation(len(draws)), n_surveys)[rng.permutation(n_surveys)][survey]
+    if copula.of_occupancy is not None:  # first draw which units are occupied, and make that certain
+        occupancy = np.empty(rows.values.shape)
+        unseen = with_evidence(rows, 0)
+        for chosen, chances in margins.over_draws(log_occupied, margins.stacked_predictive_draws, unseen):
+            occupancy[chosen] = chances[draw_of_row[chosen], np.arange(len(chosen))]
+        is_present = ndtr(_latent(copula.of_occupancy, n_surveys, rng)) < occupancy[rows.first_rows]
+        rows = with_evidence(rows, np.where(is_present, -IMPOSSIBLE, IMPOSSIBLE)[survey])
 
     values = np.zeros(rows.values.shape)
     for number in np.unique(draw_of_row):
-        for chosen, cells in margins.cells(
-            rows, np.flatnonzero(draw_of_row == number), _SIMULATION_NODES, draws[number]
-        ):
-            values[chosen] = _values(cells, ndtr(-_latent(loadings, len(chosen), rng)), rng)
+        of_draw = np.flatnonzero(draw_of_row == number)
+        for chosen, cells in margins.cells(rows, of_draw, _SIMULATION_NODES, draws[number]):
+            values[chosen] = _values(cells, ndtr(-_latent(copula.of_rows, len(chosen), rng)), rng)
     return values if margins.bound.program.support.is_continuous else values.round()
 
 
@@ -115,14 +96,19 @@ def _latent(loadings: np.ndarray, n_rows: int, rng: np.random.Generator) -> np.n
 
 
 @jit
-def _count_below(thresholds: np.ndarray, presence: np.ndarray) -> np.ndarray:
-    """(draws, surveys, rows), from (draws, surveys, items) and (draws, rows, items)."""
-    counts = np.zeros((*thresholds.shape[:2], presence.shape[1]), np.int32)
-    for draw in range(len(thresholds)):
-        for survey in range(thresholds.shape[1]):
-            for row in range(presence.shape[1]):
+def _count_below(thresholds: np.ndarray, chances: np.ndarray) -> np.ndarray:
+    """(draws, replicates, rows), from (hurdles, draws, replicates, items) and (hurdles, draws, rows, items).
+
+    There are one or two hurdles.
+    """
+    _, n_draws, n_replicates, n_items = thresholds.shape
+    counts = np.zeros((n_draws, n_replicates, chances.shape[2]), np.int32)
+    for draw in range(n_draws):
+        for replicate in range(n_replicates):
+            for row in range(chances.shape[2]):
                 n_found = 0
-                for item in range(presence.shape[2]):
-                    n_found += thresholds[draw, survey, item] < presence[draw, row, item]
-                counts[draw, survey, row] = n_found
+                for item in range(n_items):
+                    passes_first = thresholds[0, draw, replicate, item] < chances[0, draw, row, item]
+                    n_found += passes_first & (thresholds[-1, draw, replicate, item] < chances[-1, draw, row, item])
+                counts[draw, replicate, row] = n_found
     return counts

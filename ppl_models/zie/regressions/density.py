@@ -82,10 +82,12 @@ class SampledProgram(RegressionProgram):
         if logits is None or is_by_cell:
             return total + of_zeros.sum(axis=0)
 
-        unit = zeros.unit - zeros.unit[0]
-        misses, sightings = (jax.ops.segment_sum(x, unit, len(unit), True)[unit] for x in (of_zeros, 1.0 * zeros.value))
-        of_units = log_sigmoid(logits) + jnp.where(sightings > 0, misses, logaddexp(misses, -logits))
-        return total + jnp.sum(zeros.is_first * of_units, axis=0)
+        survey = zeros.survey - zeros.survey[0]
+        misses, sightings = (
+            jax.ops.segment_sum(x, survey, len(survey), True)[survey] for x in (of_zeros, 1.0 * zeros.value)
+        )
+        of_surveys = log_sigmoid(logits) + jnp.where(sightings > 0, misses, logaddexp(misses, -logits))
+        return total + jnp.sum(zeros.is_first * of_surveys, axis=0)
 
 
 class ItemLikelihood:

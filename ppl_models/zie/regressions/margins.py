@@ -153,19 +153,19 @@ class Margins(SampledRegressions):
 
     @property
     def unit_columns(self) -> list[Hashable]:
-        """The covariate by which new rows may name their unit, if that matters."""
+        """The covariates by which new rows may name their unit and their season, if those matter."""
         if not self.bound.parts.has_occupancy:
             return []
-        return [self.training.source.unit.name]
+        name = self.training.source.unit.name
+        return [name] if self.encoder.season is None else [name, self.encoder.season]
 
     def with_units(self, data: Any) -> Any:
         if not self.unit_columns or not isinstance(data, Interactions):
             return data
         if isinstance(self.training.source, MatrixSummary):
-            return occupancy.with_new_units(data, self.training.source, self.encoder.columns)
-        return occupancy.with_known_units(
-            data, self.training.source, self.encoder.covariates["exposure"].encoding.sources
-        )
+            return occupancy.with_new_units(data, self.training.source, self.encoder.kept_columns)
+        sources = self.encoder.covariates["exposure"].encoding.sources
+        return occupancy.with_known_units(data, self.training.source, sources, self.encoder.season)
 
     def inform(self, rows: Rows) -> Rows:
         """Give the conditional model's rows their expectations, and under `Occupancy` their evidence."""

@@ -4,6 +4,7 @@
 
 which `zie/program.py` defines and the margins maximise. By Bayes's rule, one row given the unit's others is an
 ordinary zero-inflated row, whose log-odds of exposure gain those rows' `evidence`. Everything else works on such rows.
+Where there are seasons, all this holds of a unit's rows in one of them: a survey.
 """
 
 from collections.abc import Hashable, Iterator
@@ -21,45 +22,55 @@ from ppl_models.data.interactions import Interactions, with_covariates
 from ppl_models.data.levels import known_or_new
 from ppl_models.fitting.summaries import MatrixSummary
 from ppl_models.zie.parts.distribution import IMPOSSIBLE, ZeroInflated
+from ppl_models.zie.parts.logistic import log_sigmoid
 from ppl_models.zie.training.evaluate import Evaluator, log_unexposed
 from ppl_models.zie.training.layouts.cells import EVIDENCE
 from ppl_models.zie.training.layouts.rows import Rows, sum_by_unit
+from ppl_models.zie.training.layouts.surveys import seasons_in
 
 
 def unit_log_likelihoods(evaluator: Evaluator, draws: list[Sites], rows: Rows) -> Iterator[np.ndarray]:
-    """For each draw, that of each unit."""
+    """For each draw, that of each survey."""
     is_known = rows.mask.toarray() == 0
-    units = rows.unit_codes
-    was_seen = sum_by_unit(rows.values.toarray(), units) > 0
+    surveys = rows.survey_codes
+    was_seen = sum_by_unit(rows.values.toarray(), surveys) > 0
     for if_exposed, absent in evaluator.by_draw(draws, with_evidence(rows, 0), log_if_exposed, log_unexposed):
         absent = absent[rows.first_rows].astype(float)
-        occupied = np.log(np.maximum(-np.expm1(absent), 1e-37)) + sum_by_unit(np.where(is_known, if_exposed, 0), units)
+        occupied = np.log(np.maximum(-np.expm1(absent), 1e-37)) + sum_by_unit(
+            np.where(is_known, if_exposed, 0), surveys
+        )
         yield np.where(was_seen, occupied, np.logaddexp(occupied, absent)).sum(axis=1)
 
 
 def evidence(margins: Evaluator, draws: list[Sites], rows: Rows, trained_on: Any) -> np.ndarray:
-    """(rows, items): the log Bayes factor for "occupied", from the other rows of each row's unit.
+    """(rows, items): the log Bayes factor for "occupied", from the other rows of each row's survey.
 
-    Those are the unit's rows here, and any more that it has in the training data. A sighting makes it certain.
+    Those are the survey's rows here, and any more that it has in the training data. A sighting makes it certain.
     """
     if rows.unit is None:
         return np.zeros(rows.values.shape)
     check_dense(rows.values.shape, "Take fewer units at a time.", cell_bytes=64, most=MAX_WORKING_CELLS)
     own = _sightings_and_misses(margins, draws, rows)
-    by_unit = [sum_by_unit(table, rows.unit_codes) for table in own]
-    if isinstance(trained_on, Interactions) and (training_units := trained_on.unit) is not None:
-        is_here = pd.MultiIndex.from_arrays([trained_on.rows.to_flat_index(), training_units]).isin(
-            list(rows.unit.items())
-        )
-        codes = pd.Index(rows.unit.iloc[rows.first_rows]).get_indexer(training_units)
+    by_survey = [sum_by_unit(table, rows.survey_codes) for table in own]
+    if isinstance(trained_on, Interactions):
+        surveys = _surveys(rows.unit, rows.season)
+        training_seasons = None if rows.season is None else trained_on.covariates[rows.season.name]
+        codes = surveys[rows.first_rows].get_indexer(_surveys(trained_on.unit, training_seasons))
+        as_here = rows.labels.to_flat_index().get_indexer(trained_on.rows.to_flat_index())
+        is_here = (as_here >= 0) & (rows.survey_codes[as_here] == codes)
         if (is_earlier := (codes >= 0) & ~is_here).any():
             earlier = margins.read(trained_on.select(trained_on.rows[is_earlier]))
             codes = codes[is_earlier]
             _require_same_units(earlier, rows.covariates["exposure"][rows.first_rows[codes]])
-            for sums, table in zip(by_unit, _sightings_and_misses(margins, draws, earlier), strict=True):
+            for sums, table in zip(by_survey, _sightings_and_misses(margins, draws, earlier), strict=True):
                 np.add.at(sums, codes, table)
-    sightings, misses = (sums[rows.unit_codes] - table for sums, table in zip(by_unit, own, strict=True))
+    sightings, misses = (sums[rows.survey_codes] - table for sums, table in zip(by_survey, own, strict=True))
     return np.where(sightings > 0, -IMPOSSIBLE, misses)
+
+
+def _surveys(unit: Any, season: pd.Series | None) -> pd.MultiIndex:
+    """Each row's label."""
+    return pd.MultiIndex.from_arrays([unit] if season is None else [unit, season])
 
 
 def with_evidence(rows: Rows, table: Any) -> Rows:
@@ -68,24 +79,31 @@ def with_evidence(rows: Rows, table: Any) -> Rows:
     return replace(rows, cell_covariates=rows.cell_covariates | {EVIDENCE: as_covariate})
 
 
-def with_known_units(data: Interactions, trained_on: Interactions, sources: list[Any]) -> Interactions:
+def with_known_units(
+    data: Interactions, trained_on: Interactions, sources: list[Any], season: Hashable | None
+) -> Interactions:
     """Rows that name their unit only in a covariate get it as their `unit`, with its `sources` if they lack them."""
     assert trained_on.unit is not None
     name = trained_on.unit.name
     if data.unit is None and name not in data.covariates:
         return data
     unit = _spelt_as_in_training(data.covariates[name] if data.unit is None else data.unit, trained_on.unit)
-    of_units = trained_on.covariates[[x for x in sources if x not in data.covariates]].set_axis(trained_on.unit)
-    of_units = of_units[~of_units.index.duplicated()]
-    is_new = ~unit.isin(of_units.index)
-    if is_new.all() or of_units.empty:
-        return with_covariates(data, data.covariates, unit)
+    table = data.covariates.copy()
+    lacking = [x for x in sources if x not in table]
+    if season is not None:
+        table[season] = _spelt_as_in_training(seasons_in(table, season), trained_on.covariates[season])
+    surveys = _surveys(unit, table.get(season))
+    known = trained_on.covariates[lacking].set_axis(_surveys(trained_on.unit, trained_on.covariates.get(season)))
+    known = known[~known.index.duplicated()]
+    is_new = ~surveys.isin(known.index)
+    if is_new.all() or known.empty:
+        return with_covariates(data, table, unit)
     if is_new.any():
         raise DataError(
-            f"The units {preview(unit[is_new].unique())} are new, so their {preview(of_units.columns)} cannot be "
+            f"The units {preview(unit[is_new].unique())} are new, so their {preview(lacking)} cannot be "
             "looked up as the others' can. Add those columns, or pass the new units apart."
         )
-    return with_covariates(data, data.covariates.join(of_units.loc[unit].set_axis(data.rows)), unit)
+    return with_covariates(data, table.join(known.reindex(surveys).set_axis(data.rows)), unit)
 
 
 def with_new_units(data: Interactions, summary: MatrixSummary, used: list[Hashable]) -> Interactions:
@@ -110,6 +128,14 @@ def _spelt_as_in_training(unit: pd.Series, training_units: pd.Series) -> pd.Seri
     return unit.astype(object).mask(codes >= 0, known.to_numpy(object)[codes]).infer_objects()
 
 
+def log_occupied(cell: ZeroInflated, value: Any) -> Array:
+    return log_sigmoid(cell.logits)
+
+
+def log_detected(cell: ZeroInflated, value: Any) -> Array:
+    return cell.log_prob_nonzero_if_exposed()
+
+
 def log_if_exposed(cell: ZeroInflated, value: Any) -> Array:
     return cell.likelihood.log_prob(value)
 
@@ -126,5 +152,6 @@ def _require_same_units(earlier: Rows, covariates: np.ndarray) -> None:
     if len(changed := earlier.unit[~np.isclose(earlier.covariates["exposure"], covariates, atol=1e-4).all(axis=1)]):
         raise DataError(
             f"The units {preview(changed.unique())} had other covariates of `Occupancy` in the training data. "
-            "If these are other units, give them labels of their own. For a scenario, use `predict(covariates=...)`."
+            "If these are other units, give them labels of their own, and if other years, give `Occupancy` a `season`. "
+            "For a scenario, use `predict(covariates=...)`."
         )

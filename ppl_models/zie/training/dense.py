@@ -148,7 +148,7 @@ def _column(values: np.ndarray | None) -> np.ndarray | None:
 
 
 def _units(rows: Rows) -> Units:
-    unit = rows.unit_codes
+    unit = rows.survey_codes
     visit = pd.Series(unit).groupby(unit).cumcount().to_numpy()
     shape = unit.max() + 1, visit.max() + 1
     advice = "The program gives every unit as many visits as the largest has. Leave out some of that one's rows."

@@ -46,7 +46,7 @@ class Table(NamedTuple):
     Attributes:
         value, weight, offset, factor, own_weight: (items, rows). An offset that all the items share has one line.
         vectors: (items, dim), the context vectors.
-        unit: each row's, in ascending order, under `Occupancy`. `of_exposure` then has a row for each unit.
+        survey: each row's, in ascending order, under `Occupancy`. `of_exposure` then has a row for each survey.
         count_starts, counts, n_cells: each item's different non-zero values, and how many cells hold each.
     """
 
@@ -60,7 +60,7 @@ class Table(NamedTuple):
     own_weight: np.ndarray
     vectors: np.ndarray
     of_exposure: Columns
-    unit: np.ndarray
+    survey: np.ndarray
     count_starts: np.ndarray
     counts: np.ndarray
     n_cells: np.ndarray
@@ -111,8 +111,8 @@ def log_likelihood(
         logit = room[4, : table.of_exposure.dense.shape[1]]
         logit[:] = ZERO
         _predict(table.of_exposure, item, coefficients, logit)
-        if len(table.unit):
-            total = _sum_out_units(table.unit, value, log_prob, logit, weight, room[5], room[6])
+        if len(table.survey):
+            total = _sum_out_surveys(table.survey, value, log_prob, logit, weight, room[5], room[6])
         else:
             total = _sum_out(value, log_prob, logit, weight) if wants_value else 0.0
             _slopes_of_sum(value, log_prob, logit, weight)
@@ -214,8 +214,8 @@ def _softplus(x: Any) -> Any:
 
 
 @in_place
-def _sum_out_units(
-    unit: np.ndarray,
+def _sum_out_surveys(
+    survey: np.ndarray,
     value: np.ndarray,
     log_prob: np.ndarray,
     logit: np.ndarray,
@@ -223,21 +223,21 @@ def _sum_out_units(
     sightings: np.ndarray,
     if_occupied: np.ndarray,
 ) -> float:
-    """Likewise where a unit's rows share their indicator. The last two arguments are room, as `log_prob` then is."""
+    """Likewise where a survey's rows share their indicator. The last two arguments are room, as `log_prob` then is."""
     n_seen = ZERO
     log_joint = ZERO
-    last = unit[0]
-    for i in range(len(unit)):
-        goes_on = ONE if unit[i] == last else ZERO
-        last = unit[i]
+    last = survey[0]
+    for i in range(len(survey)):
+        goes_on = ONE if survey[i] == last else ZERO
+        last = survey[i]
         sightings[last] = n_seen = goes_on * n_seen + weight[i] * value[i]
         if_occupied[last] = log_joint = goes_on * log_joint + weight[i] * log_prob[i]
     occupied = log_prob
     occupied[:] = ONE
     total = _sum_out(sightings, if_occupied, logit, occupied)
     _slopes_of_sum(sightings, if_occupied, logit, occupied)
-    for i in range(len(unit)):
-        weight[i] *= occupied[unit[i]]
+    for i in range(len(survey)):
+        weight[i] *= occupied[survey[i]]
     return total
 
 

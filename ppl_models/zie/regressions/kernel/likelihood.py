@@ -52,7 +52,7 @@ class ItemKernel:
     """An `item_hmc.LikelihoodOfChains`, which can move the items too.
 
     Args:
-        block: all the rows, in the order of their units.
+        block: all the rows, in the order of their surveys.
         local: the sites that belong to one item each, in the order in which the sampler has them.
     """
 
@@ -75,7 +75,7 @@ class ItemKernel:
         intercept = np.ones((n_rows, 1))
         columns = [intercept, *_covariates(program, block, "exposure")]
         if parts.has_occupancy:
-            first_rows = np.unique(block.unit, return_index=True)[1]
+            first_rows = np.unique(block.survey, return_index=True)[1]
             columns = [column[first_rows] for column in columns]
         of_eta, in_eta = _columns([intercept, *_covariates(program, block, parts.effects_role)], n_items, first=1)
         of_exposure, in_exposure = _columns(columns, n_items, first=1 + len(in_eta))
@@ -101,7 +101,7 @@ class ItemKernel:
             _by_item(own_weight),
             _by_item(vectors.T),
             of_exposure,
-            block.unit[: n_rows if parts.has_occupancy else 0].astype(np.uint32),
+            block.survey[: n_rows if parts.has_occupancy else 0].astype(np.uint32),
             *_counts_by_item(block),
         )
 

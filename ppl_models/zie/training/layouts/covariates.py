@@ -95,9 +95,16 @@ class PartCovariates:
         names = [name for name, block in zip(self.names, self.blocks, strict=True) if block is None]
         return names if with_size or self.size_centre is None else names[:-1]
 
+    @property
+    def straight_parts(self) -> list[str]:
+        """The slopes that are only a part of a smooth."""
+        design = self.encoding
+        columns = zip(design.names, design.blocks, design.written_terms, strict=True)
+        return [name for name, block, term in columns if block is None and term in design.blocks]
+
     def contrasts(self, with_size: bool = True) -> np.ndarray:
         """(slopes, columns): from a part's coefficients to the effects that are reported."""
-        own = np.flatnonzero(self._side_by_side([True] * len(self.typical), [False] * len(self.cells), False))
+        own = self.row_positions
         contrasts = np.eye(len(self.names), dtype=np.float32)
         contrasts[np.ix_(own, own)] = self.encoding.contrasts(self.typical)
         return contrasts[[block is None for block in self.blocks]][: len(self.slope_names(with_size))]
@@ -119,6 +126,11 @@ class PartCovariates:
         is_aliased = [[name in found.aliased for name in names] for found in own]
         is_of_one_unit = [[name in found.of_one_unit for name in names] for found in own]
         return np.array(is_aliased, bool), np.array(is_of_one_unit, bool)
+
+    @property
+    def row_positions(self) -> np.ndarray:
+        """Where the columns of `encoding` lie among all."""
+        return np.flatnonzero(self._side_by_side([True] * len(self.typical), [False] * len(self.cells), False))
 
     @property
     def cell_positions(self) -> tuple[int, ...]:

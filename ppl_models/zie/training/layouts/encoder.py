@@ -1,6 +1,6 @@
 """What a fit remembers of its training data, so that new data is read in the same way."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Self
@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from ppl_models.core.errors import DataError, preview, report, show
+from ppl_models.core.errors import DataError, preview, report
 from ppl_models.data.corpus import Corpus
 from ppl_models.data.covariates import CellColumn, refuse_gaps
 from ppl_models.data.features import Features
@@ -24,9 +24,8 @@ from ppl_models.zie.training.layouts.empty_rows import EmptyRows
 from ppl_models.zie.training.layouts.expectations import LinearExpectations, LinearMeans
 from ppl_models.zie.training.layouts.matrix import MatrixLayout
 from ppl_models.zie.training.layouts.rows import ItemCounts, Layout, Rows
+from ppl_models.zie.training.layouts.surveys import require_repeat_visits, seasons_in, varying_within_surveys
 from ppl_models.zie.training.layouts.text import TextLayout
-
-_FEWEST_REVISITED = 10
 
 
 def layout_for(data: object, window: int) -> Layout:
@@ -54,6 +53,7 @@ class Encoder:
         traits: the items', where `Effects` takes them.
         maxima: for a matrix. See `Expectations`.
         empty_rows: for a matrix that lacks most of those, how they were lost.
+        season: the covariate that `Occupancy` takes for that.
     """
 
     layout: Layout
@@ -66,6 +66,7 @@ class Encoder:
     maxima: np.ndarray | None = None
     traits: Features | None = None
     empty_rows: EmptyRows | None = None
+    season: Hashable | None = None
 
     @classmethod
     def learn(cls, data: Interactions | Corpus, layout: Layout, parts: Parts) -> Self:
@@ -74,7 +75,7 @@ class Encoder:
         if np.count_nonzero(counts.frequency) < 2:
             raise DataError("There is nothing to train on: at least two items need a non-zero value.")
         if parts.has_occupancy:
-            _require_repeat_visits(data)
+            require_repeat_visits(data, parts.season_column)
         covariates = {}
         mask = data.mask if isinstance(data, Interactions) else None
         for role, request in parts.requests.items():
@@ -83,7 +84,7 @@ class Encoder:
                 not_by_default += [offset.column for offset in parts.offsets.values()]
             tables = layout.covariate_table(data, request.named), layout.cell_tables(data)
             if role == "exposure" and parts.has_occupancy:
-                not_by_default += _varying_within_units(data, request.named)
+                not_by_default += varying_within_surveys(data, parts.season_column, request.named)
             units = layout.unit_codes(data, tables[0])
             size_centre = layout.size_centre(counts)
             covariates[role] = PartCovariates.learn(*tables, request, not_by_default, size_centre, units, mask)
@@ -101,7 +102,7 @@ class Encoder:
         if parts.trait_columns is not None:
             traits = Features.learn(layout.item_table(data), parts.trait_columns)
             aliased_traits(traits, np.ones(len(counts.items), bool)).report_aliased()
-        encoder = cls(layout, counts, covariates, groups, features, traits=traits)
+        encoder = cls(layout, counts, covariates, groups, features, traits=traits, season=parts.season_column)
         encoder._check_terms(parts, list(layout.cell_tables(data)))
         return encoder
 
@@ -137,6 +138,11 @@ class Encoder:
         return list(dict.fromkeys(names))
 
     @property
+    def kept_columns(self) -> list[Hashable]:
+        """With the season."""
+        return self.columns + ([] if self.season in (None, *self.columns) else [self.season])
+
+    @property
     def feature_columns(self) -> list[Hashable]:
         """The features of the items that the structure or the traits take."""
         return list(dict.fromkeys(name for x in (self.features, self.traits) if x for name in x.encoding.sources))
@@ -158,9 +164,7 @@ class Encoder:
         rows, table = self.layout.read(data, self.items, self.columns)
         covariates = {role: part.encoding.encode(table) for role, part in self.covariates.items()}
         cells = self._encode_cells(self.layout.cell_tables(data), rows, may_lack=False)
-        return self.complete(
-            replace(rows, covariates=covariates, cell_covariates=cells, groups=self._encode_groups(table))
-        )
+        return self._with_labels(replace(rows, covariates=covariates, cell_covariates=cells), table)
 
     def read_baskets(self, baskets: Interactions) -> Rows:
         """Like `read`, for a fit of either layout. A covariate that the baskets lack takes its training mean."""
@@ -169,9 +173,7 @@ class Encoder:
             self.require_matrix("A mask")
         covariates = {role: part.encoding.encode_partly(table) for role, part in self.covariates.items()}
         cells = self._encode_cells(baskets.cell_covariates, rows, may_lack=True)
-        return self.complete(
-            replace(rows, covariates=covariates, cell_covariates=cells, groups=self._encode_groups(table))
-        )
+        return self._with_labels(replace(rows, covariates=covariates, cell_covariates=cells), table)
 
     def complete(self, rows: Rows) -> Rows:
         """Give encoded rows their chances of being recorded, and their expectations if those are linear."""
@@ -205,8 +207,11 @@ class Encoder:
         shrunk = [x for part in self.covariates.values() for x in set(part.names) - set(part.slope_names())]
         return table.loc[:, ~table.columns.duplicated() & ~table.columns.isin(shrunk)]
 
-    def _encode_groups(self, table: pd.DataFrame) -> np.ndarray | None:
-        return None if self.groups is None else self.groups.encode(table)
+    def _with_labels(self, rows: Rows, table: pd.DataFrame) -> Rows:
+        """Complete, with their groups and seasons."""
+        groups = None if self.groups is None else self.groups.encode(table)
+        season = None if rows.unit is None or self.season is None else seasons_in(table, self.season)
+        return self.complete(replace(rows, groups=groups, season=season))
 
     def _encode_cells(self, tables: dict[Hashable, pd.DataFrame], rows: Rows, may_lack: bool) -> dict[str, np.ndarray]:
         """An item that the data lacks, and a masked cell that has no value, take the item's training mean."""
@@ -239,36 +244,3 @@ class Encoder:
         unused = [name for name in cell_covariates if name not in self.columns]
         if unused and parts.requests[parts.effects_role].columns is None:
             report(f"`Effects()` takes only the covariates of rows. To use {preview(unused)}, name its columns.")
-
-
-def _require_repeat_visits(data: Any) -> None:
-    if not isinstance(data, Interactions) or data.unit is None:
-        raise DataError(
-            "`Occupancy` needs repeat visits, to tell absence from a failure to detect. Give it `Interactions` with "
-            'a row for each visit, and say which belong together, as in `unit="site"`.'
-        )
-    n_revisited = data.unit[data.unit.duplicated()].nunique()
-    if not n_revisited:
-        raise DataError(
-            "`Occupancy` needs repeat visits, to tell absence from a failure to detect, and no unit has two rows "
-            "that were recorded. Check the `unit`, or use `Covariates()`."
-        )
-    if n_revisited < _FEWEST_REVISITED:
-        report(
-            f"Only {n_revisited} of the units had a second visit, so the priors mostly decide what is absence and what "
-            "is a failure to detect. Do not report occupancy or detection from this fit."
-        )
-
-
-def _varying_within_units(data: Any, named: Sequence[Hashable]) -> list[Hashable]:
-    """The covariates that do. `Occupancy` must not name one."""
-    n_values = data.covariates.groupby(data.unit, observed=True, sort=False).nunique(dropna=False)
-    varying = [name for name in n_values if n_values[name].max() > 1]
-    for name in named:
-        if name in varying or name in data.cell_covariates:
-            where = f"within the unit {show(n_values[name].idxmax())}" if name in varying else "by cell"
-            raise DataError(
-                f"{name!r} varies {where}, so it cannot describe the occupancy of a whole unit. "
-                "If it affects detection, give it to `Effects`. Or else take its mean for each unit."
-            )
-    return varying

@@ -47,6 +47,7 @@ class Rows(ABC):
         cell_covariates: (rows, items, covariates), likewise.
         groups: each row's group, where the vectors differ by group.
         unit: each row's, where rows belong together.
+        season: each row's, where `Occupancy` has seasons and the rows have units.
         expectations: for a matrix, what the covariates lead one to expect of each cell.
         holds_unseen: whether each row had a cell among the `n_unknown`.
         recording: where empty rows are lost, each row's chance of being recorded if it were empty. See `empty_rows.py`.
@@ -61,6 +62,7 @@ class Rows(ABC):
     cell_covariates: dict[str, np.ndarray] = field(default_factory=dict)
     groups: np.ndarray | None = None
     unit: pd.Series | None = None
+    season: pd.Series | None = None
     expectations: Expectations | None = None
     holds_unseen: np.ndarray | bool = False
     recording: np.ndarray | None = None
@@ -112,9 +114,17 @@ class Rows(ABC):
         return np.arange(len(self)) if self.unit is None else pd.factorize(self.unit)[0]
 
     @cached_property
+    def survey_codes(self) -> np.ndarray:
+        """Each row's survey as a number: its unit in one season. They count up through one unit after another."""
+        if self.season is None:
+            return self.unit_codes
+        season, seasons = pd.factorize(self.season)
+        return np.unique(self.unit_codes * len(seasons) + season, return_inverse=True)[1]
+
+    @cached_property
     def first_rows(self) -> np.ndarray:
-        """Each unit's."""
-        return np.unique(self.unit_codes, return_index=True)[1]
+        """Each survey's."""
+        return np.unique(self.survey_codes, return_index=True)[1]
 
     @property
     def originals(self) -> np.ndarray:
