@@ -79,6 +79,25 @@ def _numpyros(folder: Path) -> tuple[float, float]:
     return seconds, _effective_draws(data, chains["exposure_intercept"], chains["exposure_weights"])
 
 
+def _map() -> tuple[float, float, float]:
+    rng = np.random.default_rng(0)
+    grid = pd.DataFrame(rng.standard_normal((50_000, 3)), columns=["forest", "east", "north"])
+    sites = grid[:300]
+    is_present = rng.logistic(size=(300, 100)) < sites.to_numpy() @ rng.normal(0, 0.7, (3, 100))
+    site = np.arange(300).repeat(3)
+    is_seen = is_present[site] & (rng.random((900, 100)) < 0.5)
+    data = ppl.Interactions(is_seen, covariates=sites.iloc[site].reset_index(drop=True), unit=site)
+    fit = ppl.ZIE(0, ppl.Bernoulli(), ppl.Occupancy("~ forest + s(east, north)")).fit(data)
+    fit.occupancy()
+    return timed(fit.occupancy, covariates=grid)[1], timed(fit.richness, grid, of="occupancy")[1], peak()
+
+
+def maps(folder: Path) -> Iterator[Row]:
+    if not QUICK:
+        seconds, its_seconds, memory = fresh(_map)
+        yield "occupancy of 100 items in 50,000 cells", seconds, "their true richness", its_seconds, f"{memory:.1f} GB"
+
+
 def nuts(folder: Path) -> Iterator[Row]:
     (seconds, ess), (its_seconds, its_ess) = fresh(_ours, folder), fresh(_numpyros, folder)
     remark = f"{ess:.0f} in {seconds:.1f} s, against {its_ess:.0f} in {its_seconds:.1f} s"
@@ -129,4 +148,4 @@ def levels(folder: Path) -> Iterator[Row]:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, "The draws behind the tables", [nuts, neon, units, levels])
+    run_parts(__doc__, "The draws behind the tables", [nuts, maps, neon, units, levels])

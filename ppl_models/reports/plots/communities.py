@@ -178,7 +178,7 @@ def biplot(fit: ZIEFit, colour: Any = None, n: int = 12, *, ax: "Axes | None" = 
     colours = np.where(np.isin(np.arange(len(arrows)), named), "0.1", "0.7")
     ax.quiver(*0 * arrows.T, *arrows.T, color=colours, angles="xy", scale_units="xy", scale=1, width=0.003, zorder=3)
     ax.update_datalim(arrows)
-    ax.set_aspect("equal", adjustable="datalim")
+    ax.set_aspect("equal")
     ax.set(xlabel=f"first axis ({shares[0]:.0%} of the variance)", ylabel=f"second axis ({shares[1]:.0%})")
     return annotate_points(ax, arrows[named], fit.items[named])
 

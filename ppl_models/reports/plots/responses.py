@@ -1,13 +1,13 @@
 """Plots of how the items respond to the covariates."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from ppl_inference.arguments import check_count
-from ppl_models.core.labels import largest, locate
+from ppl_models.core.labels import item_positions, largest, locate
 from ppl_models.data.quantities import as_dates, is_quantity
 from ppl_models.reports.plots.counts import check_fit
 from ppl_models.reports.plots.style import (
@@ -73,52 +73,68 @@ def _training_range(fit: Any, item: Hashable, name: Hashable) -> pd.DataFrame:
     return pd.DataFrame({name: np.linspace(values.min(), values.max())})
 
 
-def effects(fit: ZIEFit, covariate: Hashable = None, n: int | None = None, *, ax: "Axes | None" = None) -> "Axes":
+def effects(
+    fit: ZIEFit,
+    covariate: Hashable = None,
+    n: int | None = None,
+    *,
+    items: Iterable[Hashable] | None = None,
+    ax: "Axes | None" = None,
+) -> "Axes":
     """The strongest effects on eta, with their 90% intervals. See `fit.effects`.
 
     Args:
         fit: a fit of `ZIE` with `Effects`.
         covariate: one of the table's. The default is all that have a straight effect. A number that enters as a smooth
             or a polynomial is drawn as whole curves, over its training range and with the others at their means.
-        n: how many items to show. The default is 16, or 7 curves.
+        n: how many items to show. The default is 16, or 7 curves, or all of `items`.
+        items: choose among only these.
         ax: the Matplotlib axes to draw on. The default is a new figure.
 
     Returns:
         The axes.
     """
     check_fit(fit)
-    return _effects(fit, fit.slopes_of("effect"), covariate, n, ax)
+    return _effects(fit, fit.slopes_of("effect"), covariate, n, items, ax)
 
 
 def exposure_effects(
-    fit: ZIEFit, covariate: Hashable = None, n: int | None = None, *, ax: "Axes | None" = None
+    fit: ZIEFit,
+    covariate: Hashable = None,
+    n: int | None = None,
+    *,
+    items: Iterable[Hashable] | None = None,
+    ax: "Axes | None" = None,
 ) -> "Axes":
     """The strongest effects on the log-odds of exposure, with their 90% intervals. See `fit.exposure_effects`.
 
     Args:
         fit: a fit of `ZIE` with `Covariates` or `Occupancy`.
-        covariate, n, ax: as for `effects`.
+        covariate, n, items, ax: as for `effects`.
 
     Returns:
         The axes.
     """
     check_fit(fit)
-    return _effects(fit, fit.slopes_of("exposure_effect"), covariate, n, ax)
+    return _effects(fit, fit.slopes_of("exposure_effect"), covariate, n, items, ax)
 
 
-def _effects(fit: ZIEFit, slopes: Slopes, covariate: Hashable, n: int | None, ax: "Axes | None") -> "Axes":
+def _effects(fit: ZIEFit, slopes: Slopes, covariate: Hashable, n: int | None, items: Any, ax: "Axes | None") -> "Axes":
+    chosen = item_positions(fit.items, items, "items")
+    if not len(chosen):
+        raise ValueError("`items` is empty. Name some, or leave it out.")
     if n is not None:
         check_count("n", n)
+    elif items is not None:
+        n = len(chosen)
     part = slopes.covariates
     straight = [name for name in part.slope_names() if name not in part.straight_parts]
     curves = [x for x in part.encoding.bases if x.kind in ("smooth", "poly")]
     curved = list(dict.fromkeys(x.variables[0][0] for x in curves if len(x.variables) == 1))
-    exposure = "occupancy" if fit.bound.parts.has_occupancy else "exposure"
-    scale = f"the log-odds of {exposure}" if slopes.role == "exposure" else "eta"
     if covariate is None and not straight and len(curved) == 1:
         covariate = curved[0]
     if covariate in curved:
-        return _curves(fit, slopes, covariate, n or _CURVES, scale, ax)
+        return _curves(fit, slopes, covariate, chosen, n or _CURVES, ax)
     if covariate in part.straight_parts or (covariate is None and not straight):
         raise ValueError(
             f"{'Every term' if covariate is None else repr(covariate)} is a smooth or a group, or a part of one, which "
@@ -128,12 +144,19 @@ def _effects(fit: ZIEFit, slopes: Slopes, covariate: Hashable, n: int | None, ax
     if covariate is not None:
         locate(pd.Index([*straight, *curved]), [covariate], "covariate")
     shown = straight if covariate is None else [covariate]
-    table = fit.exposure_effects() if slopes.role == "exposure" else fit.effects()
+    table = (fit.exposure_effects if slopes.role == "exposure" else fit.effects)(items=fit.items[chosen])
     ax = _dots(table[table.index.isin(shown, "covariate")], n or _DOTS, ax)
-    ax.set_xlabel(f"effect {f'of {as_text(shown[0])} ' if len(shown) == 1 else ''}on {scale}")
+    of_what = f"of {as_text(shown[0])} " if len(shown) == 1 else ""
+    ax.set_xlabel(f"effect {of_what}on {_scale(fit, slopes)}")
     if covariate is None and (smooths := [x.name for x in curves if x.kind == "smooth"]):
         ax.set_title(f"Not shown: {as_text(', '.join(smooths))}", size="medium")
     return ax
+
+
+def _scale(fit: ZIEFit, slopes: Slopes) -> str:
+    if slopes.role != "exposure":
+        return "eta"
+    return f"the log-odds of {'occupancy' if fit.bound.parts.has_occupancy else 'exposure'}"
 
 
 def _dots(table: pd.DataFrame, n: int, ax: "Axes | None") -> "Axes":
@@ -154,15 +177,15 @@ def _dots(table: pd.DataFrame, n: int, ax: "Axes | None") -> "Axes":
     return add_legend(ax) if len(by_covariate) > 1 else ax
 
 
-def _curves(fit: ZIEFit, slopes: Slopes, covariate: Hashable, n: int, scale: str, ax: "Axes | None") -> "Axes":
+def _curves(fit: ZIEFit, slopes: Slopes, covariate: Hashable, chosen: np.ndarray, n: int, ax: "Axes | None") -> "Axes":
     fit.learnt.encoder.require_matrix("The curve of a smooth or a polynomial")
     along = _training_range(fit, fit.items[0], covariate)
-    curves, lower, upper = effect_curves(fit.models, slopes, along, 0.9)
+    curves, lower, upper = effect_curves(fit.models, slopes, along, chosen, 0.9)
     ax = new_axes(ax)
     ax.axhline(0, color="0.8", linewidth=1)
     for k, j in enumerate(largest(curves.std(axis=0), n)):
-        _band(ax, along[covariate], curves[:, j], lower[:, j], upper[:, j], fit.items[j], k)
-    ax.set(xlabel=as_text(covariate), ylabel=f"effect on {scale}")
+        _band(ax, along[covariate], curves[:, j], lower[:, j], upper[:, j], fit.items[chosen[j]], k)
+    ax.set(xlabel=as_text(covariate), ylabel=f"effect on {_scale(fit, slopes)}")
     return add_legend(ax)
 
 

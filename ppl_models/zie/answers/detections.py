@@ -1,24 +1,24 @@
 """A check of detection histories, after MacKenzie and Bailey's "Assessing the Fit of Site-Occupancy Models".
 
-For each item, it counts the surveys by their number of visits with a detection, in the data and in replicates. A fit
+For each item, it counts the surveys by the share of their visits with a detection, in the data and in replicates. A fit
 matches two totals whatever the truth: the surveys with any detection, and the detections. So the chi-square is taken
 given those two, which does the work of fitting each replicate again.
 """
 
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc
+from scipy.special import chdtrc, expit, fdtrc
 
 from ppl_models.core.diagnosis import Finding
 from ppl_models.core.errors import preview
 from ppl_models.zie.regressions.margins import Margins
 from ppl_models.zie.regressions.occupancy import log_detected, log_occupied
+from ppl_models.zie.training.layouts.rows import sum_by_unit
 
 _REPLICATES = 200
 _NUMBERS_AT_ONCE = 2**22
-_LEVELS = np.unique(np.geomspace(1, 2**20, 60).round())  # the least number of detections in each class of surveys
+_EDGES = expit(np.linspace(-6.1, 3.9, 26))  # between the levels of that share
 _FEWEST_EXPECTED = 5  # surveys in a class. Smaller classes are merged.
 _P_VALUE = 0.02  # for all the items together, and likewise for the worst
 _MOST_C_HAT = 1.2  # that passes, however clear
@@ -45,7 +45,10 @@ def finding(margins: Margins) -> Finding:
     misfits = worst_first[: np.flatnonzero(is_discovery).max(initial=-1) + 1]  # by Benjamini and Hochberg's rule
 
     c_hat = squares.sum() / freedom.sum()
-    figures = f"For the units' numbers of detections of {len(freedom):,} items, c-hat is {c_hat:.2f}, where 1 is a fit."
+    figures = (
+        f"The units' numbers of detections give a c-hat of {c_hat:.2f}, where the model expects 1. That is on "
+        f"{freedom.sum():,.0f} degrees of freedom, from the {len(freedom):,} items that are common enough to test."
+    )
     if not len(misfits) and (c_hat <= _MOST_C_HAT or chdtrc(freedom.sum(), squares.sum()) > _P_VALUE):
         return Finding(True, figures)
     names = preview(margins.encoder.items[is_tested][misfits], 10)
@@ -66,9 +69,9 @@ def _tally(margins: Margins) -> _Tally:
     stacked = {site: values[repeated] for site, values in draws.in_one_chain().items()}
     rng = np.random.default_rng(0)
     survey = rows.survey_codes
-    n_levels = np.searchsorted(_LEVELS, np.bincount(survey).max(), "right")
+    n_visits = sum_by_unit(np.float32(rows.mask.toarray() == 0), survey)
     shape = 1 + _REPLICATES, rows.n_items
-    tally = _Tally(np.zeros((*shape, n_levels), np.int32), np.zeros(shape, int))
+    tally = _Tally(np.zeros((*shape, len(_EDGES) + 1), np.int32), np.zeros(shape, int))
 
     step = max(_NUMBERS_AT_ONCE // (_REPLICATES * rows.n_items), 1)
     for first in range(0, len(rows.first_rows), step):
@@ -82,8 +85,9 @@ def _tally(margins: Margins) -> _Tally:
                 counts[number] += of_visit
         for chosen, chances in margins.over_draws(log_occupied, stacked, rows, order=first_rows):
             counts[survey[chosen] - first, 1:] *= (rng.random(chances.shape, np.float32) < chances).swapaxes(0, 1)
-        at_least = [np.sum(counts >= least, axis=0) for least in _LEVELS[: n_levels + 1]]
-        tally.surveys[:] += np.stack([more - most for more, most in pairwise(at_least)], axis=-1)
+        number, replicate, item = np.nonzero(counts)
+        level = np.searchsorted(_EDGES, counts[number, replicate, item] / n_visits[first + number, item])
+        np.add.at(tally.surveys, (replicate, item, level), 1)
         tally.detections[:] += counts.sum(axis=0)
     return tally
 

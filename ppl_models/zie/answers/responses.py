@@ -102,12 +102,15 @@ def _without_unknown_bounds(
     return found
 
 
-def effect_curves(models: FittedModels, slopes: Slopes, along: pd.DataFrame, prob: float) -> np.ndarray:
-    """(3, rows, items): all that a part makes of some covariates, about its mean, with the others at their usual."""
-    regressions = models.of_role(slopes.role)
+def effect_curves(
+    models: FittedModels, slopes: Slopes, along: pd.DataFrame, chosen: np.ndarray, prob: float
+) -> np.ndarray:
+    """(3, rows, chosen items): all that a part makes of some covariates, about its mean, with the others at their usual."""
+    regressions = models.of_role(slopes.role).for_items(chosen)
     part = slopes.covariates
     encoded = part.encoding.encode_partly(along)
     encoded -= encoded.mean(axis=0)
     moving = np.flatnonzero(np.ptp(encoded, axis=0) > 0)
     coefficients = slopes.coefficients(regressions.draws.stack)[..., part.row_positions[moving]]
+    coefficients = coefficients[:, :, np.searchsorted(regressions.items, chosen)]
     return summarise_parts(regressions.sampled, ((coefficients @ row)[:, :, None] for row in encoded[:, moving]), prob)
