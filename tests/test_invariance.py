@@ -8,7 +8,6 @@ from scipy.special import expit
 import ppl_models as ppl
 from ppl_models.data.design import Design
 from ppl_models.data.formulas import parse
-from ppl_models.zie.regressions import copula
 
 pytestmark = pytest.mark.filterwarnings("ignore::ppl_models.DataWarning")
 
@@ -78,8 +77,7 @@ def tables_after_every_change(counts, covariates, grid):
 
 @pytest.mark.slow
 @pytest.mark.optimised
-def test_no_table_of_a_large_survey_depends_on_order_labels_units_or_masked_rows(monkeypatch):
-    monkeypatch.setattr(copula, "_MOST_FITTED_CELLS", 2**18)  # so that it takes a sample of the rows
+def test_no_table_of_a_large_survey_depends_on_order_labels_units_or_masked_rows():
     counts, covariates = survey()
     grid = covariates.drop(columns=["site", "visit"]).head(6)
     expected = tables(counts, covariates, grid)

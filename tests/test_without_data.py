@@ -336,6 +336,8 @@ MATRIX_REFUSED = [
     ("predictive_check", lambda fit, data: fit.predictive_check()),
     ("response", lambda fit, data: ppl.plots.response_curve(fit, "a", "year")),
     ("associations", lambda fit, data: fit.associations()),
+    ("correlations", lambda fit, data: fit.correlations()),
+    ("variance_partition", lambda fit, data: fit.variance_partition()),
     ("stability", lambda fit, data: fit.stability("a")),
     ("diagnose", lambda fit, data: fit.diagnose()),
     ("diagnose", lambda fit, data: fit.diagnose(restarts=0)),

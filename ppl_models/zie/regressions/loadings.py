@@ -52,7 +52,7 @@ def of_rows(margins: Margins) -> np.ndarray:
         for chosen, cells in margins.cells(rows, part, p=draws[number * len(draws) // _DRAWS]):
             terms = _residuals(cells, rows.values[chosen].toarray()) * is_read[chosen]
             moments += terms.mT @ terms[..., partners] / n_passes
-    return _factorised(moments, partners)
+    return _factorised(moments, partners, len(rows))
 
 
 def of_occupancy(margins: Margins) -> np.ndarray:
@@ -76,7 +76,7 @@ def of_occupancy(margins: Margins) -> np.ndarray:
     for of_visits in chain([weights * errors], coefficients):
         of_surveys = sum_by_unit(of_visits, survey)
         moments.append(of_surveys.T @ of_surveys[:, partners] - of_visits.T @ of_visits[:, partners])
-    return _factorised(np.array(moments, float), partners)
+    return _factorised(np.array(moments, float), partners, len(rows.first_rows))
 
 
 def _partners(rows: Rows) -> np.ndarray:
@@ -119,12 +119,14 @@ def _density(z: np.ndarray) -> np.ndarray:
     return np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
 
 
-def _factorised(moments: np.ndarray, partners: np.ndarray) -> np.ndarray:
+def _factorised(moments: np.ndarray, partners: np.ndarray, n_rows: int) -> np.ndarray:
     """From (1 + terms, items, partners) sums: of the residuals' products, and of the coefficients of their series.
 
     The first coefficient is also the variance of the sum of products, if the rows are independent. A learnt dispersion
-    allows for more.
+    allows for more. The pairs' errors come from the same rows, so by Marchenko and Pastur's law they make a larger false
+    factor than independent errors would. The variance is raised to match.
     """
+    overlap = (1 + math.sqrt(len(partners) / n_rows) / 2) ** 2
     moments[:, partners, np.arange(len(partners))] = 0  # no item pairs with itself
     products, information = moments[:2]
     loadings = _first_loadings(products / (information + _FACTORS), partners)
@@ -137,7 +139,7 @@ def _factorised(moments: np.ndarray, partners: np.ndarray) -> np.ndarray:
         slopes = np.maximum(polyval(correlations, moments[1:], tensor=False), information / 4)
         variances = squares @ squares[partners].T - correlations**2
         errors = (products - slopes * correlations) ** 2 + slopes**2 * variances
-        dispersion = max(errors.sum() / (information.sum() + 1e-9), 1)
+        dispersion = overlap * max(errors.sum() / (information.sum() + 1e-9), 1)
 
         of_loadings = squares[:, :: n_factors + 1]
         prior = (_FREEDOM + 1) / (_FREEDOM * scales + of_loadings)
