@@ -105,7 +105,7 @@ def _without_unknown_bounds(
 def effect_curves(
     models: FittedModels, slopes: Slopes, along: pd.DataFrame, chosen: np.ndarray, prob: float
 ) -> np.ndarray:
-    """(3, rows, chosen items): all that a part makes of some covariates, about its mean, with the others at their usual."""
+    """(3, rows, items): all that a part makes of some covariates, about its mean. The others stand as usual."""
     regressions = models.of_role(slopes.role).for_items(chosen)
     part = slopes.covariates
     encoded = part.encoding.encode_partly(along)

@@ -123,8 +123,8 @@ def _factorised(moments: np.ndarray, partners: np.ndarray, n_rows: int) -> np.nd
     """From (1 + terms, items, partners) sums: of the residuals' products, and of the coefficients of their series.
 
     The first coefficient is also the variance of the sum of products, if the rows are independent. A learnt dispersion
-    allows for more. The pairs' errors come from the same rows, so by Marchenko and Pastur's law they make a larger false
-    factor than independent errors would. The variance is raised to match.
+    allows for more. The pairs' errors come from the same rows, so by Marchenko and Pastur's law they make a larger
+    false factor than independent errors would. The variance is raised to match.
     """
     overlap = (1 + math.sqrt(len(partners) / n_rows) / 2) ** 2
     moments[:, partners, np.arange(len(partners))] = 0  # no item pairs with itself
