@@ -69,7 +69,7 @@ def _tally(margins: Margins) -> _Tally:
     stacked = {site: values[repeated] for site, values in draws.in_one_chain().items()}
     rng = np.random.default_rng(0)
     survey = rows.survey_codes
-    n_visits = sum_by_unit(np.float32(rows.mask.toarray() == 0), survey)
+    n_visits = sum_by_unit((rows.mask.toarray() == 0).astype(np.float32), survey)
     shape = 1 + _REPLICATES, rows.n_items
     tally = _Tally(np.zeros((*shape, len(_EDGES) + 1), np.int32), np.zeros(shape, int))
 

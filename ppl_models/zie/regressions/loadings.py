@@ -40,7 +40,7 @@ def of_rows(margins: Margins) -> np.ndarray:
     rows = margins.rows
     is_read = rows.mask.astype(bool).toarray() == 0
     if margins.bound.parts.has_occupancy:  # another visit must have shown that the item is present
-        is_seen = np.float32(rows.values.toarray() > 0)
+        is_seen = (rows.values.toarray() > 0).astype(np.float32)
         is_read &= sum_by_unit(is_seen, rows.survey_codes)[rows.survey_codes] > is_seen
         rows = with_evidence(rows, -IMPOSSIBLE)
     partners = _partners(rows)
@@ -67,7 +67,7 @@ def of_occupancy(margins: Margins) -> np.ndarray:
     # With these weights, a survey's errors add up to the best linear estimate of its latent normal.
     threshold = -ndtri(occupancy)
     expected = sum_by_unit(detection, survey)[survey]
-    usual = expected / np.maximum(sum_by_unit(np.float32(is_known), survey), 1)[survey]
+    usual = expected / np.maximum(sum_by_unit(is_known.astype(np.float32), survey), 1)[survey]
     weights = _density(threshold) / (occupancy * (1 - usual + (1 - occupancy) * expected) + 1e-9)
     coefficients = (weights * detection * x for x in _hermite_coefficients(threshold))
 
