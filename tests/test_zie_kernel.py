@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy import special
 
 import ppl_models as ppl
+from ppl_inference.runtime import elementary
 from ppl_inference.runtime.shards import ONE_SHARD
 from ppl_inference.svi.native import NativeMAP
 from ppl_inference.svi.step import compile_svi
@@ -20,7 +21,7 @@ from ppl_models.core.priors import as_arguments
 from ppl_models.zie.parts import contracts
 from ppl_models.zie.parts.distribution import observe_marginal
 from ppl_models.zie.training import run
-from ppl_models.zie.training.kernel import elementary, likelihood
+from ppl_models.zie.training.kernel import likelihood
 from ppl_models.zie.training.layouts.loader import DataLoader
 from ppl_models.zie.training.start import cold_start
 

@@ -93,9 +93,8 @@ def _mmsg(args: argparse.Namespace) -> None:
     model = ppl.MMSG(args.topics, args.dim, args.window, keywords=_keywords(args.keywords))
     out = _output(args)
     method = ppl.Gibbs(args.warmup, args.draws, args.chains, progress=args.progress)
-    options = {
-        name: getattr(args, name) for name in ("text", "id", "stop_words", "extra_stop_words", "phrases", "paragraphs")
-    }
+    names = "text", "id", "unit", "stop_words", "extra_stop_words", "phrases", "paragraphs"
+    options = {name: getattr(args, name) for name in names}
     corpus = ppl.read_corpus(args.path, args.min_count, **options, **_file_options(args))
     _fit(model, corpus, method, args, out)
 
@@ -232,6 +231,7 @@ def _parser() -> argparse.ArgumentParser:
     mmsg.add_argument("path", type=Path, metavar="PATH", help="a folder, a document per line, CSV, JSONL or CoNLL-U")
     mmsg.add_argument("--text", help="in a table, the column of text (default: text)")
     mmsg.add_argument("--id", help="in a table, the column of document ids")
+    mmsg.add_argument("--unit", metavar="COLUMN", help="the column that says which documents belong together")
     mmsg.add_argument("--stop-words", metavar="LANGUAGE", help="drop this language's stop words")
     mmsg.add_argument("--extra-stop-words", nargs="+", metavar="WORD", help="drop these words too")
     mmsg.add_argument("--phrases", action="store_true", help="find phrases, and count each as one word")

@@ -62,6 +62,10 @@ def interval_of_chosen(cosines: np.ndarray, replicates: np.ndarray, prob: float,
     return np.minimum(lower, replicated[0]), np.maximum(upper, replicated[1])
 
 
+def interval_from_halves(cosines: np.ndarray, of_halves: np.ndarray, prob: float) -> tuple[Any, Any]:
+    return interval_of_chosen(cosines, of_halves, prob, len(of_halves))
+
+
 @dataclass(frozen=True)
 class Score:
     """A zero-inflated embedding's mean log-likelihoods.

@@ -16,13 +16,23 @@ from ppl_inference.runtime.progress import showing, tracked
 from ppl_models.core.errors import DataError, check_dense, preview, report
 from ppl_models.core.labels import largest, locate
 from ppl_models.core.paths import as_path
-from ppl_models.core.scores import interval_of_chosen
+from ppl_models.core.scores import interval_from_halves, interval_of_chosen
 
 # From the source asked for, a number of refits and an executor, to the source used and its sets of vectors.
-Replicates = Callable[[str, int, Executor | None], tuple[str, Iterator[np.ndarray]]]
 
 _MOST_PAIRED = 10_000  # labels, each pair of which has a name
 _GZIP_LEVEL = 4  # the default takes several times as long, for a file that is hardly smaller
+
+
+class VectorReplicates(NamedTuple):
+    """The vectors of each draw or refit, and where they are from."""
+
+    source: str
+    values: Iterable[np.ndarray]
+    are_of_halves: bool = False
+
+
+Replicates = Callable[[str, int | None, Executor | None], VectorReplicates]  # from a source, and a number of refits
 
 
 class Correlation(NamedTuple):
@@ -103,7 +113,7 @@ class Vectors:
         *,
         uncertainty: bool | str = False,
         prob: float = 0.9,
-        refits: int = 20,
+        refits: int | None = None,
         executor: Executor | None = None,
     ) -> pd.Series | pd.DataFrame:
         """The nearest other labels. It warns where the vectors carry no signal.
@@ -112,11 +122,12 @@ class Vectors:
             label: the item or word whose neighbours are wanted.
             n: how many.
             uncertainty: where to measure it from. "posterior" is the fit's draws. "bootstrap" is fits to resampled
-                rows or documents. "restarts" is fits from other seeds, which show only the optimiser's part of the
-                doubt. True takes the posterior where there is one, and otherwise the bootstrap.
+                rows, which for the skip-gram family are its refits to halves of the text. "restarts" is fits from
+                other seeds, which show only the optimiser's part of the doubt. True takes the bootstrap, but for a
+                `ZIE` that has a posterior.
             prob: the probability of the interval. With the bootstrap, it is for the cosine that a new sample of the
                 same size would give, which for a top neighbour is usually lower than this fit's.
-            refits: how many fits "bootstrap" and "restarts" make. They are remembered.
+            refits: how many fits "bootstrap" and "restarts" make. The default is 20, or 8 halves. They are remembered.
             executor: runs those fits.
 
         Returns:
@@ -131,7 +142,8 @@ class Vectors:
         if not isinstance(uncertainty, str | None):
             check_flag("uncertainty", uncertainty)
         check_probability("prob", prob)
-        check_count("refits", refits, least=2 if uncertainty else 0)
+        if refits is not None:
+            check_count("refits", refits, least=2 if uncertainty else 0)
         check_executor(executor)
         nearest = self._nearest([label], [1], n)
         with showing(self._progress):
@@ -141,7 +153,9 @@ class Vectors:
             return nearest
         if self._replicates is None:
             raise ValueError("These vectors have no fit to measure their uncertainty. Use `fit.vectors`.")
-        source, replicates = self._replicates(uncertainty if isinstance(uncertainty, str) else "auto", refits, executor)
+        source, replicates, are_of_halves = self._replicates(
+            uncertainty if isinstance(uncertainty, str) else "auto", refits, executor
+        )
         (query,) = locate(self.labels, [label], "label")
         listed = self.labels.get_indexer(nearest.index)
         draws = []
@@ -151,7 +165,8 @@ class Vectors:
             cosines[query] = -np.inf
             draws.append(cosines[listed])
             is_top.append(np.isin(listed, largest(cosines, n)))
-        lower, upper = interval_of_chosen(nearest.to_numpy(), np.array(draws), prob, len(draws))
+        interval = interval_from_halves if are_of_halves else partial(interval_of_chosen, n=len(draws))
+        lower, upper = interval(nearest.to_numpy(), np.array(draws), prob)
         return nearest.to_frame().assign(lower=lower, upper=upper, p_top=np.mean(is_top, axis=0), source=source)
 
     def analogy(self, a: Hashable, b: Hashable, c: Hashable, n: int = 10) -> pd.Series:

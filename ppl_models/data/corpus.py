@@ -7,16 +7,18 @@ from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_list_like
 from scipy import sparse
 
 from ppl_inference.arguments import check_flag, check_type
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, preview, quietly, report
-from ppl_models.core.labels import stable_order, unique_labels
+from ppl_models.core.labels import as_index, report_alike, stable_order, unique_labels
 from ppl_models.core.views import Facts, Viewable
 from ppl_models.data.interactions import Interactions
-from ppl_models.data.labelled import check_order, chosen_positions, join_table
+from ppl_models.data.labelled import check_order, chosen_positions, join_table, require_columns
 from ppl_models.data.quantities import how_read
+from ppl_models.data.side_tables import given_units
 from ppl_models.data.splits import held_out
 from ppl_models.data.text import documents as reading
 from ppl_models.data.text.alignment import token_end
@@ -38,6 +40,7 @@ C = TypeVar("C", bound="Corpus")
     starts="_starts",
     token_covariates="_token_covariates",
     reading="_reading",
+    units="_units",
 )
 class Corpus(Viewable):
     """Tokenised documents. Words that are dropped close up, and a window never crosses documents.
@@ -49,6 +52,8 @@ class Corpus(Viewable):
         stop_words, extra_stop_words, phrases: as for `from_texts`. They must be spelt as the tokens are.
         tags: a tag, such as the part of speech, for each token, laid out as `documents` is. The tag of the
             word before, taken before any word is dropped, becomes each token's covariate.
+        unit: something, such as the speaker, whose documents belong together. It is a metadata column's name, a Series
+            or dict by id, or a list in order. Intervals, splits and refits then keep a unit's documents together.
 
     Example:
         >>> ppl.Corpus({"a": ["tax", "tea"], "b": ["tea"]}, metadata={"year": [1790, 1800]})
@@ -65,6 +70,7 @@ class Corpus(Viewable):
     _starts: np.ndarray  # where each token begins in its document's text
     _token_covariates: pd.DataFrame
     _reading: Reading
+    _units: pd.Index | None = None
     # A file keeps neither of these
     _is_unlabelled = False  # whether the ids are only positions
     _uncut = cast("Corpus | None", None)  # with the words under `min_count`, which a fit to other text may know
@@ -79,6 +85,7 @@ class Corpus(Viewable):
         phrases: Iterable[str] | bool | None = None,
         tags: Any = None,
         extra_stop_words: Iterable[Hashable] | None = None,
+        unit: Any = None,
     ) -> None:
         preparation = Preparation.checked(min_count, stop_words, phrases, str.split, False, extra_stop_words)
         self._is_unlabelled = not isinstance(documents, pd.Series | Mapping)
@@ -86,6 +93,7 @@ class Corpus(Viewable):
         documents = (reading.from_tokens(*pair) for pair in reading.each_document(documents))
         self._read(documents, metadata, preparation, tags)
         self._reading = Reading("tokens", stable_order(preparation.stop_words))
+        self._units = _read_units(self, unit)
 
     @classmethod
     def from_texts(
@@ -99,6 +107,7 @@ class Corpus(Viewable):
         phrases: Iterable[str] | bool | None = None,
         paragraphs: bool = False,
         extra_stop_words: Iterable[str] | None = None,
+        unit: Any = None,
     ) -> Self:
         """Tokenise raw text.
 
@@ -113,6 +122,8 @@ class Corpus(Viewable):
                 in the text. Give new text the training corpus's `phrases`.
             paragraphs: make each paragraph a document. Its id is (the text's id, a number from 0), and its metadata
                 are the text's, with that id as "document".
+            unit: as for `Corpus`, with one for each text. The default for the paragraphs of several texts is their
+                text, and False makes them independent.
 
         Returns:
             A document for each text or paragraph.
@@ -132,11 +143,22 @@ class Corpus(Viewable):
         if paragraphs:
             texts = list(texts)
             if corpus._is_unlabelled:
-                check_order(len(texts), metadata=metadata)
+                check_order(len(texts), metadata=metadata, unit=unit)
+            ids = unique_labels([name for name, _ in texts], "documents")
             texts, metadata = as_paragraphs(texts, metadata)
+            if is_list_like(unit):
+                unit = given_units(unit, ids).reindex(as_index(metadata["document"])).set_axis(metadata.index)
+            elif unit is None and len(ids) > 1:
+                unit = "document"
         corpus._read(reading.from_texts(texts, tokenizer, preparation.stop_words), metadata, preparation, None)
         corpus._reading = Reading("own" if tokenizer else "default", stable_order(preparation.stop_words), tokenizer)
+        corpus._units = _read_units(corpus, unit)
         return corpus
+
+    @property
+    def unit(self) -> pd.Series | None:
+        """Each document's unit, or None where the documents are independent."""
+        return None if self._units is None else self._units.to_series(self.ids)
 
     @property
     def phrases(self) -> list[str]:
@@ -180,10 +202,10 @@ class Corpus(Viewable):
     def split(self, test: float = 0.1, seed: int = 0) -> tuple[Self, Self]:
         """Split the documents at random into training and test text.
 
-        Copies of a document stay together, so that the test text is new.
+        The documents of a `unit` stay together, or else the copies of a document do, so that the test text is new.
 
         Args:
-            test: the share of documents to hold out.
+            test: the share of documents to hold out, or of the units where there are any.
             seed: the same seed gives the same split.
 
         Returns:
@@ -196,12 +218,12 @@ class Corpus(Viewable):
         """Count each word in each document.
 
         Returns:
-            A row for each document and an item for each word, with the metadata as covariates.
+            A row for each document and an item for each word, with the metadata as covariates, and any unit.
         """
         parts = np.ones(self.n_tokens), self._tokens.copy(), self._offsets.copy()
         matrix = sparse.csr_array(parts, shape=(len(self), len(self.vocabulary)))
         matrix.sum_duplicates()
-        return Interactions(matrix, self.ids, self.vocabulary, self.metadata)
+        return Interactions(matrix, self.ids, self.vocabulary, self.metadata, unit=self.unit)
 
     def summary(self) -> pd.Series:
         """What to know before a fit.
@@ -225,6 +247,8 @@ class Corpus(Viewable):
             "missing metadata": gaps[gaps > 0].to_dict(),
             "metadata read as": how_read(self.metadata),
         }
+        if self._units is not None:
+            facts["units"] = self._units.nunique()
         if found := stop_words_among(self.counts.nlargest(MOST_FREQUENT).index):
             language, words = found
             facts["stop words"] = (
@@ -281,6 +305,29 @@ def from_documents(documents: Iterable[Document], metadata: Any, preparation: Pr
     return corpus
 
 
+def _read_units(corpus: Corpus, unit: Any) -> pd.Index | None:
+    if unit is None or unit is False:
+        return None
+    if is_list_like(unit):
+        if corpus._is_unlabelled and corpus.ids.equals(pd.RangeIndex(len(corpus))):
+            check_order(len(corpus), unit=unit)
+        values = given_units(unit, corpus.ids)
+    else:
+        require_columns(corpus.metadata, [unit], "the metadata, where `unit` is looked for")
+        values = corpus.metadata[unit]
+    if values.isna().any():
+        without = preview(values.index[values.isna()])
+        raise DataError(f"`unit` is missing for document {without}. Give each one, even if it is alone in it.")
+    report_alike(pd.Index(values.unique()), "`unit`")
+    return as_index(pd.Index(values))
+
+
+def with_unit(corpus: C, unit: Any) -> C:
+    changed = copy(corpus)
+    changed._units = _read_units(corpus, unit)
+    return changed
+
+
 def _by_index_name(metadata: Any, documents: Any) -> Any:
     """A corpus's ids have no name, so metadata that have them as a column are joined while they still do."""
     if not isinstance(documents, pd.Series) or documents.index.name is None:
@@ -315,6 +362,7 @@ def take_documents(corpus: C, chosen: np.ndarray, ids: pd.Index) -> C:
     part.metadata = corpus.metadata.iloc[chosen].set_axis(ids)
     part._texts = [corpus._texts[d] for d in chosen]
     part._lengths_read = corpus._lengths_read[chosen]
+    part._units = None if corpus._units is None else corpus._units[chosen]
     part._uncut = None if corpus._uncut is None else take_documents(corpus._uncut, chosen, ids)
     return part
 
@@ -334,6 +382,7 @@ def known_words(corpus: Corpus, vocabulary: pd.Index) -> Corpus:
     require_corpus(corpus)
     known = restrict(uncut(corpus), vocabulary)
     known.metadata = corpus.metadata
+    known._units = corpus._units
     if lost := n_unknown(corpus, vocabulary):
         words = corpus.vocabulary[~corpus.vocabulary.isin(vocabulary)]
         report(f"{lost:,} of {known.n_tokens + lost:,} tokens are unknown to the fit, and left out: {preview(words)}.")
@@ -407,10 +456,17 @@ def copies(corpus: Corpus) -> pd.Series:
     return pd.Series(windows(corpus, 0).originals())
 
 
+def independent_documents(corpus: Corpus) -> np.ndarray:
+    """A number for each document, from 0, which those of a unit share. Without units, copies share one."""
+    return pd.factorize(copies(corpus) if corpus.unit is None else corpus.unit)[0]
+
+
 def held_out_documents(corpus: Corpus, test: float, seed: int) -> np.ndarray:
     """For each document, whether `split` makes it test text."""
-    distinct = pd.factorize(copies(corpus))[0]
-    return held_out(np.bincount(distinct), test, seed, "distinct documents")[distinct]
+    number = independent_documents(corpus)
+    if corpus.unit is None:
+        return held_out(np.bincount(number), test, seed, "distinct documents")[number]
+    return held_out(np.ones(number.max(initial=-1) + 1, int), test, seed, "units")[number]
 
 
 def source_texts(corpus: Corpus) -> np.ndarray:

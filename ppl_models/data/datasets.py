@@ -21,7 +21,7 @@ _FUNCTION_WORDS = """
 """
 
 
-def state_of_the_union(*, paragraphs: bool = False, min_count: int = 5) -> Corpus:
+def state_of_the_union(*, paragraphs: bool = False, min_count: int = 5, unit: str | bool | None = None) -> Corpus:
     """The State of the Union addresses since 1790, without English function words.
 
     The metadata are year, president, party, sotu_type and speaker. The president is a surname, which the two Bushes
@@ -31,6 +31,8 @@ def state_of_the_union(*, paragraphs: bool = False, min_count: int = 5) -> Corpu
     Args:
         paragraphs: make each paragraph of at least 20 words a document, with its speech as more metadata.
         min_count: words seen fewer times than this are dropped.
+        unit: the metadata column whose documents belong together, such as "speaker". The default for paragraphs is
+            their speech, and False makes them independent.
 
     Returns:
         A document for each speech or paragraph.
@@ -47,7 +49,8 @@ def state_of_the_union(*, paragraphs: bool = False, min_count: int = 5) -> Corpu
     if paragraphs:
         table = table.assign(text=table["text"].str.split("\n")).explode("text").reset_index()
         table = table[table["text"].str.split().str.len() >= 20].reset_index(drop=True)
-    return Corpus.from_texts(table["text"], table.drop(columns="text"), min_count, _FUNCTION_WORDS.split())
+        unit = "speech" if unit is None else unit
+    return Corpus.from_texts(table["text"], table.drop(columns="text"), min_count, _FUNCTION_WORDS.split(), unit=unit)
 
 
 def movielens(folder: PathLike, *, min_count: int = 20) -> Interactions:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ppl_models.core.errors import DataError
-from ppl_models.data.corpus import Corpus, copies, held_out_documents, take_documents
+from ppl_models.data.corpus import Corpus, held_out_documents, independent_documents, take_documents
 from ppl_models.data.interactions import Interactions, held_out_rows, take_rows
 
 D = TypeVar("D", Interactions, Corpus)
@@ -19,8 +19,9 @@ def row_labels(data: Interactions | Corpus) -> pd.Index:
 
 def unit_codes(data: Interactions | Corpus) -> np.ndarray:
     """For each row or document, the number of its unit. Without units, each is its own, but for copies."""
-    unit = copies(data) if isinstance(data, Corpus) else data.unit
-    return np.arange(len(data)) if unit is None else pd.factorize(unit)[0]
+    if isinstance(data, Corpus):
+        return independent_documents(data)
+    return np.arange(len(data)) if data.unit is None else pd.factorize(data.unit)[0]
 
 
 def split_keeping_items(data: D, test: float) -> tuple[D, D]:

@@ -29,7 +29,7 @@ def join_to_rows(covariates: Any, unit: Any, rows: pd.Index, index: Any) -> tupl
     if unit is None:
         return join_table(covariates, rows, "covariates"), None
     is_name = not pd.api.types.is_list_like(unit)
-    units = _level(index, unit, rows) if is_name else _given_units(unit, rows)
+    units = _level(index, unit, rows) if is_name else given_units(unit, rows)
     table = join_covariates(covariates, rows, units)
     if is_name and units is not None and unit not in table:
         table[unit] = units
@@ -83,7 +83,7 @@ def join_unit(unit: Any, covariates: pd.DataFrame) -> pd.Index:
     return as_index(pd.Index(values))
 
 
-def _given_units(unit: Any, rows: pd.Index) -> pd.Series:
+def given_units(unit: Any, rows: pd.Index) -> pd.Series:
     """They are joined by their index or keys, or are taken in order."""
     unit = pd.Series(unit) if isinstance(unit, Mapping) else unit
     table = join_table(unit if hasattr(unit, "shape") else list(unit), rows, "unit")

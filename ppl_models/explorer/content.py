@@ -34,12 +34,14 @@ def make_page(source: FitResults, by: Any, period: Any, unit: Any, words: Any, s
     asked = _asked_words(corpus, words)
     units = read_unit(corpus, unit)
     columns, notes = choose_columns(corpus, by, period, units)
+    if unit is not None and unit is not False and not columns:
+        raise ValueError("`unit` is for comparing groups, and the metadata have no column to compare. Pass `by` too.")
     frame = {
         "title": "Topics and words" if title is None else title,
         "model": source.model,
         "corpus": {"documents": len(corpus), "tokens": corpus.n_tokens, "words": len(corpus.vocabulary)},
         "columns": [column.record() for column in columns],
-        "unit": _unit_name(unit),
+        "unit": "document" if units is None else _unit_name(corpus.unit if unit is None else unit),
         "stable": {"sense": STABLE, "topic": UNSTABLE},
         "licence": plotly_notice(),
     }
@@ -80,8 +82,6 @@ def _asked_words(corpus: Corpus, words: Any) -> list[int]:
 
 
 def _unit_name(unit: Any) -> str:
-    if unit is None:
-        return "document"
     name = getattr(unit, "name", None) if isinstance(unit, Iterable) and not isinstance(unit, str) else unit
     return "unit" if name is None else label(name)
 

@@ -12,12 +12,14 @@ from ppl_inference.runtime.executors import as_finished, run_all
 from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding, Gains
 from ppl_models.core.errors import DataError, MissingPart, quietly
+from ppl_models.core.vectors import VectorReplicates
 from ppl_models.data.resampling import bootstrap, split_keeping_items
 from ppl_models.fitting.base import never_saved
 from ppl_models.fitting.summaries import require_data
 
 _FEWEST_ROWS = 10
 _HELD_OUT = 0.2
+_REPLICATES = 20
 
 
 class Refit(NamedTuple):
@@ -53,14 +55,14 @@ class Refits:
         self._vectors: dict[tuple[str, int], np.ndarray] = {}
         self._findings: dict[int, dict[str, Finding]] = {}
 
-    def vector_replicates(self, source: str, n: int, executor: Executor | None) -> tuple[str, Iterator[np.ndarray]]:
-        """The source that was used, and the vectors of each of its draws or refits."""
+    def vector_replicates(self, source: str, n: int | None, executor: Executor | None) -> VectorReplicates:
+        n = _REPLICATES if n is None else n
         check_choice("uncertainty", source, ("auto", "posterior", "restarts", "bootstrap"))
         check_count("refits", n, least=2)
         if source in ("auto", "posterior"):
             draws = self._vector_draws()
             if draws is not None:
-                return "posterior", draws
+                return VectorReplicates("posterior", draws)
             if source == "posterior":
                 raise ValueError("This fit is a point estimate, with no posterior. Ask for 'bootstrap' or 'restarts'.")
             source = "bootstrap"
@@ -71,7 +73,7 @@ class Refits:
             if (source, i) not in self._vectors
         }
         self._vectors.update(as_finished(jobs, executor))
-        return source, (self._vectors[source, i] for i in range(n))
+        return VectorReplicates(source, [self._vectors[source, i] for i in range(n)])
 
     def findings(self, restarts: int, frequency: np.ndarray, executor: Executor | None) -> dict[str, Finding]:
         """The checks "overfitting", "restarts" and perhaps "embedding", from refits on four fifths of the data."""

@@ -1,16 +1,20 @@
 """One draw of a mixed membership model, and what it predicts."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
+from ppl_inference.gibbs.counts import MIN_PRIOR
+from ppl_inference.runtime.elementary import exp
+from ppl_inference.runtime.native import arithmetic
 from ppl_inference.windows import Windows
-from ppl_models.mmsg.queries import Queries, token_queries
+from ppl_models.mmsg.queries import Queries
 
 _DRAWS_AT_ONCE = 8
+_LEAST_LOGIT = np.float32(-60)
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,15 @@ class TopicCounts:
         ones = np.ones(len(topics), np.float32)
         inputs = sparse.csr_array((ones, (text.tokens, topics)), shape=(text.n_words, n_topics))
         return cls(inputs, text.context_counts(topics, n_topics))
+
+    @classmethod
+    def of_draws(cls, text: Windows, draws: np.ndarray, n_topics: int) -> Self:
+        """The mean counts of a few (draws, tokens)."""
+        total = cls.of(text, draws[0], n_topics)
+        for assignments in draws[1:]:
+            counts = cls.of(text, assignments, n_topics)
+            total = cls(total.inputs + counts.inputs, total.contexts + counts.contexts)
+        return cls(total.inputs / np.float32(len(draws)), total.contexts / np.float32(len(draws)))
 
     @classmethod
     def of_shares(cls, text: Windows, shares: sparse.csr_array) -> Self:
@@ -74,28 +87,32 @@ class Mixture:
 
     def posterior(self, queries: Queries, context_weight: float) -> np.ndarray:
         """(queries, n_topics): p(topic | word, context), the context's likelihood raised to its weight."""
-        log_prior = self._log_prior(queries)
+        log_prior = self._log_prior(queries.words)
         return softmax_in_place(log_prior + np.float32(context_weight) * (queries.contexts @ self.log_topics))
 
     def probabilities_of(self, targets: np.ndarray, queries: Queries, context_weights: Iterable[float]) -> np.ndarray:
         """(weights, queries): the probability of each query's target, at each context weight."""
-        log_prior = self._log_prior(queries)
+        log_prior = self._log_prior(queries.words)
         log_context = queries.contexts @ self.log_topics
         by_topic = np.exp(self.log_topics[targets])
         posteriors = (softmax_in_place(log_prior + np.float32(weight) * log_context) for weight in context_weights)
         return np.array([np.einsum("qk,qk->q", posterior, by_topic) for posterior in posteriors])
 
-    def document_counts(self, text: Windows, context_weight: float) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """For some thousands of tokens at a time: their documents, and each one's expected tokens in each topic."""
-        for positions, queries in token_queries(text):
-            documents, starts = np.unique(text.documents(positions), return_index=True)
-            yield documents, np.add.reduceat(self.posterior(queries, context_weight), starts, dtype=float)
+    def expected_counts(self, text: Windows, context_weight: float, offsets: np.ndarray) -> np.ndarray:
+        """(stretches, n_topics): the sums of the tokens' `posterior` between these offsets, such as the documents'."""
+        counts = np.zeros((len(offsets) - 1, len(self.alpha)), np.float32)
+        log_prior = self._log_prior(np.arange(text.n_words))
+        log_topics = np.ascontiguousarray(np.float32(context_weight) * self.log_topics, np.float32)
+        _add_posteriors(text.tokens, text.offsets, text.radius, log_prior, log_topics, offsets, counts)
+        return counts
 
     def predict(self, queries: Queries, context_weight: float) -> np.ndarray:
         return self.posterior(queries, context_weight) @ np.exp(self.log_topics).T
 
-    def _log_prior(self, queries: Queries) -> np.ndarray:
-        return np.log(self.inputs[queries.words].toarray() + self.alpha.astype(np.float32))
+    def _log_prior(self, words: np.ndarray) -> np.ndarray:
+        """`inputs` takes away the `alpha` of a word that is kept out of a topic."""
+        table = self.inputs[words].toarray() + self.alpha.astype(np.float32)
+        return np.log(np.maximum(table, np.minimum(self.alpha, MIN_PRIOR), dtype=np.float32))
 
 
 def mean_prediction(mixtures: Iterable[Mixture], queries: Queries, context_weight: float) -> np.ndarray:
@@ -112,6 +129,44 @@ def mean_prediction(mixtures: Iterable[Mixture], queries: Queries, context_weigh
 def softmax_in_place(logits: np.ndarray) -> np.ndarray:
     """Over each row. It stops short of subnormal numbers, which slow products down."""
     logits -= logits.max(axis=1, keepdims=True)
-    weights = np.exp(np.maximum(logits, -60, out=logits), out=logits)
+    weights = np.exp(np.maximum(logits, _LEAST_LOGIT, out=logits), out=logits)
     weights /= weights.sum(axis=1, keepdims=True)
     return weights
+
+
+@arithmetic
+def _add_posteriors(
+    tokens: np.ndarray,
+    documents: np.ndarray,
+    radius: int,
+    log_prior: np.ndarray,
+    log_topics: np.ndarray,
+    offsets: np.ndarray,
+    counts: np.ndarray,
+) -> None:
+    """The window's sum slides along each document, so a token costs the same at any radius."""
+    n_topics = counts.shape[1]
+    window = np.zeros(n_topics)
+    weights = np.zeros(n_topics, np.float32)
+    stretch = 0
+    for start, stop in zip(documents[:-1], documents[1:]):  # noqa: B905, RUF007 (Numba has neither)
+        window[:] = 0
+        for i in range(start - radius, stop):
+            if i + radius < stop:
+                for k in range(n_topics):
+                    window[k] += log_topics[tokens[i + radius], k]
+            if i - radius > start:
+                for k in range(n_topics):
+                    window[k] -= log_topics[tokens[i - radius - 1], k]
+            if i < start:
+                continue
+            for k in range(n_topics):
+                weights[k] = window[k] + (log_prior[tokens[i], k] - log_topics[tokens[i], k])
+            most = weights.max()
+            for k in range(n_topics):
+                weights[k] = exp(max(weights[k] - most, _LEAST_LOGIT))
+            scale = np.float32(1) / weights.sum()
+            while offsets[stretch + 1] <= i:
+                stretch += 1
+            for k in range(n_topics):
+                counts[stretch, k] += scale * weights[k]

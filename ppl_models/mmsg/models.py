@@ -44,6 +44,7 @@ from ppl_models.mmsg.training.topics import (
     TopicSettings,
     choose_settings,
     estimate_topics,
+    kept_out_words,
     mmsg_program,
     target_for,
     topic_program,
@@ -61,8 +62,8 @@ _SAMPLED_WITH = ("topics", "window", "membership_prior", "word_prior", "keywords
 class MMSGTopicModel(Model):
     """Each token draws a topic from its word's membership, and the topic emits the words around it.
 
-    A prior or a context weight that is not given is chosen on held-out training text, whichever others are given. So
-    passing a fit's own values back, with its seed, gives that fit again.
+    A prior or a context weight that is not given has a plain default, or with over 200 topics is chosen on held-out
+    training text. That is whichever others are given, so a fit's own values, with its seed, give that fit again.
 
     Args:
         topics: how many topics the words share. Up to 200, the defaults suit topics that are to be read. Beyond, they
@@ -77,10 +78,11 @@ class MMSGTopicModel(Model):
             1 gives the textbook posterior. It never enters sampling.
         keywords: topics to name and steer, as in `{"energy": ["oil", "gas"]}`. They are numbered first, in this order.
             A keyword is prepared as the text was. In one, `*` stands for any letters and `?` for one, as in "tax*".
-            Five times a keyword's count is added to the prior of its membership in its topic.
+            Five times a keyword's count is added to the prior of its membership in its topic. Words that keep
+            other company are kept out of that topic.
         power: the exponent on the contexts' likelihood in the fit, at most 1, which is the paper's model. Each word is
             in many contexts, so the default is 3.5 over their mean size. With over 200 topics, it is 1. A word
-            prior that is searched for is in proportion to it, as the counts are.
+            prior that is left out is in proportion to it, as the counts are.
     """
 
     topics: int = 100
@@ -161,7 +163,7 @@ class MMSGTopicModel(Model):
         """Make a fit from the draws of any sampler. It is like one from `Gibbs`.
 
         The fit keeps each draw's topic for every token. Its predictions count those, and smooth the counts by this
-        model's Dirichlet priors. A topic's stability is from our own sampler, with this model's settings. Several
+        model's Dirichlet priors. The refits are by our own sampler, with this model's settings. Several
         chains need not number their topics alike, so a table is of the first unless you name another.
 
         Args:
@@ -179,6 +181,7 @@ class MMSGTopicModel(Model):
         reader = DrawsReader(draws)
         settings, target = self._target(corpus, seed)
         assignments = brought_back.assignments_from(reader, target, corpus.vocabulary, seed)
+        words = keywords_in(corpus, self.keywords)
         return MMSGTopicModelFit(
             model=self,
             seed=int(seed),
@@ -189,15 +192,17 @@ class MMSGTopicModel(Model):
             _assignments=assignments,
             _trace=brought_back.trace_of(assignments, target),
             _variational=None,
-            keywords=keywords_in(corpus, self.keywords),
+            keywords=words,
             further=reader.rest(),
+            _unrelated=kept_out_words(target.text, self.topics, keyword_positions(words, corpus.vocabulary)),
         )
 
     def _target(self, corpus: Corpus, seed: int = 0) -> tuple[TopicSettings, Target]:
         text = training_text(corpus, self.window)
         keywords = keyword_positions(keywords_in(corpus, self.keywords), corpus.vocabulary)
         settings = choose_settings(text, corpus.vocabulary, self.topics, self._settings, seed, Checkpoint())
-        return settings, target_for(text, self.topics, settings, keywords)
+        unrelated = kept_out_words(text, self.topics, keywords)
+        return settings, target_for(text, self.topics, settings, keywords, unrelated)
 
     def _require_dirichlets(self) -> None:
         require_dirichlet("membership_prior", self.membership_prior)
@@ -214,9 +219,7 @@ class MMSGTopicModel(Model):
         keywords = keyword_positions(words, corpus.vocabulary)
         uses = corpus.counts.to_numpy()
         if rare := [name for name, own in zip(words, keywords, strict=True) if uses[own].sum() < _FEW_USES]:
-            report(
-                f"The keywords of {preview(rare)} occur under {_FEW_USES} times, and hardly steer. Add commoner ones."
-            )
+            report(f"The keywords of {preview(rare)} occur under {_FEW_USES} times in all. Add commoner ones.")
         fitted = estimate_topics(
             corpus, self.topics, self.window, self._settings, keywords, method, seed, checkpoint, executor
         )
@@ -231,6 +234,7 @@ class MMSGTopicModel(Model):
             _trace=fitted.trace,
             _variational=fitted.variational,
             keywords=words,
+            _unrelated=fitted.unrelated,
         )
         return unless_interrupted(fit)
 
@@ -265,7 +269,7 @@ class MMSG(Model):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "priors", priors_by_site(self.priors, "input"))
-        self._vector_settings.check()
+        self.vector_settings.check()
         self._topic_model._require_dirichlets()
         for name in ("membership_prior", "word_prior", "keywords", "power"):
             object.__setattr__(self, name, getattr(self._topic_model, name))  # which has checked it
@@ -319,7 +323,7 @@ class MMSG(Model):
         optimiser = method if isinstance(method, MAP) else None
         n_topics = self._topic_model.topics if topic_fit is None else topic_fit.model.topics
         n_chains = sampler.chains if topic_fit is None else len(topic_fit.chains)
-        self._vector_settings.check_size(n_topics * n_chains, len(corpus.vocabulary))
+        self.vector_settings.check_size(n_topics * n_chains, len(corpus.vocabulary))
         model = with_settings(self, priors=self._priors_for(corpus, n_topics))
         shared = {"model": model, "corpus": corpus, "seed": seed, "topic_fit": topic_fit}
         shards = hosts.checked_shards(devices, checkpoint, method, **shared)
@@ -331,7 +335,7 @@ class MMSG(Model):
             topics = chains.assignments[:, -1]
             try:
                 optimiser, run = fit_vectors(
-                    model._vector_settings, chains.text, topics, n_topics, chains.power, optimiser, seed, states, shards
+                    model.vector_settings, chains.text, topics, n_topics, chains.power, optimiser, seed, states, shards
                 )
             except KeyboardInterrupt:
                 raise Interrupted(topic_fit) from None
@@ -359,7 +363,8 @@ class MMSG(Model):
         return mmsg_program(target, {}, self.dim, vector_priors(self._priors_for(corpus, target.n_topics)))
 
     @property
-    def _vector_settings(self) -> VectorSettings:
+    def vector_settings(self) -> VectorSettings:
+        """Internal: what the vectors are fitted with."""
         return VectorSettings(self.dim, self.priors, self.objective, self.noise_words)
 
     @property
@@ -368,7 +373,7 @@ class MMSG(Model):
         return MMSGTopicModel(**{name: value for name, value in settings.items() if value is not None})
 
     def _priors_for(self, corpus: Corpus, n_topics: int) -> dict[str, Prior]:
-        return self._vector_settings.priors_in_order(pd.RangeIndex(n_topics), corpus.vocabulary)
+        return self.vector_settings.priors_in_order(pd.RangeIndex(n_topics), corpus.vocabulary)
 
     def _with_settings_of(self, topic_model: MMSGTopicModel) -> Self:
         """With that model's settings for those that were left out. A prior that is no Dirichlet cannot be taken."""
@@ -425,7 +430,7 @@ class SkipGram(Model):
     def __post_init__(self) -> None:
         check_window(self.window)
         object.__setattr__(self, "priors", priors_by_site(self.priors, "input"))
-        self._vector_settings.check()
+        self.vector_settings.check()
 
     def fit(
         self,
@@ -457,12 +462,12 @@ class SkipGram(Model):
 
         with hosts.sharing_rows(corpus, shards) as corpus:
             text = training_text(corpus, self.window)
-            self._vector_settings.check_size(text.n_words, text.n_words)
+            self.vector_settings.check_size(text.n_words, text.n_words)
             model = with_settings(self, priors=self._priors_for(corpus))
             topics = text.tokens[None]  # one "chain", in which a token's topic is its word
             with long_run(checkpoint, method, model, corpus, seed, len(shards)) as states:
                 method, run = fit_vectors(
-                    model._vector_settings, text, topics, text.n_words, 1.0, method, seed, states, shards
+                    model.vector_settings, text, topics, text.n_words, 1.0, method, seed, states, shards
                 )
         params = {site: run.posterior.point[site] for site in SITES}
         history = pd.DataFrame(run.history)
@@ -482,10 +487,11 @@ class SkipGram(Model):
         return programs.bound(programs.skip_gram, text, dim=self.dim, priors=vector_priors(self._priors_for(corpus)))
 
     def _priors_for(self, corpus: Corpus) -> dict[str, Prior]:
-        return self._vector_settings.priors_in_order(corpus.vocabulary, corpus.vocabulary)
+        return self.vector_settings.priors_in_order(corpus.vocabulary, corpus.vocabulary)
 
     @property
-    def _vector_settings(self) -> VectorSettings:
+    def vector_settings(self) -> VectorSettings:
+        """Internal: what the vectors are fitted with."""
         return VectorSettings(self.dim, self.priors, self.objective, self.noise_words)
 
 

@@ -32,7 +32,8 @@ def _fields(plain: str, code: str = "") -> dict[str, Field]:
 RECORDS: dict[str, dict[str, Field]] = {
     # Data and covariates
     "interactions": _fields("matrix mask rows items covariates notes units item_features cell_covariates"),
-    "corpus": _fields("ids vocabulary metadata tokens offsets texts lengths_read starts token_covariates reading"),
+    "corpus": _fields("ids vocabulary metadata tokens offsets texts lengths_read starts token_covariates reading")
+    | {"units": Field(None)},
     "reading": _fields("splitter stop_words", code="tokenizer"),
     "covariate": _fields("name levels mean scale kinds bounds"),
     "basis": _fields("kind name variables columns usual weights knots shift"),
@@ -108,8 +109,10 @@ RECORDS: dict[str, dict[str, Field]] = {
         "variational counts coherence keywords",
         code="membership_prior word_prior",
     )
-    | {"further": Field({})},
-    "counted draws": _fields("shape for_predictions for_vectors inputs contexts pooled stability"),
+    | {"further": Field({}), "unrelated": Field(None), "refits": Field(())},
+    "topic refit": _fields("is_used assignments"),
+    "counted draws": _fields("shape for_predictions for_vectors inputs contexts pooled stability")
+    | {"pooled_chains": Field(None)},
     "variational topics": _fields("posterior history alpha beta"),
     "mmsg fit": _fields("model method seed topic_fit history stop_reason params coherence")
     | {"prior_scale": Field(None)},

@@ -89,8 +89,10 @@ class Grouping:
 
 
 def unit_codes(corpus: Corpus, unit: Any) -> np.ndarray:
-    """Each document's unit, or -1. By default a document is its own."""
-    return np.arange(len(corpus)) if unit is None else pd.factorize(_by_document(corpus, unit, "unit"))[0]
+    """Each document's unit, or -1. The default is the corpus's. With none, or False, a document is its own."""
+    if unit is not None and unit is not False:
+        return pd.factorize(_by_document(corpus, unit, "unit"))[0]
+    return np.arange(len(corpus)) if unit is False or corpus.unit is None else pd.factorize(corpus.unit)[0]
 
 
 def metadata_columns(corpus: Corpus, given: Any, argument: str) -> pd.DataFrame:

@@ -116,7 +116,7 @@ def axis_table(
     if not len(chosen):
         raise DataError(f"No word has {MIN_COUNT} uses. Name the `words` to place.")
 
-    if unit is None:
+    if unit is False or (unit is None and corpus.unit is None):
         token_units = independent_parts(space.text, np.arange(corpus.n_tokens))
     else:
         units = unit_codes(corpus, unit)

@@ -3,7 +3,7 @@
 The categories are the senses of a word, or the topics.
 """
 
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -49,6 +49,7 @@ class GroupShares(NamedTuple):
     share: np.ndarray  # (groups, categories)
     variance: np.ndarray  # likewise
     tokens: np.ndarray  # (groups,), less what adjusting for covariates costs in precision
+    weights: Any  # (groups, documents): the shares are these times the counts
 
 
 def plain_shares(documents: GroupedCounts) -> GroupShares:
@@ -65,7 +66,8 @@ def plain_shares(documents: GroupedCounts) -> GroupShares:
     squares -= 2 * share * _sum_rows(counts, group, weights * lengths).toarray()
     squares += share**2 * np.bincount(group, weights * lengths**2)[:, None]
     n_units = np.bincount(group)[:, None]
-    return GroupShares(share, np.maximum(squares, 0) * (n_units - 1) / n_units, tokens)
+    of_documents = sparse.csr_array((1 / tokens[group[cell]], (group[cell], np.arange(len(cell)))))
+    return GroupShares(share, np.maximum(squares, 0) * (n_units - 1) / n_units, tokens, of_documents)
 
 
 def _sum_rows(table: sparse.csr_array, bins: np.ndarray, weights: np.ndarray) -> sparse.csr_array:
@@ -73,9 +75,17 @@ def _sum_rows(table: sparse.csr_array, bins: np.ndarray, weights: np.ndarray) ->
 
 
 def share_table(
-    documents: GroupedCounts, estimates: GroupShares, categories: pd.Index, grouping: Grouping, prob: float
+    documents: GroupedCounts,
+    estimates: GroupShares,
+    categories: pd.Index,
+    grouping: Grouping,
+    prob: float,
+    of_categories: Any = 0.0,
 ) -> pd.DataFrame:
-    """By (group, category), for the groups that these documents have."""
+    """By (group, category), for the groups that these documents have.
+
+    `of_categories` is the variance that their own uncertainty adds to the estimates. Where it is NaN, so are the bounds.
+    """
     groups = np.unique(documents.group)
     _, first_of_cell = np.unique(documents.cells, return_index=True)
     units = np.bincount(documents.group_index[first_of_cell])
@@ -84,7 +94,8 @@ def share_table(
         report(f"The groups {preview(alone)} have one document or unit each, so their intervals are NaN.")
 
     estimates = estimates._replace(share=np.clip(estimates.share, 0, 1))
-    lower, upper = _intervals(estimates, units, prob, is_ordered=is_quantity(grouping.labels))
+    of_categories = np.broadcast_to(of_categories, estimates.share.shape)
+    lower, upper = _intervals(estimates, of_categories, units, prob, is_ordered=is_quantity(grouping.labels))
     by_group = {"tokens": tokens, "units": units} | {name: x[groups] for name, x in grouping.spans.items()}
     columns = {"share": estimates.share.ravel(), "lower": lower.ravel(), "upper": upper.ravel()}
     columns |= {name: values.repeat(len(categories)) for name, values in by_group.items()}
@@ -92,7 +103,7 @@ def share_table(
 
 
 def _intervals(
-    estimates: GroupShares, units: np.ndarray, prob: float, is_ordered: bool
+    estimates: GroupShares, of_categories: np.ndarray, units: np.ndarray, prob: float, is_ordered: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Beta intervals, at Korn and Graubard's effective sample size. NaN for a group of one unit.
 
@@ -113,11 +124,12 @@ def _intervals(
 
     def quantile(level: float, added: float) -> np.ndarray:
         mean = (share + added * extra) / (1 + extra)
-        size = mean * (1 - mean) / (variance * t_over_z**2 + added * extra**2)
+        size = mean * (1 - mean) / (variance * t_over_z**2 + added * extra**2 + of_categories[has_spread])
         return np.nan_to_num(betaincinv(size * mean, size * (1 - mean), level), nan=1)  # NaN where the mean is 1
 
     lower[has_spread] = np.minimum(quantile(tail, 0.5), share)
     upper[has_spread] = np.maximum(quantile(1 - tail, 1), share)
+    lower[np.isnan(of_categories)] = upper[np.isnan(of_categories)] = np.nan
     return lower, upper
 
 

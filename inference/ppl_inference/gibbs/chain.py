@@ -17,6 +17,7 @@ MAX_TOPICS = 2**16 - 1
 MAX_TABLE_CELLS = 1_000_000_000
 _CELL_GB = 12e-9  # two counts and their logarithms
 _MOST_EXACT_TOPICS = 5000  # an exact sweep is slower than an alias sweep, but achieves far more
+_KEPT_OUT = 1.001 * MIN_PRIOR  # which allows for float32's rounding
 _PROPOSED_AT_ONCE = 8192  # tokens
 
 
@@ -67,14 +68,22 @@ class Target:
 
     @property
     def common_alpha(self) -> np.ndarray:
-        """(n_topics,): the least prior that any word has for each topic."""
-        return np.atleast_2d(self.alpha).min(axis=0)
+        """(n_topics,): the least prior that any word has for each topic, unless it is kept out of that."""
+        rows = np.atleast_2d(self.alpha)
+        return np.where(rows > _KEPT_OUT, rows, rows.max(axis=0)).min(axis=0)
 
     @property
     def keywords(self) -> sparse.csr_array:
         """(n_words, n_topics): how far a word's prior for a topic exceeds `common_alpha`."""
-        excess = sparse.csr_array(np.atleast_2d(self.alpha) - self.common_alpha)
-        return excess[np.zeros(len(self.beta), int) if self.prior_of is None else self.prior_of]
+        return self._by_word(np.maximum(np.atleast_2d(self.alpha) - self.common_alpha, 0))
+
+    @property
+    def kept_out(self) -> sparse.csr_array:
+        """(n_words, n_topics): whether a word has the least prior that there is, where others have more."""
+        return self._by_word(np.atleast_2d(self.alpha) < self.common_alpha)
+
+    def _by_word(self, rows: np.ndarray) -> sparse.csr_array:
+        return sparse.csr_array(rows)[np.zeros(len(self.beta), int) if self.prior_of is None else self.prior_of]
 
     def empty_counts(self) -> Counts:
         prior_of = np.zeros(len(self.beta)) if self.prior_of is None else self.prior_of

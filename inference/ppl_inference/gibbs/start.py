@@ -1,6 +1,5 @@
 """Where a chain begins. On real text it stays near there, so chains tell one story only if they share their start."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -18,6 +17,7 @@ from ppl_inference.windows import Windows, group_by
 _PASSAGE = 60  # tokens
 _MOST_ROUNDS = 30  # of the factorisation
 _FEWEST_ROUNDS = 10
+_ODD = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio
 _WORK = 1e9  # topics ** 2 x (passages + words) x rounds: about a second
 
 
@@ -34,20 +34,39 @@ def passages(text: Windows, length: int = _PASSAGE) -> Windows:
 def starter(target: Target, start: str) -> Callable[[np.random.Generator], np.ndarray]:
     """A function that gives a chain its first topics. It can be sent to another process."""
     if start == "shared":
-        return partial(_draw, target.text.tokens, *factorise(target.text, target.n_topics, target.keywords))
-    return partial(topics_by_word, target.text, target.keywords)
+        first = partial(_draw, target.text.tokens, *factorise(target))
+    else:
+        first = partial(topics_by_word, target.text, target.keywords)
+    kept_out = target.kept_out
+    return partial(_among_allowed, first, target.text.tokens, kept_out) if kept_out.nnz else first
 
 
-def factorise(text: Windows, n_topics: int, keywords: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _among_allowed(
+    first: Callable[[np.random.Generator], np.ndarray],
+    tokens: np.ndarray,
+    kept_out: sparse.csr_array,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """A word that began in a topic would stay there, whatever its prior. So such tokens are given one that it may have."""
+    topics = first(rng)
+    wrong = np.flatnonzero(kept_out[tokens, topics.astype(int)])
+    while len(wrong):
+        topics[wrong] = rng.integers(kept_out.shape[1], size=len(wrong))
+        wrong = wrong[np.flatnonzero(kept_out[tokens[wrong], topics[wrong].astype(int)])]
+    return topics
+
+
+def factorise(target: Target) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The passages' offsets, and the loadings of the passages and the words in an NMF of their TF-IDF matrix.
 
-    It starts from NNDSVD (Boutsidis and Gallopoulos), so no seed changes it. There can be no more factors than passages
-    or words, and any further topics begin empty.
+    It starts from NNDSVD (Boutsidis and Gallopoulos), so no seed changes it, and nor does the order of the text.
+    There can be no more factors than passages or words, and any further topics begin empty.
     """
     from sklearn.decomposition import non_negative_factorization  # slow to import
-    from sklearn.exceptions import ConvergenceWarning
     from sklearn.feature_extraction.text import TfidfTransformer
 
+    text = target.text
+    n_topics = target.n_topics
     offsets = passages(text).offsets
     parts = np.ones(len(text.tokens), np.float32), text.tokens, offsets.astype(np.int32)
     counts = sparse.csr_array(parts, shape=(len(offsets) - 1, text.n_words), copy=True)
@@ -56,23 +75,49 @@ def factorise(text: Windows, n_topics: int, keywords: sparse.csr_array) -> tuple
     n_factors = min(n_topics, len(offsets) - 1, len(np.unique(counts.indices)))
     rounds = int(np.clip(_WORK / n_factors**2 / sum(matrix.shape), _FEWEST_ROUNDS, _MOST_ROUNDS))
 
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning), one_blas_thread():
+    rows, columns = _canonical_order(text.tokens, offsets, text.n_words)
+    with one_blas_thread():
         of_passages, of_words, _ = non_negative_factorization(
-            matrix, n_components=n_factors, init="nndsvd", max_iter=rounds, random_state=0
+            matrix[rows][:, columns].sorted_indices(),
+            n_components=n_factors,
+            init="nndsvd",
+            max_iter=rounds,
+            tol=0,
+            random_state=0,
         )
-    of_passages = np.pad(of_passages, [(0, 0), (0, n_topics - n_factors)])
-    of_words = np.pad(of_words, [(0, n_topics - n_factors), (0, 0)])
-    if keywords.nnz:
-        of_passages, of_words = _with_named_topics(matrix, of_passages, of_words, keywords > 0)
+    of_passages = np.pad(of_passages[np.argsort(rows)], [(0, 0), (0, n_topics - n_factors)])
+    of_words = np.pad(of_words[:, np.argsort(columns)], [(0, n_topics - n_factors), (0, 0)])
+    if target.keywords.nnz:
+        of_passages, of_words = _with_named_topics(matrix, of_passages, of_words, target.keywords > 0, target.kept_out)
     return offsets, np.ascontiguousarray(of_passages), np.ascontiguousarray(of_words.T)
 
 
+def _canonical_order(tokens: np.ndarray, offsets: np.ndarray, n_words: int) -> tuple[np.ndarray, np.ndarray]:
+    """Of the passages and of the words, by hashes of the company that they keep, as in Weisfeiler and Leman's test.
+
+    The factorisation's SVD is randomised, so another order of the same text would act as another seed.
+    """
+    lengths = np.diff(offsets)
+    places = (np.arange(len(tokens)) - np.repeat(offsets[:-1], lengths)).astype(np.uint64)
+    of_words = np.bincount(tokens, minlength=n_words).astype(np.uint64)
+    for _ in range(2):
+        of_passages = np.add.reduceat(_hashed(_hashed(of_words)[tokens] + places), offsets[:-1])
+        np.add.at(of_words, tokens, _hashed(np.repeat(of_passages, lengths) + places))
+    return np.argsort(of_passages), np.argsort(of_words)
+
+
+def _hashed(keys: np.ndarray) -> np.ndarray:
+    for _ in range(2):
+        keys = (keys ^ (keys >> np.uint64(31))) * _ODD
+    return keys
+
+
 def _with_named_topics(
-    matrix: Any, of_passages: np.ndarray, of_words: np.ndarray, is_keyword: sparse.csr_array
+    matrix: Any, of_passages: np.ndarray, of_words: np.ndarray, is_keyword: sparse.csr_array, kept_out: sparse.csr_array
 ) -> tuple[np.ndarray, np.ndarray]:
     """A named topic replaces the factor that is most like the passages with its keywords, and begins from those.
 
-    No other topic begins with its keywords.
+    No other topic begins with its keywords. The words of that factor which it keeps out go to the nearest free one.
     """
     from sklearn.preprocessing import normalize  # slow to import
 
@@ -88,6 +133,14 @@ def _with_named_topics(
     order[np.setdiff1d(range(n_topics), named)] = np.setdiff1d(range(n_topics), replaced)
     of_passages = of_passages[:, order]
     of_words = of_words[order]
+
+    free = np.setdiff1d(range(n_topics), named)
+    for topic in named if len(free) else ():
+        left_over = of_words[topic] * kept_out[:, [topic]].toarray()[:, 0]
+        share = np.sum(left_over**2) / max(np.sum(of_words[topic] ** 2), 1e-12)
+        heir = free[np.argmax(of_passages[:, topic] @ normalize(of_passages[:, free], axis=0))]
+        of_words[heir] += left_over
+        of_passages[:, heir] += share * of_passages[:, topic]
 
     of_passages[:, named] = matrix @ typical.T
     of_words[named] = typical

@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
 from contextlib import contextmanager
 from functools import wraps
@@ -30,7 +30,7 @@ def check_executor(executor: object) -> None:
         )
 
 
-def as_finished(jobs: Mapping[K, Callable[[], T]], executor: Executor | None) -> Iterator[tuple[K, T]]:
+def as_finished(jobs: Mapping[K, Callable[[], T]], executor: Executor | None) -> Generator[tuple[K, T], None, None]:
     """Each job's key and result. A job depends only on what it holds, so it can be run anywhere, or run again."""
     check_executor(executor)
     if executor is None:

@@ -11,7 +11,7 @@ import pandas as pd
 from ppl_inference.arguments import check_flag, check_type
 from ppl_models.core.errors import DataError, preview, quietly, report
 from ppl_models.core.paths import PathLike, as_path
-from ppl_models.data.corpus import Corpus
+from ppl_models.data.corpus import Corpus, with_unit
 from ppl_models.data.readers import cells
 from ppl_models.data.readers.conllu import read_conllu
 from ppl_models.data.readers.files import (
@@ -55,6 +55,7 @@ def read_corpus(
     dayfirst: bool | None = None,
     encoding: str | None = None,
     extra_stop_words: Iterable[str] | None = None,
+    unit: Any = None,
 ) -> Corpus:
     """Read a corpus, gzipped or not, in the layout that the path's extension names.
 
@@ -67,7 +68,7 @@ def read_corpus(
 
     Args:
         path: the file or folder.
-        min_count, stop_words, extra_stop_words, phrases, tokenizer: as for `Corpus.from_texts`.
+        min_count, stop_words, extra_stop_words, phrases, tokenizer, unit: as for `Corpus.from_texts`.
         text, id: in a table, the columns of the documents and of their ids. The default for the first is "text".
         metadata: as for `Corpus`. It is for the layouts that have none of their own.
         paragraphs: make each paragraph a document, as `Corpus.from_texts` does. Those of a single text file, such as
@@ -88,7 +89,8 @@ def read_corpus(
     texts: Any
     if treebank := _treebank_files(path):
         refuse_unused(path, "CoNLL-U", tokenizer=tokenizer, paragraphs=paragraphs or None, **table_options)
-        return read_conllu(treebank, encoding, metadata, min_count, stop_words, phrases, extra_stop_words)
+        corpus = read_conllu(treebank, encoding, metadata, min_count, stop_words, phrases, extra_stop_words)
+        return with_unit(corpus, unit)
     if path.is_dir():
         refuse_unused(path, "a folder of texts", **table_options)
         texts = _read_folder(path, encoding)
@@ -98,7 +100,7 @@ def read_corpus(
             kind = ".json"
         elif is_binary(path):
             refuse_unused(path, "no text file", sep=sep, encoding=encoding)
-        texts, own = _read_columns(path, "text" if text is None else text, id, form, kind == ".json")
+        texts, own = _read_columns(path, "text" if text is None else text, id, unit, form, kind == ".json")
         if metadata is not None and own.shape[1]:
             raise ValueError(f"The other columns of {path} are its metadata. Leave `metadata` out.")
         metadata = own if metadata is None else metadata
@@ -109,17 +111,19 @@ def read_corpus(
     if not len(texts):
         raise DataError(f"{path} holds no document.")
     by_name: dict[str, Any] = {"phrases": phrases, "paragraphs": bool(paragraphs), "extra_stop_words": extra_stop_words}
-    return Corpus.from_texts(texts, metadata, min_count, stop_words, tokenizer, **by_name)
+    return Corpus.from_texts(texts, metadata, min_count, stop_words, tokenizer, unit=unit, **by_name)
 
 
-def _read_columns(path: Path, text: str, id: str | None, form: Format, is_json: bool) -> tuple[pd.Series, pd.DataFrame]:
+def _read_columns(
+    path: Path, text: str, id: str | None, unit: Any, form: Format, is_json: bool
+) -> tuple[pd.Series, pd.DataFrame]:
     """The texts and their metadata, by id."""
     columns = [text] if id is None else [text, id]
     if is_json:
         table, ids = read_json(path, columns, form.encoding)
         metadata = table.drop(columns=columns).infer_objects()
         with_text = [name for name, column in metadata.items() if any(isinstance(cell, str) for cell in column)]
-        metadata = metadata.assign(**cells.variables(metadata[with_text], path, replace(form, decimal=".")))
+        metadata = metadata.assign(**cells.variables(metadata[with_text], path, replace(form, decimal="."), unit))
     else:
         table = read_table(path, form, columns, if_missing="`text=` names the one with the documents.")
         ids = None
@@ -127,7 +131,7 @@ def _read_columns(path: Path, text: str, id: str | None, form: Format, is_json: 
             table = without_footer(table, path)
         if id is None and "" in table and table[""].is_unique and pd.to_numeric(table[""], "coerce").isna().all():
             id = ""  # an index of names, as pandas and R write it
-        metadata = cells.variables(table.drop(columns=columns), path, form)
+        metadata = cells.variables(table.drop(columns=columns), path, form, unit)
         report_if_cut(table, path)
     if id is not None:
         ids = pd.Index(*cells.integers_if_all(cells.labels(table[id], path))).rename(id or None)

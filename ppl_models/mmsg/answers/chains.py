@@ -15,11 +15,10 @@ from scipy import sparse
 
 from ppl_inference.gibbs.chain import Target
 from ppl_inference.gibbs.run import evenly_spaced
-from ppl_inference.methods import Gibbs
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import MissingData
 from ppl_models.core.labels import locate
-from ppl_models.mmsg.answers.stability import between_halves, fit_halves
+from ppl_models.mmsg.answers.partners import agreeing_chains
 from ppl_models.mmsg.answers.topics import document_counts
 from ppl_models.mmsg.mixture import Mixture, TopicCounts, token_shares
 from ppl_models.mmsg.training.topics import TopicSettings, target_for
@@ -75,8 +74,9 @@ class CountedDraws:
         shape, for_predictions, for_vectors: those of the `AssignedDraws`. Both lists end with the last draw.
         inputs: for each chain, the (words, topics) tables of the draws in either list, one below another.
         contexts: for each chain, the (topics, words) tables of the draws `for_predictions`, likewise.
-        pooled: the mean inputs and contexts over all chains and draws, if the chains share their topics.
+        pooled: the mean inputs and contexts over the pooled chains' draws, if the chains share their topics.
         stability: by topic, for each chain and then for the pooled topics.
+        pooled_chains: those that are. None is all.
     """
 
     shape: tuple[int, ...]
@@ -86,21 +86,23 @@ class CountedDraws:
     contexts: list[sparse.csr_array]
     pooled: tuple[sparse.csr_array, sparse.csr_array] | None
     stability: np.ndarray
+    pooled_chains: list[int] | None = None
 
     @classmethod
-    def of(cls, chains: "TopicChains") -> Self:
+    def of(cls, chains: "TopicChains", stability: np.ndarray) -> Self:
         draws = chains.assigned
         pooled = None
         if chains.are_aligned:
             pooled = chains.counts(None).inputs, chains.counts(None).contexts.sorted_indices()
-        stability = np.array([chains.stability(chain) for chain in chains.numberings])
         either = np.union1d(draws.for_predictions, draws.for_vectors)
         inputs = []
         contexts = []
         for chain in range(draws.shape[0]):
             inputs.append(_stacked([draws.input_counts(chain, draw) for draw in either]))
             contexts.append(_stacked([draws.counts(chain, draw).contexts for draw in draws.for_predictions]))
-        return cls(draws.shape, draws.for_predictions, draws.for_vectors, inputs, contexts, pooled, stability)
+        return cls(
+            draws.shape, draws.for_predictions, draws.for_vectors, inputs, contexts, pooled, stability, chains.pooled
+        )
 
     def counts(self, chain: int, draw: int) -> TopicCounts:
         contexts = _table_of(draw, self.for_predictions, self.contexts[chain])
@@ -125,14 +127,14 @@ def _table_of(draw: int, draws: np.ndarray, stack: sparse.csr_array) -> sparse.c
 class TopicChains:
     """Where a method takes `draw`, it counts the kept ones, and the default is the last.
 
-    A `chain` of None stands for the mean over all chains and draws.
+    A `chain` of None stands for the mean over the draws of the `pooled` chains.
 
     Attributes:
         keywords: for each named topic, the positions of its keywords.
-        added: (n_words, n_topics), what those add to `alpha`.
-        method: the sampler's settings. After any other method, those with which the halves are fitted.
+        unrelated: see `unrelated_words`. An older fit kept no word out.
+        added: (n_words, n_topics), what those two add to `alpha`.
         warmup: how many sweeps of `trace` came before the draws.
-        are_aligned: whether a topic has one number in all chains.
+        are_aligned: whether the chains began with the same topics.
     """
 
     draws: AssignedDraws | CountedDraws
@@ -140,10 +142,9 @@ class TopicChains:
     beta: np.ndarray  # (n_words,)
     power: float
     keywords: dict[str, np.ndarray]
+    unrelated: np.ndarray | None
     added: sparse.csr_array
-    method: Gibbs
     warmup: int
-    seed: int
     are_aligned: bool
     trace: dict[str, np.ndarray]  # (chains, sweeps), with the warm-up
 
@@ -202,6 +203,15 @@ class TopicChains:
         """For each chain, its (topics, words) counts."""
         return [self.counts(chain).contexts for chain in range(len(self))]
 
+    @cached_property
+    def pooled(self) -> list[int]:
+        """The chains that still agree on what each topic's number means."""
+        if isinstance(self.draws, CountedDraws):
+            return self.draws.pooled_chains or list(range(len(self)))
+        if not self.are_aligned or len(self) == 1:
+            return [0]
+        return agreeing_chains(self.text, self.assignments, self.n_topics, len(self.keywords))
+
     @property
     def numberings(self) -> list[int | None]:
         """Every `chain` that a call can take."""
@@ -234,16 +244,6 @@ class TopicChains:
     def document_counts(self, chain: int | None) -> sparse.csr_array:
         return document_counts(self.text, self.token_shares(chain))
 
-    def document_counts_by_chain(self, chain: int | None) -> list[sparse.csr_array]:
-        """Each chain's mean over its draws. If they are not aligned, its topics are matched with `chain`'s."""
-        tables = []
-        for draws in self.assignments:
-            counts = document_counts(self.text, token_shares(draws, self.n_topics))
-            if not self.are_aligned:
-                counts = counts[:, renumbering(draws[-1], self.assignments[chain or 0, -1], self.n_topics)]
-            tables.append(counts)
-        return tables
-
     def root_counts(self, chain: int, draw: int = -1) -> sparse.csr_array:
         """(n_words, n_topics). The cosine of two rows is the Bhattacharyya overlap of those words' topics."""
         return self.draws.input_counts(chain, draw % self.n_kept).sqrt()
@@ -252,16 +252,9 @@ class TopicChains:
         counts = self.counts(chain, draw)
         return Mixture(counts.inputs + self.added, self.alpha, counts.log_topics(self.beta / self.power))
 
-    def stability(self, chain: int | None) -> np.ndarray:
-        """By topic."""
-        if isinstance(self.draws, CountedDraws):
-            return self.draws.stability[self.numberings.index(chain)].copy()
-        is_keyword = self.added.sum(axis=1) > 0
-        return between_halves(self.counts(chain).contexts, self._halves, is_keyword)
-
     @cached_property
     def _pooled_shares(self) -> sparse.csr_array:
-        return token_shares(self.assignments, self.n_topics)
+        return token_shares(self.assignments[self.pooled], self.n_topics)
 
     @cached_property
     def _likeliest_topics(self) -> np.ndarray:
@@ -275,14 +268,14 @@ class TopicChains:
             return TopicCounts(*self.draws.pooled)
         return TopicCounts.of_shares(self.text, self._pooled_shares)
 
-    def target(self, text: Windows) -> Target:
-        """The posterior under these priors, for this text or a part of it."""
-        settings = TopicSettings(self.alpha, self.beta, context_weight=None, power=self.power)
-        return target_for(text, self.n_topics, settings, list(self.keywords.values()))
+    @property
+    def settings(self) -> TopicSettings:
+        return TopicSettings(self.alpha, self.beta, context_weight=None, power=self.power)
 
-    @cached_property
-    def _halves(self) -> list[sparse.csr_array]:
-        return fit_halves(self.text, self.target, self.method, self.seed)
+    @property
+    def target(self) -> Target:
+        """The posterior that was sampled."""
+        return target_for(self.text, self.n_topics, self.settings, list(self.keywords.values()), self.unrelated)
 
 
 def renumbering(assignments: np.ndarray, reference: np.ndarray, n_topics: int) -> np.ndarray:

@@ -78,6 +78,8 @@ class WordEvaluator:
         for name, values in (("log_likelihood", np.log(probabilities)), ("mrr", 1 / ranks)):
             by_row[name] = np.where(counts, np.bincount(units, values, len(labels)), np.nan)
             by_row[f"n_{name}"] = counts
+        if isinstance(test, Corpus) and test.unit is not None:
+            by_row["unit"] = test.unit
         return WordScore(**summarise(by_row), n_scored=len(queries), n_unknown=n_unknown, by_row=by_row)
 
     def read(

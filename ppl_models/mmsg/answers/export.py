@@ -5,18 +5,16 @@ from collections.abc import Hashable, Iterable, Iterator
 
 import numpy as np
 import pandas as pd
-from scipy.special import log_softmax, logsumexp
+from scipy.special import log_softmax
 
 from ppl_inference.arviz import Export
 from ppl_inference.posterior import Posterior
 from ppl_inference.runtime.progress import tracked
-from ppl_inference.windows import Windows, group_by
+from ppl_inference.windows import group_by
 from ppl_models.core.errors import check_dense
 from ppl_models.core.vectors import chosen_positions, similarity_draws
-from ppl_models.data.corpus import Corpus, windows
 from ppl_models.mmsg.answers.chains import TopicChains, renumbering
 from ppl_models.mmsg.mixture import TopicCounts
-from ppl_models.mmsg.queries import token_queries
 
 
 def similarities(vectors: np.ndarray, word_counts: pd.Series, words: Iterable[Hashable] | None) -> Export:
@@ -53,10 +51,11 @@ def invariants(chains: TopicChains, vocabulary: pd.Index, chosen: np.ndarray, ra
     own_tokens = [by_word[starts[word] : starts[word + 1]].astype(np.int64) for word in chosen]
     nearby_tokens = [slots[slots >= 0] for slots in map(text.neighbours, own_tokens)]  # a window is symmetric
     context_sizes = text.context_sizes()
-    alpha = chains.alpha + chains.added[chosen].toarray()
+    alpha = np.maximum(chains.alpha + chains.added[chosen].toarray(), 0)
     beta = chains.beta / chains.power
 
-    def of_one_draw(z: np.ndarray) -> dict[str, np.ndarray]:
+    def of_one_draw(chain: int, draw: int) -> dict[str, np.ndarray]:
+        z = chains.assignments[chain, draw]
         membership = np.array([np.bincount(z[tokens], minlength=n_topics) for tokens in own_tokens]) + alpha
         membership /= membership.sum(axis=1, keepdims=True)
         emitted = np.array([np.bincount(z[tokens], minlength=n_topics) for tokens in nearby_tokens])
@@ -64,7 +63,10 @@ def invariants(chains: TopicChains, vocabulary: pd.Index, chosen: np.ndarray, ra
         topic_words = ((emitted + beta[chosen, None]) / topic_totals).T
         values = {"probability": membership @ topic_words}
         if raw:
-            order = slice(None) if chains.are_aligned else renumbering(z, chains.assignments[0, -1], n_topics)
+            reference = chains.assignments[chains.pooled[0], -1]
+            order = (
+                slice(None) if chains.are_aligned and chain in chains.pooled else renumbering(z, reference, n_topics)
+            )
             values["topic_share"] = np.bincount(z, minlength=n_topics)[order] / len(z)
             values["membership"] = membership[:, order]
             values["topic_words"] = topic_words[order]
@@ -74,16 +76,14 @@ def invariants(chains: TopicChains, vocabulary: pd.Index, chosen: np.ndarray, ra
     for name in ("log_joint", "topics_in_use"):
         export.add("posterior", name, chains.trace[name][:, chains.kept_sweeps])
     axes = _axes(vocabulary[chosen], chains.topic_index)
-    draws = [of_one_draw(chains.assignments[index]) for index in _kept_draws(chains)]
+    draws = [of_one_draw(*index) for index in _kept_draws(chains)]
     for name, first in draws[0].items():
         export.add("posterior", name, np.reshape([draw[name] for draw in draws], shape + first.shape), **axes[name])
     return export
 
 
-def variational_draws(
-    posterior: Posterior, corpus: Corpus | None, window: int, vocabulary: pd.Index, chosen: np.ndarray, raw: bool
-) -> Export:
-    """The same from SVI's guide, with the hyperparameters. With a `corpus`, each document's log-likelihood too."""
+def variational_draws(posterior: Posterior, vocabulary: pd.Index, chosen: np.ndarray, raw: bool) -> Export:
+    """The same from SVI's guide, with the hyperparameters."""
     if not len(chosen):
         raise ValueError("`words` needs at least one word.")
     values: dict[str, list[np.ndarray]] = defaultdict(list)
@@ -92,17 +92,11 @@ def variational_draws(
         membership = np.exp(logs[0][chosen])
         topic_words = np.exp(logs[1][:, chosen])
         draw |= {"membership": membership, "topic_words": topic_words, "probability": membership @ topic_words}
-        if corpus is not None:
-            draw["context_words"] = _document_log_likelihoods(windows(corpus, window), *logs)
         for name in draw.keys() if raw else draw.keys() - {"membership", "topic_words"}:
             values[name].append(draw[name])
 
     export = Export()
     axes = _axes(vocabulary[chosen], pd.RangeIndex(len(topic_words), name="topic"))
-    if corpus is not None:
-        has_context = np.diff(windows(corpus, window).offsets) > 1
-        by_document = np.array([values.pop("context_words")])[..., has_context]
-        export.add("log_likelihood", "context_words", by_document, document=corpus.ids[has_context])
     for name in sorted(values):
         export.add("posterior", name, np.array([values[name]]), **axes.get(name, {}))
     return export
@@ -115,20 +109,6 @@ def _axes(words: pd.Index, topics: pd.Index) -> dict[str, dict[str, pd.Index]]:
         "membership": {"word": words, "topic": topics},
         "topic_words": {"topic": topics, "context_word": words},
     }
-
-
-def add_log_likelihood(export: Export, chains: TopicChains, ids: pd.Index, rng: np.random.Generator) -> None:
-    """Each document's, at memberships and topics that are drawn given each kept draw of the assignments."""
-    shape = len(chains), chains.n_kept
-    check_dense((shape[0] * shape[1], len(ids)), "Lower `keep`.")
-    has_context = np.diff(chains.text.offsets) > 1
-    values = []
-    for index in _kept_draws(chains):
-        counts = TopicCounts.of(chains.text, chains.assignments[index], chains.n_topics)
-        log_topic_words = _log_dirichlet(chains.power * counts.contexts.toarray() + chains.beta, rng)
-        log_membership = _log_dirichlet((counts.inputs + chains.added).toarray() + chains.alpha, rng)
-        values.append(_document_log_likelihoods(chains.text, log_membership, log_topic_words)[has_context])
-    export.add("log_likelihood", "context_words", np.reshape(values, (*shape, -1)), document=ids[has_context])
 
 
 def add_replicates(export: Export, chains: TopicChains, vocabulary: pd.Index, rng: np.random.Generator) -> None:
@@ -153,12 +133,3 @@ def _log_dirichlet(concentration: np.ndarray, rng: np.random.Generator) -> np.nd
     """The log of a draw for each row. Gamma(a) underflows for small a, so it is taken as Gamma(a + 1) U ** (1 / a)."""
     log_gamma = np.log(rng.gamma(concentration + 1)) - rng.exponential(size=concentration.shape) / concentration
     return log_softmax(log_gamma, axis=1)
-
-
-def _document_log_likelihoods(text: Windows, log_membership: np.ndarray, log_topic_words: np.ndarray) -> np.ndarray:
-    totals = np.zeros(len(text.offsets) - 1)
-    by_word = np.ascontiguousarray(log_topic_words.T)
-    for positions, queries in token_queries(text):
-        by_token = logsumexp(log_membership[queries.words] + queries.contexts @ by_word, axis=1)
-        totals += np.bincount(text.documents(positions), by_token, len(totals))
-    return totals

@@ -1,60 +1,33 @@
 """Which results of a mixed membership fit can be relied on.
 
-Of each, the question is whether it would come out the same from other chains, or from other documents.
+Of each, the question is whether other documents would give the same, which the refits answer.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
 from ppl_inference.runtime.progress import tracked
-from ppl_models.core import diagnosis
 from ppl_models.core.diagnosis import Finding
-from ppl_models.core.labels import largest
 from ppl_models.core.vectors import unit_length
 from ppl_models.mmsg.answers.chains import TopicChains
-from ppl_models.mmsg.mixture import mean_prediction
-from ppl_models.mmsg.queries import Queries
 from ppl_models.mmsg.training.search import GRIDS
 from ppl_models.mmsg.training.splits import FEWEST_TOKENS
 from ppl_models.words.reliability import STABLE, UNSTABLE
 
 _COMPARED_WORDS = 100
-_LEAST_OVERLAP = 0.7
 _MOST_LATE_GAIN = 0.25  # the share of the log joint's whole climb that may come after the first draw
 _BAND_FLOORS = (1000, 100, 20, 1)  # uses
 _NEIGHBOURS = 10
 _SHORTLIST = 30
-_LEAST_SHARED = 0.6
-_FEWEST_DOCUMENTS = 10
+_LEAST_SHARED = 0.25
 _SENSE_WORDS = 10
 _FEWEST_SENSE_USES = 50
 
 
-def chain_findings(chains: TopicChains, word_counts: pd.Series) -> dict[str, Finding]:
-    findings = {
-        "warm-up": _warm_up(chains.trace["log_joint"], chains.warmup),
-        "movement": _movement(chains),
-        "mixing": _mixing(chains),
-    }
-    if len(chains) > 1:
-        findings["predictions"] = _predictions(chains, word_counts)
-    return findings
-
-
-def vector_findings(
-    vectors_of: Callable[[Sequence[int]], np.ndarray], n_chains: int, word_counts: pd.Series
-) -> dict[str, Finding]:
-    """The checks "similarities" and "neighbours". `vectors_of` gives the word vectors of some chains together."""
-    if n_chains < 2:
-        return {}
-    frequency = word_counts.to_numpy()
-    halves = [unit_length(vectors_of(half)) for half in _halves(n_chains)]
-    return {
-        "similarities": diagnosis.agreement(halves, frequency, "halves of the chains", "Run more `chains`."),
-        "neighbours": _neighbours(halves, frequency),
-    }
+def chain_findings(chains: TopicChains) -> dict[str, Finding]:
+    return {"warm-up": _warm_up(chains.trace["log_joint"], chains.warmup), "movement": _movement(chains)}
 
 
 def sense_finding(chains: TopicChains, word_counts: pd.Series) -> Finding:
@@ -73,10 +46,6 @@ def sense_finding(chains: TopicChains, word_counts: pd.Series) -> Finding:
     if n_stable >= len(stability) / 3:
         return Finding(True, figure)
     return Finding(False, f"{figure} Ask for fewer with `n=2`, or add more text.")
-
-
-def _halves(n_chains: int) -> list[list[int]]:
-    return [list(range(start, n_chains, 2)) for start in (0, 1)]
 
 
 def _warm_up(log_joint: np.ndarray, warmup: int) -> Finding:
@@ -114,43 +83,19 @@ def _movement(chains: TopicChains) -> Finding:
     return Finding(True, f"In a sweep, {rates.min():.1%} to {rates.max():.1%} of tokens change topic.")
 
 
-def _mixing(chains: TopicChains) -> Finding:
-    """R-hat stays high for hundreds of sweeps. What matters is the chains' error beside the sampling error."""
-    if len(chains) == 1:
-        return Finding(False, "One chain cannot show which results are chance. Run at least 2 `chains`.")
-    lengths = np.diff(chains.text.offsets)
-    if np.count_nonzero(lengths) < _FEWEST_DOCUMENTS:
-        return Finding(None, "There are too few documents to measure their sampling error.")
-    tables = chains.document_counts_by_chain(0)
-    shares = np.array([table.sum(axis=0) for table in tables]) / lengths.sum()
-    pooled = sum(tables[1:], tables[0]) / len(tables)
-    share = shares.mean(axis=0)
-    squares = pooled.power(2).sum(axis=0) - 2 * share * (lengths @ pooled) + share**2 * np.sum(lengths**2.0)
-    sampling = np.sqrt(np.maximum(squares, 0)) / lengths.sum()
-    monte_carlo = shares.std(axis=0, ddof=1) / np.sqrt(len(chains) if chains.are_aligned else 1)
-    ratio = np.sqrt(np.average(monte_carlo**2 / np.maximum(sampling, 1e-9) ** 2, weights=share))
-    figure = (
-        f"The chains' disagreement gives a topic's share {ratio:.2f} times the error that the documents' sample does."
-    )
-    if ratio <= 1:
-        return Finding(True, figure)
-    if chains.are_aligned:
-        return Finding(False, f"{figure} Intervals of `prevalence` leave it out. Run more `chains`, or fewer topics.")
-    advice = "A topic holds only within its chain. To report topics, use `Gibbs(start='shared')`."
-    return Finding(False, f"{figure} {advice} Predictions and vectors average the chains, and are checked below.")
-
-
-def stability_finding(stability: np.ndarray) -> Finding:
-    used = stability[~np.isnan(stability)]
-    if not len(used):
+def topic_finding(stability: np.ndarray, shares: np.ndarray) -> Finding:
+    is_used = ~np.isnan(stability)
+    if not is_used.any():
         return Finding(None, "The text is too short to halve, so no topic has a stability.")
+    is_stable = stability >= STABLE
+    reportable = shares[stability >= UNSTABLE].sum()
     figure = (
-        f"Of {len(used):,} topics, {np.sum(used >= STABLE):,} have a `stability` of {STABLE} or more, and "
-        f"{np.sum(used < UNSTABLE):,} are below {UNSTABLE}."
+        f"Of {is_used.sum():,} topics, {is_stable.sum():,} have a `stability` of {STABLE} or more, and hold "
+        f"{shares[is_stable].sum():.0%} of the text. Those from {UNSTABLE}, which can be reported, hold {reportable:.0%}."
     )
-    if np.mean(used < UNSTABLE) <= 0.5:
+    if reportable >= 0.5 and is_stable.any():
         return Finding(True, figure)
-    return Finding(False, f"{figure} Other documents would not give most of them. Fit fewer `topics`, or add text.")
+    return Finding(False, f"{figure} ADVICE")
 
 
 def settings_finding(chosen: dict[str, float], power: float, n_tokens: int) -> Finding:
@@ -171,35 +116,31 @@ def settings_finding(chosen: dict[str, float], power: float, n_tokens: int) -> F
     return Finding(True, f"None was chosen at an open edge of its grid: {values}.")
 
 
-def _predictions(chains: TopicChains, word_counts: pd.Series) -> Finding:
-    words = word_counts.index[largest(word_counts.to_numpy(), _COMPARED_WORDS)]
-    queries = Queries.from_labels(word_counts.index, words, None)
-    first, second = (mean_prediction(map(chains.mixture, half), queries, 1) for half in _halves(len(chains)))
-    overlap = np.minimum(first, second).sum(axis=1).mean()
-    figure = f"For the {len(words)} most frequent words, two halves of the chains predict {overlap:.0%} alike."
-    return Finding(True, figure) if overlap >= _LEAST_OVERLAP else Finding(False, f"{figure} Run more `chains`.")
-
-
-def _neighbours(halves: list[np.ndarray], frequency: np.ndarray) -> Finding:
-    """By band of frequency: how many of a word's nearest by one half of the chains are near by the other half too."""
-    if len(frequency) <= _SHORTLIST + 1:
-        return Finding(None, "There are too few words to compare lists of neighbours.")
+def neighbour_finding(pair: Sequence[np.ndarray], frequency: np.ndarray) -> Finding:
+    """By band of frequency: how many of a word's nearest in one half of the text are near in the other half too."""
+    if len(frequency) <= _SHORTLIST + 1 or not pair:
+        return Finding(None, "There are too few words or documents to compare lists of neighbours.")
+    halves = [unit_length(vectors) for vectors in pair]
     shared = {}
     for floor, limit in zip(_BAND_FLOORS, (np.inf, *_BAND_FLOORS), strict=False):
         band = np.flatnonzero((frequency >= floor) & (frequency < limit))
         if len(band):
             shared[floor] = _shared_neighbours(halves, band[:: 1 + len(band) // _COMPARED_WORDS])
+    chance = _SHORTLIST / (len(frequency) - 1)
+    shared = {floor: max((share - chance) / (1 - chance), 0) for floor, share in shared.items()}
     figures = ", ".join(f"{share:.0%} from {floor:,}" for floor, share in shared.items())
     figure = (
-        f"Of a word's {_NEIGHBOURS} nearest by half of the chains, the share among the other half's {_SHORTLIST} "
-        f"nearest is, by its number of uses: {figures}."
+        f"Of a word's {_NEIGHBOURS} nearest in one half of the text, the share among the other half's {_SHORTLIST} "
+        f"nearest is, beyond chance and by its number of uses: {figures}."
     )
     reliable = [floor for floor in shared if all(shared[x] >= _LEAST_SHARED for x in shared if x >= floor)]
     if not reliable:
-        return Finding(False, f"{figure} Lists of neighbours are mostly chance. Run more `chains`.")
+        return Finding(
+            False, f"{figure} Other documents would give other lists, so report only what has a high `p_top`."
+        )
     if len(reliable) == len(shared):
         return Finding(True, figure)
-    return Finding(True, f"{figure} Rely on lists only for words with {min(reliable):,} uses, or run more `chains`.")
+    return Finding(True, f"{figure} Rely on lists only for words with {min(reliable):,} uses.")
 
 
 def _shared_neighbours(halves: list[np.ndarray], words: np.ndarray) -> float:

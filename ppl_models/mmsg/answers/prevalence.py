@@ -7,11 +7,13 @@ groups as its only covariates, that is the plain share of the group's tokens. `w
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import ndtri, stdtrit
 
 from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview, report
 from ppl_models.data.design import Design
 from ppl_models.mmsg.answers.jackknife import information_matrix, jackknife_influence, pseudo_inverse
+from ppl_models.mmsg.answers.topic_refits import ErrorOf
 from ppl_models.words.groups import Grouping
 from ppl_models.words.proportions import GroupedCounts, GroupShares, plain_shares, share_table
 
@@ -24,6 +26,7 @@ def prevalence_table(
     grouping: Grouping,
     covariates: pd.DataFrame | None,
     prob: float,
+    topic_error: ErrorOf | None = None,
 ) -> pd.DataFrame:
     """By (group, topic). `counts` is (documents, all topics), and `topics` has the numbers of those to report."""
     lengths = counts.sum(axis=1).round()  # pooled counts are fractions
@@ -36,7 +39,12 @@ def prevalence_table(
     check_dense((len(groups), len(topics)), advice, cell_bytes=100, most=_MOST_ROWS)
     documents = GroupedCounts(counts[:, topics.to_numpy()], lengths, grouping.group, grouping.unit).take(kept)
     estimates = plain_shares(documents) if covariates is None else _adjusted_shares(documents, covariates.iloc[kept])
-    return share_table(documents, estimates, topics, grouping, prob)
+    of_topics = 0 * estimates.variance
+    if topic_error is not None:
+        error = topic_error(lambda changes: estimates.weights @ changes[kept])
+        t_over_z = stdtrit(error.freedom, (1 + prob) / 2) / ndtri((1 + prob) / 2)
+        of_topics += (error.variance * t_over_z**2)[..., topics.to_numpy()]
+    return share_table(documents, estimates, topics, grouping, prob, of_topics)
 
 
 def _adjusted_shares(documents: GroupedCounts, covariates: pd.DataFrame) -> GroupShares:
@@ -81,7 +89,7 @@ def _regress(documents: GroupedCounts, design: np.ndarray, contrasts: np.ndarray
         to_units = sparse.csr_array((influence, (unit, np.arange(len(unit)))))
         squares.append(_squared_residuals(to_units @ counts, to_units @ weighted_design, coefficients))
     variance = np.array(squares) * (n_units - 1) / n_units
-    return GroupShares(contrasts.T @ coefficients, variance, effective_tokens)
+    return GroupShares(contrasts.T @ coefficients, variance, effective_tokens, weights.T)
 
 
 def _squared_residuals(observed: sparse.csr_array, design: sparse.csr_array, coefficients: np.ndarray) -> np.ndarray:

@@ -4,7 +4,6 @@ The variance is the jackknife's over the units (CR3), read against Student's t a
 The columns of a smooth or a group have a ridge penalty, which is learnt by Fellner and Schall's iteration.
 """
 
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -17,9 +16,9 @@ from ppl_models.data.design import Design
 from ppl_models.data.formulas import columns_of, is_formula, parse, require_formula_columns
 from ppl_models.data.identification import Identification
 from ppl_models.mmsg.answers.jackknife import jackknife_influence, pseudo_inverse
+from ppl_models.mmsg.answers.topic_refits import ErrorOf
 
 _PENALTY_ROUNDS = 30
-_FEWEST_UNITS = 5  # effective ones, for a term
 
 
 class _Regression(NamedTuple):
@@ -32,19 +31,14 @@ class _Regression(NamedTuple):
 
 def effect_table(
     shares: pd.DataFrame,
-    by_chain: Iterable[np.ndarray],
+    topic_error: ErrorOf | None,
     formula: str,
     metadata: pd.DataFrame,
-    unit: np.ndarray | None,
+    groups: list[np.ndarray],
     prob: float,
 ) -> pd.DataFrame:
-    """See `topic_effects`. `by_chain` has tables whose scatter around `shares` is its Monte Carlo error."""
-    if not is_formula(formula):
-        raise ValueError(
-            f'`formula` must be a string that starts with ~, as in "~ party + s(year)", not {formula!r:.60}.'
-        )
-    require_formula_columns(formula, metadata, "the metadata")
-    groups = _groups(formula, metadata) if unit is None else [unit]
+    """See `topic_effects`. Without `topic_error`, the topics are held fixed. The coarsest group is the unit."""
+    _check_formula(formula, metadata)
     unit = min(groups, key=np.max)
     is_complete = metadata[columns_of(formula)].notna().all(axis=1).to_numpy() & (unit >= 0)
     if not is_complete.all():
@@ -64,19 +58,17 @@ def effect_table(
     identification = _identified(design, table, encoded, [codes[is_kept] for codes in groups])
 
     regression = _regress(shares.to_numpy()[is_kept], design, encoded, is_slope, unit)
-    variance = regression.variance
-    effects_by_chain = [regression.weights.T @ of_chain[is_kept] for of_chain in by_chain]
-    if len(effects_by_chain) > 1:
-        variance = variance + np.var(effects_by_chain, axis=0, ddof=1)
-
     has_interval = ~terms.isin(identification.aliased + identification.of_one_unit)
     effective_units = np.full(len(terms), np.nan)
     effective_units[has_interval] = _effective_units(regression.weights[:, has_interval], unit)
-    if len(few := terms[effective_units < _FEWEST_UNITS]):
-        report(f"Under {_FEWEST_UNITS} documents or units decide the effects of {preview(few)}, so those are rough.")
+    freedom = np.maximum(effective_units - 1, 0.5)[:, None]
+    variance = regression.variance
+    if topic_error is not None:
+        of_topics = topic_error(lambda changes: regression.weights.T @ changes[is_kept])
+        variance, freedom = of_topics.added_to(variance, freedom)
 
     effect = np.where(terms.isin(identification.aliased)[:, None], np.nan, regression.effect)
-    columns = _t_tests(effect, np.sqrt(variance), effective_units, prob)
+    columns = _t_tests(effect, np.sqrt(variance), freedom, prob)
     for name in ("effect", "lower", "upper"):
         columns[name] = columns[name] / design.unit_scales[is_slope, None]
     index = pd.MultiIndex.from_product([shares.columns, terms], names=["topic", "term"])
@@ -112,17 +104,17 @@ def _sum_by_unit(values: np.ndarray, unit: np.ndarray) -> np.ndarray:
     return pd.DataFrame(values).groupby(unit).sum().to_numpy()
 
 
-def _t_tests(effect: np.ndarray, error: np.ndarray, effective_units: np.ndarray, prob: float) -> dict[str, np.ndarray]:
-    """The columns of the table, each as (terms, topics). A term whose effective units are NaN has only its effect."""
+def _t_tests(effect: np.ndarray, error: np.ndarray, freedom: np.ndarray, prob: float) -> dict[str, np.ndarray]:
+    """The columns of the table, each as (terms, topics). Where the degrees of freedom are NaN, it has only an effect."""
     from scipy.stats import false_discovery_control  # slow to import
 
-    freedom = np.maximum(effective_units - 1, 0.5)[:, None]
     margin = stdtrit(freedom, (1 + prob) / 2) * error
     t = effect / np.maximum(error, 1e-12)
     p_value = 2 * stdtr(freedom, -np.abs(t))
-    is_tested = ~np.isnan(effective_units)
     q_value = np.full(p_value.shape, np.nan)
-    q_value[is_tested] = false_discovery_control(p_value[is_tested], axis=1)
+    for of_term, p_values in zip(q_value, p_value, strict=True):
+        is_tested = ~np.isnan(p_values)
+        of_term[is_tested] = false_discovery_control(p_values[is_tested])
     bounds = {"lower": effect - margin, "upper": effect + margin}
     return {"effect": effect, **bounds, "p_value": p_value, "q_value": q_value}
 
@@ -144,11 +136,20 @@ def _identified(design: Design, table: pd.DataFrame, encoded: np.ndarray, units:
     return identification
 
 
-def _groups(formula: str, metadata: pd.DataFrame) -> list[np.ndarray]:
+def formula_groups(formula: str, metadata: pd.DataFrame) -> list[np.ndarray]:
     """A group of three levels or more, such as `(1|speaker)`, says that documents belong together."""
+    _check_formula(formula, metadata)
     names = [factor.variables[0].column for term in parse(formula) for factor in term if factor.kind == "group"]
     groups = [pd.factorize(metadata[name])[0] for name in names]
-    return [codes for codes in groups if codes.max() >= 2] or [np.arange(len(metadata))]
+    return [codes for codes in groups if codes.max() >= 2]
+
+
+def _check_formula(formula: str, metadata: pd.DataFrame) -> None:
+    if not is_formula(formula):
+        raise ValueError(
+            f'`formula` must be a string that starts with ~, as in "~ party + s(year)", not {formula!r:.60}.'
+        )
+    require_formula_columns(formula, metadata, "the metadata")
 
 
 def _learn_penalty(x: np.ndarray, y: np.ndarray, blocks: list[str | None]) -> np.ndarray:

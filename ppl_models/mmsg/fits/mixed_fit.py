@@ -1,7 +1,8 @@
 """The fit of a model in which words share topics. `MMSGFit` and `MMSGTopicModelFit` differ only in those topics."""
 
 from abc import abstractmethod
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -10,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from ppl_inference.arguments import check_count, check_probability
+from ppl_inference.runtime.executors import check_executor
+from ppl_models.core.diagnosis import Diagnosis, Finding
 from ppl_models.core.errors import DataError, MissingData, check_dense, preview, report
 from ppl_models.core.labels import largest, locate, one_or_many
 from ppl_models.core.views import html_table
@@ -19,12 +22,15 @@ from ppl_models.explorer.content import make_page
 from ppl_models.explorer.page import Page
 from ppl_models.explorer.source import FitResults
 from ppl_models.fitting.summaries import training_reading
-from ppl_models.mmsg.answers.chains import TopicChains
+from ppl_models.mmsg.answers import findings
+from ppl_models.mmsg.answers.chains import CountedDraws, TopicChains
 from ppl_models.mmsg.answers.evaluate import WordEvaluator, context_weight_for
 from ppl_models.mmsg.answers.passages import best_passages
 from ppl_models.mmsg.answers.prevalence import prevalence_table
 from ppl_models.mmsg.answers.ranks import judge_mixtures
-from ppl_models.mmsg.answers.topic_effects import effect_table
+from ppl_models.mmsg.answers.refits import N_REFITS, check_refits
+from ppl_models.mmsg.answers.topic_effects import effect_table, formula_groups
+from ppl_models.mmsg.answers.topic_refits import ErrorOf, TopicError, TopicRefits
 from ppl_models.mmsg.answers.topics import coherence, rank_words, topic_words
 from ppl_models.mmsg.fits.text_fit import TextFit
 from ppl_models.mmsg.mixture import Mixture, mean_prediction
@@ -41,8 +47,8 @@ _WORDS_SHOWN = 8
 
 
 class MixedFit(TextFit):
-    """Chains that share a start have the same topics, and whatever names a topic pools all their draws. After random
-    starts, a topic's number holds only within a chain, and such calls read the last draw of chain 0.
+    """Chains that share a start have the same topics, and whatever names a topic pools the draws of those that kept
+    them. After random starts, a topic's number holds only within a chain, and such calls read chain 0's last draw.
 
     Coherence is measured on the text, so a fit that is saved without it has `kept_coherence`, by chain and topic.
     """
@@ -55,20 +61,48 @@ class MixedFit(TextFit):
     def chains(self) -> TopicChains:
         """Internal: the sampled topics."""
 
+    @property
+    @abstractmethod
+    def refits(self) -> TopicRefits:
+        """Internal: the topics of halves of the text."""
+
+    @abstractmethod
+    def run_findings(self) -> dict[str, Finding]:
+        """Internal: the checks that need no refit."""
+
     @cached_property
     def evaluator(self) -> WordEvaluator:
         """Internal: makes the predictions and scores them."""
         return replace(super().evaluator, judge=self._judge)
 
+    def diagnose(self, *, executor: Executor | None = None) -> Diagnosis:
+        """Say in plain words which results can be relied on: topics, neighbours and senses.
+
+        Args:
+            executor: runs the refits, if they have not been made.
+
+        Returns:
+            The finding of each check.
+        """
+        check_executor(executor)
+        word_counts = self.evaluator.word_counts
+        chain = self.chains.checked(None)
+        found = self.run_findings()
+        found["topics"] = findings.topic_finding(self.refits.stability(chain, executor), self._topic_shares(chain))
+        found["neighbours"] = findings.neighbour_finding(list(self._refit_vectors(2, executor)), word_counts.to_numpy())
+        found["senses"] = findings.sense_finding(self.chains, word_counts)
+        return Diagnosis(found)
+
     # Topics
 
-    def topic_table(self, n: int = 8, *, chain: int | None = None) -> pd.DataFrame:
+    def topic_table(self, n: int = 8, *, chain: int | None = None, executor: Executor | None = None) -> pd.DataFrame:
         """All the topics, with what you need to name them and to judge them.
 
         Args:
             n: how many words to give for each.
-            chain: read only this chain's last draw. The default pools all chains and draws if they shared their
-                start, and is otherwise chain 0.
+            chain: read only this chain's last draw. The default pools the chains that share their topics, and after
+                random starts is chain 0.
+            executor: runs the refits, if they have not been made.
 
         Returns:
             By topic, in the order of their numbers:
@@ -78,7 +112,7 @@ class MixedFit(TextFit):
             - `coherence`: from -1 to 1, as from `coherence()`.
             - `stability`: from 0 to 1, how well two halves of the documents agree on it, when each is fitted alone.
               Rely on a topic from about 0.75. Below 0.5, other documents are unlikely to give it. It is NaN for an
-              unused topic. The first call fits the halves, which takes about as long as the fit did.
+              unused topic. It needs the refits, which take up to twice as long as the fit did.
             - `name`: of a topic that has `keywords`, or else None. It serves wherever the topic's number does.
 
         Example:
@@ -86,13 +120,14 @@ class MixedFit(TextFit):
             >>> largest = fit.topic_table().nlargest(3, "share")
         """
         check_count("n", n)
+        check_executor(executor)
         chain = self.chains.checked(chain)
         names = [*self.chains.keywords, *[None] * (self.chains.n_topics - len(self.chains.keywords))]
         columns = {
             "share": self._topic_shares(chain),
             "words": topic_words(self._log_words(chain), self.evaluator.word_counts, n),
             "coherence": self.coherence(self._n_coherence_words, chain=chain),
-            "stability": self.chains.stability(chain),
+            "stability": self._stability(chain, executor),
             "name": pd.Series(names, dtype=object),
         }
         return pd.DataFrame(columns, self.chains.topic_index)
@@ -209,10 +244,8 @@ class MixedFit(TextFit):
         if corpus is None:
             counts = self.chains.document_counts(chain).toarray()
         else:
-            counts = np.zeros((len(corpus), self.chains.n_topics))
             text = windows(known_words(corpus, self.vocabulary), self.window)
-            for rows, expected in self._mixture(chain).document_counts(text, self.context_weight):
-                counts[rows] += expected
+            counts = self._mixture(chain).expected_counts(text, self.context_weight, text.offsets).astype(float)
         lengths = counts.sum(axis=1)
         if not lengths.all():
             report(f"Documents with no known word have no topics, and get NaN: {preview(documents.ids[lengths == 0])}.")
@@ -249,27 +282,31 @@ class MixedFit(TextFit):
         topics: Iterable[int | str] | int | str | None = None,
         prob: float = 0.9,
         chain: int | None = None,
+        refits: int = N_REFITS,
+        executor: Executor | None = None,
     ) -> pd.DataFrame:
         """How much each group of documents uses each topic.
 
         Args:
             by: the groups: a metadata column, a Series or dict by document id, or a list in order.
             period: bin `by` into periods that begin at multiples of this. For dates it is in years: 0.25 is quarters.
-            unit: given like `by`. Something, such as the speaker, whose documents are not independent. Without it,
-                each document counts as fresh evidence. A unit may be in several groups.
+            unit: given like `by`. Something, such as the speaker, whose documents are not independent. The default
+                is the corpus's, and with False each document counts as fresh evidence. A unit may be in several groups.
             adjust: metadata to hold equal between the groups: a column's name, a list of names, or a table by
                 document id. A number is allowed for by a straight line, and a category level by level.
             topics: the numbers or names of those to report. The default is all.
             prob: the probability of the interval.
-            chain: as for `topic_table`.
+            chain, executor: as for `topic_table`.
+            refits: how many fits to halves of the text measure the topics' own uncertainty. They are made once. 0 holds
+                the topics fixed, as a measuring instrument.
 
         Returns:
             By (group, topic):
 
             - `share`: of the group's tokens. With `adjust`, the share that a linear regression predicts for the group
               at the whole corpus's mean of that metadata, or 0 where that is negative.
-            - `lower` and `upper`: for the share that more units of the group would give. The topics are taken as given,
-              so check their `stability` in `topic_table`. They are NaN for a group of one unit.
+            - `lower` and `upper`: for the share that the same study of other units would give. They are NaN for a
+              group of one unit, and for a topic that too few refits find.
             - `tokens` and `units`: how many the group has.
             - With `period`, `first` and `last`: the least and greatest value that the period's documents have.
 
@@ -286,11 +323,19 @@ class MixedFit(TextFit):
             raise ValueError("`topics` is empty. Name some, or leave it out.")
         grouping = Grouping.read(self.corpus, by, period, unit)
         covariates = None if adjust is None else metadata_columns(self.corpus, adjust, "adjust")
-        table = prevalence_table(self.chains.document_counts(chain), chosen, grouping, covariates, prob)
+        error_of = self._topic_error(chosen, chain, refits, executor)
+        table = prevalence_table(self.chains.document_counts(chain), chosen, grouping, covariates, prob, error_of)
         return self._with_names(table)
 
     def topic_effects(
-        self, formula: str, unit: Any = None, *, prob: float = 0.9, chain: int | None = None
+        self,
+        formula: str,
+        unit: Any = None,
+        *,
+        prob: float = 0.9,
+        chain: int | None = None,
+        refits: int = N_REFITS,
+        executor: Executor | None = None,
     ) -> pd.DataFrame:
         """How the documents' topic shares depend on their metadata, by a linear regression in which each counts once.
 
@@ -298,34 +343,59 @@ class MixedFit(TextFit):
             formula: of metadata columns, such as "~ treatment * party + s(year)". Numbers keep their own units, and
                 dates count in days. A main effect is that at the mean of any number that it interacts with. Of a
                 smooth, only the straight part is reported, and a group such as `(1|speaker)` is not.
-            unit: as for `prevalence`. The default is the formula's coarsest group, if it has one.
+            unit: as for `prevalence`. The default is the coarsest of the corpus's unit and the formula's groups.
             prob: the probability of the interval.
-            chain: as for `topic_table`.
+            chain, refits, executor: as for `prevalence`.
 
         Returns:
             By (topic, term):
 
             - `effect`: the change in the topic's share for one unit of the term, or against the reference level.
-            - `lower` and `upper`: they allow for the sample of units, and for the chains' disagreement.
+            - `lower` and `upper`: they allow for the sample of units, and for the topics' own uncertainty.
             - `p_value`, and Benjamini and Hochberg's `q_value` over the topics, for each term.
 
-            A term that one unit alone decides has only its `effect`. One that an empty cell of an interaction leaves
-            open is NaN throughout.
+            A topic that too few refits find has only its `effect`, as has a term that one unit alone decides. One that
+            an empty cell of an interaction leaves open is NaN throughout.
 
         Example:
             >>> fit = ppl.MMSGTopicModel(topics=10).fit(ppl.simulate_corpus(shift=0.5).corpus)
             >>> clear = fit.topic_effects("~ group").query("q_value < 0.05")
         """
         check_probability("prob", prob)
-        chains = self.chains
         corpus = self.corpus
         chain = self.chains.checked(chain)
+        error_of = self._topic_error(self.chains.topic_index, chain, refits, executor)
+        lengths = np.diff(self.chains.text.offsets).clip(1)[:, None]
+        of_shares = error_of and (lambda estimate: error_of(lambda counts: estimate(counts / lengths)))
+        units = [unit_codes(corpus, unit), *(formula_groups(formula, corpus.metadata) if unit is None else [])]
         shares = self.document_topics(chain=chain)
-        lengths = np.diff(chains.text.offsets).clip(1)[:, None]
-        n_pooled = len(chains) if chain is None else 1
-        by_chain = (x.toarray() / lengths / np.sqrt(n_pooled) for x in chains.document_counts_by_chain(chain))
-        units = None if unit is None else unit_codes(corpus, unit)
-        return self._with_names(effect_table(shares, by_chain, formula, corpus.metadata, units, prob))
+        return self._with_names(effect_table(shares, of_shares, formula, corpus.metadata, units, prob))
+
+    def _topic_error(
+        self, topics: pd.Index, chain: int | None, refits: int, executor: Executor | None
+    ) -> ErrorOf | None:
+        """No refit is made until it is called, by when the other arguments have been checked."""
+        check_refits(refits)
+        check_executor(executor)
+        if not refits and executor is not None:
+            raise ValueError("With `refits=0` there is nothing for `executor` to run. Leave it out.")
+
+        def error_of(estimate: Callable[[np.ndarray], np.ndarray]) -> TopicError:
+            error = self.refits.error_of(estimate, chain, refits, executor)
+            if len(lost := topics[np.isnan(error.freedom[topics])]):
+                report(
+                    f"Too few refits to halves of the text find the topics {preview(lost)}, so those have no interval. "
+                    "To take them as given, pass `refits=0`."
+                )
+            return error
+
+        return error_of if refits else None
+
+    def _stability(self, chain: int | None, executor: Executor | None = None) -> np.ndarray:
+        draws = self.chains.draws
+        if isinstance(draws, CountedDraws):
+            return draws.stability[self.chains.numberings.index(chain)].copy()
+        return self.refits.stability(chain, executor)
 
     def _with_names(self, table: pd.DataFrame) -> pd.DataFrame:
         """So that plots can take a topic's name."""
@@ -355,8 +425,7 @@ class MixedFit(TextFit):
             by: groups to compare: a metadata column, a Series or dict by document id, or a list in order.
             n: the most senses.
             period: bin `by` into periods that begin at multiples of this. For dates it is in years: 0.25 is quarters.
-            unit: given like `by`. Something, such as the speaker, whose documents are not independent, and are
-                left out and shuffled together. A unit may be in several groups.
+            unit: as for `prevalence`. A unit's documents are left out and shuffled together.
             chain: as for `topic_table`, for the column `topics`.
             seed: for the shuffles of a comparison.
 
@@ -573,7 +642,7 @@ class MixedFit(TextFit):
         return make_page(source, by, period, unit, words, senses, title)
 
     def _repr_html_(self) -> str:
-        """With the largest topics. Their stability is left to `topic_table`, since it takes two more fits."""
+        """With the largest topics. Their stability is left to `topic_table`, since it takes the refits."""
         chain = self.chains.checked(None)
         shares = self._topic_shares(chain)
         main = largest(shares, _MAIN_TOPICS)

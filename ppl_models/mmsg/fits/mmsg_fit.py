@@ -1,18 +1,21 @@
 """A fit of the mixed membership skip-gram."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 from scipy.special import log_softmax
 
 from ppl_inference.methods import MAP
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.progress import tracked
 from ppl_models.core import diagnosis
-from ppl_models.core.diagnosis import Diagnosis
+from ppl_models.core.diagnosis import Finding
 from ppl_models.core.errors import require_whole
 from ppl_models.core.vectors import Vectors, unit_length
 from ppl_models.data.corpus import Corpus, known_words, windows
@@ -21,15 +24,18 @@ from ppl_models.fitting.summaries import CorpusSummary
 from ppl_models.mmsg.answers import export
 from ppl_models.mmsg.answers.chains import TopicChains
 from ppl_models.mmsg.answers.evaluate import context_weight_for
-from ppl_models.mmsg.answers.findings import vector_findings
+from ppl_models.mmsg.answers.refits import Remembered
+from ppl_models.mmsg.answers.topic_refits import TopicRefits
 from ppl_models.mmsg.fits.mixed_fit import MixedFit
-from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit, topic_findings
+from ppl_models.mmsg.fits.topic_fit import MMSGTopicModelFit
 from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.programs import BoundProgram
 from ppl_models.mmsg.queries import Queries
 from ppl_models.mmsg.training.topics import mmsg_program
-from ppl_models.mmsg.training.vectors import fitted_priors
+from ppl_models.mmsg.training.vectors import fitted_priors, refit_vectors
 from ppl_models.storage.records import saved_as
+
+_DOCUMENTS_AT_ONCE = 2**15
 
 
 @saved_as("mmsg fit", params="_params", coherence="kept_coherence")
@@ -76,9 +82,18 @@ class MMSGFit(MixedFit):
         """Internal: the sampled topics."""
         return self.topic_fit.chains
 
+    @property
+    def refits(self) -> TopicRefits:
+        """Internal: those of the topics."""
+        return self.topic_fit.refits
+
+    def run_findings(self) -> dict[str, Finding]:
+        """Internal: the checks of the two runs themselves."""
+        return {"convergence": diagnosis.convergence(self.stop_reason)} | self.topic_fit.run_findings()
+
     def program(self) -> BoundProgram:
         priors = fitted_priors(self.model.priors, self.prior_scale, self.method)
-        return mmsg_program(self.chains.target(self.chains.text), self.topic_fit.own_priors, self.model.dim, priors)
+        return mmsg_program(self.chains.target, self.topic_fit.own_priors, self.model.dim, priors)
 
     def topic_vectors(self, *, chain: int | None = None) -> Vectors:
         """The vectors that the words share.
@@ -119,23 +134,13 @@ class MMSGFit(MixedFit):
         text = windows(known_words(corpus, self.vocabulary), self.window)
         sums = np.zeros((len(corpus), self.model.dim))
         for chain in tracked(range(len(self.chains)), "Document vectors", "chains"):
-            for rows, counts in self._mixture(chain).document_counts(text, self.context_weight):
-                sums[rows] += counts @ self._params["input"][chain]
+            mixture = self._mixture(chain)
+            for first in range(0, len(corpus), _DOCUMENTS_AT_ONCE):
+                part = replace(text, offsets=text.offsets[first : first + _DOCUMENTS_AT_ONCE + 1])
+                counts = mixture.expected_counts(part, self.context_weight, part.offsets)
+                sums[first : first + len(counts)] += counts @ self._params["input"][chain]
         sums[np.diff(text.offsets) == 0] = np.nan
         return pd.DataFrame(unit_length(sums), corpus.ids)
-
-    def diagnose(self) -> Diagnosis:
-        """Say in plain words which results can be relied on: topics, predictions, similarities, neighbours and senses.
-
-        Returns:
-            The finding of each check.
-        """
-        word_counts = self.evaluator.word_counts
-        findings = {"convergence": diagnosis.convergence(self.stop_reason)} | topic_findings(self.topic_fit)
-        findings |= vector_findings(self._vectors_of, len(self.chains), word_counts)
-        by_chain = [self._vectors_of([chain]) for chain in range(len(self.chains))]
-        findings["vectors"] = diagnosis.agreement(by_chain, word_counts.to_numpy(), "chains", "Use fewer dimensions.")
-        return Diagnosis(findings)
 
     def to_arviz(self, words: Iterable[Hashable] | None = None) -> Any:
         """The `similarity` of pairs of words as a single draw, and the sampler's statistics.
@@ -155,8 +160,11 @@ class MMSGFit(MixedFit):
     def _without_text(self, kept_coherence: np.ndarray | None) -> Self:
         return replace(self, topic_fit=self.topic_fit.without_data(), kept_coherence=kept_coherence)
 
+    def _with_data(self) -> Self:
+        return replace(self, topic_fit=self.topic_fit._with_data())
+
     def _inputs(self, chain: int | None) -> np.ndarray:
-        return self._params["input"].mean(axis=0) if chain is None else self._params["input"][chain]
+        return self._params["input"][self.chains.pooled if chain is None else [chain]].mean(axis=0)
 
     def _mixture(self, chain: int | None) -> Mixture:
         logits = self._params["output"] @ self._inputs(chain).T + self._params["bias"][:, None]
@@ -168,19 +176,34 @@ class MMSGFit(MixedFit):
         return map(self._mixture, range(len(self.chains)))
 
     def _word_vectors(self) -> np.ndarray:
-        return self._vectors_of(range(len(self.chains)))
-
-    def _vectors_of(self, chains: Sequence[int]) -> np.ndarray:
-        alpha = self.chains.alpha
-        by_chain = []
-        for chain in chains:
-            counts = self.chains.counts(chain).inputs + self.chains.added
-            topics = self._params["input"][chain]
-            by_chain.append((counts @ topics + alpha @ topics) / (counts.sum(axis=1) + alpha.sum())[:, None])
+        chains = self.chains
+        by_chain = [
+            _mixed(chains.counts(chain).inputs + chains.added, chains.alpha, topics)
+            for chain, topics in enumerate(self._params["input"])
+        ]
         return np.mean(by_chain, axis=0).astype(np.float32)
+
+    def _refit_vectors(self, n_refits: int, executor: Executor | None) -> Iterator[np.ndarray]:
+        counts = self.refits.counts(n_refits, executor)
+        for of_half, topics in zip(counts, self._topic_vectors_of_halves.first(len(counts), executor), strict=True):
+            yield _mixed(of_half.inputs, self.chains.alpha, topics - topics.mean(axis=0))
+
+    @cached_property
+    def _topic_vectors_of_halves(self) -> Remembered[np.ndarray]:
+        def job_for(number: int) -> Callable[[], np.ndarray]:
+            text, draws = self.refits.first(number + 1, None)[number]
+            settings = self.model.vector_settings, self.chains.n_topics, self.chains.power, self.method
+            return partial(refit_vectors, *settings, text, draws[-1], self._halves.seed_of(number))
+
+        return Remembered(job_for, on_threads=False)
 
     def _fit_again(self, corpus: Corpus, seed: int) -> "MMSGFit":
         require_whole(self.method)
         # The topic fit has these settings.
         model = with_settings(self.model, membership_prior=None, word_prior=None, power=None, keywords=None)
         return model.fit(corpus, self.method, seed, topic_fit=self.topic_fit._fit_again(corpus, seed))
+
+
+def _mixed(counts: sparse.csr_array, alpha: np.ndarray, topics: np.ndarray) -> np.ndarray:
+    """Each word's mean of the topics' vectors, by its membership."""
+    return (counts @ topics + alpha @ topics) / (counts.sum(axis=1) + alpha.sum())[:, None]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Iterator
+from concurrent.futures import Executor
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -9,14 +10,16 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from ppl_models.core.errors import DataError
 from ppl_models.core.scores import WordScore
-from ppl_models.core.vectors import Vectors
+from ppl_models.core.vectors import VectorReplicates, Vectors
 from ppl_models.data.corpus import Corpus
 from ppl_models.fitting.base import Fit, never_saved
 from ppl_models.fitting.refits import Refit, Refits
 from ppl_models.fitting.summaries import CorpusSummary, require_data
 from ppl_models.mmsg.answers import export
 from ppl_models.mmsg.answers.evaluate import WordEvaluator
+from ppl_models.mmsg.answers.refits import N_REFITS, Halves, check_refits
 from ppl_models.mmsg.answers.topics import rank_words
 from ppl_models.mmsg.programs import BoundProgram
 from ppl_models.mmsg.queries import Queries
@@ -46,7 +49,7 @@ class TextFit(Fit, ABC):
     @cached_property
     def vectors(self) -> Vectors:
         """One vector for each word."""
-        replicates = self.refits.vector_replicates
+        replicates = self._vector_replicates
         frequency = self.trained_on.counts.to_numpy()
         return Vectors(self.vocabulary, self._word_vectors(), replicates, frequency, progress=self.progress)
 
@@ -134,13 +137,30 @@ class TextFit(Fit, ABC):
     def _fit_again(self, corpus: Corpus, seed: int) -> "TextFit":
         """The same model and method on other text, at the settings that this fit chose."""
 
+    @abstractmethod
+    def _refit_vectors(self, n_refits: int, executor: Executor | None) -> Iterable[np.ndarray]:
+        """The words' vectors in each of the first refits. There are none if the text is too short to halve."""
+
+    @cached_property
+    def _halves(self) -> Halves:
+        return Halves.of(self.corpus, self.window, self.seed)
+
+    def _vector_replicates(self, source: str, n: int | None, executor: Executor | None) -> VectorReplicates:
+        if source not in ("auto", "bootstrap"):
+            return self.restarts.vector_replicates(source, n, executor)
+        n = N_REFITS if n is None else n
+        check_refits(n)
+        if not self._halves.can_be_fitted(n):
+            raise DataError("The text is too short to halve, so nothing shows how sure these neighbours are.")
+        return VectorReplicates("bootstrap", self._refit_vectors(n, executor), are_of_halves=True)
+
     def _vector_draws(self) -> Iterator[np.ndarray] | None:
         """The words' vectors in each posterior draw, if there are any."""
         return None
 
     @cached_property
-    def refits(self) -> Refits:
-        """Internal: fits from other seeds, or to resampled text."""
+    def restarts(self) -> Refits:
+        """Internal: fits from other seeds."""
         return Refits(self._refit, self.trained_on, self.seed, self._vector_draws)
 
     def _refit(self, corpus: Corpus, seed: int) -> Refit:

@@ -1,8 +1,9 @@
 """A fit of the mixed membership topic model."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
+from concurrent.futures import Executor
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -10,13 +11,12 @@ import pandas as pd
 from scipy import sparse
 
 from ppl_inference.arguments import check_flag
-from ppl_inference.arviz import warn_if_too_few_for_loo
 from ppl_inference.methods import SVI, Gibbs, GivenDraws
 from ppl_inference.posterior import Sites
 from ppl_inference.runtime.checkpoints import INTERRUPTED
 from ppl_models.core import diagnosis
-from ppl_models.core.diagnosis import Diagnosis, Finding
-from ppl_models.core.errors import check_dense, report
+from ppl_models.core.diagnosis import Finding
+from ppl_models.core.errors import check_dense
 from ppl_models.core.priors import Prior
 from ppl_models.core.vectors import chosen_positions, unit_length
 from ppl_models.core.views import brief
@@ -26,20 +26,16 @@ from ppl_models.fitting.given_draws import report_left_out
 from ppl_models.fitting.summaries import CorpusSummary
 from ppl_models.mmsg.answers import export
 from ppl_models.mmsg.answers.chains import AssignedDraws, CountedDraws, TopicChains
-from ppl_models.mmsg.answers.findings import (
-    chain_findings,
-    sense_finding,
-    settings_finding,
-    stability_finding,
-    vector_findings,
-)
+from ppl_models.mmsg.answers.findings import chain_findings, settings_finding
+from ppl_models.mmsg.answers.topic_refits import TopicRefit, TopicRefits
 from ppl_models.mmsg.fits.mixed_fit import MixedFit
 from ppl_models.mmsg.mixture import Mixture
 from ppl_models.mmsg.programs import BoundProgram
-from ppl_models.mmsg.training.defaults import with_defaults
-from ppl_models.mmsg.training.keywords import Keywords, keyword_positions, keyword_prior
+from ppl_models.mmsg.training.defaults import defaults_for, with_defaults
+from ppl_models.mmsg.training.keywords import Keywords, added_prior, keyword_positions
 from ppl_models.mmsg.training.priors import as_vector
-from ppl_models.mmsg.training.topics import TopicSettings, topic_program
+from ppl_models.mmsg.training.search import GRIDS
+from ppl_models.mmsg.training.topics import TopicSettings, refit_topics, topic_program
 from ppl_models.mmsg.training.variational import Variational
 from ppl_models.storage.records import saved_as
 
@@ -54,6 +50,8 @@ _MOST_VECTOR_CELLS = 5 * 10**8
     variational="_variational",
     counts="_counts",
     coherence="kept_coherence",
+    unrelated="_unrelated",
+    refits="_refits",
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class MMSGTopicModelFit(MixedFit):
@@ -88,6 +86,8 @@ class MMSGTopicModelFit(MixedFit):
     _counts: CountedDraws | None = None  # in place of the assignments, where there is no corpus
     kept_coherence: np.ndarray | None = None
     further: Sites = field(default_factory=dict)
+    _unrelated: np.ndarray | None = None  # see `unrelated_words`
+    _refits: tuple[TopicRefit, ...] = ()  # those that a file has kept
 
     def __repr__(self) -> str:
         chosen = "".join(f", {name} {brief(value)}" for name, value in self._settings.items())
@@ -108,18 +108,22 @@ class MMSGTopicModelFit(MixedFit):
 
         positions = keyword_positions(self.keywords, vocabulary)
         keywords = dict(zip(self.keywords, positions, strict=True))
-        added = keyword_prior(positions, self.trained_on.counts.to_numpy(), n_topics)
+        added = added_prior(positions, self.trained_on.counts.to_numpy(), self._unrelated, alpha)
 
-        if isinstance(self.method, Gibbs):
-            method = self.method
-            warmup = method.warmup
-            are_aligned = method.start == "shared"
-        else:
-            method = with_defaults(Gibbs(progress=self.method.progress), draws.shape[-1], n_topics)
-            warmup = 0
-            are_aligned = draws.shape[0] == 1
+        warmup = self.method.warmup if isinstance(self.method, Gibbs) else 0
+        are_aligned = self.method.start == "shared" if isinstance(self.method, Gibbs) else draws.shape[0] == 1
         return TopicChains(
-            draws, alpha, beta, self.power, keywords, added, method, warmup, self.seed, are_aligned, self._trace
+            draws, alpha, beta, self.power, keywords, self._unrelated, added, warmup, are_aligned, self._trace
+        )
+
+    @cached_property
+    def refits(self) -> TopicRefits:
+        """Internal: by this fit's method, at its priors."""
+        chains = self.chains
+        method = self._method_again
+        settings = chains.n_topics, chains.settings, self.own_priors, list(chains.keywords.values()), method
+        return TopicRefits(
+            chains, self._halves, partial(refit_topics, *settings), isinstance(method, Gibbs), self._refits
         )
 
     @property
@@ -128,7 +132,7 @@ class MMSGTopicModelFit(MixedFit):
         return TopicSettings(self.model.membership_prior, self.model.word_prior, None, None).own_priors
 
     def program(self) -> BoundProgram:
-        return topic_program(self.chains.target(self.chains.text), self.own_priors)
+        return topic_program(self.chains.target, self.own_priors)
 
     @property
     def history(self) -> pd.DataFrame:
@@ -138,14 +142,12 @@ class MMSGTopicModelFit(MixedFit):
         index = pd.MultiIndex.from_product(map(range, self._trace["log_joint"].shape), names=["chain", "sweep"])
         return pd.DataFrame({name: values.ravel() for name, values in self._trace.items()}, index, copy=True)
 
-    def diagnose(self) -> Diagnosis:
-        """Say in plain words which results can be relied on: topics, predictions, similarities, neighbours and senses.
-
-        Returns:
-            The finding of each check.
-        """
-        of_vectors = vector_findings(self._vectors_of, len(self.chains), self.evaluator.word_counts)
-        return Diagnosis(topic_findings(self) | of_vectors)
+    @property
+    def _method_again(self) -> Gibbs | SVI:
+        """The fit's own, unless its draws were another sampler's."""
+        if isinstance(self.method, GivenDraws):
+            return with_defaults(Gibbs(progress=self.method.progress), self.corpus.n_tokens, self.model.topics)
+        return self.method
 
     def to_arviz(
         self,
@@ -162,8 +164,7 @@ class MMSGTopicModelFit(MixedFit):
 
         Args:
             words: the default is the five most frequent.
-            log_likelihood: add that of each training document, for `az.loo`. That cannot choose between models, since
-                a document's own tokens shaped the topics that score it. Use `ppl.compare` on held-out text.
+            log_likelihood: true is refused, since `az.loo` cannot choose between topic models. Use `ppl.compare`.
             predictive: add how often each word is in a context, observed and replicated given the assignments.
             raw: add `topic_share`, and the words' `membership` and `topic_words`, numbered as in chain 0.
 
@@ -176,25 +177,19 @@ class MMSGTopicModelFit(MixedFit):
         chains = self.chains
         chosen = chosen_positions(self.vocabulary, self.evaluator.word_counts.to_numpy(), words)
         if log_likelihood:
-            report(
-                "Do not choose between topic models by this log-likelihood. A document's own tokens shaped the topics "
-                "that score it, so `az.compare` finds topics even in shuffled text. Use `ppl.compare` on held-out text."
+            raise ValueError(
+                "A topic model has no log-likelihood that `az.loo` could use. A document's own tokens shaped the topics "
+                "that would score it, so those fit even shuffled text. Use `ppl.compare` on held-out text."
             )
         if self._variational:
             if predictive:
                 raise ValueError("Replicates are for a fit by `Gibbs`. Leave `predictive` out.")
-            corpus = self.corpus if log_likelihood else None
-            posterior = self._variational.posterior
-            exported = export.variational_draws(posterior, corpus, self.window, self.vocabulary, chosen, raw)
+            exported = export.variational_draws(self._variational.posterior, self.vocabulary, chosen, raw)
             return exported.to_arviz(method="SVI")
         exported = export.invariants(chains, self.vocabulary, chosen, raw)
         export.add_sampler_stats(exported, chains)
-        rng = np.random.default_rng(self.seed)
-        if log_likelihood:
-            warn_if_too_few_for_loo(len(chains) * chains.n_kept, "Raise `draws` and `keep` in `Gibbs`.")
-            export.add_log_likelihood(exported, chains, self.corpus.ids, rng)
         if predictive:
-            export.add_replicates(exported, chains, self.vocabulary, rng)
+            export.add_replicates(exported, chains, self.vocabulary, np.random.default_rng(self.seed))
         exported.groups["posterior"] = self.further | exported.groups["posterior"]
         return exported.to_arviz(
             method=type(self.method).__name__, note="replicates are conditional on the assignments"
@@ -215,9 +210,13 @@ class MMSGTopicModelFit(MixedFit):
             further={},
             trained_on=CorpusSummary.of(self.corpus),
             _assignments=None,
-            _counts=CountedDraws.of(self.chains),
+            _counts=CountedDraws.of(self.chains, np.array(list(map(self._stability, self.chains.numberings)))),
+            _refits=(),
             kept_coherence=kept_coherence,
         )
+
+    def _with_data(self) -> Self:
+        return replace(self, _refits=self.refits.remembered.made) if "refits" in vars(self) else self
 
     def _mixture(self, chain: int | None) -> Mixture:
         return self._variational.mixture if self._variational else self.chains.mixture(chain)
@@ -231,10 +230,10 @@ class MMSGTopicModelFit(MixedFit):
     def _word_vectors(self) -> np.ndarray:
         shape = len(self.vocabulary), self.model.topics * len(self.chains)
         check_dense(shape, "Use `MMSG`.", cell_bytes=4, most=_MOST_VECTOR_CELLS)
-        return self._vectors_of(range(len(self.chains)))
+        return unit_length(sparse.hstack(list(map(self.chains.root_counts, range(len(self.chains))))).toarray())
 
-    def _vectors_of(self, chains: Sequence[int]) -> np.ndarray:
-        return unit_length(sparse.hstack([self.chains.root_counts(chain) for chain in chains]).toarray())
+    def _refit_vectors(self, n_refits: int, executor: Executor | None) -> Iterator[np.ndarray]:
+        return (counts.inputs.sqrt().toarray() for counts in self.refits.counts(n_refits, executor))
 
     def _vector_draws(self) -> Iterator[np.ndarray] | None:
         chains = self.chains
@@ -242,20 +241,14 @@ class MMSGTopicModelFit(MixedFit):
         return (chains.root_counts(*draw).toarray() for draw in draws) if len(draws) > 1 else None
 
     def _fit_again(self, corpus: Corpus, seed: int) -> "MMSGTopicModelFit":
-        method = self.chains.method if isinstance(self.method, GivenDraws) else self.method
-        return with_settings(self.model, **self._settings, keywords=self.keywords).fit(corpus, method, seed)
+        return with_settings(self.model, **self._settings, keywords=self.keywords).fit(corpus, self._method_again, seed)
 
-
-def topic_findings(fit: MMSGTopicModelFit) -> dict[str, Finding]:
-    """The checks that do not depend on whose vectors are used."""
-    word_counts = fit.evaluator.word_counts
-    chosen = {name: value for name, value in fit._settings.items() if getattr(fit.model, name) is None}
-    chosen.pop("power", None)  # which has no grid
-    findings = chain_findings(fit.chains, word_counts) if fit.chains.trace else {}
-    findings["topics"] = stability_finding(fit.chains.stability(fit.chains.checked(None)))
-    if chosen:
-        findings["priors"] = settings_finding(chosen, fit.power, fit.corpus.n_tokens)
-    findings["senses"] = sense_finding(fit.chains, word_counts)
-    if fit.stop_reason == INTERRUPTED or isinstance(fit.method, SVI):
-        findings["convergence"] = diagnosis.convergence(fit.stop_reason)
-    return findings
+    def run_findings(self) -> dict[str, Finding]:
+        """Internal: the checks of the run itself."""
+        findings = chain_findings(self.chains) if self.chains.trace else {}
+        chosen = {name: getattr(self, name) for name in GRIDS if getattr(self.model, name) is None}
+        if chosen and defaults_for(self.model.topics).searches_priors:
+            findings["priors"] = settings_finding(chosen, self.power, self.corpus.n_tokens)
+        if self.stop_reason == INTERRUPTED or isinstance(self.method, SVI):
+            findings["convergence"] = diagnosis.convergence(self.stop_reason)
+        return findings

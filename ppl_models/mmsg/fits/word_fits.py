@@ -1,8 +1,9 @@
 """Fits of the two models that give each word one topic of its own."""
 
+from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -21,10 +22,11 @@ from ppl_models.fitting.base import with_settings
 from ppl_models.fitting.summaries import CorpusSummary
 from ppl_models.mmsg import programs
 from ppl_models.mmsg.answers.evaluate import WordEvaluator
+from ppl_models.mmsg.answers.refits import Remembered
 from ppl_models.mmsg.fits.text_fit import TextFit
 from ppl_models.mmsg.mixture import softmax_in_place
 from ppl_models.mmsg.queries import Queries
-from ppl_models.mmsg.training.vectors import fitted_priors
+from ppl_models.mmsg.training.vectors import fitted_priors, refit_vectors
 from ppl_models.storage.records import saved_as
 
 _SPECTRAL_DIM = 128
@@ -70,11 +72,23 @@ class SkipGramFit(TextFit):
             The finding of each check.
         """
         check_executor(executor)
-        by_refits = self.refits.findings(restarts, self.evaluator.word_counts.to_numpy(), executor)
+        by_refits = self.restarts.findings(restarts, self.evaluator.word_counts.to_numpy(), executor)
         return Diagnosis({"convergence": diagnosis.convergence(self.stop_reason)} | by_refits)
 
     def _word_vectors(self) -> np.ndarray:
         return self._params["input"]
+
+    def _refit_vectors(self, n_refits: int, executor: Executor | None) -> list[np.ndarray]:
+        return self._vectors_of_halves.first(n_refits, executor)
+
+    @cached_property
+    def _vectors_of_halves(self) -> Remembered[np.ndarray]:
+        def job_for(number: int) -> Callable[[], np.ndarray]:
+            text = self._halves.text_of(number)
+            settings = self.model.vector_settings, text.n_words, 1.0, self.method
+            return partial(refit_vectors, *settings, text, text.tokens, self._halves.seed_of(number))
+
+        return Remembered(job_for, on_threads=False)
 
     def _fit_again(self, corpus: Corpus, seed: int) -> TextFit:
         require_whole(self.method)
@@ -141,7 +155,18 @@ class SkipGramTopicModelFit(TextFit):
         return replace(super().without_data(), _kept_table=self._table)
 
     def _word_vectors(self) -> np.ndarray:
-        return spectral_start(self._table, _SPECTRAL_DIM, np.random.default_rng(self.seed))["input"]
+        return _spectral_vectors(self._table, self.seed)
+
+    def _refit_vectors(self, n_refits: int, executor: Executor | None) -> list[np.ndarray]:
+        return self._vectors_of_halves.first(n_refits, executor)
+
+    @cached_property
+    def _vectors_of_halves(self) -> Remembered[np.ndarray]:
+        def job_for(number: int) -> Callable[[], np.ndarray]:
+            text = self._halves.text_of(number)
+            return partial(_spectral_vectors, text.context_counts(text.tokens, text.n_words), self.seed)
+
+        return Remembered(job_for, on_threads=False)
 
     def _fit_again(self, corpus: Corpus, seed: int) -> TextFit:
         return replace(self, trained_on=corpus, seed=seed, _kept_table=None)
@@ -152,3 +177,7 @@ class SkipGramTopicModelFit(TextFit):
         totals = (self._table.sum(axis=1, dtype=float) + self._beta.sum()).astype(np.float32)
         weights = cue_shares @ sparse.diags_array(1 / totals)
         return (weights @ self._table).toarray() + np.outer(weights.sum(axis=1), self._beta.astype(np.float32))
+
+
+def _spectral_vectors(table: sparse.csr_array, seed: int) -> np.ndarray:
+    return spectral_start(table, _SPECTRAL_DIM, np.random.default_rng(seed))["input"]

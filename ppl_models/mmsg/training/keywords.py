@@ -9,6 +9,8 @@ import pandas as pd
 from scipy import sparse
 
 from ppl_inference.gibbs.counts import MAX_PRIOR
+from ppl_inference.gibbs.start import passages
+from ppl_inference.windows import Windows
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import as_index, one_or_many
 from ppl_models.data.corpus import Corpus, reading_of
@@ -19,6 +21,7 @@ from ppl_models.data.text.phrases import JOINER
 Keywords = dict[str, tuple[Hashable, ...]]  # by the topic's name
 
 _WEIGHT = 5  # times a keyword's count
+_PASSAGE = 20  # tokens
 _WILDCARDS = {"*": ".*", "?": "."}
 
 
@@ -85,3 +88,36 @@ def keyword_prior(positions: list[np.ndarray], word_counts: np.ndarray, n_topics
     topics = np.repeat(np.arange(len(positions)), list(map(len, positions)))
     values = np.minimum(_WEIGHT * word_counts[words], MAX_PRIOR / 2).astype(np.float32)
     return sparse.csr_array((values, (words, topics)), shape=(len(word_counts), n_topics))
+
+
+def added_prior(
+    positions: list[np.ndarray], word_counts: np.ndarray, unrelated: np.ndarray | None, alpha: np.ndarray
+) -> sparse.csr_array:
+    """(words, topics): `keyword_prior`, less all of `alpha` where a word is kept out of a topic."""
+    added = keyword_prior(positions, word_counts, len(alpha))
+    if unrelated is None:
+        return added
+    word, topic = np.nonzero(unrelated)
+    return added - sparse.csr_array((alpha[topic].astype(np.float32), (word, topic)), added.shape)
+
+
+def unrelated_words(text: Windows, positions: list[np.ndarray]) -> np.ndarray:
+    """(words, named topics): whether a word's passages are less like those of the keywords than the average passage is.
+
+    Such a word is kept out of that topic. Keywords alone would not hold it: they are a few tokens, and a whole theme
+    that lacked a topic would outweigh them.
+    """
+    offsets = passages(text, _PASSAGE).offsets
+    lengths = np.diff(offsets)
+    parts = np.ones(len(text.tokens), np.float32), text.tokens, offsets
+    counts = sparse.csr_array(parts, shape=(len(lengths), text.n_words))
+    uses = np.bincount(text.tokens, minlength=text.n_words)
+    frequency = np.maximum(uses, 1) / len(text.tokens)
+    is_unrelated = np.zeros((text.n_words, len(positions)), bool)
+    for k, keywords in enumerate(positions):
+        beside_keywords = counts.T @ (counts @ np.isin(np.arange(text.n_words), keywords))
+        excess = np.maximum(beside_keywords / max(beside_keywords.sum(), 1) - frequency, 0) / np.sqrt(frequency)
+        likeness = counts @ excess / lengths
+        is_unrelated[:, k] = counts.T @ likeness < uses * np.average(likeness, weights=lengths)
+        is_unrelated[keywords, k] = False
+    return is_unrelated

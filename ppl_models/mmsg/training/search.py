@@ -1,7 +1,7 @@
 """Choose the topic models' priors and context weight on a grid, for the log-likelihood of held-out context words.
 
-The mixed membership model is scored at the assignments of a short pilot chain. Neither the pilot nor the search sees
-what the user gave, so a setting that is left out comes out the same whichever others are given.
+With many topics, the mixed membership model is scored at the assignments of a short pilot chain. Neither the pilot
+nor the search sees what the user gave, so a setting that is left out comes out the same whichever others are given.
 """
 
 from collections.abc import Callable
@@ -18,7 +18,7 @@ from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import run_all, usable_cores
 from ppl_inference.windows import Windows
 from ppl_models.mmsg.mixture import Mixture, TopicCounts
-from ppl_models.mmsg.training.defaults import defaults_for
+from ppl_models.mmsg.training.defaults import defaults_for, plain_priors
 from ppl_models.mmsg.training.splits import ValidationSplit, hold_out, in_passages, validation_split
 
 
@@ -54,13 +54,12 @@ def choose_priors(
 ) -> Choice:
     """The context weight suits one chain, and `weight_for_chains` may raise it."""
     rng = np.random.default_rng(seed)
-    split = validation_split(text, rng)
-    if split is None:
-        return _FIRST_GUESS
-    defaults = defaults_for(n_topics)
-    most = Choice(defaults.most_membership_prior, defaults.most_word_prior, 1.0)
-    grids = [grid[grid.round(9) <= limit] for grid, limit in zip(GRIDS.values(), most, strict=True)]
-    best = _best_on_grids(_pilot_counts(split.train, n_topics, rng, seed, checkpoint), split, grids)
+    if not defaults_for(n_topics).searches_priors:
+        best = Choice(*plain_priors(text))
+    elif (split := validation_split(text, rng)) is None:
+        best = _FIRST_GUESS
+    else:
+        best = _best_on_grids(_pilot_counts(split.train, n_topics, rng, seed, checkpoint), split)
     return best._replace(word_prior=best.word_prior * power)  # the power scales the counts that this is added to
 
 
@@ -80,7 +79,8 @@ def _pilot_counts(
     return TopicCounts.of(text, samples.assignments[0, -1], n_topics)
 
 
-def _best_on_grids(counts: TopicCounts, split: ValidationSplit, grids: list[np.ndarray]) -> Choice:
+def _best_on_grids(counts: TopicCounts, split: ValidationSplit) -> Choice:
+    grids = list(GRIDS.values())
     n_words, n_topics = counts.inputs.shape
 
     def choice_at(positions: tuple[int, ...]) -> Choice:
@@ -111,7 +111,7 @@ def weight_for_chains(target: Target, topics: np.ndarray, of_pilot: float, seed:
     grid = GRIDS["context_weight"]
     weights = grid[(grid >= of_pilot) & (grid <= of_pilot * np.sqrt(len(topics)))]
     split = validation_split(target.text, np.random.default_rng(seed))
-    if split is None or len(weights) == 1:
+    if split is None or len(weights) <= 1:
         return of_pilot
 
     def probabilities(chain: np.ndarray) -> np.ndarray:

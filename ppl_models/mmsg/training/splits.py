@@ -39,6 +39,20 @@ def in_passages(text: Windows) -> Windows:
     return replace(text, offsets=np.union1d(text.offsets, np.flatnonzero(text.original_positions() % _PASSAGE == 0)))
 
 
+def halves(text: Windows, units: np.ndarray | None, rng: np.random.Generator) -> np.ndarray:
+    """For each token, whether it is in the first of two random halves of the units. Without two, see `hold_out`."""
+    if units is None or not units.any():
+        return hold_out(text, 0.5, rng)[2]
+    return np.repeat(rng.permutation(units.max() + 1)[units] % 2 == 0, np.diff(text.offsets))
+
+
+def part_of(text: Windows, is_used: np.ndarray) -> Windows:
+    """Those tokens. A document ends wherever some were left out."""
+    ends = np.union1d(text.offsets, np.flatnonzero(np.diff(is_used)) + 1)
+    offsets = np.unique(np.r_[0, np.cumsum(is_used)][ends])
+    return Windows(text.tokens[is_used], offsets, text.radius, text.n_words)
+
+
 def hold_out(text: Windows, share: float, rng: np.random.Generator) -> tuple[Windows, Windows, np.ndarray]:
     """Split whole documents, or passages where documents are few: (train, held out, which tokens train).
 

@@ -2,28 +2,31 @@
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ppl_inference.gibbs.chain import Target, check_size
-from ppl_inference.gibbs.counts import MAX_PRIOR
+from ppl_inference.gibbs.counts import MAX_PRIOR, MIN_PRIOR
 from ppl_inference.gibbs.run import run_chains
 from ppl_inference.gibbs.start import starter
 from ppl_inference.methods import SVI, Gibbs
 from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import check_executor
 from ppl_inference.windows import Windows
-from ppl_models.core.errors import DataError, report
-from ppl_models.core.priors import Prior
+from ppl_models.core.errors import DataError, require_whole
+from ppl_models.core.priors import Prior, check_priors
 from ppl_models.data.corpus import Corpus, require_corpus, windows
 from ppl_models.mmsg import programs
-from ppl_models.mmsg.training.defaults import default_power, defaults_for, with_defaults
-from ppl_models.mmsg.training.keywords import keyword_prior
+from ppl_models.mmsg.training.defaults import default_power, with_defaults
+from ppl_models.mmsg.training.keywords import keyword_prior, unrelated_words
 from ppl_models.mmsg.training.priors import as_vector, is_own
 from ppl_models.mmsg.training.search import choose_priors, weight_for_chains
 from ppl_models.mmsg.training.variational import SITES, Variational, fit_topics
+
+_REFIT_DRAWS = 4
 
 
 class TopicSettings(NamedTuple):
@@ -47,6 +50,7 @@ class FittedTopics(NamedTuple):
     assignments: np.ndarray  # (chains, kept draws, n_tokens)
     trace: dict[str, np.ndarray]  # the sampler's statistics, as (chains, sweeps)
     variational: Variational | None
+    unrelated: np.ndarray | None
 
 
 def training_text(corpus: Corpus, window: int) -> Windows:
@@ -78,18 +82,29 @@ def choose_settings(
     return TopicSettings(**known)
 
 
-def target_for(text: Windows, n_topics: int, settings: TopicSettings, keywords: Sequence[np.ndarray]) -> Target:
-    """`settings` are from `choose_settings`, and `keywords` has each named topic's positions."""
+def kept_out_words(text: Windows, n_topics: int, keywords: Sequence[np.ndarray]) -> np.ndarray | None:
+    """See `unrelated_words`. Where every topic is named, a word that is related to none may have any."""
+    if not keywords:
+        return None
+    is_unrelated = unrelated_words(text, list(keywords))
+    return is_unrelated & (is_unrelated.sum(axis=1, keepdims=True) < n_topics)
+
+
+def target_for(
+    text: Windows, n_topics: int, settings: TopicSettings, keywords: Sequence[np.ndarray], unrelated: np.ndarray | None
+) -> Target:
+    """`settings` are from `choose_settings`, `keywords` has each named topic's positions, and `unrelated` is theirs."""
     alpha = np.full(n_topics, settings.membership_prior, float)
     beta = np.full(text.n_words, settings.word_prior, float)
     if not keywords:
         return Target(text, alpha, beta, settings.power)
-    words = np.unique(np.concatenate(keywords))
-    added = keyword_prior(list(keywords), np.bincount(text.tokens, minlength=text.n_words), n_topics)
-    of_keywords = np.minimum(alpha + added[words].toarray(), MAX_PRIOR)
-    prior_of = np.zeros(text.n_words, int)
-    prior_of[words] = 1 + np.arange(len(words))
-    return Target(text, np.vstack([alpha, of_keywords]), beta, settings.power, prior_of)
+    added = keyword_prior(list(keywords), np.bincount(text.tokens, minlength=text.n_words), len(keywords))
+    of_named = np.minimum(alpha[: len(keywords)] + added.toarray(), MAX_PRIOR)
+    if unrelated is not None:
+        of_named[unrelated] = MIN_PRIOR
+    rows, prior_of = np.unique(of_named, axis=0, return_inverse=True)
+    of_free = np.tile(alpha[len(keywords) :], (len(rows), 1))
+    return Target(text, np.hstack([rows, of_free]), beta, settings.power, prior_of)
 
 
 def topic_program(target: Target, own_priors: Mapping[str, Prior]) -> programs.BoundProgram:
@@ -120,22 +135,16 @@ def estimate_topics(
     check_executor(executor)
     text = training_text(corpus, window)
     settings = choose_settings(text, corpus.vocabulary, n_topics, given, seed, checkpoint)
-    target = target_for(text, n_topics, settings, keywords)
+    unrelated = kept_out_words(text, n_topics, keywords)
+    target = target_for(text, n_topics, settings, keywords, unrelated)
     pilot_seed, chain_seed = _seeds(seed)
 
     if isinstance(method, SVI):
-        first = starter(target, "shared")(np.random.default_rng(chain_seed))
-        variational, stop_reason, topics = fit_topics(target, given.own_priors, first, method, seed, checkpoint)
+        variational, stop_reason, topics = _by_svi(target, given.own_priors, method, seed, checkpoint)
         own = {name: prior for name, prior in given._asdict().items() if is_own(prior)}
-        return FittedTopics(settings._replace(**own), method, stop_reason, topics, {}, variational)
+        return FittedTopics(settings._replace(**own), method, stop_reason, topics, {}, variational, unrelated)
 
     method = with_defaults(method, len(text.tokens), n_topics)
-    has_few_topics = defaults_for(n_topics).start == "shared"  # many topics are too small to drift far
-    if keywords and has_few_topics and method.start == "random":
-        report(
-            "After a random start, a named topic may drift away from its keywords. Read its words, or use "
-            "`Gibbs(start='shared')`."
-        )
     samples = run_chains(target, method, chain_seed, checkpoint, executor)
     stop_reason = samples.stop_reason
     if given.context_weight is None and method.start == "random":  # chains that share a start are much alike
@@ -144,7 +153,37 @@ def estimate_topics(
             settings = settings._replace(context_weight=weight)
         except KeyboardInterrupt:
             stop_reason = INTERRUPTED
-    return FittedTopics(settings, samples.method, stop_reason, samples.assignments, samples.trace, None)
+    return FittedTopics(settings, samples.method, stop_reason, samples.assignments, samples.trace, None, unrelated)
+
+
+def refit_topics(
+    n_topics: int,
+    settings: TopicSettings,
+    own_priors: Mapping[str, Prior],
+    keywords: Sequence[np.ndarray],
+    method: Gibbs | SVI,
+    text: Windows,
+    seed: int,
+) -> np.ndarray:
+    """(draws, tokens): the topics of other text, from its own start and one chain, at settings that were chosen."""
+    target = target_for(text, n_topics, settings, keywords, kept_out_words(text, n_topics, keywords))
+    if isinstance(method, SVI):
+        require_whole(method)
+        check_priors(own_priors, list(SITES.values()))
+        _, stop_reason, topics = _by_svi(target, own_priors, method, seed, Checkpoint())
+    else:
+        one_chain = replace(method, chains=1, keep=_REFIT_DRAWS)
+        _, stop_reason, topics, _ = run_chains(target, one_chain, _seeds(seed)[1], Checkpoint())
+    if stop_reason == INTERRUPTED:
+        raise KeyboardInterrupt
+    return topics[0, -_REFIT_DRAWS:]
+
+
+def _by_svi(
+    target: Target, own_priors: Mapping[str, Prior], method: SVI, seed: int, checkpoint: Checkpoint
+) -> tuple[Variational, str, np.ndarray]:
+    first = starter(target, "shared")(np.random.default_rng(_seeds(seed)[1]))
+    return fit_topics(target, own_priors, first, method, seed, checkpoint)
 
 
 def _seeds(seed: int) -> list[np.random.SeedSequence]:

@@ -46,7 +46,7 @@ class Variational:
 
     Attributes:
         posterior: of the logits, and of any hyperparameters.
-        alpha, beta: Dirichlet priors that stand in for the user's own, in the start and in the refits of `stability`.
+        alpha, beta: Dirichlet priors that stand in for the user's own, in the start and to smooth a refit's counts.
     """
 
     posterior: Posterior
@@ -154,6 +154,8 @@ def fit_topics(
     alpha = target.common_alpha
     program = SummedProgram(text.n_words, target.n_topics, len(text.tokens), target.power)
     keywords = np.float32(target.alpha_by_word - alpha)
+    if "membership" in own:  # a word that is kept out of a topic could make another prior improper
+        keywords = np.maximum(keywords, 0)
     priors: dict[str, Any] = {
         "membership": _OnLogits(own.get("membership", dist.Dirichlet(np.float32(alpha))), keywords),
         "topic_words": _OnLogits(own.get("topic_words", dist.Dirichlet(np.float32(target.beta)))),

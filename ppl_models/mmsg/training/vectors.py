@@ -14,7 +14,7 @@ from scipy import sparse
 from ppl_inference.arguments import check_choice, check_count
 from ppl_inference.methods import MAP
 from ppl_inference.posterior import Sites, Start
-from ppl_inference.runtime.checkpoints import Checkpoint
+from ppl_inference.runtime.checkpoints import INTERRUPTED, Checkpoint
 from ppl_inference.runtime.executors import one_blas_thread
 from ppl_inference.runtime.shards import Shards
 from ppl_inference.softmax import nce
@@ -25,7 +25,7 @@ from ppl_inference.svi.loop import Problem
 from ppl_inference.svi.native import NativeMAP, can_run
 from ppl_inference.svi.schedule import TrainingResult, train
 from ppl_inference.windows import Windows
-from ppl_models.core.errors import DataError, check_parameters
+from ppl_models.core.errors import DataError, check_parameters, require_whole
 from ppl_models.core.priors import Prior, as_arguments, check_priors, in_order, unlabelled
 from ppl_models.data.all_hosts import total
 from ppl_models.fitting.start import near_priors
@@ -83,6 +83,18 @@ def fitted_priors(given: Mapping[str, Prior], scale: float | None, method: MAP) 
 
 def _without_labels(priors: Mapping[str, Prior]) -> dict[str, Prior]:
     return {site: unlabelled(prior) for site, prior in priors.items()}
+
+
+def refit_vectors(
+    settings: VectorSettings, n_topics: int, power: float, method: MAP, text: Windows, topics: np.ndarray, seed: int
+) -> np.ndarray:
+    """The (topics, dim) input vectors of other text, whose tokens have these topics."""
+    require_whole(method)
+    settings.check()  # a file may have lacked a prior
+    _, run = fit_vectors(settings, text, topics[None], n_topics, power, method, seed, Checkpoint(), Shards())
+    if run.stop_reason == INTERRUPTED:
+        raise KeyboardInterrupt
+    return run.posterior.point["input"]
 
 
 def fit_vectors(

@@ -5,9 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ppl_inference.runtime.native import arithmetic, formula, in_place
-from ppl_models.zie.training.kernel.cells import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, Family
-from ppl_models.zie.training.kernel.elementary import (
+from ppl_inference.runtime.elementary import (
     ONE,
     ZERO,
     digamma,
@@ -16,6 +14,8 @@ from ppl_models.zie.training.kernel.elementary import (
     log1p_of_fraction,
     softplus_and_sigmoid,
 )
+from ppl_inference.runtime.native import arithmetic, formula, in_place
+from ppl_models.zie.training.kernel.cells import BINOMIAL, NEGATIVE_BINOMIAL, POISSON, Family
 
 _LINEAR_BELOW = np.float32(-15)  # there, log(softplus(x)) is x
 _ROOM = 7  # lines of it

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ppl_inference.runtime.elementary import ONE, ZERO, digamma, exp, log1p, softplus_and_sigmoid
 from ppl_inference.runtime.native import in_place, section
-from ppl_models.zie.training.kernel.elementary import ONE, ZERO, digamma, exp, log1p, softplus_and_sigmoid
 
 BINOMIAL, POISSON, NEGATIVE_BINOMIAL = range(3)
 _EXACT_ABOVE = 100  # a larger count would multiply the float32 mean's rounding into the log-probability

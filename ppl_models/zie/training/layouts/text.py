@@ -65,6 +65,7 @@ class TextLayout(Layout):
             labels=corpus.ids,
             n_unknown=n_unknown(data, items),
             text=text,
+            document_unit=corpus.unit,
         )
         return rows, self.covariate_table(corpus, named)
 
@@ -77,6 +78,7 @@ class TextLayout(Layout):
 @dataclass(frozen=True, kw_only=True)
 class TextRows(Rows):
     text: Windows
+    document_unit: pd.Series | None = None
 
     @property
     def largest_batch(self) -> int:
@@ -127,7 +129,8 @@ class TextRows(Rows):
 
         columns = {"all": by_document(total), "n_all": lengths.clip(0, 1)}
         columns |= {"nonzero": by_document(nonzero), "n_nonzero": lengths}
-        return pd.DataFrame(columns, self.labels)
+        table = pd.DataFrame(columns, self.labels)
+        return table if self.document_unit is None else table.assign(unit=self.document_unit)
 
 
 class WindowContext(NamedTuple):
