@@ -15,7 +15,9 @@ import ppl_models as ppl
 
 QUICK = bool(os.environ.get("PPL_MODELS_SMALL"))  # just enough work to show that a script runs
 warnings.filterwarnings(
-    "ignore", ".*(unknown to|not seen|no word left|is NaN|as Poisson counts|other features)", ppl.DataWarning
+    "ignore",
+    ".*(unknown to|not seen|no word left|is NaN|as Poisson counts|other features|Too few refits)",
+    ppl.DataWarning,
 )
 
 

@@ -23,11 +23,11 @@ def coverage(table: pd.DataFrame, others: list[pd.Series]) -> pd.Series:
     return truth.between(table["lower"][truth.index], table["upper"][truth.index])
 
 
-def most_similar(fits: list[Any], words: pd.Index, source: str) -> pd.Series:
+def most_similar(fits: list[Any], words: pd.Index, source: str | bool = True) -> pd.Series:
     everything = len(fits[0].vocabulary)
     covered = []
     for word in words:
-        table = fits[0].vectors.most_similar(word, uncertainty=source, refits=3 if QUICK else 20)
+        table = fits[0].vectors.most_similar(word, uncertainty=source, refits=4 if QUICK else None)
         covered.append(coverage(table, [fit.vectors.most_similar(word, everything) for fit in fits[1:]]))
     return pd.concat(covered)
 
@@ -67,9 +67,9 @@ if __name__ == "__main__":
     topic_fits = [fit.topic_fit for fit in fits]
     frequent = fits[0].corpus.counts.nlargest(2 if QUICK else 300).index
     covered = {
-        "most_similar, MMSG, bootstrap": most_similar(fits, frequent, "bootstrap"),
-        "most_similar, MMSG, restarts": most_similar(fits, frequent, "restarts"),
-        "most_similar, topic model, bootstrap": most_similar(topic_fits, frequent, "bootstrap"),
+        "most_similar, MMSG": most_similar(fits, frequent),
+        "most_similar, topic model": most_similar(topic_fits, frequent),
+        "most_similar, SkipGram": most_similar([ppl.SkipGram(model.dim).fit(fit.corpus) for fit in fits], frequent),
         "most_similar, topic model, posterior": most_similar(topic_fits, frequent, "posterior"),
         "neighbours": neighbours(fits, frequent[::5]),
         "axis": pd.concat(axis(fits, ends) for ends in ([(["t0w0"], ["t1w0"])] if QUICK else AXES)),

@@ -26,6 +26,7 @@ WITH_FOLDER = (
     "groceries",
     "brown",
     "context_words",
+    "similarity",
     "topics",
     "senses",
     "change",

@@ -14,8 +14,9 @@ from sklearn.metrics import average_precision_score
 import ppl_models as ppl
 from common import QUICK, arguments, show, timed
 from meaning_data import irish_debates
-from ppl_models.data.corpus import restrict, windows
+from ppl_models.data.corpus import restrict, windows, with_unit
 from ppl_models.mmsg.answers.prevalence import prevalence_table
+from ppl_models.mmsg.answers.refits import N_REFITS
 from ppl_models.mmsg.answers.topics import coherence, rank_words
 from ppl_models.mmsg.fits.mixed_fit import MixedFit
 from ppl_models.words.groups import Grouping
@@ -23,6 +24,8 @@ from ppl_models.words.reliability import STABLE, UNSTABLE
 
 TOP_WORDS = 10
 FOUND_AGAIN = 5  # top words in common
+LARGE = 1.3  # times the margin of the difference between two halves, with the topics fixed
+SPLITS = range(3, 4 if QUICK else 7)
 LDA_SWEEPS = 5 if QUICK else 300
 TOPICS = {"news": 5} if QUICK else {"news": 20, "bills": 50, "Irish debates": 50, "State of the Union": 50}
 NEWS_KEYWORDS = {
@@ -87,22 +90,22 @@ def found_again(first: Any, second: Any) -> np.ndarray:
 
 
 def replication(corpus: ppl.Corpus, n_topics: int) -> dict[str, dict[str, float]]:
-    """Fits to one half, against another seed and the other half. The times are for the whole corpus."""
+    """Fits to one half, against the other half. The times are for the whole corpus."""
     first, second = corpus.split(test=0.5)
-    runs, model = [(first, 0), (first, 1), (second, 0)], ppl.MMSGTopicModel(n_topics)
+    runs, model = [(first, 0), (second, 0)], ppl.MMSGTopicModel(n_topics)
     tables = [model.fit(half, seed=seed).topic_table(TOP_WORDS) for half, seed in runs]
     words = {"ours": [x["words"] for x in tables], "LDA": [LDA(half, n_topics, seed).words() for half, seed in runs]}
     rows, other = {}, windows(restrict(second, first.vocabulary), 5)
-    for name, (own, by_seed, by_half) in words.items():
+    for name, (own, by_half) in words.items():
         is_top = np.transpose([first.vocabulary.isin(top) for top in own]).astype(float)
         rows[name] = {
-            "another seed": found_again(own, by_seed).mean(),
             "the other half": found_again(own, by_half).mean(),
             "coherence there": coherence(other, is_top, TOP_WORDS).mean(),
             "distinct": is_top.any(axis=1).sum() / is_top.sum(),
         }
     (fit, rows["ours"]["seconds"]), (_, rows["LDA"]["seconds"]) = timed(model.fit, corpus), timed(LDA, corpus, n_topics)
-    is_found, stability = found_again(words["ours"][0], words["ours"][2]), tables[0]["stability"].to_numpy()
+    rows["ours"]["the refits' seconds"] = timed(fit.refits.first, N_REFITS, None)[1]
+    is_found, stability = found_again(words["ours"][0], words["ours"][1]), tables[0]["stability"].to_numpy()
     rows["ours"] |= {
         "stable in a half": np.sum(stability >= STABLE),
         "of those, in the other": np.sum(is_found[stability >= STABLE]),
@@ -111,6 +114,42 @@ def replication(corpus: ppl.Corpus, n_topics: int) -> dict[str, dict[str, float]
         "stable in the whole": np.sum(fit.topic_table()["stability"] >= STABLE),
     }
     return rows
+
+
+def study(folder: Path, name: str) -> tuple[ppl.Corpus, str]:
+    """A corpus, and a formula of its metadata."""
+    corpus = read(folder, name)
+    if name == "bills":
+        areas = {3: "health", 6: "education", 16: "defence"}
+        corpus.metadata["area"] = corpus.metadata["code"].map(areas).fillna("any other")
+        return corpus, "~ chamber + area"
+    return (corpus, "~ section") if name == "news" else (with_unit(corpus, "speaker"), "~ side + year")
+
+
+def matched_effects(corpus: ppl.Corpus, formula: str, n_topics: int, seed: int) -> pd.DataFrame:
+    """For the topics that two disjoint halves both find, a line for each term."""
+    fits = [ppl.MMSGTopicModel(n_topics).fit(half, seed=seed) for half in corpus.split(0.5, seed)]
+    words = [fit.topic_table(TOP_WORDS)["words"] for fit in fits]
+    shared = np.array([[len(set(a) & set(b)) for b in words[1]] for a in words[0]])
+    pairs = np.array(optimize.linear_sum_assignment(shared, maximize=True))
+    pairs = pairs[:, shared[tuple(pairs)] >= FOUND_AGAIN]
+
+    def reach(refits: int) -> np.ndarray:
+        tables = [fit.topic_effects(formula, refits=refits).loc[own] for fit, own in zip(fits, pairs, strict=True)]
+        return np.array([[table["effect"], table["upper"] - table["effect"]] for table in tables]).swapaxes(0, 1)
+
+    (effects, margins), (_, if_fixed) = reach(N_REFITS), reach(0)
+    gap = np.abs(effects[0] - effects[1])
+    agrees = np.where(np.isnan(margins).any(axis=0), np.nan, gap <= np.hypot(*margins))
+    is_large = np.abs(effects.mean(axis=0)) > LARGE * np.hypot(*if_fixed)
+    columns = {"agree": agrees, "large ones": np.where(is_large, agrees, np.nan)}
+    columns |= {"with refits=0": gap <= np.hypot(*if_fixed), "no interval": np.isnan(margins).mean(axis=0)}
+    return pd.DataFrame(columns | {"width": margins[0] / if_fixed[0]})
+
+
+def agreement(corpus: ppl.Corpus, formula: str, n_topics: int) -> pd.Series:
+    table = pd.concat(matched_effects(corpus, formula, n_topics, seed) for seed in SPLITS)
+    return pd.Series({"effects": len(table), **table.mean(), "width": table["width"].median()})
 
 
 def shuffled_stability(corpus: ppl.Corpus) -> Iterator[dict[str, float]]:
@@ -157,7 +196,7 @@ def treatment_effects(corpus: ppl.Corpus) -> pd.DataFrame:
         p_values = []
         for _ in range(2 if QUICK else 50):
             fit.corpus.metadata["shuffled"] = rng.permutation(treatment)
-            p_values.extend(fit.topic_effects("~ shuffled")["p_value"])
+            p_values.extend(fit.topic_effects("~ shuffled")["p_value"].dropna())
         words = " ".join(fit.top_words(largest.index[0][0], 4, "distinctiveness").index)
         rows.append({**largest.iloc[0], "words": words, "shuffled": np.mean(np.less(p_values, 0.1))})
     return pd.DataFrame(rows).rename_axis("seed")
@@ -195,10 +234,13 @@ def coverages(fit: MixedFit, unit: pd.Series) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    args = arguments(__doc__, ("replication", "shuffled", "measurement", "effects", "prevalence"))
+    args = arguments(__doc__, ("replication", "agreement", "shuffled", "measurement", "effects", "prevalence"))
     if "replication" in args.parts:
         tables = {name: pd.DataFrame(replication(read(args.folder, name), k)).T for name, k in TOPICS.items()}
         show("Topics that come back", pd.concat(tables, names=["corpus", "model"]))
+    if "agreement" in args.parts:
+        of_studies = {x: agreement(*study(args.folder, x), TOPICS[x]) for x in list(TOPICS)[:3]}
+        show("Effects in two disjoint halves", pd.DataFrame(of_studies).T)
     if "shuffled" in args.parts:
         names = ["news"] if QUICK else ["news", "immigration", "Irish debates"]
         tables = {name: pd.DataFrame(shuffled_stability(read(args.folder, name))) for name in names}

@@ -210,6 +210,21 @@ def test_correlations_beyond_a_covariate_that_all_the_items_follow(kind):
         assert_planted(found, 0.08)
 
 
+@pytest.mark.parametrize(("n_items", "n_together"), [(2, 2), (4, 4), (12, 2)])
+def test_a_small_community_and_separate_pairs_keep_their_correlations(n_items, n_together):
+    rng = np.random.default_rng(0)
+    group = np.arange(n_items) // n_together
+    latent = 0.6**0.5 * rng.normal(size=(500, n_items))[:, group] + 0.4**0.5 * rng.normal(size=(500, n_items))
+    found = ppl.ZIE(0, ppl.Bernoulli(), ppl.Always()).fit(ppl.Interactions(latent > 0)).correlations()
+    truth = np.where(np.eye(n_items), 1, 0.6 * (group[:, None] == group))
+    np.testing.assert_allclose(found, truth, atol=0.2)  # a pair's error is 0.06
+
+
+def test_a_table_of_visits_names_its_units(fit, study):
+    visits = study.data.covariates
+    pd.testing.assert_frame_equal(fit.simulate(visits).to_frame(), fit.simulate(study.data).to_frame())
+
+
 @pytest.mark.slow
 def test_two_halves_of_the_swiss_sites_agree(real_data):
     folder = real_data / "swiss-birds"
@@ -294,6 +309,7 @@ def test_a_hump_is_drawn_whole_and_never_as_its_straight_part(humped):
     ax = ppl.plots.effects(fit)
     assert "elev" not in legend_of(ax)
     assert ax.get_title() == "Not shown: s(elev)"
+    assert legend_of(ppl.plots.effects(fit, "kind:year")) == ["kind=a:year", "kind=b:year"]
     ax = ppl.plots.effects(fit, "price")
     items = [int(label.get_text()) for label in ax.get_yticklabels()]
     np.testing.assert_allclose(ax.lines[1].get_xdata(), fit.effects().xs("price", level=1).loc[items, "effect"])

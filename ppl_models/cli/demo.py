@@ -15,7 +15,7 @@ WORD = "party"
 
 
 def run(out: Path, seed: int = 0, quick: bool = False) -> None:
-    paragraphs = ppl.datasets.state_of_the_union(paragraphs=True)
+    paragraphs = ppl.datasets.state_of_the_union(paragraphs=True, unit=False)
     out.mkdir(parents=True, exist_ok=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*unknown to the fit", ppl.DataWarning)  # the score counts them
@@ -67,7 +67,7 @@ def _mixed_membership(speeches: ppl.Corpus, out: Path, seed: int, quick: bool) -
     product = ppl.Blend([fit, counts], pool="product", validation=validation, seed=seed)
     scores = ppl.compare({"MMSG": fit, "counts": counts, "MMSG x counts": product}, test, n_queries=3000)
     print(f"\nPredicting a held-out context word (mrr: mean reciprocal rank):\n{scores.round(4).to_string()}\n")
-    _print_neighbours(fit, ["war", "treaty"])
+    _print_neighbours(counts, ["war", "treaty"])  # those of `MMSG` would share a subject, and not a meaning
     _print_senses(fit)
     changes = fit.changes(by=train.metadata["year"] >= 1900)
     print("\nThe words that changed most across 1900, beyond the drift of all words:", *changes.index[:10])

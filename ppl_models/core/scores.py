@@ -63,7 +63,15 @@ def interval_of_chosen(cosines: np.ndarray, replicates: np.ndarray, prob: float,
 
 
 def interval_from_halves(cosines: np.ndarray, of_halves: np.ndarray, prob: float) -> tuple[Any, Any]:
-    return interval_of_chosen(cosines, of_halves, prob, len(of_halves))
+    """Likewise from pairs of fits to complementary halves of the data. It is around their mean, and holds the estimate.
+
+    Half of the difference within a pair has the variance of a fit to the whole.
+    """
+    scores = fisher_z(of_halves)
+    errors = (scores[::2] - scores[1::2]) / 2
+    reach = stdtrit(len(errors), (1 + prob) / 2) * np.sqrt(np.mean(errors**2, axis=0))
+    mean = scores.mean(axis=0)
+    return np.minimum(np.tanh(mean - reach), cosines), np.maximum(np.tanh(mean + reach), cosines)
 
 
 @dataclass(frozen=True)

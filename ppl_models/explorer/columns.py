@@ -94,14 +94,9 @@ def cited_columns(corpus: Corpus, columns: list[GroupedColumn], unit: Any) -> li
     return cited
 
 
-def as_argument(unit: pd.Series | None) -> Any:
-    """What `read_unit` gave, for a call in which None would stand for the corpus's unit."""
-    return False if unit is None else unit
-
-
 def read_unit(corpus: Corpus, unit: Any) -> pd.Series | None:
     """Each document's unit, read once so that whatever is wrong with it is reported once."""
-    if unit is False or (unit is None and corpus.unit is None):
+    if unit is None and corpus.unit is None:
         return None
     codes = Grouping.read(corpus, [0] * len(corpus), None, unit).unit
     return pd.Series(codes, corpus.ids).where(codes >= 0)
@@ -256,7 +251,7 @@ def _column(corpus: Corpus, name: str, values: pd.Series, period: Any, unit: pd.
     if period is None and _is_ordered(values):
         by, period = _in_few_groups(values)
     with quietly():  # the page counts the documents that have no group
-        return GroupedColumn(name, values, by, period, Grouping.read(corpus, by, period, as_argument(unit)))
+        return GroupedColumn(name, values, by, period, Grouping.read(corpus, by, period, unit))
 
 
 def _unasked_column(corpus: Corpus, name: str, values: pd.Series, unit: pd.Series | None) -> GroupedColumn:
@@ -273,9 +268,7 @@ def _unasked_column(corpus: Corpus, name: str, values: pd.Series, unit: pd.Serie
     n_texts = texts.groupby(by.to_numpy()).transform("nunique")
     by = by.where(n_texts.to_numpy() >= _FEWEST_UNASKED)
     with quietly():  # the page counts the documents that have no group
-        return GroupedColumn(
-            name, values, by, None, Grouping.read(corpus, by, None, as_argument(unit)), bounds, is_named=False
-        )
+        return GroupedColumn(name, values, by, None, Grouping.read(corpus, by, None, unit), bounds, is_named=False)
 
 
 def _round_periods(values: pd.Series) -> pd.DataFrame:

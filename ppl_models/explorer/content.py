@@ -41,7 +41,7 @@ def make_page(source: FitResults, by: Any, period: Any, unit: Any, words: Any, s
         "model": source.model,
         "corpus": {"documents": len(corpus), "tokens": corpus.n_tokens, "words": len(corpus.vocabulary)},
         "columns": [column.record() for column in columns],
-        "unit": "document" if units is None else _unit_name(corpus.unit if unit is None else unit),
+        "unit": _unit_name(corpus.unit if unit is None else unit),
         "stable": {"sense": STABLE, "topic": UNSTABLE},
         "licence": plotly_notice(),
     }
@@ -82,6 +82,8 @@ def _asked_words(corpus: Corpus, words: Any) -> list[int]:
 
 
 def _unit_name(unit: Any) -> str:
+    if unit is None or unit is False:
+        return "document"
     name = getattr(unit, "name", None) if isinstance(unit, Iterable) and not isinstance(unit, str) else unit
     return "unit" if name is None else label(name)
 

@@ -9,7 +9,7 @@ from ppl_models.core.errors import quietly
 from ppl_models.core.labels import largest
 from ppl_models.core.vectors import unit_length
 from ppl_models.data.corpus import windows
-from ppl_models.explorer.columns import GroupedColumn, as_argument
+from ppl_models.explorer.columns import GroupedColumn
 from ppl_models.explorer.plain import Record, label, number, numbers, series
 from ppl_models.explorer.quotations import Quoter
 from ppl_models.explorer.source import FitResults
@@ -83,7 +83,7 @@ def _prevalence(
     source: FitResults, topics: np.ndarray, column: GroupedColumn, unit: pd.Series | None
 ) -> dict[int, Record]:
     with quietly():  # the page counts the documents that have no group
-        table = source.prevalence(column.by, period=column.period, unit=as_argument(unit), topics=topics.tolist())
+        table = source.prevalence(column.by, period=column.period, unit=unit, topics=topics.tolist())
     return dict(zip(table.index.unique(1), series(table, column.grouping.labels), strict=True))
 
 

@@ -1,6 +1,7 @@
 """One draw of a mixed membership model, and what it predicts."""
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Self
 
@@ -9,11 +10,13 @@ from scipy import sparse
 
 from ppl_inference.gibbs.counts import MIN_PRIOR
 from ppl_inference.runtime.elementary import exp
+from ppl_inference.runtime.executors import usable_cores
 from ppl_inference.runtime.native import arithmetic
 from ppl_inference.windows import Windows
 from ppl_models.mmsg.queries import Queries
 
 _DRAWS_AT_ONCE = 8
+_PARTS = 16  # of the documents, for the threads
 _LEAST_LOGIT = np.float32(-60)
 
 
@@ -99,11 +102,17 @@ class Mixture:
         return np.array([np.einsum("qk,qk->q", posterior, by_topic) for posterior in posteriors])
 
     def expected_counts(self, text: Windows, context_weight: float, offsets: np.ndarray) -> np.ndarray:
-        """(stretches, n_topics): the sums of the tokens' `posterior` between these offsets, such as the documents'."""
+        """(stretches, n_topics): the sums of the tokens' `posterior` between offsets that include the documents'."""
         counts = np.zeros((len(offsets) - 1, len(self.alpha)), np.float32)
         log_prior = self._log_prior(np.arange(text.n_words))
         log_topics = np.ascontiguousarray(np.float32(context_weight) * self.log_topics, np.float32)
-        _add_posteriors(text.tokens, text.offsets, text.radius, log_prior, log_topics, offsets, counts)
+
+        def add(documents: np.ndarray) -> None:
+            starts, stops = text.offsets[documents], text.offsets[documents + 1]
+            _add_posteriors(text.tokens, starts, stops, text.radius, log_prior, log_topics, offsets, counts)
+
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            list(pool.map(add, np.array_split(np.arange(len(text.offsets) - 1), _PARTS)))
         return counts
 
     def predict(self, queries: Queries, context_weight: float) -> np.ndarray:
@@ -137,7 +146,8 @@ def softmax_in_place(logits: np.ndarray) -> np.ndarray:
 @arithmetic
 def _add_posteriors(
     tokens: np.ndarray,
-    documents: np.ndarray,
+    starts: np.ndarray,
+    stops: np.ndarray,
     radius: int,
     log_prior: np.ndarray,
     log_topics: np.ndarray,
@@ -149,7 +159,8 @@ def _add_posteriors(
     window = np.zeros(n_topics)
     weights = np.zeros(n_topics, np.float32)
     stretch = 0
-    for start, stop in zip(documents[:-1], documents[1:]):  # noqa: B905, RUF007 (Numba has neither)
+    for document in range(len(starts)):
+        start, stop = starts[document], stops[document]
         window[:] = 0
         for i in range(start - radius, stop):
             if i + radius < stop:

@@ -111,8 +111,7 @@ RECORDS: dict[str, dict[str, Field]] = {
     )
     | {"further": Field({}), "unrelated": Field(None), "refits": Field(())},
     "topic refit": _fields("is_used assignments"),
-    "counted draws": _fields("shape for_predictions for_vectors inputs contexts pooled stability")
-    | {"pooled_chains": Field(None)},
+    "counted draws": _fields("shape for_predictions for_vectors inputs contexts pooled stability"),
     "variational topics": _fields("posterior history alpha beta"),
     "mmsg fit": _fields("model method seed topic_fit history stop_reason params coherence")
     | {"prior_scale": Field(None)},

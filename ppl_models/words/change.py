@@ -5,6 +5,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 from scipy import sparse
+from scipy.special import stdtr
 
 from ppl_inference.runtime.progress import tracked
 from ppl_models.core.errors import DataError, preview, report
@@ -16,6 +17,7 @@ from ppl_models.words.space import WordSpace, sum_uses
 
 MIN_COUNT = 20
 _PEERS = 100  # words of like frequency, among which a change is ranked
+_FEWEST_PEERS = 5
 
 
 class Changes:
@@ -43,7 +45,7 @@ class Changes:
         return second
 
     def effects(self, words: np.ndarray, prob: float) -> pd.DataFrame:
-        """By word: `change`, `lower`, `upper` and `percentile`."""
+        """By word: `change`, `lower`, `upper`, `percentile`, and the `p_value` that it changed more than its peers."""
         nearest = {uses: self._nearest_in_frequency(uses) for uses in np.unique(self.second_largest[words])}
         peers = {}
         for word in words:
@@ -67,7 +69,9 @@ class Changes:
                 own_prob = prob if word in peers else None  # a word that is only a peer needs no interval
                 table[word] = effect(residuals, cells.unit[chosen], cells.group[chosen], cells.sizes[chosen], own_prob)
         percentiles = [_percentile(table[word, 0], table[peers[word], 0]) for word in words]
-        return pd.DataFrame(table[words], words, ["change", "lower", "upper"]).assign(percentile=percentiles)
+        p_values = [_beyond_peers(table[word, 0], table[peers[word], 0]) for word in words]
+        found = pd.DataFrame(table[words], words, ["change", "lower", "upper"])
+        return found.assign(percentile=percentiles, p_value=p_values)
 
     def p_values(self, words: np.ndarray, seed: int) -> np.ndarray:
         return shuffles.p_values(lambda word: shuffles.sample_of(*self._summed_uses(word)), words.tolist(), seed)
@@ -117,7 +121,7 @@ def change_table(
         raise DataError(f"No change can be measured: {cause}. Use a finer `unit`, or cut long documents into several.")
     if is_unmeasured.any():
         report(f"The change of {preview(vocabulary[words[is_unmeasured]])} is NaN: {cause}.")
-    table["p_value"] = changes.p_values(words, seed)
+    table["p_value"] = np.maximum(table["p_value"], changes.p_values(words, seed))  # a word must pass both tests
     table["q_value"] = false_discovery_control(table["p_value"])
     table["tokens"] = changes.counts.sum(axis=1)[words]
     table.index = vocabulary[words].rename("word")
@@ -127,3 +131,15 @@ def change_table(
 def _percentile(change: float, of_peers: np.ndarray) -> float:
     of_peers = of_peers[~np.isnan(of_peers)]
     return np.nan if np.isnan(change) or not len(of_peers) else 100 * float(np.mean(of_peers < change))
+
+
+def _beyond_peers(change: float, of_peers: np.ndarray) -> float:
+    """Between two eras every word's use moves a little, so the null is the spread of the peers' changes, as in Efron's.
+
+    Quantiles set it, which a few words that did change leave alone.
+    """
+    of_peers = of_peers[~np.isnan(of_peers)]
+    if np.isnan(change) or len(of_peers) < _FEWEST_PEERS:
+        return 0.0
+    low, middle, high = np.quantile(of_peers, [0.16, 0.5, 0.84])
+    return float(stdtr(len(of_peers) / 3, (middle - change) / max(high - middle, (high - low) / 2, 1e-6)))

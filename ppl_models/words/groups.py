@@ -12,12 +12,13 @@ from ppl_inference.arguments import check_positive
 from ppl_inference.windows import Windows, group_by
 from ppl_models.core.errors import DataError, preview, report
 from ppl_models.core.labels import one_or_many, report_alike
-from ppl_models.data.corpus import Corpus, join_to_documents
+from ppl_models.data.corpus import Corpus, join_to_documents, windows
 from ppl_models.data.labelled import require_columns
 from ppl_models.data.quantities import as_dates
 
 _FEWEST_DOCUMENTS = 10
 _PASSAGE = 200  # tokens
+_NO_COINCIDENCE = 6  # tokens
 
 
 class UnitUses(NamedTuple):
@@ -89,10 +90,20 @@ class Grouping:
 
 
 def unit_codes(corpus: Corpus, unit: Any) -> np.ndarray:
-    """Each document's unit, or -1. The default is the corpus's. With none, or False, a document is its own."""
-    if unit is not None and unit is not False:
+    """Each document's unit, or -1. With False, a document is its own.
+
+    The default is the corpus's. Where that has none, only the copies of a document share one, unless they are so short
+    that independent people could have written them.
+    """
+    own = np.arange(len(corpus))
+    if unit is False:
+        return own
+    if unit is not None:
         return pd.factorize(_by_document(corpus, unit, "unit"))[0]
-    return np.arange(len(corpus)) if unit is False or corpus.unit is None else pd.factorize(corpus.unit)[0]
+    if corpus.unit is not None:
+        return pd.factorize(corpus.unit)[0]
+    text = windows(corpus, 0)
+    return pd.factorize(np.where(np.diff(text.offsets) >= _NO_COINCIDENCE, text.originals(), own))[0]
 
 
 def metadata_columns(corpus: Corpus, given: Any, argument: str) -> pd.DataFrame:

@@ -84,7 +84,7 @@ def share_table(
 ) -> pd.DataFrame:
     """By (group, category), for the groups that these documents have.
 
-    `of_categories` is the variance that their own uncertainty adds to the estimates. Where it is NaN, so are the bounds.
+    `of_categories` is the variance that their own uncertainty adds. Where it is NaN, so are the bounds.
     """
     groups = np.unique(documents.group)
     _, first_of_cell = np.unique(documents.cells, return_index=True)

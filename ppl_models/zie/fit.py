@@ -289,7 +289,7 @@ class ZIEFit(Fit):
 
         Returns:
             The rows, with their labels and covariates, over the fit's items. They are independent of one another,
-            but under `Occupancy` the rows of a unit share its indicators.
+            but under `Occupancy` the rows of a unit share its indicators. A table names the units as the data did.
         """
         self.learnt.encoder.require_matrix("`simulate`")
         check_count("seed", seed, least=0)
@@ -520,6 +520,8 @@ class ZIEFit(Fit):
             `detection_lower` and `detection_upper`. With `covariates`, it is by (row, item), and has the chance of
             `occupancy` there, with `lower` and `upper`.
         """
+        if pd.api.types.is_list_like(prob):
+            raise TypeError("The first argument is `prob`. Pass places by name: `occupancy(covariates=grid)`.")
         check_probability("prob", prob)
         unsurveyed.require_occupancy(self.models)
         if covariates is not None:

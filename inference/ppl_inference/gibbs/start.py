@@ -11,7 +11,7 @@ from scipy import sparse
 
 from ppl_inference.gibbs.chain import Target
 from ppl_inference.runtime.executors import one_blas_thread
-from ppl_inference.runtime.native import jit
+from ppl_inference.runtime.native import arithmetic, jit
 from ppl_inference.windows import Windows, group_by
 
 _PASSAGE = 60  # tokens
@@ -47,7 +47,7 @@ def _among_allowed(
     kept_out: sparse.csr_array,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """A word that began in a topic would stay there, whatever its prior. So such tokens are given one that it may have."""
+    """A word that began in a topic would stay there, whatever its prior. So such tokens are drawn again."""
     topics = first(rng)
     wrong = np.flatnonzero(kept_out[tokens, topics.astype(int)])
     while len(wrong):
@@ -62,8 +62,7 @@ def factorise(target: Target) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     It starts from NNDSVD (Boutsidis and Gallopoulos), so no seed changes it, and nor does the order of the text.
     There can be no more factors than passages or words, and any further topics begin empty.
     """
-    from sklearn.decomposition import non_negative_factorization  # slow to import
-    from sklearn.feature_extraction.text import TfidfTransformer
+    from sklearn.feature_extraction.text import TfidfTransformer  # slow to import
 
     text = target.text
     n_topics = target.n_topics
@@ -77,19 +76,38 @@ def factorise(target: Target) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
     rows, columns = _canonical_order(text.tokens, offsets, text.n_words)
     with one_blas_thread():
-        of_passages, of_words, _ = non_negative_factorization(
-            matrix[rows][:, columns].sorted_indices(),
-            n_components=n_factors,
-            init="nndsvd",
-            max_iter=rounds,
-            tol=0,
-            random_state=0,
-        )
+        of_passages, of_words = _non_negative_factors(matrix[rows][:, columns].sorted_indices(), n_factors, rounds)
     of_passages = np.pad(of_passages[np.argsort(rows)], [(0, 0), (0, n_topics - n_factors)])
-    of_words = np.pad(of_words[:, np.argsort(columns)], [(0, n_topics - n_factors), (0, 0)])
+    of_words = np.pad(of_words[np.argsort(columns)].T, [(0, n_topics - n_factors), (0, 0)])
     if target.keywords.nnz:
         of_passages, of_words = _with_named_topics(matrix, of_passages, of_words, target.keywords > 0, target.kept_out)
     return offsets, np.ascontiguousarray(of_passages), np.ascontiguousarray(of_words.T)
+
+
+def _non_negative_factors(matrix: Any, n_factors: int, rounds: int) -> tuple[np.ndarray, np.ndarray]:
+    """(rows, factors) and (columns, factors). scikit-learn makes the first round, and ours are the same but quicker."""
+    from sklearn.decomposition import non_negative_factorization  # slow to import
+
+    first = non_negative_factorization(matrix, n_components=n_factors, init="nndsvd", max_iter=1, tol=0, random_state=0)
+    of_rows = np.ascontiguousarray(first[0])
+    of_columns = np.ascontiguousarray(first[1].T)
+    transposed = matrix.T.tocsr()
+    for _ in range(rounds - 1):
+        _descend(of_rows, matrix @ of_columns, of_columns.T @ of_columns)
+        _descend(of_columns, transposed @ of_rows, of_rows.T @ of_rows)
+    return of_rows, of_columns
+
+
+@arithmetic
+def _descend(loadings: np.ndarray, products: np.ndarray, gram: np.ndarray) -> None:
+    """One pass of coordinate descent on each row's non-negative least squares."""
+    for row in range(len(loadings)):
+        for k in range(len(gram)):
+            fitted = np.float32(0)
+            for other in range(len(gram)):
+                fitted += gram[k, other] * loadings[row, other]
+            if gram[k, k] > 0:
+                loadings[row, k] = max(loadings[row, k] + (products[row, k] - fitted) / gram[k, k], 0)
 
 
 def _canonical_order(tokens: np.ndarray, offsets: np.ndarray, n_words: int) -> tuple[np.ndarray, np.ndarray]:

@@ -18,7 +18,6 @@ from ppl_inference.gibbs.run import evenly_spaced
 from ppl_inference.windows import Windows
 from ppl_models.core.errors import MissingData
 from ppl_models.core.labels import locate
-from ppl_models.mmsg.answers.partners import agreeing_chains
 from ppl_models.mmsg.answers.topics import document_counts
 from ppl_models.mmsg.mixture import Mixture, TopicCounts, token_shares
 from ppl_models.mmsg.training.topics import TopicSettings, target_for
@@ -30,6 +29,10 @@ _PREDICTIVE_WORK = 2_000_000  # tokens, over a chain's draws, whose counts a pre
 _MOST_PREDICTIVE_DRAWS = 1000
 _VECTOR_DRAWS = 10  # of each chain
 _REMEMBERED_SENSES = 256
+_HARDLY = 10  # times fewer uses
+_FEWEST_USES = 5
+_MUCH_OF_A_TOPIC = 0.3
+_FEW_TOPICS = 0.05  # as a share of the tokens
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +79,6 @@ class CountedDraws:
         contexts: for each chain, the (topics, words) tables of the draws `for_predictions`, likewise.
         pooled: the mean inputs and contexts over the pooled chains' draws, if the chains share their topics.
         stability: by topic, for each chain and then for the pooled topics.
-        pooled_chains: those that are. None is all.
     """
 
     shape: tuple[int, ...]
@@ -86,7 +88,6 @@ class CountedDraws:
     contexts: list[sparse.csr_array]
     pooled: tuple[sparse.csr_array, sparse.csr_array] | None
     stability: np.ndarray
-    pooled_chains: list[int] | None = None
 
     @classmethod
     def of(cls, chains: "TopicChains", stability: np.ndarray) -> Self:
@@ -100,9 +101,7 @@ class CountedDraws:
         for chain in range(draws.shape[0]):
             inputs.append(_stacked([draws.input_counts(chain, draw) for draw in either]))
             contexts.append(_stacked([draws.counts(chain, draw).contexts for draw in draws.for_predictions]))
-        return cls(
-            draws.shape, draws.for_predictions, draws.for_vectors, inputs, contexts, pooled, stability, chains.pooled
-        )
+        return cls(draws.shape, draws.for_predictions, draws.for_vectors, inputs, contexts, pooled, stability)
 
     def counts(self, chain: int, draw: int) -> TopicCounts:
         contexts = _table_of(draw, self.for_predictions, self.contexts[chain])
@@ -205,12 +204,12 @@ class TopicChains:
 
     @cached_property
     def pooled(self) -> list[int]:
-        """The chains that still agree on what each topic's number means."""
-        if isinstance(self.draws, CountedDraws):
-            return self.draws.pooled_chains or list(range(len(self)))
-        if not self.are_aligned or len(self) == 1:
+        """The most chains that agree with one of them on what each topic's number means."""
+        if not self.are_aligned:
             return [0]
-        return agreeing_chains(self.text, self.assignments, self.n_topics, len(self.keywords))
+        tables = [self.counts(chain).inputs for chain in range(len(self))]
+        circles = ([i for i, other in enumerate(tables) if _agree(own, other, len(self.keywords))] for own in tables)
+        return max(circles, key=len)
 
     @property
     def numberings(self) -> list[int | None]:
@@ -276,6 +275,18 @@ class TopicChains:
     def target(self) -> Target:
         """The posterior that was sampled."""
         return target_for(self.text, self.n_topics, self.settings, list(self.keywords.values()), self.unrelated)
+
+
+def _agree(first: sparse.csr_array, second: sparse.csr_array, n_named: int) -> bool:
+    """Whether two chains' (words, topics) counts dispute no named topic, and few others.
+
+    A topic is disputed if much of it is words that one chain gives it, and the other hardly ever.
+    """
+    more = first.maximum(second)
+    is_theirs_alone = (more - _HARDLY * first.minimum(second)) >= _FEWEST_USES
+    sizes = np.maximum(first.sum(axis=0), second.sum(axis=0))
+    is_disputed = (more * is_theirs_alone).sum(axis=0) > _MUCH_OF_A_TOPIC * sizes
+    return not is_disputed[:n_named].any() and sizes[is_disputed].sum() <= _FEW_TOPICS * first.sum()
 
 
 def renumbering(assignments: np.ndarray, reference: np.ndarray, n_topics: int) -> np.ndarray:

@@ -91,11 +91,16 @@ def topic_finding(stability: np.ndarray, shares: np.ndarray) -> Finding:
     reportable = shares[stability >= UNSTABLE].sum()
     figure = (
         f"Of {is_used.sum():,} topics, {is_stable.sum():,} have a `stability` of {STABLE} or more, and hold "
-        f"{shares[is_stable].sum():.0%} of the text. Those from {UNSTABLE}, which can be reported, hold {reportable:.0%}."
+        f"{shares[is_stable].sum():.0%} of the text. Those from {UNSTABLE}, which can be reported, hold "
+        f"{reportable:.0%}."
     )
     if reportable >= 0.5 and is_stable.any():
         return Finding(True, figure)
-    return Finding(False, f"{figure} ADVICE")
+    return Finding(
+        False,
+        f"{figure} Try twice and half as many `topics`: too few merge themes by chance, and too many split them. If "
+        "neither helps, the text is too short to settle its topics. Add more, or measure your concepts by `keywords`.",
+    )
 
 
 def settings_finding(chosen: dict[str, float], power: float, n_tokens: int) -> Finding:

@@ -7,9 +7,9 @@ come in complementary pairs. They are made when first needed, and the same seed 
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from typing import Generic, TypeVar
+from typing import Generic, Self, TypeVar
 
 import numpy as np
 
@@ -33,14 +33,17 @@ class Halves:
     text: Windows
     units: np.ndarray | None
     seed: int
+    _of_pairs: dict[int, np.ndarray] = field(default_factory=dict, init=False)
 
     @classmethod
-    def of(cls, corpus: Corpus, window: int, seed: int) -> "Halves":
+    def of(cls, corpus: Corpus, window: int, seed: int) -> Self:
         return cls(windows(corpus, window), None if corpus.unit is None else independent_documents(corpus), seed)
 
     def is_used(self, number: int) -> np.ndarray:
         pair, side = divmod(number, 2)
-        return halves(self.text, self.units, np.random.default_rng([self.seed, 1, pair])) == side
+        if pair not in self._of_pairs:
+            self._of_pairs[pair] = halves(self.text, self.units, np.random.default_rng([self.seed, 1, pair]))
+        return self._of_pairs[pair] == side
 
     def text_of(self, number: int) -> Windows:
         return part_of(self.text, self.is_used(number))

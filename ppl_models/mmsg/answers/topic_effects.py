@@ -105,7 +105,7 @@ def _sum_by_unit(values: np.ndarray, unit: np.ndarray) -> np.ndarray:
 
 
 def _t_tests(effect: np.ndarray, error: np.ndarray, freedom: np.ndarray, prob: float) -> dict[str, np.ndarray]:
-    """The columns of the table, each as (terms, topics). Where the degrees of freedom are NaN, it has only an effect."""
+    """The columns of the table, each as (terms, topics). Where `freedom` is NaN, it has only an effect."""
     from scipy.stats import false_discovery_control  # slow to import
 
     margin = stdtrit(freedom, (1 + prob) / 2) * error

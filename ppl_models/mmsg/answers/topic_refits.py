@@ -1,18 +1,19 @@
 """What the refits make of a fit's topics: whether they find each again, and how far their answers about it differ."""
 
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from scipy import sparse
 
 from ppl_inference.gibbs.start import passages
+from ppl_inference.runtime.executors import as_finished, usable_cores
 from ppl_inference.runtime.progress import tracked
 from ppl_inference.windows import Windows
 from ppl_models.mmsg.answers.chains import TopicChains
-from ppl_models.mmsg.answers.partners import SAME_TOPIC, by_document, correlations
 from ppl_models.mmsg.answers.refits import N_REFITS, Halves, Remembered
 from ppl_models.mmsg.answers.stability import between_halves
 from ppl_models.mmsg.mixture import Mixture, TopicCounts
@@ -22,7 +23,8 @@ from ppl_models.mmsg.training.topics import kept_out_words
 from ppl_models.storage.records import saved_as
 
 FitTopics = Callable[[Windows, int], np.ndarray]  # from a text and a seed to (draws, tokens)
-_FEWEST_FINDINGS = 0.25  # of the refits, for a topic to have an interval
+_SAME_TOPIC = 0.5  # the least correlation between two topics' shares of the passages
+_FEWEST_FINDINGS = 3 / 8  # of the refits, for a topic to have an interval
 _MOST_KEPT_CELLS = 2**26
 
 
@@ -45,7 +47,6 @@ class Recoding(NamedTuple):
 
     changes: np.ndarray
     is_found: np.ndarray
-    correlation: np.ndarray
 
 
 class TopicError(NamedTuple):
@@ -83,7 +84,11 @@ class TopicRefits:
         self._halves = halves
         self._counts: dict[int, TopicCounts] = {}
         self._recodings: dict[tuple[int | None, int], list[Recoding]] = {}
-        self.remembered = Remembered(lambda number: partial(_refit, fit_topics, halves, number), on_threads, made)
+
+        def job_for(number: int) -> Callable[[], TopicRefit]:
+            return partial(_refit, fit_topics, halves.text, halves.is_used(number), halves.seed_of(number))
+
+        self.remembered = Remembered(job_for, on_threads, made)
 
     def first(self, n_refits: int, executor: Executor | None) -> list[tuple[Windows, np.ndarray]]:
         """Each one's text and assignments. There are none if the text is too short to halve."""
@@ -95,9 +100,12 @@ class TopicRefits:
     def counts(self, n_refits: int, executor: Executor | None) -> list[TopicCounts]:
         """Each one's, as means over its draws."""
         refits = self.first(n_refits, executor)
-        for number, (text, draws) in enumerate(refits):
-            if number not in self._counts:
-                self._counts[number] = TopicCounts.of_draws(text, draws, self._chains.n_topics)
+        n_topics = self._chains.n_topics
+        lacking = {
+            k: partial(TopicCounts.of_draws, *x, n_topics) for k, x in enumerate(refits) if k not in self._counts
+        }
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            self._counts.update(as_finished(lacking, pool))
         return [self._counts[number] for number in range(len(refits))]
 
     def stability(self, chain: int | None, executor: Executor | None) -> np.ndarray:
@@ -113,7 +121,10 @@ class TopicRefits:
     def error_of(
         self, estimate: Callable[[np.ndarray], np.ndarray], chain: int | None, n_refits: int, executor: Executor | None
     ) -> TopicError:
-        """`estimate` is linear, and takes (documents, topics) counts to (..., topics)."""
+        """`estimate` is linear, and takes (documents, topics) counts to (..., topics).
+
+        A fit to half of the text has twice the variance of the whole's, so the mean square change is halved.
+        """
         squares = np.zeros(self._chains.n_topics)
         n_found = np.zeros(self._chains.n_topics)
         for recoding in self._recoded(chain, n_refits, executor):
@@ -143,13 +154,11 @@ class TopicRefits:
         refits = list(zip(self.first(n_refits, executor), self.counts(n_refits, executor), strict=True))
         for (half, _), counts in tracked(refits, "Recoding", "refits"):
             theirs = self._mixture(half, counts).expected_counts(text, chains.power, offsets)
-            table = correlations(own, theirs)
+            table = _correlations(own, theirs)
             partners = np.r_[:n_named, table[n_named:].argmax(axis=1)]
-            is_found = table[np.arange(len(table)), partners] >= SAME_TOPIC
+            is_found = table[np.arange(len(table)), partners] >= _SAME_TOPIC
             is_found[:n_named] = True
-            yield Recoding(
-                by_document(theirs[:, partners] - own, text), is_found, table[np.arange(len(table)), partners]
-            )
+            yield Recoding(_by_document(theirs[:, partners] - own, text), is_found)
 
     def _mixture(self, half: Windows, counts: TopicCounts) -> Mixture:
         chains = self._chains
@@ -159,5 +168,23 @@ class TopicRefits:
         return Mixture(counts.inputs + added, chains.alpha, counts.log_topics(chains.beta / chains.power))
 
 
-def _refit(fit_topics: FitTopics, halves: Halves, number: int) -> TopicRefit:
-    return TopicRefit(halves.is_used(number), fit_topics(halves.text_of(number), halves.seed_of(number)))
+def _refit(fit_topics: FitTopics, text: Windows, is_used: np.ndarray, seed: int) -> TopicRefit:
+    return TopicRefit(is_used, fit_topics(part_of(text, is_used), seed))
+
+
+def _correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Between each topic of one (passages, topics) table of counts and each of another. A passage weighs its length."""
+    lengths = first.sum(axis=1, keepdims=True)
+
+    def standardised(counts: np.ndarray) -> np.ndarray:
+        deviations = (counts - lengths * (counts.sum(axis=0) / lengths.sum())) / np.sqrt(lengths)
+        return deviations / np.maximum(np.linalg.norm(deviations, axis=0), 1e-9)
+
+    return standardised(first).T @ standardised(second)
+
+
+def _by_document(counts: np.ndarray, text: Windows) -> np.ndarray:
+    """From (passages, topics)."""
+    document = text.documents(passages(text).offsets[:-1])
+    parts = np.ones(len(document), np.float32), (document, np.arange(len(document)))
+    return sparse.csr_array(parts, (len(text.offsets) - 1, len(document))) @ counts

@@ -501,8 +501,8 @@ class MixedFit(TextFit):
               whole corpus is taken out. It is 1 for unrelated uses. For no change it is 0 on average, at any
               frequency, and so it can be negative.
             - `percentile`: from 0 to 100, its rank among words of like frequency. This says whether it stands out.
-            - `p_value`, and Benjamini and Hochberg's `q_value`: for "no difference between the groups", from
-              shuffling units. The drift counts as a difference, so between eras most words have a small one.
+            - `p_value`, and Benjamini and Hochberg's `q_value`: for "no more change than is usual". A word must
+              differ between the groups, by shuffling units, and its `change` must stand out from its peers'.
             - `tokens`: its uses in all groups.
 
         Example:

@@ -178,8 +178,8 @@ class MMSGTopicModelFit(MixedFit):
         chosen = chosen_positions(self.vocabulary, self.evaluator.word_counts.to_numpy(), words)
         if log_likelihood:
             raise ValueError(
-                "A topic model has no log-likelihood that `az.loo` could use. A document's own tokens shaped the topics "
-                "that would score it, so those fit even shuffled text. Use `ppl.compare` on held-out text."
+                "A topic model has no log-likelihood that `az.loo` could use. A document's own tokens shaped the "
+                "topics that would score it, so those fit even shuffled text. Use `ppl.compare` on held-out text."
             )
         if self._variational:
             if predictive:

@@ -113,7 +113,7 @@ def correlations(fit: ZIEFit, n: int = 40, *, ax: "Axes | None" = None) -> "Axes
     values = table.to_numpy()[np.ix_(chosen, chosen)]
     label = "correlation of occupancy" if fit.bound.parts.has_occupancy else "correlation"
     of_pairs = np.where(np.eye(len(chosen)), np.nan, values)
-    return _matrix(ax, of_pairs, table.index[chosen], np.nan_to_num(values), 1, f"{label}, beyond the covariates")
+    return _matrix(ax, of_pairs, table.index[chosen], np.nan_to_num(values), 1, label)
 
 
 def _matrix(
@@ -125,7 +125,7 @@ def _matrix(
 
     tree = linkage(pdist(profiles), "ward", optimal_ordering=True)
     order = leaves_list(tree)
-    side = 2.5 + 0.17 * len(items)
+    side = 2.5 + 0.17 * max(len(items), 14)
     ax = new_axes(ax, height=side, width=side + 1)
     image = ax.imshow(values[np.ix_(order, order)], cmap="RdBu_r", vmin=-limit, vmax=limit)
     names = [as_text(item) for item in items[order]]
@@ -177,10 +177,16 @@ def biplot(fit: ZIEFit, colour: Any = None, n: int = 12, *, ax: "Axes | None" = 
     named = largest(np.hypot(*arrows.T), len(arrows))[:n]
     colours = np.where(np.isin(np.arange(len(arrows)), named), "0.1", "0.7")
     ax.quiver(*0 * arrows.T, *arrows.T, color=colours, angles="xy", scale_units="xy", scale=1, width=0.003, zorder=3)
-    ax.update_datalim(arrows)
+    points = np.vstack([dots, arrows])
+    centre = (points.min(axis=0) + points.max(axis=0)) / 2
+    reach = np.ptp(points, axis=0).max() / 2
+    ax.update_datalim([centre - reach, centre + reach])  # a square, however little the second axis explains
     ax.set_aspect("equal")
     ax.set(xlabel=f"first axis ({shares[0]:.0%} of the variance)", ylabel=f"second axis ({shares[1]:.0%})")
-    return annotate_points(ax, arrows[named], fit.items[named])
+    annotate_points(ax, arrows[named], fit.items[named])
+    for text in ax.texts:
+        text.set(zorder=4, bbox={"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1})
+    return ax
 
 
 def _joint_plane(rows: np.ndarray, items: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -85,8 +85,8 @@ def effects(
 
     Args:
         fit: a fit of `ZIE` with `Effects`.
-        covariate: one of the table's. The default is all that have a straight effect. A number that enters as a smooth
-            or a polynomial is drawn as whole curves, over its training range and with the others at their means.
+        covariate: one of the table's, or a category. The default is all that have a straight effect. A number that
+            enters as a smooth or a polynomial is drawn as whole curves, with the others at their means.
         n: how many items to show. The default is 16, or 7 curves, or all of `items`.
         items: choose among only these.
         ax: the Matplotlib axes to draw on. The default is a new figure.
@@ -128,29 +128,37 @@ def _effects(fit: ZIEFit, slopes: Slopes, covariate: Hashable, n: int | None, it
     elif items is not None:
         n = len(chosen)
     part = slopes.covariates
-    straight = [name for name in part.slope_names() if name not in part.straight_parts]
+    term_of = dict(zip(part.encoding.names, part.encoding.written_terms, strict=True))
     curves = [x for x in part.encoding.bases if x.kind in ("smooth", "poly")]
+    of_curves = [name for name, term in term_of.items() if any(x.name in term for x in curves)]
+    straight = [name for name in part.slope_names() if name not in of_curves]
     curved = list(dict.fromkeys(x.variables[0][0] for x in curves if len(x.variables) == 1))
     if covariate is None and not straight and len(curved) == 1:
         covariate = curved[0]
     if covariate in curved:
         return _curves(fit, slopes, covariate, chosen, n or _CURVES, ax)
-    if covariate in part.straight_parts or (covariate is None and not straight):
+    if covariate in (*part.straight_parts, *part.group_sources) or (covariate is None and not straight):
         raise ValueError(
             f"{'Every term' if covariate is None else repr(covariate)} is a smooth or a group, or a part of one, which "
             "no one number describes. Name a covariate that has a curve of its own, draw `plots.response_curve` along "
             "a table of values, or map a surface with `plots.site_map`."
         )
-    if covariate is not None:
-        locate(pd.Index([*straight, *curved]), [covariate], "covariate")
-    shown = straight if covariate is None else [covariate]
+    shown = straight if covariate is None else _named(covariate, part.slope_names(), term_of, curved)
     table = (fit.exposure_effects if slopes.role == "exposure" else fit.effects)(items=fit.items[chosen])
     ax = _dots(table[table.index.isin(shown, "covariate")], n or _DOTS, ax)
     of_what = f"of {as_text(shown[0])} " if len(shown) == 1 else ""
     ax.set_xlabel(f"effect {of_what}on {_scale(fit, slopes)}")
-    if covariate is None and (smooths := [x.name for x in curves if x.kind == "smooth"]):
-        ax.set_title(f"Not shown: {as_text(', '.join(smooths))}", size="medium")
+    if covariate is None and curves:
+        ax.set_title(f"Not shown: {as_text(', '.join(dict.fromkeys(x.name for x in curves)))}", size="medium")
     return ax
+
+
+def _named(covariate: Hashable, slopes: list[str], term_of: dict[str, str], curved: list[Hashable]) -> list[Hashable]:
+    """One slope, or the levels of a category."""
+    shown: list[Hashable] = [name for name in slopes if str(covariate) in (name, term_of.get(name))]
+    if not shown:
+        locate(pd.Index([*slopes, *curved]), [covariate], "covariate")
+    return shown
 
 
 def _scale(fit: ZIEFit, slopes: Slopes) -> str:
@@ -192,6 +200,8 @@ def _curves(fit: ZIEFit, slopes: Slopes, covariate: Hashable, chosen: np.ndarray
 def _band(ax: "Axes", x: Any, line: Any, lower: Any, upper: Any, label: Hashable, number: int) -> None:
     style = series_style(number)
     ax.fill_between(x, lower, upper, color=style["color"], alpha=0.15, linewidth=0)
+    if pd.api.types.is_datetime64_any_dtype(x):
+        ax.tick_params("x", labelrotation=30)
     ax.plot(x, line, label=as_text(label), markevery=max(len(x) // 8, 1), **style)
 
 

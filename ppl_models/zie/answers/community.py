@@ -22,9 +22,7 @@ def correlations(models: FittedModels) -> pd.DataFrame:
     np.fill_diagonal(values, 1)
     if (is_constant := ~rows.varies).any():
         values[is_constant] = values[:, is_constant] = np.nan
-        report(
-            f"The items {preview(rows.items[is_constant])} are the same in every row, so their correlations are NaN."
-        )
+        report(f"The items {preview(rows.items[is_constant])} never vary in the data, so their correlations are NaN.")
     return pd.DataFrame(values, rows.items.copy(), rows.items.copy(), copy=False)
 
 
@@ -39,7 +37,7 @@ def variance_partition(models: FittedModels, slopes: Slopes) -> pd.DataFrame:
     shares[np.isnan(shares).any(axis=1)] = np.nan
     if (is_constant := ~rows.varies).any():
         shares[is_constant] = np.nan
-        report(f"The items {preview(rows.items[is_constant])} are the same in every row, so their shares are NaN.")
+        report(f"The items {preview(rows.items[is_constant])} never vary in the data, so their shares are NaN.")
     if aliased := slopes.covariates.identification.aliased:
         shares[:] = np.nan
         report(f"The data cannot tell {preview(aliased)} from the other terms, so the shares are NaN. Leave some out.")

@@ -13,7 +13,14 @@ from scipy import sparse
 from ppl_inference.arguments import check_choice
 from ppl_inference.posterior import Posterior
 from ppl_models.core.errors import MAX_WORKING_CELLS, DataError, check_dense, preview, report
-from ppl_models.data.interactions import Interactions, is_unrecorded, take_rows, with_items, with_matrix
+from ppl_models.data.interactions import (
+    Interactions,
+    is_unrecorded,
+    take_rows,
+    with_covariates,
+    with_items,
+    with_matrix,
+)
 from ppl_models.data.labelled import as_pandas, as_table, require_columns
 from ppl_models.zie.answers import unknown_cells
 from ppl_models.zie.answers.fitted_models import FittedModels
@@ -114,10 +121,18 @@ def simulate(models: FittedModels, source: Any, seed: int) -> Interactions:
     """See `ZIEFit.simulate`."""
     margins = models.margins
     places = _places(models.learnt.encoder, source, "rows")
+    places = places._replace(blank=_with_named_unit(places.blank, margins.unit_columns))
     values = np.zeros(places.blank.shape)
     rows = _read_places(margins.encoder, places)
     values[places.is_complete] = copula.simulate(margins, models.copula, rows, np.random.default_rng(seed))
     return with_matrix(places.blank, values, mask=np.broadcast_to(~places.is_complete[:, None], values.shape))
+
+
+def _with_named_unit(blank: Interactions, unit_columns: list[Hashable]) -> Interactions:
+    """A table may have the column that held the units in training."""
+    if blank.unit is not None or not unit_columns or unit_columns[0] not in blank.covariates:
+        return blank
+    return with_covariates(blank, blank.covariates, blank.covariates[unit_columns[0]])
 
 
 def predictable_rows(encoder: Encoder, data: Any) -> Any:

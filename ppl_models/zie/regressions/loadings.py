@@ -48,11 +48,13 @@ def of_rows(margins: Margins) -> np.ndarray:
     n_passes = np.clip(_CELLS_WORTH_READING // (len(rows) * rows.n_items), 1, _DRAWS)
     order = np.tile(np.random.default_rng(0).permutation(len(rows)), n_passes)
     moments = np.zeros((1 + _TERMS, rows.n_items, len(partners)))
+    residuals = np.zeros(is_read.shape, np.float32)
     for number, part in enumerate(np.array_split(order, _DRAWS)):
         for chosen, cells in margins.cells(rows, part, p=draws[number * len(draws) // _DRAWS]):
             terms = _residuals(cells, rows.values[chosen].toarray()) * is_read[chosen]
             moments += terms.mT @ terms[..., partners] / n_passes
-    return _factorised(moments, partners, len(rows))
+            residuals[chosen] = terms[0]
+    return _factorised(moments / _dispersion(residuals, rows.unit_codes, len(partners)), partners)
 
 
 def of_occupancy(margins: Margins) -> np.ndarray:
@@ -76,7 +78,8 @@ def of_occupancy(margins: Margins) -> np.ndarray:
     for of_visits in chain([weights * errors], coefficients):
         of_surveys = sum_by_unit(of_visits, survey)
         moments.append(of_surveys.T @ of_surveys[:, partners] - of_visits.T @ of_visits[:, partners])
-    return _factorised(np.array(moments, float), partners, len(rows.first_rows))
+    dispersion = _dispersion(sum_by_unit(weights * errors, survey), rows.unit_codes[rows.first_rows], len(partners))
+    return _factorised(np.array(moments, float) / dispersion, partners)
 
 
 def _partners(rows: Rows) -> np.ndarray:
@@ -119,14 +122,23 @@ def _density(z: np.ndarray) -> np.ndarray:
     return np.exp(-(z**2) / 2) / math.sqrt(2 * math.pi)
 
 
-def _factorised(moments: np.ndarray, partners: np.ndarray, n_rows: int) -> np.ndarray:
+def _dispersion(residuals: np.ndarray, unit: np.ndarray, n_partners: int) -> float:
+    """How many times the variance of a pair's sum of products is to be raised, for two reasons.
+
+    The rows of a unit are alike, which is Kish's design effect. And all the pairs' errors come from the same rows, so by
+    Marchenko and Pastur's law they make a larger false factor than independent errors would.
+    """
+    n_mates = np.mean(np.bincount(unit)[unit]) - 1
+    excess = np.sum(sum_by_unit(residuals, unit) ** 2) / max(np.sum(residuals**2), 1e-9) - 1
+    design_effect = 1 + max(excess, 0) ** 2 / max(n_mates, 1e-3)
+    return design_effect * (1 + math.sqrt(n_partners * design_effect / len(unit)) / 2) ** 2
+
+
+def _factorised(moments: np.ndarray, partners: np.ndarray) -> np.ndarray:
     """From (1 + terms, items, partners) sums: of the residuals' products, and of the coefficients of their series.
 
-    The first coefficient is also the variance of the sum of products, if the rows are independent. A learnt dispersion
-    allows for more. The pairs' errors come from the same rows, so by Marchenko and Pastur's law they make a larger
-    false factor than independent errors would. The variance is raised to match.
+    The first coefficient is also the variance of the sum of products.
     """
-    overlap = (1 + math.sqrt(len(partners) / n_rows) / 2) ** 2
     moments[:, partners, np.arange(len(partners))] = 0  # no item pairs with itself
     products, information = moments[:2]
     loadings = _first_loadings(products / (information + _FACTORS), partners)
@@ -137,16 +149,13 @@ def _factorised(moments: np.ndarray, partners: np.ndarray, n_rows: int) -> np.nd
         squares = (loadings[:, :, None] * loadings[:, None, :] + covariances).reshape(n_items, -1)
         correlations = loadings @ loadings[partners].T
         slopes = np.maximum(polyval(correlations, moments[1:], tensor=False), information / 4)
-        variances = squares @ squares[partners].T - correlations**2
-        errors = (products - slopes * correlations) ** 2 + slopes**2 * variances
-        dispersion = overlap * max(errors.sum() / (information.sum() + 1e-9), 1)
 
         of_loadings = squares[:, :: n_factors + 1]
         prior = (_FREEDOM + 1) / (_FREEDOM * scales + of_loadings)
         scales = scales * np.mean(prior * of_loadings, axis=0) + 1e-12
-        precisions = (slopes @ squares[partners]).reshape(covariances.shape) / dispersion
+        precisions = (slopes @ squares[partners]).reshape(covariances.shape)
         covariances = np.linalg.inv(precisions + prior[:, None] * np.eye(n_factors))
-        best = np.einsum("jab,jb->ja", covariances, products @ loadings[partners] / dispersion)
+        best = np.einsum("jab,jb->ja", covariances, products @ loadings[partners])
         loadings = _shortened((loadings + best) / 2)  # all the items move at once, so each goes half the way
     return loadings.astype(np.float32)
 
@@ -154,7 +163,9 @@ def _factorised(moments: np.ndarray, partners: np.ndarray, n_rows: int) -> np.nd
 def _first_loadings(correlations: np.ndarray, partners: np.ndarray) -> np.ndarray:
     """From the leading eigenvectors of rough (items, partners) correlations."""
     values, vectors = np.linalg.eigh(correlations[partners])
-    return _shortened(correlations @ vectors[:, -_FACTORS:] / np.sqrt(np.maximum(values[-_FACTORS:], 0.1)))
+    values = values[-_FACTORS:]
+    scales = (values > 0) / np.sqrt(np.maximum(values, 0.1))
+    return _shortened(correlations @ vectors[:, -_FACTORS:] * scales)
 
 
 def _shortened(loadings: np.ndarray) -> np.ndarray:

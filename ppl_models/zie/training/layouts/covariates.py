@@ -102,6 +102,11 @@ class PartCovariates:
         columns = zip(design.names, design.blocks, design.written_terms, strict=True)
         return [name for name, block, term in columns if block is None and term in design.blocks]
 
+    @property
+    def group_sources(self) -> list[Hashable]:
+        """The covariates that enter only as groups."""
+        return [name for name in self.encoding.sources if name not in self.encoding.required]
+
     def contrasts(self, with_size: bool = True) -> np.ndarray:
         """(slopes, columns): from a part's coefficients to the effects that are reported."""
         own = self.row_positions
