@@ -89,7 +89,8 @@ class MixedFit(TextFit):
         chain = self.chains.checked(None)
         found = self.run_findings()
         found["topics"] = findings.topic_finding(self.refits.stability(chain, executor), self._topic_shares(chain))
-        found["neighbours"] = findings.neighbour_finding(list(self._refit_vectors(2, executor)), word_counts.to_numpy())
+        vectors = list(self.refitted_vectors(2, executor))
+        found["neighbours"] = findings.neighbour_finding(vectors, word_counts.to_numpy())
         found["senses"] = findings.sense_finding(self.chains, word_counts)
         return Diagnosis(found)
 
@@ -127,7 +128,7 @@ class MixedFit(TextFit):
             "share": self._topic_shares(chain),
             "words": topic_words(self._log_words(chain), self.evaluator.word_counts, n),
             "coherence": self.coherence(self._n_coherence_words, chain=chain),
-            "stability": self._stability(chain, executor),
+            "stability": self.topic_stability(chain, executor),
             "name": pd.Series(names, dtype=object),
         }
         return pd.DataFrame(columns, self.chains.topic_index)
@@ -391,7 +392,8 @@ class MixedFit(TextFit):
 
         return error_of if refits else None
 
-    def _stability(self, chain: int | None, executor: Executor | None = None) -> np.ndarray:
+    def topic_stability(self, chain: int | None, executor: Executor | None = None) -> np.ndarray:
+        """Internal: the table's column."""
         draws = self.chains.draws
         if isinstance(draws, CountedDraws):
             return draws.stability[self.chains.numberings.index(chain)].copy()

@@ -183,7 +183,7 @@ class MMSGFit(MixedFit):
         ]
         return np.mean(by_chain, axis=0).astype(np.float32)
 
-    def _refit_vectors(self, n_refits: int, executor: Executor | None) -> Iterator[np.ndarray]:
+    def refitted_vectors(self, n_refits: int, executor: Executor | None) -> Iterator[np.ndarray]:
         counts = self.refits.counts(n_refits, executor)
         for of_half, topics in zip(counts, self._topic_vectors_of_halves.first(len(counts), executor), strict=True):
             yield _mixed(of_half.inputs, self.chains.alpha, topics - topics.mean(axis=0))
@@ -193,7 +193,7 @@ class MMSGFit(MixedFit):
         def job_for(number: int) -> Callable[[], np.ndarray]:
             text, draws = self.refits.first(number + 1, None)[number]
             settings = self.model.vector_settings, self.chains.n_topics, self.chains.power, self.method
-            return partial(refit_vectors, *settings, text, draws[-1], self._halves.seed_of(number))
+            return partial(refit_vectors, *settings, text, draws[-1], self.halves.seed_of(number))
 
         return Remembered(job_for, on_threads=False)
 

@@ -138,11 +138,12 @@ class TextFit(Fit, ABC):
         """The same model and method on other text, at the settings that this fit chose."""
 
     @abstractmethod
-    def _refit_vectors(self, n_refits: int, executor: Executor | None) -> Iterable[np.ndarray]:
-        """The words' vectors in each of the first refits. There are none if the text is too short to halve."""
+    def refitted_vectors(self, n_refits: int, executor: Executor | None) -> Iterable[np.ndarray]:
+        """Internal: the words' vectors in each of the first refits. A text that is too short to halve has none."""
 
     @cached_property
-    def _halves(self) -> Halves:
+    def halves(self) -> Halves:
+        """Internal: what the refits are fitted to."""
         return Halves.of(self.corpus, self.window, self.seed)
 
     def _vector_replicates(self, source: str, n: int | None, executor: Executor | None) -> VectorReplicates:
@@ -150,9 +151,9 @@ class TextFit(Fit, ABC):
             return self.restarts.vector_replicates(source, n, executor)
         n = N_REFITS if n is None else n
         check_refits(n)
-        if not self._halves.can_be_fitted(n):
+        if not self.halves.can_be_fitted(n):
             raise DataError("The text is too short to halve, so nothing shows how sure these neighbours are.")
-        return VectorReplicates("bootstrap", self._refit_vectors(n, executor), are_of_halves=True)
+        return VectorReplicates("bootstrap", self.refitted_vectors(n, executor), are_of_halves=True)
 
     def _vector_draws(self) -> Iterator[np.ndarray] | None:
         """The words' vectors in each posterior draw, if there are any."""

@@ -123,7 +123,7 @@ class MMSGTopicModelFit(MixedFit):
         method = self._method_again
         settings = chains.n_topics, chains.settings, self.own_priors, list(chains.keywords.values()), method
         return TopicRefits(
-            chains, self._halves, partial(refit_topics, *settings), isinstance(method, Gibbs), self._refits
+            chains, self.halves, partial(refit_topics, *settings), isinstance(method, Gibbs), self._refits
         )
 
     @property
@@ -210,7 +210,7 @@ class MMSGTopicModelFit(MixedFit):
             further={},
             trained_on=CorpusSummary.of(self.corpus),
             _assignments=None,
-            _counts=CountedDraws.of(self.chains, np.array(list(map(self._stability, self.chains.numberings)))),
+            _counts=CountedDraws.of(self.chains, np.array(list(map(self.topic_stability, self.chains.numberings)))),
             _refits=(),
             kept_coherence=kept_coherence,
         )
@@ -232,7 +232,7 @@ class MMSGTopicModelFit(MixedFit):
         check_dense(shape, "Use `MMSG`.", cell_bytes=4, most=_MOST_VECTOR_CELLS)
         return unit_length(sparse.hstack(list(map(self.chains.root_counts, range(len(self.chains))))).toarray())
 
-    def _refit_vectors(self, n_refits: int, executor: Executor | None) -> Iterator[np.ndarray]:
+    def refitted_vectors(self, n_refits: int, executor: Executor | None) -> Iterator[np.ndarray]:
         return (counts.inputs.sqrt().toarray() for counts in self.refits.counts(n_refits, executor))
 
     def _vector_draws(self) -> Iterator[np.ndarray] | None:

@@ -78,15 +78,15 @@ class SkipGramFit(TextFit):
     def _word_vectors(self) -> np.ndarray:
         return self._params["input"]
 
-    def _refit_vectors(self, n_refits: int, executor: Executor | None) -> list[np.ndarray]:
+    def refitted_vectors(self, n_refits: int, executor: Executor | None) -> list[np.ndarray]:
         return self._vectors_of_halves.first(n_refits, executor)
 
     @cached_property
     def _vectors_of_halves(self) -> Remembered[np.ndarray]:
         def job_for(number: int) -> Callable[[], np.ndarray]:
-            text = self._halves.text_of(number)
+            text = self.halves.text_of(number)
             settings = self.model.vector_settings, text.n_words, 1.0, self.method
-            return partial(refit_vectors, *settings, text, text.tokens, self._halves.seed_of(number))
+            return partial(refit_vectors, *settings, text, text.tokens, self.halves.seed_of(number))
 
         return Remembered(job_for, on_threads=False)
 
@@ -157,13 +157,13 @@ class SkipGramTopicModelFit(TextFit):
     def _word_vectors(self) -> np.ndarray:
         return _spectral_vectors(self._table, self.seed)
 
-    def _refit_vectors(self, n_refits: int, executor: Executor | None) -> list[np.ndarray]:
+    def refitted_vectors(self, n_refits: int, executor: Executor | None) -> list[np.ndarray]:
         return self._vectors_of_halves.first(n_refits, executor)
 
     @cached_property
     def _vectors_of_halves(self) -> Remembered[np.ndarray]:
         def job_for(number: int) -> Callable[[], np.ndarray]:
-            text = self._halves.text_of(number)
+            text = self.halves.text_of(number)
             return partial(_spectral_vectors, text.context_counts(text.tokens, text.n_words), self.seed)
 
         return Remembered(job_for, on_threads=False)

@@ -125,8 +125,8 @@ def _density(z: np.ndarray) -> np.ndarray:
 def _dispersion(residuals: np.ndarray, unit: np.ndarray, n_partners: int) -> float:
     """How many times the variance of a pair's sum of products is to be raised, for two reasons.
 
-    The rows of a unit are alike, which is Kish's design effect. And all the pairs' errors come from the same rows, so by
-    Marchenko and Pastur's law they make a larger false factor than independent errors would.
+    The rows of a unit are alike, which is Kish's design effect. And all the pairs' errors come from the same rows, so
+    by Marchenko and Pastur's law they make a larger false factor than independent errors would.
     """
     n_mates = np.mean(np.bincount(unit)[unit]) - 1
     excess = np.sum(sum_by_unit(residuals, unit) ** 2) / max(np.sum(residuals**2), 1e-9) - 1
