@@ -49,26 +49,21 @@ def test_rotated_draws_are_aligned_before_they_are_averaged():
 
 def test_a_draw_is_the_same_sweep_in_every_group(text):
     fit = ppl.MMSGTopicModel(4, 2, 0.1, 0.1, 1).fit(text.corpus.select(range(20)), ppl.Gibbs(draws=40, keep=10))
-    data = fit.to_arviz(log_likelihood=True, predictive=True)
+    data = fit.to_arviz(predictive=True)
     stats = data["sample_stats"]
-    assert {data[group].sizes["draw"] for group in ("posterior", "sample_stats", "log_likelihood")} == {10}
+    assert {data[group].sizes["draw"] for group in ("posterior", "sample_stats", "posterior_predictive")} == {10}
     np.testing.assert_array_equal(stats["lp"], data["posterior"]["log_joint"])
     np.testing.assert_array_equal(stats["lp"], fit.history["log_joint"].unstack()[stats["sweep"].values[0]])
 
 
-@pytest.mark.filterwarnings("ignore:.*Pareto")
-@pytest.mark.parametrize("method", [ppl.Gibbs(draws=40, keep=10), ppl.Gibbs(draws=25, chains=1)], ids=repr)
-def test_loo_and_compare_work_on_few_draws(text, method):
-    corpus = text.corpus.select(range(20))
-    fits = {k: ppl.MMSGTopicModel(k, 2, 0.1, 0.1, 1).fit(corpus, method) for k in (1, 4)}
-    with pytest.warns(ppl.DataWarning, match="even in shuffled text. Use `ppl.compare`"):
-        exports = {str(k): fit.to_arviz(log_likelihood=True) for k, fit in fits.items()}
-    assert list(az.compare(exports).index) == ["4", "1"]
-
-
-def test_too_few_draws_for_loo_are_named(topic_fit):
-    with pytest.warns(UserWarning, match="at least 25 draws, and this fit has 12. Raise `draws`"):
+def test_a_topic_model_has_no_log_likelihood_and_compare_finds_topics_only_where_there_are_some(text, topic_fit):
+    with pytest.raises(ValueError, match=r"Use `ppl\.compare`"):
         topic_fit.to_arviz(log_likelihood=True)
+    shuffled = ppl.Corpus(np.random.default_rng(0).permutation(np.concatenate(list(text.corpus))).reshape(200, -1))
+    for corpus, has_topics in ((text.corpus, True), (shuffled, False)):
+        train, test = corpus.split(0.2)
+        one, four = (ppl.MMSGTopicModel(k, 2).fit(train).score(test).log_likelihood for k in (1, 4))
+        assert (four > one) == has_topics
 
 
 @cache

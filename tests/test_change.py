@@ -71,7 +71,7 @@ def test_random_labels_give_no_change_whatever_the_frequency_or_the_groups_size(
         return np.mean(values), 4 * stats.sem(values)
 
     rate, error = by_run(lambda run: np.mean(run["p_value"] <= 0.1))
-    assert abs(rate - 0.1) < error
+    assert 0.03 < rate < 0.1 + error  # a word must pass two tests, so fewer do than would pass either
     for is_chosen in (lambda tokens: tokens < tokens.median(), lambda tokens: tokens >= tokens.median()):
         bias, error = by_run(lambda run, is_chosen=is_chosen: run["change"][is_chosen(run["tokens"])].mean())
         assert abs(bias) < error + 0.002
@@ -87,7 +87,7 @@ def test_the_drift_of_all_words_is_taken_out(plain):
     ]
     fit = MODEL.fit(ppl.Corpus(plain[:120] + late, {"late": np.arange(240) >= 120}), METHOD)
     table = fit.changes("late")
-    assert (table["q_value"] < 0.05).mean() > 0.9
+    assert set(table.query("q_value < 0.05").index) == set(SWAP)
     assert set(table.index[:2]) == set(SWAP)
     assert abs(table["change"][2:].median()) < 0.05 * table["change"].iloc[1]
 

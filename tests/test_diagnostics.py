@@ -164,28 +164,20 @@ def test_arviz_works_on_the_export(name, request, tmp_path):
     fit = request.getfixturevalue(name)
     if name == "chains":
         fit = fit.model.fit(fit.corpus, ppl.Gibbs(30, 50, 2))
-    data = fit.to_arviz(log_likelihood=True, predictive=True)
+    data = fit.to_arviz(log_likelihood=name != "chains", predictive=True)
     shown, checked = ("log_joint", "context_count") if name == "chains" else ("similarity", "item_frequency")
     assert np.isfinite(az.summary(data, var_names=[shown])["mean"].astype(float)).all()
     az.plot_trace(data, var_names=[shown])
     (az.plot_ppc if az.__version__.startswith("0.") else az.plot_ppc_dist)(data, var_names=[checked])
-    worse = data.copy()
-    (variable,) = data["log_likelihood"].data_vars
-    worse["log_likelihood"][variable] = data["log_likelihood"][variable] - 1
-    assert list(az.compare({"worse": worse, "fit": data}).index) == ["fit", "worse"]
     data.to_netcdf(str(tmp_path / "fit.nc"))
-    if name != "chains":  # LOO falls short of the in-sample score, by about the number of parameters
+    if name != "chains":
+        worse = data.copy()
+        (variable,) = data["log_likelihood"].data_vars
+        worse["log_likelihood"][variable] = data["log_likelihood"][variable] - 1
+        assert list(az.compare({"worse": worse, "fit": data}).index) == ["fit", "worse"]
+        # LOO falls short of the in-sample score, by about the number of parameters
         loo, inside = az.loo(data), fit.log_prob(fit.data).sum(axis=None)
         assert inside * 1.1 < (loo.elpd_loo if hasattr(loo, "elpd_loo") else loo.elpd) < inside
-
-
-def test_the_topic_models_pointwise_likelihood_with_one_topic():
-    corpus = ppl.Corpus([list("aab") * 300, list("bba") * 100])
-    fit = ppl.MMSGTopicModel(1, 1, 1.0, 1.0, 1).fit(corpus, ppl.Gibbs(0, 50, 1))
-    counts = np.array([[1199, 599], [199, 399]])  # of a and b in each document's contexts
-    expected = counts @ np.log(counts.sum(axis=0) / counts.sum())
-    values = fit.to_arviz(log_likelihood=True)["log_likelihood"]["context_words"].values[0]
-    assert (abs(values.mean(axis=0) - expected) < 4 * stats.sem(values) + 0.5).all()
 
 
 def test_an_export_too_large_is_refused_before_it_is_built(zie_svi):

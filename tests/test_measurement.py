@@ -9,7 +9,7 @@ from scipy import stats
 
 import ppl_models as ppl
 from ppl_inference.windows import Windows
-from ppl_models.mmsg.answers.topic_effects import effect_table
+from ppl_models.mmsg.answers.topic_effects import effect_table, formula_groups
 from ppl_models.mmsg.mixture import TopicCounts, token_shares
 
 KEYWORDS = {"rivers": ["t1w3", "t1w4"], "money": ["t0w5"]}
@@ -20,9 +20,9 @@ def named(text):
     return ppl.MMSGTopicModel(4, 3, keywords=KEYWORDS).fit(text.corpus)
 
 
-def effects(shares, formula, metadata, unit=None, by_chain=()):
+def effects(shares, formula, metadata, unit=None):
     unit = np.arange(len(shares)) if unit is None else unit
-    return effect_table(pd.DataFrame(shares), by_chain, formula, pd.DataFrame(metadata), unit, 0.9)
+    return effect_table(pd.DataFrame(shares), None, formula, pd.DataFrame(metadata), [unit], 0.9)
 
 
 @given(st.integers(0, 99), st.integers(1, 6), st.integers(1, 40))
@@ -55,9 +55,15 @@ def test_keywords_name_and_number_their_topics(named, seed, start):
     pd.testing.assert_frame_equal(fit.prevalence("group", topics="money"), fit.prevalence("group", topics=1))
 
 
-def test_keywords_with_a_random_start_are_warned_of(named):
-    with pytest.warns(ppl.DataWarning, match="may drift"):
-        named.model.fit(named.corpus, ppl.Gibbs(start="random"))
+@pytest.mark.parametrize("start", ["auto", "random"])
+@pytest.mark.parametrize("seed", [0, 1])
+def test_two_names_for_one_theme_both_stay_on_it_though_another_theme_then_lacks_a_topic(text, seed, start):
+    keywords = {"streams": ["t1w0", "t1w1", "t1w2"], "shores": ["t1w3", "t1w4", "t1w5"]}
+    fit = ppl.MMSGTopicModel(4, 3, keywords=keywords).fit(text.corpus, ppl.Gibbs(start=start), seed=seed)
+    for name, own in keywords.items():
+        for chain in (None, 0, 1):
+            assert {word[:2] for word in fit.top_words(name, 6, chain=chain).index} <= {"t1", "ba"}
+        assert all(fit.topics_of(word).index[0] == list(keywords).index(name) for word in own)
 
 
 def test_plots_take_a_topics_name(named):
@@ -75,7 +81,8 @@ def test_a_formulas_group_is_the_unit_by_default():
     rng, speaker = np.random.default_rng(0), np.arange(200) // 10
     shares = pd.DataFrame(rng.normal(size=(20, 400))[speaker] + rng.normal(size=(200, 400)))
     metadata = pd.DataFrame({"speaker": speaker, "treated": speaker % 2})
-    table = effect_table(shares, (), "~ treated + (1|speaker)", metadata, None, 0.9)
+    formula = "~ treated + (1|speaker)"
+    table = effect_table(shares, None, formula, metadata, [np.arange(200), *formula_groups(formula, metadata)], 0.9)
     assert (table["p_value"] < 0.1).mean() == pytest.approx(0.1, abs=0.045)  # three standard errors
 
 
@@ -151,15 +158,6 @@ def test_a_smooth_removes_a_confounder_that_a_line_leaves():
     shares = (year**2 / 10 + rng.normal(0, 0.05, 600))[:, None]
     line, smooth = (effects(shares, f"~ treated + {x}", metadata).loc[0, "treated"] for x in ("year", "s(year)"))
     assert line["effect"] > 0.08 > 0.012 > abs(smooth["effect"])
-
-
-def test_the_chains_disagreement_widens_the_interval():
-    rng = np.random.default_rng(0)
-    shares, metadata = rng.random((200, 1)), {"x": np.arange(200) % 2}
-    chains = [shares + shift * metadata["x"][:, None] for shift in (-0.2, 0, 0.2)]
-    alone, together = (effects(shares, "~ x", metadata, by_chain=x).iloc[0] for x in ((), chains))
-    widths = [(row["upper"] - row["effect"]) / stats.t.ppf(0.95, 199) for row in (alone, together)]
-    assert widths[1] == pytest.approx(np.hypot(widths[0], 0.2), rel=0.01)
 
 
 def test_terms_that_the_data_cannot_tell_apart_are_refused():

@@ -33,7 +33,7 @@ def test_a_planted_difference_is_found_and_random_groups_show_none(seed):
     corpus = ppl.simulate_corpus(300, topics=4, words_per_topic=12, shift=0.6, seed=2).corpus
     fit = ppl.MMSGTopicModel(topics=8, window=3).fit(corpus, seed=seed)
     names = fit.topic_table()["words"].map(lambda words: next(word[:2] for word in words if word != "bank"))
-    table = fit.prevalence(by="group")
+    table = fit.prevalence(by="group", refits=0)  # since other documents would split each true topic elsewhere
     shares = table["share"].unstack().T.groupby(names).sum()
     truth = np.array([[1.6, 0.4], [0.4, 1.6], [1, 1], [1, 1]]) / 4
     np.testing.assert_allclose(shares, truth, atol=0.07)  # a share's standard error is about 0.024
@@ -41,7 +41,7 @@ def test_a_planted_difference_is_found_and_random_groups_show_none(seed):
     assert set(names[is_main & are_apart(table)]) == {"t0", "t1"}
 
     rng = np.random.default_rng(seed)
-    by_chance = [are_apart(fit.prevalence(by=rng.choice(["a", "b"], len(corpus)))) for _ in range(30)]
+    by_chance = [are_apart(fit.prevalence(by=rng.choice(["a", "b"], len(corpus)), refits=0)) for _ in range(30)]
     assert np.mean(by_chance) < 0.06
 
 

@@ -138,7 +138,7 @@ def topic_effects(
 
 def _ceiling(table: pd.DataFrame) -> float:
     """A height that holds every share, and the interval of every group of more than two units."""
-    upper = table["upper"].where(table["units"] > 2, 0)
+    upper = table["upper"].where(table["units"] > 2).fillna(0)
     return max(_HEADROOM * table["share"].max(), 1.05 * upper.max()) or 1
 
 
@@ -212,9 +212,11 @@ def draw_shares(ax: "Axes", shares: pd.DataFrame, names: Mapping[Hashable, str])
         x = places[own.index].to_numpy()
         if not is_ordered:
             x = x + 0.6 * ((i + 0.5) / len(names) - 0.5)
-        _draw_series(ax, x, own, series_style(i) | {"label": as_text(name)}, is_ordered)
+        is_unfound = own["lower"].isna().all() and (own["units"] > 1).any()
+        label = as_text(name) + (" (too unsure for intervals)" if is_unfound else "")
+        _draw_series(ax, x, own, series_style(i) | {"label": label}, is_ordered)
 
-    for i, x in enumerate(places[groups["lower"].isna()]):
+    for i, x in enumerate(places[groups["units"] < 2]):
         label = "one unit: no interval" if i == 0 else None
         ax.axvline(x, color="0.6", linestyle=":", linewidth=1, zorder=0, label=label)
     ax.set_xlabel(as_text(groups.index.name))
