@@ -200,9 +200,13 @@ def sampled_fits(corpus):
     model = ppl.ZIE(0, ppl.Poisson("log"), ppl.Always())
     of_counts = {"intercept": rng.normal(0.7, 0.06, (2, 5, 3)), "mine": rng.normal(size=(2, 5))}
     of_text = {"assignment": rng.integers(2, size=(2, 4, corpus.n_tokens)), "mine": rng.normal(size=(2, 4))}
+    by_speaker = ppl.Corpus(list(corpus), unit=list("aabbcd"))
+    refitted = ppl.MMSGTopicModel(3, 2, keywords={"first": ["t0w0"]}).fit(by_speaker, ppl.Gibbs(3, 4, 2))
+    refitted.topic_table()
     return {
         "zie-own-margins": replace(model, terms=[ppl.Effects("~ x + (1|site)")]).fit(data).margins,
         "zie-given-draws": model.from_draws(data, of_counts),
+        "topics-refitted": refitted,
         "topics-given-draws": ppl.MMSGTopicModel(2, 2).from_draws(corpus, of_text),
     }
 

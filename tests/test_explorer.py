@@ -79,19 +79,38 @@ def test_senses_are_those_of_the_call(fit, content):
         assert marked(sense["passages"]) == [passage for _, passage in row.examples]
 
 
-@pytest.mark.parametrize("with_vectors", [False, True])
-def test_words_are_those_of_the_calls(fit, with_vectors):
-    if with_vectors:
-        fit = ppl.MMSG(dim=4).fit(fit.corpus, topic_fit=fit)
+def test_a_words_topics_have_their_shares_of_its_uses_and_its_neighbours_are_those_of_the_call(fit):
     words = content_of(fit.explore([], senses=0, chain=1))["words"]
     assert {entry["word"]: entry["tokens"] for entry in words} == fit.corpus.counts.to_dict()
+    topics = pd.Series(fit.chains.assignments[1, -1], np.concatenate(list(fit.corpus)))
     for entry in words[::6]:
-        nearest = fit.vectors.most_similar(entry["word"], len(words) - 1)
-        assert entry["cosines"] == close(nearest[:12])
-        assert entry["cosines"] == close(nearest[entry["neighbours"]])
-        topics = fit.topics_of(entry["word"], 6, chain=1)["probability"]
-        assert entry["membership"] == close(topics[entry["topics"]])
-        assert entry["topics"][0] == topics.index[0]
+        shares = topics[entry["word"]].value_counts(normalize=True)
+        assert entry["shares"] == close(shares[entry["topics"]])
+        assert entry["shares"][0] == close(shares.max())
+        nearest = fit.neighbours(entry["word"], ["all"] * 80, n=48)["cosine"]["all"]  # which weighs documents alike
+        assert entry["cosines"] == pytest.approx(nearest[entry["neighbours"]].tolist(), abs=0.05)
+        assert entry["cosines"] == pytest.approx(nearest[:12].tolist(), abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("kind", "period", "names"),
+    [
+        ("year", 10, ["1900s", "1910s"]),
+        ("year", 1, ["1905", "1906"]),
+        ("year", 20, ["1905 to 1919", "1920 to 1939"]),
+        ("date", 0.25, ["2020 Q1", "2020 Q2"]),
+        ("date", 1 / 12, ["Jan 2020", "Feb 2020"]),
+        ("date", 1, ["2020", "2021"]),
+    ],
+)
+def test_a_period_is_named_as_the_calendar_does(fit, kind, period, names):
+    by = "year" if kind == "year" else pd.Series(pd.date_range("2020-01-09", periods=80, freq="9D"), name="date")
+    assert columns_of(fit, by, period=period)[0]["periods"][:2] == names
+
+
+def test_the_page_lists_no_stop_word_of_the_users_own():
+    corpus = ppl.Corpus.from_texts(["the tax on tea, said Smithers"] * 6, stop_words=["the", "smithers"])
+    assert content_of(ppl.MMSGTopicModel(2).fit(corpus).explore(senses=0))["stopWords"] == ["the"]
 
 
 def test_the_default_page_chooses_columns_and_words_and_says_what_it_left_out(fit):

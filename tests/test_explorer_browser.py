@@ -152,7 +152,7 @@ def test_topics_can_be_sorted_filtered_and_picked(browser, open_offline):
 
     browser.type("#filter", "T3W0")
     assert set(browser.listed_topics()) == {topic for topic, words in table["words"].items() if "t3w0" in words}
-    assert browser.chosen_topic() in browser.listed_topics()
+    assert browser.chosen_topic() == browser.listed_topics()[0] == fit.topics_of("t3w0").index[0]
 
     browser.type("#filter", Keys.SPACE)
     browser.point_at("#map .point:nth-child(3)").perform()
@@ -167,7 +167,7 @@ def test_a_word_can_be_looked_up(browser, open_offline):
     page = fit.explore(words=["bank"], senses=0)
     open_offline(page)
     browser.type("#search", "Bank.")
-    neighbours = fit.vectors.most_similar("bank", 12).index.tolist()
+    neighbours = content_of(page)["words"][0]["neighbours"]
     assert browser.texts("#word h2") == ["bank"]
     assert browser.texts("#word div > .chips bdi") == neighbours
     assert browser.texts("#word .sense h4") == ["Sense 0", "Sense 1"]
@@ -193,11 +193,103 @@ def test_a_word_can_be_looked_up(browser, open_offline):
 
 
 def test_an_absent_word_is_named_and_near_ones_are_offered(browser, open_offline):
-    open_offline(speeches_fit().explore(senses=0))
-    for typed, offered in [("ban", ["bank"]), ("benk", ["bank"]), ("bank t0w11", ["bank", "t0w11"])]:
+    page = speeches_fit().explore(senses=0)
+    content = content_of(page) | {"stopWords": ["the"]}
+    further = "foreign people receive relieve health care government spending 经济 发展 שָׁלוֹם"
+    content["words"] += [content["words"][0] | {"word": word} for word in further.split()]
+    open_offline(replace(page, html=assemble(content)))
+    offers = {
+        "ban": "bank",
+        "benk": "bank",
+        "bnak": "bank",
+        "bank t0w11": "bank t0w11",
+        "foriegn": "foreign",
+        "poeple": "people",
+        "recieve": "receive relieve",
+        "healthcare": "health care",
+        "goverment spending": "spending government",
+        "经济的发展": "经济 发展",
+    }
+    for typed, offered in offers.items():
         browser.type("#search", typed)
         assert "does not have this word" in browser.one("#word .notice").text
-        assert browser.texts("#word .chips bdi") == offered
+        assert browser.texts("#word .chips bdi") == offered.split()
+    browser.type("#search", "שלום")
+    assert browser.texts("#word h2") == further.split()[-1:]
+    browser.type("#search", "The")
+    assert "is a stop word" in browser.one("#word .notice").text
+
+
+def test_enter_makes_a_step_for_back_and_an_arrow_key_does_not(browser, open_offline):
+    open_offline(speeches_fit().explore(senses=0))
+    browser.one("#topic-list tbody tr").click()
+    steps = browser.driver.execute_script("return history.length")
+    ActionChains(browser.driver).send_keys(Keys.DOWN, Keys.DOWN).perform()
+    assert browser.driver.execute_script("return history.length") == steps
+    ActionChains(browser.driver).send_keys(Keys.ENTER, Keys.UP, Keys.UP).perform()
+    browser.driver.back()
+    browser.until(lambda: browser.chosen_topic() == browser.listed_topics()[2])
+
+    browser.type("#search", "bank" + Keys.ENTER)
+    browser.type("#search", "t0w1" + Keys.ENTER)
+    browser.driver.back()
+    browser.until(lambda: browser.texts("#word h2") == ["bank"])
+
+
+def test_the_peak_is_the_highest_period_even_if_that_has_one_document(browser, open_offline):
+    fit = speeches_fit()
+    open_offline(fit.explore("year", period=1, senses=0))
+    shares = fit.prevalence("year")["share"].unstack()[browser.listed_topics()]
+    peaks = [text.rstrip("%").split(" · ") for text in browser.texts("#topic-list tbody td:last-child")]
+    assert [int(year) for year, _ in peaks] == shares.idxmax().tolist()
+    assert [float(share) / 100 for _, share in peaks] == pytest.approx(shares.max().tolist(), abs=0.0051)
+
+
+def test_the_filter_ranks_by_match_says_why_and_its_topic_stays(browser, open_offline):
+    page = speeches_fit().explore([], senses=0)
+    content = content_of(page)
+    large, _, small = content["topics"][:3]
+    large["passages"] = [["A speech", "and social ", "security", " too"]]
+    small["words"] = ["social", "benefits"]
+    for word, shares in (("social", [0.01, 0.6]), ("security", [0.5, 0.2])):
+        own = {"word": word, "topics": [large["id"], small["id"]], "shares": shares}
+        content["words"].append(content["words"][0] | own)
+    open_offline(replace(page, html=assemble(content)))
+    browser.type("#filter", "social security")
+    assert browser.listed_topics() == [small["id"], large["id"]]
+    assert browser.texts("#topic-list .why")[0] == "60% of “social” · 20% of “security”"
+    assert "in 1 of its passages" in browser.texts("#topic-list .why")[1]
+    assert f"topic={small['id']}" in browser.driver.current_url
+    browser.one("#filter").send_keys(Keys.BACKSPACE * 15)
+    assert len(browser.listed_topics()) == len(content["topics"])
+    assert browser.chosen_topic() == small["id"]
+
+
+def test_a_gap_has_a_direction_and_a_unit_and_an_unclear_one_says_so(browser, open_offline, tmp_path):
+    page = speeches_fit().explore("party", senses=0)
+    content = content_of(page)
+    content["topics"] = content["topics"][:3]
+    for topic, reach in zip(content["topics"], (0.01, 0.09, None), strict=True):
+        bounds = {
+            name: [reach and x + sign * reach for x in (0.1, 0.22)] for name, sign in (("lower", -1), ("upper", 1))
+        }
+        topic["prevalence"][0] |= bounds | {"share": [0.1, 0.22], "isUnfound": reach is None}
+    content["topics"][2]["stability"] = 0.1
+    open_offline(replace(page, html=assemble(content)))
+    assert browser.texts("#topic-list tbody td:last-child") == ["right +12 pts", "right +12 pts, unclear", "\u2013"]
+
+    browser.driver.execute_cdp_cmd("Browser.setDownloadBehavior", {"behavior": "allow", "downloadPath": str(tmp_path)})
+    browser.click("#map-key .save button", "CSV")
+    table = pd.read_csv(browser.until(lambda: next(tmp_path.glob("*.csv"), None)))
+    assert table.loc[0, ["higher", "lower", "gap"]].tolist() == ["right", "left", pytest.approx(0.12)]
+    assert table.loc[1, "gap from"] < 0 < table.loc[0, "gap from"]
+    browser.click("#map-key .save button", "SVG")
+    assert "○ unstable" in browser.until(lambda: next(tmp_path.glob("*topics.svg"), None)).read_text()
+
+    browser.one("#topic-list tbody tr:last-child").click()
+    browser.one("#topic .point")
+    browser.click("#topic .save button", "SVG")
+    assert "○ other documents" in browser.until(lambda: next(tmp_path.glob("*party.svg"), None)).read_text()
 
 
 def test_on_a_crowded_map_what_is_pointed_at_opens(browser, open_offline):
@@ -263,7 +355,7 @@ def test_a_zoom_is_in_the_address_and_never_hides_a_picked_topic(browser, open_o
 def test_the_filter_finds_names_and_quoted_phrases_and_the_key_follows_the_years(browser, open_offline):
     page = speeches_fit().explore("year", senses=0)
     content, years = content_of(page), [1900, 1901, 1902, 2000]
-    content["columns"][0] |= {"x": years, "labels": list(map(str, years))}
+    content["columns"][0] |= {"x": years, "labels": list(map(str, years)), "periods": list(map(str, years))}
     topics = content["topics"] = content["topics"][:4]
     for topic, share in zip(topics, np.eye(4) / 2 + 0.1, strict=True):  # each peaks in a year of its own
         bounds = {"share": share, "lower": share - 0.05, "upper": share + 0.05, "tokens": np.ones(4)}
@@ -330,9 +422,18 @@ def test_on_a_phone_a_swipe_scrolls_and_a_tap_shows_the_topic(browser, open_offl
         for kind, y in [("touchStart", 300), *(("touchMove", y) for y in range(290, 200, -10)), ("touchEnd", 0)]:
             command("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": 200, "y": y}] if y else []})
         browser.until(lambda: browser.driver.execute_script("return scrollY") > 40)
-        browser.driver.execute_script("document.querySelector('#topic-list tbody tr:nth-child(2)').click()")
+        browser.driver.execute_script("scrollTo(0, 0)")
+        browser.point_at("#map").click_and_hold().move_by_offset(15, 10).move_by_offset(15, 10).release().perform()
+        browser.until(lambda: "zoom=" in browser.driver.current_url)  # with a mouse beside the touch screen
+
+        open_offline(speeches_fit().explore(senses=0))
+        dot = browser.one("#map .point:nth-child(2)").rect
+        finger = {"x": dot["x"] + dot["width"] / 2, "y": dot["y"] + dot["height"] / 2}
+        for kind, points in (("touchStart", [finger]), ("touchEnd", [])):
+            command("Input.dispatchTouchEvent", {"type": kind, "touchPoints": points})
         top = "return document.getElementById('topic').getBoundingClientRect().top"
         browser.until(lambda: browser.driver.execute_script(top) < 50)
+        assert browser.all("#map .hovertext") == []
     finally:
         command("Emulation.setTouchEmulationEnabled", {"enabled": False})
         command("Emulation.clearDeviceMetricsOverride", {})
@@ -371,6 +472,7 @@ def test_a_search_of_the_manual_leads_to_an_arguments_definition(browser):
     search = Path(__file__).parents[1] / "build" / "docs" / "search.html"
     assert search.exists(), "run `make docs` first"
     browser.driver.get(f"{search.as_uri()}?q=min_count")
+    browser.until(lambda: "MMSGFit.changes.min_count" in browser.texts("ul.search a"))
     browser.one("ul.search a").click()
     assert "min_count" in browser.one("dt.sig:target").text
 
@@ -421,7 +523,7 @@ def test_the_page_works_in_jupyterlab_and_takes_its_theme(browser, lab, tmp_path
     browser.one(".jp-CodeCell .cm-content").click()
     ActionChains(driver).key_down(Keys.CONTROL).send_keys(Keys.ENTER).key_up(Keys.CONTROL).perform()
     frame = browser.one("iframe.ppl-explorer")
-    assert "trust this notebook" not in browser.one(".jp-OutputArea").text
+    assert not browser.one(".jp-OutputArea").text.strip()  # no progress bar, and no plea to trust the notebook
 
     driver.switch_to.frame(frame)
     browser.one("#map .point")

@@ -84,7 +84,7 @@ def test_half_of_the_text_must_be_in_topics_that_can_be_reported_and_one_must_be
 
 def test_too_few_topics_are_flagged_and_the_advice_to_double_them_works():
     corpus = ppl.simulate_corpus(300, 60, topics=12, words_per_topic=12).corpus
-    assert '`topics`' in ppl.MMSGTopicModel(3).fit(corpus).diagnose().findings["topics"].message
+    assert "`topics`" in ppl.MMSGTopicModel(3).fit(corpus).diagnose().findings["topics"].message
     assert ppl.MMSGTopicModel(12).fit(corpus).diagnose().findings["topics"].ok
 
 

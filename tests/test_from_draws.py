@@ -182,7 +182,7 @@ def test_collapsed_gibbs_comes_back_to_every_table_and_plot(corpus, tmp_path):
     logged = run.get_extra_fields(group_by_chain=True)["log_joint"]
     np.testing.assert_allclose(own.to_arviz()["posterior"]["log_joint"], logged, rtol=1e-5)
     assert planted_topics(own) == ["t0", "t1", "t2", "t3"]
-    assert {"mixing", "topics", "predictions"} <= set(own.diagnose().findings)
+    assert {"movement", "topics", "neighbours"} <= set(own.diagnose().findings)
     assert len(ppl.plots.trace(own).lines) == 2
     plt.close("all")
     assert len(own.vectors.most_similar("bank", 2, uncertainty="bootstrap", refits=2)) == 2

@@ -123,7 +123,7 @@ def test_a_pair_of_refits_shares_out_the_units(seed, n_units, pair):
     halves = Halves.of(ppl.Corpus(rng.integers(9, size=(40, 7)).astype(str), unit=unit), 2, seed)
     first, second = halves.is_used(2 * pair), halves.is_used(2 * pair + 1)
     assert (first != second).all()
-    assert first.any() and second.any()
+    assert 0 < first.mean() < 1
     assert (pd.Series(first).groupby(unit.repeat(7)).nunique() == 1).all()
 
 

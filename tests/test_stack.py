@@ -92,14 +92,15 @@ def test_a_corpus_from_its_texts_to_its_page(tmp_path):
     assert ppl.ZIE(4).fit(corpus).vectors.most_similar("t2w0", 1).index[0][:2] == "t2"
 
 
-def test_a_notebook_shows_no_bar_within_another(monkeypatch, capsys):
+def test_a_notebook_shows_its_bars_on_one_line_and_none_within_another(monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: SimpleNamespace(kernel=None)))
     monkeypatch.setattr(progress, "DELAY", 0)
     for description in ("First", "Second"):
         for _ in progress.tracked(range(3), description, "steps"):
             list(progress.tracked(range(3), "Inner", "steps"))
     shown = capsys.readouterr().out
-    assert [line.strip()[:5] for line in shown.split("\n")] == ["First", "Secon", ""]
+    assert 0 < shown.index("First") < shown.index("Second")
+    assert "\n" not in shown
     assert "Inner" not in shown
 
 

@@ -43,17 +43,17 @@ def test_the_summed_program_is_the_enumerated_one():
 
 
 def test_it_finds_the_true_topics_and_predicts_as_the_sampler_does(fit, text_split):
-    table = fit.topic_table()
-    found = [{word[:2] for word in words[:8]} - {"ba"} for words in table["words"]]
+    found = [{word[:2] for word in fit.top_words(k, 8, "distinctiveness").index} - {"ba"} for k in range(4)]
     assert found[0] == {"t1"}
     assert sorted(map(list, found)) == [["t0"], ["t1"], ["t2"], ["t3"]]
-    assert table["stability"].min() > 0.9
     sampled = replace(fit.model, membership_prior=None).fit(text_split[0])
     scores = [x.score(text_split[1]).log_likelihood for x in (fit, sampled)]
     assert scores[0] == pytest.approx(scores[1], abs=0.02)
 
 
-def test_every_answer_works(fit, tmp_path):
+@pytest.mark.parametrize("fit", [with_hyperprior], ids=["own"], indirect=True)
+def test_every_answer_works_and_a_saved_fit_gives_them_without_the_users_code(fit, tmp_path):
+    assert fit.topic_table()["stability"].min() > 0.9
     assert fit.topic_effects("~ group").loc[0, "lower"].item() > 0.1
     assert len(fit.senses("bank")) == 2
     assert fit.diagnose().flagged == []
@@ -63,8 +63,6 @@ def test_every_answer_works(fit, tmp_path):
     fit.explore().save(tmp_path / "page.html")
     assert (tmp_path / "page.html").stat().st_size > 10_000
 
-
-def test_a_saved_fit_answers_without_the_users_code(fit, tmp_path):
     fit.save(tmp_path / "fit.npz")
     opened = ppl.load(tmp_path / "fit.npz")
     pd.testing.assert_frame_equal(opened.topic_table(), fit.topic_table())

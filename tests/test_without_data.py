@@ -392,7 +392,8 @@ MIXED_REFUSED = [
 TO_ARVIZ = ("to_arviz", lambda fit, data: fit.to_arviz())
 DIAGNOSE = ("diagnose", lambda fit, data: fit.diagnose())
 DIAGNOSE_BRIEFLY = ("diagnose", lambda fit, data: fit.diagnose(restarts=0))
-POSTERIOR = ("vectors", lambda fit, data: fit.vectors.most_similar("bank", uncertainty=True))
+BY_REFITS = ("vectors", lambda fit, data: fit.vectors.most_similar("bank", uncertainty=True))
+POSTERIOR = ("vectors", lambda fit, data: fit.vectors.most_similar("bank", uncertainty="posterior"))
 TEXT_ANSWERED = [  # they take the place of the matrix's questions of the same names
     ("recommend", lambda fit, data: fit.recommend(["bank"])),
     ("why_zero", lambda fit, data: fit.why_zero(data, data.ids[0])),
@@ -404,8 +405,8 @@ TEXT_ANSWERED = [  # they take the place of the matrix's questions of the same n
 
 QUESTIONS = {  # those that are answered, and those that are refused
     "matrix": (MATRIX_ANSWERED, MATRIX_REFUSED),
-    "topics": ([*WORDS_ANSWERED, *MIXED_ANSWERED, POSTERIOR], [*MIXED_REFUSED, TO_ARVIZ]),
-    "mmsg": ([*WORDS_ANSWERED, *MIXED_ANSWERED, TO_ARVIZ], [*MIXED_REFUSED, POSTERIOR]),
+    "topics": ([*WORDS_ANSWERED, *MIXED_ANSWERED, POSTERIOR], [*MIXED_REFUSED, TO_ARVIZ, BY_REFITS]),
+    "mmsg": ([*WORDS_ANSWERED, *MIXED_ANSWERED, TO_ARVIZ], [*MIXED_REFUSED, BY_REFITS]),
     "skip-gram": ([*WORDS_ANSWERED, *WORD_FIT_ANSWERED, DIAGNOSE_BRIEFLY], [DIAGNOSE]),
     "counts": ([*WORDS_ANSWERED, *WORD_FIT_ANSWERED, DIAGNOSE], []),
     "product": (WORDS_ANSWERED, []),

@@ -20,6 +20,7 @@ from ppl_models.cli.commands import main
 _INTERNAL_ATTRIBUTE = re.compile(r" +[\w, ]+: internal\b", re.IGNORECASE)
 _NAME_OR_CALL = re.compile(r"(?:ppl\.)?(?P<name>[\w.]+)(\(.*\))?")
 _STARRED_WORD = re.compile(r"\*\*\w+\*\*")
+_INNER_MODULES = re.compile(r"^ppl_models\.([a-z_]+\.)+(?=[A-Z])")
 _BEFORE_NAPOLEON = 400
 
 
@@ -79,6 +80,13 @@ def index_arguments(app: Sphinx, tree: nodes.document) -> None:
                 domain.note_object(name, "attribute", call)
 
 
+def drop_inner_modules(app: Sphinx, env: Any) -> None:
+    """A search then lists `MMSGFit.senses.by`. Users never import such a class, so its module means nothing to them."""
+    objects = env.get_domain("py").objects
+    for name in [name for name, entry in objects.items() if not entry.aliased]:
+        objects[_INNER_MODULES.sub("", name)] = objects.pop(name)
+
+
 class CommandHelp(SphinxDirective):
     """`.. command-help:: zie` shows what `ppl-models zie --help` prints."""
 
@@ -99,5 +107,6 @@ def setup(app: Sphinx) -> dict[str, Any]:
     app.connect("autodoc-process-docstring", adapt_docstring, priority=_BEFORE_NAPOLEON)
     app.connect("doctree-read", link_public_names)
     app.connect("doctree-read", index_arguments)
+    app.connect("env-check-consistency", drop_inner_modules)
     app.add_directive("command-help", CommandHelp)
     return {"parallel_read_safe": True}

@@ -29,6 +29,7 @@ _TIME_NAME = re.compile(r"year|date|time|decade|period|month|week|day", re.IGNOR
 _ID_NAME = re.compile(r"(^|[\W_])(id|index|key)$|^document$|^unnamed", re.IGNORECASE)
 _DAY = "%Y-%m-%d"
 _MOMENT = "%Y-%m-%d %H:%M:%S"
+_CALENDAR = ("Y", "%Y"), ("Q", "%Y Q%q"), ("M", "%b %Y")
 _SPANS = "s", "min", "h", "D", "W", "M", "Q"  # pandas's names for the periods that are shorter than a year
 
 
@@ -82,7 +83,28 @@ class GroupedColumn:
         else:
             first, last = (ends[end].map("{:.10g}".format) for end in ends)
             record |= {"kind": "number", "x": ends.astype(float).mean(axis=1).tolist()}
-        return record | {"labels": [a if a == b else f"{a} to {b}" for a, b in zip(first, last, strict=True)]}
+        labels = [a if a == b else f"{a} to {b}" for a, b in zip(first, last, strict=True)]
+        return record | {"labels": labels, "periods": self._calendar_names(ends) or labels}
+
+    def _calendar_names(self, ends: pd.DataFrame) -> list[str] | None:
+        """Such as "1840s" or "2020 Q1", where each period lies in a decade, year, quarter or month of its own."""
+        if not _is_time(self.values) or (self.period is None and self.by is self.values):
+            return None
+        if _is_date(self.values):
+            years = ends.apply(lambda end: end.dt.year)
+            spans = [ends.apply(_named_spans, args=span) for span in _CALENDAR]
+        elif ends.isin(range(*_YEARS)).all(axis=None):
+            years = ends.astype(int)
+            spans = []
+        else:
+            return None
+        decades = [] if self.period not in (None, 10) else [(years // 10).astype(str) + "0s"]
+        fitting = (x["min"] for x in (*decades, *spans) if x["min"].is_unique and (x["min"] == x["max"]).all())
+        return next((names.tolist() for names in fitting), None)
+
+
+def _named_spans(dates: pd.Series, span: str, form: str) -> pd.Series:
+    return dates.dt.to_period(span).dt.strftime(form)
 
 
 def cited_columns(corpus: Corpus, columns: list[GroupedColumn], unit: Any) -> list[GroupedColumn]:

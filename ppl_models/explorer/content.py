@@ -6,8 +6,9 @@ from typing import Any
 from ppl_inference.arguments import check_count, check_type
 from ppl_models.core.errors import DataError, preview
 from ppl_models.core.labels import locate, one_or_many
-from ppl_models.data.corpus import Corpus
+from ppl_models.data.corpus import Corpus, reading_of
 from ppl_models.data.labelled import as_pandas
+from ppl_models.data.text.stop_words import in_any_list
 from ppl_models.explorer.columns import choose_columns, cited_columns, read_unit
 from ppl_models.explorer.page import Page, assemble, pack, plotly_notice
 from ppl_models.explorer.plain import LONGEST_LABEL, Record, distinct_labels, label
@@ -43,6 +44,7 @@ def make_page(source: FitResults, by: Any, period: Any, unit: Any, words: Any, s
         "columns": [column.record() for column in columns],
         "unit": _unit_name(corpus.unit if unit is None else unit),
         "stable": {"sense": STABLE, "topic": UNSTABLE},
+        "stopWords": in_any_list(reading_of(corpus).stop_words),  # a user's own may be names that are to stay hidden
         "licence": plotly_notice(),
     }
     room = MOST_BYTES - len(assemble(frame)) - len(pack(notes)) - _BYTES_OF_OMISSIONS
@@ -54,12 +56,12 @@ def make_page(source: FitResults, by: Any, period: Any, unit: Any, words: Any, s
     word_vectors = source.space.vectors  # both the senses and the map need them
     with sense_records(source, spellings, with_senses, quote, sense_columns) as of_senses:
         topics = topic_records(source, word_vectors, spellings, columns, quote, units)
-        searchable, word_notes = word_records(source, spellings, with_senses)
+        searchable = word_records(source, spellings, with_senses)
         sections = {"topics": topics, "words": searchable, "senses": list(of_senses)}
     n_required = len(asked) if senses is None else len(with_senses)
     sections = _cut_to_size(sections, {"topics": 1, "words": len(with_senses), "senses": n_required}, room)
 
-    left_out = [*_omissions(source, sections), *word_notes, *notes]
+    left_out = [*_omissions(source, sections), *notes]
     if sections["senses"] and len(sense_columns) < len(columns):
         left_out.append(f"The shares of senses are only by “{columns[0].name}”. For others, pass by=[…] to explore().")
     left_out.append(
@@ -115,7 +117,7 @@ def _omissions(source: FitResults, sections: Sections) -> list[str]:
     if (n_found := len(sections["words"])) < n_words:
         notes.append(
             f"To keep the page small, the search leaves out the {n_words - n_found:,} rarest words. "
-            "To add some, pass words=[…] to explore(). fit.vectors.most_similar(word) gives any word's neighbours."
+            "To add some, pass words=[…] to explore()."
         )
     if n_empty := int((topic_tokens == 0).sum()):
         notes.append(f"The topics that no token has are left out: {n_empty:,} of {len(topic_tokens):,}.")

@@ -26,7 +26,8 @@ iframe.ppl-explorer + p { display: none }
 """
 # Jupyter removes the frame from a notebook that is not trusted, and only then does this show.
 _WITHOUT_FRAME = "To see the explorer, trust this notebook or run the cell again."
-_SCRIPTS = "dom", "address", "charts", "saving", "shares", "map", "topics", "words", "main"  # in order of need
+# In order of need.
+_SCRIPTS = "dom", "address", "charts", "saving", "shares", "search", "map", "topics", "words", "main"
 _GZIP_LEVEL = 6
 
 

@@ -50,9 +50,10 @@ def series(table: pd.DataFrame, groups: pd.Index) -> list[Record]:
     values = np.full((n_series, 4, len(groups)), np.nan)
     for k, name in enumerate(("share", "lower", "upper", "tokens")):
         values[:, k, rows] = table[name].to_numpy().reshape(len(rows), n_series).T
+    has_units = bool((table["units"] > 1).any())
     return [
         {"share": numbers(share), "lower": numbers(lower), "upper": numbers(upper)}
-        | {"tokens": np.nan_to_num(tokens).astype(int).tolist()}
+        | {"tokens": np.nan_to_num(tokens).astype(int).tolist(), "isUnfound": has_units and bool(np.isnan(lower).all())}
         for share, lower, upper, tokens in values
     ]
 

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ppl_models.core.vectors import Vectors
 from ppl_models.data.corpus import Corpus
 from ppl_models.words.senses import Senses
 from ppl_models.words.space import WordSpace
@@ -23,7 +22,6 @@ class FitResults:
         word_topics: (words, topics), how many of each word's tokens have each topic.
         topic_words: (topics, words), how often each word is in the context of each topic's tokens.
         token_topics: each token's likeliest topic.
-        membership_prior: for each topic, what is added to `word_topics`.
     """
 
     model: str
@@ -32,9 +30,7 @@ class FitResults:
     find_senses: Callable[[int, int], Senses]
     word_topics: sparse.csr_array
     topic_words: sparse.csr_array
-    membership_prior: np.ndarray
     topic_table: Callable[..., pd.DataFrame]
     passages: Callable[..., pd.DataFrame]
     prevalence: Callable[..., pd.DataFrame]
     token_topics: np.ndarray
-    vectors: Callable[[], Vectors]

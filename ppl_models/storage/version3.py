@@ -109,7 +109,7 @@ RECORDS: dict[str, dict[str, Field]] = {
         "variational counts coherence keywords",
         code="membership_prior word_prior",
     )
-    | {"further": Field({}), "unrelated": Field(None), "refits": Field(())},
+    | {"further": Field({}), "unrelated": Field(None), "refits": Field(()), "pools_all": Field(True)},
     "topic refit": _fields("is_used assignments"),
     "counted draws": _fields("shape for_predictions for_vectors inputs contexts pooled stability"),
     "variational topics": _fields("posterior history alpha beta"),

@@ -26,7 +26,10 @@ def showing(progress: bool | None) -> Iterator[None]:
 
 
 def progress_bar(description: str, unit: str, total: int | None, at_once: bool = False, **options: Any) -> tqdm:
-    """A bar to update by hand. One within another is cleared when it ends, and a notebook shows only the outer one."""
+    """A bar to update by hand. One within another is cleared when it ends.
+
+    A notebook shows one at a time, all on one line, and keeps none.
+    """
     in_notebook = "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
     is_wanted = _is_wanted.get()
     if is_wanted is None:
@@ -36,7 +39,7 @@ def progress_bar(description: str, unit: str, total: int | None, at_once: bool =
     # A text bar needs no widget extension. Jupyter paints stderr red, so there it goes to stdout.
     options |= {"file": sys.stdout if in_notebook else sys.stderr, "delay": 0 if at_once else DELAY, "leave": None}
     if in_notebook:
-        options["position"] = 0  # even within a bar of the user's own
+        options |= {"position": 0, "leave": False}  # even within a bar of the user's own
     bar = tqdm(desc=description, unit=f" {unit}", total=total, disable=not is_wanted, **options)
     if is_wanted:
         _bars.add(bar)

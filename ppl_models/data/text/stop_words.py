@@ -80,6 +80,11 @@ def built_in_part(stop_words: Iterable[Hashable]) -> list[Hashable]:
     return [*sorted(word for words in spelt if words <= given for word in words)]
 
 
+def in_any_list(words: Iterable[Hashable]) -> list[str]:
+    """Those that are stop words of some language."""
+    return sorted({spelling(word) for listed in _lists().values() for word in listed}.intersection(words))
+
+
 def function_words(most_frequent_first: Iterable[Hashable]) -> frozenset[Hashable]:
     """The stop list of a text's language, if the text has kept enough of those words to tell it."""
     found = stop_words_among(islice(most_frequent_first, MOST_FREQUENT))

@@ -16,13 +16,25 @@ class Address {
   go(view, amends = false) {
     const text = new URLSearchParams(Object.entries(view).filter(([, value]) => value !== "" && value != null)).toString();
     if (text === this.text) return;
-    if (!this.isFramed) history[amends ? "replaceState" : "pushState"](null, "", `#${text}`);
-    else if (!amends) this.earlier.push(this.text);
+    const replaces = amends && !this.isKept;
+    if (!this.isFramed) history[replaces ? "replaceState" : "pushState"](null, "", `#${text}`);
+    else if (!replaces) this.earlier.push(this.text);
     this.open(text);
   }
 
+  /** After Enter, Back leads to this view, whatever the next step is. */
+  keep() {
+    this.isKept = true;
+  }
+
+  /** A row of a list was picked, by the pointer or by a `key` as `PickList` names it. */
+  pick(view, key) {
+    this.go(view, key === "arrow");
+    if (key === "enter") this.keep();
+  }
+
   open(text) {
-    this.text = text;
+    Object.assign(this, { text, isKept: false });
     byId("back").hidden = this.earlier.length === 0;
     this.onChange(this.view);
   }

@@ -29,15 +29,6 @@ const isolated = (text) => element("bdi", {}, text); // so that right-to-left te
 const topicName = (topic, n) => (topic.name ? `${topic.name}: ` : "") + topic.words.slice(0, n).join(", ");
 const isUnstable = (stability, least) => stability !== null && stability < least;
 
-/** Without case or accents, for searching. */
-const folded = (text) => text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").toLowerCase().replaceAll("_", " ");
-
-/** The words of a query, as the default tokeniser makes them. */
-function prepared(text) {
-  const token = /(?:\p{L}\.){2,}|[\p{L}\p{N}][\p{L}\p{M}\p{N}]*(?:(?:['_]|(?<=\d)[.,/:](?=\d))[\p{L}\p{M}\p{N}]+)*/gu;
-  return text.normalize("NFKC").toLowerCase().replace(/[\u2019\u02bc]/g, "'").replaceAll("i\u0307", "i").match(token) ?? [];
-}
-
 function stabilityFact(stability, least) {
   if (stability === null) return fact("Stability", "unknown, as there is too little text");
   const badge = isUnstable(stability, least) && element("span", { class: "badge" }, "unstable");
@@ -51,7 +42,10 @@ function quotation([source, before, word, after]) {
 
 /** A table whose rows can be picked, by pointer or by arrow keys, and sorted by any column that has a `key`. */
 class PickList {
-  /** Each of `columns` has a `name`, and `show(item)`. The `style` "text" takes the spare width. */
+  /**
+   * Each of `columns` has a `name`, and `show(item)`. The `style` "text" takes the spare width.
+   * `onPick` gets the item, and the key that picked it if any did.
+   */
   constructor(table, columns, onPick, sortedBy = null) {
     Object.assign(this, { table, columns, onPick, sortedBy, sign: -1, items: [], rows: new Map() });
     const heads = columns.map((column) => {
@@ -124,7 +118,7 @@ class PickList {
     event.preventDefault();
     const position = event.target.closest("tr").sectionRowIndex + steps[event.key];
     const item = this.items[Math.max(0, Math.min(position, this.items.length - 1))];
-    this.onPick(item);
+    this.onPick(item, steps[event.key] ? "arrow" : "enter");
     this.rows.get(item).focus();
   }
 }

@@ -7,7 +7,8 @@ class Explorer {
     this.content = content;
     // Maps and not objects, because a word can be "__proto__".
     this.topics = new Map(content.topics.map((topic) => [topic.id, topic]));
-    this.words = new Map(content.words.map((entry) => [entry.word, entry]));
+    this.lexicon = new Lexicon(content);
+    this.words = this.lexicon.entries;
     this.senses = new Map(content.senses.map((entry) => [entry.word, entry]));
     this.describe();
     this.topicsView = new TopicsView(this);
@@ -18,13 +19,16 @@ class Explorer {
 
     for (const name of VIEWS) byId(`show-${name}`).addEventListener("click", () => this.address.go(this.last[name]));
     const lookUp = () => {
-      const isTyping = "search" in this.address.view;
+      const isTyping = "search" in this.address.view && !("word" in this.address.view);
       this.address.go({ view: "words", search: byId("search").value.trim(), by: this.last.words.by }, isTyping);
     };
     byId("search").addEventListener("input", lookUp);
     byId("search").addEventListener("keydown", (event) => {
       if (event.isComposing) return;
-      if (event.key === "Enter") lookUp();
+      if (event.key === "Enter") {
+        lookUp();
+        this.address.keep();
+      }
       if (event.key === "ArrowDown") {
         event.preventDefault();
         byId("word-list").querySelector("[tabindex='0']")?.focus();

@@ -5,14 +5,15 @@ const MOST_LABELS = 22;
 const LABEL_HEIGHT = 26; // in pixels, with the space around it
 const LETTER_WIDTH = 7;
 const POINTER = 1.5; // pixels. Of dots that are all so near to it, the largest is meant.
-const IS_TOUCHED = matchMedia("(any-pointer: coarse), (max-width: 720px)"); // where a drag must scroll the page
 
 class TopicMap {
   /** `topics` are largest first. */
   constructor(topics, isUnstable, onPick, onZoom) {
     Object.assign(this, { topics, isUnstable, onZoom, node: byId("map"), tip: element("div", { class: "hovertext" }) });
-    this.node.addEventListener("mousemove", (event) => this.hover(event));
-    this.node.addEventListener("mouseleave", () => this.tip.remove());
+    this.node.addEventListener("pointermove", (event) => event.pointerType !== "touch" && this.hover(event));
+    this.node.addEventListener("pointerleave", () => this.tip.remove());
+    // Plotly never hears of a finger, so that one scrolls the page while a mouse zooms.
+    this.node.addEventListener("touchstart", (event) => event.stopPropagation(), { capture: true, passive: true });
     this.node.addEventListener("click", (event) => {
       const { x, y, timeStamp } = this.lastClick ?? {};
       const isDouble = event.timeStamp - timeStamp < 400 && Math.hypot(event.x - x, event.y - y) < 2;
@@ -27,14 +28,20 @@ class TopicMap {
     const [left, right, bottom, top] = zoom.split("_").map(Number);
     const ranges = left < right && bottom < top ? [[left, right], [bottom, top]] : [WHOLE_MAP, WHOLE_MAP];
     Object.assign(this, { chosen, ranges, matching: new Set(matching) });
-    if (!this.values || column !== this.column) {
-      const valueOf = (topic) => (column && standing(topic.prevalence[position], column)?.value) ?? null;
-      this.values = new Map(this.topics.map((topic) => [topic, valueOf(topic)]));
+    if (!this.standings || column !== this.column) {
+      this.standings = new Map(this.topics.map((topic) => [topic, column && standing(topic.prevalence[position], column)]));
       this.column = column;
-      this.scale = column?.x ? [column.x[0], column.x.at(-1)].map(onScale) : [0, Math.max(...this.values.values())];
+      const values = this.topics.map((topic) => this.valueOf(topic));
+      this.scale = column?.x ? [column.x[0], column.x.at(-1)].map(onScale) : [0, Math.max(...values)];
       this.showKey();
     }
     redraw(chart(this.node, (width) => this.figure(width, this.node.clientHeight)));
+  }
+
+  /** A gap that could be chance has no colour. */
+  valueOf(topic) {
+    const { value = null, isUnclear } = this.standings.get(topic) ?? {};
+    return isUnclear ? null : value;
   }
 
   isInView(topic) {
@@ -80,19 +87,30 @@ class TopicMap {
 
   showKey() {
     const { column, topics } = this;
-    const key = [topics.some(this.isUnstable) && "○ unstable"];
+    const hollow = topics.some(this.isUnstable) && "○ unstable";
+    const grey = column && topics.some((topic) => this.valueOf(topic) === null) && "grey: unclear";
+    const key = [hollow, grey];
     let meaning = "";
     if (column) {
-      const ends = column.x ? [column.labels[0], column.labels.at(-1)] : ["0", percent(this.scale[1])];
+      const ends = column.x ? [column.periods[0], column.periods.at(-1)] : ["0", percent(this.scale[1]).replace("%", " points")];
       meaning = `${column.x ? "Highest in" : "Gap by"} ${shortened(column.name, 20)}`;
       key.push([isolated(meaning), " ", ends[0], element("span", { class: "ramp" }), ends[1]]);
       meaning = `${meaning}: ${ends[0]} (orange) to ${ends[1]} (purple)`;
     }
-    const row = (topic) => [topic.id, topicName(topic), topic.share, topic.coherence, topic.stability, ...topic.place];
-    const rows = [["topic", "words", "share", "coherence", "stability", "x", "y"], ...topics.map(row)];
-    key.push(!IS_TOUCHED.matches && "Drag to zoom, double-click to reset");
-    key.push(saveLinks(this.node, () => ({ title: `${document.title}: topics`, key: [literal(meaning)], rows })));
+    const describe = () => ({ title: `${document.title}: topics`, key: [literal(meaning), hollow, grey], rows: this.rows() });
+    key.push(matchMedia("(any-pointer: fine)").matches && "Drag to zoom, double-click to reset");
+    key.push(saveLinks(this.node, describe));
     fill(byId("map-key"), key.filter(Boolean).map((entry) => element("span", {}, entry)));
+  }
+
+  rows() {
+    const cellsOf = (topic) => this.standings.get(topic)?.cells ?? {};
+    const names = [...new Set(this.topics.flatMap((topic) => Object.keys(cellsOf(topic))))];
+    const row = (topic) => [
+      topic.id, topicName(topic), topic.share, topic.coherence, topic.stability, ...topic.place,
+      ...names.map((name) => cellsOf(topic)[name]),
+    ];
+    return [["topic", "words", "share", "coherence", "stability", "x", "y", ...names], ...this.topics.map(row)];
   }
 
   /** The chosen topic's first word, and then those of the largest stable topics that overlap no other. */
@@ -131,7 +149,7 @@ class TopicMap {
       },
     });
 
-    const valueOf = (topic) => this.values.get(topic);
+    const valueOf = (topic) => this.valueOf(topic);
     const coloured = this.topics.filter((topic) => valueOf(topic) !== null);
     const plain = this.topics.filter((topic) => valueOf(topic) === null);
     const colorscale = ["early", "middle", "late"].map((name, i) => [i / 2, colour(name)]);
@@ -159,7 +177,7 @@ class TopicMap {
         yaxis,
         margin: { l: 0, r: 0, t: 0, b: 0 },
         hovermode: false,
-        dragmode: IS_TOUCHED.matches ? false : "zoom",
+        dragmode: "zoom",
       },
       listeners: {
         plotly_relayout: () => this.onZoom(zoomed().join("_")),

@@ -14,7 +14,7 @@ function csvCell(value) {
 function saveLinks(node, describe) {
   const picture = async (format) => {
     const { title, key } = describe();
-    const lines = [`<b>${literal(shortened(title, 80))}</b>`, ...key];
+    const lines = [`<b>${literal(shortened(title, 80))}</b>`, ...key.filter(Boolean)];
     const layout = {
       ...structuredClone(node.layout),
       title: { text: lines.join("<br>"), font: { size: 13 }, x: 0.02, y: 1, yanchor: "top", pad: { t: 24 } },

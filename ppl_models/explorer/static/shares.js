@@ -1,7 +1,7 @@
 // The shares of a topic, or of a word's senses, in each group of a metadata column.
 //
 // A series has `share`, `lower`, `upper` and `tokens` for each group. A group with no share has no token. One with no
-// interval is a single unit: it is drawn hollow, and no line or band goes through it.
+// interval is drawn hollow, and no line or band goes through it. It is a single unit, unless the topic `isUnfound`.
 
 const ROW_HEIGHT = 20;
 const MANY_ROWS = 15;
@@ -10,39 +10,63 @@ const groupsWith = (series, name) => [...series.share.keys()].filter((group) => 
 const loneGroups = (series) => groupsWith(series, "share").filter((group) => series.lower[group] === null);
 const seriesColour = (i) => `--colour: var(--series-${i})`;
 
-/** The group with the highest share among those that have an interval, or null. */
-function peak(series) {
-  const higher = (best, group) => (best === null || series.share[group] > series.share[best] ? group : best);
-  return groupsWith(series, "lower").reduce(higher, null);
+const whyLone = (series, unit) => `${series.isUnfound ? "other documents do not give this topic" : `one ${unit}`}, so no interval`;
+const best = (groups, score) => groups.reduce((found, group) => (score(group) > score(found) ? group : found));
+
+/**
+ * What a topic is sorted and coloured by, or null: its `value`, as a `text` and a `sentence`, and as named `cells`.
+ */
+function standing(series, column, unit) {
+  return column.kind === "category" ? gap(series, column) : peak(series, column, unit);
 }
 
-/** What a topic is sorted and coloured by: when it peaks, or else the clearest gap between two groups. Or null. */
-function standing(series, column) {
+/** The period with the highest share. */
+function peak(series, column, unit) {
+  const groups = groupsWith(series, "share").filter((group) => series.share[group] > 0);
+  if (!groups.length) return null;
+  const high = best(groups, (group) => series.share[group]);
+  const [period, share] = [column.periods[high], series.share[high]];
+  return {
+    value: onScale(column.x[high]),
+    text: `${period} · ${percent(share)}`,
+    sentence: [`Its share is highest in ${period}, at ${shareText(series, high, unit)}.`],
+    cells: { peak: period, "share at the peak": share },
+  };
+}
+
+/** The clearest difference between two groups. Its bounds are made from theirs, as by Newcombe. */
+function gap(series, column) {
   const { share, lower, upper } = series;
   const sure = groupsWith(series, "lower");
   if (sure.length < 2) return null;
-  const best = (score) => sure.reduce((found, group) => (score(group) > score(found) ? group : found));
-  const high = column.kind === "category" ? best((group) => lower[group]) : peak(series);
-  const low = best((group) => (group === high ? -Infinity : -upper[group]));
+  const high = best(sure, (group) => lower[group]);
+  const low = best(sure, (group) => (group === high ? -Infinity : -upper[group]));
   const [a, b] = share[high] >= share[low] ? [high, low] : [low, high];
-  const gap = share[a] - share[b]; // Its bounds are made from the groups' own, as by Newcombe.
-  const least = gap - Math.hypot(share[a] - lower[a], upper[b] - share[b]);
-  const most = gap + Math.hypot(upper[a] - share[a], share[b] - lower[b]);
+  const value = share[a] - share[b];
+  const least = value - Math.hypot(share[a] - lower[a], upper[b] - share[b]);
+  const most = value + Math.hypot(upper[a] - share[a], share[b] - lower[b]);
+  const isUnclear = least <= 0;
   const points = (x) => percent(x).replace("%", "");
   const sentence = [
     isolated(column.labels[a]), " is above ", isolated(column.labels[b]),
-    ` by ${points(gap)} percentage points (90% interval: ${points(least)} to ${points(most)}).`,
+    ` by ${points(value)} percentage points (90% interval: ${points(least)} to ${points(most)}).`,
+    isUnclear ? " That could be chance." : "",
     sure.length > 2 ? " These two were picked for differing most, so that overstates it." : "",
   ];
-  if (column.kind === "category") return { value: gap, text: points(gap), sentence };
-  return { value: onScale(column.x[high]), text: column.labels[high].split(" to ")[0], sentence };
+  return {
+    value,
+    isUnclear,
+    text: [isolated(shortened(column.labels[a], 12)), ` +${points(value)} pts`, isUnclear && ", unclear"],
+    sentence,
+    cells: { higher: column.labels[a], lower: column.labels[b], gap: value, "gap from": least, "gap to": most },
+  };
 }
 
 const onScale = (x) => (typeof x === "string" ? Date.parse(x.replace(" ", "T")) : x);
 
 function shareText(series, group, unit) {
   const [share, lower, upper] = [series.share[group], series.lower[group], series.upper[group]];
-  const interval = lower === null ? `one ${unit}, so no interval` : `${percent(lower)} to ${percent(upper)}`;
+  const interval = lower === null ? whyLone(series, unit) : `${percent(lower)} to ${percent(upper)}`;
   return `${percent(share)} (${interval})`;
 }
 
@@ -145,10 +169,11 @@ function sharesView(allSeries, column, unit, subject) {
   const height = column.kind === "category" ? 50 + rowHeight * column.labels.length : 210;
   const attributes = { style: `height: ${height}px`, role: "img", "aria-label": `Shares by ${column.name}` };
   const named = allSeries.filter((series) => series.name);
+  const hollow = loneGroups(allSeries[0]).length > 0 && `○ ${whyLone(allSeries[0], unit)}`;
   const key = [
     ...named.map((series, i) => [element("span", { class: "dot", style: seriesColour(i) }), series.name]),
     `90% intervals, taking each ${unit} as independent`,
-    loneGroups(allSeries[0]).length > 0 && `○ one ${unit}, so no interval`,
+    hollow,
     column.missing > 0 && `Documents without a group, and left out: ${count(column.missing)}`,
   ];
   const node = chart(element("div", attributes), (width) => sharesFigure(allSeries, column, unit, width));
@@ -158,7 +183,11 @@ function sharesView(allSeries, column, unit, subject) {
     groupsWith(series, "share").map((i) => [series.name ?? subject, column.labels[i], ...names.map((x) => series[x][i])]);
   const describe = () => ({
     title: `${subject} by ${column.name}`,
-    key: [...named.map(coloured), literal(`Shares, with 90% intervals that take each ${unit} as independent`)],
+    key: [
+      ...named.map(coloured),
+      literal(`Shares, with 90% intervals that take each ${unit} as independent`),
+      hollow && literal(hollow),
+    ],
     rows: [["series", column.name, ...names], ...allSeries.flatMap(lines)],
   });
   key.push(saveLinks(node, describe));

@@ -1,19 +1,7 @@
 // The search for a word, and one word.
 
 const MOST_LISTED = 200;
-
 const MOST_OFFERED = 12;
-
-/** The fewest letters that must be added, dropped or changed to make one word of the other. */
-function edits(a, b) {
-  let row = [...Array(b.length + 1).keys()];
-  for (let i = 0; i < a.length; i++) {
-    const next = [i + 1];
-    for (let j = 0; j < b.length; j++) next.push(Math.min(next[j] + 1, row[j + 1] + 1, row[j] + (a[i] !== b[j])));
-    row = next;
-  }
-  return row.at(-1);
-}
 
 class WordsView {
   constructor(page) {
@@ -23,33 +11,10 @@ class WordsView {
       { name: "Uses", show: (entry) => count(entry.tokens) },
       { name: "Senses", show: (entry) => page.senses.get(entry.word)?.senses.length ?? "" },
     ];
-    this.list = new PickList(byId("word-list"), listed, ({ word }) => {
-      page.address.go({ search: this.text, word, by: this.view.by });
-      if (matchMedia("(max-width: 720px)").matches) page.focus("word");
+    this.list = new PickList(byId("word-list"), listed, ({ word }, key) => {
+      page.address.pick({ search: this.text, word, by: this.view.by }, key);
+      if (key !== "arrow" && matchMedia("(max-width: 720px)").matches) page.focus("word");
     });
-  }
-
-  /** The word that was typed, as it is or as the tokeniser would make it. Never another. */
-  find(text) {
-    const { words, content } = this.page;
-    const spelt = prepared(text).join("_");
-    return words.get(text) ?? words.get(spelt) ?? content.words.find(({ word }) => word.toLowerCase() === spelt);
-  }
-
-  /** Words that are a part of the text, then those that begin so, are a slip away, or have it inside. */
-  near(text) {
-    this.spellings ??= this.page.content.words.map((entry) => [entry, folded(entry.word)]);
-    const parts = prepared(text).map(folded);
-    const wanted = parts.join(" ") || text;
-    const slips = wanted.length < 4 ? 0 : wanted.length < 8 ? 1 : 2;
-    const rank = ([entry, spelling]) => {
-      if (entry.word === text || spelling === wanted || parts.includes(spelling)) return 1;
-      if (spelling.startsWith(wanted)) return 2;
-      if (Math.abs(spelling.length - wanted.length) <= slips && edits(spelling, wanted) <= slips) return 3;
-      return spelling.includes(wanted) ? 4 : 0;
-    };
-    const found = this.spellings.map((pair) => [pair[0], rank(pair)]).filter(([, place]) => place);
-    return found.sort((a, b) => a[1] - b[1] || b[0].tokens - a[0].tokens).map(([entry]) => entry);
   }
 
   show(view) {
@@ -58,7 +23,7 @@ class WordsView {
     if (byId("search").value.trim() !== text) byId("search").value = text;
     Object.assign(this, { text, view });
     const asked = view.word ?? text;
-    const entry = asked ? this.find(asked) : this.list.items[0];
+    const entry = asked ? this.page.lexicon.find(asked) : this.list.items[0];
     this.list.mark(entry);
     this.list.reveal();
     if (entry) return this.detail(entry);
@@ -66,7 +31,7 @@ class WordsView {
     fill(
       byId("word"),
       element("h2", { dir: "auto" }, asked),
-      element("p", { class: "notice" }, this.whyAbsent()),
+      element("p", { class: "notice" }, this.whyAbsent(asked)),
       offered.length > 0 && [element("h3", {}, "Did you mean"), this.page.wordChips(offered)],
     );
   }
@@ -74,7 +39,7 @@ class WordsView {
   search(text) {
     const { senses, words } = this.page.content;
     const offered = senses.length ? senses.map(({ word }) => this.page.words.get(word)) : words;
-    const found = text ? this.near(text) : offered;
+    const found = text ? this.page.lexicon.near(text) : offered;
     const isOffer = !text && senses.length > 0;
     const listed = isOffer ? found : found.slice(0, MOST_LISTED);
     let status = `${found.length} found`;
@@ -84,8 +49,9 @@ class WordsView {
     this.list.show(listed);
   }
 
-  whyAbsent() {
+  whyAbsent(text) {
     const { words, corpus } = this.page.content;
+    if (this.page.lexicon.stopWords.has(prepared(text).join(" "))) return "This is a stop word, which was left out of the text.";
     const dropped = "It may have been left out for being very common or very rare.";
     if (words.length === corpus.words) return `The model does not have this word. ${dropped}`;
     return `This word is not among the ${count(words.length)} on this page. ${dropped}`;
@@ -94,10 +60,10 @@ class WordsView {
   detail(entry) {
     const found = this.page.senses.get(entry.word);
     const part = (heading, order, body) => element("div", {}, element("h3", {}, `${heading} `, quiet(order)), body);
-    const rest = entry.membership.reduce((left, share) => left - share, 1);
+    const rest = entry.shares.reduce((left, share) => left - share, 1);
     const neighbours = part("Neighbours", "by cosine", this.page.wordChips(entry.neighbours, entry.cosines));
-    const topics = part("Main topics", "by probability", [
-      this.page.topicLinks(entry.topics, entry.membership),
+    const topics = part("Main topics", "by share of its uses", [
+      this.page.topicLinks(entry.topics, entry.shares),
       rest >= 0.005 && element("p", { class: "quiet" }, `The other ${percent(rest)} is spread over further topics.`),
     ]);
     const facts = [fact("Uses", count(entry.tokens)), found ? fact("Senses", found.senses.length) : null];

@@ -134,6 +134,7 @@ class TopicChains:
         added: (n_words, n_topics), what those two add to `alpha`.
         warmup: how many sweeps of `trace` came before the draws.
         are_aligned: whether the chains began with the same topics.
+        pools_all: whether those are pooled even if they disagree, as an older file's were when it was saved.
     """
 
     draws: AssignedDraws | CountedDraws
@@ -146,6 +147,7 @@ class TopicChains:
     warmup: int
     are_aligned: bool
     trace: dict[str, np.ndarray]  # (chains, sweeps), with the warm-up
+    pools_all: bool
 
     def __len__(self) -> int:
         return self.draws.shape[0]
@@ -207,6 +209,8 @@ class TopicChains:
         """The most chains that agree with one of them on what each topic's number means."""
         if not self.are_aligned:
             return [0]
+        if self.pools_all:
+            return list(range(len(self)))
         tables = [self.counts(chain).inputs for chain in range(len(self))]
         circles = ([i for i, other in enumerate(tables) if _agree(own, other, len(self.keywords))] for own in tables)
         return max(circles, key=len)

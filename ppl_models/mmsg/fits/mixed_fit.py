@@ -632,14 +632,12 @@ class MixedFit(TextFit):
             corpus=corpus,
             space=chains.space,
             find_senses=chains.senses,
-            word_topics=self._mixture(chain).inputs,
+            word_topics=counts.inputs,
             topic_words=counts.contexts,
-            membership_prior=self._mixture(chain).alpha,
             topic_table=partial(self.topic_table, chain=chain),
             passages=partial(self.passages, chain=chain),
             prevalence=partial(self.prevalence, chain=chain),
             token_topics=chains.likeliest_topics(chain),
-            vectors=lambda: self.vectors,
         )
         return make_page(source, by, period, unit, words, senses, title)
 

@@ -52,6 +52,7 @@ _MOST_VECTOR_CELLS = 5 * 10**8
     coherence="kept_coherence",
     unrelated="_unrelated",
     refits="_refits",
+    pools_all="_pools_all",
 )
 @dataclass(frozen=True, eq=False, repr=False)
 class MMSGTopicModelFit(MixedFit):
@@ -88,6 +89,7 @@ class MMSGTopicModelFit(MixedFit):
     further: Sites = field(default_factory=dict)
     _unrelated: np.ndarray | None = None  # see `unrelated_words`
     _refits: tuple[TopicRefit, ...] = ()  # those that a file has kept
+    _pools_all: bool = False  # see `TopicChains`
 
     def __repr__(self) -> str:
         chosen = "".join(f", {name} {brief(value)}" for name, value in self._settings.items())
@@ -113,7 +115,17 @@ class MMSGTopicModelFit(MixedFit):
         warmup = self.method.warmup if isinstance(self.method, Gibbs) else 0
         are_aligned = self.method.start == "shared" if isinstance(self.method, Gibbs) else draws.shape[0] == 1
         return TopicChains(
-            draws, alpha, beta, self.power, keywords, self._unrelated, added, warmup, are_aligned, self._trace
+            draws,
+            alpha,
+            beta,
+            self.power,
+            keywords,
+            self._unrelated,
+            added,
+            warmup,
+            are_aligned,
+            self._trace,
+            self._pools_all,
         )
 
     @cached_property
