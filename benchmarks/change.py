@@ -41,6 +41,8 @@ def planted(corpus: ppl.Corpus, in_second: np.ndarray, seed: int) -> dict[str, f
         "AUC, PPMI": auc(Baseline(corpus).changes(changed + untouched)),
         "planted with q < 0.05": (table["q_value"][changed] < 0.05).mean(),
         "others with q < 0.05": (table["q_value"].drop(changed) < 0.05).mean(),
+        "planted with p < 0.05": (table["p_value"][changed] < 0.05).mean(),
+        "others with p < 0.05": (table["p_value"].drop(changed) < 0.05).mean(),
         "words": len(table),
         "seconds": seconds,
     }

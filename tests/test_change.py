@@ -146,7 +146,7 @@ def test_the_effect_is_unbiased_and_its_interval_covers(sizes):
     means, groups = np.array([[1.0, 0.0, 0, 0, 0, 0], [0.5, 0.8, 0, 0, 0, 0]]), np.repeat([0, 1], sizes)
     truth = np.sum((means[0] - means[1]) ** 2) / np.sum(means.sum(axis=0) ** 2)
     units, tokens = np.arange(len(groups)), rng.integers(1, 5, len(groups))
-    results = [effect(rng.normal(means[groups], 0.6), units, groups, tokens, 0.9) for _ in range(400)]
+    results = [effect(rng.normal(means[groups], 0.6), units, groups, tokens, 0.9)[:3] for _ in range(400)]
     change, lower, upper = np.array(results).T
     assert change.mean() == pytest.approx(truth, abs=4 * stats.sem(change))
     assert np.mean((lower < truth) & (truth < upper)) == pytest.approx(0.9, abs=4 * np.sqrt(0.09 / 400))

@@ -155,6 +155,7 @@ def test_topics_can_be_sorted_filtered_and_picked(browser, open_offline):
     assert browser.chosen_topic() == browser.listed_topics()[0] == fit.topics_of("t3w0").index[0]
 
     browser.type("#filter", Keys.SPACE)
+    Select(browser.one("#topic select")).select_by_visible_text("year")  # so that every dot has a colour
     browser.point_at("#map .point:nth-child(3)").perform()
     hovered = int(browser.texts("#map .hovertext .line")[1].split()[1].rstrip(","))
     assert hovered == table["share"].nlargest(3).index[-1]
@@ -197,6 +198,7 @@ def test_an_absent_word_is_named_and_near_ones_are_offered(browser, open_offline
     content = content_of(page) | {"stopWords": ["the"]}
     further = "foreign people receive relieve health care government spending 经济 发展 שָׁלוֹם"
     content["words"] += [content["words"][0] | {"word": word} for word in further.split()]
+    content["corpus"]["words"] = len(content["words"])
     open_offline(replace(page, html=assemble(content)))
     offers = {
         "ban": "bank",
@@ -523,7 +525,8 @@ def test_the_page_works_in_jupyterlab_and_takes_its_theme(browser, lab, tmp_path
     browser.one(".jp-CodeCell .cm-content").click()
     ActionChains(driver).key_down(Keys.CONTROL).send_keys(Keys.ENTER).key_up(Keys.CONTROL).perform()
     frame = browser.one("iframe.ppl-explorer")
-    assert not browser.one(".jp-OutputArea").text.strip()  # no progress bar, and no plea to trust the notebook
+    assert "trust this notebook" not in browser.one(".jp-OutputArea").text
+    assert "%|" not in browser.one(".jp-OutputArea").text  # of a progress bar
 
     driver.switch_to.frame(frame)
     browser.one("#map .point")

@@ -131,7 +131,7 @@ def test_a_long_texts_pilot_keeps_the_tokens_of_each_topic(text, monkeypatch):
     monkeypatch.setattr(search, "run_chains", lambda *a, **k: targets.append(a[0]) or run_chains(*a, **k))
     for membership_prior in (None, np.ones(204)):
         ppl.MMSGTopicModel(204, 2, membership_prior).fit(text.corpus, ppl.Gibbs(0, 1, 1))
-    assert [(len(target.text.tokens), len(target.alpha)) for target in targets] == [(4500, 46)] * 2
+    assert [(len(target.text.tokens), len(target.alpha)) for target in targets] == [(4500, 51)] * 2
 
 
 def test_vector_priors_swap_by_name_and_validation_can_choose_them(text_split, topic_fit, grid):

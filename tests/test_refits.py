@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -78,9 +79,10 @@ def test_a_topic_of_noise_has_no_interval_and_its_plot_says_why():
 @pytest.mark.slow
 def test_effects_in_two_corpora_agree_as_often_as_their_intervals_say():
     """Six topics for four themes, so that where a theme is cut matters. Topics are paired by their words."""
+    themes = {"topics": 4, "words_per_topic": 12, "shift": 0.6}
     is_apart = {8: [], 0: []}
     for seed in range(10):
-        corpora = [ppl.simulate_corpus(120, 60, 4, 12, shift=0.6, seed=2 * seed + k).corpus for k in range(2)]
+        corpora = [ppl.simulate_corpus(120, 60, **themes, seed=2 * seed + k).corpus for k in range(2)]
         fits = [ppl.MMSGTopicModel(6, 3).fit(corpus, BRIEF) for corpus in corpora]
         words = [pd.DataFrame({k: fit.top_words(k, 49) for k in range(6)}).sort_index() for fit in fits]
         partner = (np.sqrt(words[0].T) @ np.sqrt(words[1])).idxmax(axis=1).to_numpy()
@@ -94,8 +96,7 @@ def test_effects_in_two_corpora_agree_as_often_as_their_intervals_say():
 
 
 def test_the_order_of_the_documents_leaves_the_topics_alone():
-    corpus = ppl.datasets.state_of_the_union().select(range(200, 225))
-    documents = list(corpus)
+    documents = list(ppl.datasets.state_of_the_union())[200:225]
     fits = [ppl.MMSGTopicModel(15).fit(ppl.Corpus(x), BRIEF) for x in (documents, documents[::-1])]
     words = [fit.topic_table(10)["words"] for fit in fits]
     assert min(len(set(a) & set(b)) for a, b in zip(*words, strict=True)) >= 6
@@ -144,8 +145,9 @@ def test_a_corpuss_unit_serves_its_intervals_its_splits_and_its_file(text, tmp_p
 
 def test_paragraphs_have_their_text_as_their_unit():
     texts = {"a": "tax tea\n\ntea ship", "b": "ship tax\n\nwar tea\n\nwar tax"}
-    assert ppl.Corpus.from_texts(texts, paragraphs=True).unit.tolist() == list("aabbb")
-    assert ppl.Corpus.from_texts(texts, paragraphs=True, unit={"b": 1, "a": 2}).unit.tolist() == [2, 2, 1, 1, 1]
-    assert ppl.Corpus.from_texts(texts, paragraphs=True, unit=False).unit is None
+    read = partial(ppl.Corpus.from_texts, texts, min_count=1)
+    assert read(paragraphs=True).unit.tolist() == list("aabbb")
+    assert read(paragraphs=True, unit={"b": 1, "a": 2}).unit.tolist() == [2, 2, 1, 1, 1]
+    assert read(paragraphs=True, unit=False).unit is None
     with pytest.raises(ppl.DataError, match="`unit` is missing for document 'b'"):
-        ppl.Corpus.from_texts(texts, {"who": ["x", None]}, unit="who")
+        read({"who": ["x", None]}, unit="who")

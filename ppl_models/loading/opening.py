@@ -76,7 +76,9 @@ def load(
     elif parts:
         raise ValueError(f"The fit in {path} has no such parts. Leave `{next(iter(parts))}=` out.")
     if priors and isinstance(fit, MMSGTopicModelFit):
-        own = {name: getattr(fit.model, name) for name in priors.keys() & {"membership_prior", "word_prior"}}
+        if not priors.keys() <= {"membership_prior", "word_prior"}:
+            raise ValueError("A topic model's `priors=` go by the names 'membership_prior' and 'word_prior'.")
+        own = {name: getattr(fit.model, name) for name in priors}
         _hand_back_priors(own, priors, path)
         vars(fit.model).update(own)
         vars(fit).update(own)

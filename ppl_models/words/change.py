@@ -59,7 +59,7 @@ class Changes:
                 by_group[group].append(word)
         drift = Drift(self.space, self.grouping, by_group)
 
-        table = np.full((len(self.second_largest), 3), np.nan)
+        table = np.full((len(self.second_largest), 4), np.nan)
         for word, groups in tracked(compared.items(), "Changes", "words"):
             cells, sums = self._summed_uses(word)
             groups = groups[np.bincount(cells.group)[groups] >= 2]  # a single unit has no other to be multiplied by
@@ -69,8 +69,8 @@ class Changes:
                 own_prob = prob if word in peers else None  # a word that is only a peer needs no interval
                 table[word] = effect(residuals, cells.unit[chosen], cells.group[chosen], cells.sizes[chosen], own_prob)
         percentiles = [_percentile(table[word, 0], table[peers[word], 0]) for word in words]
-        p_values = [_beyond_peers(table[word, 0], table[peers[word], 0]) for word in words]
-        found = pd.DataFrame(table[words], words, ["change", "lower", "upper"])
+        p_values = [_beyond_peers(table[word, 0], table[word, 3], table[peers[word], 0]) for word in words]
+        found = pd.DataFrame(table[words, :3], words, ["change", "lower", "upper"])
         return found.assign(percentile=percentiles, p_value=p_values)
 
     def p_values(self, words: np.ndarray, seed: int) -> np.ndarray:
@@ -133,13 +133,14 @@ def _percentile(change: float, of_peers: np.ndarray) -> float:
     return np.nan if np.isnan(change) or not len(of_peers) else 100 * float(np.mean(of_peers < change))
 
 
-def _beyond_peers(change: float, of_peers: np.ndarray) -> float:
+def _beyond_peers(change: float, error: float, of_peers: np.ndarray) -> float:
     """Between two eras every word's use moves a little, so the null is the spread of the peers' changes, as in Efron's.
 
-    Quantiles set it, which a few words that did change leave alone.
+    Quantiles set it, which a few words that did change leave alone. A word can be noisier than its peers, so the spread
+    is at least half of its own `error`. The jackknife overstates that, and most where a word did change.
     """
     of_peers = of_peers[~np.isnan(of_peers)]
     if np.isnan(change) or len(of_peers) < _FEWEST_PEERS:
         return 0.0
     low, middle, high = np.quantile(of_peers, [0.16, 0.5, 0.84])
-    return float(stdtr(len(of_peers) / 3, (middle - change) / max(high - middle, (high - low) / 2, 1e-6)))
+    return float(stdtr(len(of_peers) / 3, (middle - change) / max(high - middle, (high - low) / 2, error / 2, 1e-6)))

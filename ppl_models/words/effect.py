@@ -22,10 +22,11 @@ _CELLS_AT_ONCE = 1_000_000
 
 def effect(
     uses: np.ndarray, units: np.ndarray, groups: np.ndarray, sizes: np.ndarray, prob: float | None
-) -> tuple[float, float, float]:
-    """The change, and with `prob` its interval from a jackknife over the units. Each array has an entry for each cell.
+) -> tuple[float, float, float, float]:
+    """The change, and with `prob` its interval and its standard error, from a jackknife over the units.
 
-    A cell is one unit in one group. Its weight is the square root of its `sizes`, so that no long unit dominates.
+    Each array has an entry for each cell, which is one unit in one group. Its weight is the square root of its
+    `sizes`, so that no long unit dominates.
     """
     _, groups, n_cells = np.unique(groups, return_inverse=True, return_counts=True)
     weights = np.sqrt(sizes, dtype=np.float32)[:, None]
@@ -43,11 +44,11 @@ def effect(
     noise = uses.var(axis=0).sum() * np.mean(1 / n_cells)
     change, *jackknifed = (within - across) / np.maximum(within + across, max(noise, 1e-9))
     if prob is None:
-        return change, np.nan, np.nan
+        return change, np.nan, np.nan, np.nan
 
     error = np.sqrt((len(jackknifed) - 1) * np.var(jackknifed))
     half_width = error * stdtrit(min(n_cells.min(), _MOST_BLOCKS) - 1, (1 + prob) / 2)
-    return change, change - half_width, change + half_width
+    return change, change - half_width, change + half_width, error
 
 
 def _blocks(units: np.ndarray, groups: np.ndarray) -> np.ndarray:
