@@ -87,14 +87,17 @@ class Lexicon {
 
 const ownWords = (topic) => [...prepared(topic.name ?? ""), ...topic.words];
 
-/** How much a topic is about one word, and why. One that the page lacks may be a word's start, or a topic's number. */
+/**
+ * How much a topic is about one word, and why. A large topic has a share of any word's uses, so that counts for less.
+ * A word that the page lacks may be another's start, or a topic's number.
+ */
 function evidence(topic, word, entry) {
   const spelling = folded(word);
   const isMeant = (part) => (entry ? [part, `${part}s`].includes(spelling) : part.startsWith(spelling));
   const rank = ownWords(topic).map(folded).findIndex((own) => [own, ...own.split(" ")].some(isMeant));
   const place = entry?.topics.indexOf(topic.id) ?? -1;
   const share = place < 0 ? 0 : entry.shares[place];
-  const strength = share + (rank < 0 ? 0 : 1 / (2 + rank));
+  const strength = share / Math.sqrt(100 * topic.share) + (rank < 0 ? 0 : 1 / (2 + rank));
   if (place === 0 || share >= MAIN_SHARE) return { strength, why: [`${percent(share)} of “`, isolated(word), "”"] };
   if (rank >= 0) return { strength, why: ["“", isolated(ownWords(topic)[rank]), "” is a top word"] };
   return !entry && `${topic.id}` === word ? { strength: 1, why: ["its number"] } : { strength };

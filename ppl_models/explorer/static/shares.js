@@ -29,7 +29,7 @@ function peak(series, column, unit) {
   return {
     value: onScale(column.x[high]),
     text: `${period} · ${percent(share)}`,
-    sentence: [`Its share is highest in ${period}, at ${shareText(series, high, unit)}.`],
+    sentence: [`Peak: ${period}, at ${shareText(series, high, unit)}.`],
     cells: { peak: period, "share at the peak": share },
   };
 }
