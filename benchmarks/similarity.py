@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,7 @@ def by_ppmi(corpus: ppl.Corpus) -> Vectors:
     return Vectors(corpus.vocabulary, ppmi_vectors(text.context_counts(text.tokens, text.n_words), DIM, 0.75))
 
 
-def of_model(model: object) -> Callable[[ppl.Corpus], Vectors]:
+def of_model(model: Any) -> Callable[[ppl.Corpus], Vectors]:
     return lambda corpus: model.fit(corpus).vectors
 
 

@@ -217,8 +217,8 @@ def draw_shares(ax: "Axes", shares: pd.DataFrame, names: Mapping[Hashable, str])
         _draw_series(ax, x, own, series_style(i) | {"label": label}, is_ordered)
 
     for i, x in enumerate(places[groups["units"] < 2]):
-        label = "one unit: no interval" if i == 0 else None
-        ax.axvline(x, color="0.6", linestyle=":", linewidth=1, zorder=0, label=label)
+        key = "one unit: no interval" if i == 0 else None
+        ax.axvline(x, color="0.6", linestyle=":", linewidth=1, zorder=0, label=key)
     ax.set_xlabel(as_text(groups.index.name))
     ax.yaxis.set_major_formatter(PercentFormatter(1))
     return add_legend(ax)
