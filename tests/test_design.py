@@ -14,7 +14,7 @@ from ppl_models.core.errors import quietly
 from ppl_models.data.design import Design
 from ppl_models.data.formulas import parse
 from ppl_models.data.identification import Identification
-from ppl_models.mmsg.answers.topic_effects import effect_table
+from ppl_models.mmsg.answers.topic_effects import effect_table, formula_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore:Under (5|13)")
 N = 400
@@ -142,7 +142,7 @@ def of_counts(formula, table, eta, unit=None):
 
 def of_topics(formula, table, eta, unit=None):
     shares = pd.DataFrame(np.asarray(eta, float) + np.random.default_rng(1).normal(0, 0.1, len(table)))
-    return effect_table(shares, (), formula, table, np.arange(len(table)) if unit is None else unit, 0.9).loc[0]
+    return effect_table(shares, None, formula, table, [np.arange(len(table)) if unit is None else unit], 0.9).loc[0]
 
 
 both_families = pytest.mark.parametrize("effects", [of_counts, of_topics])
@@ -282,8 +282,9 @@ def test_each_group_of_a_formula_counts_as_units_for_that():
     speaker, session = np.arange(600) // 60, np.arange(600) % 4
     table = pd.DataFrame({"speaker": speaker, "session": session, "party": np.where(speaker == 9, "green", "left")})
     shares = pd.DataFrame(np.random.default_rng(0).random(600))
+    formula = "~ party + (1|speaker) + (1|session)"
     with pytest.warns(ppl.DataWarning, match="Under two independent units decide"):
-        found = effect_table(shares, (), "~ party + (1|speaker) + (1|session)", table, None, 0.9)
+        found = effect_table(shares, None, formula, table, formula_groups(formula, table), 0.9)
     assert found.drop(columns="effect").isna().all(axis=None)
 
 

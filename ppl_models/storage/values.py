@@ -1,4 +1,13 @@
-"""Values as JSON. JSON's own values stand for themselves, and every other one becomes {tag: contents}."""
+"""Values as JSON. JSON's own values stand for themselves, and every other one becomes {tag: contents}.
+
+record: a kind, such as "zie fit", and its fields by name
+array: the name of a member of the archive
+csr: the members with the data, indices and index pointers; the shape
+tuple, dict: the items; the keys and the values
+frame, index, label: a table, an index or one label. Each column is made of NumPy arrays or Arrow IPC streams.
+prior: a family's name, and its arguments
+missing: the name of something to be handed back to `load`
+"""
 
 from typing import Any
 
