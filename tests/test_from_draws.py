@@ -185,7 +185,7 @@ def test_collapsed_gibbs_comes_back_to_every_table_and_plot(corpus, tmp_path):
     assert {"movement", "topics", "neighbours"} <= set(own.diagnose().findings)
     assert len(ppl.plots.trace(own).lines) == 2
     plt.close("all")
-    assert len(own.vectors.most_similar("bank", 2, uncertainty="bootstrap", refits=2)) == 2
+    assert len(own.vectors.most_similar("bank", 2, uncertainty="bootstrap", refits=4)) == 2
     assert ppl.MMSG(dim=2).fit(corpus, topic_fit=own).to_arviz()["sample_stats"].sizes["draw"] == 8
     for has_data in (True, False):
         own.save(tmp_path / "own.npz", data=has_data)

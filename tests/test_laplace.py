@@ -46,7 +46,7 @@ def test_an_arrowhead_gives_the_dense_inverse(seed, n_items, k, g):
         np.testing.assert_allclose(covariance_of(sandwich), max(factor, 1) * np.linalg.inv(dense), atol=1e-8)
 
 
-Block = namedtuple("Block", "value unit")
+Block = namedtuple("Block", "value unit survey")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Means:
 
 
 def means_problem(program, values, units):
-    blocks = list(map(Block, np.split(values.astype(np.float32), 4), np.split(units, 4)))
+    blocks = list(map(Block, np.split(values.astype(np.float32), 4), np.split(units, 4), np.split(units, 4)))
     return CoupledRegressions(program, None, 12, units[-1] + 1, lambda: blocks)
 
 
