@@ -62,8 +62,8 @@ def test_a_topic_model_has_no_log_likelihood_and_compare_finds_topics_only_where
     shuffled = ppl.Corpus(np.random.default_rng(0).permutation(np.concatenate(list(text.corpus))).reshape(200, -1))
     for corpus, has_topics in ((text.corpus, True), (shuffled, False)):
         train, test = corpus.split(0.2)
-        one, four = (ppl.MMSGTopicModel(k, 2).fit(train).score(test).log_likelihood for k in (1, 4))
-        assert (four > one) == has_topics
+        one = ppl.compare({k: ppl.MMSGTopicModel(k, 2).fit(train) for k in (1, 4)}, test).loc[1]
+        assert (abs(one["difference"]) > 2 * one["difference_se"]) == has_topics
 
 
 @cache

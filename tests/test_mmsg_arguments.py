@@ -169,8 +169,9 @@ def test_the_jackknife_over_many_groups_leaves_out_each_unit(monkeypatch):
         return (within - across) / (within + across)
 
     left_out = [by_brute_force(np.flatnonzero(units != unit)) for unit in np.unique(units)]
-    reach = 2.353363 * np.sqrt((len(left_out) - 1) * np.var(left_out))  # Student's, with 3 degrees of freedom
-    expected = by_brute_force(range(28)) + np.array([0, -reach, reach])
+    error = np.sqrt((len(left_out) - 1) * np.var(left_out))
+    reach = 2.353363 * error  # Student's, with 3 degrees of freedom
+    expected = [*(by_brute_force(range(28)) + np.array([0, -reach, reach])), error]
     np.testing.assert_allclose(effect.effect(uses, units, groups, np.ones(28), 0.9), expected, atol=1e-6)
 
 

@@ -83,7 +83,7 @@ def test_labels_that_differ_only_by_a_slip_are_kept_apart_and_named(labels):
         lambda: ppl.Interactions(COUNTS, covariates={"site": labels * 3}, unit="site").unit,
         lambda: ppl.Interactions.from_frame(LONG.assign(bird=np.repeat(labels, 6)), "visit", "bird", "n").items,
         lambda: ppl.Interactions.from_baskets([labels]).items,
-        lambda: fit.prevalence("speaker").index.unique(0),
+        lambda: fit.prevalence("speaker", refits=0).index.unique(0),
     ):
         with named(f"kept apart: {labels[0]!r}, {labels[1]!r}") as caught:
             assert set(call()) == set(labels)
