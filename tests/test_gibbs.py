@@ -110,6 +110,7 @@ def test_the_kernel_under_mcmc_matches_the_enumerated_posterior(sampler, posteri
 def test_a_power_and_keywords_match_the_enumerated_posterior(sampler, through):
     model, alpha = replace(MODEL, power=0.4, keywords={"first": ["c"]}), np.tile(ALPHA, (3, 1))
     alpha[TINY.vocabulary.get_loc("c"), 0] += 5 * 2
+    alpha[TINY.vocabulary.get_loc("a"), 0] = alpha[TINY.vocabulary.get_loc("b"), 0] = MIN_PRIOR  # they are kept out
     values = []
     for z in itertools.product(range(3), repeat=8):
         n, m = tables(TEXT, z, 3)

@@ -163,7 +163,8 @@ def test_text_fits_programs_have_what_was_chosen(text):
     settings = topics.program()[0].keywords
     assert settings["power"] == topics.power < 1
     np.testing.assert_array_equal(settings["beta"], topics.word_prior)
-    assert settings["alpha"].min() == topics.membership_prior < settings["alpha"].max()
+    assert (settings["alpha"][:, 1:] == topics.membership_prior).all()
+    assert settings["alpha"][:, 0].min() < topics.membership_prior < settings["alpha"][:, 0].max()
 
     fit = ppl.MMSG(dim=3).fit(corpus, ppl.MAP(), topic_fit=topics)
     of_vectors = fit.program()[0].keywords

@@ -87,7 +87,8 @@ class Target:
 
     def empty_counts(self) -> Counts:
         prior_of = np.zeros(len(self.beta)) if self.prior_of is None else self.prior_of
-        return empty_counts(np.atleast_2d(self.alpha), prior_of.astype(np.uint32), self.beta, float(self.power))
+        priors = np.atleast_2d(self.alpha)
+        return empty_counts(self.common_alpha, priors, prior_of.astype(np.uint32), self.beta, float(self.power))
 
     @cached_property
     def proposer(self) -> Proposer:

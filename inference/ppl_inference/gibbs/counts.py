@@ -33,7 +33,7 @@ class Counts(NamedTuple):
     inputs: np.ndarray  # (n_words, topics) n
     contexts: np.ndarray  # (n_words, topics) m
     totals: np.ndarray  # (n_topics,) float64 M
-    alpha: np.ndarray  # (n_topics,) the least prior that any word gives each topic
+    alpha: np.ndarray  # (n_topics,) the prior of an ordinary word, by which topics are proposed
     priors: np.ndarray  # the distinct rows of alpha[w, k]
     prior_of: np.ndarray  # (n_words,) each word's row
     beta: np.ndarray  # (n_words,)
@@ -50,12 +50,11 @@ class Slots(NamedTuple):
     tally: np.ndarray  # (n_words,) for counting the repeats. It is all zeros between uses.
 
 
-def empty_counts(priors: np.ndarray, prior_of: np.ndarray, beta: np.ndarray, power: float) -> Counts:
+def empty_counts(alpha: np.ndarray, priors: np.ndarray, prior_of: np.ndarray, beta: np.ndarray, power: float) -> Counts:
     n_topics = priors.shape[1]
     total = float(beta.sum())
     inputs, contexts = padded_zeros((2, len(beta), n_topics), np.float32)
     log_factors = np.diff(gammaln(beta[0] + power * np.arange(min(_TABULATED, 64 * len(beta)))))
-    alpha = priors.min(axis=0)
     return Counts(inputs, contexts, np.zeros(n_topics), alpha, priors, prior_of, beta, total, power, log_factors)
 
 
