@@ -49,6 +49,9 @@ def chains_stop_early(request, monkeypatch):
     """Degenerate little data sets would run the chains to their limit. So outside the tests marked `long_chains`, they
     stop at their first check. Under `brief_chains`, where nothing is read from their distribution, they hardly start.
     """
+    if request.node.get_closest_marker("longest_chains"):
+        monkeypatch.setattr("ppl_inference.chains._CHECKS", (1084,))
+        return
     if request.node.get_closest_marker("long_chains"):
         return
 

@@ -158,6 +158,7 @@ def test_mean_exposures_have_intervals_that_hold_the_truth():
     )
 
 
+@pytest.mark.longest_chains
 def test_a_released_files_exposures_are_those_of_a_new_fit():
     fit = ppl.load(Path(__file__).parent / "saved" / "format-2" / "zie-effects.npz")
     assert_same_table(fit.exposure_by_item(), fit.model.fit(fit.data, fit.method).exposure_by_item())

@@ -168,6 +168,7 @@ def assert_same_move(regressions):
 
 
 @pytest.mark.slow
+@pytest.mark.longest_chains
 @pytest.mark.parametrize("role", ["eta", "exposure", "detection"])
 def test_a_large_group_taken_level_by_level_gives_what_dense_columns_do(role, monkeypatch):
     data = occupied_sites(0, sites=45, species=4, visits=5)[0]
