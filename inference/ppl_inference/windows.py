@@ -50,8 +50,7 @@ class Windows:
         """The words at `neighbours`, again with -1 where there is none."""
         if positions is None:
             positions = np.arange(len(self.tokens))
-        slots = self.neighbours(positions)
-        return np.where(slots >= 0, self.tokens.take(slots), np.int32(-1))
+        return _words_at(self.tokens, self.neighbours(positions))
 
     def context_sizes(self) -> np.ndarray:
         """How many words each token's context has."""
@@ -78,6 +77,15 @@ def _neighbours(offsets: np.ndarray, radius: int, positions: np.ndarray) -> np.n
             j = i - radius + c + (c >= radius)
             slots[row, c] = j if offsets[d - 1] <= j < offsets[d] else -1
     return slots
+
+
+@jit
+def _words_at(tokens: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    words = np.empty(slots.shape, np.int32)
+    for row in range(len(slots)):
+        for c in range(slots.shape[1]):
+            words[row, c] = tokens[slots[row, c]] if slots[row, c] >= 0 else -1
+    return words
 
 
 @jit

@@ -48,18 +48,30 @@ def log1p(x: Any) -> Any:
 
 
 @formula
-def log1p_of_fraction(x: Any) -> Any:
-    """For x from 0 to 1, which needs no reduction, and one more term."""
-    s = x / (TWO + x)
+def log1p_difference(x: Any, y: Any) -> Any:
+    """log1p(x) - log1p(y), for both from 0 to 1. That needs no reduction, and one more term."""
+    s = (x - y) / (TWO + x + y)
     t = s * s
     return TWO * s * (ONE + t * (_A3 + t * (_A5 + t * (_A7 + t * (_A9 + t * _A11)))))
 
 
 @formula
+def log1p_of_fraction(x: Any) -> Any:
+    return log1p_difference(x, ZERO)
+
+
+@formula
+def tail_and_sigmoid(x: Any) -> tuple[Any, Any]:
+    """exp(-|x|), and the logistic function of x."""
+    tail = exp(-abs(x))
+    return tail, (ONE if x >= ZERO else tail) / (ONE + tail)
+
+
+@formula
 def softplus_and_sigmoid(x: Any) -> tuple[Any, Any]:
     """log(1 + exp(x)), and its derivative."""
-    t = exp(-abs(x))
-    return max(x, ZERO) + log1p(t), (ONE if x >= ZERO else t) / (ONE + t)
+    tail, sigmoid = tail_and_sigmoid(x)
+    return max(x, ZERO) + log1p_of_fraction(tail), sigmoid
 
 
 @formula

@@ -87,13 +87,11 @@ class NativeMAP:
         losses = np.zeros(steps)
         normals = {site: _as_normal(priors[site]) for site in params}
 
-        def update(sites: list[str], gradients: list[Sites], step: int) -> float:
+        def update(sites: list[str], step: int) -> float:
             """Returns the log-density of these sites' priors."""
             log_prior = 0.0
             for site in sites:
-                for other in gradients[1:]:
-                    _move(other[site].reshape(-1), gradients[0][site].reshape(-1))
-                tables = params, gradients[0], mean, square, total
+                tables = params, *self._gradients, mean, square, total
                 centre, scale, log_peak = normals[site]
                 flat = (table[site].reshape(-1) for table in tables)
                 squares = _adam(*flat, centre, scale, float(rate), step)
@@ -106,9 +104,9 @@ class NativeMAP:
             gradients = self._gradients[:n]
             step = int(steps_before) + i + 1
             losses[i] -= self._sum([partial(piece, params, x) for piece, x in zip(pieces, gradients, strict=True)])
-            losses[i] -= self._sum([partial(update, by_size[k::n], gradients, step) for k in range(n)])
+            losses[i] -= self._sum([partial(update, by_size[k::n], step) for k in range(n)])
 
-        mean_params = {site: values / np.float32(steps) for site, values in total.items()}
+        mean_params = {site: np.divide(values, np.float32(steps), out=values) for site, values in total.items()}
         is_healthy = {site: max(values.max(), -values.min()) < RUNAWAY for site, values in params.items()}
         after = SVIState(params, AdamState(steps_before + steps, mean, square), state.rng_key)
         return after, SVIInfo(mean_params, losses, is_healthy)
@@ -153,6 +151,7 @@ def _as_normal(prior: Partial) -> tuple[float, float, float]:
 def _adam(
     value: np.ndarray,
     gradient: np.ndarray,
+    other_gradient: np.ndarray,
     mean: np.ndarray,
     square: np.ndarray,
     total: np.ndarray,
@@ -161,7 +160,7 @@ def _adam(
     rate: float,
     step: int,
 ) -> float:
-    """One step uphill, in place, and in one pass over memory. It clears the gradient.
+    """One step uphill, in place, and in one pass over memory. It clears the two pieces' gradients.
 
     Returns the sum of the squares of the standardised values before the step. The new values are added to `total`.
     """
@@ -174,18 +173,10 @@ def _adam(
     for i in range(len(value)):
         standard = (value[i] - f32(centre)) / f32(scale)
         squares += standard * standard
-        slope = gradient[i] - standard / f32(scale)
-        gradient[i] = 0
+        slope = gradient[i] + other_gradient[i] - standard / f32(scale)
+        gradient[i] = other_gradient[i] = 0
         mean[i] += first * (slope - mean[i])
         square[i] += second * (slope * slope - square[i])
         value[i] += length * mean[i] / (np.sqrt(square[i] * debias) + f32(_EPSILON))
         total[i] += value[i]
     return squares
-
-
-@arithmetic
-def _move(source: np.ndarray, target: np.ndarray) -> None:
-    """Add one gradient to another, and clear it."""
-    for i in range(len(source)):
-        target[i] += source[i]
-        source[i] = 0

@@ -8,7 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ppl_inference.runtime.elementary import ONE, ZERO, digamma, exp, log1p, softplus_and_sigmoid
+from ppl_inference.runtime.elementary import (
+    ONE,
+    ZERO,
+    digamma,
+    exp,
+    log1p,
+    log1p_difference,
+    softplus_and_sigmoid,
+    tail_and_sigmoid,
+)
 from ppl_inference.runtime.native import in_place, section
 
 BINOMIAL, POISSON, NEGATIVE_BINOMIAL = range(3)
@@ -54,9 +63,10 @@ def zeros(family: Family, cells: CellArrays) -> float:
     if family.has_exposure:
         for c in range(len(eta)):
             log_odds = logit[c] - hazard[c]  # of exposure, given the zero
-            after, exposed_after = softplus_and_sigmoid(log_odds)
-            before, exposed_before = softplus_and_sigmoid(logit[c])
-            total += weight[c] * (after - before)
+            tail_after, exposed_after = tail_and_sigmoid(log_odds)
+            tail_before, exposed_before = tail_and_sigmoid(logit[c])
+            linear = max(log_odds, ZERO) - max(logit[c], ZERO)  # of softplus(log_odds) - softplus(logit)
+            total += weight[c] * (linear + log1p_difference(tail_after, tail_before))
             logit[c] = weight[c] * (exposed_after - exposed_before)
             weight[c] *= exposed_after
     else:

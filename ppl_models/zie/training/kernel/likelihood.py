@@ -30,7 +30,7 @@ _PARTS: dict[str, list[type]] = {
 _LINKS = {"softplus", "log", None}
 _BATCH_FIELDS = {"nonzero", "zeros", "context", "covariates", "weight"}
 _NO_TABLE = np.zeros((0, 0), np.float32)
-_WORTH_SHARING = 2**25  # zeros in a batch times `dim`, beyond which two threads each take half of its rows
+_WORTH_SHARING = 2**22  # zeros in a batch times `dim`, beyond which two threads each take half of its rows
 
 
 def has_kernel(program: BatchedProgram, data: Rows) -> bool:
@@ -136,7 +136,7 @@ class Kernel:
 
     def _as_arrays(self, batch: Batch) -> rows.Arrays:
         row, item, value = batch.nonzero
-        starts = np.searchsorted(row[: np.count_nonzero(value)], np.arange(batch.height + 1))
+        starts = np.cumsum(np.bincount(row[: np.count_nonzero(value)] + 1, minlength=batch.height + 1))
         if batch.context.includes_the_cell():
             context = rows.ByRow(starts, item, self._program.pooling.weigh(value))
         else:
