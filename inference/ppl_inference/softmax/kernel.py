@@ -1,5 +1,6 @@
 """`RowBatch.objective` with its gradient written out, on counts that stay sparse."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -7,6 +8,8 @@ from functools import partial
 import numpy as np
 
 from ppl_inference.posterior import Sites
+from ppl_inference.runtime.elementary import ZERO, exp
+from ppl_inference.runtime.native import arithmetic
 from ppl_inference.softmax.exact import RowBatch
 
 _FEWEST_SHARED_CELLS = 2**16  # with fewer, a second thread costs more than it saves
@@ -31,21 +34,46 @@ def _add_gradient(batch: RowBatch, rows: slice, params: Sites, gradient: Sites |
     """Returns the log-likelihood of those rows."""
     inputs = params["input"][batch.inputs[rows]]
     outputs = params["output"]
-    counts = batch.counts[rows].tocoo()
-    totals = counts.sum(axis=1, dtype=float)
-    cells = np.ravel_multi_index(counts.coords, counts.shape)
+    counts = batch.counts[rows]
+    by_bias = np.zeros_like(params["bias"]) if gradient is None else gradient["bias"]
 
-    logits = inputs @ outputs.T
-    logits += params["bias"]
-    logits -= logits.max(axis=1, keepdims=True)
-    log_weights = np.sum(counts.data * logits.take(cells), dtype=float)
-    weights = np.exp(np.maximum(logits, _LOWEST_LOGIT, out=logits), out=logits)
-    normalisers = weights.sum(axis=1)
-
+    table = inputs @ outputs.T
+    table += params["bias"]
+    total = _to_residuals(table, table.max(axis=1), counts.indptr, counts.indices, counts.data, by_bias)
     if gradient is not None:
-        residuals = np.multiply(weights, (-totals / normalisers).astype(np.float32)[:, None], out=weights)
-        residuals.reshape(-1)[cells] += counts.data  # the counts less their expectations
-        gradient["output"] += residuals.T @ inputs
-        gradient["bias"] += residuals.sum(axis=0)
-        np.add.at(gradient["input"], batch.inputs[rows], residuals @ outputs)
-    return float(log_weights - totals @ np.log(normalisers))
+        gradient["output"] += table.T @ inputs
+        np.add.at(gradient["input"], batch.inputs[rows], table @ outputs)
+    return total
+
+
+@arithmetic
+def _to_residuals(
+    table: np.ndarray, tops: np.ndarray, starts: np.ndarray, words: np.ndarray, counts: np.ndarray, by_bias: np.ndarray
+) -> float:
+    """Overwrite the logits with the counts less their expectations, and return the log-likelihood.
+
+    `tops` has each row's largest. A row stays in the processor's cache for all its passes, and is added to `by_bias`.
+    """
+    total = 0.0
+    for i in range(len(table)):
+        row = table[i]
+        top = tops[i]
+        n_words = 0.0
+        for c in range(starts[i], starts[i + 1]):
+            total += counts[c] * (row[words[c]] - top)
+            n_words += counts[c]
+
+        normaliser = ZERO
+        for w in range(len(row)):
+            row[w] = exp(max(row[w] - top, _LOWEST_LOGIT))
+            normaliser += row[w]
+        total -= n_words * math.log(normaliser)
+
+        factor = np.float32(-n_words / normaliser)
+        for w in range(len(row)):
+            row[w] *= factor
+        for c in range(starts[i], starts[i + 1]):
+            row[words[c]] += counts[c]
+        for w in range(len(row)):
+            by_bias[w] += row[w]
+    return total
