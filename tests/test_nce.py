@@ -1,4 +1,8 @@
 import itertools
+import os
+import subprocess
+import sys
+from textwrap import dedent
 
 import jax
 import jax.numpy as jnp
@@ -71,6 +75,21 @@ def test_overlapping_fits_keep_blas_on_one_thread_and_then_give_the_others_back(
         assert threads() == {1}
         second.__exit__(None, None, None)
         assert threads() == before != {1}
+
+
+def test_another_thread_can_hold_blas_after_this_one_has():
+    code = """
+        from concurrent.futures import ThreadPoolExecutor
+        import numpy, threadpoolctl
+        from ppl_inference.runtime.executors import one_blas_thread
+
+        def threads_while_held():
+            with one_blas_thread():
+                return max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+
+        assert threads_while_held() == ThreadPoolExecutor(1).submit(threads_while_held).result() == 1
+    """
+    subprocess.run([sys.executable, "-c", dedent(code)], env=os.environ | {"OPENBLAS_NUM_THREADS": "2"}, check=True)
 
 
 def test_the_kernel_takes_the_compiled_programs_steps(text_split, topic_fit):

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any, TypeVar
 
@@ -14,7 +14,7 @@ K = TypeVar("K")
 T = TypeVar("T")
 _HANDLER_STACK_LOCK = threading.RLock()
 _BLAS_LOCK = threading.Lock()
-_blas_limits: list[threadpool_limits] = []
+_blas_limits: list[ExitStack] = []
 _LONGEST_WAIT = 0.1  # seconds
 
 
@@ -67,12 +67,14 @@ def one_blas_thread() -> Iterator[None]:
     The limit is the whole process's. Of callers that overlap, the first sets it and the last lifts it.
     """
     with _BLAS_LOCK:
-        _blas_limits.append(threadpool_limits(1, "blas"))
+        limit = ExitStack()  # threadpoolctl obeys no other thread until this one has left it as a context manager
+        limit.enter_context(threadpool_limits(1, "blas"))
+        _blas_limits.append(limit)
     try:
         yield
     finally:
         with _BLAS_LOCK:
-            _blas_limits.pop().restore_original_limits()
+            _blas_limits.pop().close()
 
 
 def thread_safe(function: Callable[..., T]) -> Callable[..., T]:
