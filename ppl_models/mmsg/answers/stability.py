@@ -12,7 +12,7 @@ from scipy import sparse
 # _FEW_CONTEXTS is a round number, five contexts at the default window, and there is no record of a fit for it.
 # _EXPONENT changes no topic's rank. It was set so that real topics of 0.75 or more, which is r = 0.45, are found in
 # independent documents over four times in five. `benchmarks/topics.py replication` counts that on the news, the bills,
-# the Irish debates and the State of the Union, where it is 25 of 29. No corpus was kept apart to check it.
+# the Irish debates and the State of the Union, where it is 16 of 17. No corpus was kept apart to check it.
 _FEW_CONTEXTS = 50
 _EXPONENT = 2.3
 
