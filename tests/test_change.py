@@ -140,6 +140,16 @@ def test_p_values_are_fine_enough_for_thousands_of_words():
     assert abs(np.mean(p_values[1:] < 0.1) - 0.1) < 4 * np.sqrt(0.09 / 2000)
 
 
+def test_one_word_can_pass_where_all_differ_and_the_others_fail_the_other_test():
+    groups = np.arange(40) % 2
+    deviations = np.random.default_rng(0).normal(5 * groups[:, None] - 2.5, size=(40, 2))
+    sample = shuffles.Sample(np.float32(deviations - deviations.mean(axis=0)), groups, np.array([0, 40]))
+    other_test = np.r_[0, np.linspace(0.06, 1, 1999)]
+    p_values = shuffles.p_values(lambda _: sample, range(2000), 0, at_least=other_test)
+    assert stats.false_discovery_control(p_values)[0] < 0.02
+    np.testing.assert_array_equal(p_values[1:], other_test[1:])
+
+
 @pytest.mark.parametrize("sizes", [(40, 40), (15, 200)])
 def test_the_effect_is_unbiased_and_its_interval_covers(sizes):
     rng = np.random.default_rng(0)

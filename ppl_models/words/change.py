@@ -73,8 +73,9 @@ class Changes:
         found = pd.DataFrame(table[words, :3], words, ["change", "lower", "upper"])
         return found.assign(percentile=percentiles, p_value=p_values)
 
-    def p_values(self, words: np.ndarray, seed: int) -> np.ndarray:
-        return shuffles.p_values(lambda word: shuffles.sample_of(*self._summed_uses(word)), words.tolist(), seed)
+    def sample(self, word: int) -> shuffles.Sample:
+        """What the test of a difference between the groups shuffles."""
+        return shuffles.sample_of(*self._summed_uses(word))
 
     def _summed_uses(self, word: int) -> tuple[UnitUses, np.ndarray]:
         cells = self.grouping.cells(self.space.text, self.space.positions(word))
@@ -121,7 +122,7 @@ def change_table(
         raise DataError(f"No change can be measured: {cause}. Use a finer `unit`, or cut long documents into several.")
     if is_unmeasured.any():
         report(f"The change of {preview(vocabulary[words[is_unmeasured]])} is NaN: {cause}.")
-    table["p_value"] = np.maximum(table["p_value"], changes.p_values(words, seed))  # a word must pass both tests
+    table["p_value"] = shuffles.p_values(changes.sample, words.tolist(), seed, at_least=table["p_value"].to_numpy())
     table["q_value"] = false_discovery_control(table["p_value"])
     table["tokens"] = changes.counts.sum(axis=1)[words]
     table.index = vocabulary[words].rename("word")

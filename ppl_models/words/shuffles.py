@@ -48,11 +48,16 @@ def sample_of(cells: UnitUses, sums: np.ndarray) -> Sample:
     return Sample(deviations.astype(np.float32), groups[order], boundaries)
 
 
-def p_values(sample_for: Callable[[int], Sample], words: Sequence[int], seed: int) -> np.ndarray:
+def p_values(
+    sample_for: Callable[[int], Sample], words: Sequence[int], seed: int, at_least: np.ndarray | float = 0.0
+) -> np.ndarray:
     """A p-value for each word, by Besag and Clifford's sequential test.
 
     A word stops once enough shuffles have exceeded it. The work goes to the words that are left, in rounds, until their
     p-values are fine enough for Benjamini and Hochberg's correction.
+
+    `at_least` has the p-values of another test that the words must pass too. The larger of the two is returned, so a
+    word also stops once no more shuffles could raise it above that.
     """
     exceeded, shuffles, n_cells = np.zeros((3, len(words)), np.int64)
     most = max(_SHUFFLES_PER_WORD * len(words), _FEWEST_AT_THE_LIMIT)
@@ -72,14 +77,15 @@ def p_values(sample_for: Callable[[int], Sample], words: Sequence[int], seed: in
             done = pool.map(extend, left, [limit] * len(left))
             for _ in tracked(left, f"Up to {limit:,} shuffles", "words"):
                 next(done)
-            left = np.flatnonzero(exceeded < _ENOUGH_EXCEEDANCES)
+            left = np.flatnonzero((exceeded < _ENOUGH_EXCEEDANCES) & (at_least * shuffles < _ENOUGH_EXCEEDANCES))
             needed = len(words) / (max(len(left), 1) * _SMALLEST_Q)
             affordable = _WORK / max(n_cells[left].sum(), 1)
             next_limit = int(min(max(needed, affordable), most, 10 * limit))
             if next_limit < 1.5 * limit:
                 break
             limit = next_limit
-    return np.where(exceeded >= _ENOUGH_EXCEEDANCES, exceeded / shuffles, (exceeded + 1) / (shuffles + 1))
+    own = np.where(exceeded >= _ENOUGH_EXCEEDANCES, exceeded / shuffles, (exceeded + 1) / (shuffles + 1))
+    return np.maximum(own, at_least)
 
 
 @jit
